@@ -5,6 +5,7 @@ mod conformance;
 mod grammar;
 mod limits;
 mod refusals;
+mod release;
 mod snapshots;
 
 use std::path::PathBuf;

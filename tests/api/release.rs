@@ -1,0 +1,50 @@
+//! Logs and snapshots that the first release wrote. The files stand for what users have stored, so
+//! they are never regenerated.
+
+use fairshard::log::Replay;
+use fairshard::{Allocator, Config};
+
+use crate::{data, read, run};
+
+/// Each log has gangs, named devices and quota, and the first is saved in the middle of a hold.
+const LOGS: [&str; 2] = ["holds", "gangs"];
+const SAVED_HERE: &str = "# The snapshot was saved here.";
+
+fn restore(name: &str) -> Allocator {
+    let bytes = std::fs::read(data(&format!("release/{name}.snapshot"))).unwrap();
+    let allocator = Allocator::restore(&bytes[..], 2).unwrap();
+    allocator.check_invariants().unwrap();
+    allocator
+}
+
+#[test]
+fn logs_replay_to_the_rounds_that_the_release_printed() {
+    for name in LOGS {
+        let log = read(&format!("release/{name}.jsonl"));
+        let printed = run(&mut Replay::new(Config::default()), log.lines());
+        let rounds = printed.iter().filter(|line| line.starts_with(r#"{"round""#));
+        let expected = read(&format!("release/{name}.expected"));
+        assert_eq!(Vec::from_iter(rounds), Vec::from_iter(expected.lines()), "{name}");
+    }
+}
+
+#[test]
+fn snapshots_go_on_as_the_run_that_saved_them() {
+    for name in LOGS {
+        let log = read(&format!("release/{name}.jsonl"));
+        let (before, after) = log.split_once(SAVED_HERE).unwrap();
+        let (mut live, mut restored) = (Replay::new(Config::default()), restore(name).into());
+        run(&mut live, before.lines());
+        assert_eq!(run(&mut restored, after.lines()), run(&mut live, after.lines()), "{name}");
+        assert_eq!(restored.allocator().status(), live.allocator().status());
+    }
+}
+
+#[test]
+fn a_snapshot_with_unfinished_victims_names_none_of_them_again() {
+    let mut allocator = restore("victims");
+    let claimer = allocator.framework_id("f1").unwrap();
+    assert!(allocator.explain_request(claimer, "j5").unwrap().to_string().contains("preempted"));
+    assert_eq!(allocator.place().preemptions, []);
+    allocator.check_invariants().unwrap();
+}
