@@ -25,7 +25,7 @@
 //! # Ok::<(), fairshard::Error>(())
 //! ```
 //!
-//! # Terms
+//! # ReturnContext
 //!
 //! An *agent* is a machine with [`Resources`]. A *framework* is a scheduler, job or tenant that
 //! uses them, in one or more *roles*. A [`Role`] is a path in a tree, and carries weight and
@@ -50,8 +50,9 @@
 
 mod allocator;
 mod api;
-mod books;
+mod cluster;
 mod error;
+mod fairness;
 mod id;
 mod limits;
 #[cfg(feature = "log")]
@@ -60,7 +61,6 @@ mod prefetch;
 mod resources;
 #[cfg(feature = "service")]
 pub mod service;
-mod shard;
 #[cfg(feature = "snapshot")]
 mod snapshot;
 #[cfg(feature = "swarm")]

@@ -12,11 +12,11 @@ mod shards;
 mod shutdown;
 mod view;
 
-// The crew is private to fairshard, so its source is compiled here a second time.
-#[path = "../../src/shard/crew.rs"]
-mod crew;
+// The pool is private to fairshard, so its source is compiled here a second time.
 #[path = "../../src/sync.rs"]
 mod sync;
+#[path = "../../src/cluster/workers.rs"]
+mod workers;
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;

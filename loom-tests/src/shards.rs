@@ -4,16 +4,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use fairshard::{Config, FrameworkSpec, Offer};
 
-use crate::crew::Crew;
+use crate::workers::WorkerPool;
 use crate::{cluster, explore};
 
 #[test]
 fn each_lent_job_comes_back_done_once() {
     explore(3, [[1, 11], [11, 1]], || {
-        let crew = Crew::start(2, |job: &mut u32| *job += 1);
-        crew.lend(0);
-        crew.lend(10);
-        [crew.reclaim(), crew.reclaim()]
+        let pool = WorkerPool::start(2, |job: &mut u32| *job += 1);
+        pool.lend(0);
+        pool.lend(10);
+        [pool.reclaim(), pool.reclaim()]
     });
 }
 
@@ -21,12 +21,12 @@ fn each_lent_job_comes_back_done_once() {
 fn a_panic_on_a_shard_reaches_the_coordinator() {
     explore(4, [[Some(1), None], [None, Some(1)]], || {
         // Unlike `panic!`, this prints nothing.
-        let crew = Crew::start(1, |job: &mut u32| {
+        let pool = WorkerPool::start(1, |job: &mut u32| {
             *job = job.checked_sub(1).unwrap_or_else(|| resume_unwind(Box::new("broken job")));
         });
-        crew.lend(0);
-        crew.lend(2);
-        [(); 2].map(|()| catch_unwind(AssertUnwindSafe(|| crew.reclaim())).ok())
+        pool.lend(0);
+        pool.lend(2);
+        [(); 2].map(|()| catch_unwind(AssertUnwindSafe(|| pool.reclaim())).ok())
     });
 }
 

@@ -7,14 +7,14 @@ use smallvec::SmallVec;
 use super::place::Roster;
 use super::{Allocator, parse_role};
 use crate::api::{Event, Used};
-use crate::books::Sign;
+use crate::cluster::{AgentLedger, Position};
 use crate::error::{Error, ErrorKind, Quoted, Result, check_label, check_length, check_limit};
+use crate::fairness::Sign;
 use crate::id::{AgentId, FrameworkId, NodeId};
 use crate::resources::{Facts, Resource, Type, check_volume_ids};
-use crate::shard::{Position, Stock};
 use crate::{AgentSpec, Attributes, Holding, Limits, Lost, Resources, Role};
 
-/// What rounds do not read of an agent. The rest is its [`Stock`].
+/// What rounds do not read of an agent. The rest is its [`AgentLedger`].
 pub(super) struct Agent {
     pub name: Arc<str>,
     pub position: Position,
@@ -58,10 +58,15 @@ impl Allocator {
         let name: Arc<str> = name.into();
         let (total, free) = (self.twins.share(&total), self.twins.share(&free));
         let id = self.agents.next_id();
-        let stock = Stock::new(id, free, total.iter().any(Resource::is_shared), &self.books.lanes);
-        self.books.post_total(&total, Sign::Plus);
+        let ledger = AgentLedger::new(
+            id,
+            free,
+            total.iter().any(Resource::is_shared),
+            &self.fairness.dimensions,
+        );
+        self.fairness.add_total(&total, Sign::Plus);
         let mut agent = Agent {
-            position: self.fleet.push(stock),
+            position: self.fleet.push(ledger),
             is_remote: region.is_some() && region != self.config.region,
             facts: Facts {
                 hostname: hostname.map_or_else(|| name.clone(), Into::into),
@@ -86,8 +91,10 @@ impl Allocator {
         self.reopen(id);
         for ((framework, _, resources), role) in used.iter().zip(&roles) {
             let member = self.join(*framework, role);
-            self.books.tree.count_grant(member, &self.books.lanes.exclusive_tally(resources));
-            self.books.post_items(member, id, resources, Sign::Plus);
+            self.fairness
+                .tree
+                .count_grant(member, &self.fairness.dimensions.exclusive_vector(resources));
+            self.fairness.add_items(member, id, resources, Sign::Plus);
             let resources = self.twins.share(resources);
             self.start_running(member, id, &resources);
             self.leave_if_idle(member);
@@ -119,7 +126,7 @@ impl Allocator {
             roles.push(role);
         }
         self.check_room_for(roles.iter())?;
-        self.books.make_room(&spec.resources)?;
+        self.fairness.make_room(&spec.resources)?;
         Ok((roles, free))
     }
 
@@ -152,7 +159,7 @@ impl Allocator {
 
         let agent = self.agents.remove(id);
         self.agent_names.remove(&agent.name);
-        self.books.post_total(&agent.total, Sign::Minus);
+        self.fairness.add_total(&agent.total, Sign::Minus);
         self.masks.leave(&agent);
         self.masks.open.remove(position);
         self.placer.note_agent(position, Some(0), None);
@@ -162,8 +169,8 @@ impl Allocator {
         if self.fleet.len() > self.agents.len() * 3 / 2 + 64 {
             self.masks.compact(&self.fleet.compact());
             self.fleet
-                .stocks()
-                .for_each(|(position, stock)| self.agents[stock.agent].position = position);
+                .ledgers()
+                .for_each(|(position, ledger)| self.agents[ledger.agent].position = position);
             self.placer.forget_positions();
         }
         Ok(lost)
@@ -182,15 +189,20 @@ impl Allocator {
     }
 
     pub(super) fn holding(&self, member: NodeId, agent: AgentId) -> Option<Holding> {
-        let (seat, resources) =
-            (&self.members.seats[member], self.agents[agent].running_of(member)?.clone());
-        Some(Holding { framework: seat.framework, role: seat.role.clone(), agent, resources })
+        let (recipient, resources) =
+            (&self.members.recipients[member], self.agents[agent].running_of(member)?.clone());
+        Some(Holding {
+            framework: recipient.framework,
+            role: recipient.role.clone(),
+            agent,
+            resources,
+        })
     }
 
     /// Replaces an agent's total. It may shrink below what is held; free amounts stop at zero.
     pub fn set_agent_resources(&mut self, id: AgentId, total: Resources) -> Result<()> {
         let agent = self.known_agent(id)?.name.to_string();
-        let checked = check_volume_ids(&total).and_then(|()| self.books.make_room(&total));
+        let checked = check_volume_ids(&total).and_then(|()| self.fairness.make_room(&total));
         checked.map_err(|error| error.within(format_args!("agent {}", Quoted(&agent))))?;
         self.record(|_| Event::UpdateAgent {
             agent,
@@ -296,23 +308,24 @@ impl Allocator {
 
     fn drop_filters_on(&mut self, id: AgentId) {
         let mut dropped = Vec::new();
-        self.fleet
-            .edit(self.agents[id].position, |stock| stock.filters.retain(|_| false, &mut dropped));
+        self.fleet.edit(self.agents[id].position, |ledger| {
+            ledger.filters.retain(|_| false, &mut dropped)
+        });
         self.members.columns.count_dropped(&mut dropped);
         self.windows.get_mut(&id).into_iter().for_each(|window| window.drop_filters());
     }
 
     pub(super) fn replace_total(&mut self, id: AgentId, total: Resources) {
-        self.books.post_total(&total, Sign::Plus);
-        self.books.post_total(&std::mem::replace(&mut self.agents[id].total, total), Sign::Minus);
+        self.fairness.add_total(&total, Sign::Plus);
+        self.fairness.add_total(&std::mem::replace(&mut self.agents[id].total, total), Sign::Minus);
         self.recount(id);
     }
 
     /// Who holds what on an agent: its offers, what was accepted, and its tasks.
     pub(super) fn holdings_on(&self, id: AgentId) -> impl Iterator<Item = (NodeId, Resources)> {
         let agent = &self.agents[id];
-        let stock = self.fleet.stock(agent.position);
-        let offers = stock.offers.iter().map(|held| (held.member, stock.offered(held)));
+        let ledger = self.fleet.ledger(agent.position);
+        let offers = ledger.offers.iter().map(|held| (held.member, ledger.offered(held)));
         let tasks = agent.tasks.iter().map(|task| &self.placer.tasks[task]);
         offers
             .chain(agent.running.iter().cloned())
@@ -330,9 +343,9 @@ impl Allocator {
         let (agent, held) = (&self.agents[id], self.held_on(id));
         let overcommitted = !agent.total.contains(&held);
         let holds_shared = self.holdings_on(id).any(|h| h.1.iter().any(Resource::is_shared));
-        self.fleet.edit(agent.position, |stock| {
-            *stock.free_mut() = agent.total.minus(&held);
-            stock.irregular =
+        self.fleet.edit(agent.position, |ledger| {
+            *ledger.free_mut() = agent.total.minus(&held);
+            ledger.irregular =
                 overcommitted || holds_shared || agent.total.iter().any(Resource::is_shared);
         });
         match overcommitted {
@@ -344,11 +357,11 @@ impl Allocator {
 
     /// Frees `resources`, which `member` no longer holds.
     pub(super) fn free_up(&mut self, member: NodeId, id: AgentId, resources: &Resources) {
-        self.books.post(member, id, resources, Sign::Minus);
+        self.fairness.charge(member, id, resources, Sign::Minus);
         let position = self.agents[id].position;
         match self.overcommitted.contains(&id) || resources.iter().any(Resource::is_shared) {
             true => self.recount(id),
-            false => self.fleet.edit(position, |stock| stock.free_mut().add(resources)),
+            false => self.fleet.edit(position, |ledger| ledger.free_mut().add(resources)),
         }
         self.placer.loosen();
         self.leave_if_idle(member);

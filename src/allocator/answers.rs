@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::Allocator;
 use super::members::Members;
 use crate::api::Event;
-use crate::books::{Books, Sign, Usage};
+use crate::cluster::{Page, Position, ReturnContext, Returned, Step};
 use crate::error::{Error, Quoted, Result};
+use crate::fairness::{Fairness, Sign, Usage};
 use crate::id::{AgentId, FrameworkId, Id, NodeId, OfferId};
-use crate::shard::{Page, Position, Returned, Step, Terms};
 use crate::time::Time;
 use crate::{Answer, Offer, Operation, Refuse, Resources};
 
@@ -31,10 +31,16 @@ struct LooseEnds {
 
 impl LooseEnds {
     #[inline(always)]
-    fn merge(&mut self, returned: &Returned, now: Time, books: &mut Books, members: &mut Members) {
+    fn merge(
+        &mut self,
+        returned: &Returned,
+        now: Time,
+        fairness: &mut Fairness,
+        members: &mut Members,
+    ) {
         let member = returned.member;
         if let Some(itemised) = &returned.itemised {
-            books.post_items(member, itemised.0, &itemised.1, Sign::Minus);
+            fairness.add_items(member, itemised.0, &itemised.1, Sign::Minus);
             self.agents.push(itemised.0);
         }
         if returned.filtered {
@@ -125,7 +131,8 @@ impl Allocator {
     pub fn decline_all(&mut self, refuse: Refuse) {
         self.record(|_| Event::DeclineAll { framework: None, refuse_seconds: refuse });
         let until = self.deadline(refuse);
-        let decline = move |page: &mut Page, terms: Terms<'_>| page.decline_all(until, terms);
+        let decline =
+            move |page: &mut Page, terms: ReturnContext<'_>| page.decline_all(until, terms);
         self.counters.offers_declined += self.take_back_in_bulk(Page::offered_count, decline);
     }
 
@@ -155,7 +162,7 @@ impl Allocator {
     pub(super) fn find_offer(&self, offer: OfferId) -> Option<Located> {
         let (agent, host) = self.agents.in_slot(offer.slot())?;
         let index =
-            self.fleet.stock(host.position).offers.iter().position(|held| held.id == offer)?;
+            self.fleet.ledger(host.position).offers.iter().position(|held| held.id == offer)?;
         Some(Located { agent, position: host.position, index })
     }
 
@@ -181,9 +188,9 @@ impl Allocator {
         if resources.is_empty() {
             return self.deadline(refuse);
         }
-        let (member, is_used_up) = self.fleet.edit(at.position, |stock| {
-            let member = stock.offers[at.index].member;
-            let offered = stock.offer_mut(at.index);
+        let (member, is_used_up) = self.fleet.edit(at.position, |ledger| {
+            let member = ledger.offers[at.index].member;
+            let offered = ledger.offer_mut(at.index);
             offered.subtract(resources);
             (member, offered.is_empty())
         });
@@ -192,9 +199,10 @@ impl Allocator {
     }
 
     pub(super) fn describe_offer(&self, at: Located) -> String {
-        let seat = &self.members.seats[self.fleet.stock(at.position).offers[at.index].member];
+        let recipient =
+            &self.members.recipients[self.fleet.ledger(at.position).offers[at.index].member];
         let (framework, agent) =
-            (&self.frameworks[seat.framework].name, &self.agents[at.agent].name);
+            (&self.frameworks[recipient.framework].name, &self.agents[at.agent].name);
         format!("the offer of agent {} to framework {}", Quoted(agent), Quoted(framework))
     }
 
@@ -205,11 +213,12 @@ impl Allocator {
         keep: &Resources,
         refuse: Refuse,
     ) -> Event {
-        let held = &self.fleet.stock(at.position).offers[at.index];
-        let seat = &self.members.seats[held.member];
+        let held = &self.fleet.ledger(at.position).offers[at.index];
+        let recipient = &self.members.recipients[held.member];
         let (framework, agent) =
-            (self.name_of(seat.framework), self.agents[at.agent].name.to_string());
-        let (role, round, refuse_seconds) = (Some(seat.role.to_string()), Some(held.round), refuse);
+            (self.name_of(recipient.framework), self.agents[at.agent].name.to_string());
+        let (role, round, refuse_seconds) =
+            (Some(recipient.role.to_string()), Some(held.round), refuse);
         if operations.is_empty() && keep.is_empty() {
             return Event::Decline { framework, agent, role, round, refuse_seconds };
         }
@@ -225,12 +234,16 @@ impl Allocator {
     fn take_back_at(&mut self, at: Located, until: Option<Time>) {
         let (page, index) = self.fleet.locate(at.position);
         let page = &mut self.fleet.pages[page];
-        let (seats, lanes, itemise) =
-            (&*self.members.seats, &*self.books.lanes, self.books.quotas.are_set());
-        let returned = page.take_back((index, at.index), until, Terms { seats, lanes, itemise });
+        let (recipients, dimensions, itemise) =
+            (&*self.members.recipients, &*self.fairness.dimensions, self.fairness.quotas.are_set());
+        let returned = page.take_back(
+            (index, at.index),
+            until,
+            ReturnContext { recipients, dimensions, itemise },
+        );
         let mut ends = LooseEnds::default();
-        self.books.tree.post(returned.member, &returned.tally, Sign::Minus);
-        ends.merge(&returned, self.now, &mut self.books, &mut self.members);
+        self.fairness.tree.charge(returned.member, &returned.vector, Sign::Minus);
+        ends.merge(&returned, self.now, &mut self.fairness, &mut self.members);
         if !page.dropped.is_empty() {
             self.members.columns.count_dropped(&mut page.dropped);
         }
@@ -241,12 +254,14 @@ impl Allocator {
     fn take_back_in_bulk(
         &mut self,
         work: impl Fn(&Page) -> usize,
-        step: impl Fn(&mut Page, Terms<'_>) + Send + Sync + 'static,
+        step: impl Fn(&mut Page, ReturnContext<'_>) + Send + Sync + 'static,
     ) -> u64 {
-        let (seats, lanes) = (self.members.seats.clone(), self.books.lanes.clone());
-        let itemise = self.books.quotas.are_set();
-        let step: Step =
-            Arc::new(move |page| step(page, Terms { seats: &seats, lanes: &lanes, itemise }));
+        let (recipients, dimensions) =
+            (self.members.recipients.clone(), self.fairness.dimensions.clone());
+        let itemise = self.fairness.quotas.are_set();
+        let step: Step = Arc::new(move |page| {
+            step(page, ReturnContext { recipients: &recipients, dimensions: &dimensions, itemise })
+        });
         let mut ends = LooseEnds::default();
         let mut touched = Vec::new();
         let mut merge = |_, page: &mut Page| {
@@ -255,17 +270,16 @@ impl Allocator {
                     touched.push(returned.member);
                     Usage::default()
                 });
-                sum.post(&returned.tally, Sign::Minus);
-                ends.merge(returned, self.now, &mut self.books, &mut self.members);
+                sum.charge(&returned.vector, Sign::Minus);
+                ends.merge(returned, self.now, &mut self.fairness, &mut self.members);
             }
             self.members.columns.count_dropped(&mut page.dropped);
         };
         self.fleet.run(&self.fleet.plan(work), (step, None), &mut merge);
         for member in touched {
-            self.books.tree.post_sum(
-                member,
-                &self.members.inboxes[member].unposted.take().unwrap_or_default(),
-            );
+            self.fairness
+                .tree
+                .add_sum(member, &self.members.inboxes[member].unposted.take().unwrap_or_default());
         }
         let returned = ends.returned;
         self.tie_up(ends);
@@ -284,7 +298,7 @@ impl Allocator {
     #[inline(never)]
     fn settle(&mut self, agents: Vec<AgentId>, members: Vec<NodeId>) {
         for agent in agents {
-            if self.fleet.stock(self.agents[agent].position).irregular {
+            if self.fleet.ledger(self.agents[agent].position).irregular {
                 self.recount(agent);
             }
         }
@@ -303,17 +317,17 @@ impl Allocator {
 
     pub(super) fn offer(&self, id: OfferId) -> Option<Offer> {
         let located = self.find_offer(id)?;
-        let stock = self.fleet.stock(located.position);
-        let held = &stock.offers[located.index];
-        Some(Offer::of(stock, held, &self.members.seats[held.member]))
+        let ledger = self.fleet.ledger(located.position);
+        let held = &ledger.offers[located.index];
+        Some(Offer::of(ledger, held, &self.members.recipients[held.member]))
     }
 
     pub(super) fn offers_on(&self, agent: AgentId) -> Vec<Offer> {
-        let stock = self.fleet.stock(self.agents[agent].position);
-        stock
+        let ledger = self.fleet.ledger(self.agents[agent].position);
+        ledger
             .offers
             .iter()
-            .map(|held| Offer::of(stock, held, &self.members.seats[held.member]))
+            .map(|held| Offer::of(ledger, held, &self.members.recipients[held.member]))
             .collect()
     }
 
@@ -325,11 +339,11 @@ impl Allocator {
         agent: AgentId,
         round: Option<u64>,
     ) -> Result<OfferId> {
-        let seat = |held: &crate::shard::Held| &self.members.seats[held.member];
+        let recipient = |held: &crate::cluster::OpenOffer| &self.members.recipients[held.member];
         let mut matching =
-            self.fleet.stock(self.agents[agent].position).offers.iter().filter(|held| {
-                seat(held).framework == framework
-                    && role.is_none_or(|role| seat(held).role.as_str() == role)
+            self.fleet.ledger(self.agents[agent].position).offers.iter().filter(|held| {
+                recipient(held).framework == framework
+                    && role.is_none_or(|role| recipient(held).role.as_str() == role)
                     && round.is_none_or(|round| held.round == round)
             });
         let (name, host) =

@@ -3,7 +3,7 @@
 //! Dropping a member's filters only retires its column. They linger, unread, until they expire or a
 //! sweep removes them, and then the column is used again.
 
-use crate::shard::{Bits, Column};
+use crate::cluster::{Bits, Column};
 
 #[derive(Default)]
 pub(super) struct Columns {

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use super::Allocator;
 use super::agents::Agent;
 use super::place::{Ask, Demand};
-use crate::books::{Cut, ROOT, View, plain_amount};
+use crate::cluster::FreeIndex;
 use crate::error::{Error, Quoted, Result};
+use crate::fairness::{Cut, ROOT, View, plain_amount};
 use crate::id::{FrameworkId, NodeId, RequestId};
 use crate::resources::{Amount, Name, Resources, Role};
-use crate::shard::Room;
 use crate::time::Time;
 use crate::{Explanation, Quantity, Reason, Verdict};
 
@@ -70,14 +70,14 @@ impl Allocator {
                 .placer
                 .hold
                 .filter(|&id| Some(id) != except && self.placer.held.get(agent.position));
-            claimed.get(&self.fleet.stock(agent.position).agent).copied().or(holder)
+            claimed.get(&self.fleet.ledger(agent.position).agent).copied().or(holder)
         }
     }
 
     /// How many of the request's tasks would fit now, and how many on empty agents.
     fn count_room(&self, id: RequestId, census: &mut Census) -> (u64, u64) {
         let (demand, keeper) = (&self.placer.requests[id], self.keepers(Some(id)));
-        let (ask, role) = (&demand.ask, &self.members.seats[demand.member].role);
+        let (ask, role) = (&demand.ask, &self.members.recipients[demand.member].role);
         let (mut room, mut room_if_empty) = (0u64, 0u64);
         // By name: the agents that are short, and the sum and the greatest of what is free.
         let mut figures = vec![(0, 0, 0); ask.needs.len()];
@@ -94,10 +94,10 @@ impl Allocator {
                 *(if is_open { &mut census.constraint } else { &mut census.unavailable }) += 1;
                 continue;
             }
-            let free = self.fleet.stock(agent.position).free();
+            let free = self.fleet.ledger(agent.position).free();
             let capacity = ask.capacity(&free, role);
             let is_short = |(name, need): &(Name, Amount)| {
-                let served = free.iter().filter(|r| r.kind.name == *name && Room::serves(r));
+                let served = free.iter().filter(|r| r.kind.name == *name && FreeIndex::serves(r));
                 let anyone = served.map(|resource| resource.amount()).sum::<Amount>();
                 ask.missing(name, &free, role) > 0
                     && (anyone < *need || anyone == Ask::usable(name, &free, role))
@@ -132,7 +132,7 @@ impl Allocator {
     }
 
     fn explain_budget(&self, demand: &Demand, reasons: &mut Vec<Reason>) -> Verdict {
-        let (quotas, role) = (&self.books.quotas, &self.members.seats[demand.member].role);
+        let (quotas, role) = (&self.fairness.quotas, &self.members.recipients[demand.member].role);
         let (lend, mut verdict) = (self.may_borrow(demand), Verdict::Fits);
         let budget = self.budget(demand, lend, &self.excess());
         let plain = self.least_plain(demand, budget.has_reservations);
@@ -166,7 +166,7 @@ impl Allocator {
         demand: &Demand,
         has_reservations: bool,
     ) -> impl Fn(&Name) -> Option<Amount> {
-        let role = &self.members.seats[demand.member].role;
+        let role = &self.members.recipients[demand.member].role;
         let is_usable = |agent: &&Agent| {
             self.masks.open.get(agent.position) && demand.admits(&self.masks, agent.position)
         };
@@ -176,7 +176,7 @@ impl Allocator {
             .map(|(_, agent)| agent)
             .filter(|_| has_reservations || !demand.spec.all_of.is_empty())
             .filter(is_usable);
-        let frees = agents.map(|agent| self.fleet.stock(agent.position).free());
+        let frees = agents.map(|agent| self.fleet.ledger(agent.position).free());
         let frees: Vec<Resources> = frees
             .filter(|free| demand.ask.capacity(free, role) > 0)
             .map(|f| f.into_owned())
@@ -210,13 +210,13 @@ impl Allocator {
     }
 
     fn explain_member(&self, member: NodeId) -> (Verdict, Census) {
-        let (seat, keeper) = (&self.members.seats[member], self.keepers(None));
+        let (recipient, keeper) = (&self.members.recipients[member], self.keepers(None));
         let (gate, shapes) =
-            (self.masks.gates.get(seat.gate).0, self.members.shapes.get(seat.shapes).0);
+            (self.masks.gates.get(recipient.gate).0, self.members.shapes.get(recipient.shapes).0);
         let is_enough =
             |resources: &Resources| !resources.is_empty() && shapes.are_met_by(resources);
-        let (quotas, excess) = (&self.books.quotas, self.excess());
-        let allowances = quotas.allowances(&seat.role, false);
+        let (quotas, excess) = (&self.fairness.quotas, self.excess());
+        let allowances = quotas.allowances(&recipient.role, false);
         let unpromised =
             |index: usize| (quotas.unheld(index) + excess[index] - quotas.owed(index)).max(0);
         let caps = allowances
@@ -226,18 +226,18 @@ impl Allocator {
         let (caps, mut cut): (Vec<_>, BTreeMap<usize, Amount>) = (caps.collect(), BTreeMap::new());
         let (mut census, mut offers, mut could_ever) = (Census::default(), 0, false);
         for (_, agent) in self.agents.iter() {
-            let stock = self.fleet.stock(agent.position);
-            let (free, is_admitted) = (stock.free(), gate.admits(agent));
-            let seen = seat.sees(&free);
+            let ledger = self.fleet.ledger(agent.position);
+            let (free, is_admitted) = (ledger.free(), gate.admits(agent));
+            let seen = recipient.sees(&free);
             let mut within = Cut::new(&seen, quotas);
             within.fill(&mut caps.clone());
             let offer = within.finish();
-            let filtered = stock
+            let filtered = ledger
                 .filters
-                .refusing(seat.column, &offer)
+                .refusing(recipient.column, &offer)
                 .filter(|&until| until >= self.now)
                 .max();
-            could_ever |= is_admitted && is_enough(&seat.sees(&agent.total));
+            could_ever |= is_admitted && is_enough(&recipient.sees(&agent.total));
             match (keeper(agent), filtered) {
                 _ if !self.masks.open.get(agent.position) => census.unavailable += 1,
                 _ if !gate.is_capable_of(agent) => census.capability += 1,
@@ -246,7 +246,7 @@ impl Allocator {
                 _ if free.is_empty() => census.full += 1,
                 _ if !is_enough(&seen) && !is_enough(&free) => census.below_minimum += 1,
                 _ if !is_enough(&seen)
-                    && is_enough(&free.filter(|r| r.kind.is_usable_by(&seat.role))) =>
+                    && is_enough(&free.filter(|r| r.kind.is_usable_by(&recipient.role))) =>
                 {
                     census.capability += 1;
                 }
@@ -272,7 +272,7 @@ impl Allocator {
         for (index, name) in quotas.names().enumerate() {
             let Some(&need) = cut.get(&index) else { continue };
             let (resource, before) = (name.to_string(), census.others.len());
-            let passed = quotas.limits_on(&seat.role, index, false).filter(|l| need > l.2);
+            let passed = quotas.limits_on(&recipient.role, index, false).filter(|l| need > l.2);
             census.others.extend(passed.map(|bound| over_limit(&resource, need, bound)));
             let missing = Quantity::saturating(need - caps[index]);
             census.others.extend(
@@ -283,19 +283,24 @@ impl Allocator {
             let limits = quotas
                 .index_of(name)
                 .into_iter()
-                .flat_map(|index| quotas.limits_on(&seat.role, index, false));
+                .flat_map(|index| quotas.limits_on(&recipient.role, index, false));
             limits.map(|(_, limit, _)| limit).min().unwrap_or(Amount::MAX)
         };
         // Limits leave no shape possible, unless what is reserved or revocable makes one up.
-        could_ever &=
-            shapes.are_met(tightest) || quotas.has_reservations(&seat.role) || seat.takes_revocable;
+        could_ever &= shapes.are_met(tightest)
+            || quotas.has_reservations(&recipient.role)
+            || recipient.takes_revocable;
         let is_suppressed = self.members.details[member].suppressed;
-        census.others.extend(is_suppressed.then(|| Reason::Suppressed { role: seat.role.clone() }));
+        census
+            .others
+            .extend(is_suppressed.then(|| Reason::Suppressed { role: recipient.role.clone() }));
         if could_ever && !is_suppressed {
             census.others.extend(self.ahead_of(member, View::Offers));
         }
         let verdict = match could_ever {
-            true if offers > 0 && self.books.tree.is_wanted(member, View::Offers) => Verdict::Fits,
+            true if offers > 0 && self.fairness.tree.is_wanted(member, View::Offers) => {
+                Verdict::Fits
+            }
             true => Verdict::NotNow,
             false => Verdict::Never,
         };
@@ -304,16 +309,16 @@ impl Allocator {
 
     /// Who comes before `member`, by summed shares. A drawn order has no one ahead.
     fn ahead_of(&self, member: NodeId, view: View) -> Option<Reason> {
-        let tree = &self.books.tree;
+        let tree = &self.fairness.tree;
         let is_drawn =
             |other| tree.ordering(tree.rivals(member, other).0) == crate::Ordering::Random;
-        let (place, own) = (tree.place_of(member, view), self.members.seats[member].framework);
+        let (place, own) = (tree.place_of(member, view), self.members.recipients[member].framework);
         let others = tree
             .members_beneath(ROOT)
             .into_iter()
             .filter(|&m| tree.is_wanted(m, view) && !is_drawn(m));
-        let others =
-            others.map(|other| (tree.place_of(other, view), self.members.seats[other].framework));
+        let others = others
+            .map(|other| (tree.place_of(other, view), self.members.recipients[other].framework));
         let mut ahead: Vec<_> = others.filter(|other| other.0 < place && other.1 != own).collect();
         let first = self.name_of(ahead.iter().min()?.1);
         ahead.sort_unstable_by_key(|other| other.1);

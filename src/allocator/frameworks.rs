@@ -276,6 +276,6 @@ impl Allocator {
             [only] => only,
             _ => self.subscribed_member(id, None)?,
         };
-        Ok(self.members.seats[member].role.clone())
+        Ok(self.members.recipients[member].role.clone())
     }
 }

@@ -7,9 +7,9 @@
 use rustc_hash::FxHashMap;
 
 use super::members::Members;
-use crate::books::{Key, Ranking, Tree};
+use crate::cluster::Bits;
+use crate::fairness::{Key, Ranking, Tree};
 use crate::id::NodeId;
-use crate::shard::Bits;
 
 /// The first members of a branch.
 struct Front {
@@ -76,7 +76,7 @@ impl Fronts {
     }
 
     /// Must follow each change of a member's key. Only grants change one, since a round under quota,
-    /// which also parks members, makes no fronts.
+    /// which also suspends members, makes no fronts.
     #[inline(always)]
     pub fn follow(&mut self, member: NodeId, tree: &Tree, members: &Members) {
         if !self.0.is_empty()

@@ -141,7 +141,7 @@ impl Pieces {
 
 impl Allocator {
     pub(crate) fn image(&self) -> Image {
-        let (tree, placer, c) = (&self.books.tree, &self.placer, self.counters);
+        let (tree, placer, c) = (&self.fairness.tree, &self.placer, self.counters);
         let members: Vec<NodeId> =
             self.frameworks().flat_map(|(id, _)| self.members_of(id)).collect();
         let member_index: FxHashMap<NodeId, usize> = members.iter().copied().zip(0..).collect();
@@ -149,7 +149,7 @@ impl Allocator {
         requests.sort_unstable();
         let request_index = |id| requests.partition_point(|&other| other < id);
         let member = |&member: &NodeId| MemberImage {
-            framework: self.members.seats[member].framework,
+            framework: self.members.recipients[member].framework,
             role: tree.role(member).clone(),
             suppressed: self.members.details[member].suppressed,
             grants: tree.grants(member),
@@ -183,7 +183,7 @@ impl Allocator {
         });
         let mut tasks: Vec<_> = tasks.collect();
         tasks.sort_unstable_by_key(|task| task.id);
-        let held = placer.held.iter().map(|position| self.fleet.stock(position).agent);
+        let held = placer.held.iter().map(|position| self.fleet.ledger(position).agent);
         let grants = |(role, node): (&Role, NodeId)| {
             (role.clone(), (tree.grants(node), tree.dot_of(role).map(|dot| tree.grants(dot))))
         };
@@ -207,7 +207,7 @@ impl Allocator {
             weights: tree.weights().clone().into_iter().collect(),
             orderings: tree.orderings().clone().into_iter().collect(),
             quotas: self
-                .books
+                .fairness
                 .quotas
                 .iter()
                 .map(|(role, quota)| (role.clone(), quota.clone()))
@@ -242,9 +242,9 @@ impl Allocator {
 
     fn agent_image(&self, id: AgentId, members: &FxHashMap<NodeId, usize>) -> AgentImage {
         let agent = &self.agents[id];
-        let stock = self.fleet.stock(agent.position);
+        let ledger = self.fleet.ledger(agent.position);
         let (mut refused, mut filters, mut seen) = (Vec::new(), Vec::new(), FxHashMap::default());
-        for (column, deadline, resources) in stock.filters.iter() {
+        for (column, deadline, resources) in ledger.filters.iter() {
             if !self.members.columns.retired.get(column.index()) {
                 let index = *seen.entry(std::ptr::from_ref(resources)).or_insert_with(|| {
                     refused.push(Pieces::of(resources));
@@ -257,10 +257,10 @@ impl Allocator {
                 ));
             }
         }
-        let offers = stock
+        let offers = ledger
             .offers
             .iter()
-            .map(|h| (h.id, members[&h.member], h.round, h.made, Pieces::of(&stock.offered(h))));
+            .map(|h| (h.id, members[&h.member], h.round, h.made, Pieces::of(&ledger.offered(h))));
         AgentImage {
             id,
             name: agent.name.to_string(),

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Allocator;
-use crate::books::{ROOT, Usage};
 use crate::error::Result;
+use crate::fairness::{ROOT, Usage};
 use crate::id::{AgentId, FrameworkId, NodeId};
 use crate::{
     AgentStatus, Counters, FrameworkStatus, Holding, Offer, Placement, Role, RoleStatus, Status,
@@ -29,7 +29,7 @@ impl Allocator {
 
     /// The agents and their names, in the order of adding.
     pub fn agents(&self) -> impl Iterator<Item = (AgentId, &str)> {
-        self.fleet.stocks().map(|(_, stock)| (stock.agent, &*self.agents[stock.agent].name))
+        self.fleet.ledgers().map(|(_, ledger)| (ledger.agent, &*self.agents[ledger.agent].name))
     }
 
     /// What is known of an agent, unless it is removed.
@@ -44,7 +44,7 @@ impl Allocator {
             attributes: &agent.facts.attributes,
             active: agent.active,
             total: &agent.total,
-            free: self.fleet.stock(agent.position).free().into_owned(),
+            free: self.fleet.ledger(agent.position).free().into_owned(),
             maintenance: self.windows.get(&id).map(|window| window.maintenance),
         })
     }
@@ -99,15 +99,15 @@ impl Allocator {
 
     /// Usage, share and quota by role and by framework. Its cost does not depend on the agents.
     pub fn status(&self) -> Status {
-        let tree = &self.books.tree;
+        let tree = &self.fairness.tree;
         let roles = tree.roles().map(|(role, _)| role).chain(tree.weights().keys());
         let roles: BTreeSet<_> =
-            roles.chain(self.books.quotas.iter().map(|(role, _)| role)).collect();
+            roles.chain(self.fairness.quotas.iter().map(|(role, _)| role)).collect();
         Status {
             now: self.now(),
             agents: self.agents.len(),
-            total: self.books.quantities(tree.total()),
-            usage: self.books.quantities(tree.usage(ROOT)),
+            total: self.fairness.quantities(tree.total()),
+            usage: self.fairness.quantities(tree.usage(ROOT)),
             roles: roles.into_iter().map(|role| self.role_status(role)).collect(),
             frameworks: self.frameworks().map(|(id, _)| self.framework_status(id)).collect(),
             counters: self.counters(),
@@ -115,14 +115,14 @@ impl Allocator {
     }
 
     fn role_status(&self, role: &Role) -> RoleStatus {
-        let (tree, nothing) = (&self.books.tree, Usage::default());
+        let (tree, nothing) = (&self.fairness.tree, Usage::default());
         let usage = tree.node_of(role).map_or(&nothing, |node| tree.usage(node));
         RoleStatus {
             role: role.clone(),
             weight: tree.weights().get(role).copied().unwrap_or(1.0),
-            usage: self.books.quantities(usage),
+            usage: self.fairness.quantities(usage),
             share: tree.share(usage),
-            quota: self.books.quotas.get(role).cloned().unwrap_or_default(),
+            quota: self.fairness.quotas.get(role).cloned().unwrap_or_default(),
         }
     }
 
@@ -136,14 +136,14 @@ impl Allocator {
     }
 
     fn framework_status(&self, id: FrameworkId) -> FrameworkStatus {
-        let (framework, tree) = (&self.frameworks[id], &self.books.tree);
+        let (framework, tree) = (&self.frameworks[id], &self.fairness.tree);
         let members = || framework.members.values().copied();
         let inboxes = || members().map(|member| &self.members.inboxes[member]);
         let mut usage = Usage::default();
         members().for_each(|member| usage.add(tree.usage(member)));
         let oldest =
             inboxes().filter_map(|inbox| inbox.offers.iter().find_map(|&o| self.find_offer(o)));
-        let oldest = oldest.map(|at| self.fleet.stock(at.position).offers[at.index].made).min();
+        let oldest = oldest.map(|at| self.fleet.ledger(at.position).offers[at.index].made).min();
         let waiting = members().flat_map(|member| self.members.details[member].waiting.values());
         let (closed_offers, held) = self.closed_offers(id);
         FrameworkStatus {
@@ -151,7 +151,7 @@ impl Allocator {
             name: framework.name.to_string(),
             active: framework.active,
             roles: self.subscribed_members(id).map(|member| tree.role(member).clone()).collect(),
-            usage: self.books.quantities(&usage),
+            usage: self.fairness.quantities(&usage),
             share: tree.share(&usage),
             tasks: members().map(|member| self.members.details[member].tasks).sum(),
             waiting_tasks: waiting

@@ -104,8 +104,9 @@ impl Allocator {
         let mut offers = Vec::new();
         let mut windows = std::mem::take(&mut self.windows);
         for (&agent, window) in &mut windows {
-            let holders =
-                self.holdings_on(agent).map(|(member, _)| self.members.seats[member].framework);
+            let holders = self
+                .holdings_on(agent)
+                .map(|(member, _)| self.members.recipients[member].framework);
             for framework in
                 holders.filter(|&id| self.frameworks[id].active).collect::<BTreeSet<_>>()
             {

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use super::agents::Agent;
-use super::members::Ticket;
+use super::members::Requirements;
+use crate::cluster::{Bits, Position};
 use crate::resources::{Constraints, Name, Resources, Scalars, Type};
-use crate::shard::{Bits, Position};
 
 /// Values that many share, each in a slot that is freed with its last user.
 pub(super) struct Shared<K, V> {
@@ -113,7 +113,7 @@ impl Masks {
             is_new = true;
             agents.filter(|agent| gate.admits(agent)).map(|agent| agent.position).collect()
         });
-        if is_new && slot < Ticket::GATES {
+        if is_new && slot < Requirements::GATES {
             let bits = self.gates.get(slot).1;
             for (position, passes) in self.passes.iter_mut().enumerate() {
                 *passes = *passes & !(1 << slot) | u64::from(bits.get(position)) << slot;
@@ -123,7 +123,7 @@ impl Masks {
     }
 
     pub fn first_gates_of(&self, position: Position) -> u64 {
-        let first = self.gates.iter().take_while(|gate| gate.0 < Ticket::GATES as usize);
+        let first = self.gates.iter().take_while(|gate| gate.0 < Requirements::GATES as usize);
         first.map(|(slot, _, bits)| u64::from(bits.get(position)) << slot).sum()
     }
 

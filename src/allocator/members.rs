@@ -8,11 +8,11 @@ use rustc_hash::FxHashSet;
 use super::Allocator;
 use super::columns::Columns;
 use super::masks::{Gate, Masks, Shared};
-use crate::books::{Standing, Usage, View};
+use crate::cluster::{Bits, Column, Page, Position, Recipient, Step};
 use crate::error::{Result, check_limit};
+use crate::fairness::{OrderInputs, Usage, View};
 use crate::id::{AgentId, FrameworkId, Id, NodeId, OfferId, RequestId, TaskId};
 use crate::resources::{Resources, Role, Scalars, Shapes};
-use crate::shard::{Bits, Column, Page, Position, Seat, Step};
 use crate::{Capability, Limits};
 
 /// A member's offers. It is apart from the rest because every offer and answer writes to it.
@@ -54,7 +54,7 @@ pub(super) struct Member {
 /// Tables by node. The entries of branches, and of members that are gone, are not read.
 #[derive(Default)]
 pub(super) struct Members {
-    pub seats: Arc<Vec<Seat>>,
+    pub recipients: Arc<Vec<Recipient>>,
     pub inboxes: Vec<Inbox>,
     pub details: Vec<Member>,
     pub shapes: Shared<Shapes, ()>,
@@ -63,18 +63,18 @@ pub(super) struct Members {
     pub offerable: Bits,
     pub offerable_count: usize,
     pub by_column: Vec<NodeId>,
-    pub tickets: Vec<Ticket>,
+    pub tickets: Vec<Requirements>,
 }
 
-/// The part of a seat that a turn reads of each member that it passes.
+/// The part of a recipient that a turn reads of each member that it passes.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Ticket {
+pub(super) struct Requirements {
     /// A bit for its gate and one for its shapes, which an agent must have both of.
     pub needs: u64,
     pub column: Column,
 }
 
-impl Ticket {
+impl Requirements {
     /// The low bits are for the first gates, and the top sixteen for the first shapes.
     pub const GATES: u32 = 47;
     /// The bit of all later gates and shapes. No agent has it, and they are checked one by one.
@@ -82,12 +82,13 @@ impl Ticket {
     pub const SHAPES_SHIFT: u32 = Self::GATES + 1;
 }
 
-impl From<&Seat> for Ticket {
-    fn from(seat: &Seat) -> Self {
-        let shapes = (1u64 << Self::SHAPES_SHIFT).checked_shl(seat.shapes).filter(|&bit| bit != 0);
+impl From<&Recipient> for Requirements {
+    fn from(recipient: &Recipient) -> Self {
+        let shapes =
+            (1u64 << Self::SHAPES_SHIFT).checked_shl(recipient.shapes).filter(|&bit| bit != 0);
         Self {
-            needs: 1 << seat.gate.min(Self::GATES) | shapes.unwrap_or(Self::OTHER),
-            column: seat.column,
+            needs: 1 << recipient.gate.min(Self::GATES) | shapes.unwrap_or(Self::OTHER),
+            column: recipient.column,
         }
     }
 }
@@ -112,20 +113,20 @@ impl Members {
         position: Position,
         free: &Resources,
     ) -> bool {
-        let seat = &self.seats[member];
-        masks.gates.get(seat.gate).1.get(position)
-            && self.shapes.get(seat.shapes).0.are_met_by(free)
+        let recipient = &self.recipients[member];
+        masks.gates.get(recipient.gate).1.get(position)
+            && self.shapes.get(recipient.shapes).0.are_met_by(free)
     }
 
     fn set_offerable(&mut self, member: NodeId, offerable: bool) {
-        let column = self.seats[member].column;
+        let column = self.recipients[member].column;
         self.offerable_count -= usize::from(self.offerable.get(column.index()));
         self.offerable_count += usize::from(offerable);
         self.offerable.set(column.index(), offerable);
         self.by_column.resize(self.by_column.len().max(column.index() + 1), member);
         self.by_column[column.index()] = member;
-        self.tickets.resize(self.seats.len(), Ticket::default());
-        self.tickets[member] = Ticket::from(&self.seats[member]);
+        self.tickets.resize(self.recipients.len(), Requirements::default());
+        self.tickets[member] = Requirements::from(&self.recipients[member]);
     }
 }
 
@@ -133,7 +134,7 @@ impl Allocator {
     /// Fails unless the role tree has room for members in `roles`.
     pub(super) fn check_room_for<'a>(&self, roles: impl Iterator<Item = &'a Role>) -> Result<()> {
         let nodes: usize = roles.map(|role| role.lineage().count() + 2).sum();
-        check_limit("roles and members", self.books.tree.len() + nodes, Limits::MEMBERS)
+        check_limit("roles and members", self.fairness.tree.len() + nodes, Limits::MEMBERS)
     }
 
     /// The framework's member in `role`, which is made if there is none.
@@ -142,15 +143,15 @@ impl Allocator {
         if let Some(&member) = framework.members.get(role) {
             return member;
         }
-        let standing =
-            Standing { added: framework.added, serial: id.serial(), ..Standing::default() };
-        let member = self.books.tree.add_member(role, framework.name.clone(), standing);
+        let order_inputs =
+            OrderInputs { added: framework.added, serial: id.serial(), ..OrderInputs::default() };
+        let member = self.fairness.tree.add_member(role, framework.name.clone(), order_inputs);
         self.frameworks[id].members.insert(role.clone(), member);
 
         let (gate, shapes) = self.acquire_terms(id, role);
         let column = self.members.columns.take();
         let role = role.clone();
-        let seat = Seat {
+        let recipient = Recipient {
             framework: id,
             role,
             column,
@@ -159,13 +160,13 @@ impl Allocator {
             takes_revocable: false,
             takes_shared: false,
         };
-        let Members { seats, inboxes, details, .. } = &mut self.members;
+        let Members { recipients, inboxes, details, .. } = &mut self.members;
         let len = details.len().max(member.0 as usize + 1);
         inboxes.resize_with(len, Inbox::default);
         details.resize_with(len, Member::default);
-        let seats = Arc::make_mut(seats);
-        seats.resize(len, seat.clone());
-        seats[member] = seat;
+        let recipients = Arc::make_mut(recipients);
+        recipients.resize(len, recipient.clone());
+        recipients[member] = recipient;
         self.reseat(member);
         member
     }
@@ -183,50 +184,55 @@ impl Allocator {
             spec.min_allocatable.get(role.as_str()).unwrap_or(&self.config.min_allocatable);
         let shapes = self.members.shapes.acquire(shapes.clone(), |_| {
             // The slot may have held other shapes, which parts remember having met.
-            let stocks = self.fleet.pages.iter_mut().flat_map(|page| &mut page.stocks);
-            stocks.for_each(|stock| stock.forget_shapes());
+            let ledgers = self.fleet.pages.iter_mut().flat_map(|page| &mut page.ledgers);
+            ledgers.for_each(|ledger| ledger.forget_shapes());
         });
         (self.masks.acquire_gate(gate, self.agents.iter().map(|(_, agent)| agent)), shapes)
     }
 
     fn release_terms(&mut self, member: NodeId) {
-        let seat = &self.members.seats[member];
-        self.masks.gates.release(seat.gate);
-        self.members.shapes.release(seat.shapes);
+        let recipient = &self.members.recipients[member];
+        self.masks.gates.release(recipient.gate);
+        self.members.shapes.release(recipient.shapes);
     }
 
     /// Brings a member in line with its framework's specification.
     pub(super) fn reseat(&mut self, member: NodeId) {
-        let Seat { framework, role, .. } = self.members.seats[member].clone();
+        let Recipient { framework, role, .. } = self.members.recipients[member].clone();
         let terms = self.acquire_terms(framework, &role);
         self.release_terms(member);
         let spec = &self.frameworks[framework].spec;
-        let seat = &mut Arc::make_mut(&mut self.members.seats)[member];
-        (seat.gate, seat.shapes) = terms;
-        seat.takes_revocable = spec.capabilities.contains(&Capability::Revocable);
-        seat.takes_shared = spec.capabilities.contains(&Capability::Shared);
-        let tree = &mut self.books.tree;
-        tree.set_standing(member, Standing { priority: spec.priority, ..tree.standing(member) });
+        let recipient = &mut Arc::make_mut(&mut self.members.recipients)[member];
+        (recipient.gate, recipient.shapes) = terms;
+        recipient.takes_revocable = spec.capabilities.contains(&Capability::Revocable);
+        recipient.takes_shared = spec.capabilities.contains(&Capability::Shared);
+        let tree = &mut self.fairness.tree;
+        tree.set_order_inputs(
+            member,
+            OrderInputs { priority: spec.priority, ..tree.order_inputs(member) },
+        );
         self.enlist(member);
     }
 
     /// Puts a member in the views that its state calls for.
     pub(super) fn enlist(&mut self, member: NodeId) {
-        let (seat, details) = (&self.members.seats[member], &self.members.details[member]);
-        let active = self.frameworks[seat.framework].active;
+        let (recipient, details) =
+            (&self.members.recipients[member], &self.members.details[member]);
+        let active = self.frameworks[recipient.framework].active;
         let offerable = active && self.members.inboxes[member].subscribed && !details.suppressed;
-        let tree = &mut self.books.tree;
+        let tree = &mut self.fairness.tree;
         tree.set_wanted(member, View::Offers, offerable);
-        tree.set_wanted(member, View::Rationed, offerable);
+        tree.set_wanted(member, View::UnderQuota, offerable);
         tree.set_wanted(member, View::Placement, active && !details.waiting.is_empty());
         self.members.set_offerable(member, offerable);
     }
 
     pub(super) fn drop_filters(&mut self, member: NodeId) {
-        let column = self.members.seats[member].column;
+        let column = self.members.recipients[member].column;
         if self.members.columns.filters(column) > 0 {
             self.retire_column(member);
-            Arc::make_mut(&mut self.members.seats)[member].column = self.members.columns.take();
+            Arc::make_mut(&mut self.members.recipients)[member].column =
+                self.members.columns.take();
             self.enlist(member);
             self.wake = true;
         }
@@ -234,12 +240,12 @@ impl Allocator {
 
     fn retire_column(&mut self, member: NodeId) {
         self.members.set_offerable(member, false);
-        let Members { seats, columns, .. } = &mut self.members;
-        columns.retire(seats[member].column);
+        let Members { recipients, columns, .. } = &mut self.members;
+        columns.retire(recipients[member].column);
         if columns.need_sweep(self.fleet.len()) {
             let retired = columns.retired.clone();
             let sweep: Step = Arc::new(move |page| page.sweep(&retired));
-            let plan = self.fleet.plan(|page| page.stocks.len());
+            let plan = self.fleet.plan(|page| page.ledgers.len());
             let mut count = |_, page: &mut Page| columns.count_dropped(&mut page.dropped);
             self.fleet.run(&plan, (sweep, None), &mut count);
         }
@@ -252,9 +258,9 @@ impl Allocator {
         {
             return;
         }
-        let seat = &self.members.seats[member];
-        let framework = &mut self.frameworks[seat.framework];
-        if framework.members.remove(&seat.role).is_none() {
+        let recipient = &self.members.recipients[member];
+        let framework = &mut self.frameworks[recipient.framework];
+        if framework.members.remove(&recipient.role).is_none() {
             return;
         }
         framework.closed_offers += inbox.closed;
@@ -263,6 +269,6 @@ impl Allocator {
         self.members.details[member] = Member::default();
         self.release_terms(member);
         self.retire_column(member);
-        self.books.tree.remove_member(member);
+        self.fairness.tree.remove_member(member);
     }
 }

@@ -37,11 +37,11 @@ use self::masks::Masks;
 use self::members::Members;
 use self::place::Placer;
 use crate::api::Event;
-use crate::books::{Books, Lotteries};
+use crate::cluster::{FilterScratch, Pages};
 use crate::error::{Error, ErrorKind, Result};
+use crate::fairness::{Draws, Fairness};
 use crate::id::{AgentId, FrameworkId, Slab};
 use crate::resources::Twins;
-use crate::shard::{Fleet, Marks};
 use crate::time::Time;
 use crate::{Config, Counters, Offer, Role};
 
@@ -73,15 +73,15 @@ pub struct Allocator {
     overcommitted: BTreeSet<AgentId>,
     windows: BTreeMap<AgentId, Window>,
     twins: Twins,
-    fleet: Fleet,
+    fleet: Pages,
     masks: Masks,
-    marks: Marks,
+    marks: FilterScratch,
 
     frameworks: Slab<FrameworkId, Framework>,
     framework_names: HashMap<Arc<str>, FrameworkId>,
     members: Members,
-    books: Books,
-    lotteries: Lotteries,
+    fairness: Fairness,
+    draws: Draws,
 
     /// Some member may want an agent that nobody wanted in the last round.
     wake: bool,
@@ -105,14 +105,14 @@ impl Allocator {
             overcommitted: BTreeSet::new(),
             windows: BTreeMap::new(),
             twins: Twins::default(),
-            fleet: Fleet::new(config.shards, config.parallel_threshold),
+            fleet: Pages::new(config.shards, config.parallel_threshold),
             masks: Masks::default(),
-            marks: Marks::default(),
+            marks: FilterScratch::default(),
             frameworks: Slab::default(),
             framework_names: HashMap::new(),
             members: Members::default(),
-            books: Books::new(&config),
-            lotteries: Lotteries::default(),
+            fairness: Fairness::new(&config),
+            draws: Draws::default(),
             wake: false,
             rescinded: Vec::new(),
             placer: Placer::default(),

@@ -3,8 +3,8 @@
 use super::Allocator;
 use super::answers::Located;
 use crate::api::Event;
-use crate::books::Sign;
 use crate::error::{Error, Quoted, Result, check_limit};
+use crate::fairness::Sign;
 use crate::id::{AgentId, NodeId};
 use crate::resources::check_volume_ids;
 use crate::{Limits, Operation, Resources};
@@ -21,7 +21,7 @@ impl Allocator {
     pub fn apply(&mut self, id: AgentId, operations: &[Operation]) -> Result<()> {
         let agent = self.known_agent(id)?;
         let (name, free) =
-            (agent.name.to_string(), self.fleet.stock(agent.position).free().into_owned());
+            (agent.name.to_string(), self.fleet.ledger(agent.position).free().into_owned());
         let converted = self.convert(id, free, None, operations);
         let converted =
             converted.map_err(|error| error.within(format_args!("agent {}", Quoted(&name))))?;
@@ -39,9 +39,9 @@ impl Allocator {
         if operations.is_empty() && keep.is_empty() {
             return Ok(None);
         }
-        let stock = self.fleet.stock(at.position);
+        let ledger = self.fleet.ledger(at.position);
         let (member, offered) =
-            (stock.offers[at.index].member, stock.offered(&stock.offers[at.index]));
+            (ledger.offers[at.index].member, ledger.offered(&ledger.offers[at.index]));
         let check = || {
             if operations.is_empty() {
                 return offered.require(keep).map(|()| None);
@@ -53,14 +53,14 @@ impl Allocator {
     }
 
     pub(super) fn convert_offer(&mut self, at: Located, Converted { pool, total }: Converted) {
-        let (member, old) = self.fleet.edit(at.position, |stock| {
+        let (member, old) = self.fleet.edit(at.position, |ledger| {
             (
-                stock.offers[at.index].member,
-                std::mem::replace(stock.offer_mut(at.index), pool.clone()),
+                ledger.offers[at.index].member,
+                std::mem::replace(ledger.offer_mut(at.index), pool.clone()),
             )
         });
-        self.books.post(member, at.agent, &pool, Sign::Plus);
-        self.books.post(member, at.agent, &old, Sign::Minus);
+        self.fairness.charge(member, at.agent, &pool, Sign::Plus);
+        self.fairness.charge(member, at.agent, &old, Sign::Minus);
         self.replace_total(at.agent, total);
     }
 
@@ -79,7 +79,7 @@ impl Allocator {
             let mut step = || {
                 let (taken, made) = operation.conversion()?;
                 if let (Operation::Reserve(_), Some(member)) = (operation, member) {
-                    let role = &self.members.seats[member].role;
+                    let role = &self.members.recipients[member].role;
                     if let Some(stray) = made.iter().find(|resource| resource.role() != Some(role))
                     {
                         let message =
@@ -89,7 +89,7 @@ impl Allocator {
                 }
                 for volume in taken.iter().filter(|resource| resource.is_shared()) {
                     let in_this_offer = member.is_some() && offered.iter().any(|r| r == volume);
-                    if self.books.holders(agent, volume) > u32::from(in_this_offer) {
+                    if self.fairness.holders(agent, volume) > u32::from(in_this_offer) {
                         let id = Quoted(volume.volume_id().unwrap_or_default());
                         return Err(Error::invalid(format_args!(
                             "shared volume {id} is still held"

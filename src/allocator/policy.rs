@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::{Allocator, parse_role};
 use crate::api::Event;
-use crate::books::ROOT;
 use crate::error::{Error, Result, check_length, check_limit};
+use crate::fairness::ROOT;
 use crate::id::AgentId;
 use crate::{Limits, Ordering, Quota, Resources, Role};
 
@@ -18,22 +18,22 @@ impl Allocator {
                 format_args!("role {role}: weight {weight} is not between 0.000001 and 1000000");
             return Err(Error::invalid(message));
         }
-        let others = self.books.tree.weights();
+        let others = self.fairness.tree.weights();
         let count = others.len() + usize::from(!others.contains_key(&role));
         check_limit("roles with a weight", count, Limits::MEMBERS)?;
         self.record(|_| Event::SetWeight { role: role.to_string(), weight });
-        self.books.tree.set_weight(role, weight);
+        self.fairness.tree.set_weight(role, weight);
         Ok(())
     }
 
     /// Sets how the frameworks of exactly this role are ordered, in rounds of both kinds.
     pub fn set_ordering(&mut self, role: impl AsRef<str>, ordering: Ordering) -> Result<()> {
         let role = parse_role(role)?;
-        let others = self.books.tree.orderings();
+        let others = self.fairness.tree.orderings();
         let count = others.len() + usize::from(!others.contains_key(&role));
         check_limit("roles with an ordering", count, Limits::MEMBERS)?;
         self.record(|_| Event::SetOrdering { role: role.to_string(), ordering });
-        self.books.tree.set_ordering(role, ordering);
+        self.fairness.tree.set_ordering(role, ordering);
         Ok(())
     }
 
@@ -43,7 +43,7 @@ impl Allocator {
     /// guarantee would exceed a limit on its path. A role's first quota costs as much as it holds.
     pub fn set_quota(&mut self, role: impl AsRef<str>, quota: Quota) -> Result<()> {
         let role = parse_role(role)?;
-        self.books
+        self.fairness
             .quotas
             .check(&role, &quota)
             .map_err(|e| e.within(format_args!("quota of {role}")))?;
@@ -52,9 +52,9 @@ impl Allocator {
             guarantees: Some(quota.guarantees.clone()),
             limits: Some(quota.limits.clone()),
         });
-        let mut quotas = std::mem::take(&mut self.books.quotas);
+        let mut quotas = std::mem::take(&mut self.fairness.quotas);
         quotas.set(&role, quota, |role| self.holdings_beneath(role));
-        self.books.quotas = quotas;
+        self.fairness.quotas = quotas;
         self.wake = true;
         self.placer.loosen();
         Ok(())
@@ -62,7 +62,7 @@ impl Allocator {
 
     /// What is held in and beneath `role`, or in the whole cluster.
     pub(super) fn holdings_beneath(&self, role: Option<&Role>) -> Vec<(Role, Resources)> {
-        let tree = &self.books.tree;
+        let tree = &self.fairness.tree;
         let node = role.map_or(Some(ROOT), |role| tree.node_of(role));
         let mut all = Vec::new();
         for member in node.into_iter().flat_map(|node| tree.members_beneath(node)) {
@@ -70,7 +70,7 @@ impl Allocator {
             let agents = self.members.details[member].running_on.iter();
             let running =
                 agents.filter_map(|&agent| self.agents[agent].running_of(member).cloned());
-            let tasks = self.tasks_of(self.members.seats[member].framework);
+            let tasks = self.tasks_of(self.members.recipients[member].framework);
             let tasks =
                 tasks.map(|task| &self.placer.tasks[task]).filter(|task| task.member == member);
             let held = offers

@@ -6,10 +6,10 @@ use super::image::{
 };
 use super::maintenance::Window;
 use super::place::Claim;
-use crate::books::Sign;
+use crate::cluster::{OpenOffer, Parts};
 use crate::error::{Error, Result};
+use crate::fairness::Sign;
 use crate::id::{AgentId, Id, NodeId, RequestId};
-use crate::shard::{Held, Parts};
 use crate::time::Time;
 use crate::{AgentSpec, Counters, Limits, Offer, Request, Resources};
 
@@ -76,7 +76,7 @@ impl Allocator {
         let members: Vec<_> =
             image.members.iter().map(|m| this.restore_member(m)).collect::<Result<_>>()?;
         for (role, (grants, dot_grants)) in image.grants {
-            let tree = &mut this.books.tree;
+            let tree = &mut this.fairness.tree;
             for (node, grants) in tree
                 .node_of(&role)
                 .map(|node| (node, grants))
@@ -144,11 +144,11 @@ impl Allocator {
 
     fn restore_member(&mut self, image: &MemberImage) -> Result<NodeId> {
         self.framework(image.framework)?;
-        expect(self.books.tree.len() < 2 * Limits::MEMBERS, "the number of members")?;
+        expect(self.fairness.tree.len() < 2 * Limits::MEMBERS, "the number of members")?;
         let member = self.join(image.framework, &image.role);
         self.members.details[member].suppressed = image.suppressed;
         self.enlist(member);
-        self.books.tree.restore_grants(member, expect_count(image.grants)?);
+        self.fairness.tree.restore_grants(member, expect_count(image.grants)?);
         Ok(member)
     }
 
@@ -163,8 +163,8 @@ impl Allocator {
 
     fn charge(&mut self, member: NodeId, agent: AgentId, pieces: &Pieces) -> Result<Resources> {
         let resources = pieces.sum();
-        self.books.make_room_for_holding(&resources)?;
-        self.books.post(member, agent, &resources, Sign::Plus);
+        self.fairness.make_room_for_holding(&resources)?;
+        self.fairness.charge(member, agent, &resources, Sign::Plus);
         Ok(resources)
     }
 
@@ -180,14 +180,14 @@ impl Allocator {
             let is_new =
                 offer.serial() <= self.counters.offers_made && self.find_offer(offer).is_none();
             let in_order =
-                self.fleet.stock(position).offers.last().is_none_or(|last| last.made <= made);
+                self.fleet.ledger(position).offers.last().is_none_or(|last| last.made <= made);
             let is_past = made <= self.now && round <= self.counters.rounds;
             expect(offer.slot() == id.slot() && is_new && in_order && is_past, "an offer")?;
             let member = pick(members, member)?;
             let resources = self.charge(member, id, pieces)?;
-            self.fleet.edit(position, |stock| {
-                stock.offers.push(Held::new(offer, member, round, made));
-                *stock.offer_mut(stock.offers.len() - 1) = resources;
+            self.fleet.edit(position, |ledger| {
+                ledger.offers.push(OpenOffer::new(offer, member, round, made));
+                *ledger.offer_mut(ledger.offers.len() - 1) = resources;
             });
             self.members.inboxes[member].offers.push(offer);
             self.members.inboxes[member].open += 1;
@@ -196,11 +196,11 @@ impl Allocator {
         let (refused, mut dropped): (Vec<_>, _) =
             (image.refused.iter().map(Pieces::sum).collect(), Vec::new());
         for (member, deadline, index) in image.filters {
-            let column = self.members.seats[pick(members, member as usize)?].column;
+            let column = self.members.recipients[pick(members, member as usize)?].column;
             expect(deadline.0 < 4 * Time::END.0 && (index as usize) < refused.len(), "a filter")?;
             let refused = (&refused[index as usize], Parts::NONE);
-            self.fleet.edit(position, |stock| {
-                stock.filters.insert((column, deadline), refused, &mut dropped)
+            self.fleet.edit(position, |ledger| {
+                ledger.filters.insert((column, deadline), refused, &mut dropped)
             });
             self.members.columns.count_filter(column);
         }
@@ -248,7 +248,7 @@ impl Allocator {
         let (demand, position) =
             (&self.placer.requests[request], self.known_agent(image.agent)?.position);
         let numbers = demand.tasks.last().map_or(0, |last| last.0) + 1..=demand.numbered;
-        let is_its_own = self.members.seats[member].framework == demand.framework;
+        let is_its_own = self.members.recipients[member].framework == demand.framework;
         let before = self.members.details[member].preemptible.range(image.leader..).next_back();
         let follows = before.is_none_or(|&other| self.placer.tasks[other].leader == image.leader);
         let is_in_gang = image.leader <= image.id && (follows || !image.preemptible);

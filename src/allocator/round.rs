@@ -6,10 +6,10 @@ use super::Allocator;
 use super::fronts::Fronts;
 use super::turn::{Pass, Picker};
 use crate::api::Event;
-use crate::books::{Dice, View, plain_amount};
+use crate::cluster::{Bits, Coordinator, Page, Position, Step};
+use crate::fairness::{Seed, View, plain_amount};
 use crate::id::Id;
 use crate::resources::Amount;
-use crate::shard::{Bits, Coordinator, Page, Position, Step};
 use crate::{Offer, OfferRound};
 
 /// The coordinator's part when pages stream through it in order.
@@ -24,9 +24,9 @@ impl Coordinator for Stream<'_> {
     fn visit(&mut self, start: Position, page: &mut Page) {
         self.picker.members.columns.count_dropped(&mut page.dropped);
         if !self.is_picked {
-            self.picker.take_turns(page, start, &page.awake());
+            self.picker.take_turns(page, start, &page.due());
         }
-        page.sleep();
+        page.clear_due();
     }
 
     fn collect(&mut self, page: &mut Page) {
@@ -42,11 +42,11 @@ impl Allocator {
     pub fn allocate(&mut self) -> OfferRound {
         self.write(|_| Event::Allocate {});
         self.counters.rounds += 1;
-        let quotas = &mut self.books.quotas;
+        let quotas = &mut self.fairness.quotas;
         if std::mem::take(&mut self.wake)
             | (std::mem::take(&mut quotas.changed) && quotas.are_set())
         {
-            self.fleet.pages.iter_mut().for_each(Page::wake);
+            self.fleet.pages.iter_mut().for_each(Page::mark_all_due);
         }
         let kept = self.kept_agents();
         let offers = self.make_offers(&kept);
@@ -67,7 +67,7 @@ impl Allocator {
     /// shrunk holds more than its total, and that excess takes nothing from other agents.
     pub(super) fn excess(&self) -> Vec<Amount> {
         let over = |&id| self.held_on(id).minus(&self.agents[id].total);
-        let names: Vec<_> = self.books.quotas.names().collect();
+        let names: Vec<_> = self.fairness.quotas.names().collect();
         let over: Vec<_> =
             self.overcommitted.iter().filter(|_| !names.is_empty()).map(over).collect();
         names.into_iter().map(|name| over.iter().map(|r| plain_amount(r, name)).sum()).collect()
@@ -79,23 +79,24 @@ impl Allocator {
         if plan.pages.is_empty() {
             return Vec::new();
         }
-        let (lanes, seats) = (self.books.lanes.clone(), self.members.seats.clone());
-        let prepare: Step = Arc::new(move |page| page.prepare(now, &lanes));
-        let publish: Step = Arc::new(move |page| page.publish(round, &seats));
-        let (dice, excess) = (Dice::new(self.config.seed, round), self.excess());
+        let (dimensions, recipients) =
+            (self.fairness.dimensions.clone(), self.members.recipients.clone());
+        let prepare: Step = Arc::new(move |page| page.prepare(now, &dimensions));
+        let publish: Step = Arc::new(move |page| page.publish(round, &recipients));
+        let (seed, excess) = (Seed::new(self.config.seed, round), self.excess());
         let mut usable = self.masks.open.clone();
         usable.remove_all(kept);
         let first_shapes =
             self.members.shapes.iter().map_while(|(slot, ..)| 1u16.checked_shl(slot as u32)).sum();
-        let quotas = &self.books.quotas;
+        let quotas = &self.fairness.quotas;
         let has_first_pass = quotas.is_anything_owed();
         self.marks.make_room(self.members.columns.len());
         let picker = Picker {
             owed: (0..excess.len()).map(|index| quotas.owed(index)).collect(),
-            is_rationed: quotas.are_set(),
-            books: &mut self.books,
+            is_under_quota: quotas.are_set(),
+            fairness: &mut self.fairness,
             members: &mut self.members,
-            lotteries: &mut self.lotteries,
+            draws: &mut self.draws,
             masks: &self.masks,
             marks: &mut self.marks,
             fronts: Fronts::default(),
@@ -105,25 +106,25 @@ impl Allocator {
             first_shapes,
             now,
             round,
-            dice,
+            seed,
             excess,
-            parked: Vec::new(),
+            suspended: Vec::new(),
             irregular: Vec::new(),
         };
         let is_picked = has_first_pass || self.config.shuffle_agents;
         let offers = Vec::with_capacity(plan.work + plan.work / 8);
         let mut stream = Stream { picker, is_picked, offers };
-        stream.picker.books.tree.refresh(View::Offers);
+        stream.picker.fairness.tree.refresh(View::Offers);
 
         if is_picked {
             // Turns do not go page by page, so all pages must be ready first.
             let mut turns = Vec::with_capacity(plan.work);
             self.fleet.run(&plan, (prepare.clone(), None), &mut |start, page: &mut Page| {
-                turns.extend(page.awake().into_iter().map(|index| start + usize::from(index)));
+                turns.extend(page.due().into_iter().map(|index| start + usize::from(index)));
             });
             if self.config.shuffle_agents {
                 turns.sort_by_cached_key(|&at| {
-                    dice.with(self.fleet.stock(at).agent.serial()).roll()
+                    seed.with(self.fleet.ledger(at).agent.serial()).value()
                 });
             }
             for pass in

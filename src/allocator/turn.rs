@@ -7,13 +7,16 @@ use smallvec::SmallVec;
 
 use super::fronts::Fronts;
 use super::masks::Masks;
-use super::members::{Members, Ticket};
-use crate::books::{
-    Allowance, Books, Cut, Dice, Key, Lotteries, Quotas, ROOT, Ranking, Sign, Tree, View, Visitor,
+use super::members::{Members, Requirements};
+use crate::cluster::{
+    AgentLedger, Bits, Dimensions, FilterScratch, OpenOffer, Page, Parts, Position, Recipient,
+    ResourceVector,
+};
+use crate::fairness::{
+    Allowance, Cut, Draws, Fairness, Key, Quotas, ROOT, Ranking, Seed, Sign, Tree, View, Visitor,
 };
 use crate::id::{AgentId, Id, NodeId};
 use crate::resources::{Amount, Name, Resources};
-use crate::shard::{Bits, Held, Lanes, Marks, Page, Parts, Position, Seat, Stock, Tally};
 use crate::time::Time;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,11 +28,11 @@ pub(super) enum Pass {
 
 /// A round's state, and its hold on the allocator's.
 pub(super) struct Picker<'a> {
-    pub books: &'a mut Books,
+    pub fairness: &'a mut Fairness,
     pub members: &'a mut Members,
-    pub lotteries: &'a mut Lotteries,
+    pub draws: &'a mut Draws,
     pub masks: &'a Masks,
-    pub marks: &'a mut Marks,
+    pub marks: &'a mut FilterScratch,
     pub fronts: Fronts,
     pub offers_made: &'a mut u64,
     /// The open agents that are not kept for a request.
@@ -38,14 +41,14 @@ pub(super) struct Picker<'a> {
     pub first_shapes: u16,
     pub now: Time,
     pub round: u64,
-    pub dice: Dice,
+    pub seed: Seed,
     pub pass: Pass,
-    pub is_rationed: bool,
+    pub is_under_quota: bool,
     /// By metered name: the round's `owed`, and the correction to `spare`.
     pub owed: Vec<Amount>,
     pub excess: Vec<Amount>,
     /// Members that are out of a view until the pass ends.
-    pub parked: Vec<(NodeId, View)>,
+    pub suspended: Vec<(NodeId, View)>,
     pub irregular: Vec<AgentId>,
 }
 
@@ -55,23 +58,23 @@ const FEW: usize = 12;
 impl Picker<'_> {
     pub fn begin(&mut self, pass: Pass) {
         self.pass = pass;
-        self.parked
+        self.suspended
             .drain(..)
-            .for_each(|(member, view)| self.books.tree.set_wanted(member, view, true));
+            .for_each(|(member, view)| self.fairness.tree.set_wanted(member, view, true));
     }
 
     /// Gives turns to the agents at `indices` of the page that begins at `start`.
     pub fn take_turns(&mut self, page: &mut Page, start: Position, indices: &[u16]) {
-        let is_usual = !self.is_rationed && !self.books.tree.has_lotteries();
+        let is_usual = !self.is_under_quota && !self.fairness.tree.has_random_order();
         for (done, index) in indices.iter().map(|&index| usize::from(index)).enumerate() {
-            page.prefetch(&indices[done..], |stock| stock.filters.prefetch_oldest());
-            let (stock, position) = (&mut page.stocks[index], start + index);
+            page.prefetch(&indices[done..], |ledger| ledger.filters.prefetch_oldest());
+            let (ledger, position) = (&mut page.ledgers[index], start + index);
             if !self.usable.get(position) {
                 continue;
             }
-            if is_usual && self.take_simple_turn(stock, position) {
+            if is_usual && self.take_simple_turn(ledger, position) {
                 page.note_grant(index, self.now);
-            } else if !stock.untaken().is_empty() {
+            } else if !ledger.untaken().is_empty() {
                 self.take_full_turn(page, index, position);
             }
         }
@@ -79,18 +82,18 @@ impl Picker<'_> {
 
     /// The usual turn, in which one member takes everything. Returns whether one did.
     #[inline(always)]
-    fn take_simple_turn(&mut self, stock: &mut Stock, position: Position) -> bool {
-        let (members, tree) = (&mut *self.members, &mut self.books.tree);
-        let meets = stock.simple(self.first_shapes, |slot| members.shapes.get(slot as u32).0);
-        let filters = &stock.filters;
+    fn take_simple_turn(&mut self, ledger: &mut AgentLedger, position: Position) -> bool {
+        let (members, tree) = (&mut *self.members, &mut self.fairness.tree);
+        let meets = ledger.simple(self.first_shapes, |slot| members.shapes.get(slot as u32).0);
+        let filters = &ledger.filters;
         let has_few_takers =
             filters.len() > 2 * FEW && filters.len() + FEW >= members.offerable_count;
         let Some(meets @ 1..) = meets.filter(|_| !has_few_takers) else { return false };
-        let lacks = !(self.masks.passes[position] | u64::from(meets) << Ticket::SHAPES_SHIFT);
+        let lacks = !(self.masks.passes[position] | u64::from(meets) << Requirements::SHAPES_SHIFT);
         let tickets = &members.tickets[..];
         let passes = |member: NodeId| match tickets[member].needs & lacks {
             0 => true,
-            Ticket::OTHER => members.would_take(member, self.masks, position, &stock.free()),
+            Requirements::OTHER => members.would_take(member, self.masks, position, &ledger.free()),
             _ => false,
         };
         let found = match filters.row(Parts::FIRST) {
@@ -113,10 +116,10 @@ impl Picker<'_> {
             }
         };
         let Some(member) = found else { return false };
-        let id = members.open_offer(member, stock.agent, self.offers_made);
+        let id = members.open_offer(member, ledger.agent, self.offers_made);
         tree.grant(
             member,
-            stock.grant_simple(Held::new(id, member, self.round, self.now)),
+            ledger.grant_simple(OpenOffer::new(id, member, self.round, self.now)),
             View::Offers,
         );
         self.fronts.follow(member, tree, members);
@@ -125,26 +128,27 @@ impl Picker<'_> {
 
     #[inline(never)]
     fn take_full_turn(&mut self, page: &mut Page, index: usize, position: Position) {
-        let stock = &mut page.stocks[index];
-        let view = if self.is_rationed && stock.is_plain() { View::Rationed } else { View::Offers };
-        let Books { tree, quotas, lanes, .. } = &mut *self.books;
+        let ledger = &mut page.ledgers[index];
+        let view =
+            if self.is_under_quota && ledger.is_plain() { View::UnderQuota } else { View::Offers };
+        let Fairness { tree, quotas, dimensions, .. } = &mut *self.fairness;
         tree.refresh(view);
-        let (agent, parked) = (stock.agent, self.parked.len());
+        let (agent, suspended) = (ledger.agent, self.suspended.len());
         let mut turn = Turn {
-            stock,
+            ledger,
             position,
             view,
             tree,
-            lanes,
+            dimensions,
             masks: self.masks,
             members: self.members,
             offer: (self.round, self.now, self.offers_made),
-            ration: self.is_rationed.then_some(Ration {
+            quota: self.is_under_quota.then_some(QuotaTurn {
                 quotas,
                 pass: self.pass,
                 owed: &mut self.owed,
                 excess: &self.excess,
-                parked: &mut self.parked,
+                suspended: &mut self.suspended,
             }),
             grants: SmallVec::new(),
             volumes: Vec::new(),
@@ -154,27 +158,32 @@ impl Picker<'_> {
         let _ = match turn.few_unfiltered() {
             Some(few) => turn.visit_in_order(few),
             None => {
-                let dice =
-                    if tree.has_lotteries() { self.dice.with(agent.serial()) } else { self.dice };
-                turn.walk(&mut (self.lotteries, dice))
+                let seed = if tree.has_random_order() {
+                    self.seed.with(agent.serial())
+                } else {
+                    self.seed
+                };
+                turn.walk(&mut (self.draws, seed))
             }
         };
 
         // The order was fixed for the turn, so it moves only now.
         let Turn { grants, volumes, .. } = turn;
-        for (member, tally) in &grants {
-            self.books.tree.grant(*member, tally, view);
-            self.fronts.follow(*member, &self.books.tree, self.members);
+        for (member, vector) in &grants {
+            self.fairness.tree.grant(*member, vector, view);
+            self.fronts.follow(*member, &self.fairness.tree, self.members);
         }
         for (member, volumes) in &volumes {
-            self.books.post_shared(*member, agent, volumes, Sign::Plus);
-            self.books.tree.refresh(view);
-            self.fronts.follow(*member, &self.books.tree, self.members);
+            self.fairness.add_shared(*member, agent, volumes, Sign::Plus);
+            self.fairness.tree.refresh(view);
+            self.fronts.follow(*member, &self.fairness.tree, self.members);
         }
-        self.parked[parked..].iter().for_each(|&(member, view)| self.books.tree.park(member, view));
+        self.suspended[suspended..]
+            .iter()
+            .for_each(|&(member, view)| self.fairness.tree.suspend(member, view));
         if !grants.is_empty() {
             page.note_grant(index, self.now);
-            if page.stocks[index].irregular {
+            if page.ledgers[index].irregular {
                 self.irregular.push(agent);
             }
         }
@@ -182,17 +191,17 @@ impl Picker<'_> {
 }
 
 struct Turn<'a> {
-    stock: &'a mut Stock,
+    ledger: &'a mut AgentLedger,
     position: Position,
     view: View,
     tree: &'a Tree,
-    lanes: &'a Lanes,
+    dimensions: &'a Dimensions,
     masks: &'a Masks,
     members: &'a mut Members,
     /// What a new offer is stamped with: the round, the time, and the count of offers made.
     offer: (u64, Time, &'a mut u64),
-    ration: Option<Ration<'a>>,
-    grants: SmallVec<[(NodeId, Tally); 2]>,
+    quota: Option<QuotaTurn<'a>>,
+    grants: SmallVec<[(NodeId, ResourceVector); 2]>,
     volumes: Vec<(NodeId, Resources)>,
     /// What is left is known to meet the minimum shapes of someone.
     is_worth_offering: bool,
@@ -203,16 +212,16 @@ struct Turn<'a> {
 impl Visitor for Turn<'_> {
     #[inline]
     fn enters(&mut self, branch: NodeId) -> bool {
-        self.stock.is_for_anyone() || self.stock.concerns(self.tree.role(branch))
+        self.ledger.is_for_anyone() || self.ledger.concerns(self.tree.role(branch))
     }
 
     #[inline]
     fn skips(&self, keys: &[Key]) -> usize {
         let (row, tickets) =
-            (self.stock.filters.row(self.stock.untaken()), &self.members.tickets[..]);
-        let lacks = !self.masks.passes[self.position] & (Ticket::OTHER - 1);
+            (self.ledger.filters.row(self.ledger.untaken()), &self.members.tickets[..]);
+        let lacks = !self.masks.passes[self.position] & (Requirements::OTHER - 1);
         let is_out = |key: &&Key| {
-            let Ticket { needs, column } = tickets[key.node()];
+            let Requirements { needs, column } = tickets[key.node()];
             needs & lacks != 0 || row.is_some_and(|row| row.get(column.index()))
         };
         keys.iter().take_while(is_out).count()
@@ -220,21 +229,25 @@ impl Visitor for Turn<'_> {
 
     #[inline]
     fn visit(&mut self, member: NodeId) -> ControlFlow<()> {
-        let seat = &self.members.seats[member];
-        if !self.masks.gates.get(seat.gate).1.get(self.position) {
+        let recipient = &self.members.recipients[member];
+        if !self.masks.gates.get(recipient.gate).1.get(self.position) {
             return Continue(());
         }
-        let seen = self.stock.seen_by(&seat.role, seat.takes_revocable);
+        let seen = self.ledger.seen_by(&recipient.role, recipient.takes_revocable);
         if seen.is_empty() {
             return Continue(());
         }
-        if !self.stock.meets(seen, seat.shapes as usize, self.members.shapes.get(seat.shapes).0) {
+        if !self.ledger.meets(
+            seen,
+            recipient.shapes as usize,
+            self.members.shapes.get(recipient.shapes).0,
+        ) {
             return self.stop_if_worthless();
         }
-        if self.stock.filters.refuse_parts(seat.column, seen) {
+        if self.ledger.filters.refuse_parts(recipient.column, seen) {
             return Continue(());
         }
-        if self.ration.is_some() || self.stock.is_mixed() {
+        if self.quota.is_some() || self.ledger.is_mixed() {
             return self.visit_exactly(member, seen);
         }
         self.grant_parts(member, seen)
@@ -245,9 +258,9 @@ impl Turn<'_> {
     /// The members that may be offered something and have not filtered the agent, if they are few.
     #[inline]
     fn few_unfiltered(&self) -> Option<Vec<NodeId>> {
-        let (filters, members) = (&self.stock.filters, &*self.members);
-        let row = filters.row(self.stock.untaken())?;
-        if filters.len() + FEW < members.offerable_count || self.tree.has_lotteries() {
+        let (filters, members) = (&self.ledger.filters, &*self.members);
+        let row = filters.row(self.ledger.untaken())?;
+        if filters.len() + FEW < members.offerable_count || self.tree.has_random_order() {
             return None;
         }
         let unfiltered = members.offerable.difference(row).map(|column| members.by_column[column]);
@@ -260,11 +273,11 @@ impl Turn<'_> {
     /// Walks the order, but goes straight to a role's branch once all that is left is reserved to it.
     /// Those there who were passed over would be again, since they now see less.
     #[inline]
-    fn walk(&mut self, draws: &mut (&mut Lotteries, Dice)) -> ControlFlow<()> {
+    fn walk(&mut self, draws: &mut (&mut Draws, Seed)) -> ControlFlow<()> {
         let tree = self.tree;
-        self.may_jump = self.ration.is_none() && !self.stock.is_mixed();
+        self.may_jump = self.quota.is_none() && !self.ledger.is_mixed();
         let _ = tree.walk((ROOT, self.view), draws, self);
-        let owner = self.stock.sole_owner().filter(|_| self.may_jump);
+        let owner = self.ledger.sole_owner().filter(|_| self.may_jump);
         match owner.and_then(|role| tree.node_of(role)) {
             Some(branch) => {
                 self.may_jump = false;
@@ -283,38 +296,38 @@ impl Turn<'_> {
 
     /// Ends the turn if what is left is too little for everyone.
     fn stop_if_worthless(&mut self) -> ControlFlow<()> {
-        let (all, left) = (&self.members.shapes, self.stock.untaken());
+        let (all, left) = (&self.members.shapes, self.ledger.untaken());
         self.is_worth_offering = self.is_worth_offering
             || all.len() > 64
-            || all.iter().any(|(slot, shapes, ())| self.stock.meets(left, slot, shapes));
+            || all.iter().any(|(slot, shapes, ())| self.ledger.meets(left, slot, shapes));
         if self.is_worth_offering { Continue(()) } else { Break(()) }
     }
 
     #[inline]
     fn grant_parts(&mut self, member: NodeId, parts: Parts) -> ControlFlow<()> {
-        self.grants.push((member, self.stock.tally(parts)));
+        self.grants.push((member, self.ledger.vector(parts)));
         let offer = self.offer_to(member);
-        self.stock.grant_parts(offer, parts, self.lanes);
+        self.ledger.grant_parts(offer, parts, self.dimensions);
         self.go_on()
     }
 
     #[inline]
     fn go_on(&mut self) -> ControlFlow<()> {
         self.is_worth_offering = false;
-        let jumps = || self.may_jump && self.stock.sole_owner().is_some();
-        if self.stock.untaken().is_empty() || jumps() { Break(()) } else { Continue(()) }
+        let jumps = || self.may_jump && self.ledger.sole_owner().is_some();
+        if self.ledger.untaken().is_empty() || jumps() { Break(()) } else { Continue(()) }
     }
 
     /// The index of this round's offer to `member`, which is opened if there is none yet.
     #[inline]
     fn offer_to(&mut self, member: NodeId) -> usize {
-        let ((round, now, made), offers) = (&mut self.offer, &mut self.stock.offers);
+        let ((round, now, made), offers) = (&mut self.offer, &mut self.ledger.offers);
         offers
             .iter()
             .rposition(|held| held.member == member && held.round == *round)
             .unwrap_or_else(|| {
-                let id = self.members.open_offer(member, self.stock.agent, made);
-                offers.push(Held::new(id, member, *round, *now));
+                let id = self.members.open_offer(member, self.ledger.agent, made);
+                offers.push(OpenOffer::new(id, member, *round, *now));
                 offers.len() - 1
             })
     }
@@ -322,40 +335,41 @@ impl Turn<'_> {
     /// The path on which an offer may be less than whole parts.
     #[inline(never)]
     fn visit_exactly(&mut self, member: NodeId, seen: Parts) -> ControlFlow<()> {
-        let seat = &self.members.seats[member];
-        let shapes = self.members.shapes.get(seat.shapes).0;
-        let whole = self.stock.resources(seen).into_owned();
-        let (mut offer, mut due) = (seat.sees(&whole), Amounts::new());
-        if let Some(ration) = &mut self.ration {
-            let allowances = ration.quotas.allowances(&seat.role, false);
-            let is_owed = ration.pass == Pass::Rest || allowances.iter().any(|a| a.due > 0);
-            let most = |name: &Name| ration.most(name, &allowances);
-            if !is_owed || (self.view == View::Rationed && !shapes.are_met(most)) {
+        let recipient = &self.members.recipients[member];
+        let shapes = self.members.shapes.get(recipient.shapes).0;
+        let whole = self.ledger.resources(seen).into_owned();
+        let (mut offer, mut due) = (recipient.sees(&whole), Amounts::new());
+        if let Some(quota) = &mut self.quota {
+            let allowances = quota.quotas.allowances(&recipient.role, false);
+            let is_owed = quota.pass == Pass::Rest || allowances.iter().any(|a| a.due > 0);
+            let most = |name: &Name| quota.most(name, &allowances);
+            if !is_owed || (self.view == View::UnderQuota && !shapes.are_met(most)) {
                 // Allowances only shrink during a pass.
-                ration.parked.push((member, self.view));
+                quota.suspended.push((member, self.view));
                 return Continue(());
             }
-            (offer, due) = ration.cut(&offer, &allowances);
-            if ration.pass == Pass::Guarantees && due.iter().all(|&amount| amount == 0) {
+            (offer, due) = quota.cut(&offer, &allowances);
+            if quota.pass == Pass::Guarantees && due.iter().all(|&amount| amount == 0) {
                 return Continue(());
             }
         }
-        let is_whole = offer.is_same(&whole) && !self.stock.is_mixed();
-        let is_filtered = || self.stock.filters.refusing(seat.column, &offer).next().is_some();
+        let is_whole = offer.is_same(&whole) && !self.ledger.is_mixed();
+        let is_filtered =
+            || self.ledger.filters.refusing(recipient.column, &offer).next().is_some();
         if !is_whole && (offer.is_empty() || !shapes.are_met_by(&offer) || is_filtered()) {
             return Continue(());
         }
-        self.ration.iter_mut().for_each(|ration| ration.charge(seat, &offer, &due));
+        self.quota.iter_mut().for_each(|quota| quota.charge(recipient, &offer, &due));
         if is_whole {
             return self.grant_parts(member, seen);
         }
-        if self.stock.is_mixed() {
+        if self.ledger.is_mixed() {
             self.volumes.push((member, offer.clone()));
         }
-        self.grants.push((member, self.lanes.exclusive_tally(&offer)));
+        self.grants.push((member, self.dimensions.exclusive_vector(&offer)));
         let index = self.offer_to(member);
-        self.stock.grant(index, &offer);
-        self.stock.split(self.lanes);
+        self.ledger.grant(index, &offer);
+        self.ledger.split(self.dimensions);
         self.go_on()
     }
 }
@@ -364,15 +378,15 @@ impl Turn<'_> {
 type Amounts = SmallVec<[Amount; 4]>;
 
 /// Quota's part in a turn.
-struct Ration<'a> {
+struct QuotaTurn<'a> {
     quotas: &'a mut Quotas,
     pass: Pass,
     owed: &'a mut [Amount],
     excess: &'a [Amount],
-    parked: &'a mut Vec<(NodeId, View)>,
+    suspended: &'a mut Vec<(NodeId, View)>,
 }
 
-impl Ration<'_> {
+impl QuotaTurn<'_> {
     /// What may be given beyond guarantees, of the metered name at `index`.
     fn headroom(&self, index: usize) -> Amount {
         (self.quotas.unheld(index) + self.excess[index] - self.owed[index]).max(0)
@@ -403,8 +417,8 @@ impl Ration<'_> {
         (cut.finish(), due)
     }
 
-    fn charge(&mut self, seat: &Seat, offer: &Resources, due: &[Amount]) {
-        self.quotas.post(&seat.role, offer, Sign::Plus);
+    fn charge(&mut self, recipient: &Recipient, offer: &Resources, due: &[Amount]) {
+        self.quotas.charge(&recipient.role, offer, Sign::Plus);
         self.owed.iter_mut().zip(due).for_each(|(owed, due)| *owed = (*owed - due).max(0));
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::shard::{Held, Seat, Stock};
+use crate::cluster::{AgentLedger, OpenOffer, Recipient};
 use crate::{AgentId, FrameworkId, Maintenance, OfferId, Resources, Role, TaskId};
 
 /// Resources on one agent that one framework may use in one role. They count as used until the
@@ -25,9 +25,9 @@ pub struct Offer {
 
 impl Offer {
     #[inline(always)]
-    pub(crate) fn of(stock: &Stock, held: &Held, seat: &Seat) -> Self {
-        let (framework, role) = (seat.framework, seat.role.clone());
-        Self { id: held.id, framework, role, agent: stock.agent, resources: stock.offered(held) }
+    pub(crate) fn of(ledger: &AgentLedger, held: &OpenOffer, recipient: &Recipient) -> Self {
+        let (framework, role) = (recipient.framework, recipient.role.clone());
+        Self { id: held.id, framework, role, agent: ledger.agent, resources: ledger.offered(held) }
     }
 }
 

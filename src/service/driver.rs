@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::RecvTimeoutError;
 use dashmap::DashMap;
 
+use super::delivery::Delivery;
 use super::latency::Timings;
-use super::post::Post;
 use super::queue::{Call, Queue};
 use super::recorder::Recorder;
 use super::reply::Reply;
@@ -25,7 +25,7 @@ const CLOCK_STEP: Duration = Duration::from_millis(1);
 pub(super) struct Driver {
     pub allocator: Allocator,
     pub shared: Arc<Shared>,
-    pub post: Post,
+    pub delivery: Delivery,
     pub recorder: Recorder,
     schedule: Schedule,
     options: Options,
@@ -45,7 +45,7 @@ impl Driver {
         let recorder = options.log.take().map(|log| Recorder::start(&mut allocator, log));
         let mut driver = Self {
             shared: Arc::new(shared),
-            post: Post::default(),
+            delivery: Delivery::default(),
             recorder: recorder.unwrap_or_default(),
             schedule: Schedule::new(&options, &allocator),
             watch: allocator.start_watch(),
@@ -71,7 +71,7 @@ impl Driver {
         self.shared.queue.close();
         let last = self.shared.view.load_full().map(Arc::unwrap_or_clone).unwrap_or_default();
         self.shared.view.store(Some(Arc::new(View { rounds: Rounds::Stopped, ..last })));
-        self.post.clear(End::Stopped);
+        self.delivery.clear(End::Stopped);
         while calls.recv().is_ok() {}
         Err(error)
     }
@@ -92,7 +92,7 @@ impl Driver {
             }
             self.recorder.drain(&mut self.allocator);
         }
-        self.post.stop(&mut self.allocator);
+        self.delivery.stop(&mut self.allocator);
         self.recorder.drain(&mut self.allocator);
         self.publish(Rounds::Stopped);
         // A failure has been traced, and shows in the last view.
@@ -118,23 +118,23 @@ impl Driver {
             self.panics += 1;
             // A panic between the allocator's calls harms nothing. One inside them might have.
             self.allocator.check_invariants().expect("a panic left the allocator whole");
-            self.hasten();
+            self.run_soon();
         }
         self.follow_changes();
         if self.allocator.revision() != before {
-            self.hasten();
+            self.run_soon();
         }
         // If nobody waits for the result it is dropped here, which runs the client's code too.
         drop(catch_unwind(AssertUnwindSafe(|| reply.send(result))));
     }
 
-    pub fn hasten(&mut self) {
-        self.schedule.hasten(self.allocator.now());
+    pub fn run_soon(&mut self) {
+        self.schedule.run_soon(self.allocator.now());
     }
 
     pub fn set_paused(&mut self, is_paused: bool) {
         self.schedule.is_paused = is_paused;
-        self.hasten();
+        self.run_soon();
         self.publish(self.schedule.rounds());
     }
 
@@ -142,28 +142,33 @@ impl Driver {
     pub fn tick(&mut self, force_round: bool) {
         self.move_clock(sync::now());
         let start = self.now();
-        self.post.sweep(&mut self.allocator, self.options.read_timeout);
-        self.schedule.review_hold(&self.allocator);
+        self.delivery.sweep(&mut self.allocator, self.options.read_timeout);
+        self.schedule.review_wait(&self.allocator);
         if force_round || self.schedule.rounds() == Rounds::Running {
             self.round();
         }
         self.publish(self.schedule.rounds());
-        self.schedule.rest(&self.allocator, start, self.now());
+        self.schedule.follow_round(&self.allocator, start, self.now());
     }
 
     /// Requests go first, since an offer round gives away all that is free.
     fn round(&mut self) {
         let start = sync::now();
-        self.post.exclude_absent(&mut self.allocator);
+        self.delivery.exclude_absent(&mut self.allocator);
         let placed = self.allocator.place();
         let offered =
             if self.options.offers { self.allocator.allocate() } else { OfferRound::default() };
-        let (now, post) = (self.now(), &mut self.post);
-        post.deliver(now, offered.rescinded, |offer| offer.framework, Event::Rescinded);
-        post.deliver(now, placed.placements, |task| task.framework, Event::Placements);
-        post.deliver(now, placed.preemptions, |task| task.framework, Event::Preemptions);
-        post.deliver(now, offered.offers, |offer| offer.framework, Event::Offers);
-        post.deliver(now, offered.inverse_offers, |offer| offer.framework, Event::InverseOffers);
+        let (now, delivery) = (self.now(), &mut self.delivery);
+        delivery.deliver(now, offered.rescinded, |offer| offer.framework, Event::Rescinded);
+        delivery.deliver(now, placed.placements, |task| task.framework, Event::Placements);
+        delivery.deliver(now, placed.preemptions, |task| task.framework, Event::Preemptions);
+        delivery.deliver(now, offered.offers, |offer| offer.framework, Event::Offers);
+        delivery.deliver(
+            now,
+            offered.inverse_offers,
+            |offer| offer.framework,
+            Event::InverseOffers,
+        );
         self.round_latency.record(sync::now() - start);
     }
 
@@ -174,7 +179,7 @@ impl Driver {
             round_latency: self.round_latency.summary(),
             queue_latency: self.queue_latency.summary(),
             panics: self.panics,
-            stalled_streams: self.post.stalled_streams,
+            stalled_streams: self.delivery.stalled_streams,
             is_recording: matches!(self.recorder, Recorder::On(_)),
         })));
     }
@@ -184,25 +189,25 @@ impl Driver {
         let Some(changes) = self.allocator.take_changes(self.watch) else {
             return self.start_over();
         };
-        let (now, post, shared) = (self.allocator.now(), &mut self.post, &self.shared);
+        let (now, delivery, shared) = (self.allocator.now(), &mut self.delivery, &self.shared);
         for change in changes {
             match change {
                 Change::AgentAdded(id, name) => _ = shared.agents.insert(name, id),
                 Change::AgentRemoved { id, name, lost, users } => {
                     shared.agents.remove(&name);
-                    post.deliver(now, lost.offers, |offer| offer.framework, Event::Rescinded);
-                    post.deliver(now, lost.tasks, |task| task.framework, Event::Lost);
+                    delivery.deliver(now, lost.offers, |offer| offer.framework, Event::Rescinded);
+                    delivery.deliver(now, lost.tasks, |task| task.framework, Event::Lost);
                     users
                         .into_iter()
-                        .for_each(|user| post.send(now, user, Event::AgentRemoved(id)));
+                        .for_each(|user| delivery.send(now, user, Event::AgentRemoved(id)));
                 }
                 Change::FrameworkAdded(id, name) => {
                     shared.frameworks.insert(name, id);
-                    post.add(id);
+                    delivery.add(id);
                 }
                 Change::FrameworkRemoved(id, name) => {
                     shared.frameworks.remove(&name);
-                    post.remove(id);
+                    delivery.remove(id);
                 }
             }
         }
@@ -212,12 +217,12 @@ impl Driver {
     fn start_over(&mut self) {
         self.shared.agents.clear();
         self.shared.frameworks.clear();
-        self.post.clear(End::Removed);
+        self.delivery.clear(End::Removed);
         self.recorder.lose_track(&mut self.allocator);
         self.watch = self.allocator.start_watch();
         self.options.paused = self.schedule.is_paused;
         self.schedule = Schedule::new(&self.options, &self.allocator);
-        self.hasten();
+        self.run_soon();
         self.follow_changes();
     }
 

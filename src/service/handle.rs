@@ -86,7 +86,7 @@ impl Handle {
         self.drive(|driver| {
             let framework = driver.allocator.add_framework(spec)?;
             driver.follow_changes();
-            let mailbox = driver.post.open(framework, driver.allocator.now());
+            let mailbox = driver.delivery.open(framework, driver.allocator.now());
             Ok(Stream { framework, mailbox, shared: driver.shared.clone() })
         })?
     }
@@ -98,7 +98,7 @@ impl Handle {
     /// starts with the losses, preemptions and inverse offers that no stream has read.
     pub fn subscribe(&self, framework: FrameworkId) -> Result<Stream, Error> {
         self.drive(move |driver| {
-            let mailbox = driver.post.subscribe(&mut driver.allocator, framework)?;
+            let mailbox = driver.delivery.subscribe(&mut driver.allocator, framework)?;
             Ok(Stream { framework, mailbox, shared: driver.shared.clone() })
         })?
     }
@@ -169,7 +169,7 @@ impl Handle {
             let mut snapshot = Vec::new();
             driver.allocator.save(&mut snapshot)?;
             driver.recorder.restart(&mut driver.allocator, Box::new(log));
-            driver.hasten();
+            driver.run_soon();
             Ok(snapshot)
         })?
     }
@@ -178,7 +178,7 @@ impl Handle {
     /// short, if one did.
     pub fn stop_recording(&self) -> Result<(), Error> {
         self.drive(|driver| {
-            driver.hasten();
+            driver.run_soon();
             driver.recorder.stop(&mut driver.allocator)
         })?
     }

@@ -25,13 +25,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod delivery;
 mod driver;
 mod error;
 mod handle;
 mod latency;
 mod open_metrics;
 mod options;
-mod post;
 mod queue;
 mod recorder;
 mod reply;

@@ -13,25 +13,25 @@ pub(super) struct Schedule {
     earliest: Duration,
     pub is_paused: bool,
     coalesce: Duration,
-    hold: Option<Hold>,
+    wait: Option<AgentWait>,
 }
 
-struct Hold {
+struct AgentWait {
     agents: usize,
     until: Duration,
 }
 
 impl Schedule {
     pub fn new(options: &Options, allocator: &Allocator) -> Self {
-        let hold = options.expected_agents.map(|(agents, timeout)| Hold {
+        let wait = options.expected_agents.map(|(agents, timeout)| AgentWait {
             agents: agents - agents / 5,
             until: allocator.now().saturating_add(timeout),
         });
         let (is_paused, coalesce) = (options.paused, options.coalesce);
         let now = allocator.now();
-        let mut schedule = Self { due: now, earliest: now, is_paused, coalesce, hold };
-        schedule.review_hold(allocator);
-        schedule.rest(allocator, now, now);
+        let mut schedule = Self { due: now, earliest: now, is_paused, coalesce, wait };
+        schedule.review_wait(allocator);
+        schedule.follow_round(allocator, now, now);
         schedule
     }
 
@@ -40,30 +40,30 @@ impl Schedule {
     }
 
     /// Follows a change. Later changes do not put the round off.
-    pub fn hasten(&mut self, now: Duration) {
+    pub fn run_soon(&mut self, now: Duration) {
         self.due = self.due.min(now.saturating_add(self.coalesce));
     }
 
     /// Follows a round. The rest is no shorter than the round was, so that calls get at least half
     /// of the thread's time however long rounds take.
-    pub fn rest(&mut self, allocator: &Allocator, start: Duration, end: Duration) {
+    pub fn follow_round(&mut self, allocator: &Allocator, start: Duration, end: Duration) {
         self.earliest = end + (end - start);
         let next =
             start.saturating_add(allocator.config().allocation_interval.max(SHORTEST_INTERVAL));
-        self.due = self.hold.as_ref().map_or(next, |hold| next.min(hold.until));
+        self.due = self.wait.as_ref().map_or(next, |wait| next.min(wait.until));
     }
 
-    pub fn review_hold(&mut self, allocator: &Allocator) {
-        let is_over = |hold: &mut Hold| {
-            allocator.now() >= hold.until || allocator.active_agents() >= hold.agents
+    pub fn review_wait(&mut self, allocator: &Allocator) {
+        let is_over = |wait: &mut AgentWait| {
+            allocator.now() >= wait.until || allocator.active_agents() >= wait.agents
         };
-        if self.hold.take_if(is_over).is_some() {
+        if self.wait.take_if(is_over).is_some() {
             tracing::info!(agents = allocator.active_agents(), "rounds no longer wait for agents");
         }
     }
 
     pub fn rounds(&self) -> Rounds {
-        match (self.is_paused, &self.hold) {
+        match (self.is_paused, &self.wait) {
             (true, _) => Rounds::Paused,
             (false, Some(_)) => Rounds::AwaitingAgents,
             (false, None) => Rounds::Running,
@@ -79,9 +79,9 @@ mod tests {
     fn a_long_round_is_followed_by_as_long_a_rest() {
         let (allocator, millis) = (Allocator::default(), Duration::from_millis);
         let mut schedule = Schedule::new(&Options::default(), &allocator);
-        schedule.rest(&allocator, millis(0), millis(300));
+        schedule.follow_round(&allocator, millis(0), millis(300));
         assert_eq!(schedule.due(), millis(1000));
-        schedule.hasten(millis(310));
+        schedule.run_soon(millis(310));
         assert_eq!(schedule.due(), millis(600));
     }
 }

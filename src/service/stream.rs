@@ -125,7 +125,7 @@ impl Drop for Stream {
         });
         if is_open {
             // If the queue is full, the service finds out before its next round all the same.
-            drop(self.shared.queue.try_send(Call::new(Driver::hasten)));
+            drop(self.shared.queue.try_send(Call::new(Driver::run_soon)));
         }
     }
 }

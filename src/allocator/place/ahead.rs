@@ -3,8 +3,8 @@
 //! A turn follows chains of pointers from its member and from its agent. Each turn fetches one link
 //! of each of the next few chains, so that a link has arrived before it is followed.
 
+use crate::cluster::Position;
 use crate::id::NodeId;
-use crate::shard::Position;
 use crate::{Allocator, prefetch};
 
 /// How many agents lie between the links, in a round that sweeps over them as `spread` does.
@@ -14,10 +14,10 @@ impl Allocator {
     /// For the siblings that are next in line after `member` has had a turn.
     #[inline]
     pub(super) fn prefetch_members(&self, member: NodeId) {
-        let [first, second, third, ..] = self.books.tree.waiting_beside(member) else { return };
-        self.books.tree.prefetch(third.node());
+        let [first, second, third, ..] = self.fairness.tree.waiting_beside(member) else { return };
+        self.fairness.tree.prefetch(third.node());
         prefetch::all(&self.members.details[third.node()]);
-        prefetch::line(&self.members.seats[third.node()]);
+        prefetch::line(&self.members.recipients[third.node()]);
         self.placer.requests.prefetch(self.members.details[second.node()].latest);
         if let Some(demand) = self.placer.requests.get(self.members.details[first.node()].latest) {
             demand.search.iter().for_each(|search| prefetch::all(&**search));

@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
+use crate::cluster::FreeIndex;
 use crate::error::{Error, Result, check_limit};
 use crate::resources::{Amount, Name, Resource, Resources, Role, Scratch, Type, UNIT, Value};
-use crate::shard::Room;
 use crate::{Limits, Request};
 
 pub(in crate::allocator) struct Ask {
@@ -18,7 +18,7 @@ pub(in crate::allocator) struct Ask {
 /// What `role` can take of `name`: what is reserved nearest to it first, and unreserved last.
 fn sources<'a>(free: &'a Resources, name: &Name, role: &Role) -> SmallVec<[&'a Resource; 4]> {
     let usable =
-        |r: &&Resource| r.kind.name == *name && Room::serves(r) && r.kind.is_usable_by(role);
+        |r: &&Resource| r.kind.name == *name && FreeIndex::serves(r) && r.kind.is_usable_by(role);
     let mut sources: SmallVec<[_; 4]> = free.iter().filter(usable).collect();
     sources.sort_by_key(|r| std::cmp::Reverse(r.role().map_or(0, |owner| owner.as_str().len())));
     sources

@@ -52,10 +52,10 @@ impl Allocator {
             placer.hold.iter().chain(placer.claims.keys()).all(waits),
             "agents are kept for waiting requests",
         )?;
-        self.fleet.stocks().try_for_each(|(position, stock)| {
+        self.fleet.ledgers().try_for_each(|(position, ledger)| {
             let (page, index) = self.fleet.locate(position);
-            let free = (!self.fleet.pages[page].has_changed(index)).then(|| stock.free());
-            let load = self.agents[stock.agent].tasks.len();
+            let free = (!self.fleet.pages[page].has_changed(index)).then(|| ledger.free());
+            let load = self.agents[ledger.agent].tasks.len();
             ensure(placer.room.agrees(position, free.as_deref(), load), "placement index")
         })
     }

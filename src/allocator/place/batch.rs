@@ -2,21 +2,21 @@
 
 use super::search::{Finder, Search};
 use super::{Budget, Run};
-use crate::books::Sign;
+use crate::fairness::Sign;
 use crate::id::RequestId;
 use crate::{Allocator, Limits, Strategy};
 
 /// From this many placements on, it pays to count how many more are wanted.
 const LARGE_ROUND: usize = 2048;
 
-/// Room for so many is only a few megabytes, which stay untouched if fewer fit.
+/// FreeIndex for so many is only a few megabytes, which stay untouched if fewer fit.
 const FIRST_ROOM: usize = 1 << 17;
 
 impl Allocator {
     /// Places one task of the request on the run's usable agents, or its whole gang, or nothing.
     pub(super) fn place_batch(&mut self, id: RequestId, lend: bool, run: &mut Run) -> bool {
         if self.placer.requests[id].batch() > 1 {
-            // Room for a gang is counted from the stocks.
+            // FreeIndex for a gang is counted from the ledgers.
             self.settle_room();
         }
         let demand = &self.placer.requests[id];
@@ -45,7 +45,7 @@ impl Allocator {
             let Some((position, resources)) = found else {
                 // Only quota stops a gang halfway.
                 for placement in run.placements.drain(first..).rev() {
-                    self.books.post_items(
+                    self.fairness.add_items(
                         member,
                         placement.agent,
                         &placement.resources,
@@ -62,8 +62,8 @@ impl Allocator {
                 self.prefetch_agents(position);
             }
             let placement = self.seat(id, position, resources);
-            if self.books.quotas.are_set() {
-                self.books.quotas.post(&placement.role, &placement.resources, Sign::Plus);
+            if self.fairness.quotas.are_set() {
+                self.fairness.quotas.charge(&placement.role, &placement.resources, Sign::Plus);
             }
             run.placements.push(placement);
         }
@@ -71,11 +71,11 @@ impl Allocator {
         let is_preemptible = self.config.preemption && demand.spec.preemptible;
         for placement in &run.placements[first..] {
             self.placer.tasks[placement.task].leader = run.placements[first].task;
-            let tally = match placement.resources.is_same(&demand.spec.resources) {
-                true => &search.tally,
-                false => &self.books.lanes.tally(&placement.resources),
+            let vector = match placement.resources.is_same(&demand.spec.resources) {
+                true => &search.vector,
+                false => &self.fairness.dimensions.vector(&placement.resources),
             };
-            self.books.tree.count_grant(member, tally);
+            self.fairness.tree.count_grant(member, vector);
             if is_preemptible {
                 self.members.details[member].preemptible.insert(placement.task);
             }
@@ -113,7 +113,7 @@ impl Allocator {
             let groups = is_grouped.then(|| Box::new(self.groups_of(demand, &mut known)));
             self.placer.partitions = known;
             Box::new(Search {
-                tally: self.books.lanes.tally(&demand.spec.resources),
+                vector: self.fairness.dimensions.vector(&demand.spec.resources),
                 groups,
                 ..Search::default()
             })

@@ -2,7 +2,7 @@
 
 use super::requests::Demand;
 use crate::Allocator;
-use crate::books::plain_amount;
+use crate::fairness::plain_amount;
 use crate::resources::{Amount, Name, Resources};
 
 /// One metered name that a request asks for.
@@ -69,15 +69,15 @@ impl Allocator {
         lend: bool,
         excess: &[Amount],
     ) -> Budget {
-        match self.books.quotas.are_set() {
+        match self.fairness.quotas.are_set() {
             true => self.budget_under_quota(demand, lend, excess),
             false => Budget::default(),
         }
     }
 
     fn budget_under_quota(&self, demand: &Demand, lend: bool, excess: &[Amount]) -> Budget {
-        let quotas = &self.books.quotas;
-        let role = &self.members.seats[demand.member].role;
+        let quotas = &self.fairness.quotas;
+        let role = &self.members.recipients[demand.member].role;
         let allowances = quotas.allowances(role, lend);
         let share = |(name, need): &(Name, Amount)| {
             let index = quotas.index_of(name)?;

@@ -13,10 +13,10 @@ use super::ask::Ask;
 use super::budget::Budget;
 use super::requests::Demand;
 use crate::Allocator;
-use crate::books::View;
+use crate::cluster::{Bits, Intersection, Position};
+use crate::fairness::View;
 use crate::id::RequestId;
 use crate::resources::Amount;
-use crate::shard::{Bits, Position, Sieve};
 
 impl Allocator {
     pub(super) fn may_hold(&self, demand: &Demand, budget: &Budget) -> bool {
@@ -35,7 +35,7 @@ impl Allocator {
         if holder.spec.gang || holder.running == 0 {
             return;
         }
-        let tree = &self.books.tree;
+        let tree = &self.fairness.tree;
         let place = tree.place_of(holder.member, View::Placement);
         let is_ahead = |gang: &Demand| {
             tree.is_wanted(gang.member, View::Placement)
@@ -59,8 +59,9 @@ impl Allocator {
         let is_stopped = budget.shares.iter().any(|share| {
             let need = share.need * Amount::from(demand.batch());
             let promised =
-                share.unpromised.map_or(0, |_| self.books.quotas.owed(share.index) - share.due);
-            share.excess(need).0 > 0 || need > self.books.quotas.plain_total(share.index) - promised
+                share.unpromised.map_or(0, |_| self.fairness.quotas.owed(share.index) - share.due);
+            share.excess(need).0 > 0
+                || need > self.fairness.quotas.plain_total(share.index) - promised
         });
         (!is_stopped || budget.has_reservations && self.fits_on_reservations(demand, budget))
             && self.could_ever_fit(demand)
@@ -68,9 +69,9 @@ impl Allocator {
 
     /// Whether what is reserved to the role would make up for what its limits lack.
     fn fits_on_reservations(&self, demand: &Demand, budget: &Budget) -> bool {
-        let role = &self.members.seats[demand.member].role;
+        let role = &self.members.recipients[demand.member].role;
         budget.shares.iter().all(|share| {
-            let reserved = self.books.quotas.reserved_for(role, &share.name);
+            let reserved = self.fairness.quotas.reserved_for(role, &share.name);
             share.excess((share.need * Amount::from(demand.batch()) - reserved).max(0)).0 == 0
         })
     }
@@ -81,11 +82,11 @@ impl Allocator {
         demand: &Demand,
         mut visit: impl FnMut(Position, u64) -> Option<T>,
     ) -> Option<T> {
-        let role = &self.members.seats[demand.member].role;
-        let mut sieve = Sieve::new(&self.masks.open);
+        let role = &self.members.recipients[demand.member].role;
+        let mut sieve = Intersection::new(&self.masks.open);
         demand.gate.into_iter().for_each(|gate| sieve.require(self.masks.gates.get(gate).1));
         sieve.find_map(0, |position| {
-            let id = self.fleet.stock(position).agent;
+            let id = self.fleet.ledger(position).agent;
             let capacity = demand
                 .ask
                 .capacity(&self.agents[id].total, role)
@@ -133,10 +134,10 @@ impl Allocator {
     /// The fewest agents that will suffice. Among those, the nearest to having room go first: by the
     /// greatest fraction that is missing of any name, for the tasks that the agent would take.
     fn cover(&self, demand: &Demand) -> Bits {
-        let role = &self.members.seats[demand.member].role;
+        let role = &self.members.recipients[demand.member].role;
         let mut agents = Vec::new();
         self.find_capacity(demand, |position, capacity| {
-            let free = self.fleet.stock(position).free();
+            let free = self.fleet.ledger(position).free();
             let lack = |(name, need): &(_, Amount)| {
                 let need = need * Amount::from(capacity);
                 let missing = (need - Ask::usable(name, &free, role))

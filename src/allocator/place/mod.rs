@@ -38,10 +38,10 @@ use self::tasks::Task;
 use super::Allocator;
 use super::turn::Pass;
 use crate::api::Event;
-use crate::books::{Dice, Hierarchy, View};
+use crate::cluster::{AmountIndex, Bits, FreeIndex, Intersection, Narrowing, Position};
+use crate::fairness::{Hierarchy, Seed, View};
 use crate::id::{NodeId, RequestId, Slab, TaskId};
 use crate::resources::{Amount, Name};
-use crate::shard::{Bits, Gauge, Mesh, Position, Room, Sieve};
 use crate::{Limits, Placement, PlacementRound};
 
 #[derive(Default)]
@@ -55,7 +55,7 @@ pub(super) struct Placer {
     /// Victims that are not finished yet.
     pub doomed: BTreeSet<TaskId>,
     asks: Asks,
-    room: Room,
+    room: FreeIndex,
     partitions: HashMap<Vec<String>, Arc<Partition>>,
     hierarchy: Hierarchy,
     /// Moves on whenever something happens that could let in a request that did not fit.
@@ -138,7 +138,7 @@ impl Allocator {
             }
             self.renew_hold(&run.excess);
         }
-        if self.books.quotas.is_anything_owed() {
+        if self.fairness.quotas.is_anything_owed() {
             self.run_pass(Pass::Guarantees, &mut run);
         }
         self.run_pass(Pass::Rest, &mut run);
@@ -182,10 +182,10 @@ impl Allocator {
         self.placer.passes += 1;
         self.forget_searches(run);
         let mut is_open = self.start_pass(pass, run);
-        let dice = Dice::new(self.config.seed, self.counters.rounds);
+        let seed = Seed::new(self.config.seed, self.counters.rounds);
         while is_open && !self.is_at_capacity(run, 1) {
-            let dice = dice.with(run.placements.len() as u64);
-            let first = self.placer.hierarchy.first(&self.books.tree, &mut self.lotteries, dice);
+            let seed = seed.with(run.placements.len() as u64);
+            let first = self.placer.hierarchy.first(&self.fairness.tree, &mut self.draws, seed);
             let Some(member) = first else { break };
             let asked = self.placer.asks.requests;
             let act = self.take_turn(member, pass, run);
@@ -198,9 +198,9 @@ impl Allocator {
                     if act.is_none() {
                         self.set_aside(member, run);
                     }
-                    self.books.tree.relist(member, View::Placement);
+                    self.fairness.tree.relist(member, View::Placement);
                     self.prefetch_members(member);
-                    self.placer.hierarchy.update(&self.books.tree, member);
+                    self.placer.hierarchy.update(&self.fairness.tree, member);
                 }
             }
         }
@@ -233,10 +233,11 @@ impl Allocator {
         if self.is_blocked(run) {
             return false;
         }
-        self.books.tree.refresh(View::Placement);
-        for (branch, _) in self.books.tree.waiting_branches().into_iter().filter(|branch| branch.1)
+        self.fairness.tree.refresh(View::Placement);
+        for (branch, _) in
+            self.fairness.tree.waiting_branches().into_iter().filter(|branch| branch.1)
         {
-            while let Some(member) = self.books.tree.first_waiting(branch) {
+            while let Some(member) = self.fairness.tree.first_waiting(branch) {
                 if self.can_act(member, pass, run) {
                     break;
                 }
@@ -256,10 +257,10 @@ impl Allocator {
     }
 
     fn restart_hierarchy(&mut self, run: &Run) -> bool {
-        self.books.tree.refresh(View::Placement);
+        self.fairness.tree.refresh(View::Placement);
         let saturated = run.witnesses.iter().filter(|witness| witness.1.is_none());
-        let lanes = saturated.filter_map(|(name, _)| self.books.lanes.get(name));
-        self.placer.hierarchy.start(&self.books.tree, lanes);
+        let dimensions = saturated.filter_map(|(name, _)| self.fairness.dimensions.get(name));
+        self.placer.hierarchy.start(&self.fairness.tree, dimensions);
         !self.is_blocked(run)
     }
 
@@ -283,9 +284,13 @@ impl Allocator {
                 let has_it = |at| {
                     (Amount::from(gauge.amount(at)) >= least.min(u64::MAX.into())).then_some(at)
                 };
-                let row = gauge.row(Gauge::step(least));
+                let row = gauge.row(AmountIndex::step(least));
                 *witness = row.and_then(|row| {
-                    Sieve::new(&run.usable).find_through(Mesh::within(&[row]), start, has_it)
+                    Intersection::new(&run.usable).find_through(
+                        Narrowing::within(&[row]),
+                        start,
+                        has_it,
+                    )
                 });
                 changed |= witness.is_none();
             }
@@ -295,7 +300,7 @@ impl Allocator {
     }
 
     fn set_aside(&mut self, member: NodeId, run: &mut Run) {
-        self.books.tree.park(member, View::Placement);
+        self.fairness.tree.suspend(member, View::Placement);
         run.set_aside.push(member);
     }
 

@@ -16,13 +16,13 @@ use rustc_hash::FxHashMap;
 use super::budget::Budget;
 use super::search::Finder;
 use super::{Demand, Run};
-use crate::books::{ROOT, Sign, View, plain_amount};
+use crate::cluster::Bits;
+use crate::fairness::{ROOT, Sign, View, plain_amount};
 use crate::id::{AgentId, NodeId, RequestId, TaskId};
 use crate::resources::Amount;
-use crate::shard::Bits;
 use crate::{Allocator, Limits, Ordering, Placement, Resources};
 
-/// Room that is being made for a request. Nothing else is placed or offered on its agents.
+/// FreeIndex that is being made for a request. Nothing else is placed or offered on its agents.
 #[derive(Default)]
 pub(in crate::allocator) struct Claim {
     /// One entry a task.
@@ -118,7 +118,7 @@ impl Allocator {
 
     /// Names the victims that let waiting requests in.
     pub(super) fn preempt(&mut self, excess: &[Amount]) -> Vec<Placement> {
-        let mut members = self.books.tree.members_beneath(ROOT);
+        let mut members = self.fairness.tree.members_beneath(ROOT);
         members.retain(|&member| !self.members.details[member].preemptible.is_empty());
         if members.is_empty() && self.placer.doomed.is_empty() {
             return Vec::new();
@@ -155,12 +155,12 @@ impl Forecast<'_> {
     }
 
     fn free(&mut self, agent: AgentId) -> &mut Resources {
-        let stock = self.allocator.fleet.stock(self.allocator.agents[agent].position);
-        self.free.entry(agent).or_insert_with(|| stock.free().into_owned())
+        let ledger = self.allocator.fleet.ledger(self.allocator.agents[agent].position);
+        self.free.entry(agent).or_insert_with(|| ledger.free().into_owned())
     }
 
-    fn post(&mut self, member: NodeId, agent: AgentId, resources: &Resources, sign: Sign) {
-        self.allocator.books.post(member, agent, resources, sign);
+    fn charge(&mut self, member: NodeId, agent: AgentId, resources: &Resources, sign: Sign) {
+        self.allocator.fairness.charge(member, agent, resources, sign);
         match sign {
             Sign::Plus => self.free(agent).subtract(resources),
             Sign::Minus => self.free(agent).add(resources),
@@ -171,7 +171,7 @@ impl Forecast<'_> {
         for &id in tasks {
             let task = &self.allocator.placer.tasks[id];
             let (member, agent, resources) = (task.member, task.agent, task.resources.clone());
-            self.post(member, agent, &resources, if gone { Sign::Minus } else { Sign::Plus });
+            self.charge(member, agent, &resources, if gone { Sign::Minus } else { Sign::Plus });
             _ = if gone { self.gone.insert(id) } else { self.gone.remove(&id) };
         }
     }
@@ -186,7 +186,7 @@ impl Forecast<'_> {
     }
 
     fn arrive(&mut self, id: RequestId, agent: AgentId, taken: Resources) {
-        self.post(self.demand(id).member, agent, &taken, Sign::Plus);
+        self.charge(self.demand(id).member, agent, &taken, Sign::Plus);
         *self.arrived.entry((id, agent)).or_default() += 1;
         self.arrivals.push((id, agent, taken));
         self.note_change(agent);
@@ -195,7 +195,7 @@ impl Forecast<'_> {
     /// Takes back all but the first `kept` arrivals, and brings `victims` back.
     fn undo(&mut self, kept: usize, victims: &[TaskId]) {
         for (id, agent, taken) in self.arrivals.split_off(kept) {
-            self.post(self.demand(id).member, agent, &taken, Sign::Minus);
+            self.charge(self.demand(id).member, agent, &taken, Sign::Minus);
             *self.arrived.entry((id, agent)).or_default() -= 1;
             self.note_change(agent);
         }
@@ -220,14 +220,14 @@ impl Forecast<'_> {
 
     fn take(&mut self, id: RequestId, agent: AgentId) -> Option<Resources> {
         let (free, demand) = (self.free(agent).clone(), self.demand(id));
-        demand.ask.take(&free, &self.allocator.members.seats[demand.member].role)
+        demand.ask.take(&free, &self.allocator.members.recipients[demand.member].role)
     }
 
     fn run_pass(&mut self, owed_only: bool, members: &[NodeId], named: &mut Vec<TaskId>) {
         let (mut set_aside, mut tried) = (Vec::new(), FxHashMap::default());
-        while !owed_only || self.allocator.books.quotas.is_anything_owed() {
-            self.allocator.books.tree.refresh(View::Placement);
-            let Some(member) = self.allocator.books.tree.first(View::Placement) else { break };
+        while !owed_only || self.allocator.fairness.quotas.is_anything_owed() {
+            self.allocator.fairness.tree.refresh(View::Placement);
+            let Some(member) = self.allocator.fairness.tree.first(View::Placement) else { break };
             let takes_part = |(_, id): &(u64, RequestId)| {
                 let claimed =
                     self.allocator.placer.claims.get(id).map_or(0, |claim| claim.agents.len());
@@ -239,7 +239,7 @@ impl Forecast<'_> {
             match line.map(|(&age, &id)| (age, id)).find(takes_part) {
                 Some((age, id)) => *from = age + u64::from(!self.plan_batch(id, members, named)),
                 None => {
-                    self.allocator.books.tree.park(member, View::Placement);
+                    self.allocator.fairness.tree.suspend(member, View::Placement);
                     set_aside.push(member);
                 }
             }
@@ -259,7 +259,7 @@ impl Forecast<'_> {
         rivals.retain(|rival| owed.contains(rival) || self.stays_behind(id, *rival, batch));
         let mut victims = Vec::new();
         for left in (1..=batch).rev() {
-            let tree = &self.allocator.books.tree;
+            let tree = &self.allocator.fairness.tree;
             rivals.sort_by_cached_key(|&rival| Reverse(tree.place_of(rival, View::Placement)));
             let Some(plan) = self.plan_task(&Case { id, left, rivals: &rivals, owed: &owed })
             else {
@@ -300,27 +300,29 @@ impl Forecast<'_> {
     }
 
     fn is_owed_against(&self, id: RequestId, rival: NodeId) -> bool {
-        let (demand, books) = (self.demand(id), &self.allocator.books);
-        let (role, rival) = (books.tree.role(demand.member), books.tree.role(rival));
-        demand.ask.needs.iter().any(|(name, _)| books.quotas.is_owed_against(role, rival, name))
+        let (demand, fairness) = (self.demand(id), &self.allocator.fairness);
+        let (role, rival) = (fairness.tree.role(demand.member), fairness.tree.role(rival));
+        demand.ask.needs.iter().any(|(name, _)| fairness.quotas.is_owed_against(role, rival, name))
     }
 
     /// The shares of the requester's side with `tasks` more, and of the rival's, where they part.
     fn shares(&self, id: RequestId, rival: NodeId, tasks: u64) -> Option<(f64, f64)> {
-        let (demand, books) = (self.demand(id), &self.allocator.books);
-        let (ours, theirs) = books.tree.rivals(demand.member, rival);
-        if ours == theirs || (ours == demand.member && books.tree.ordering(ours) != Ordering::Drf) {
+        let (demand, fairness) = (self.demand(id), &self.allocator.fairness);
+        let (ours, theirs) = fairness.tree.rivals(demand.member, rival);
+        if ours == theirs
+            || (ours == demand.member && fairness.tree.ordering(ours) != Ordering::Drf)
+        {
             return None;
         }
-        let mut usage = books.tree.usage(ours).clone();
+        let mut usage = fairness.tree.usage(ours).clone();
         for (name, need) in &demand.ask.needs {
-            books
-                .lanes
+            fairness
+                .dimensions
                 .get(name)
                 .into_iter()
-                .for_each(|lane| usage.raise(lane, need * Amount::from(tasks)));
+                .for_each(|dimension| usage.raise(dimension, need * Amount::from(tasks)));
         }
-        let tree = &books.tree;
+        let tree = &fairness.tree;
         Some((tree.weighted_share(ours, &usage), tree.weighted_share(theirs, tree.usage(theirs))))
     }
 
@@ -333,16 +335,16 @@ impl Forecast<'_> {
     fn evict(&mut self, case: &Case<'_>, unit: &[TaskId]) -> bool {
         let rival = self.allocator.placer.tasks[unit[0]].member;
         self.set_gone(unit, true);
-        let Allocator { books, placer, .. } = &*self.allocator;
-        let roles = (books.tree.role(rival), books.tree.role(self.demand(case.id).member));
+        let Allocator { fairness, placer, .. } = &*self.allocator;
+        let roles = (fairness.tree.role(rival), fairness.tree.role(self.demand(case.id).member));
         let takes_some =
             |name| unit.iter().any(|&task| plain_amount(&placer.tasks[task].resources, name) > 0);
         let is_short =
-            |name| takes_some(name) && books.quotas.is_short_against(roles.0, roles.1, name);
+            |name| takes_some(name) && fairness.quotas.is_short_against(roles.0, roles.1, name);
         let is_fair =
             || self.shares(case.id, rival, case.left).is_some_and(|(ours, theirs)| ours <= theirs);
         let is_allowed =
-            !books.quotas.names().any(is_short) && (case.owed.contains(&rival) || is_fair());
+            !fairness.quotas.names().any(is_short) && (case.owed.contains(&rival) || is_fair());
         if !is_allowed {
             self.set_gone(unit, false);
         }
@@ -380,7 +382,7 @@ impl Forecast<'_> {
         quiet.remove_all(&self.differs);
         let roomy = Finder::new(allocator, demand, &quiet, &Budget::default())
             .and_then(|finder| finder.any());
-        let roomy = roomy.map(|(position, _)| allocator.fleet.stock(position).agent);
+        let roomy = roomy.map(|(position, _)| allocator.fleet.ledger(position).agent);
         let (mut best, mut looked_at) = (None::<Plan>, BTreeSet::new());
         let first = self.seen.get(&case.id).copied().unwrap_or(0);
         let mut seen = first;
@@ -428,7 +430,7 @@ impl Forecast<'_> {
     /// The sum, over the names asked for, of the fraction that `agent` lacks.
     fn lack(&mut self, id: RequestId, agent: AgentId) -> f64 {
         let (free, demand) = (self.free(agent).clone(), self.demand(id));
-        let role = &self.allocator.members.seats[demand.member].role;
+        let role = &self.allocator.members.recipients[demand.member].role;
         demand
             .ask
             .needs

@@ -10,11 +10,11 @@ use super::search::Search;
 use crate::allocator::agents::Agent;
 use crate::allocator::masks::{Gate, Masks};
 use crate::api::{Event, RequestEvent};
-use crate::books::Standing;
+use crate::cluster::Position;
 use crate::error::{Error, Quoted, Result, check_label, check_limit};
+use crate::fairness::OrderInputs;
 use crate::id::{FrameworkId, NodeId, RequestId, TaskId};
 use crate::resources::{Amount, Constraints, Name, Scalars};
-use crate::shard::Position;
 use crate::time::Time;
 use crate::{Allocator, Limits, Request, Strategy};
 
@@ -264,13 +264,16 @@ impl Allocator {
 
     /// Follows a change of `tasks` in what a request wants.
     fn post_pending(&mut self, id: RequestId, tasks: Amount) {
-        let (demand, tree) = (&self.placer.requests[id], &mut self.books.tree);
-        let standing = tree.standing(demand.member);
+        let (demand, tree) = (&self.placer.requests[id], &mut self.fairness.tree);
+        let order_inputs = tree.order_inputs(demand.member);
         // Each is capped, so that the sum over all requests cannot overflow.
-        let mem = demand.ask.need(&self.books.mem).unwrap_or(0).min(1 << 40);
+        let mem = demand.ask.need(&self.fairness.mem).unwrap_or(0).min(1 << 40);
         let has_demand = !self.members.details[demand.member].waiting.is_empty();
-        let pending_mem = standing.pending_mem + mem * tasks;
-        tree.set_standing(demand.member, Standing { has_demand, pending_mem, ..standing });
+        let pending_mem = order_inputs.pending_mem + mem * tasks;
+        tree.set_order_inputs(
+            demand.member,
+            OrderInputs { has_demand, pending_mem, ..order_inputs },
+        );
     }
 
     /// Notes that a request has had `tasks` placed.

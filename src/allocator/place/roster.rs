@@ -72,13 +72,13 @@ impl Roster {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::books::Dice;
+    use crate::fairness::Seed;
 
     #[test]
     fn counts_hold_as_an_agent_fills_and_empties() {
         let (mut roster, mut requests) = (Roster::default(), Vec::new());
         for step in 0..2000 {
-            let roll = Dice::new(step, 0).roll() as usize;
+            let roll = Seed::new(step, 0).value() as usize;
             if step / 200 % 2 == 0 {
                 requests.push(RequestId::from(roll as u64 % 40));
                 roster.push(step.into(), requests[requests.len() - 1]);

@@ -16,8 +16,8 @@ use smallvec::SmallVec;
 use super::budget::Budget;
 use super::requests::Demand;
 use super::spread::{Groups, Progress};
+use crate::cluster::{AmountIndex, Bits, Intersection, Narrowing, Position, ResourceVector};
 use crate::resources::Role;
-use crate::shard::{Bits, Gauge, Mesh, Position, Sieve, Tally};
 use crate::{Allocator, Resources, Strategy};
 
 /// How far a request's searches have come. Within a pass, agents only fill up and allowances only
@@ -25,7 +25,7 @@ use crate::{Allocator, Resources, Strategy};
 #[derive(Default)]
 pub(in crate::allocator) struct Search {
     /// That of the ask itself, which is what most tasks get.
-    pub(super) tally: Tally,
+    pub(super) vector: ResourceVector,
     pub(super) progress: Progress,
     pub(super) groups: Option<Box<Groups>>,
 }
@@ -39,9 +39,9 @@ pub(super) struct Finder<'a> {
     role: &'a Role,
     budget: &'a Budget,
     /// For each name: its gauge, the amount asked for, and the step of that.
-    needs: SmallVec<[(&'a Gauge, u64, usize); 4]>,
+    needs: SmallVec<[(&'a AmountIndex, u64, usize); 4]>,
     /// The agents that may have room.
-    pub sieve: Sieve<'a>,
+    pub sieve: Intersection<'a>,
 }
 
 impl<'a> Finder<'a> {
@@ -53,17 +53,17 @@ impl<'a> Finder<'a> {
         usable: &'a Bits,
         budget: &'a Budget,
     ) -> Option<Self> {
-        let role = &allocator.members.seats[demand.member].role;
+        let role = &allocator.members.recipients[demand.member].role;
         let mut finder = Self {
             allocator,
             demand,
             role,
             budget,
             needs: SmallVec::new(),
-            sieve: Sieve::new(usable),
+            sieve: Intersection::new(usable),
         };
         for (name, need) in &demand.ask.needs {
-            let (gauge, step) = (allocator.placer.room.gauge(name), Gauge::step(*need));
+            let (gauge, step) = (allocator.placer.room.gauge(name), AmountIndex::step(*need));
             finder.sieve.require(gauge.row(step)?);
             finder.needs.push((gauge, u64::try_from(*need).unwrap_or(u64::MAX), step));
         }
@@ -90,8 +90,8 @@ impl<'a> Finder<'a> {
         let is_plain = || self.needs.iter().all(|(gauge, ..)| gauge.is_plain(position));
         let taken = match demand.ask.scalars() {
             Some(scalars) if is_plain() => scalars.clone(),
-            // A stock that lags gives the same answer, since the gauges have shown enough.
-            _ => demand.ask.take(&fleet.stock(position).free(), self.role)?,
+            // A ledger that lags gives the same answer, since the gauges have shown enough.
+            _ => demand.ask.take(&fleet.ledger(position).free(), self.role)?,
         };
         (self.budget.excess(&taken) == 0).then_some((position, taken))
     }
@@ -100,10 +100,10 @@ impl<'a> Finder<'a> {
     pub fn has_room_for(&self, tasks: u64) -> bool {
         let mut room = 0u64;
         let enough = self.sieve.find_map(0, |position| {
-            let stock = self.has_room(position).then(|| self.allocator.fleet.stock(position))?;
-            let here = self.demand.ask.capacity(&stock.free(), self.role);
+            let ledger = self.has_room(position).then(|| self.allocator.fleet.ledger(position))?;
+            let here = self.demand.ask.capacity(&ledger.free(), self.role);
             room = room.saturating_add(
-                here.min(self.demand.allowed_on(&self.allocator.agents[stock.agent])),
+                here.min(self.demand.allowed_on(&self.allocator.agents[ledger.agent])),
             );
             (room >= tasks).then_some(())
         });
@@ -158,7 +158,7 @@ impl<'a> Finder<'a> {
         self.try_agent(likely).or_else(|| self.try_agent(exact()?))
     }
 
-    /// Each better agent tightens the mesh, so few agents are looked at one by one.
+    /// Each better agent tightens the narrowing, so few agents are looked at one by one.
     #[inline]
     fn fullest_where(
         &self,
@@ -166,13 +166,15 @@ impl<'a> Finder<'a> {
         fits: impl Fn(Position) -> bool,
     ) -> Option<Position> {
         let needs = &self.needs[..];
-        let step_at = |gauge: &Gauge, position| Gauge::step(gauge.amount(position).into());
+        let step_at =
+            |gauge: &AmountIndex, position| AmountIndex::step(gauge.amount(position).into());
         let (mut emptier, mut as_empty) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
         let (mut best, mut best_slack) = (None, (usize::MAX, 0));
         while best_slack != (0, 0) {
-            let mesh = Mesh { all_of: also.as_slice(), none_of: &emptier, not_all_of: &as_empty };
+            let narrowing =
+                Narrowing { all_of: also.as_slice(), none_of: &emptier, not_all_of: &as_empty };
             let better =
-                self.sieve.find_through(mesh, best.map_or(0, |best| best + 1), |position| {
+                self.sieve.find_through(narrowing, best.map_or(0, |best| best + 1), |position| {
                     let slacks =
                         needs.iter().map(|(gauge, _, step)| step_at(gauge, position) - step);
                     let slack =

@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 
 use super::requests::Demand;
 use super::search::{Finder, Found};
+use crate::cluster::{Bits, Narrowing, Position, ones};
 use crate::resources::Facts;
-use crate::shard::{Bits, Mesh, Position, ones};
 use crate::{Allocator, Strategy};
 
 /// The request's tasks on an agent, all tasks on it, and its position. It only rises in a pass.
@@ -56,11 +56,11 @@ impl Partition {
     fn new(allocator: &Allocator, attributes: &[String]) -> Self {
         let (mut groups, mut leaf_of) = (HashMap::new(), HashMap::new());
         let (mut leaf_at, mut leaves) = (vec![0; allocator.fleet.len()], Vec::<Leaf>::new());
-        for (position, stock) in allocator.fleet.stocks() {
+        for (position, ledger) in allocator.fleet.ledgers() {
             let mut path = SmallVec::<[u32; 4]>::new();
             for name in attributes {
                 let (value, next) =
-                    (value_of(&allocator.agents[stock.agent].facts, name), groups.len());
+                    (value_of(&allocator.agents[ledger.agent].facts, name), groups.len());
                 path.push(*groups.entry((path.last().copied(), value)).or_insert(next as u32));
             }
             leaf_at[position] = *leaf_of.entry(path.last().copied()).or_insert_with(|| {
@@ -153,7 +153,7 @@ impl Finder<'_> {
         for level in self.allocator.placer.room.loads(progress.load) {
             let start = if level.load == progress.load { progress.position } else { 0 };
             let found = self.sieve.find_through(
-                Mesh::within(&[&level.agents, within.unwrap_or(&level.agents)]),
+                Narrowing::within(&[&level.agents, within.unwrap_or(&level.agents)]),
                 start.max(level.first),
                 |at| is_fresh(at).then(|| self.try_agent(at))?,
             );
@@ -187,7 +187,7 @@ impl Finder<'_> {
     fn unrepeated(&self, agents: &Bits) -> Option<Found> {
         match self.demand.strategy() {
             Strategy::FirstFit => {
-                self.sieve.find_through(Mesh::within(&[agents]), 0, |at| self.try_agent(at))
+                self.sieve.find_through(Narrowing::within(&[agents]), 0, |at| self.try_agent(at))
             }
             Strategy::Pack => self.pack(Some(agents)),
             Strategy::Spread => self.fresh(Some(agents), &mut Progress::default()),

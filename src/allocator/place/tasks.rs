@@ -1,9 +1,9 @@
 //! Tasks starting and ending.
 
 use crate::api::Event;
+use crate::cluster::Position;
 use crate::error::{Error, Result};
 use crate::id::{AgentId, FrameworkId, NodeId, RequestId, TaskId};
-use crate::shard::Position;
 use crate::{Allocator, Placement, Resources};
 
 pub(in crate::allocator) struct Task {
@@ -48,7 +48,7 @@ impl Allocator {
         let placement = Placement {
             task,
             framework: demand.framework,
-            role: self.members.seats[member].role.clone(),
+            role: self.members.recipients[member].role.clone(),
             request: demand.name.clone(),
             number,
             agent,
@@ -78,7 +78,7 @@ impl Allocator {
         placement
     }
 
-    /// Must come between [`seat`](Self::seat) and whatever trusts a stock without the gauges.
+    /// Must come between [`seat`](Self::seat) and whatever trusts a ledger without the gauges.
     pub(super) fn settle_room(&mut self) {
         self.placer.room.settle(&mut self.fleet);
     }
@@ -128,11 +128,11 @@ impl Allocator {
 
     pub(in crate::allocator) fn placement(&self, id: TaskId) -> Placement {
         let task = &self.placer.tasks[id];
-        let seat = &self.members.seats[task.member];
+        let recipient = &self.members.recipients[task.member];
         Placement {
             task: id,
-            framework: seat.framework,
-            role: seat.role.clone(),
+            framework: recipient.framework,
+            role: recipient.role.clone(),
             request: self.placer.requests[task.request].name.clone(),
             number: task.number,
             agent: task.agent,

@@ -1,11 +1,11 @@
 //! The placement index: for each name that requests ask for, bitsets of the agents with at least
 //! so much free; and bitsets of agents by how many tasks they run.
 //!
-//! A task that takes only plain scalars lowers the gauges and leaves the stock alone. Until the room
-//! is [settled](Room::settle), such a stock shows more of those scalars than is free.
+//! A task that takes only plain scalars lowers the gauges and leaves the ledger alone. Until the room
+//! is [settled](FreeIndex::settle), such a ledger shows more of those scalars than is free.
 
-use super::loads::{Level, Loads};
-use super::{Bits, Fleet, Position};
+use super::levels::{Level, Loads};
+use super::{Bits, Pages, Position};
 use crate::resources::{Amount, Name, Quantity, Resource, Resources, Value};
 
 /// Amounts are graded in steps of an eighth of a doubling.
@@ -22,7 +22,7 @@ fn saturate(amount: Amount) -> u64 {
 }
 
 /// How much of one name each agent has free for tasks, whatever it is reserved to.
-pub(crate) struct Gauge {
+pub(crate) struct AmountIndex {
     name: Name,
     amounts: Vec<u64>,
     /// Agents where the amount is known to be one unreserved scalar, or nothing, so that the gauge
@@ -33,7 +33,7 @@ pub(crate) struct Gauge {
     at_least: Vec<Bits>,
 }
 
-impl Gauge {
+impl AmountIndex {
     pub fn amount(&self, position: Position) -> u64 {
         self.amounts.get(position).copied().unwrap_or(0)
     }
@@ -54,7 +54,7 @@ impl Gauge {
     }
 
     fn counts(&self, item: &Resource) -> bool {
-        item.kind.name == self.name && Room::serves(item)
+        item.kind.name == self.name && FreeIndex::serves(item)
     }
 
     /// The amount in `free`, and whether it is plain.
@@ -67,11 +67,11 @@ impl Gauge {
     }
 
     /// Fills the rows a word at a time.
-    fn new(name: Name, floor: usize, fleet: &Fleet) -> Self {
+    fn new(name: Name, floor: usize, fleet: &Pages) -> Self {
         let (amounts, plain) = (vec![0; fleet.len()], Bits::default());
         let mut gauge = Self { name, amounts, plain, floor, at_least: Vec::new() };
-        for (position, stock) in fleet.stocks() {
-            let (amount, is_plain) = gauge.measure(&stock.free());
+        for (position, ledger) in fleet.ledgers() {
+            let (amount, is_plain) = gauge.measure(&ledger.free());
             gauge.amounts[position] = amount;
             gauge.plain.set(position, is_plain);
         }
@@ -117,28 +117,28 @@ impl Gauge {
 
 /// Each part is built when a request first needs it, so offers alone pay nothing for it.
 #[derive(Default)]
-pub(crate) struct Room {
-    gauges: Vec<Gauge>,
+pub(crate) struct FreeIndex {
+    gauges: Vec<AmountIndex>,
     by_load: Option<Loads>,
-    /// The agents whose stocks lag behind the gauges, as a list and as a set.
+    /// The agents whose ledgers lag behind the gauges, as a list and as a set.
     lagging: Vec<Position>,
     lags: Bits,
 }
 
-impl Room {
+impl FreeIndex {
     /// Tasks do not get revocable resources, volumes, or disks that come only whole.
     pub fn serves(item: &Resource) -> bool {
         !item.is_revocable() && !item.is_indivisible()
     }
 
     #[inline]
-    pub fn gauge(&self, name: &Name) -> &Gauge {
+    pub fn gauge(&self, name: &Name) -> &AmountIndex {
         self.gauges.iter().find(|gauge| gauge.name == *name).expect("the round gauged every ask")
     }
 
     /// Catches up with the fleet, and with the smallest ask of each name that is waiting.
-    pub fn sync<'a>(&mut self, fleet: &mut Fleet, asks: impl Iterator<Item = (&'a Name, Amount)>) {
-        let asks: Vec<_> = asks.map(|(name, least)| (name, Gauge::step(least))).collect();
+    pub fn sync<'a>(&mut self, fleet: &mut Pages, asks: impl Iterator<Item = (&'a Name, Amount)>) {
+        let asks: Vec<_> = asks.map(|(name, least)| (name, AmountIndex::step(least))).collect();
         // A few gauges outlive their requests, since the same names are soon asked for again.
         let has_spare_room = self.gauges.len() <= asks.len() + 8;
         self.gauges.retain(|gauge| match asks.iter().find(|ask| *ask.0 == gauge.name) {
@@ -147,14 +147,14 @@ impl Room {
         });
         for page in 0..fleet.pages.len() {
             let start = fleet.start_of(page);
-            fleet.pages[page].drain_changed(|index, stock| {
-                self.gauges.iter_mut().for_each(|g| g.update(start + index, &stock.free()))
+            fleet.pages[page].drain_changed(|index, ledger| {
+                self.gauges.iter_mut().for_each(|g| g.update(start + index, &ledger.free()))
             });
         }
         for (name, least) in asks {
             if self.gauges.iter().all(|gauge| gauge.name != *name) {
                 let floor = (least >> STEP_BITS << STEP_BITS).max(1);
-                self.gauges.push(Gauge::new(name.clone(), floor, fleet));
+                self.gauges.push(AmountIndex::new(name.clone(), floor, fleet));
             }
         }
     }
@@ -165,7 +165,7 @@ impl Room {
 
     /// Takes `taken` out of what is free on an agent.
     #[inline]
-    pub fn take(&mut self, fleet: &mut Fleet, position: Position, taken: &Resources) {
+    pub fn take(&mut self, fleet: &mut Pages, position: Position, taken: &Resources) {
         let mut is_plain = true;
         for item in taken {
             let gauge = self.gauges.iter_mut().find(|gauge| gauge.name == item.kind.name);
@@ -187,7 +187,7 @@ impl Room {
     }
 
     #[inline(never)]
-    fn take_exactly(&mut self, fleet: &mut Fleet, position: Position, taken: &Resources) {
+    fn take_exactly(&mut self, fleet: &mut Pages, position: Position, taken: &Resources) {
         fleet.edit_free(position, |free| {
             free.subtract(taken);
             for gauge in self.gauges.iter_mut().filter(|gauge| !gauge.is_plain(position)) {
@@ -196,8 +196,8 @@ impl Room {
         });
     }
 
-    /// Brings the stocks down to the gauges, in one step an agent however many tasks it was given.
-    pub fn settle(&mut self, fleet: &mut Fleet) {
+    /// Brings the ledgers down to the gauges, in one step an agent however many tasks it was given.
+    pub fn settle(&mut self, fleet: &mut Pages) {
         for position in self.lagging.drain(..) {
             self.lags.remove(position);
             let left = |item: &Resource| {
@@ -229,7 +229,7 @@ impl Room {
     /// Whether the index agrees with an agent that runs `load` tasks and, unless it has changed
     /// since the last [`sync`](Self::sync), has `free`.
     pub fn agrees(&self, position: Position, free: Option<&Resources>, load: usize) -> bool {
-        let reads_true = |gauge: &Gauge| {
+        let reads_true = |gauge: &AmountIndex| {
             let amount = gauge.amount(position);
             let mut rows = gauge.at_least.iter().zip(gauge.floor..);
             let measured = free.map(|free| gauge.measure(free));

@@ -1,6 +1,6 @@
 //! What is free and what is offered on one agent.
 //!
-//! The stock is split into *parts* by who may see them: one for most agents, and one more for each
+//! The ledger is split into *parts* by who may see them: one for most agents, and one more for each
 //! role with reservations and for what is revocable. An offer is nearly always whole parts, so making
 //! it sets bits and declining it clears them, and all that is known about a part stays valid.
 
@@ -9,7 +9,7 @@ use std::borrow::Cow::{self, Borrowed, Owned};
 use smallvec::SmallVec;
 
 use super::filters::Filters;
-use super::{Column, Lanes, Tally};
+use super::{Column, Dimensions, ResourceVector};
 use crate::id::{AgentId, NodeId, OfferId};
 use crate::prefetch;
 use crate::resources::{Resource, Resources, Role, Shapes};
@@ -42,7 +42,7 @@ impl Parts {
 
 struct Part {
     resources: Resources,
-    tally: Tally,
+    vector: ResourceVector,
     role: Option<Role>,
     revocable: bool,
     /// Which of the first sixteen minimum shapes have been tried on the part, and which it meets.
@@ -67,7 +67,7 @@ impl Part {
 
 /// An unanswered offer.
 #[derive(Clone)]
-pub(crate) struct Held {
+pub(crate) struct OpenOffer {
     pub id: OfferId,
     pub member: NodeId,
     pub round: u64,
@@ -77,34 +77,34 @@ pub(crate) struct Held {
     own: Resources,
 }
 
-impl Held {
+impl OpenOffer {
     pub fn new(id: OfferId, member: NodeId, round: u64, made: Time) -> Self {
         Self { id, member, round, made, parts: Parts::NONE, own: Resources::default() }
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Stock {
+pub(crate) struct AgentLedger {
     pub agent: AgentId,
     /// What is free, together with the parts that are in offers.
     base: Resources,
     /// Empty from a change of `base` until the next [`split`](Self::split).
     parts: SmallVec<[Part; 1]>,
     untaken: Parts,
-    /// The stock is one part that members see differently, so each needs the exact check.
+    /// The ledger is one part that members see differently, so each needs the exact check.
     mixed: bool,
     /// The agent has shared volumes, or holds more than its total. What comes back does not simply
     /// become free then, and the coordinator recounts.
     pub irregular: bool,
-    pub offers: SmallVec<[Held; 1]>,
+    pub offers: SmallVec<[OpenOffer; 1]>,
     pub filters: Filters,
 }
 
-impl Stock {
-    pub fn new(agent: AgentId, free: Resources, irregular: bool, lanes: &Lanes) -> Self {
-        let mut stock = Self { agent, base: free, irregular, ..Self::default() };
-        stock.split(lanes);
-        stock
+impl AgentLedger {
+    pub fn new(agent: AgentId, free: Resources, irregular: bool, dimensions: &Dimensions) -> Self {
+        let mut ledger = Self { agent, base: free, irregular, ..Self::default() };
+        ledger.split(dimensions);
+        ledger
     }
 
     pub fn is_split(&self) -> bool {
@@ -120,7 +120,7 @@ impl Stock {
         self.mixed
     }
 
-    /// The parts that are in no offer. The stock must be split.
+    /// The parts that are in no offer. The ledger must be split.
     pub fn untaken(&self) -> Parts {
         self.untaken
     }
@@ -148,7 +148,7 @@ impl Stock {
     }
 
     #[inline(always)]
-    pub fn offered(&self, held: &Held) -> Resources {
+    pub fn offered(&self, held: &OpenOffer) -> Resources {
         if held.parts == Parts::FIRST {
             return self.parts[0].resources.clone();
         }
@@ -160,10 +160,10 @@ impl Stock {
     }
 
     #[inline]
-    pub fn tally(&self, parts: Parts) -> Tally {
-        let mut tally = Tally::default();
-        parts.iter().for_each(|part| tally.append(&self.parts[part].tally));
-        tally
+    pub fn vector(&self, parts: Parts) -> ResourceVector {
+        let mut vector = ResourceVector::default();
+        parts.iter().for_each(|part| vector.append(&self.parts[part].vector));
+        vector
     }
 
     /// The untaken parts that a member of `role` may be offered.
@@ -213,7 +213,7 @@ impl Stock {
         parts.only().is_none() && shapes.are_met(amount)
     }
 
-    /// If the stock is one untaken part that everyone may see: which of the minimum shapes in
+    /// If the ledger is one untaken part that everyone may see: which of the minimum shapes in
     /// `slots`, out of the first sixteen, it meets.
     #[inline]
     pub fn simple<'a>(&mut self, slots: u16, shapes: impl Fn(usize) -> &'a Shapes) -> Option<u16> {
@@ -226,11 +226,11 @@ impl Stock {
         })
     }
 
-    /// Makes `held` the offer of a [simple](Self::simple) stock, and returns its tally.
+    /// Makes `held` the offer of a [simple](Self::simple) ledger, and returns its vector.
     #[inline(always)]
-    pub fn grant_simple(&mut self, held: Held) -> &Tally {
-        self.offers.push(Held { parts: std::mem::take(&mut self.untaken), ..held });
-        &self.parts[0].tally
+    pub fn grant_simple(&mut self, held: OpenOffer) -> &ResourceVector {
+        self.offers.push(OpenOffer { parts: std::mem::take(&mut self.untaken), ..held });
+        &self.parts[0].vector
     }
 
     pub fn forget_shapes(&mut self) {
@@ -239,14 +239,14 @@ impl Stock {
 
     /// Puts whole parts into the offer at `index`.
     #[inline]
-    pub fn grant_parts(&mut self, index: usize, parts: Parts, lanes: &Lanes) {
+    pub fn grant_parts(&mut self, index: usize, parts: Parts, dimensions: &Dimensions) {
         if self.offers[index].own.is_empty() {
             self.offers[index].parts.0 |= parts.0;
             self.untaken.0 &= !parts.0;
         } else {
             let resources = self.resources(parts).into_owned();
             self.grant(index, &resources);
-            self.split(lanes);
+            self.split(dimensions);
         }
     }
 
@@ -263,8 +263,8 @@ impl Stock {
         until: Option<Time>,
         column_of: impl FnOnce(NodeId) -> Column,
         dropped: &mut Vec<Column>,
-    ) -> Option<(NodeId, Time, &Tally)> {
-        let &[Held { member, made, parts: Parts::FIRST, .. }] = &self.offers[..] else {
+    ) -> Option<(NodeId, Time, &ResourceVector)> {
+        let &[OpenOffer { member, made, parts: Parts::FIRST, .. }] = &self.offers[..] else {
             return None;
         };
         self.offers.pop();
@@ -277,7 +277,7 @@ impl Stock {
                 dropped,
             );
         }
-        Some((member, made, &part.tally))
+        Some((member, made, &part.vector))
     }
 
     /// Takes back the offer at `index`, and filters it if `filter` says whose and until when.
@@ -285,9 +285,9 @@ impl Stock {
         &mut self,
         index: usize,
         filter: Option<(Column, Time)>,
-        lanes: &Lanes,
+        dimensions: &Dimensions,
         dropped: &mut Vec<Column>,
-    ) -> (Held, Tally) {
+    ) -> (OpenOffer, ResourceVector) {
         let held = self.offers.remove(index);
         if let Some(filter) = filter {
             let union;
@@ -302,14 +302,14 @@ impl Stock {
             };
             self.filters.insert(filter, (refused, held.parts), dropped);
         }
-        let tally = if held.parts.is_empty() {
+        let vector = if held.parts.is_empty() {
             self.free_mut().add(&held.own);
-            lanes.exclusive_tally(&held.own)
+            dimensions.exclusive_vector(&held.own)
         } else {
             self.untaken.0 |= held.parts.0;
-            self.tally(held.parts)
+            self.vector(held.parts)
         };
-        (held, tally)
+        (held, vector)
     }
 
     /// The free resources, to be changed. Offers get their own copies, and the parts are dropped.
@@ -339,8 +339,8 @@ impl Stock {
         &mut self.offers[index].own
     }
 
-    /// Splits the stock into parts if it has changed, and matches the filters against them.
-    pub fn split(&mut self, lanes: &Lanes) {
+    /// Splits the ledger into parts if it has changed, and matches the filters against them.
+    pub fn split(&mut self, dimensions: &Dimensions) {
         if self.is_split() {
             return;
         }
@@ -359,21 +359,24 @@ impl Stock {
                 1 => self.base.clone(),
                 _ => self.base.filter(|resource| audience(resource) == (role, revocable)),
             };
-            let (tally, role) = (lanes.exclusive_tally(&resources), role.cloned());
-            self.parts.push(Part { resources, tally, role, revocable, tried: 0, meets: 0 });
+            let (vector, role) = (dimensions.exclusive_vector(&resources), role.cloned());
+            self.parts.push(Part { resources, vector, role, revocable, tried: 0, meets: 0 });
         }
         self.untaken = self.all();
         self.filters.recover(|refused| covered(&self.parts, refused));
     }
 
-    /// Whether all that is cached follows from the stock, its offers and its filters.
-    pub fn is_consistent(&self, lanes: &Lanes) -> bool {
+    /// Whether all that is cached follows from the ledger, its offers and its filters.
+    pub fn is_consistent(&self, dimensions: &Dimensions) -> bool {
         let taken = self.offers.iter().map(|held| u64::from(held.parts.0)).sum::<u64>();
         let whole = self.parts.iter().fold(Resources::default(), |sum, p| sum.plus(&p.resources));
         let covers = |refused: &Resources| covered(&self.parts, refused);
         taken + u64::from(self.untaken.0) == u64::from(self.all().0)
             && (self.parts.is_empty() || whole == self.base)
-            && self.parts.iter().all(|part| part.tally == lanes.exclusive_tally(&part.resources))
+            && self
+                .parts
+                .iter()
+                .all(|part| part.vector == dimensions.exclusive_vector(&part.resources))
             && self.filters.is_consistent((!self.parts.is_empty()).then_some(covers))
     }
 }

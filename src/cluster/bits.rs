@@ -165,11 +165,11 @@ pub(crate) fn ones(index: usize, mut word: u64) -> impl Iterator<Item = usize> {
 }
 
 /// The bits that are set in all of some bitsets.
-pub(crate) struct Sieve<'a>(SmallVec<[&'a Bits; 8]>);
+pub(crate) struct Intersection<'a>(SmallVec<[&'a Bits; 8]>);
 
-/// Narrows one search through a [`Sieve`].
+/// Narrows one search through a [`Intersection`].
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Mesh<'a> {
+pub(crate) struct Narrowing<'a> {
     /// More that are required.
     pub all_of: &'a [&'a Bits],
     /// The bits in any of these are ruled out.
@@ -178,13 +178,13 @@ pub(crate) struct Mesh<'a> {
     pub not_all_of: &'a [&'a Bits],
 }
 
-impl<'a> Mesh<'a> {
+impl<'a> Narrowing<'a> {
     pub fn within(all_of: &'a [&'a Bits]) -> Self {
         Self { all_of, ..Self::default() }
     }
 }
 
-impl<'a> Sieve<'a> {
+impl<'a> Intersection<'a> {
     pub fn new(bits: &'a Bits) -> Self {
         Self(SmallVec::from_buf_and_len([bits; 8], 1))
     }
@@ -201,21 +201,21 @@ impl<'a> Sieve<'a> {
     /// The first passing bit from `start` on that `accept` takes.
     #[inline]
     pub fn find_map<T>(&self, start: usize, accept: impl FnMut(usize) -> Option<T>) -> Option<T> {
-        self.find_through(Mesh::default(), start, accept)
+        self.find_through(Narrowing::default(), start, accept)
     }
 
     #[inline]
     pub fn find_through<T>(
         &self,
-        mesh: Mesh<'_>,
+        narrowing: Narrowing<'_>,
         mut start: usize,
         mut accept: impl FnMut(usize) -> Option<T>,
     ) -> Option<T> {
         let (rows, full) = (&self.0[..], Block::new([u64::MAX; 8]));
         // A search that resumes mostly ends in the word where it starts.
-        if mesh.none_of.is_empty() && mesh.not_all_of.is_empty() && start > 0 {
+        if narrowing.none_of.is_empty() && narrowing.not_all_of.is_empty() && start > 0 {
             let mut word = u64::MAX << (start % 64);
-            for row in mesh.all_of {
+            for row in narrowing.all_of {
                 word &= row.word(start / 64);
             }
             for row in rows {
@@ -228,21 +228,21 @@ impl<'a> Sieve<'a> {
         }
         for index in start / BLOCK_BITS.. {
             let mut block = full;
-            for row in mesh.all_of {
+            for row in narrowing.all_of {
                 combine(&mut block, row.0.get(index)?, |a, b| a & b);
             }
             for row in rows {
                 combine(&mut block, row.0.get(index)?, |a, b| a & b);
             }
-            for theirs in mesh.none_of.iter().filter_map(|row| row.0.get(index)) {
+            for theirs in narrowing.none_of.iter().filter_map(|row| row.0.get(index)) {
                 combine(&mut block, theirs, |a, b| a & !b);
             }
             if is_clear(&block) {
                 continue;
             }
-            if !mesh.not_all_of.is_empty() {
+            if !narrowing.not_all_of.is_empty() {
                 let mut common = full;
-                for row in mesh.not_all_of {
+                for row in narrowing.not_all_of {
                     combine(&mut common, row.0.get(index).unwrap_or(&Block::ZERO), |a, b| a & b);
                 }
                 combine(&mut block, &common, |a, b| a & !b);

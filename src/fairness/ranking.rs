@@ -241,14 +241,14 @@ impl Ranking {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::books::Dice;
+    use crate::fairness::Seed;
 
     #[test]
     fn stays_sorted_through_moves_insertions_and_removals() {
         let mut keys = vec![Key::ABSENT; 400];
         let mut ranking = Ranking::default();
         for step in 0..20_000 {
-            let roll = |salt, sides| Dice::new(step, salt).roll() % sides;
+            let roll = |salt, sides| Seed::new(step, salt).value() % sides;
             let node = NodeId(roll(0, 400) as u32);
             let new = match roll(1, 5) {
                 0 => Key::ABSENT,

@@ -82,7 +82,7 @@ pub(crate) struct Quotas {
     pub changed: bool,
 }
 
-fn post_sum(sums: &mut FxHashMap<Name, Amount>, name: &Name, amount: Amount) {
+fn add_sum(sums: &mut FxHashMap<Name, Amount>, name: &Name, amount: Amount) {
     match sums.get_mut(name) {
         Some(sum) if *sum + amount == 0 => drop(sums.remove(name)),
         Some(sum) => *sum += amount,
@@ -151,25 +151,25 @@ impl Quotas {
         role.lineage().any(|role| self.reserved.contains_key(role))
     }
 
-    pub fn post_total(&mut self, total: &Resources, sign: Sign) {
+    pub fn add_total(&mut self, total: &Resources, sign: Sign) {
         self.changed = true;
         for resource in total {
             let (name, amount) = (&resource.kind.name, resource.amount() * sign as Amount);
             if let Some(role) = resource.role() {
                 let sums = self.reserved.entry(role.clone()).or_default();
-                post_sum(sums, name, amount);
+                add_sum(sums, name, amount);
                 if sums.is_empty() {
                     self.reserved.remove(role);
                 }
                 self.index_of(name).into_iter().for_each(|index| self.consume(role, index, amount));
             } else if resource.kind.is_plain() {
-                post_sum(&mut self.plain, name, amount);
+                add_sum(&mut self.plain, name, amount);
                 self.index_of(name).into_iter().for_each(|index| self.names[index].total += amount);
             }
         }
     }
 
-    pub fn post(&mut self, role: &Role, held: &Resources, sign: Sign) {
+    pub fn charge(&mut self, role: &Role, held: &Resources, sign: Sign) {
         self.changed = true;
         // By name: its index, the amount, and how much more the role below is owed for it.
         let mut changes = SmallVec::<[(usize, Amount, Amount); 4]>::new();

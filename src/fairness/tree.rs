@@ -9,12 +9,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Sign;
-use super::order::{Standing, View};
+use super::order::{OrderInputs, View};
 use super::ranking::{Key, Ranking};
 use super::usage::{Divisors, Usage};
+use crate::cluster::ResourceVector;
 use crate::id::NodeId;
 use crate::resources::Role;
-use crate::shard::Tally;
 use crate::{Ordering, RoleOrdering};
 
 pub(crate) const ROOT: NodeId = NodeId(0);
@@ -52,7 +52,7 @@ pub(super) struct Label {
     pub ranks_stale: bool,
     /// Changes whenever the children or their weights do.
     pub version: u64,
-    pub standing: Standing,
+    pub order_inputs: OrderInputs,
 }
 
 pub(crate) struct Tree {
@@ -65,7 +65,7 @@ pub(crate) struct Tree {
     /// For offers, and for placements.
     pub(super) divisors: [Divisors; 2],
     pub(super) mem: Option<usize>,
-    pub(super) has_lotteries: bool,
+    pub(super) has_random_order: bool,
     total: Usage,
     excluded: Vec<usize>,
     free: Vec<NodeId>,
@@ -88,7 +88,7 @@ impl Tree {
             unranked: Vec::new(),
             divisors: [false, true].map(Divisors::new),
             mem: None,
-            has_lotteries: default_ordering == Ordering::Random
+            has_random_order: default_ordering == Ordering::Random
                 || role_ordering == RoleOrdering::Random,
             total: Usage::default(),
             excluded: Vec::new(),
@@ -162,9 +162,9 @@ impl Tree {
         &self.total
     }
 
-    /// The total and the usage of a lane together. The lane is in use unless this is zero.
-    pub fn exposure(&self, lane: usize) -> i128 {
-        i128::from(self.total.both(lane)) + i128::from(self.usage(ROOT).both(lane))
+    /// The total and the usage of a dimension together. The dimension is in use unless this is zero.
+    pub fn exposure(&self, dimension: usize) -> i128 {
+        i128::from(self.total.both(dimension)) + i128::from(self.usage(ROOT).both(dimension))
     }
 
     #[cfg(feature = "snapshot")]
@@ -199,7 +199,7 @@ impl Tree {
     }
 
     pub fn set_ordering(&mut self, role: Role, ordering: Ordering) {
-        self.has_lotteries |= ordering == Ordering::Random;
+        self.has_random_order |= ordering == Ordering::Random;
         let own = self.node_of(&role).filter(|&node| self.nodes[node].has_members);
         if let Some(branch) = own.or(self.dot_of(&role)) {
             for member in self.members_beneath(branch) {
@@ -214,36 +214,36 @@ impl Tree {
         };
     }
 
-    pub(super) fn name_lanes(&mut self, excluded: Vec<usize>, mem: Option<usize>) {
+    pub(super) fn name_dimensions(&mut self, excluded: Vec<usize>, mem: Option<usize>) {
         (self.excluded, self.mem) = (excluded, mem);
     }
 
-    pub(super) fn post_total(&mut self, tally: &Tally, sign: Sign) {
-        self.total.post(tally, sign);
+    pub(super) fn add_total(&mut self, vector: &ResourceVector, sign: Sign) {
+        self.total.charge(vector, sign);
         self.divisors
             .iter_mut()
-            .for_each(|divisors| divisors.follow(&self.total, tally, &self.excluded));
+            .for_each(|divisors| divisors.follow(&self.total, vector, &self.excluded));
         self.all_stale = View::ALL;
     }
 
     #[inline]
-    pub fn post(&mut self, member: NodeId, tally: &Tally, sign: Sign) {
+    pub fn charge(&mut self, member: NodeId, vector: &ResourceVector, sign: Sign) {
         let mut node = member;
         while node != ROOT {
-            self.post_at(node, tally, sign);
+            self.add_at(node, vector, sign);
             node = self.nodes[node].parent;
         }
-        self.nodes[ROOT].usage.post(tally, sign);
+        self.nodes[ROOT].usage.charge(vector, sign);
     }
 
     #[inline]
-    pub(super) fn post_at(&mut self, node: NodeId, tally: &Tally, sign: Sign) {
-        self.nodes[node].usage.post(tally, sign);
+    pub(super) fn add_at(&mut self, node: NodeId, vector: &ResourceVector, sign: Sign) {
+        self.nodes[node].usage.charge(vector, sign);
         self.touch(node);
     }
 
-    /// As [`post`](Self::post), for a sum of negated tallies.
-    pub fn post_sum(&mut self, member: NodeId, change: &Usage) {
+    /// As [`charge`](Self::charge), for a sum of negated vectors.
+    pub fn add_sum(&mut self, member: NodeId, change: &Usage) {
         let mut node = member;
         while node != ROOT {
             self.nodes[node].usage.add(change);
@@ -253,19 +253,19 @@ impl Tree {
         self.nodes[ROOT].usage.add(change);
     }
 
-    /// As [`post`](Self::post), for a grant.
+    /// As [`charge`](Self::charge), for a grant.
     #[inline]
-    pub fn count_grant(&mut self, member: NodeId, tally: &Tally) {
+    pub fn count_grant(&mut self, member: NodeId, vector: &ResourceVector) {
         let mut node = member;
-        self.nodes[ROOT].usage.post(tally, Sign::Plus);
+        self.nodes[ROOT].usage.charge(vector, Sign::Plus);
         while node != ROOT {
             self.nodes[node].grants += 1;
-            self.post_at(node, tally, Sign::Plus);
+            self.add_at(node, vector, Sign::Plus);
             node = self.nodes[node].parent;
         }
     }
 
-    pub fn add_member(&mut self, role: &Role, name: Arc<str>, standing: Standing) -> NodeId {
+    pub fn add_member(&mut self, role: &Role, name: Arc<str>, order_inputs: OrderInputs) -> NodeId {
         let mut branch = self.branch_for(role);
         if !self.nodes[branch].has_members && !self.labels[branch].children.is_empty() {
             branch = self.dot(branch).unwrap_or_else(|| self.add_child(branch, role, DOT.into()));
@@ -274,7 +274,7 @@ impl Tree {
         let member = self.add_child(branch, role, name);
         self.nodes[member].is_member = true;
         self.nodes[member].ordering = *self.orderings.get(role).unwrap_or(&self.default_ordering);
-        self.labels[member].standing = standing;
+        self.labels[member].order_inputs = order_inputs;
         member
     }
 

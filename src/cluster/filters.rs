@@ -1,6 +1,6 @@
 //! The decline filters on one agent.
 //!
-//! Whether a filter contains each part of the agent's stock is worked out when either changes, and
+//! Whether a filter contains each part of the agent's ledger is worked out when either changes, and
 //! kept as bits. A round then asks "is this offer filtered?" without looking at any resource.
 
 use smallvec::SmallVec;
@@ -81,13 +81,13 @@ impl Rows {
 
 /// Scratch that stands in for the row of an agent that keeps none.
 #[derive(Default)]
-pub(crate) struct Marks {
+pub(crate) struct FilterScratch {
     by_column: Vec<u64>,
     search: u64,
     are_set: bool,
 }
 
-impl Marks {
+impl FilterScratch {
     pub fn make_room(&mut self, columns: usize) {
         self.by_column.resize(columns, 0);
     }
@@ -171,7 +171,12 @@ impl Filters {
     /// The same, in a search through many columns where there is no [`row`](Self::row). It scans
     /// the filters once at most.
     #[inline(always)]
-    pub fn refuse_in_search(&self, column: Column, parts: Parts, marks: &mut Marks) -> bool {
+    pub fn refuse_in_search(
+        &self,
+        column: Column,
+        parts: Parts,
+        marks: &mut FilterScratch,
+    ) -> bool {
         self.may_have(column) && {
             if !marks.are_set {
                 self.mark(parts, marks);
@@ -181,7 +186,7 @@ impl Filters {
     }
 
     #[inline(never)]
-    fn mark(&self, parts: Parts, marks: &mut Marks) {
+    fn mark(&self, parts: Parts, marks: &mut FilterScratch) {
         (marks.search, marks.are_set) = (marks.search + 1, true);
         let (refusals, search, by_column) =
             (&self.refusals[..], marks.search, &mut marks.by_column[..]);
@@ -368,7 +373,7 @@ impl Filters {
         }
     }
 
-    /// Works out afresh which parts each filter contains, after the stock has changed.
+    /// Works out afresh which parts each filter contains, after the ledger has changed.
     pub fn recover(&mut self, covers: impl Fn(&Resources) -> Parts) {
         let mut changed = false;
         for refusal in self.refusals.iter_mut().filter(|refusal| refusal.users > 0) {

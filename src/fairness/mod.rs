@@ -1,8 +1,8 @@
-//! The coordinator's global books: who uses how much, in what order they stand, and quota.
+//! The coordinator's global fairness: who uses how much, in what order they stand, and quota.
 
 mod cut;
+mod draw;
 mod hierarchy;
-mod lottery;
 mod order;
 mod quota;
 mod ranking;
@@ -14,18 +14,18 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub(crate) use cut::Cut;
+pub(crate) use draw::{Draws, Seed};
 pub(crate) use hierarchy::Hierarchy;
-pub(crate) use lottery::{Dice, Lotteries};
-pub(crate) use order::{Standing, View, Visitor};
+pub(crate) use order::{OrderInputs, View, Visitor};
 pub(crate) use quota::{Allowance, Quotas, plain_amount};
 pub(crate) use ranking::{Key, Ranking};
 pub(crate) use tree::{ROOT, Tree};
 pub(crate) use usage::Usage;
 
+use crate::cluster::Dimensions;
 use crate::error::{Error, ErrorKind, Result, check_limit};
 use crate::id::{AgentId, NodeId};
 use crate::resources::{Name, Quantities, Resource, Resources, Role, Type};
-use crate::shard::Lanes;
 use crate::{Config, Limits};
 
 /// Whether something enters the books or leaves them.
@@ -44,10 +44,10 @@ enum Scope {
     Cluster,
 }
 
-pub(crate) struct Books {
+pub(crate) struct Fairness {
     pub tree: Tree,
     pub quotas: Quotas,
-    pub lanes: Arc<Lanes>,
+    pub dimensions: Arc<Dimensions>,
     shared: FxHashMap<(Scope, AgentId, Resource), u32>,
     excluded: Vec<Name>,
     pub mem: Name,
@@ -56,19 +56,19 @@ pub(crate) struct Books {
 /// Totals stay below this, so that no sum of them overflows.
 const MAX_TOTAL: i128 = 1 << 61;
 
-impl Books {
+impl Fairness {
     pub fn new(config: &Config) -> Self {
         Self {
             tree: Tree::new(config.ordering, config.role_ordering),
             quotas: Quotas::default(),
-            lanes: Arc::default(),
+            dimensions: Arc::default(),
             shared: FxHashMap::default(),
             excluded: config.fairness_exclude.iter().map(|name| Name::known(name)).collect(),
             mem: Name::known("mem"),
         }
     }
 
-    /// Makes sure that `resources` can join the cluster's totals, and gives their names lanes.
+    /// Makes sure that `resources` can join the cluster's totals, and gives their names dimensions.
     pub fn make_room(&mut self, resources: &Resources) -> Result<()> {
         self.make_room_below(MAX_TOTAL, resources)
     }
@@ -83,8 +83,8 @@ impl Books {
         let mut new: Vec<&Name> = Vec::new();
         for resource in resources.iter().filter(|r| r.value.type_of() != Type::Ranges) {
             let name = &resource.kind.name;
-            match self.lanes.get(name) {
-                Some(lane) if self.tree.exposure(lane) + resource.amount() > ceiling => {
+            match self.dimensions.get(name) {
+                Some(dimension) if self.tree.exposure(dimension) + resource.amount() > ceiling => {
                     let message = format_args!("the cluster's total of {name} would overflow");
                     return Err(Error::new(ErrorKind::LimitExceeded, message));
                 }
@@ -95,39 +95,41 @@ impl Books {
         if new.is_empty() {
             return Ok(());
         }
-        let lanes = Arc::make_mut(&mut self.lanes);
-        let named: Vec<_> = resources.iter().filter_map(|r| lanes.get(&r.kind.name)).collect();
-        lanes.retain(|lane| self.tree.exposure(lane) > 0 || named.contains(&lane));
-        let fits = check_limit("resource names", lanes.len() + new.len(), Limits::RESOURCE_NAMES);
+        let dimensions = Arc::make_mut(&mut self.dimensions);
+        let named: Vec<_> = resources.iter().filter_map(|r| dimensions.get(&r.kind.name)).collect();
+        dimensions
+            .retain(|dimension| self.tree.exposure(dimension) > 0 || named.contains(&dimension));
+        let fits =
+            check_limit("resource names", dimensions.len() + new.len(), Limits::RESOURCE_NAMES);
         if fits.is_ok() {
-            new.into_iter().for_each(|name| lanes.insert(name.clone()));
+            new.into_iter().for_each(|name| dimensions.insert(name.clone()));
         }
-        let excluded = self.excluded.iter().filter_map(|name| lanes.get(name)).collect();
-        self.tree.name_lanes(excluded, lanes.get(&self.mem));
+        let excluded = self.excluded.iter().filter_map(|name| dimensions.get(name)).collect();
+        self.tree.name_dimensions(excluded, dimensions.get(&self.mem));
         fits
     }
 
     /// Enters an agent's total, or takes it out.
-    pub fn post_total(&mut self, total: &Resources, sign: Sign) {
-        self.tree.post_total(&self.lanes.tally(total), sign);
-        self.quotas.post_total(total, sign);
+    pub fn add_total(&mut self, total: &Resources, sign: Sign) {
+        self.tree.add_total(&self.dimensions.vector(total), sign);
+        self.quotas.add_total(total, sign);
     }
 
     /// Enters what a member holds, or takes it out.
-    pub fn post(&mut self, member: NodeId, agent: AgentId, resources: &Resources, sign: Sign) {
-        self.tree.post(member, &self.lanes.exclusive_tally(resources), sign);
-        self.post_items(member, agent, resources, sign);
+    pub fn charge(&mut self, member: NodeId, agent: AgentId, resources: &Resources, sign: Sign) {
+        self.tree.charge(member, &self.dimensions.exclusive_vector(resources), sign);
+        self.add_items(member, agent, resources, sign);
     }
 
-    /// The part of [`post`](Self::post) that a tally leaves out: quota and shared volumes.
-    pub fn post_items(&mut self, member: NodeId, agent: AgentId, held: &Resources, sign: Sign) {
+    /// The part of [`charge`](Self::charge) that a vector leaves out: quota and shared volumes.
+    pub fn add_items(&mut self, member: NodeId, agent: AgentId, held: &Resources, sign: Sign) {
         if self.quotas.are_set() {
-            self.quotas.post(self.tree.role(member), held, sign);
+            self.quotas.charge(self.tree.role(member), held, sign);
         }
-        self.post_shared(member, agent, held, sign);
+        self.add_shared(member, agent, held, sign);
     }
 
-    pub fn post_shared(&mut self, member: NodeId, agent: AgentId, held: &Resources, sign: Sign) {
+    pub fn add_shared(&mut self, member: NodeId, agent: AgentId, held: &Resources, sign: Sign) {
         for volume in held.iter().filter(|resource| resource.is_shared()) {
             let role = self.tree.role(member).clone();
             let scopes = [Scope::Member(member), Scope::MembersOf(role.clone()), Scope::Cluster];
@@ -145,7 +147,7 @@ impl Books {
                     self.shared.insert(key, after);
                 }
                 if let Some(node) = node.filter(|_| before == 0 || after == 0) {
-                    self.tree.post_at(node, &self.lanes.tally([volume]), sign);
+                    self.tree.add_at(node, &self.dimensions.vector([volume]), sign);
                 }
             }
         }
@@ -157,7 +159,10 @@ impl Books {
     }
 
     pub fn quantities(&self, usage: &Usage) -> Quantities {
-        let amounts = self.lanes.iter().map(|(lane, name)| (name.clone(), usage.both(lane).into()));
+        let amounts = self
+            .dimensions
+            .iter()
+            .map(|(dimension, name)| (name.clone(), usage.both(dimension).into()));
         Quantities::sum(amounts.filter(|(_, amount)| *amount > 0))
     }
 }

@@ -8,13 +8,13 @@ use std::ops::ControlFlow;
 use smallvec::SmallVec;
 
 use super::Sign;
-use super::lottery::{Dice, Lotteries};
+use super::draw::{Draws, Seed};
 use super::ranking::{Key, Ranking};
 use super::tree::{Node, ROOT, Tree};
 use super::usage::{Divisors, Usage};
 use crate::Ordering;
+use crate::cluster::ResourceVector;
 use crate::id::NodeId;
-use crate::shard::Tally;
 use crate::time::Time;
 
 /// One sorted selection of the members, with the branches above them.
@@ -22,8 +22,8 @@ use crate::time::Time;
 pub(crate) enum View {
     /// Members that may be offered something.
     Offers,
-    /// The same, but a round parks those whom quota leaves too little of plain resources.
-    Rationed,
+    /// The same, but a round suspends those whom quota leaves too little of plain resources.
+    UnderQuota,
     /// Members with waiting requests. Set members count toward shares here.
     Placement,
 }
@@ -31,7 +31,7 @@ pub(crate) enum View {
 impl View {
     pub(super) const COUNT: usize = 3;
     pub(super) const ALL: u8 = (1 << Self::COUNT) - 1;
-    const EACH: [Self; Self::COUNT] = [Self::Offers, Self::Rationed, Self::Placement];
+    const EACH: [Self; Self::COUNT] = [Self::Offers, Self::UnderQuota, Self::Placement];
 
     fn bit(self) -> u8 {
         1 << self as u8
@@ -40,7 +40,7 @@ impl View {
 
 /// What YARN's orderings read of a member, besides its usage.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(crate) struct Standing {
+pub(crate) struct OrderInputs {
     pub priority: i32,
     pub added: Time,
     /// The framework's place in the order of adding.
@@ -93,34 +93,35 @@ impl Tree {
 
     #[inline(never)]
     fn yarn_key(&self, id: NodeId) -> Key {
-        let (node, standing) = (&self.nodes[id], &self.labels[id].standing);
-        let used = self.mem.map_or(0, |lane| node.usage.both(lane));
+        let (node, order_inputs) = (&self.nodes[id], &self.labels[id].order_inputs);
+        let used = self.mem.map_or(0, |dimension| node.usage.both(dimension));
         let magnitude = match node.ordering {
             Ordering::Fifo => {
-                let urgency = i64::from(i32::MAX) - i64::from(standing.priority);
-                return Key::new(urgency as u64, standing.serial, 0, id);
+                let urgency = i64::from(i32::MAX) - i64::from(order_inputs.priority);
+                return Key::new(urgency as u64, order_inputs.serial, 0, id);
             }
             Ordering::SizeBasedFair if used > 0 => {
-                let (used, pending) = (used as f64 / 1000.0, standing.pending_mem as f64 / 1000.0);
+                let (used, pending) =
+                    (used as f64 / 1000.0, order_inputs.pending_mem as f64 / 1000.0);
                 (used / libm::log2(1.0 + used + pending)).to_bits()
             }
             _ => used as u64,
         };
         // YARN's demand is what is used and what is pending.
-        let last = u64::from(!standing.has_demand && used == 0) << 39 | standing.serial;
-        Key::new(magnitude, standing.added.0, last, id)
+        let last = u64::from(!order_inputs.has_demand && used == 0) << 39 | order_inputs.serial;
+        Key::new(magnitude, order_inputs.added.0, last, id)
     }
 
     pub fn ordering(&self, node: NodeId) -> Ordering {
         self.nodes[node].ordering
     }
 
-    pub fn standing(&self, member: NodeId) -> Standing {
-        self.labels[member].standing
+    pub fn order_inputs(&self, member: NodeId) -> OrderInputs {
+        self.labels[member].order_inputs
     }
 
-    pub fn set_standing(&mut self, member: NodeId, standing: Standing) {
-        self.labels[member].standing = standing;
+    pub fn set_order_inputs(&mut self, member: NodeId, order_inputs: OrderInputs) {
+        self.labels[member].order_inputs = order_inputs;
         if self.nodes[member].ordering != Ordering::Drf {
             self.touch(member);
         }
@@ -138,7 +139,7 @@ impl Tree {
     }
 
     /// Takes a member out of a view at once, until it is [wanted](Self::set_wanted) again.
-    pub fn park(&mut self, member: NodeId, view: View) {
+    pub fn suspend(&mut self, member: NodeId, view: View) {
         self.nodes[member].wanted &= !view.bit();
         self.relist(member, view);
     }
@@ -222,11 +223,11 @@ impl Tree {
 
     /// Counts a grant, and keeps `view`, which is up to date, so.
     #[inline(always)]
-    pub fn grant(&mut self, member: NodeId, tally: &Tally, view: View) {
+    pub fn grant(&mut self, member: NodeId, vector: &ResourceVector, view: View) {
         let (mut id, others) = (member, View::ALL & !view.bit());
         while id != ROOT {
             let node = &mut self.nodes[id];
-            node.usage.post(tally, Sign::Plus);
+            node.usage.charge(vector, Sign::Plus);
             node.grants += 1;
             let (parent, fresh, old) =
                 (node.parent, others & !node.stale, node.keys[view as usize]);
@@ -244,7 +245,7 @@ impl Tree {
             }
             id = parent;
         }
-        self.nodes[ROOT].usage.post(tally, Sign::Plus);
+        self.nodes[ROOT].usage.charge(vector, Sign::Plus);
     }
 
     /// The first member of [`View::Offers`] beneath `branch` that `pick` takes from the members of
@@ -279,12 +280,12 @@ impl Tree {
     pub fn walk(
         &self,
         (branch, view): (NodeId, View),
-        draws: &mut (&mut Lotteries, Dice),
+        draws: &mut (&mut Draws, Seed),
         visitor: &mut impl Visitor,
     ) -> ControlFlow<()> {
         let ranking = &self.rankings[view as usize][branch];
         let has_members = self.nodes[branch].has_members;
-        if self.has_lotteries
+        if self.has_random_order
             && ranking.only().is_none()
             && ranking.first().is_some_and(|n| self.ordering(n) == Ordering::Random)
         {
@@ -317,17 +318,17 @@ impl Tree {
     fn walk_at_random(
         &self,
         (branch, view): (NodeId, View),
-        draws: &mut (&mut Lotteries, Dice),
+        draws: &mut (&mut Draws, Seed),
         visitor: &mut impl Visitor,
     ) -> ControlFlow<()> {
-        let mut lottery = draws.0.take(self, branch);
-        let flow = lottery.draw(draws.1, |child| match self.nodes[child].is_member {
+        let mut draw = draws.0.take(self, branch);
+        let flow = draw.draw(draws.1, |child| match self.nodes[child].is_member {
             _ if self.nodes[child].keys[view as usize].is_absent() => ControlFlow::Continue(()),
             true => visitor.visit(child),
             false if visitor.enters(child) => self.walk((child, view), draws, visitor),
             false => ControlFlow::Continue(()),
         });
-        draws.0.put(branch, lottery);
+        draws.0.put(branch, draw);
         flow
     }
 
@@ -339,8 +340,8 @@ impl Tree {
     }
 
     /// Whether some order may be drawn, so that keys do not tell who comes first.
-    pub fn has_lotteries(&self) -> bool {
-        self.has_lotteries
+    pub fn has_random_order(&self) -> bool {
+        self.has_random_order
     }
 
     /// The index of the first in order among `members`, which are listed in `view`.

@@ -12,9 +12,9 @@ use super::Tree;
 use crate::id::NodeId;
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Dice(u64);
+pub(crate) struct Seed(u64);
 
-impl Dice {
+impl Seed {
     pub fn new(seed: u64, round: u64) -> Self {
         Self(0).with(seed).with(round)
     }
@@ -27,13 +27,13 @@ impl Dice {
         Self(bits ^ bits >> 31)
     }
 
-    pub fn roll(self) -> u64 {
+    pub fn value(self) -> u64 {
         self.0
     }
 }
 
 /// A branch's children by name, with a Fenwick tree over their tickets.
-pub(super) struct Lottery {
+pub(super) struct WeightedDraw {
     version: u64,
     salt: u64,
     children: Vec<(NodeId, u64)>,
@@ -45,24 +45,24 @@ pub(super) struct Lottery {
 /// Tickets for a weight of 1.
 const TICKETS: f64 = (1 << 20) as f64;
 
-impl Lottery {
+impl WeightedDraw {
     fn new(tree: &Tree, branch: NodeId) -> Self {
         let label = &tree.labels[branch];
         let tickets =
             |&child: &NodeId| (child, (tree.nodes[child].weight * TICKETS).round() as u64);
         let children: Vec<_> = label.children.values().map(tickets).collect();
         let path = label.role.iter().flat_map(|role| role.as_str().bytes());
-        let start = Dice(tree.nodes[branch].has_members.into());
-        let mut lottery = Self {
+        let start = Seed(tree.nodes[branch].has_members.into());
+        let mut draw = Self {
             version: label.version,
-            salt: path.fold(start, |dice, byte| dice.with(byte.into())).roll(),
+            salt: path.fold(start, |seed, byte| seed.with(byte.into())).value(),
             sums: vec![0; children.len() + 1],
             children,
             total: 0,
             drawn: Vec::new(),
         };
-        (0..lottery.children.len()).for_each(|index| lottery.enter(index, 1));
-        lottery
+        (0..draw.children.len()).for_each(|index| draw.enter(index, 1));
+        draw
     }
 
     fn enter(&mut self, index: usize, sign: i64) {
@@ -78,12 +78,12 @@ impl Lottery {
     /// Draws the children one after another, each in proportion to its weight among those left.
     pub fn draw(
         &mut self,
-        dice: Dice,
+        seed: Seed,
         mut visit: impl FnMut(NodeId) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        let dice = dice.with(self.salt);
+        let seed = seed.with(self.salt);
         let flow = (0..self.children.len() as u64).try_for_each(|number| {
-            let scaled = u128::from(dice.with(number).roll()) * u128::from(self.total);
+            let scaled = u128::from(seed.with(number).value()) * u128::from(self.total);
             let (mut ticket, mut index) = ((scaled >> 64) as u64, 0);
             for stride in (0..=self.sums.len().ilog2()).rev().map(|bit| 1 << bit) {
                 if let Some(&sum) = self.sums.get(index + stride).filter(|&&sum| sum <= ticket) {
@@ -102,17 +102,17 @@ impl Lottery {
     }
 }
 
-/// The lotteries of the branches that have been drawn from, kept until their children change.
+/// The draws of the branches that have been drawn from, kept until their children change.
 #[derive(Default)]
-pub(crate) struct Lotteries(FxHashMap<NodeId, Lottery>);
+pub(crate) struct Draws(FxHashMap<NodeId, WeightedDraw>);
 
-impl Lotteries {
-    pub(super) fn take(&mut self, tree: &Tree, branch: NodeId) -> Lottery {
+impl Draws {
+    pub(super) fn take(&mut self, tree: &Tree, branch: NodeId) -> WeightedDraw {
         let kept = self.0.remove(&branch).filter(|l| l.version == tree.labels[branch].version);
-        kept.unwrap_or_else(|| Lottery::new(tree, branch))
+        kept.unwrap_or_else(|| WeightedDraw::new(tree, branch))
     }
 
-    pub(super) fn put(&mut self, branch: NodeId, lottery: Lottery) {
-        self.0.insert(branch, lottery);
+    pub(super) fn put(&mut self, branch: NodeId, draw: WeightedDraw) {
+        self.0.insert(branch, draw);
     }
 }

@@ -8,15 +8,15 @@ use super::signal::Signal;
 use super::stream::{End, Event, Mailbox};
 use crate::{Allocator, FrameworkId, Refuse};
 
-/// Has an address for exactly the frameworks of the allocator.
+/// Has a subscriber for exactly the frameworks of the allocator.
 #[derive(Default)]
-pub(super) struct Post {
-    addresses: BTreeMap<FrameworkId, Address>,
+pub(super) struct Delivery {
+    subscribers: BTreeMap<FrameworkId, Subscriber>,
     pub stalled_streams: u64,
 }
 
 #[derive(Default)]
-struct Address {
+struct Subscriber {
     mailbox: Option<Arc<Signal<Mailbox>>>,
     /// When the reader was last known to be reading.
     heard: Duration,
@@ -24,21 +24,21 @@ struct Address {
     kept: Vec<Event>,
 }
 
-impl Post {
+impl Delivery {
     pub fn add(&mut self, id: FrameworkId) {
-        self.addresses.insert(id, Address::default());
+        self.subscribers.insert(id, Subscriber::default());
     }
 
     pub fn remove(&mut self, id: FrameworkId) {
-        if let Some(mut address) = self.addresses.remove(&id) {
-            address.close(End::Removed, Vec::new());
+        if let Some(mut subscriber) = self.subscribers.remove(&id) {
+            subscriber.close(End::Removed, Vec::new());
         }
     }
 
     /// Ends every stream, when the allocator that they were about is gone.
     pub fn clear(&mut self, end: End) {
-        for mut address in std::mem::take(&mut self.addresses).into_values() {
-            address.close(end, Vec::new());
+        for mut subscriber in std::mem::take(&mut self.subscribers).into_values() {
+            subscriber.close(end, Vec::new());
         }
     }
 
@@ -48,19 +48,19 @@ impl Post {
         allocator: &mut Allocator,
         id: FrameworkId,
     ) -> crate::Result<Arc<Signal<Mailbox>>> {
-        if let Some(address) = self.addresses.get_mut(&id) {
-            address.disconnect(allocator, id, End::Replaced);
+        if let Some(subscriber) = self.subscribers.get_mut(&id) {
+            subscriber.disconnect(allocator, id, End::Replaced);
         }
         allocator.activate_framework(id)?;
         Ok(self.open(id, allocator.now()))
     }
 
     pub fn open(&mut self, id: FrameworkId, now: Duration) -> Arc<Signal<Mailbox>> {
-        let address = self.addresses.entry(id).or_default();
-        let events = address.kept.drain(..).map(|event| (now, event)).collect();
-        address.heard = now;
+        let subscriber = self.subscribers.entry(id).or_default();
+        let events = subscriber.kept.drain(..).map(|event| (now, event)).collect();
+        subscriber.heard = now;
         let mailbox = Arc::new(Signal::new(Mailbox { events, ..Mailbox::default() }));
-        address.mailbox.insert(mailbox).clone()
+        subscriber.mailbox.insert(mailbox).clone()
     }
 
     /// Sends each framework its own `items`, as one event.
@@ -77,53 +77,53 @@ impl Post {
     }
 
     pub fn send(&mut self, now: Duration, id: FrameworkId, event: Event) {
-        let Some(address) = self.addresses.get_mut(&id) else { return };
-        match &address.mailbox {
+        let Some(subscriber) = self.subscribers.get_mut(&id) else { return };
+        match &subscriber.mailbox {
             Some(mailbox) => mailbox.update(|mailbox| mailbox.events.push_back((now, event))),
             None if matches!(event, Event::Rescinded(_)) => {}
-            None => address.kept.push(event),
+            None => subscriber.kept.push(event),
         }
     }
 
     /// Disconnects the frameworks whose streams are dropped, or have gone unread for `timeout`.
     pub fn sweep(&mut self, allocator: &mut Allocator, timeout: Duration) {
         let now = allocator.now();
-        for (&id, address) in &mut self.addresses {
-            let Some(mailbox) = &address.mailbox else { continue };
+        for (&id, subscriber) in &mut self.subscribers {
+            let Some(mailbox) = &subscriber.mailbox else { continue };
             let (is_abandoned, oldest) = mailbox.inspect(|mailbox, is_waiting| {
                 if std::mem::take(&mut mailbox.was_read) || is_waiting {
-                    address.heard = now;
+                    subscriber.heard = now;
                 }
                 (mailbox.is_abandoned, mailbox.events.front().map(|entry| entry.0))
             });
-            let since = oldest.or_else(|| allocator.holds_offers(id).then_some(address.heard));
+            let since = oldest.or_else(|| allocator.holds_offers(id).then_some(subscriber.heard));
             let is_stalled = since.is_some_and(|since| now.saturating_sub(since) > timeout);
             if is_stalled && !is_abandoned {
                 tracing::warn!(framework = ?allocator.framework_name(id), "a stream went unread");
                 self.stalled_streams += 1;
             }
             if is_stalled || is_abandoned {
-                address.disconnect(allocator, id, End::Stalled);
+                subscriber.disconnect(allocator, id, End::Stalled);
             }
         }
     }
 
     /// Keeps the coming round from giving anything to a framework that has no stream.
     pub fn exclude_absent(&mut self, allocator: &mut Allocator) {
-        let absent = self.addresses.iter().filter(|(_, address)| address.mailbox.is_none());
-        absent.for_each(|(&id, _)| stand_down(allocator, id));
+        let absent = self.subscribers.iter().filter(|(_, subscriber)| subscriber.mailbox.is_none());
+        absent.for_each(|(&id, _)| deactivate(allocator, id));
     }
 
     /// Ends every stream. Each can still read what was taken back from it.
     pub fn stop(&mut self, allocator: &mut Allocator) {
-        for address in self.addresses.values_mut() {
-            let notices = take_back(allocator, address.take_unread());
-            address.close(End::Stopped, notices);
+        for subscriber in self.subscribers.values_mut() {
+            let notices = take_back(allocator, subscriber.take_unread());
+            subscriber.close(End::Stopped, notices);
         }
     }
 }
 
-impl Address {
+impl Subscriber {
     fn take_unread(&mut self) -> Vec<Event> {
         let take = |mailbox: &mut Mailbox, _| std::mem::take(&mut mailbox.events);
         let events = self.mailbox.iter().flat_map(|mailbox| mailbox.inspect(take));
@@ -143,14 +143,14 @@ impl Address {
     fn disconnect(&mut self, allocator: &mut Allocator, id: FrameworkId, end: End) {
         let unread = self.take_unread();
         self.kept.extend(take_back(allocator, unread));
-        stand_down(allocator, id);
+        deactivate(allocator, id);
         self.close(end, Vec::new());
     }
 }
 
 /// Deactivates a framework and declines all its offers, as Mesos does when one disconnects.
-fn stand_down(allocator: &mut Allocator, id: FrameworkId) {
-    const KNOWN: &str = "every address is a framework's";
+fn deactivate(allocator: &mut Allocator, id: FrameworkId) {
+    const KNOWN: &str = "every subscriber is a framework's";
     if allocator.holds_offers(id) {
         allocator.decline_all_of(id, Refuse::NONE).expect(KNOWN);
     }

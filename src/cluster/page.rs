@@ -1,7 +1,7 @@
 //! A run of consecutive agents: the unit of work that is lent to a shard.
 
 use super::bits::ones;
-use super::{Bits, Column, Lanes, Stock, Tally};
+use super::{AgentLedger, Bits, Column, Dimensions, ResourceVector};
 use crate::id::{AgentId, FrameworkId, NodeId, OfferId};
 use crate::resources::{Resources, Role};
 use crate::time::Time;
@@ -12,7 +12,7 @@ const LEAD: usize = 6;
 
 /// What a round needs to know of a member, in a table that every shard may read.
 #[derive(Debug, Clone)]
-pub(crate) struct Seat {
+pub(crate) struct Recipient {
     pub framework: FrameworkId,
     pub role: Role,
     pub column: Column,
@@ -23,7 +23,7 @@ pub(crate) struct Seat {
     pub takes_shared: bool,
 }
 
-impl Seat {
+impl Recipient {
     /// What the member may be offered of `free`.
     pub fn sees(&self, free: &Resources) -> Resources {
         free.filter(|resource| {
@@ -36,10 +36,10 @@ impl Seat {
 
 /// What a page reads while it takes offers back.
 #[derive(Clone, Copy)]
-pub(crate) struct Terms<'a> {
-    pub seats: &'a [Seat],
-    pub lanes: &'a Lanes,
-    /// Quota is in force, whose books need more than a tally.
+pub(crate) struct ReturnContext<'a> {
+    pub recipients: &'a [Recipient],
+    pub dimensions: &'a Dimensions,
+    /// Quota is in force, whose books need more than a vector.
     pub itemise: bool,
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct Returned {
     pub member: NodeId,
     pub made: Time,
     pub filtered: bool,
-    pub tally: Tally,
+    pub vector: ResourceVector,
     pub itemised: Option<Box<(AgentId, Resources)>>,
 }
 
@@ -56,9 +56,9 @@ pub(crate) struct Returned {
 #[derive(Clone, Copy, Default)]
 struct Summary {
     /// May have something free.
-    stocked: u64,
+    has_free: u64,
     /// Stocked, and something has happened since a round last found no taker.
-    awake: u64,
+    due: u64,
     /// Needs splitting into parts.
     unsplit: u64,
     /// Has an unanswered offer.
@@ -73,7 +73,7 @@ fn put(word: &mut u64, index: usize, value: bool) {
 }
 
 pub(crate) struct Page {
-    pub stocks: Vec<Stock>,
+    pub ledgers: Vec<AgentLedger>,
     summaries: Vec<Summary>,
     /// Each agent's next filter deadline, and a time no later than the least of them.
     deadlines: Vec<Time>,
@@ -91,7 +91,7 @@ pub(crate) struct Page {
 impl Default for Page {
     fn default() -> Self {
         Self {
-            stocks: Vec::new(),
+            ledgers: Vec::new(),
             summaries: Vec::new(),
             deadlines: Vec::new(),
             next_deadline: Time::NEVER,
@@ -105,47 +105,47 @@ impl Default for Page {
 }
 
 impl Page {
-    pub fn push(&mut self, stock: Stock) {
-        let index = self.stocks.len();
+    pub fn push(&mut self, ledger: AgentLedger) {
+        let index = self.ledgers.len();
         self.summaries.resize(index / 64 + 1, Summary::default());
         self.deadlines.push(Time::NEVER);
-        self.stocks.push(stock);
+        self.ledgers.push(ledger);
         self.note_change(index);
     }
 
     /// Brings the summaries up to date with a change of what is free at `index`.
     #[inline]
     pub fn note_free(&mut self, index: usize) {
-        let (stock, summary) = (&self.stocks[index], &mut self.summaries[index / 64]);
-        let stocked = !stock.is_split() || !stock.untaken().is_empty();
-        put(&mut summary.stocked, index, stocked);
-        put(&mut summary.awake, index, stocked);
-        put(&mut summary.unsplit, index, !stock.is_split());
+        let (ledger, summary) = (&self.ledgers[index], &mut self.summaries[index / 64]);
+        let has_free = !ledger.is_split() || !ledger.untaken().is_empty();
+        put(&mut summary.has_free, index, has_free);
+        put(&mut summary.due, index, has_free);
+        put(&mut summary.unsplit, index, !ledger.is_split());
         put(&mut summary.changed, index, true);
     }
 
-    /// The same, whatever was done to the stock.
+    /// The same, whatever was done to the ledger.
     #[inline]
     pub fn note_change(&mut self, index: usize) {
         self.note_free(index);
-        let stock = &self.stocks[index];
-        put(&mut self.summaries[index / 64].offered, index, !stock.offers.is_empty());
-        self.deadlines[index] = stock.filters.next_deadline();
+        let ledger = &self.ledgers[index];
+        put(&mut self.summaries[index / 64].offered, index, !ledger.offers.is_empty());
+        self.deadlines[index] = ledger.filters.next_deadline();
         self.next_deadline = self.next_deadline.min(self.deadlines[index]);
-        if let Some(oldest) = stock.offers.first() {
+        if let Some(oldest) = ledger.offers.first() {
             self.oldest_offer = self.oldest_offer.min(oldest.made);
         }
     }
 
-    /// Notes that the stock at `index`, which is split, has been granted from at `now`.
+    /// Notes that the ledger at `index`, which is split, has been granted from at `now`.
     #[inline(always)]
     pub fn note_grant(&mut self, index: usize, now: Time) {
         let (summary, bit) = (&mut self.summaries[index / 64], 1 << (index % 64));
         summary.offered |= bit;
         summary.changed |= bit;
-        if self.stocks[index].untaken().is_empty() {
-            summary.stocked &= !bit;
-            summary.awake &= !bit;
+        if self.ledgers[index].untaken().is_empty() {
+            summary.has_free &= !bit;
+            summary.due &= !bit;
         }
         self.oldest_offer = self.oldest_offer.min(now);
     }
@@ -169,8 +169,8 @@ impl Page {
         indices
     }
 
-    pub fn awake(&self) -> Vec<u16> {
-        self.list(|summary| summary.awake)
+    pub fn due(&self) -> Vec<u16> {
+        self.list(|summary| summary.due)
     }
 
     pub fn offered(&self) -> impl Iterator<Item = usize> {
@@ -183,36 +183,37 @@ impl Page {
 
     /// About how many agents a round at `now` would visit here.
     pub fn round_work(&self, now: Time) -> usize {
-        self.count(|summary| summary.awake) + usize::from(self.next_deadline < now)
+        self.count(|summary| summary.due) + usize::from(self.next_deadline < now)
     }
 
-    pub fn wake(&mut self) {
-        self.summaries.iter_mut().for_each(|summary| summary.awake = summary.stocked);
+    pub fn mark_all_due(&mut self) {
+        self.summaries.iter_mut().for_each(|summary| summary.due = summary.has_free);
     }
 
-    pub fn sleep(&mut self) {
-        self.summaries.iter_mut().for_each(|summary| summary.awake = 0);
+    pub fn clear_due(&mut self) {
+        self.summaries.iter_mut().for_each(|summary| summary.due = 0);
     }
 
     pub fn has_changed(&self, index: usize) -> bool {
         self.summaries[index / 64].changed >> (index % 64) & 1 == 1
     }
 
-    pub fn drain_changed(&mut self, mut visit: impl FnMut(usize, &Stock)) {
+    pub fn drain_changed(&mut self, mut visit: impl FnMut(usize, &AgentLedger)) {
         for (word, summary) in self.summaries.iter_mut().enumerate() {
             ones(word, std::mem::take(&mut summary.changed))
-                .for_each(|i| visit(i, &self.stocks[i]));
+                .for_each(|i| visit(i, &self.ledgers[i]));
         }
     }
 
-    /// Prefetches for those that follow the first of `indices`: the stock of one further off, and
-    /// what `near` wants of one whose stock has arrived.
+    /// Prefetches for those that follow the first of `indices`: the ledger of one further off, and
+    /// what `near` wants of one whose ledger has arrived.
     #[inline(always)]
-    pub fn prefetch(&self, indices: &[u16], near: impl Fn(&Stock)) {
-        let stock = |lead: usize| indices.get(lead).map(|&index| &self.stocks[usize::from(index)]);
-        stock(2 * LEAD).into_iter().for_each(prefetch::all);
-        stock(LEAD).into_iter().for_each(near);
-        stock(LEAD / 2).into_iter().for_each(|stock| stock.filters.prefetch_row());
+    pub fn prefetch(&self, indices: &[u16], near: impl Fn(&AgentLedger)) {
+        let ledger =
+            |lead: usize| indices.get(lead).map(|&index| &self.ledgers[usize::from(index)]);
+        ledger(2 * LEAD).into_iter().for_each(prefetch::all);
+        ledger(LEAD).into_iter().for_each(near);
+        ledger(LEAD / 2).into_iter().for_each(|ledger| ledger.filters.prefetch_row());
     }
 
     /// Visits `indices` in order, and prefetches as it goes.
@@ -220,7 +221,7 @@ impl Page {
     fn visit(
         &mut self,
         indices: &[u16],
-        near: fn(&Stock),
+        near: fn(&AgentLedger),
         mut visit: impl FnMut(&mut Self, usize),
     ) {
         for (done, &index) in indices.iter().enumerate() {
@@ -229,36 +230,36 @@ impl Page {
         }
     }
 
-    /// Expires filters, and splits the stocks that have changed.
-    pub fn prepare(&mut self, now: Time, lanes: &Lanes) {
+    /// Expires filters, and splits the ledgers that have changed.
+    pub fn prepare(&mut self, now: Time, dimensions: &Dimensions) {
         if self.next_deadline < now {
             let due = (0..).zip(&self.deadlines).filter(|entry| *entry.1 < now);
             let due: Vec<_> = due.map(|entry| entry.0).collect();
-            let near = |stock: &Stock| stock.filters.prefetch_oldest();
+            let near = |ledger: &AgentLedger| ledger.filters.prefetch_oldest();
             self.visit(&due, near, |page, index| {
-                let filters = &mut page.stocks[index].filters;
+                let filters = &mut page.ledgers[index].filters;
                 filters.expire(now, &mut page.dropped);
                 page.deadlines[index] = filters.next_deadline();
                 let summary = &mut page.summaries[index / 64];
-                summary.awake |= summary.stocked & 1 << (index % 64);
+                summary.due |= summary.has_free & 1 << (index % 64);
             });
             self.next_deadline = self.deadlines.iter().copied().min().unwrap_or(Time::NEVER);
         }
         for (word, summary) in self.summaries.iter_mut().enumerate() {
             ones(word, std::mem::take(&mut summary.unsplit))
-                .for_each(|i| self.stocks[i].split(lanes));
+                .for_each(|i| self.ledgers[i].split(dimensions));
         }
     }
 
     /// Builds the offers of `round` that the caller receives.
-    pub fn publish(&mut self, round: u64, seats: &[Seat]) {
+    pub fn publish(&mut self, round: u64, recipients: &[Recipient]) {
         let offered = self.list(|summary| summary.offered);
         self.published.reserve(offered.len() * 9 / 8);
-        self.visit(&offered, Stock::prefetch_offered, |page, index| {
-            let stock = &page.stocks[index];
-            for held in &stock.offers[..] {
+        self.visit(&offered, AgentLedger::prefetch_offered, |page, index| {
+            let ledger = &page.ledgers[index];
+            for held in &ledger.offers[..] {
                 if held.round == round {
-                    page.published.push(Offer::of(stock, held, &seats[held.member]));
+                    page.published.push(Offer::of(ledger, held, &recipients[held.member]));
                 }
             }
         });
@@ -270,36 +271,36 @@ impl Page {
         &mut self,
         (index, offer): (usize, usize),
         until: Option<Time>,
-        terms: Terms<'_>,
+        terms: ReturnContext<'_>,
     ) -> Returned {
-        let stock = &mut self.stocks[index];
-        let is_usual = !terms.itemise && !stock.irregular;
-        let column_of = |member: NodeId| terms.seats[member].column;
+        let ledger = &mut self.ledgers[index];
+        let is_usual = !terms.itemise && !ledger.irregular;
+        let column_of = |member: NodeId| terms.recipients[member].column;
         let simple = if is_usual {
-            stock.take_back_simple(until, column_of, &mut self.dropped)
+            ledger.take_back_simple(until, column_of, &mut self.dropped)
         } else {
             None
         };
-        let Some((member, made, tally)) = simple else {
+        let Some((member, made, vector)) = simple else {
             return self.take_back_any((index, offer), until, terms);
         };
         let returned = Returned {
             member,
             made,
             filtered: until.is_some(),
-            tally: tally.clone(),
+            vector: vector.clone(),
             itemised: None,
         };
         let (summary, bit) = (&mut self.summaries[index / 64], 1 << (index % 64));
-        summary.stocked |= bit;
-        summary.awake |= bit;
+        summary.has_free |= bit;
+        summary.due |= bit;
         summary.changed |= bit;
         summary.offered &= !bit;
         let deadline = &mut self.deadlines[index];
         // The start of a long list is cold, and only a dropped filter can make the deadline later.
         *deadline = match self.dropped.is_empty() {
             true => until.unwrap_or(Time::NEVER).min(*deadline),
-            false => stock.filters.next_deadline(),
+            false => ledger.filters.next_deadline(),
         };
         self.next_deadline = self.next_deadline.min(*deadline);
         returned
@@ -310,30 +311,30 @@ impl Page {
         &mut self,
         (index, offer): (usize, usize),
         until: Option<Time>,
-        terms: Terms<'_>,
+        terms: ReturnContext<'_>,
     ) -> Returned {
-        let stock = &mut self.stocks[index];
-        let held = &stock.offers[offer];
-        let itemised = (terms.itemise || stock.irregular)
-            .then(|| Box::new((stock.agent, stock.offered(held))));
-        let filter = until.map(|deadline| (terms.seats[held.member].column, deadline));
-        let (held, tally) = stock.take_back(offer, filter, terms.lanes, &mut self.dropped);
+        let ledger = &mut self.ledgers[index];
+        let held = &ledger.offers[offer];
+        let itemised = (terms.itemise || ledger.irregular)
+            .then(|| Box::new((ledger.agent, ledger.offered(held))));
+        let filter = until.map(|deadline| (terms.recipients[held.member].column, deadline));
+        let (held, vector) = ledger.take_back(offer, filter, terms.dimensions, &mut self.dropped);
         self.note_change(index);
         Returned {
             member: held.member,
             made: held.made,
             filtered: until.is_some(),
-            tally,
+            vector,
             itemised,
         }
     }
 
-    pub fn decline_all(&mut self, until: Option<Time>, terms: Terms<'_>) {
+    pub fn decline_all(&mut self, until: Option<Time>, terms: ReturnContext<'_>) {
         let offered = self.list(|summary| summary.offered);
         self.returned.reserve(offered.len() * 9 / 8);
-        let near = |stock: &Stock| stock.filters.prefetch_newest();
+        let near = |ledger: &AgentLedger| ledger.filters.prefetch_newest();
         self.visit(&offered, near, |page, index| {
-            for _ in 0..page.stocks[index].offers.len() {
+            for _ in 0..page.ledgers[index].offers.len() {
                 let returned = page.take_back((index, 0), until, terms);
                 page.returned.push(returned);
             }
@@ -341,9 +342,9 @@ impl Page {
         self.oldest_offer = Time::NEVER;
     }
 
-    pub fn decline_listed(&mut self, terms: Terms<'_>) {
+    pub fn decline_listed(&mut self, terms: ReturnContext<'_>) {
         for (index, id, until) in std::mem::take(&mut self.declines) {
-            let offer = self.stocks[index].offers.iter().position(|held| held.id == id);
+            let offer = self.ledgers[index].offers.iter().position(|held| held.id == id);
             let returned =
                 self.take_back((index, offer.expect("the id was checked")), until, terms);
             self.returned.push(returned);
@@ -353,7 +354,7 @@ impl Page {
     /// Lists the offers that were made at or before `cutoff`, which the caller must take back.
     pub fn overdue(&mut self, cutoff: Time, into: &mut Vec<OfferId>) {
         if self.oldest_offer <= cutoff {
-            let held = || self.offered().flat_map(|index| &self.stocks[index].offers);
+            let held = || self.offered().flat_map(|index| &self.ledgers[index].offers);
             into.extend(held().filter(|held| held.made <= cutoff).map(|held| held.id));
             let oldest = held().map(|held| held.made).filter(|&made| made > cutoff).min();
             self.oldest_offer = oldest.unwrap_or(Time::NEVER);
@@ -362,24 +363,24 @@ impl Page {
 
     /// Drops the filters in the `retired` columns.
     pub fn sweep(&mut self, retired: &Bits) {
-        for (stock, deadline) in self.stocks.iter_mut().zip(&mut self.deadlines) {
-            stock.filters.retain(|column| !retired.get(column.index()), &mut self.dropped);
-            *deadline = stock.filters.next_deadline();
+        for (ledger, deadline) in self.ledgers.iter_mut().zip(&mut self.deadlines) {
+            ledger.filters.retain(|column| !retired.get(column.index()), &mut self.dropped);
+            *deadline = ledger.filters.next_deadline();
         }
     }
 
-    /// Whether the summaries follow from the stocks.
+    /// Whether the summaries follow from the ledgers.
     pub fn is_consistent(&self) -> bool {
-        self.stocks.iter().enumerate().all(|(index, stock)| {
+        self.ledgers.iter().enumerate().all(|(index, ledger)| {
             let summary = self.summaries[index / 64];
             let has = |word: u64| word >> (index % 64) & 1 == 1;
-            has(summary.stocked) != stock.free().is_empty()
-                && (has(summary.stocked) || !has(summary.awake))
-                && (has(summary.unsplit) || stock.is_split())
-                && has(summary.offered) != stock.offers.is_empty()
-                && self.deadlines[index] == stock.filters.next_deadline()
+            has(summary.has_free) != ledger.free().is_empty()
+                && (has(summary.has_free) || !has(summary.due))
+                && (has(summary.unsplit) || ledger.is_split())
+                && has(summary.offered) != ledger.offers.is_empty()
+                && self.deadlines[index] == ledger.filters.next_deadline()
                 && self.next_deadline <= self.deadlines[index]
-                && stock.offers.iter().all(|held| self.oldest_offer <= held.made)
+                && ledger.offers.iter().all(|held| self.oldest_offer <= held.made)
         })
     }
 }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use crate::sync::{Receiver, Sender, thread, unbounded};
 
 /// The caller's thread is one of the shards: while it waits, it works.
-pub(crate) struct Crew<T> {
+pub(crate) struct WorkerPool<T> {
     work: fn(&mut T),
     lend: Option<Sender<T>>,
     queue: Receiver<T>,
@@ -13,7 +13,7 @@ pub(crate) struct Crew<T> {
     workers: Vec<thread::JoinHandle<()>>,
 }
 
-impl<T: Send + 'static> Crew<T> {
+impl<T: Send + 'static> WorkerPool<T> {
     /// Answers do not depend on threads, so one that the system refuses is done without.
     pub fn start(workers: usize, work: fn(&mut T)) -> Self {
         let (lend, queue) = unbounded::<T>();
@@ -37,7 +37,7 @@ impl<T: Send + 'static> Crew<T> {
 
     pub fn lend(&self, job: T) {
         let sent = self.lend.as_ref().is_some_and(|lend| lend.send(job).is_ok());
-        assert!(sent, "the queue is open until the crew is dropped");
+        assert!(sent, "the queue is open until the pool is dropped");
     }
 
     /// Takes back any one lent job, done. A worker's panic resumes here.
@@ -53,7 +53,7 @@ impl<T: Send + 'static> Crew<T> {
     }
 }
 
-impl<T> Drop for Crew<T> {
+impl<T> Drop for WorkerPool<T> {
     fn drop(&mut self) {
         self.lend = None;
         // A worker passes its panics on through `finished`, so joining has nothing to report.
@@ -67,14 +67,14 @@ mod tests {
 
     #[test]
     fn a_panicking_worker_does_not_hang_the_caller() {
-        let crew = Crew::start(1, |started: &mut Sender<()>| {
+        let pool = WorkerPool::start(1, |started: &mut Sender<()>| {
             started.send(()).unwrap();
             panic!("broken job");
         });
         let (started, on_the_worker) = unbounded();
-        crew.lend(started);
+        pool.lend(started);
         on_the_worker.recv().unwrap();
-        let panic = catch_unwind(AssertUnwindSafe(|| crew.reclaim())).unwrap_err();
+        let panic = catch_unwind(AssertUnwindSafe(|| pool.reclaim())).unwrap_err();
         assert_eq!(panic.downcast_ref(), Some(&"broken job"));
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::crew::Crew;
-use super::{Page, Stock};
+use super::workers::WorkerPool;
+use super::{AgentLedger, Page};
 use crate::id::AgentId;
 use crate::resources::Resources;
 
@@ -44,25 +44,25 @@ impl<F: FnMut(Position, &mut Page)> Coordinator for F {
     }
 }
 
-/// The agents in a page. Their stocks fit in a core's own cache, with room to spare.
+/// The agents in a page. Their ledgers fit in a core's own cache, with room to spare.
 const PAGE_SIZE: usize = 512;
 
-pub(crate) struct Fleet {
+pub(crate) struct Pages {
     pub pages: Vec<Page>,
     page_bits: u32,
-    /// Each stock's agent again, since a placement needs nothing else of most stocks.
+    /// Each ledger's agent again, since a placement needs nothing else of most ledgers.
     agents: Vec<AgentId>,
     shards: usize,
     threshold: usize,
     /// Started when there is first enough to do.
-    crew: Option<Crew<Job>>,
+    pool: Option<WorkerPool<Job>>,
 }
 
-impl Fleet {
+impl Pages {
     /// A low `threshold` for using threads also makes pages small, so that there are some to share.
     pub fn new(shards: usize, threshold: usize) -> Self {
         let page_bits = threshold.clamp(1, PAGE_SIZE).ilog2();
-        Self { pages: Vec::new(), page_bits, agents: Vec::new(), shards, threshold, crew: None }
+        Self { pages: Vec::new(), page_bits, agents: Vec::new(), shards, threshold, pool: None }
     }
 
     /// Positions in use, those of removed agents included.
@@ -87,15 +87,15 @@ impl Fleet {
     }
 
     #[inline]
-    pub fn stock(&self, position: Position) -> &Stock {
+    pub fn ledger(&self, position: Position) -> &AgentLedger {
         let (page, index) = self.locate(position);
-        &self.pages[page].stocks[index]
+        &self.pages[page].ledgers[index]
     }
 
     #[inline]
-    pub fn edit<T>(&mut self, position: Position, change: impl FnOnce(&mut Stock) -> T) -> T {
+    pub fn edit<T>(&mut self, position: Position, change: impl FnOnce(&mut AgentLedger) -> T) -> T {
         let (page, index) = self.locate(position);
-        let outcome = change(&mut self.pages[page].stocks[index]);
+        let outcome = change(&mut self.pages[page].ledgers[index]);
         self.pages[page].note_change(index);
         outcome
     }
@@ -105,31 +105,31 @@ impl Fleet {
     pub fn edit_free(&mut self, at: Position, change: impl FnOnce(&mut Resources)) {
         let (page, index) = self.locate(at);
         let page = &mut self.pages[page];
-        change(page.stocks[index].free_mut());
+        change(page.ledgers[index].free_mut());
         page.note_free(index);
     }
 
-    /// Agents in order, with their positions. A removed agent leaves a default stock behind.
-    pub fn stocks(&self) -> impl Iterator<Item = (Position, &Stock)> {
-        let all = self.pages.iter().flat_map(|page| &page.stocks).enumerate();
-        all.filter(|(_, stock)| stock.agent != AgentId::default())
+    /// Agents in order, with their positions. A removed agent leaves a default ledger behind.
+    pub fn ledgers(&self) -> impl Iterator<Item = (Position, &AgentLedger)> {
+        let all = self.pages.iter().flat_map(|page| &page.ledgers).enumerate();
+        all.filter(|(_, ledger)| ledger.agent != AgentId::default())
     }
 
-    pub fn push(&mut self, stock: Stock) -> Position {
+    pub fn push(&mut self, ledger: AgentLedger) -> Position {
         let (page, _) = self.locate(self.len());
         self.pages.resize_with(page + 1, Page::default);
-        self.agents.push(stock.agent);
-        self.pages[page].push(stock);
+        self.agents.push(ledger.agent);
+        self.pages[page].push(ledger);
         self.len() - 1
     }
 
     /// Closes the gaps that removed agents left. Returns the old position of each new one.
     pub fn compact(&mut self) -> Vec<Position> {
-        let kept = self.stocks().map(|(position, _)| position).collect();
+        let kept = self.ledgers().map(|(position, _)| position).collect();
         self.agents.clear();
-        for stock in std::mem::take(&mut self.pages).into_iter().flat_map(|page| page.stocks) {
-            if stock.agent != AgentId::default() {
-                self.push(stock);
+        for ledger in std::mem::take(&mut self.pages).into_iter().flat_map(|page| page.ledgers) {
+            if ledger.agent != AgentId::default() {
+                self.push(ledger);
             }
         }
         kept
@@ -168,11 +168,11 @@ impl Fleet {
             }
             return;
         }
-        let crew = self.crew.get_or_insert_with(|| Crew::start(self.shards - 1, Job::run));
+        let pool = self.pool.get_or_insert_with(|| WorkerPool::start(self.shards - 1, Job::run));
         let (pages, count) = (&mut self.pages, plan.pages.len());
         let lend = |pages: &mut [Page], turn: usize, step: &Step| {
             let page = std::mem::take(&mut pages[plan.pages[turn]]);
-            crew.lend(Job { turn, page, step: Some(step.clone()) });
+            pool.lend(Job { turn, page, step: Some(step.clone()) });
         };
         // Running only a little ahead keeps a page in cache from one stage to the next.
         let lead = 3 * self.shards;
@@ -192,7 +192,7 @@ impl Fleet {
                 last.iter().for_each(|last| lend(pages, visited, last));
                 visited += 1;
             } else {
-                let job = crew.reclaim();
+                let job = pool.reclaim();
                 pages[plan.pages[job.turn]] = job.page;
                 steps_done[job.turn] += 1;
             }

@@ -2,17 +2,17 @@
 //!
 //! Summing usage up the tree starves a role whose sibling dominates another resource. So a branch
 //! counts each *live* child, one that can still place something, as if it were scaled down to the
-//! smallest share among those, and the other children as they are. Saturated lanes are left out.
+//! smallest share among those, and the other children as they are. Saturated dimensions are left out.
 //!
 //! Each live child adds `fractions / share` to its parent in fixed point. The parent's fractions
-//! are then that sum times the smallest share, plus the rest of its usage, at a cost of O(lanes).
+//! are then that sum times the smallest share, plus the rest of its usage, at a cost of O(dimensions).
 
 use smallvec::SmallVec;
 
 use super::order::View;
 use super::ranking::{Key, Ranking};
 use super::usage::{Divisors, larger};
-use super::{Dice, Lotteries, ROOT, Tree};
+use super::{Draws, ROOT, Seed, Tree};
 use crate::id::NodeId;
 
 /// The fixed-point unit. A term is at most a weight, below 2^20, so it fits in 63 bits.
@@ -21,7 +21,7 @@ const ONE: f64 = (1u64 << 40) as f64;
 /// Low bits of a share that are rounded away, so that equal shares tie despite the fixed point.
 const NOISE_BITS: u32 = 22;
 
-/// A branch's part in its parent, by lane: its scaled fraction, and its usage.
+/// A branch's part in its parent, by dimension: its scaled fraction, and its usage.
 type Terms<T> = Vec<(T, i64)>;
 
 struct Branch {
@@ -71,7 +71,7 @@ impl Tree {
     #[inline(always)]
     pub fn prefetch(&self, member: NodeId) {
         crate::prefetch::all(&self.nodes[member]);
-        crate::prefetch::all(&self.labels[member].standing);
+        crate::prefetch::all(&self.labels[member].order_inputs);
     }
 
     /// The first member with waiting requests in `branch`, by keys alone.
@@ -88,7 +88,7 @@ impl Hierarchy {
         self.branches.resize_with(tree.nodes.len(), Branch::default);
         self.branches[ROOT] = Branch::default();
         self.divisors.clone_from(&tree.divisors[1]);
-        saturated.for_each(|lane| self.divisors.leave_out(lane));
+        saturated.for_each(|dimension| self.divisors.leave_out(dimension));
         for (branch, _) in tree.waiting_branches() {
             self.entered.extend(tree.path(branch));
             self.update_from(tree, branch);
@@ -110,9 +110,9 @@ impl Hierarchy {
                 .get_disjoint_mut([id.0 as usize, node.parent.0 as usize])
                 .expect("a node is not its own parent");
             let is_live = least.is_some() || (node.has_members && tree.first_waiting(id).is_some());
-            let fraction = |(lane, total): (usize, &f64)| {
-                let (scaled, live_usage) = own.sums.get(lane).copied().unwrap_or_default();
-                let rest = (node.usage.both(lane) - live_usage) as f64 / total;
+            let fraction = |(dimension, total): (usize, &f64)| {
+                let (scaled, live_usage) = own.sums.get(dimension).copied().unwrap_or_default();
+                let rest = (node.usage.both(dimension) - live_usage) as f64 / total;
                 // A sum nearly always fits in 64 bits, which convert far faster.
                 let scaled = i64::try_from(scaled).map_or_else(|_| wide(scaled), |s| s as f64);
                 rest + least.unwrap_or(0.0) * (scaled / ONE)
@@ -125,7 +125,7 @@ impl Hierarchy {
                     .all()
                     .iter()
                     .enumerate()
-                    .for_each(|lane| fractions.push(fraction(lane)));
+                    .for_each(|dimension| fractions.push(fraction(dimension)));
                 fractions.iter().copied().fold(0.0, larger)
             } / node.weight;
 
@@ -141,10 +141,12 @@ impl Hierarchy {
                 let scale = if is_live && share > 0.0 { ONE / share } else { 0.0 };
                 own.terms.resize(fractions.len(), (0, 0));
                 parent.sums.resize(fractions.len(), (0, 0));
-                for (lane, (old, sum)) in own.terms.iter_mut().zip(&mut parent.sums).enumerate() {
+                for (dimension, (old, sum)) in
+                    own.terms.iter_mut().zip(&mut parent.sums).enumerate()
+                {
                     let new = (
-                        (fractions[lane] * scale + 0.5) as i64,
-                        if is_live { node.usage.both(lane) } else { 0 },
+                        (fractions[dimension] * scale + 0.5) as i64,
+                        if is_live { node.usage.both(dimension) } else { 0 },
                     );
                     *sum = (sum.0 + i128::from(new.0 - old.0), sum.1 + new.1 - old.1);
                     *old = new;
@@ -154,7 +156,7 @@ impl Hierarchy {
     }
 
     /// The member whose turn it is.
-    pub fn first(&self, tree: &Tree, lotteries: &mut Lotteries, dice: Dice) -> Option<NodeId> {
+    pub fn first(&self, tree: &Tree, draws: &mut Draws, seed: Seed) -> Option<NodeId> {
         let mut node = ROOT;
         while !tree.nodes[node].is_member {
             let has_members = tree.nodes[node].has_members;
@@ -166,8 +168,8 @@ impl Hierarchy {
             };
             node = live.first()?;
             if tree.ordering(node) == crate::Ordering::Random && live.only().is_none() {
-                let mut lottery = lotteries.take(tree, branch);
-                let _ = lottery.draw(dice, |child| {
+                let mut draw = draws.take(tree, branch);
+                let _ = draw.draw(seed, |child| {
                     node = child;
                     let key = match has_members {
                         true => tree.nodes[child].keys[View::Placement as usize],
@@ -178,7 +180,7 @@ impl Hierarchy {
                         false => std::ops::ControlFlow::Break(()),
                     }
                 });
-                lotteries.put(branch, lottery);
+                draws.put(branch, draw);
             }
         }
         Some(node)

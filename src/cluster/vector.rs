@@ -1,0 +1,94 @@
+//! Resources reduced to the few integers that shares are made of.
+
+use rustc_hash::FxHashMap;
+
+use crate::resources::{Name, Resource, Type, Value};
+
+/// A small number, its dimension, for each scalar and set name in the cluster.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Dimensions {
+    by_name: FxHashMap<Name, usize>,
+    names: Vec<Option<Name>>,
+}
+
+impl Dimensions {
+    pub fn len(&self) -> usize {
+        self.by_name.len()
+    }
+
+    pub fn get(&self, name: &Name) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (usize, &Name)> {
+        self.names
+            .iter()
+            .enumerate()
+            .filter_map(|(dimension, name)| Some((dimension, name.as_ref()?)))
+    }
+
+    pub fn insert(&mut self, name: Name) {
+        let dimension = self.names.iter().position(Option::is_none).unwrap_or_else(|| {
+            self.names.push(None);
+            self.names.len() - 1
+        });
+        self.by_name.insert(name.clone(), dimension);
+        self.names[dimension] = Some(name);
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(usize) -> bool) {
+        self.by_name.retain(|_, &mut dimension| {
+            self.names[dimension].take_if(|_| !keep(dimension));
+            keep(dimension)
+        });
+    }
+
+    /// Ranges count toward no share, and are left out.
+    pub fn vector<'a>(&self, resources: impl IntoIterator<Item = &'a Resource>) -> ResourceVector {
+        let (mut head, mut tail) = ([0; HEAD_DIMENSIONS], Vec::new());
+        for resource in resources {
+            match (&resource.value, self.get(&resource.kind.name)) {
+                (Value::Ranges(_), _) | (_, None) => {}
+                (Value::Scalar(quantity), Some(dimension)) if dimension < HEAD_DIMENSIONS => {
+                    head[dimension] += quantity.thousandths() as i64
+                }
+                (value, Some(dimension)) => {
+                    tail.push((
+                        dimension as u32,
+                        value.type_of() == Type::Set,
+                        value.amount() as i64,
+                    ));
+                }
+            }
+        }
+        ResourceVector { head, tail: (!tail.is_empty()).then(|| Box::new(tail)) }
+    }
+
+    /// Leaves out shared volumes too, which count once however many hold them.
+    pub fn exclusive_vector<'a>(
+        &self,
+        resources: impl IntoIterator<Item = &'a Resource>,
+    ) -> ResourceVector {
+        self.vector(resources.into_iter().filter(|resource| !resource.is_shared()))
+    }
+}
+
+/// The scalars of the first dimensions, usually `cpus`, `mem`, `disk` and `gpus`, are a fixed vector.
+pub(crate) const HEAD_DIMENSIONS: usize = 4;
+
+/// Amounts in thousandths.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct ResourceVector {
+    pub head: [i64; HEAD_DIMENSIONS],
+    /// Any others, each with its dimension and whether it counts set members.
+    #[allow(clippy::box_collection, reason = "it is nearly always absent, and should be small")]
+    pub tail: Option<Box<Vec<(u32, bool, i64)>>>,
+}
+
+impl ResourceVector {
+    #[inline]
+    pub fn append(&mut self, other: &Self) {
+        self.head = std::array::from_fn(|dimension| self.head[dimension] + other.head[dimension]);
+        other.tail.iter().for_each(|tail| self.tail.get_or_insert_default().extend(tail.iter()));
+    }
+}

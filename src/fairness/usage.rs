@@ -1,0 +1,149 @@
+//! Sums of vectors, and the shares that they come to.
+
+use super::Sign;
+use crate::cluster::{HEAD_DIMENSIONS, ResourceVector};
+
+/// Thousandths by dimension.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Usage {
+    head: [i64; HEAD_DIMENSIONS],
+    /// By dimension, from 0: the scalars that are not in `head`, and set members. Usually empty.
+    tail: Vec<[i64; 2]>,
+}
+
+impl Usage {
+    #[inline(always)]
+    pub fn charge(&mut self, vector: &ResourceVector, sign: Sign) {
+        self.head = std::array::from_fn(|dimension| {
+            self.head[dimension] + vector.head[dimension] * sign as i64
+        });
+        if let Some(tail) = &vector.tail {
+            tail.iter().for_each(|&(dimension, is_set, amount)| {
+                self.add_tail(dimension as usize, is_set, amount * sign as i64)
+            });
+        }
+    }
+
+    #[inline(never)]
+    fn add_tail(&mut self, dimension: usize, is_set: bool, amount: i64) {
+        self.tail.resize(self.tail.len().max(dimension + 1), [0; 2]);
+        self.tail[dimension][usize::from(is_set)] += amount;
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.head = std::array::from_fn(|dimension| self.head[dimension] + other.head[dimension]);
+        if other.tail.len() > self.tail.len() {
+            self.tail.resize(other.tail.len(), [0; 2]);
+        }
+        let places = self.tail.as_flattened_mut().iter_mut();
+        places.zip(other.tail.as_flattened()).for_each(|(ours, theirs)| *ours += theirs);
+    }
+
+    /// Adds to a dimension, for a placement share that is only supposed.
+    pub fn raise(&mut self, dimension: usize, amount: i128) {
+        self.add_tail(dimension, true, amount.min(1 << 61) as i64);
+    }
+
+    #[inline]
+    fn dimension(&self, dimension: usize) -> [i64; 2] {
+        let [scalars, members] = self.tail.get(dimension).copied().unwrap_or_default();
+        [self.head.get(dimension).copied().unwrap_or(scalars), members]
+    }
+
+    /// Scalars and set members together.
+    #[inline]
+    pub fn both(&self, dimension: usize) -> i64 {
+        self.dimension(dimension).iter().sum()
+    }
+
+    fn dimensions(&self) -> usize {
+        self.tail.len().max(HEAD_DIMENSIONS)
+    }
+}
+
+impl PartialEq for Usage {
+    fn eq(&self, other: &Self) -> bool {
+        (0..self.dimensions().max(other.dimensions()))
+            .all(|dimension| self.dimension(dimension) == other.dimension(dimension))
+    }
+}
+
+/// By dimension, what usage is divided by. It is infinite where the dimension counts toward no share.
+#[derive(Clone)]
+pub(super) struct Divisors {
+    counts_members: bool,
+    head: [f64; HEAD_DIMENSIONS],
+    all: Vec<f64>,
+}
+
+impl Divisors {
+    pub fn new(counts_members: bool) -> Self {
+        Self {
+            counts_members,
+            head: [f64::INFINITY; HEAD_DIMENSIONS],
+            all: vec![f64::INFINITY; HEAD_DIMENSIONS],
+        }
+    }
+
+    pub fn all(&self) -> &[f64] {
+        &self.all
+    }
+
+    pub fn leave_out(&mut self, dimension: usize) {
+        self.all
+            .get_mut(dimension)
+            .into_iter()
+            .chain(self.head.get_mut(dimension))
+            .for_each(|total| *total = f64::INFINITY);
+    }
+
+    fn amount(&self, usage: &Usage, dimension: usize) -> i64 {
+        if self.counts_members { usage.both(dimension) } else { usage.dimension(dimension)[0] }
+    }
+
+    /// Follows a change of `total` by `vector`.
+    pub fn follow(&mut self, total: &Usage, vector: &ResourceVector, excluded: &[usize]) {
+        self.all.resize(total.dimensions(), f64::INFINITY);
+        let others = vector.tail.iter().flat_map(|tail| tail.iter()).map(|entry| entry.0 as usize);
+        for dimension in (0..HEAD_DIMENSIONS).chain(others) {
+            let amount = self.amount(total, dimension);
+            self.all[dimension] = if amount > 0 && !excluded.contains(&dimension) {
+                amount as f64
+            } else {
+                f64::INFINITY
+            };
+        }
+        self.head.copy_from_slice(&self.all[..HEAD_DIMENSIONS]);
+    }
+
+    /// The greatest fraction of the cluster that `usage` has of any dimension.
+    #[inline(always)]
+    pub fn share(&self, usage: &Usage) -> f64 {
+        if !usage.tail.is_empty() {
+            return self.share_with_tail(usage);
+        }
+        let [a, b, c, d] =
+            std::array::from_fn(|dimension| usage.head[dimension] as f64 / self.head[dimension]);
+        larger(larger(a, b), larger(c, d))
+    }
+
+    #[inline(never)]
+    fn share_with_tail(&self, usage: &Usage) -> f64 {
+        let dimensions = self.all.iter().enumerate().take(usage.dimensions());
+        dimensions
+            .map(|(dimension, total)| self.amount(usage, dimension) as f64 / total)
+            .fold(0.0, larger)
+    }
+}
+
+impl Default for Divisors {
+    fn default() -> Self {
+        Self::new(true)
+    }
+}
+
+/// Unlike `f64::max`, this is one instruction, and no share is ever NaN.
+#[inline]
+pub(super) fn larger(a: f64, b: f64) -> f64 {
+    if a > b { a } else { b }
+}
