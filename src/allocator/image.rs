@@ -117,8 +117,8 @@ impl Pieces {
             return Self(vec![resources.clone()]);
         }
         let pieces = |resource: &Resource| -> Vec<Resources> {
-            let ranges =
-                resource.value.spans().chunks(Limits::ITEMS).map(|c| Value::Ranges(c.into()));
+            let spans: Vec<_> = resource.value.spans().collect();
+            let ranges = spans.chunks(Limits::ITEMS).map(|c| Value::Ranges(c.into()));
             let sets = resource.value.members().chunks(Limits::ITEMS).map(|c| Value::Set(c.into()));
             let scalar =
                 Some(resource.value.clone()).filter(|value| matches!(value, Value::Scalar(_)));

@@ -69,7 +69,7 @@ fn attribute(item: Token<'_>) -> Result<(Name, AttributeValue), ParseError> {
         (None, _) => AttributeValue::None,
         (Some('{'), _) => return value.fail("an attribute cannot be a set"),
         (Some('['), _) => {
-            AttributeValue::Ranges(value.ranges()?.spans().iter().map(|s| s.0..=s.1).collect())
+            AttributeValue::Ranges(value.ranges()?.spans().map(|s| s.0..=s.1).collect())
         }
         (_, Some(Ok(quantity))) => AttributeValue::Scalar(quantity),
         _ => {

@@ -44,7 +44,7 @@ impl Resources {
     pub(crate) fn check(&self) -> Result<()> {
         check_limit("resources", self.items().len(), Limits::ITEMS)?;
         for resource in self {
-            check_limit("ranges", resource.value.spans().len(), Limits::ITEMS)?;
+            check_limit("ranges", resource.value.spans().count(), Limits::ITEMS)?;
             check_limit("set members", resource.value.members().len(), Limits::ITEMS)?;
         }
         for run in self.items().chunk_by(|a, b| a.kind.name == b.kind.name) {

@@ -234,8 +234,8 @@ impl Wire {
     fn write(resource: &Resource) -> Self {
         let (r#type, scalar, ranges, set) = match &resource.value {
             &Value::Scalar(value) => (WireType::Scalar, Some(WireScalar { value }), None, None),
-            Value::Ranges(spans) => {
-                let range = spans.iter().map(|&(begin, end)| WireRange { begin, end }).collect();
+            Value::Ranges(ranges) => {
+                let range = ranges.iter().map(|(begin, end)| WireRange { begin, end }).collect();
                 (WireType::Ranges, None, Some(WireRanges { range }), None)
             }
             Value::Set(members) => {

@@ -10,6 +10,7 @@ mod name;
 mod operation;
 mod quantities;
 mod quantity;
+mod ranges;
 mod resource;
 mod role;
 mod text;

@@ -73,7 +73,7 @@ impl Resource {
 
     /// The ranges in order; none for a scalar or a set.
     pub fn spans(&self) -> impl Iterator<Item = RangeInclusive<u64>> {
-        self.value.spans().iter().map(|&(low, high)| low..=high)
+        self.value.spans().map(|(low, high)| low..=high)
     }
 
     /// The members in order; none for a scalar or ranges.

@@ -4,17 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::quantity::{Amount, Quantity, UNIT};
+use super::ranges::{Ranges, Span};
 use crate::Limits;
 use crate::error::{Error, Quoted, Result, check_label, check_limit};
 
-/// An inclusive range.
-pub(crate) type Span = (u64, u64);
-
-/// Ranges are sorted, disjoint and not adjacent; members are sorted and distinct.
+/// The members of a set are sorted and distinct.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Value {
     Scalar(Quantity),
-    Ranges(Arc<[Span]>),
+    Ranges(Ranges),
     Set(Arc<[Arc<str>]>),
 }
 
@@ -32,7 +30,7 @@ impl Value {
             Some((low, high)) => Err(Error::invalid(format_args!(
                 "range {low}-{high} runs backwards; write {high}-{low}"
             ))),
-            None => Ok(Self::joined(spans)),
+            None => Ok(Self::Ranges(Ranges::new(spans))),
         }
     }
 
@@ -48,26 +46,19 @@ impl Value {
         }
     }
 
-    fn joined(mut spans: Vec<Span>) -> Self {
-        spans.sort();
-        spans.dedup_by(|next, kept| {
-            let touches = next.0 <= kept.1.saturating_add(1);
-            if touches {
-                kept.1 = kept.1.max(next.1);
-            }
-            touches
-        });
-        Self::Ranges(spans.into())
-    }
-
     /// The union or sum of values of one type, in one pass however many there are.
     pub fn sum<'a>(first: &'a Self, others: impl Iterator<Item = &'a Self>) -> Self {
-        let all = std::iter::once(first).chain(others);
         match first {
-            Self::Scalar(_) => Self::Scalar(Quantity::saturating(all.map(Self::amount).sum())),
-            Self::Ranges(_) => Self::joined(all.flat_map(Self::spans).copied().collect()),
-            Self::Set(_) => {
-                let mut members: Vec<_> = all.flat_map(Self::members).cloned().collect();
+            Self::Scalar(quantity) => {
+                let added: Amount = others.map(Self::amount).sum();
+                Self::Scalar(Quantity::saturating(quantity.amount() + added))
+            }
+            Self::Ranges(ranges) => {
+                Self::Ranges(Ranges::union(ranges, others.filter_map(Self::as_ranges)))
+            }
+            Self::Set(members) => {
+                let mut members: Vec<_> =
+                    members.iter().chain(others.flat_map(Self::members)).cloned().collect();
                 members.sort();
                 members.dedup();
                 Self::Set(members.into())
@@ -83,8 +74,12 @@ impl Value {
         }
     }
 
-    pub fn spans(&self) -> &[Span] {
-        if let Self::Ranges(spans) = self { spans } else { &[] }
+    fn as_ranges(&self) -> Option<&Ranges> {
+        if let Self::Ranges(ranges) = self { Some(ranges) } else { None }
+    }
+
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        self.as_ranges().into_iter().flat_map(Ranges::iter)
     }
 
     pub fn members(&self) -> &[Arc<str>] {
@@ -96,9 +91,7 @@ impl Value {
     pub fn amount(&self) -> Amount {
         match self {
             Self::Scalar(quantity) => quantity.amount(),
-            Self::Ranges(spans) => {
-                spans.iter().map(|(low, high)| (Amount::from(high - low) + 1) * UNIT).sum()
-            }
+            Self::Ranges(ranges) => ranges.count() * UNIT,
             Self::Set(members) => members.len() as Amount * UNIT,
         }
     }
@@ -107,7 +100,7 @@ impl Value {
     pub fn is_empty(&self) -> bool {
         match self {
             Self::Scalar(quantity) => *quantity == Quantity::ZERO,
-            Self::Ranges(spans) => spans.is_empty(),
+            Self::Ranges(ranges) => ranges.is_empty(),
             Self::Set(members) => members.is_empty(),
         }
     }
@@ -116,10 +109,7 @@ impl Value {
     pub fn contains(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Scalar(a), Self::Scalar(b)) => a >= b,
-            (Self::Ranges(a), Self::Ranges(b)) => b.iter().all(|&(low, high)| {
-                let found = a.get(a.partition_point(|span| span.1 < low));
-                found.is_some_and(|span| span.0 <= low && high <= span.1)
-            }),
+            (Self::Ranges(a), Self::Ranges(b)) => a.contains(b),
             (Self::Set(a), Self::Set(b)) => b.iter().all(|member| a.binary_search(member).is_ok()),
             _ => false,
         }
@@ -129,7 +119,9 @@ impl Value {
     pub fn minus(&self, other: &Self) -> Self {
         match self {
             Self::Scalar(a) => Self::Scalar(Quantity::saturating(a.amount() - other.amount())),
-            Self::Ranges(spans) => Self::Ranges(subtract(spans, other.spans()).into()),
+            Self::Ranges(ranges) => {
+                other.as_ranges().map_or_else(|| self.clone(), |o| Self::Ranges(ranges.minus(o)))
+            }
             // Tasks take the lowest members.
             Self::Set(members) if members.starts_with(other.members()) => {
                 Self::Set(members[other.members().len()..].into())
@@ -143,40 +135,15 @@ impl Value {
 
     /// At most `amount` of this value: of ports and members, the lowest whole ones.
     pub fn lowest(&self, amount: Amount) -> Self {
-        let mut count = amount.max(0) / UNIT;
+        let count = amount.max(0) / UNIT;
         match self {
             Self::Scalar(quantity) => Self::Scalar(Quantity::saturating(amount).min(*quantity)),
             Self::Set(members) => {
                 Self::Set(members[..count.min(members.len() as Amount) as usize].into())
             }
-            Self::Ranges(spans) => {
-                let taken = spans.iter().map_while(|&(low, high)| {
-                    let width = count.min(Amount::from(high - low) + 1);
-                    count -= width;
-                    (width > 0).then(|| (low, low + (width - 1) as u64))
-                });
-                Self::Ranges(taken.collect())
-            }
+            Self::Ranges(ranges) => Self::Ranges(ranges.lowest(count)),
         }
     }
-}
-
-fn subtract(spans: &[Span], mut holes: &[Span]) -> Vec<Span> {
-    let mut left = Vec::new();
-    'spans: for &(mut low, high) in spans {
-        holes = &holes[holes.partition_point(|hole| hole.1 < low)..];
-        for hole in holes.iter().take_while(|hole| hole.0 <= high) {
-            if hole.0 > low {
-                left.push((low, hole.0 - 1));
-            }
-            if hole.1 >= high {
-                continue 'spans;
-            }
-            low = hole.1 + 1;
-        }
-        left.push((low, high));
-    }
-    left
 }
 
 /// Writes `items` with `separator` between them.
@@ -196,11 +163,7 @@ impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Scalar(quantity) => write!(f, "{quantity}"),
-            Self::Ranges(spans) => {
-                f.write_str("[")?;
-                join(f, spans.iter(), ",", |f, (low, high)| write!(f, "{low}-{high}"))?;
-                f.write_str("]")
-            }
+            Self::Ranges(ranges) => write!(f, "{ranges}"),
             Self::Set(members) => write!(f, "{{{}}}", members.join(",")),
         }
     }

@@ -7,6 +7,7 @@ mod limits;
 mod refusals;
 mod release;
 mod snapshots;
+mod values;
 
 use std::path::PathBuf;
 
