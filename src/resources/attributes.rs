@@ -1,20 +1,34 @@
 //! Typed attributes of agents.
 
+use std::borrow::Cow;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use super::text::{Token, serde_as_text};
+use super::text::Token;
 use super::value::join;
-use super::{Name, Quantity};
+use super::{Name, Quantity, attribute_json, json};
 use crate::Limits;
-use crate::error::{ParseError, check_length};
+use crate::error::{ParseError, Result, check_length};
 
 /// What constraints read on an agent, such as `rack:r1;level:10;ssd`.
 ///
 /// Attributes keep their order and may repeat a name; a constraint reads the first.
+///
+/// They parse from text or from Mesos's JSON. Numbers and ranges compare and print by value, so
+/// `cuda:12.10` equals `cuda:12.1`. Their spelling is kept too: a request's patterns read it, and
+/// serialization writes it.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Attributes(Box<[(Name, AttributeValue)]>);
+pub struct Attributes(pub(super) Box<[Attribute]>);
+
+#[derive(Clone)]
+pub(super) struct Attribute {
+    pub name: Name,
+    pub value: AttributeValue,
+    /// How a number or ranges were written. Equality ignores this.
+    spelling: Option<Box<str>>,
+}
 
 /// The value of one attribute.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -38,7 +52,7 @@ impl Attributes {
 
     /// Names and values, in the order they were given.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &AttributeValue)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), value))
+        self.0.iter().map(|attribute| (attribute.name.as_str(), &attribute.value))
     }
 
     /// Whether there are none.
@@ -49,42 +63,112 @@ impl Attributes {
     /// Whether the two are equal, order aside.
     pub(crate) fn is_permutation_of(&self, other: &Self) -> bool {
         let sorted = |attributes: &Self| {
-            let mut all: Vec<_> =
-                attributes.0.iter().map(|(n, v)| (n.clone(), v.to_string())).collect();
+            let key = |a: &Attribute| (a.name.clone(), a.is_text(), a.value.to_string());
+            let mut all: Vec<_> = attributes.0.iter().map(key).collect();
             all.sort_unstable();
             all
         };
         sorted(self) == sorted(other)
     }
+
+    /// The first attribute called `name`.
+    pub(super) fn find(&self, name: &Name) -> Option<&Attribute> {
+        self.0.iter().find(|attribute| attribute.name == *name)
+    }
+
+    pub(super) fn has_text_form(&self) -> bool {
+        self.0.iter().all(Attribute::has_text_form)
+    }
+
+    pub(super) fn write_text(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        value_of: impl Fn(&Attribute) -> Cow<'_, str>,
+    ) -> fmt::Result {
+        join(f, &self.0, ";", |f, attribute| match attribute.value {
+            AttributeValue::None => write!(f, "{}", attribute.name),
+            _ => write!(f, "{}:{}", attribute.name, value_of(attribute)),
+        })
+    }
 }
 
-fn attribute(item: Token<'_>) -> Result<(Name, AttributeValue), ParseError> {
-    let Some((name, value)) = item.cut(':') else {
-        if item.text.contains('=') {
-            item.entry()?;
+impl Attribute {
+    /// Reads a value whose type follows from how it looks.
+    pub fn read(name: Name, token: Token<'_>) -> Result<Self, ParseError> {
+        let value = match (token.text.chars().next(), Quantity::read(token.text)) {
+            (Some('{'), _) => return token.fail("an attribute cannot be a set"),
+            (Some('['), _) => {
+                AttributeValue::Ranges(token.ranges()?.spans().map(|s| s.0..=s.1).collect())
+            }
+            (_, Some(Ok(quantity))) => AttributeValue::Scalar(quantity),
+            _ => return token.blame(Self::text(name, token.text)),
+        };
+        Ok(Self { name, value, spelling: Some(token.text.into()) })
+    }
+
+    /// Takes a value as text, however it looks.
+    pub fn text(name: Name, text: &str) -> Result<Self> {
+        check_length("attribute value", text)?;
+        let value =
+            if text.is_empty() { AttributeValue::None } else { AttributeValue::Text(text.into()) };
+        Ok(Self { name, value, spelling: None })
+    }
+
+    /// Whether the value is neither a number nor ranges.
+    pub fn is_text(&self) -> bool {
+        matches!(self.value, AttributeValue::None | AttributeValue::Text(_))
+    }
+
+    /// The value as it was written.
+    pub fn written(&self) -> &str {
+        match &self.value {
+            AttributeValue::Text(text) => text,
+            _ => self.spelling.as_deref().unwrap_or_default(),
         }
-        return Ok((item.name()?, AttributeValue::None));
+    }
+
+    /// Whether the text grammar reads the written value back unchanged. JSON can give text that
+    /// holds a separator or looks like a number.
+    fn has_text_form(&self) -> bool {
+        let token = Token::new(self.written()).trim();
+        !self.written().contains(SEPARATORS)
+            && (!self.is_text() || Self::read(self.name.clone(), token).is_ok_and(|a| a == *self))
+    }
+}
+
+impl PartialEq for Attribute {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.value == other.value
+    }
+}
+
+impl Eq for Attribute {}
+
+impl Hash for Attribute {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.name, &self.value).hash(state);
+    }
+}
+
+const SEPARATORS: &[char] = &[';', '\n'];
+
+fn attribute(item: Token<'_>) -> Result<Attribute, ParseError> {
+    let (name, value) = match item.text.contains([':', '=']) {
+        true => item.entry()?,
+        false => (item, item.slice(0..0)),
     };
-    let value = match (value.text.chars().next(), Quantity::read(value.text)) {
-        (None, _) => AttributeValue::None,
-        (Some('{'), _) => return value.fail("an attribute cannot be a set"),
-        (Some('['), _) => {
-            AttributeValue::Ranges(value.ranges()?.spans().map(|s| s.0..=s.1).collect())
-        }
-        (_, Some(Ok(quantity))) => AttributeValue::Scalar(quantity),
-        _ => {
-            value.blame(check_length("attribute value", value.text))?;
-            AttributeValue::Text(value.text.into())
-        }
-    };
-    Ok((name.name()?, value))
+    Attribute::read(name.name()?, value)
 }
 
 impl FromStr for Attributes {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let items = Token::new(text).list(&[';', '\n'], Limits::ITEMS)?;
+        let whole = Token::new(text).trim();
+        if whole.text.starts_with(['[', '{']) {
+            return json::read(whole);
+        }
+        let items = whole.list(SEPARATORS, Limits::ITEMS)?;
         Ok(Self(items.map(attribute).collect::<Result<_, _>>()?))
     }
 }
@@ -106,11 +190,15 @@ impl fmt::Display for AttributeValue {
 
 impl fmt::Display for Attributes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        join(f, self.iter(), ";", |f, (name, value)| match value {
-            AttributeValue::None => f.write_str(name),
-            _ => write!(f, "{name}:{value}"),
-        })
+        match self.has_text_form() {
+            true => self.write_text(f, |attribute| attribute.value.to_string().into()),
+            false => write!(f, "{}", attribute_json::to_array(self)),
+        }
     }
 }
 
-serde_as_text!(Attributes);
+impl fmt::Debug for Attributes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{self}`")
+    }
+}

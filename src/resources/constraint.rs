@@ -1,15 +1,17 @@
 //! Constraints on which agents a framework or a request takes.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::{AttributeValue, Attributes, Name, Quantity};
+use super::attributes::Attribute;
+use super::constraint_json::Wire;
+use super::intern::{Interned, Table};
+use super::pattern::Pattern;
+use super::{AttributeValue, Attributes, Name, Quantity, number};
 use crate::Limits;
-use crate::error::{Error, ErrorKind, Quoted, Result, check_length, check_limit};
+use crate::error::{Error, Quoted, Result, check_length, check_limit};
 
 /// What a [`Constraint`] reads on an agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,74 +29,66 @@ pub enum Field<'a> {
 
 /// One test of an agent.
 ///
-/// If the value is missing, `equals` and `matches` are false and their negations true. On a scalar
-/// or ranges attribute all four are true, as in Mesos, except that for a request `equals` and
-/// `not_equals` compare a scalar by value.
+/// If the value is missing, every test is false and its negation true. On an attribute that is a
+/// number or ranges, offers and requests differ:
+///
+/// | test, negated or not | for offers, as in Mesos | in a request |
+/// |---|---|---|
+/// | `equals` | passes | compares a number by value, and passes on ranges |
+/// | `matches` | passes | reads the attribute as it was written |
+///
+/// It prints as a phrase, such as `rack equals "r1"`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Constraint {
-    subject: Subject,
-    test: Test,
-    negated: bool,
+    pub(super) subject: Subject,
+    pub(super) test: Test,
+    pub(super) negated: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-enum Subject {
+pub(super) enum Subject {
     Attribute(Name),
     Domain(Domain),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Domain {
+pub(super) enum Domain {
     Hostname,
     Region,
     Zone,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-enum Test {
+pub(super) enum Test {
     Exists,
     Equals(Box<str>),
     Matches(Pattern),
+    AtLeast(Bound),
+    AtMost(Bound),
 }
 
-#[derive(Debug, Clone)]
-struct Pattern {
-    source: Box<str>,
-    whole: Regex,
-}
+/// A finite number, kept as its bits so that it can be hashed.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Bound(u64);
 
-impl Pattern {
-    fn new(source: &str) -> Result<Self> {
-        check_length("pattern", source)?;
-        let build = |pattern: &str| {
-            RegexBuilder::new(pattern).size_limit(Limits::REGEX_BYTES).build().map_err(|error| {
-                let kind = match error {
-                    regex::Error::CompiledTooBig(_) => ErrorKind::LimitExceeded,
-                    _ => ErrorKind::Invalid,
-                };
-                let error = error.to_string();
-                let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-                Error::new(kind, format_args!("regular expression {}: {cause}", Quoted(source)))
-            })
-        };
-        // Alone first, so that a stray ")" cannot break out of the anchors.
-        build(source)?;
-        Ok(Self { source: source.into(), whole: build(&format!(r"\A(?:{source})\z"))? })
+impl Bound {
+    fn new(number: f64) -> Result<Self> {
+        if !number.is_finite() {
+            return Err(Error::invalid(format_args!("the bound {number} is not a finite number")));
+        }
+        // Adding zero turns -0 into 0, so that equal numbers have equal bits.
+        Ok(Self((number + 0.0).to_bits()))
+    }
+
+    pub fn get(self) -> f64 {
+        f64::from_bits(self.0)
     }
 }
 
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.source == other.source
-    }
-}
-
-impl Eq for Pattern {}
-
-impl Hash for Pattern {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.source.hash(state);
+impl fmt::Debug for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.get().fmt(f)
     }
 }
 
@@ -107,10 +101,12 @@ pub(crate) struct Facts {
     pub attributes: Attributes,
 }
 
-/// How `equals` treats a scalar attribute.
+/// How `equals` and `matches` treat an attribute that is a number or ranges.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Scalars {
+    /// They pass, negated or not. This is Mesos's rule for offers.
     Pass,
+    /// `equals` compares a number by value, and `matches` reads what was written.
     ByValue,
 }
 
@@ -126,12 +122,22 @@ impl Constraint {
         Self::new(field, Test::Equals(text.into()))
     }
 
-    /// The regular expression matches the whole field.
+    /// The regular expression, in the syntax of RE2, matches the whole field.
     pub fn matches(field: Field<'_>, pattern: &str) -> Result<Self> {
         Self::new(field, Test::Matches(Pattern::new(pattern)?))
     }
 
-    /// The negated form: missing, `not_equals` or `not_matches`.
+    /// The field is a number, and no less than `bound`. As a number, 12.10 is less than 12.2.
+    pub fn at_least(field: Field<'_>, bound: impl Into<f64>) -> Result<Self> {
+        Self::new(field, Test::AtLeast(Bound::new(bound.into())?))
+    }
+
+    /// The field is a number, and no more than `bound`.
+    pub fn at_most(field: Field<'_>, bound: impl Into<f64>) -> Result<Self> {
+        Self::new(field, Test::AtMost(Bound::new(bound.into())?))
+    }
+
+    /// The negated form, such as `not_equals` for `equals`.
     #[must_use]
     pub fn negated(self) -> Self {
         Self { negated: !self.negated, ..self }
@@ -152,28 +158,75 @@ impl Constraint {
             Subject::Domain(Domain::Hostname) => Some(&*facts.hostname),
             Subject::Domain(Domain::Region) => facts.region.as_deref(),
             Subject::Domain(Domain::Zone) => facts.zone.as_deref(),
-            Subject::Attribute(name) => match (facts.attributes.get(name.as_str()), &self.test) {
-                (None, _) => None,
-                (Some(AttributeValue::Text(text)), _) => Some(&**text),
-                (Some(AttributeValue::None), _) | (_, Test::Exists) => Some(""),
-                (Some(AttributeValue::Scalar(value)), Test::Equals(text))
-                    if scalars == Scalars::ByValue =>
-                {
-                    return (Quantity::read(text) == Some(Ok(*value))) != self.negated;
+            Subject::Attribute(name) => match facts.attributes.find(name) {
+                Some(attribute) => {
+                    return self.skips(attribute, scalars) || self.holds_when_read(attribute);
                 }
-                _ => return true,
+                None => None,
             },
         };
-        let passes = text.is_some_and(|text| match &self.test {
-            Test::Exists => true,
-            Test::Equals(wanted) => text == &**wanted,
-            Test::Matches(pattern) => pattern.whole.is_match(text),
-        });
+        text.is_some_and(|text| self.test.accepts(text)) != self.negated
+    }
+
+    /// Whether the constraint passes without reading the attribute's value.
+    fn skips(&self, attribute: &Attribute, scalars: Scalars) -> bool {
+        match (&self.test, scalars) {
+            (Test::Equals(_) | Test::Matches(_), Scalars::Pass) => !attribute.is_text(),
+            (Test::Equals(_), _) => matches!(attribute.value, AttributeValue::Ranges(_)),
+            _ => false,
+        }
+    }
+
+    fn holds_when_read(&self, attribute: &Attribute) -> bool {
+        let passes = match (&self.test, &attribute.value) {
+            (Test::Equals(text), AttributeValue::Scalar(value)) => {
+                Quantity::read(text) == Some(Ok(*value))
+            }
+            (test, _) => test.accepts(attribute.written()),
+        };
         passes != self.negated
     }
 }
 
+impl Test {
+    fn accepts(&self, text: &str) -> bool {
+        match self {
+            Self::Exists => true,
+            Self::Equals(wanted) => text == &**wanted,
+            Self::Matches(pattern) => pattern.matches(text),
+            Self::AtLeast(bound) => number::finite(text).is_some_and(|n| n >= bound.get()),
+            Self::AtMost(bound) => number::finite(text).is_some_and(|n| n <= bound.get()),
+        }
+    }
+}
+
+impl fmt::Display for Constraint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let subject = match &self.subject {
+            Subject::Attribute(name) => name.as_str(),
+            Subject::Domain(Domain::Hostname) => "hostname",
+            Subject::Domain(Domain::Region) => "region",
+            Subject::Domain(Domain::Zone) => "zone",
+        };
+        let verb = |plain, negated| if self.negated { negated } else { plain };
+        write!(f, "{subject} ")?;
+        match &self.test {
+            Test::Exists => f.write_str(verb("exists", "does not exist")),
+            Test::Equals(text) => {
+                write!(f, "{} {}", verb("equals", "does not equal"), Quoted(text))
+            }
+            Test::Matches(pattern) => {
+                write!(f, "{} {}", verb("matches", "does not match"), Quoted(pattern.source()))
+            }
+            Test::AtLeast(bound) => write!(f, "{} at least {}", verb("is", "is not"), bound.get()),
+            Test::AtMost(bound) => write!(f, "{} at most {}", verb("is", "is not"), bound.get()),
+        }
+    }
+}
+
 /// Groups of constraints. An agent passes if it meets all of any one group, or if there are none.
+///
+/// Equal values share their storage, so they are cheap to clone, compare and hash.
 ///
 /// ```
 /// use fairshard::{Constraint, Constraints, Field};
@@ -185,7 +238,7 @@ impl Constraint {
 /// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Vec<Vec<Wire>>", into = "Vec<Vec<Wire>>")]
-pub struct Constraints(Arc<[Vec<Constraint>]>);
+pub struct Constraints(Option<Interned<Vec<Vec<Constraint>>>>);
 
 impl Constraints {
     /// One group.
@@ -197,100 +250,89 @@ impl Constraints {
     pub fn any(
         groups: impl IntoIterator<Item = impl IntoIterator<Item = Constraint>>,
     ) -> Result<Self> {
+        static GROUPS: Table<Vec<Vec<Constraint>>> = Table::new();
         let groups: Vec<Vec<_>> = groups.into_iter().map(Vec::from_iter).collect();
         check_size(&groups)?;
-        Ok(Self(groups.into()))
+        Ok(Self((!groups.is_empty()).then(|| GROUPS.intern(groups))))
+    }
+
+    /// Whether there are no groups.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
     }
 
     pub(crate) fn admit(&self, facts: &Facts, scalars: Scalars) -> bool {
-        self.0.is_empty()
-            || self.0.iter().any(|group| group.iter().all(|c| c.holds(facts, scalars)))
+        self.is_empty()
+            || self.groups().iter().any(|group| group.iter().all(|c| c.holds(facts, scalars)))
+    }
+
+    /// The first constraint that the agent fails. With several groups no one constraint is to
+    /// blame, and the answer is `None`.
+    #[allow(dead_code)]
+    pub(crate) fn first_failing(&self, facts: &Facts, scalars: Scalars) -> Option<&Constraint> {
+        let [group] = self.groups() else { return None };
+        group.iter().find(|constraint| !constraint.holds(facts, scalars))
+    }
+
+    /// A constraint, of any group, that passes for offers only because the attribute is a number
+    /// or ranges. It would fail if the value were read.
+    #[allow(dead_code)]
+    pub(crate) fn passes_unread(&self, facts: &Facts) -> Option<&Constraint> {
+        self.groups().iter().flatten().find(|constraint| {
+            let Subject::Attribute(name) = &constraint.subject else { return false };
+            facts.attributes.find(name).is_some_and(|attribute| {
+                constraint.skips(attribute, Scalars::Pass) && !constraint.holds_when_read(attribute)
+            })
+        })
+    }
+
+    pub(super) fn groups(&self) -> &[Vec<Constraint>] {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
     }
 }
 
-fn check_size<T>(groups: &[Vec<T>]) -> Result<()> {
+pub(super) fn check_size<T>(groups: &[Vec<T>]) -> Result<()> {
     check_limit("constraints", groups.iter().map(|group| group.len().max(1)).sum(), Limits::CLAUSES)
 }
 
-/// A constraint as the event log spells it.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a constraint object")]
-struct Wire {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    attribute: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    field: Option<Domain>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    exists: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    equals: Option<Box<str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    not_equals: Option<Box<str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    matches: Option<Box<str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    not_matches: Option<Box<str>>,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Wire {
-    fn read(self) -> Result<Constraint> {
-        let field = match (&self.attribute, self.field) {
-            (Some(name), None) => Field::Attribute(name),
-            (None, Some(Domain::Hostname)) => Field::Hostname,
-            (None, Some(Domain::Region)) => Field::Region,
-            (None, Some(Domain::Zone)) => Field::Zone,
-            _ => return Err(Error::invalid("a constraint needs either `attribute` or `field`")),
-        };
-        match (self.exists, self.equals, self.not_equals, self.matches, self.not_matches) {
-            (Some(true), None, None, None, None) => Constraint::exists(field),
-            (Some(false), None, None, None, None) => Ok(Constraint::exists(field)?.negated()),
-            (None, Some(text), None, None, None) => Constraint::equals(field, &text),
-            (None, None, Some(text), None, None) => Ok(Constraint::equals(field, &text)?.negated()),
-            (None, None, None, Some(text), None) => Constraint::matches(field, &text),
-            (None, None, None, None, Some(text)) => {
-                Ok(Constraint::matches(field, &text)?.negated())
-            }
-            _ => Err(Error::invalid(
-                "a constraint needs exactly one of `exists`, `equals`, `not_equals`, `matches` and `not_matches`",
-            )),
+    fn facts(attributes: &str) -> Facts {
+        Facts { attributes: attributes.parse().unwrap(), ..Facts::default() }
+    }
+
+    fn equals(name: &str, text: &str) -> Constraint {
+        Constraint::equals(Field::Attribute(name), text).unwrap()
+    }
+
+    #[test]
+    fn a_failing_constraint_is_named_only_in_a_lone_group() {
+        let (facts, level, os) =
+            (facts("level:2;os:bsd"), equals("level", "3"), equals("os", "linux"));
+        let one = Constraints::all([level.clone(), os.clone()]).unwrap();
+        assert_eq!(one.first_failing(&facts, Scalars::ByValue), Some(&level));
+        assert_eq!(one.first_failing(&facts, Scalars::Pass), Some(&os));
+        let two = Constraints::any([[level], [os]]).unwrap();
+        assert_eq!(two.first_failing(&facts, Scalars::ByValue), None);
+    }
+
+    #[test]
+    fn a_constraint_passes_unread_only_if_reading_would_fail_it() {
+        let level = Constraints::all([equals("level", "3")]).unwrap();
+        for (attributes, is_unread) in [
+            ("level:2", true),
+            ("level:[1-5]", true),
+            ("level:3.0", false),
+            ("level:high", false),
+            ("", false),
+        ] {
+            assert_eq!(
+                level.passes_unread(&facts(attributes)).is_some(),
+                is_unread,
+                "{attributes}"
+            );
         }
-    }
-
-    fn write(constraint: &Constraint) -> Self {
-        let mut wire = Self::default();
-        match &constraint.subject {
-            Subject::Attribute(name) => wire.attribute = Some(name.to_string()),
-            Subject::Domain(domain) => wire.field = Some(*domain),
-        }
-        match (&constraint.test, constraint.negated) {
-            (Test::Exists, negated) => wire.exists = Some(!negated),
-            (Test::Equals(text), false) => wire.equals = Some(text.clone()),
-            (Test::Equals(text), true) => wire.not_equals = Some(text.clone()),
-            (Test::Matches(pattern), false) => wire.matches = Some(pattern.source.clone()),
-            (Test::Matches(pattern), true) => wire.not_matches = Some(pattern.source.clone()),
-        }
-        wire
-    }
-}
-
-impl TryFrom<Vec<Vec<Wire>>> for Constraints {
-    type Error = Error;
-
-    fn try_from(groups: Vec<Vec<Wire>>) -> Result<Self> {
-        check_size(&groups)?;
-        let read = |group: Vec<Wire>| group.into_iter().map(Wire::read).collect();
-        Ok(Self(groups.into_iter().map(read).collect::<Result<_>>()?))
-    }
-}
-
-impl From<Constraints> for Vec<Vec<Wire>> {
-    fn from(constraints: Constraints) -> Self {
-        constraints.0.iter().map(|group| group.iter().map(Wire::write).collect()).collect()
-    }
-}
-
-impl fmt::Display for Constraints {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
     }
 }

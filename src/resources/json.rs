@@ -3,13 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::de::{self, IgnoredAny, SeqAccess, Visitor};
+use serde::de::{self, DeserializeOwned, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::kind::{Identity, Medium, Reservation, Source};
+use super::ranges::Span;
 use super::text::{Token, parse_field};
 use super::value::Value;
-use super::{Name, Quantity, Resource, Resources, Role};
+use super::{Name, Quantity, Resource, Resources, Role, number};
 use crate::Limits;
 use crate::error::{Error, ParseError, Result, check_limit};
 
@@ -56,19 +57,22 @@ struct Marker {}
 
 #[derive(Serialize, Deserialize)]
 struct WireScalar {
+    #[serde(deserialize_with = "number::parse")]
     value: Quantity,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct WireRanges {
+pub(super) struct WireRanges {
     #[serde(default)]
     range: Vec<WireRange>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct WireRange {
+    #[serde(deserialize_with = "number::whole")]
     begin: u64,
+    #[serde(deserialize_with = "number::whole")]
     end: u64,
 }
 
@@ -144,6 +148,16 @@ struct WirePersistence {
     id: Box<str>,
 }
 
+impl WireRanges {
+    pub fn read(self) -> Result<Value> {
+        Value::ranges(self.range.iter().map(|range| (range.begin, range.end)).collect())
+    }
+
+    pub fn write(spans: impl Iterator<Item = Span>) -> Self {
+        Self { range: spans.map(|(begin, end)| WireRange { begin, end }).collect() }
+    }
+}
+
 impl WireReservation {
     fn read(self) -> Result<Reservation> {
         let bare = match (self.r#type, self.role) {
@@ -198,9 +212,7 @@ impl Wire {
         let name = Name::new(&self.name)?;
         let value = match (self.r#type, self.scalar, self.ranges, self.set) {
             (WireType::Scalar, Some(scalar), None, None) => Value::Scalar(scalar.value),
-            (WireType::Ranges, None, Some(ranges), None) => {
-                Value::ranges(ranges.range.iter().map(|r| (r.begin, r.end)).collect())?
-            }
+            (WireType::Ranges, None, Some(ranges), None) => ranges.read()?,
             (WireType::Set, None, None, Some(set)) => Value::set(set.item)?,
             _ => {
                 let fault =
@@ -235,8 +247,7 @@ impl Wire {
         let (r#type, scalar, ranges, set) = match &resource.value {
             &Value::Scalar(value) => (WireType::Scalar, Some(WireScalar { value }), None, None),
             Value::Ranges(ranges) => {
-                let range = ranges.iter().map(|(begin, end)| WireRange { begin, end }).collect();
-                (WireType::Ranges, None, Some(WireRanges { range }), None)
+                (WireType::Ranges, None, Some(WireRanges::write(ranges.iter())), None)
             }
             Value::Set(members) => {
                 (WireType::Set, None, None, Some(WireSet { item: members.to_vec() }))
@@ -265,7 +276,8 @@ impl Wire {
     }
 }
 
-pub(super) fn read(token: Token<'_>) -> Result<Resources, ParseError> {
+/// Parses JSON that was given as text, and points at the byte where it went wrong.
+pub(super) fn read<T: DeserializeOwned>(token: Token<'_>) -> Result<T, ParseError> {
     serde_json::from_str(token.text).or_else(|error| {
         let lines = token.text.split_inclusive('\n').take(error.line().saturating_sub(1));
         let end =

@@ -1,16 +1,21 @@
 //! Values and their arithmetic and grammars. Nothing here knows of an allocator.
 
+mod attribute_json;
 mod attributes;
 mod bundle;
 mod constraint;
+mod constraint_json;
 mod intern;
 mod json;
 mod kind;
 mod name;
+mod number;
 mod operation;
+mod pattern;
 mod quantities;
 mod quantity;
 mod ranges;
+mod re2;
 mod resource;
 mod role;
 mod text;

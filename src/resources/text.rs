@@ -132,14 +132,16 @@ impl<'a> Token<'a> {
         }
     }
 
+    pub fn whole_number(self) -> Result<u64, ParseError> {
+        self.text
+            .parse()
+            .or_else(|_| self.fail(format_args!("{self} is not a whole number below 2^64")))
+    }
+
     pub fn ranges(self) -> Result<Value, ParseError> {
-        let bound = |token: Self| match token.text.parse::<u64>() {
-            Ok(bound) => Ok(bound),
-            Err(_) => token.fail(format_args!("{token} is not a whole number below 2^64")),
-        };
         let span = |entry: Self| match entry.cut('-') {
-            Some((low, high)) => Ok((bound(low)?, bound(high)?)),
-            None => bound(entry).and_then(|n| {
+            Some((low, high)) => Ok((low.whole_number()?, high.whole_number()?)),
+            None => entry.whole_number().and_then(|n| {
                 entry.fail(format_args!(
                     "{n} is a lone number; write {n}-{n} for one port, or a span such as 80-443"
                 ))
