@@ -79,7 +79,7 @@ impl Resources {
     pub fn contains(&self, other: &Self) -> bool {
         self.is_same(other)
             || pairs(self, other).all(|pair| match pair {
-                (Some(ours), Some(theirs)) => ours.value.contains(&theirs.value),
+                (Some(ours), Some(theirs)) => ours.can_give(theirs),
                 (_, theirs) => theirs.is_none(),
             })
     }
@@ -110,7 +110,9 @@ impl Resources {
         if self.contains(other) {
             return Ok(());
         }
-        let missing = other.minus(self);
+        let missing: Vec<_> = pairs(self, other)
+            .filter_map(|(ours, theirs)| theirs.filter(|t| !ours.is_some_and(|o| o.can_give(t))))
+            .collect();
         let is_missing = |r: &Resource| missing.iter().any(|m| m.kind.name == r.kind.name);
         let (wanted, here) = (other.filter(is_missing), self.filter(is_missing));
         let message = match here.is_empty() {
@@ -146,7 +148,7 @@ impl Resources {
     /// Adds up resources that come from checked values.
     pub(crate) fn sum(mut items: Scratch) -> Self {
         items.sort_by(Resource::order);
-        let adds_up = |a: &Resource, b: &Resource| a.order(b).is_eq() && !a.is_indivisible();
+        let adds_up = |a: &Resource, b: &Resource| a.order(b).is_eq() && a.kind.adds_up();
         if items.windows(2).any(|pair| adds_up(&pair[0], &pair[1])) {
             let add = |run: &[Resource]| {
                 run[0].with_value(Value::sum(&run[0].value, run[1..].iter().map(|r| &r.value)))
@@ -163,7 +165,7 @@ impl Resources {
         let mut items = Scratch::new();
         for pair in pairs(self, other) {
             match pair {
-                (Some(a), Some(b)) if !a.is_indivisible() => {
+                (Some(a), Some(b)) if a.kind.adds_up() => {
                     items.push(a.with_value(Value::sum(&a.value, [&b.value].into_iter())));
                 }
                 (a, b) => items.extend(a.into_iter().chain(b).cloned()),
@@ -172,7 +174,7 @@ impl Resources {
         Self::from_sorted(items)
     }
 
-    /// Amounts stop at zero, and an indivisible resource goes only if it is named whole.
+    /// Amounts stop at zero, and a resource that does not add up goes only if it is named whole.
     pub(crate) fn minus(&self, other: &Self) -> Self {
         if other.is_empty() {
             return self.clone();
@@ -238,7 +240,7 @@ impl Resources {
         for theirs in other {
             match ours.find(|(_, item)| item.kind == theirs.kind) {
                 Some((place, item))
-                    if !item.is_indivisible() && item.value.type_of() == theirs.value.type_of() =>
+                    if item.kind.adds_up() && item.value.type_of() == theirs.value.type_of() =>
                 {
                     places.push(place);
                 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::de::{self, DeserializeOwned, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::kind::{Identity, Medium, Reservation, Source};
+use super::kind::{Identity, Labels, Medium, Reservation, Source};
 use super::ranges::Span;
 use super::text::{Token, parse_field};
 use super::value::Value;
@@ -135,6 +135,12 @@ struct WireSource {
     path: Option<WireRoot>,
     #[serde(default, skip_serializing_if = "str::is_empty")]
     id: Box<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    vendor: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    metadata: Option<WireLabels>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -158,6 +164,21 @@ impl WireRanges {
     }
 }
 
+impl WireLabels {
+    fn read(self) -> Labels {
+        let mut labels: Labels =
+            self.labels.into_iter().map(|l| (l.key.into(), l.value.into())).collect();
+        labels.sort_unstable();
+        labels
+    }
+
+    fn write<'a>(labels: impl Iterator<Item = (&'a str, &'a str)>) -> Option<Self> {
+        let labels: Vec<_> =
+            labels.map(|(key, value)| WireLabel { key: key.into(), value: value.into() }).collect();
+        (!labels.is_empty()).then_some(Self { labels })
+    }
+}
+
 impl WireReservation {
     fn read(self) -> Result<Reservation> {
         let bare = match (self.r#type, self.role) {
@@ -175,8 +196,6 @@ impl WireReservation {
     }
 
     fn write(reservation: &Reservation) -> Self {
-        let label = |(key, value): (&str, &str)| WireLabel { key: key.into(), value: value.into() };
-        let labels: Vec<_> = reservation.labels().map(label).collect();
         Self {
             r#type: Some(match reservation.is_dynamic() {
                 true => ReservationType::Dynamic,
@@ -184,7 +203,7 @@ impl WireReservation {
             }),
             role: Some(reservation.role().clone()),
             principal: reservation.principal().unwrap_or_default().into(),
-            labels: (!labels.is_empty()).then_some(WireLabels { labels }),
+            labels: WireLabels::write(reservation.labels()),
         }
     }
 }
@@ -196,14 +215,32 @@ impl WireSource {
             (Medium::Mount, Some(wire), None) | (Medium::Path, None, Some(wire)) => wire.root,
             _ => return Err(Error::invalid("the disk source's root does not match its type")),
         };
-        Ok(Source { medium: self.r#type, root, id: self.id })
+        Ok(Source {
+            medium: self.r#type,
+            root,
+            id: self.id,
+            profile: self.profile.unwrap_or_default(),
+            vendor: self.vendor.unwrap_or_default(),
+            metadata: self.metadata.map(WireLabels::read).unwrap_or_default(),
+        })
     }
 
     fn write(source: &Source) -> Self {
         let root =
             |medium| (source.medium == medium).then(|| WireRoot { root: source.root.clone() });
         let (mount, path) = (root(Medium::Mount), root(Medium::Path));
-        Self { r#type: source.medium, mount, path, id: source.id.clone() }
+        let if_set = |text: &str| (!text.is_empty()).then(|| text.into());
+        Self {
+            r#type: source.medium,
+            mount,
+            path,
+            id: source.id.clone(),
+            profile: if_set(&source.profile),
+            vendor: if_set(&source.vendor),
+            metadata: WireLabels::write(
+                source.metadata.iter().map(|(key, value)| (&**key, &**value)),
+            ),
+        }
     }
 }
 

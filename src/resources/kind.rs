@@ -23,6 +23,18 @@ pub(crate) struct Source {
     pub medium: Medium,
     pub root: Box<str>,
     pub id: Box<str>,
+    pub profile: Box<str>,
+    pub vendor: Box<str>,
+    pub metadata: Labels,
+}
+
+/// Keys with their values, sorted.
+pub(super) type Labels = Vec<(Box<str>, Box<str>)>;
+
+fn check_labels(labels: &Labels) -> Result<()> {
+    check_limit("labels", labels.len(), Limits::ITEMS)?;
+    let mut texts = labels.iter().flat_map(|(key, value)| [key, value]);
+    texts.try_for_each(|text| check_length("label", text))
 }
 
 #[derive(
@@ -42,7 +54,7 @@ pub struct Reservation {
     role: Role,
     dynamic: bool,
     principal: Box<str>,
-    labels: Vec<(Box<str>, Box<str>)>,
+    labels: Labels,
 }
 
 impl Reservation {
@@ -93,10 +105,7 @@ impl Reservation {
     fn check(&self, below: Option<&Self>) -> Result<()> {
         let role = &self.role;
         check_length("principal", &self.principal)?;
-        check_limit("labels", self.labels.len(), Limits::ITEMS)?;
-        for (key, value) in self.labels() {
-            check_length("label", key).and_then(|()| check_length("label", value))?;
-        }
+        check_labels(&self.labels)?;
         match below.map(Self::role) {
             _ if role.as_str() == "*" => Err(Error::invalid("nothing can be reserved to \"*\"")),
             Some(_) if !self.dynamic => {
@@ -133,6 +142,9 @@ impl Identity {
         if let Some(source) = &self.source {
             check_length("disk root", &source.root)?;
             check_length("disk id", &source.id)?;
+            check_length("disk profile", &source.profile)?;
+            check_length("disk vendor", &source.vendor)?;
+            check_labels(&source.metadata)?;
         }
         if let Some(volume) = &self.volume {
             check_label("volume id", volume)?;
@@ -161,16 +173,22 @@ impl Identity {
         self.role().is_none_or(|owner| role.is_within(owner))
     }
 
-    /// Unreserved and not revocable: what quota hands out and holds back.
+    /// Whether it is unreserved and not revocable. Quota hands out and holds back only these.
     pub fn is_plain(&self) -> bool {
         self.reservations.is_empty() && !self.revocable
     }
 
+    /// Whether a resource of this kind is taken whole or not at all.
     pub fn is_indivisible(&self) -> bool {
-        self.volume.is_some()
-            || self
-                .source
-                .as_ref()
-                .is_some_and(|s| matches!(s.medium, Medium::Mount | Medium::Block))
+        // Without an id, RAW is a pool of storage from which any amount can be cut.
+        let is_raw_device = |s: &Source| s.medium == Medium::Raw && !s.id.is_empty();
+        !self.adds_up() || self.source.as_ref().is_some_and(is_raw_device)
+    }
+
+    /// Whether two resources of this kind merge into one. A RAW disk with an id does, although it
+    /// is indivisible: a snapshot of release 0.1 may hold parts of one, which must not be free twice.
+    pub fn adds_up(&self) -> bool {
+        let is_exclusive = |s: &Source| matches!(s.medium, Medium::Mount | Medium::Block);
+        self.volume.is_none() && !self.source.as_ref().is_some_and(is_exclusive)
     }
 }

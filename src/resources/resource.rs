@@ -101,7 +101,8 @@ impl Resource {
         self.kind.source.as_ref().map(|source| &*source.root).filter(|root| !root.is_empty())
     }
 
-    /// Whether it is taken whole or not at all, as a volume and a MOUNT or BLOCK disk are.
+    /// Whether it is taken whole or not at all, as are a volume, a MOUNT or BLOCK disk, and a RAW
+    /// disk with an id.
     pub fn is_indivisible(&self) -> bool {
         self.kind.is_indivisible()
     }
@@ -138,19 +139,29 @@ impl Resource {
         Self { kind: self.kind.clone(), value }
     }
 
+    /// Whether `part`, which is of the same kind, can be taken from this resource.
+    #[inline]
+    pub(super) fn can_give(&self, part: &Self) -> bool {
+        if self.is_indivisible() {
+            self.value == part.value
+        } else {
+            self.value.contains(&part.value)
+        }
+    }
+
     pub(crate) fn amount(&self) -> Amount {
         self.value.amount()
     }
 
-    /// Whether the name and the amount say all about it.
+    /// Whether it is a scalar with no reservation, disk source or volume, and is not revocable.
     pub(crate) fn is_plain_scalar(&self) -> bool {
         self.value.type_of() == Type::Scalar && self.kind.is_plain() && !self.kind.has_disk_fields()
     }
 
-    /// The canonical order. Two that are equal in it add up or, if indivisible, are the same.
+    /// The canonical order. Two resources that are equal in it either add up or are identical.
     pub(super) fn order(&self, other: &Self) -> Ordering {
         match self.kind.cmp(&other.kind) {
-            Ordering::Equal if self.is_indivisible() => self.value.cmp(&other.value),
+            Ordering::Equal if !self.kind.adds_up() => self.value.cmp(&other.value),
             Ordering::Equal => self.value.type_of().cmp(&other.value.type_of()),
             unequal => unequal,
         }
