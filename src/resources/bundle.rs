@@ -28,7 +28,7 @@ use crate::error::{Error, ErrorKind, Result, check_limit};
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Resources(Option<Arc<[Resource]>>);
 
-/// Room for a usual agent's resources while they are put together.
+/// A list in which resources are put together. Those of a usual agent fit without allocating.
 pub(crate) type Scratch = SmallVec<[Resource; 8]>;
 
 impl Resources {
@@ -140,12 +140,12 @@ impl Resources {
         Self::counted(items.len(), items.into_iter())
     }
 
-    /// Counting the items out lets `Arc` allocate once.
+    /// Collects exactly `count` items. An iterator of known length lets `Arc` allocate only once.
     fn counted(count: usize, mut items: impl Iterator<Item = Resource>) -> Self {
         Self((count > 0).then(|| (0..count).map(|_| items.next().expect("counted")).collect()))
     }
 
-    /// Adds up resources that come from checked values.
+    /// Adds up resources without checking limits or types, so they must come from checked values.
     pub(crate) fn sum(mut items: Scratch) -> Self {
         items.sort_by(Resource::order);
         let adds_up = |a: &Resource, b: &Resource| a.order(b).is_eq() && a.kind.adds_up();
@@ -203,7 +203,8 @@ impl Resources {
         }
     }
 
-    /// The lowest `amount` of each resource, by its index. `None` keeps a resource whole.
+    /// Cuts each resource down to the amount that `amount` gives for its index, keeping the lowest
+    /// ports and members. `None` keeps a resource whole.
     pub(crate) fn lowest(&self, amount: impl Fn(usize) -> Option<Amount>) -> Self {
         let all = || self.iter().enumerate().map(|(index, item)| (item, amount(index)));
         if all().all(|(item, amount)| amount.is_none_or(|amount| amount >= item.amount())) {
@@ -216,7 +217,7 @@ impl Resources {
         Self::counted(kept().count(), kept().map(part))
     }
 
-    /// Sets each scalar for which `quantity` has an answer.
+    /// Replaces the value of each resource for which `quantity` returns a new one.
     pub(crate) fn set_scalars(&mut self, quantity: impl Fn(&Resource) -> Option<Quantity>) {
         for item in self.0.iter_mut().flat_map(Arc::make_mut) {
             if let Some(quantity) = quantity(item) {
@@ -232,7 +233,8 @@ impl Resources {
         }
     }
 
-    /// Changes values in place, if there is a place for all of `other`.
+    /// Combines each value of `other` into the resource of the same kind, in place. If one has no
+    /// such resource, it changes nothing and returns false.
     fn adjust(&mut self, other: &Self, combine: impl Fn(&Value, &Value) -> Value) -> bool {
         let Some(items) = self.0.as_mut().filter(|_| !other.is_empty()) else { return false };
         let mut places = SmallVec::<[usize; 8]>::new();

@@ -1,4 +1,5 @@
-//! One shared copy of each name, role and kind, so that equality is a pointer compare.
+//! One shared copy of each distinct value, such as a name or a pattern, so that testing for
+//! equality only compares pointers.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;

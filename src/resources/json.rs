@@ -33,7 +33,7 @@ struct Wire {
     revocable: Option<Marker>,
     #[serde(skip_serializing_if = "Option::is_none")]
     shared: Option<Marker>,
-    // The spelling from before reservations could be refined.
+    // Mesos used `role` and `reservation` before it had a stack of `reservations`.
     #[serde(skip_serializing)]
     role: Option<Role>,
     #[serde(skip_serializing)]
@@ -257,7 +257,7 @@ impl Wire {
                 return Err(Error::invalid(format_args!("{name} {fault}")));
             }
         };
-        // Mesos's endpoints print both spellings, and the newer one says it all.
+        // Mesos's endpoints print both spellings, so `role` counts only without `reservations`.
         let role = self.role.filter(|role| role.as_str() != "*");
         if self.reservations.is_empty() && (role.is_some() || self.reservation.is_some()) {
             let r#type = Some(match self.reservation {
@@ -323,7 +323,7 @@ pub(super) fn read<T: DeserializeOwned>(token: Token<'_>) -> Result<T, ParseErro
     })
 }
 
-/// A string where text can say it, else the array.
+/// Resources are a string if the text grammar can express them, and otherwise Mesos's array.
 impl Serialize for Resources {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if self.has_text_form() {

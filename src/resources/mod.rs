@@ -1,4 +1,4 @@
-//! Values and their arithmetic and grammars. Nothing here knows of an allocator.
+//! Values and their arithmetic and grammars. Nothing here depends on the allocator.
 
 mod attribute_json;
 mod attributes;

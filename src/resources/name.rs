@@ -17,7 +17,7 @@ impl Name {
         }
     }
 
-    /// A name that the library itself spells out.
+    /// Makes a name without checking it, for text that is known to be valid.
     pub fn known(text: &str) -> Self {
         static NAMES: Table<Box<str>> = Table::new();
         Self(NAMES.intern(text.into()))
@@ -34,7 +34,8 @@ impl fmt::Display for Name {
     }
 }
 
-/// A byte order mark counts, or it would make an invisible part of the first name.
+/// Whether `c` is white space. A byte order mark counts as such, because it would otherwise become
+/// an invisible part of the first name in a file.
 pub(super) fn is_blank(c: char) -> bool {
     c.is_whitespace() || c == '\u{feff}'
 }

@@ -22,7 +22,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// What the operation takes, and what it makes of that.
+    /// Returns the resources that the operation consumes, and those that it produces from them.
     pub(crate) fn conversion(&self) -> Result<(Resources, Resources)> {
         let undone = |named: &Resources, undo: fn(&Resource) -> Result<Resource>| {
             named.iter().map(undo).collect::<Result<Scratch>>().map(Resources::sum)
@@ -55,7 +55,7 @@ fn bare_disk(resource: &Resource) -> Result<Resource> {
     resource.changed(|identity| (identity.volume, identity.shared) = (None, false))
 }
 
-/// On one agent, a volume's id is unique within its role.
+/// Fails if two volumes of one role in an agent's `total` have the same id.
 pub(crate) fn check_volume_ids(total: &Resources) -> Result<()> {
     let mut ids: Vec<_> = total.iter().filter_map(|r| Some((r.volume_id()?, r.role()?))).collect();
     ids.sort_unstable();

@@ -47,7 +47,8 @@ impl Quantity {
         self.0.into()
     }
 
-    /// `None` if the text is no number at all; an error if it is one that we cannot keep.
+    /// Parses a decimal. Returns `None` if the text is not a number, and an error if the number is
+    /// too large or rounds to zero.
     pub(super) fn read(text: &str) -> Option<Result<Self>> {
         let unsigned = text.strip_prefix('+').unwrap_or(text);
         let (mantissa, exponent) = match unsigned.split_once(['e', 'E']) {
@@ -84,7 +85,7 @@ impl Quantity {
     }
 }
 
-/// Thousandths, wide enough for any sum or difference, of 2^64 ports too.
+/// An amount in thousandths. It is wide enough for any sum or difference, even of 2^64 ports.
 pub(crate) type Amount = i128;
 
 /// One set member or port, in thousandths.
@@ -133,7 +134,8 @@ impl Serialize for Quantity {
 
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // A double prints as the shortest decimal that reads back as it: the one that was written.
+        // A double prints as the shortest decimal that reads back as it, which is the one that was
+        // written. Adding zero turns -0 into 0.
         (f64::deserialize(deserializer)? + 0.0).to_string().parse().map_err(de::Error::custom)
     }
 }

@@ -11,7 +11,7 @@ use super::{Name, Quantity, Resource, Resources, Role, json};
 use crate::Limits;
 use crate::error::{Error, ParseError, Quoted, Result, check_limit};
 
-/// A piece of the input that remembers where it stands.
+/// A piece of the input with its byte offset, so that an error can point at it.
 #[derive(Clone, Copy)]
 pub(super) struct Token<'a> {
     pub text: &'a str,
@@ -60,6 +60,7 @@ impl<'a> Token<'a> {
         Some((self.slice(0..at).trim(), self.after(at + 1).trim()))
     }
 
+    /// Makes the error of `result`, if there is one, point at this token.
     pub fn blame<T>(self, result: Result<T>) -> Result<T, ParseError> {
         result.map_err(|error| ParseError::new(error, self.start..self.start + self.text.len()))
     }

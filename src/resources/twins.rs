@@ -8,12 +8,13 @@ use super::Resources;
 
 const SLOTS: usize = 256;
 
-/// Recent values by hash. One that is pushed out costs only a second copy.
+/// A cache of recent values, indexed by their hash. A collision replaces the older value, which
+/// only means that the next value equal to it keeps its own storage.
 #[derive(Default)]
 pub(crate) struct Twins(Vec<Resources>);
 
 impl Twins {
-    /// An equal value, which may share the storage of an earlier one.
+    /// Returns a value equal to `resources`, which shares the storage of a recent one if it can.
     pub fn share(&mut self, resources: &Resources) -> Resources {
         self.0.resize_with(SLOTS, Resources::default);
         let slot = &mut self.0[FxBuildHasher.hash_one(resources) as usize % SLOTS];

@@ -122,7 +122,7 @@ impl Value {
             Self::Ranges(ranges) => {
                 other.as_ranges().map_or_else(|| self.clone(), |o| Self::Ranges(ranges.minus(o)))
             }
-            // Tasks take the lowest members.
+            // Tasks take the lowest members, so removing a prefix is the usual case.
             Self::Set(members) if members.starts_with(other.members()) => {
                 Self::Set(members[other.members().len()..].into())
             }
@@ -133,7 +133,7 @@ impl Value {
         }
     }
 
-    /// At most `amount` of this value: of ports and members, the lowest whole ones.
+    /// Takes at most `amount` of this value. Ports and members are taken whole, lowest first.
     pub fn lowest(&self, amount: Amount) -> Self {
         let count = amount.max(0) / UNIT;
         match self {
