@@ -5,7 +5,7 @@ use std::fmt;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Registry, Unit};
 
 use super::{Latency, Rounds, View};
 use crate::{FrameworkStatus, Quantities, RoleStatus};
@@ -120,13 +120,27 @@ impl Page<'_> {
 }
 
 impl Page<'_> {
+    /// Starts a family of metrics. A name that ends in `_seconds` gets a `# UNIT` line, and the
+    /// encoder appends that ending itself.
+    fn family<'a>(
+        &'a mut self,
+        name: &'a str,
+        help: &str,
+        kind: MetricType,
+    ) -> Result<MetricEncoder<'a>, fmt::Error> {
+        match name.strip_suffix("_seconds") {
+            Some(stem) => self.0.encode_descriptor(stem, help, Some(&Unit::Seconds), kind),
+            None => self.0.encode_descriptor(name, help, None, kind),
+        }
+    }
+
     fn gauge<'a>(
         &mut self,
         name: &str,
         help: &str,
         samples: impl IntoIterator<Item = Sample<'a>>,
     ) -> fmt::Result {
-        let family = self.0.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        let family = self.family(name, help, MetricType::Gauge)?;
         write_samples(family, samples, |metric, value| metric.encode_gauge(&value))
     }
 
@@ -136,14 +150,14 @@ impl Page<'_> {
         help: &str,
         samples: impl IntoIterator<Item = Sample<'a>>,
     ) -> fmt::Result {
-        let family = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        let family = self.family(name, help, MetricType::Counter)?;
         write_samples(family, samples, |metric, value| {
             metric.encode_counter::<NoLabelSet, _, f64>(&value, None)
         })
     }
 
     fn histogram(&mut self, name: &str, help: &str, latency: &Latency) -> fmt::Result {
-        let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Histogram)?;
+        let mut metric = self.family(name, help, MetricType::Histogram)?;
         let (sum, buckets) = (latency.sum.as_secs_f64(), latency.buckets());
         metric.encode_histogram::<NoLabelSet>(sum, latency.count, &buckets, None)
     }

@@ -45,6 +45,16 @@ fn the_text_has_counters_usage_quota_and_latency() {
 }
 
 #[test]
+fn every_metric_in_seconds_declares_its_unit() {
+    let (_service, handle) = paused();
+    let text = handle.view().to_open_metrics();
+    let units: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("# UNIT ")).collect();
+    let stems =
+        ["round_latency", "queue_latency", "framework_oldest_offer", "framework_offer_hold"];
+    assert_eq!(units, stems.map(|stem| format!("fairshard_{stem}_seconds seconds")));
+}
+
+#[test]
 fn a_name_cannot_break_out_of_its_label() {
     let (_service, handle) = paused();
     let _stream = join(&handle, "x\"} 9\n# EOF\n\\");
