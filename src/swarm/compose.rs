@@ -45,6 +45,19 @@ pub(super) struct Service {
     pub spread_over: Vec<Label>,
 }
 
+impl Service {
+    /// What a message about the service starts with.
+    pub fn heading(&self) -> String {
+        format!("{}: service {}", self.place, Quoted(&self.name))
+    }
+
+    /// The kinds of generic resource that it asks for.
+    pub fn kinds(&self) -> impl Iterator<Item = Kind> {
+        let counted = self.resources.iter().filter_map(|asked| Kind::of_resource(asked.name()));
+        counted.chain(self.zeros.iter().cloned())
+    }
+}
+
 /// A job is planned as a service is, since all its tasks start at once.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {

@@ -129,14 +129,8 @@ impl Advertised {
     pub fn resources(&self) -> Result<Resources> {
         let resource = |(kind, values): (&Kind, &Vec<Value>)| match count_of(kind, values)? {
             Some(count) => Resource::scalar(&kind.resource_name(), quantity(kind, count)?),
-            None => {
-                let names = values.iter().filter_map(|value| match value {
-                    Value::Name(name) => Some(name),
-                    Value::Count(_) => None,
-                });
-                Resource::set(&kind.resource_name(), names)
-                    .map_err(|error| error.within(format_args!("the names of {kind}")))
-            }
+            None => Resource::set(&kind.resource_name(), self.names(kind, 0))
+                .map_err(|error| error.within(format_args!("the names of {kind}"))),
         };
         Resources::new(self.0.iter().map(resource).collect::<Result<Vec<_>>>()?)
     }
@@ -145,7 +139,16 @@ impl Advertised {
         self.0.keys()
     }
 
-    /// The first value of `kind`, whose type is that of all.
+    /// The names of `kind` in the order advertised, without the first `skipped`.
+    pub fn names(&self, kind: &Kind, skipped: usize) -> impl Iterator<Item = &str> {
+        let values = self.0.get(kind).and_then(|values| values.get(skipped..));
+        values.unwrap_or_default().iter().filter_map(|value| match value {
+            Value::Name(name) => Some(name.as_str()),
+            Value::Count(_) => None,
+        })
+    }
+
+    /// The first value of `kind`, which tells whether the kind is named or counted.
     pub fn get(&self, kind: &Kind) -> Option<&Value> {
         self.0.get(kind)?.first()
     }

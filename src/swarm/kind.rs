@@ -10,7 +10,7 @@ pub(super) const MEMORY: &str = "mem";
 pub(super) const PORTS: &str = "ports";
 
 /// Any text that is not empty. Case matters.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Kind(String);
 
 impl Kind {
@@ -58,6 +58,11 @@ impl Kind {
         let upper =
             |c: char| if c.to_uppercase().len() == 1 { c.to_uppercase().next() } else { Some(c) };
         "DOCKER_RESOURCE_".chars().chain(self.0.chars().filter_map(upper)).collect()
+    }
+
+    /// Whether a shell can read the kind's variable as `$NAME`.
+    pub fn has_shell_variable(&self) -> bool {
+        self.0.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     }
 }
 

@@ -21,6 +21,7 @@
 //! or is `cpus`, `mem` or `ports`, it is percent-encoded: `my gpu` is `my%20gpu`, and `mem` is
 //! `%6Dem`. [`environment`] undoes that.
 
+mod cluster;
 mod compose;
 mod constraint;
 mod generic;

@@ -81,6 +81,10 @@ fn hosts(plan: &Plan) -> String {
     hosts.collect::<Vec<_>>().join(" ")
 }
 
+fn tasks(plan: &Plan) -> Vec<&str> {
+    plan.placements.iter().map(|task| &*task.task).collect()
+}
+
 #[track_caller]
 fn assert_refused(result: Result<Plan>, place: &str, cause: &str) {
     let message = result.unwrap_err().to_string();

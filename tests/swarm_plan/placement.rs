@@ -208,6 +208,53 @@ fn a_kind_in_the_wrong_case_waits_with_a_hint() {
 }
 
 #[test]
+fn devices_are_handed_out_in_the_order_advertised() {
+    let nodes = [node("n", &["GPU=f", "GPU=c", "GPU=a", "GPU=e", "GPU=b"])];
+    let [one, two, rest] =
+        ["1", "2", "0"].map(|count| format!("{{deploy: {{{}}}}}", generic("GPU", count)));
+    let stack = format!("services: {{one: {one}, two: {two}, rest: {rest}}}");
+    assert_eq!(hosts(&plan(&stack, &nodes).unwrap()), "n:f n:c,a n:e,b");
+}
+
+#[test]
+fn global_services_go_first_and_are_listed_in_the_order_of_the_file() {
+    let cpus = reserve("cpus: '2'");
+    let stack = format!(
+        "services: {{web: {{deploy: {{replicas: 4, {cpus}}}}}, mon: {{deploy: {{mode: global, {cpus}}}}}}}"
+    );
+    let plan = plan(&stack, &[node("a", &[]), node("b", &[])]).unwrap();
+    assert_eq!(tasks(&plan), ["web.1", "web.2", "mon.1", "mon.2"]);
+    assert_eq!((&*plan.pending[0].service, plan.pending[0].count), ("web", 2));
+}
+
+#[test]
+fn a_reason_names_the_constraints_that_fail() {
+    let nodes = [node("a", &[]), node("b", &[]), node("c", &[])];
+    let with_constraints = |mode: &str, more: &str| {
+        let constraints = format!("[node.role == worker, node.hostname != a, {more}]");
+        plan(&deploy(&format!("mode: {mode}, placement: {{constraints: {constraints}}}")), &nodes)
+            .unwrap()
+    };
+    let hopeless = "every available node fails [node.labels.rack == r9]";
+    assert_eq!(
+        with_constraints("replicated", "node.labels.rack == r9").pending[0].reason,
+        hopeless
+    );
+    assert_warns(&with_constraints("global", "node.labels.rack == r9"), hopeless);
+    assert_eq!(
+        with_constraints("replicated", "node.id == id-a").pending[0].reason,
+        "1 node does not meet [node.hostname != a]; 2 nodes do not meet [node.id == id-a]"
+    );
+}
+
+#[test]
+fn a_kind_whose_variable_a_shell_cannot_read_gets_a_warning() {
+    let plan = plan(&deploy(&generic("NVIDIA-GPU", "1")), &[node("a", &["NVIDIA-GPU=x"])]).unwrap();
+    assert_eq!(plan.placements[0].env["DOCKER_RESOURCE_NVIDIA-GPU"], "x");
+    assert_warns(&plan, "sets \"DOCKER_RESOURCE_NVIDIA-GPU\", which a shell cannot read");
+}
+
+#[test]
 fn a_billion_replicas_are_counted_and_not_listed() {
     let stack = deploy(&format!("replicas: 1000000000, {}", reserve("memory: 3G")));
     let pending = &plan(&stack, &[node("a", &[])]).unwrap().pending[0];
