@@ -1,4 +1,4 @@
-//! Swarm's terms, one a line; and a compose file and its nodes, with `=====` between them.
+//! Swarm's terms, one a line; and compose files and then their nodes, with `=====` between them.
 #![no_main]
 
 use fairshard::swarm;
@@ -8,11 +8,11 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let _ = swarm::environment(&resources);
         assert_eq!(resources.to_string().parse(), Ok(resources));
     }
-    let Some((stack, nodes)) = text.split_once("=====") else { return };
+    let Some((stacks, nodes)) = text.rsplit_once("=====") else { return };
+    let stacks = stacks.split("=====").map(|stack| ("stack", stack.as_bytes()));
     let variables = |name: &str| (name.len() == 1).then(|| "2".into());
-    if let Ok(plan) =
-        swarm::plan(("stack", stack.as_bytes()), ("nodes", nodes.as_bytes()), variables)
-    {
+    if let Ok(plan) = swarm::plan_merged(stacks, ("nodes", nodes.as_bytes()), variables) {
+        assert!(plan.refusals.iter().all(|refusal| plan.warnings.contains(refusal)));
         assert!(plan.pending.iter().all(|pending| pending.count > 0 && !pending.reason.is_empty()));
     }
 });

@@ -1,6 +1,6 @@
 //! `fairshard plan`: where a Swarm stack's tasks would run.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -17,24 +17,33 @@ const WIDEST_COLUMN: usize = 64;
     after_help = "The exit status is 0 if every task fits, 3 if any waits, and 1 for an error."
 )]
 pub struct Args {
-    /// The compose file, whose variables are filled in from the environment
-    #[arg(value_name = "STACK.yml")]
-    stack: PathBuf,
+    /// The compose files, each overriding those before it; variables come from the environment
+    #[arg(value_name = "STACK.yml", required = true)]
+    stacks: Vec<PathBuf>,
     /// The output of `docker node inspect $(docker node ls -q)`
     #[arg(long, value_name = "NODES.json")]
     nodes: PathBuf,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
+    /// Fail if `docker stack deploy` would refuse the stack or read it differently
+    #[arg(long)]
+    strict: bool,
 }
 
 pub fn run(args: Args) -> crate::Outcome {
-    let ((stack_name, stack), (nodes_name, nodes)) = (open(&args.stack)?, open(&args.nodes)?);
-    let plan =
-        swarm::plan((&stack_name, stack), (&nodes_name, nodes), |name| std::env::var(name).ok())
-            .map_err(|error| printable(&error.to_string()))?;
+    let stacks = args.stacks.iter().map(|path| open(path)).collect::<Result<Vec<_>, _>>()?;
+    let stacks = stacks.iter().map(|(name, file)| (name.as_str(), file));
+    let (nodes_name, nodes) = open(&args.nodes)?;
+    let plan = swarm::plan_merged(stacks, (&nodes_name, nodes), |name| std::env::var(name).ok())
+        .map_err(|error| printable(&error.to_string()))?;
+    let errors: HashSet<_> = plan.refusals.iter().filter(|_| args.strict).collect();
     for warning in &plan.warnings {
-        writeln!(io::stderr(), "warning: {}", printable(warning))?;
+        let level = if errors.contains(warning) { "error" } else { "warning" };
+        writeln!(io::stderr(), "{level}: {}", printable(warning))?;
+    }
+    if !errors.is_empty() {
+        return Ok(ExitCode::FAILURE);
     }
     let mut out = BufWriter::new(io::stdout().lock());
     let written =
@@ -94,14 +103,15 @@ fn write_table(out: &mut impl Write, plan: &Plan) -> io::Result<()> {
     Ok(())
 }
 
-/// Escapes what a terminal would obey instead of showing.
+/// Escapes what a terminal would obey instead of showing. Text is escaped in runs, which leaves a
+/// combining accent on its letter.
 fn printable(text: &str) -> String {
+    const KEPT: [char; 3] = ['"', '\'', '\\'];
     let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character {
-            '"' | '\'' | '\\' => shown.push(character),
-            _ => shown.extend(character.escape_debug()),
-        }
+    for piece in text.split_inclusive(KEPT) {
+        let run = piece.trim_end_matches(KEPT);
+        shown.extend(run.escape_debug());
+        shown += &piece[run.len()..];
     }
     shown
 }

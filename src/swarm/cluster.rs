@@ -103,6 +103,11 @@ impl<'a> Cluster<'a> {
         if wanted == 0 {
             return Ok(());
         }
+        if let Some(conflict) = &service.port_conflict {
+            let reason = format!("Swarm does not create the service, since {conflict}");
+            plan.pending.push(Pending { service: service.name.clone(), count: wanted, reason });
+            return Ok(());
+        }
 
         self.mark(service, &eligible)?;
         let room = (Limits::STACK_TASKS - plan.placements.len()) as u64;

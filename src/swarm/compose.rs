@@ -5,31 +5,21 @@ use std::num::IntErrorKind;
 use super::constraint::{Constraint, Label};
 use super::generic::Asks;
 use super::kind::{CPUS, Kind, MEMORY};
+use super::ports::{self, Port, PublishMode, Publishers};
 use super::setting::{Context, Setting};
-use super::source::Source;
 use super::units::{Bytes, NanoCpus};
 use super::variables::Lookup;
-use super::yaml::Value;
-use super::{ports, yaml};
+use super::warnings::Warnings;
+use super::yaml::{File, Value};
+use super::{deployable, port_list};
 use crate::error::{Error, Quoted, Result, check_label, check_limit};
 use crate::{Limits, Resource, Resources};
 
-const DEPLOY_KEYS: &[&str] = &[
-    "mode",
-    "replicas",
-    "placement",
-    "resources",
-    "endpoint_mode",
-    "labels",
-    "restart_policy",
-    "rollback_config",
-    "update_config",
-];
 const FLATTEN: &str = "plan the output of `docker compose config` to take it in";
 
 pub(super) struct Stack {
     pub services: Vec<Service>,
-    pub warnings: Vec<String>,
+    pub warnings: Warnings,
 }
 
 pub(super) struct Service {
@@ -39,10 +29,12 @@ pub(super) struct Service {
     pub mode: Mode,
     /// What one task takes.
     pub resources: Resources,
-    /// The kinds of which it asks for zero.
+    /// The kinds that it asks for with a count of zero.
     pub zeros: Vec<Kind>,
     pub constraints: Vec<Constraint>,
     pub spread_over: Vec<Label>,
+    /// Why Swarm would not create it, if an earlier service has one of its ports.
+    pub port_conflict: Option<String>,
 }
 
 impl Service {
@@ -58,17 +50,18 @@ impl Service {
     }
 }
 
-/// A job is planned as a service is, since all its tasks start at once.
+/// How many tasks a service has. Swarm's job modes count as these, since all the tasks of a job
+/// start at once.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
     Replicated { replicas: u64, max_per_node: Option<u64> },
     Global,
 }
 
-pub(super) fn read(source: &Source<'_>, lookup: Lookup<'_>) -> Result<Stack> {
-    let documents = yaml::documents(source)?;
-    let context = Context::new(source, lookup);
-    let root = context.root(&documents);
+pub(super) fn read(files: &[File], lookup: Lookup<'_>) -> Result<Stack> {
+    let context = Context::new(lookup);
+    deployable::check(files, &mut context.warnings.borrow_mut());
+    let root = context.root(files)?;
     let (all, include) = (root.get("services")?, root.get("include")?);
     if include.is_set() {
         include.warn(format_args!("`include` is not followed; {FLATTEN}"));
@@ -77,11 +70,13 @@ pub(super) fn read(source: &Source<'_>, lookup: Lookup<'_>) -> Result<Stack> {
     }
     let names = all.keys()?;
     check_limit("services", names.len(), Limits::ITEMS).map_err(|error| all.blame(error))?;
-    let services = names.into_iter().map(|name| service(name, &extended(&all, name)?));
-    Ok(Stack { services: services.collect::<Result<_>>()?, warnings: context.warnings() })
+    let mut publishers = Publishers::default();
+    let services =
+        names.into_iter().map(|name| service(name, &extended(&all, name)?, &mut publishers));
+    Ok(Stack { services: services.collect::<Result<_>>()?, warnings: context.warnings.take() })
 }
 
-/// A service with those that it `extends` beneath it.
+/// The service `name`, with what it inherits through `extends` from services of the same file.
 fn extended<'a>(all: &Setting<'a>, name: &'a str) -> Result<Setting<'a>> {
     let mut service = all.get(name)?;
     let mut extends = service.get("extends")?;
@@ -95,7 +90,7 @@ fn extended<'a>(all: &Setting<'a>, name: &'a str) -> Result<Setting<'a>> {
             _ => extends,
         };
         let Some(base) = target.read(|name| Ok(name.to_owned()))? else { return Ok(service) };
-        let base = all.find(&base)?.ok_or_else(|| {
+        let base = all.in_file_of(&target).find(&base)?.ok_or_else(|| {
             target.invalid(format_args!("there is no service {} to extend", Quoted(&base)))
         })?;
         service.inherit(&base);
@@ -104,29 +99,29 @@ fn extended<'a>(all: &Setting<'a>, name: &'a str) -> Result<Setting<'a>> {
     Err(service.invalid(format_args!("`extends` loops, or is over {} deep", Limits::DEPTH)))
 }
 
-fn service(name: &str, service: &Setting<'_>) -> Result<Service> {
+fn service<'a>(
+    name: &'a str,
+    service: &Setting<'_>,
+    publishers: &mut Publishers<'a>,
+) -> Result<Service> {
     check_label("name of a service", name).map_err(|error| error.within(service.place()))?;
-    let deploy = section(service, "deploy", DEPLOY_KEYS)?;
-    let placement =
-        section(&deploy, "placement", &["constraints", "preferences", "max_replicas_per_node"])?;
-    let resources = section(&deploy, "resources", &["limits", "reservations"])?;
+    check_name_and_image(name, service)?;
+    let deploy = service.get("deploy")?;
+    let (placement, resources) = (deploy.get("placement")?, deploy.get("resources")?);
     let misplaced = resources.get("limits")?.get("generic_resources")?;
     if misplaced.is_set() {
         return Err(misplaced.invalid("these go under `reservations`, not under `limits`"));
     }
-    let reserved =
-        section(&resources, "reservations", &["cpus", "memory", "generic_resources", "devices"])?;
-    let devices = reserved.get("devices")?;
-    if devices.is_set() {
-        devices
-            .warn("`devices` is not counted: `docker stack deploy` takes only `generic_resources`");
+    let reserved = resources.get("reservations")?;
+    let ports = port_list::read(service)?;
+    check_endpoint_mode(&deploy.get("endpoint_mode")?, &ports);
+    let port_conflict = publishers.publish(name, &ports);
+    if let Some(conflict) = &port_conflict {
+        service.refuse(conflict);
     }
     let asks = generic_resources(&reserved.get("generic_resources")?)?;
-    let built_in = [
-        cpus(&reserved.get("cpus")?)?,
-        memory(&reserved.get("memory")?)?,
-        ports::published(&service.get("ports")?)?,
-    ];
+    let built_in =
+        [cpus(&reserved.get("cpus")?)?, memory(&reserved.get("memory")?)?, ports::on_host(&ports)?];
     let resources = asks.resources().and_then(|asks| asks.checked_add(&Resources::new(built_in)?));
     Ok(Service {
         name: name.into(),
@@ -136,24 +131,37 @@ fn service(name: &str, service: &Setting<'_>) -> Result<Service> {
         zeros: asks.zeros().cloned().collect(),
         constraints: constraints(&placement.get("constraints")?)?,
         spread_over: preferences(&placement.get("preferences")?)?,
+        port_conflict,
     })
 }
 
-/// Warns of unknown keys, since a misspelt one would change the plan unseen.
-fn section<'a>(parent: &Setting<'a>, key: &'a str, known: &[&str]) -> Result<Setting<'a>> {
-    let section = parent.get(key)?;
-    for stranger in section.strangers(known)? {
-        section
-            .get(stranger)?
-            .warn(format_args!("{} is no key of `{key}`, and is ignored", Quoted(stranger)));
+fn check_name_and_image(name: &str, service: &Setting<'_>) -> Result<()> {
+    if !name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
+        service.refuse(format_args!(
+            "the name {} has more than letters, digits and ._-",
+            Quoted(name)
+        ));
     }
-    Ok(section)
+    let image = service.get("image")?;
+    if image.layers().all(|image| image.value().and_then(Value::text) == Some("")) {
+        service.refuse(format_args!("{} has no image", Quoted(name)));
+    }
+    Ok(())
+}
+
+fn check_endpoint_mode(setting: &Setting<'_>, ports: &[Port]) {
+    let mode = setting.value().and_then(Value::text).unwrap_or_default();
+    let ingress = ports.iter().find(|port| port.mode == PublishMode::Ingress);
+    if let Some(port) = ingress.filter(|_| mode.eq_ignore_ascii_case("dnsrr")) {
+        setting.refuse(format_args!("with dnsrr, port {port} needs `mode: host`"));
+    }
 }
 
 fn mode(service: &Setting<'_>, deploy: &Setting<'_>, placement: &Setting<'_>) -> Result<Mode> {
-    let is_global = deploy.get("mode")?.read(|mode| match mode {
-        "" | "replicated" | "replicated-job" => Ok(false),
-        "global" | "global-job" => Ok(true),
+    let is_global = deploy.get("mode")?.read_or_default(|mode| match mode {
+        "" => Ok(None),
+        "replicated" | "replicated-job" => Ok(Some(false)),
+        "global" | "global-job" => Ok(Some(true)),
         _ => Err(Error::invalid(format_args!(
             "{} is not replicated, global, replicated-job or global-job",
             Quoted(mode)
@@ -165,22 +173,20 @@ fn mode(service: &Setting<'_>, deploy: &Setting<'_>, placement: &Setting<'_>) ->
     }
     if is_global == Some(true) {
         if replicas.is_set() {
-            replicas
-                .warn("a global service has no replicas, and `docker stack deploy` refuses them");
+            replicas.refuse("a global service has no replicas");
         }
         return Ok(Mode::Global);
     }
-    let max_per_node =
-        placement.get("max_replicas_per_node")?.read(count)?.filter(|&most| most > 0);
+    let max_per_node = Some(placement.get("max_replicas_per_node")?.read_or_default(count)?)
+        .filter(|&most| most > 0);
     Ok(Mode::Replicated { replicas: replicas.read(count)?.unwrap_or(1), max_per_node })
 }
 
 fn cpus(setting: &Setting<'_>) -> Result<Resource> {
-    let parse =
-        |text: &str| if text.is_empty() { Ok(NanoCpus::default()) } else { NanoCpus::parse(text) };
-    let cpus = setting.read(parse)?.unwrap_or_default();
+    let parse = |text: &str| (!text.is_empty()).then(|| NanoCpus::parse(text)).transpose();
+    let cpus = setting.read_or_default(parse)?.unwrap_or_default();
     if cpus.is_below_minimum() {
-        setting.warn("a Swarm manager refuses to reserve less than 0.001 CPUs");
+        setting.refuse("a Swarm manager cannot reserve less than 0.001 CPUs");
     }
     Resource::scalar(CPUS, cpus.ask())
 }
@@ -189,9 +195,9 @@ fn memory(setting: &Setting<'_>) -> Result<Resource> {
     if let Some(Value::Number(_)) = setting.value() {
         return Err(setting.invalid("Docker takes no bare number here; add a unit, as in 512M"));
     }
-    let memory = setting.read(Bytes::parse)?.unwrap_or_default();
+    let memory = setting.read_or_default(Bytes::parse)?;
     if memory.is_below_minimum() {
-        setting.warn("a Swarm manager refuses to reserve less than 4 MiB");
+        setting.refuse("a Swarm manager cannot reserve less than 4 MiB");
     }
     Resource::scalar(MEMORY, memory.ask())
 }
@@ -202,11 +208,11 @@ fn generic_resources(list: &Setting<'_>) -> Result<Asks> {
     for item in list.items(Limits::CLAUSES)? {
         let malformed =
             || item.invalid(format_args!("each must be `{SPEC}: {{kind: GPU, value: 1}}`"));
-        if !matches!(item.value(), Some(Value::Map(_))) || !item.strangers(&[SPEC])?.is_empty() {
+        if !matches!(item.value(), Some(Value::Map(_))) || !item.unknown_keys(&[SPEC])?.is_empty() {
             return Err(malformed());
         }
         let spec = item.get(SPEC)?;
-        if !spec.strangers(&["kind", "value"])?.is_empty() {
+        if !spec.unknown_keys(&["kind", "value"])?.is_empty() {
             return Err(malformed());
         }
         let kind = spec

@@ -24,17 +24,22 @@
 mod cluster;
 mod compose;
 mod constraint;
+mod deployable;
+mod format;
 mod generic;
 mod kind;
 mod node;
 mod planner;
+mod port_list;
 mod ports;
+mod range_map;
 mod reason;
 mod setting;
 mod source;
 mod units;
 mod variables;
+mod warnings;
 mod yaml;
 
 pub use generic::{environment, node_resources, request};
-pub use planner::{Pending, Plan, PlannedTask, plan};
+pub use planner::{Pending, Plan, PlannedTask, plan, plan_merged};

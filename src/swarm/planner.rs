@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::cluster::Cluster;
 use super::compose::{self, Mode};
-use super::node;
 use super::source::Source;
+use super::{node, yaml};
 use crate::Limits;
 use crate::error::Result;
 
@@ -23,6 +23,10 @@ pub struct Plan {
     /// What is accepted but may not do what was meant, each with its file and line.
     #[serde(skip)]
     pub warnings: Vec<String>,
+    /// Those of the `warnings` which say that `docker stack deploy` would refuse the stack, or
+    /// would read it differently from the plan.
+    #[serde(skip)]
+    pub refusals: Vec<String>,
 }
 
 /// A task of a [`Plan`] that fits.
@@ -81,10 +85,25 @@ pub fn plan(
     nodes: (&str, impl Read),
     variables: impl Fn(&str) -> Option<String>,
 ) -> Result<Plan> {
-    let stack = compose::read(&Source::read(stack, Limits::STACK_BYTES)?, &variables)?;
+    plan_merged([stack], nodes, variables)
+}
+
+/// Like [`plan`], for several compose files. Each overrides those before it, as in
+/// `docker stack deploy -c base.yml -c production.yml`.
+///
+/// # Errors
+///
+/// Those of [`plan`], or there is no compose file.
+pub fn plan_merged<'a>(
+    stacks: impl IntoIterator<Item = (&'a str, impl Read)>,
+    nodes: (&str, impl Read),
+    variables: impl Fn(&str) -> Option<String>,
+) -> Result<Plan> {
+    let stack = compose::read(&yaml::read(stacks)?, &variables)?;
     let (file, nodes) = (nodes.0, node::read(&Source::read(nodes, Limits::NODES_BYTES)?)?);
     let mut cluster = Cluster::new(&nodes).map_err(|error| error.within(file))?;
-    let mut plan = Plan { warnings: stack.warnings, ..Plan::default() };
+    let mut plan =
+        Plan { warnings: stack.warnings.all, refusals: stack.warnings.refusals, ..Plan::default() };
     let (global, replicated): (Vec<_>, Vec<_>) =
         stack.services.iter().partition(|service| service.mode == Mode::Global);
     for service in global.into_iter().chain(replicated) {

@@ -1,64 +1,121 @@
-//! Ports published with `mode: host`, which one task on a node has to itself.
+//! Published ports: those that a task takes on its node, and those that services compete for.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 
 use super::kind::PORTS;
-use super::setting::Setting;
-use super::yaml::Value;
-use crate::error::{Error, Quoted, Result};
-use crate::{Limits, Resource};
+use super::range_map::RangeMap;
+use crate::Resource;
+use crate::error::{Quoted, Result};
 
-/// Each protocol has its own block of numbers within one resource.
-const PROTOCOLS: [&str; 3] = ["tcp", "udp", "sctp"];
+/// Each protocol has its own block of this many numbers within one resource.
 const BLOCK: u64 = 1 << 16;
 
-/// What every node has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Protocol {
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+impl Protocol {
+    pub const ALL: [Self; 3] = [Self::Tcp, Self::Udp, Self::Sctp];
+
+    pub fn name(self) -> &'static str {
+        ["tcp", "udp", "sctp"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum PublishMode {
+    /// The routing mesh takes the port on every node, for one service.
+    Ingress,
+    /// Each task takes the port on its own node.
+    Host,
+}
+
+/// A published port, or a range of them.
+#[derive(Clone)]
+pub(super) struct Port {
+    pub numbers: RangeInclusive<u64>,
+    pub protocol: Protocol,
+    pub mode: PublishMode,
+}
+
+impl Port {
+    /// The port whose [`slots`](Self::slots) these are.
+    pub fn of_slots(slots: RangeInclusive<u64>, mode: PublishMode) -> Self {
+        let protocol = Protocol::ALL[(slots.start() / BLOCK) as usize];
+        Self { numbers: slots.start() % BLOCK..=slots.end() % BLOCK, protocol, mode }
+    }
+
+    /// Its numbers within the resource, where those of different protocols do not collide.
+    pub fn slots(&self) -> RangeInclusive<u64> {
+        let base = self.protocol as u64 * BLOCK;
+        base + self.numbers.start()..=base + self.numbers.end()
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.numbers.start(), self.numbers.end()) {
+            (low, high) if low == high => write!(f, "{low}/{}", self.protocol.name()),
+            (low, high) => write!(f, "{low}-{high}/{}", self.protocol.name()),
+        }
+    }
+}
+
+/// The ports that every node has.
 pub(super) fn all() -> Result<Resource> {
-    Resource::ranges(PORTS, [0..=BLOCK * PROTOCOLS.len() as u64 - 1])
+    Resource::ranges(PORTS, [0..=BLOCK * Protocol::ALL.len() as u64 - 1])
 }
 
-/// What a service's `ports` takes on a node. The short syntax always means the ingress mesh.
-pub(super) fn published(ports: &Setting<'_>) -> Result<Resource> {
-    let mut taken = Vec::new();
-    for port in ports.items(Limits::ITEMS)? {
-        if !matches!(port.value(), Some(Value::Map(_)))
-            || port.get("mode")?.read(|mode| Ok(mode.eq_ignore_ascii_case("host")))? != Some(true)
-        {
-            continue;
-        }
-        let base = port.get("protocol")?.read(block)?.unwrap_or(0);
-        let numbers = port.get("published")?.read(numbers)?.flatten();
-        taken.extend(numbers.map(|numbers| base + numbers.start()..=base + numbers.end()));
-    }
-    Resource::ranges(PORTS, taken)
+/// What a task that publishes `ports` takes on its node.
+pub(super) fn on_host(ports: &[Port]) -> Result<Resource> {
+    let taken = ports.iter().filter(|port| port.mode == PublishMode::Host);
+    Resource::ranges(PORTS, taken.map(Port::slots))
 }
 
-/// Such as `80/tcp, 53/udp`.
+/// Lists host ports as in `80/tcp, 53/udp`.
 pub(super) fn describe(ports: &Resource) -> String {
-    let describe = |span: RangeInclusive<u64>| {
-        let protocol = PROTOCOLS[(span.start() / BLOCK) as usize];
-        match (span.start() % BLOCK, span.end() % BLOCK) {
-            (low, high) if low == high => format!("{low}/{protocol}"),
-            (low, high) => format!("{low}-{high}/{protocol}"),
+    let ports = ports.spans().map(|slots| Port::of_slots(slots, PublishMode::Host).to_string());
+    ports.collect::<Vec<_>>().join(", ")
+}
+
+/// The service that publishes each port. Services may share a port only if all use host mode.
+#[derive(Default)]
+pub(super) struct Publishers<'a> {
+    ingress: RangeMap<&'a str>,
+    host: RangeMap<&'a str>,
+}
+
+impl<'a> Publishers<'a> {
+    /// Records the ports of `service`, or records none and returns why Swarm would not create it.
+    pub fn publish(&mut self, service: &'a str, ports: &[Port]) -> Option<String> {
+        if let Some(conflict) = ports.iter().find_map(|port| self.conflict(port)) {
+            return Some(conflict);
         }
-    };
-    ports.spans().map(describe).collect::<Vec<_>>().join(", ")
-}
-
-fn block(protocol: &str) -> Result<u64> {
-    match PROTOCOLS.iter().position(|known| known.eq_ignore_ascii_case(protocol)) {
-        Some(index) => Ok(index as u64 * BLOCK),
-        None if protocol.is_empty() => Ok(0),
-        None => Err(Error::invalid(format_args!("{} is not tcp, udp or sctp", Quoted(protocol)))),
+        for port in ports {
+            match port.mode {
+                PublishMode::Ingress => self.ingress.insert(port.slots(), service),
+                PublishMode::Host => self.host.insert(port.slots(), service),
+            };
+        }
+        None
     }
-}
 
-/// `None` if Docker is left to pick a free port.
-fn numbers(text: &str) -> Result<Option<RangeInclusive<u64>>> {
-    let (low, high) = text.split_once('-').unwrap_or((text, text));
-    match (low.parse::<u16>(), high.parse::<u16>()) {
-        _ if matches!(text, "" | "0") => Ok(None),
-        (Ok(low @ 1..), Ok(high)) if low <= high => Ok(Some(low.into()..=high.into())),
-        _ => Err(Error::invalid(format_args!("{} is not a port or a range of them", Quoted(text)))),
+    fn conflict(&self, port: &Port) -> Option<String> {
+        let slots = port.slots();
+        let ((taken, owner), role) = match (self.ingress.overlap(&slots), port.mode) {
+            (Some(found), _) => (found, "an ingress port"),
+            (None, PublishMode::Ingress) => (self.host.overlap(&slots)?, "a host port"),
+            (None, PublishMode::Host) => return None,
+        };
+        let shared = *taken.start().max(slots.start())..=*taken.end().min(slots.end());
+        Some(format!(
+            "port {} is already {role} of {}",
+            Port::of_slots(shared, port.mode),
+            Quoted(owner)
+        ))
     }
 }

@@ -5,11 +5,57 @@ use crate::error::{Error, Quoted, Result, check_length, check_limit};
 
 pub(super) type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// The text with its variables filled in, and those of them that are unset and have no default.
+/// Returns the text with its variables filled in, and the names of those that are unset and have
+/// no default.
 pub(super) fn fill(text: &str, lookup: Lookup<'_>) -> Result<(String, Vec<String>)> {
     check_length("value", text)?;
     let mut filler = Filler { lookup, unset: Vec::new() };
     Ok((filler.fill(text, 0)?, filler.unset))
+}
+
+/// What `docker stack deploy` does with the first use of `$` in `text` that it does not read as
+/// Compose does. The text is not quoted, since it may be a secret.
+pub(super) fn unsupported(mut text: &str) -> Option<String> {
+    const STRAY: &str = "refuses this: a `$` starts no variable; write $$ for a plain $";
+    while let Some((_, after)) = text.split_once('$') {
+        text = match (after.strip_prefix('{'), split_name(after)) {
+            (Some(braced), _) => {
+                let Some((inside, rest)) = braced.split_once('}') else {
+                    return Some(STRAY.into());
+                };
+                let (name, modifier) = split_name(inside);
+                let what = match modifier.strip_prefix(':').unwrap_or(modifier).split_at_checked(1)
+                {
+                    _ if name.is_empty() => return Some(STRAY.into()),
+                    _ if modifier.is_empty() => None,
+                    Some(("+", _)) => Some("refuses this: it has no `+` form for the variable"),
+                    Some(("-", word)) => {
+                        word.contains('$').then_some("does not fill in a `$` within the default of")
+                    }
+                    Some(("?", word)) => word
+                        .contains('-')
+                        .then_some("takes a `-` for the start of a default in the message of"),
+                    _ => return Some(STRAY.into()),
+                };
+                if let Some(what) = what {
+                    return Some(format!("{what} {}", Quoted(name)));
+                }
+                rest
+            }
+            (None, ("", _)) if after.starts_with('$') => &after[1..],
+            (None, ("", _)) => return Some(STRAY.into()),
+            (None, (name, rest))
+                if rest.strip_prefix(':').unwrap_or(rest).starts_with(['-', '?']) =>
+            {
+                return Some(format!(
+                    "takes what follows {} for its default or its message; put the name in braces",
+                    Quoted(name)
+                ));
+            }
+            (None, (_, rest)) => rest,
+        };
+    }
+    None
 }
 
 struct Filler<'a> {
@@ -63,7 +109,7 @@ impl Filler<'_> {
             (name, "") => return Ok(self.plain(name)),
             parts => parts,
         };
-        // After a colon, an empty value counts as none.
+        // In the forms with a colon, an empty variable counts as unset.
         let value =
             (self.lookup)(name).filter(|value| !(value.is_empty() && rest.starts_with(':')));
         match (rest.strip_prefix(':').unwrap_or(rest).split_at_checked(1), value) {

@@ -2,30 +2,72 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::Read;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
-use serde_saphyr::{ExternalMessageSource, NonFiniteFloatPolicy, Spanned, granit_parser};
+use serde_saphyr::{ExternalMessageSource, NonFiniteFloatPolicy, Spanned, Tagged, granit_parser};
 
 use super::source::Source;
 use crate::Limits;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, check_limit};
 
 pub(super) const TEXT_BYTES: usize = 4 * Limits::STACK_BYTES;
+
+/// A compose file, without its empty documents.
+pub(super) struct File {
+    pub name: String,
+    pub position: FilePosition,
+    pub documents: Vec<Yaml>,
+}
+
+impl File {
+    /// What a message about `line` starts with.
+    pub fn at(&self, line: u64) -> String {
+        format!("{}:{line}", self.name)
+    }
+}
+
+/// A file's place among those of a stack. A later file overrides an earlier one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct FilePosition(usize);
+
+/// What a value does to the one that it overrides, as its tag says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Merge {
+    Combine,
+    /// `!override` replaces the earlier value whole.
+    Override,
+    /// `!reset` removes the earlier value.
+    Reset,
+}
 
 #[derive(Debug)]
 pub(super) struct Yaml {
     pub line: u64,
+    pub merge: Merge,
     pub value: Value,
 }
 
 #[derive(Debug)]
 pub(super) enum Value {
     Null,
+    Boolean(bool),
     Text(String),
     /// A number without quotes.
     Number(String),
     List(Vec<Yaml>),
     Map(BTreeMap<String, Entry>),
+}
+
+impl Value {
+    /// The text of a single value.
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) | Self::Number(text) => Some(text),
+            Self::Boolean(value) => Some(if *value { "true" } else { "false" }),
+            Self::Null | Self::List(_) | Self::Map(_) => None,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -37,10 +79,68 @@ pub(super) struct Entry {
     pub value: Yaml,
 }
 
-pub(super) fn documents(source: &Source<'_>) -> Result<Vec<Yaml>> {
+/// The entries of a mapping in the order they were written.
+pub(super) fn in_order(map: &BTreeMap<String, Entry>) -> Vec<(&str, &Entry)> {
+    let mut entries: Vec<_> = map.iter().map(|(key, entry)| (key.as_str(), entry)).collect();
+    entries.sort_unstable_by_key(|(_, entry)| entry.position);
+    entries
+}
+
+pub(super) fn read<'a>(
+    inputs: impl IntoIterator<Item = (&'a str, impl Read)>,
+) -> Result<Vec<File>> {
+    let (mut files, mut size) = (Vec::new(), Size::default());
+    for input in inputs {
+        check_limit("compose files", files.len() + 1, Limits::DEPTH)?;
+        let source = Source::read(input, Limits::STACK_BYTES)?;
+        let mut documents = documents(&source)?;
+        documents.retain(|document| !matches!(document.value, Value::Null));
+        documents.iter().for_each(|document| size.add(document));
+        size.check().map_err(|error| error.within(source.name))?;
+        files.push(File {
+            name: source.name.into(),
+            position: FilePosition(files.len()),
+            documents,
+        });
+    }
+    Ok(files)
+}
+
+/// What the files hold so far. They are all kept in memory, so they share the limits of one file.
+#[derive(Default)]
+struct Size {
+    values: usize,
+    bytes: usize,
+}
+
+impl Size {
+    fn add(&mut self, yaml: &Yaml) {
+        self.values += 1;
+        match &yaml.value {
+            Value::List(items) => items.iter().for_each(|item| self.add(item)),
+            Value::Map(map) => {
+                for (key, entry) in map {
+                    self.values += 1;
+                    self.bytes += key.len();
+                    self.add(&entry.value);
+                }
+            }
+            Value::Text(text) => self.bytes += text.len(),
+            _ => {}
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        check_limit("values in the compose files", self.values, Limits::STACK_VALUES)?;
+        check_limit("bytes of text in the compose files", self.bytes, TEXT_BYTES)
+    }
+}
+
+fn documents(source: &Source<'_>) -> Result<Vec<Yaml>> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
-            // One anchor used by every service is ordinary. The absolute budgets stop alias bombs.
+            // One anchor used by every service is ordinary. The limits on the expanded size stop
+            // aliases that multiply.
             enforce_alias_anchor_ratio: false,
             max_nodes: Limits::STACK_VALUES,
             max_aliases: Limits::STACK_VALUES,
@@ -50,6 +150,8 @@ pub(super) fn documents(source: &Source<'_>) -> Result<Vec<Yaml>> {
             max_documents: Limits::DEPTH,
         },
         strict_booleans: true,
+        // Docker reads `010` as eight.
+        legacy_octal_numbers: true,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         with_snippet: false,
     };
@@ -71,7 +173,7 @@ fn describe(error: &serde_saphyr::Error) -> Error {
     Error::new(ErrorKind::LimitExceeded, message)
 }
 
-/// The scanner may run into its own limit on brackets before the budget sees them.
+/// The parser has a limit of its own on nested brackets, which it may reach before ours.
 fn is_too_deep(error: &serde_saphyr::Error) -> bool {
     let serde_saphyr::Error::ExternalMessage { source, .. } = error else { return false };
     let ExternalMessageSource::Parser(scan) = &**source else { return false };
@@ -81,7 +183,13 @@ fn is_too_deep(error: &serde_saphyr::Error) -> bool {
 impl<'de> Deserialize<'de> for Yaml {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let spanned = Spanned::deserialize(deserializer)?;
-        Ok(Self { line: spanned.defined.line(), value: spanned.value })
+        let Tagged(value, tag) = spanned.value;
+        let merge = match tag.as_deref() {
+            Some("!override") => Merge::Override,
+            Some("!reset") => Merge::Reset,
+            _ => Merge::Combine,
+        };
+        Ok(Self { line: spanned.defined.line(), merge, value })
     }
 }
 
@@ -105,7 +213,7 @@ impl<'de> de::Visitor<'de> for Visitor {
     }
 
     fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
-        Ok(Value::Text(value.to_string()))
+        Ok(Value::Boolean(value))
     }
 
     fn visit_i64<E: de::Error>(self, value: i64) -> Result<Value, E> {

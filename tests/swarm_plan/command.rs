@@ -22,7 +22,7 @@ fn run(stack: &str, nodes: &str, flags: &[&str], transcribers: &str) -> (i32, St
 
 #[test]
 fn the_example_fits() {
-    let (status, table, warnings) = run(STACK, NODES, &[], "");
+    let (status, table, warnings) = run(STACK, NODES, &["--strict"], "");
     assert_eq!((status, &*warnings), (0, ""));
     assert!(table.ends_with("\n9 placed, 0 waiting\n"), "{table}");
 }
@@ -46,6 +46,34 @@ fn json_goes_to_standard_output_and_warnings_do_not() {
     });
     assert_eq!((status, output.parse::<Value>().unwrap()), (3, expected));
     assert!(warnings.starts_with("warning: stack.yml:2: service \"s\""), "{warnings}");
+}
+
+#[test]
+fn strict_makes_errors_of_refusals_and_of_no_other_warning() {
+    let unquoted = deploy(&reserve("cpus: 0.5"));
+    let (status, _, warning) = run(&unquoted, NODES, &[], "");
+    assert_eq!(status, 0);
+    assert!(
+        warning.starts_with("warning: stack.yml:3: `docker stack deploy` refuses"),
+        "{warning}"
+    );
+    let error = warning.replace("warning", "error");
+    assert_eq!(run(&unquoted, NODES, &["--strict"], ""), (1, String::new(), error));
+    assert_eq!(run(&deploy(&generic("GPU", "0")), NODES, &["--strict"], "").0, 0);
+}
+
+#[test]
+fn a_second_file_overrides_the_first() {
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/stack.yml");
+    let base = "services: {gateway: {deploy: {replicas: 50}}, extra: {image: x}}";
+    let (status, table, _) = run(base, NODES, &[example], "");
+    assert!(status == 0 && table.ends_with("\n10 placed, 0 waiting\n"), "{table}");
+}
+
+#[test]
+fn the_table_keeps_an_accent_on_its_letter() {
+    let (_, table, _) = run(&deploy(""), &node("zoe\u{308}'s", &[]).to_string(), &[], "");
+    assert_eq!(table.lines().nth(1), Some("s.1   zoe\u{308}'s"));
 }
 
 #[test]

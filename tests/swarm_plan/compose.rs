@@ -23,6 +23,13 @@ fn any_version_and_any_spelling_of_a_count_is_accepted() {
 }
 
 #[test]
+fn a_leading_zero_means_octal_as_in_docker() {
+    for (value, expected) in [("010", 8), ("09", 9), ("0", 0), ("0x10", 16), ("1_0", 10)] {
+        assert_eq!(replicas(value).unwrap().placements.len(), expected, "{value}");
+    }
+}
+
+#[test]
 fn a_missing_count_is_zero() {
     let item = "generic_resources: [{x-note: 1, discrete_resource_spec: {kind: GPU, x-note: 2}}]";
     assert_eq!(hosts(&on_one_node(&deploy(&reserve(item))).unwrap()), "n:a,b,c");
@@ -108,7 +115,7 @@ fn what_may_not_do_what_was_meant_is_planned_with_a_warning() {
         (deploy(&reserve("devices: [{capabilities: [gpu]}]")), "`devices` is not counted"),
         (deploy(&reserve("memory: 100b")), "less than 4 MiB"),
         (deploy(&reserve("cpus: '0.0001'")), "less than 0.001 CPUs"),
-        (deploy("replica: 3"), "\"replica\" is no key of `deploy`"),
+        (deploy("replica: 3"), "\"replica\" is no key of \"deploy\""),
         (deploy("mode: global, replicas: 3"), "has no replicas"),
         (deploy("placement: {preferences: [{spread: node.hostname}]}"), "spreads only over"),
         (deploy(&reserve("cpus: $UNSET")), "UNSET is not set"),
@@ -130,7 +137,7 @@ services:
     image: "app:${TAG:?set a tag}"
     command: ["sh", "-c", "echo $$HOME $(date) ${"]
     environment: {1: .inf, on: 2001-01-01, ~: 123456789012345678901234567890123456789012}
-    ports: [80, "8080:80/udp", {target: 80, published: "${PORT}"}]
+    ports: [80, "8080:80/udp", {target: 80, published: "${N}"}]
     dns: !reset null
     labels: !override {a: b}
     user: !reset root
@@ -142,8 +149,8 @@ services:
 networks: {default: }
 "#;
     let plan = on_one_node(stack).unwrap();
-    let tasks: Vec<_> = plan.placements.iter().map(|task| &*task.task).collect();
-    assert_eq!((tasks, plan.warnings.len()), (vec!["bare.1", "busy.1", "blank.1"], 0));
+    assert_eq!(tasks(&plan), ["bare.1", "busy.1", "blank.1"]);
+    assert_eq!(plan.warnings, plan.refusals);
 }
 
 #[test]
@@ -239,7 +246,8 @@ fn files_read_the_same_with_a_bom_crlf_or_utf16() {
 
 #[test]
 fn one_anchor_may_serve_every_service() {
-    let mut stack = "x-usual: &usual {deploy: {replicas: 2, replica: 1}}\nservices:\n".to_owned();
+    let mut stack =
+        "x-usual: &usual {image: x, deploy: {replicas: 2, replica: 1}}\nservices:\n".to_owned();
     stack.extend((0..300).map(|n| format!("  s{n}: {{<<: *usual}}\n")));
     let plan = on_one_node(&stack).unwrap();
     assert_eq!((plan.placements.len(), plan.warnings.len()), (600, 1));

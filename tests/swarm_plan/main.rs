@@ -4,8 +4,10 @@
 #[cfg(feature = "cli")]
 mod command;
 mod compose;
+mod merging;
 mod nodes;
 mod placement;
+mod refusals;
 
 use fairshard::Result;
 use fairshard::swarm::{self, Plan};
@@ -60,7 +62,7 @@ fn plan(stack: &str, nodes: &[Value]) -> Result<Plan> {
 
 /// A stack of one service, `s`, with these keys under `deploy` on line 3.
 fn deploy(keys: &str) -> String {
-    format!("services:\n  s:\n    deploy: {{{keys}}}\n")
+    format!("services:\n  s:\n    deploy: {{{keys}}}\n    image: x\n")
 }
 
 fn reserve(keys: &str) -> String {

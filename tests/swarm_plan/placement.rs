@@ -153,7 +153,7 @@ services:
   tcp: {ports: [{published: '53', mode: host}]}
   range: {ports: [{published: 50-55, protocol: tcp, mode: host}]}
   picked: {ports: [{target: 53, mode: host}, {published: 0, mode: host}], deploy: {replicas: 2}}
-  mesh: {ports: ['53:53', {published: 54, mode: ingress}], deploy: {replicas: 2}}
+  mesh: {ports: ['63:53', {published: 64, mode: ingress}], deploy: {replicas: 2}}
 ";
     let plan = plan(stack, &[node("a", &[])]).unwrap();
     let reasons: Vec<_> = plan.pending.iter().map(|pending| &*pending.reason).collect();
