@@ -30,10 +30,14 @@ pub(super) struct Cluster<'a> {
     unavailable: usize,
     /// The kinds that nodes advertise, by the variable that they set.
     kinds: HashMap<String, BTreeSet<&'a Kind>>,
-    /// What each agent's attributes were last set to, so that most services need change none.
+    /// The attributes that each agent was last given. Most services need the same ones as the
+    /// service before them, and so change none.
     marks: HashMap<AgentId, String>,
     /// How many names of each kind a node has handed out.
     names_taken: HashMap<(AgentId, Kind), usize>,
+    /// The tasks of each service that has been placed, with their agents.
+    tasks: HashMap<&'a str, Vec<(AgentId, PlannedTask)>>,
+    task_count: usize,
 }
 
 impl<'a> Cluster<'a> {
@@ -57,11 +61,22 @@ impl<'a> Cluster<'a> {
             kinds.entry(kind.variable()).or_default().insert(kind);
         }
         let unavailable = nodes.len() - available.len();
-        let (marks, names_taken) = Default::default();
-        Ok(Self { allocator, framework, available, unavailable, kinds, marks, names_taken })
+        let (marks, names_taken, tasks, task_count) = Default::default();
+        Ok(Self {
+            allocator,
+            framework,
+            available,
+            unavailable,
+            kinds,
+            marks,
+            names_taken,
+            tasks,
+            task_count,
+        })
     }
 
-    pub fn deploy(&mut self, service: &Service, plan: &mut Plan) -> Result<()> {
+    /// Places the service's tasks, and adds its warnings and those of its tasks that wait to `plan`.
+    pub fn deploy(&mut self, service: &'a Service, plan: &mut Plan) -> Result<()> {
         let mut matching = self.available.clone();
         matching.retain(|_, node| service.constraints.iter().all(|test| test.admits(node)));
         let mut warn =
@@ -110,7 +125,7 @@ impl<'a> Cluster<'a> {
         }
 
         self.mark(service, &eligible)?;
-        let room = (Limits::STACK_TASKS - plan.placements.len()) as u64;
+        let room = (Limits::STACK_TASKS - self.task_count) as u64;
         self.allocator.request(self.framework, request.clone().count(wanted.min(room + 1)))?;
         let placements = self.allocator.place().placements;
         if placements.len() as u64 > room {
@@ -118,15 +133,17 @@ impl<'a> Cluster<'a> {
                 format_args!("too many tasks; the limit is {} in a stack", Limits::STACK_TASKS);
             return Err(Error::new(ErrorKind::LimitExceeded, message));
         }
+        self.task_count += placements.len();
         for placement in &placements {
             let node = self.available[&placement.agent];
-            plan.placements.push(PlannedTask {
+            let task = PlannedTask {
                 service: service.name.clone(),
                 task: placement.name(),
                 node: node.name().into(),
                 node_id: node.id.clone(),
                 env: self.hand_out(placement, node)?,
-            });
+            };
+            self.tasks.entry(&service.name).or_default().push((placement.agent, task));
         }
 
         let count = wanted - placements.len() as u64;
@@ -155,6 +172,27 @@ impl<'a> Cluster<'a> {
         plan.pending.push(Pending { service: service.name.clone(), count, reason });
         self.allocator.request(self.framework, request.count(0))?;
         Ok(())
+    }
+
+    /// All the tasks, in the order of `services`.
+    pub fn into_tasks(mut self, services: &[Service]) -> Vec<PlannedTask> {
+        let (mut listed, mut load) = (Vec::new(), HashMap::<AgentId, usize>::new());
+        for service in services {
+            let mut tasks = self.tasks.remove(&*service.name).unwrap_or_default();
+            if service.mode == Mode::Global {
+                // Swarm gives global tasks no numbers. They are numbered as if the service had
+                // waited for its turn, from the node with the fewest tasks listed so far.
+                tasks.sort_by_key(|(agent, _)| (load.get(agent).copied(), *agent));
+                for (number, (_, task)) in (1..).zip(&mut tasks) {
+                    task.task = format!("{}.{number}", service.name);
+                }
+            }
+            for (agent, task) in tasks {
+                *load.entry(agent).or_default() += 1;
+                listed.push(task);
+            }
+        }
+        listed
     }
 
     /// The variables of a task. The allocator decides how many names the task gets, and they are
@@ -214,7 +252,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// Tells the allocator which agents are eligible, and their group at each level of spreading.
-    /// Groups are numbered, since as attributes the labels `1` and `1.0` would be one value.
+    /// Groups get numbers, since the allocator would read the labels `1` and `1.0` as one value.
     fn mark(&mut self, service: &Service, eligible: &Nodes<'_>) -> Result<()> {
         let (mut groups, mut text) = (HashMap::new(), String::new());
         for (&agent, node) in &self.available {

@@ -18,7 +18,7 @@ use crate::error::Result;
 pub struct Plan {
     /// The tasks that fit, by service in the order of the file.
     pub placements: Vec<PlannedTask>,
-    /// The services with tasks that do not.
+    /// The services with tasks that do not fit.
     pub pending: Vec<Pending>,
     /// What is accepted but may not do what was meant, each with its file and line.
     #[serde(skip)]
@@ -111,7 +111,7 @@ pub fn plan_merged<'a>(
     }
     let positions: HashMap<_, _> =
         stack.services.iter().map(|service| &service.name).zip(0..).collect();
-    plan.placements.sort_by_cached_key(|task| positions[&task.service]);
     plan.pending.sort_by_key(|pending| positions[&pending.service]);
+    plan.placements = cluster.into_tasks(&stack.services);
     Ok(plan)
 }

@@ -228,6 +228,13 @@ fn global_services_go_first_and_are_listed_in_the_order_of_the_file() {
 }
 
 #[test]
+fn global_tasks_are_numbered_from_the_node_with_the_fewest_tasks_before_them() {
+    let stack = "services: {web: {}, mon: {deploy: {mode: global}}}";
+    let plan = plan(stack, &[node("a", &[]), node("b", &[])]).unwrap();
+    assert_eq!((tasks(&plan), &*hosts(&plan)), (vec!["web.1", "mon.1", "mon.2"], "a b a"));
+}
+
+#[test]
 fn a_reason_names_the_constraints_that_fail() {
     let nodes = [node("a", &[]), node("b", &[]), node("c", &[])];
     let with_constraints = |mode: &str, more: &str| {
