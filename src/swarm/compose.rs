@@ -24,10 +24,10 @@ pub(super) struct Stack {
 
 pub(super) struct Service {
     pub name: String,
-    /// The file and the line.
+    /// The file and the line that define the service.
     pub place: String,
     pub mode: Mode,
-    /// What one task takes.
+    /// The resources that one task takes.
     pub resources: Resources,
     /// The kinds that it asks for with a count of zero.
     pub zeros: Vec<Kind>,

@@ -1,14 +1,16 @@
 //! Swarm's placement constraints and preferences.
 //!
-//! They ignore case, know subnets and read every value as text, none of which the allocator's
-//! constraints do. So they are evaluated here, and the allocator gets the outcome as attributes.
+//! Swarm's constraints ignore case, match subnets and read every value as text, and the
+//! allocator's do not. So they are evaluated here, and the allocator is told through attributes
+//! which nodes passed.
 
 use std::net::IpAddr;
 
 use super::node::Node;
 use crate::error::{Error, Quoted, Result};
 
-/// A label of the node or of its engine. Its name is the one thing in which case matters.
+/// A label of the node or of its engine. Case matters in a label's name, though nowhere else in
+/// a constraint.
 #[derive(Debug)]
 pub(super) enum Label {
     Node(String),
@@ -24,7 +26,7 @@ impl Label {
         after("node.labels.").map(Self::Node).or_else(|| after("engine.labels.").map(Self::Engine))
     }
 
-    /// A missing label is empty.
+    /// The label's value on `node`, which is empty if the node does not have the label.
     pub fn on<'a>(&self, node: &'a Node) -> &'a str {
         let value = match self {
             Self::Node(name) => node.labels.get(name),
@@ -36,7 +38,7 @@ impl Label {
 
 #[derive(Debug)]
 pub(super) struct Constraint {
-    /// As it was written.
+    /// The constraint as it was written, for messages.
     pub text: String,
     subject: Subject,
     value: String,
@@ -48,7 +50,8 @@ enum Subject {
     Field(fn(&Node) -> &str),
     Label(Label),
     Address(Subnet),
-    /// No node passes, under either operator, for this reason.
+    /// Swarm cannot evaluate the constraint, so no node passes under either operator. The text
+    /// says why.
     Unknown(&'static str),
 }
 
@@ -86,7 +89,7 @@ impl Constraint {
         Ok(Self { text: text.into(), subject, value: value.into(), negated })
     }
 
-    /// Why it can match no node in any cluster.
+    /// Says why the constraint can match no node in any cluster, if that is so.
     pub fn flaw(&self) -> Option<&'static str> {
         if let Subject::Unknown(flaw) = self.subject { Some(flaw) } else { None }
     }

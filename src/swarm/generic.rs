@@ -67,7 +67,7 @@ pub fn request(
 /// Two kinds differ only in case, so that they would set one variable.
 pub fn environment(resources: &Resources) -> Result<BTreeMap<String, String>> {
     let (mut variables, mut kinds) = (BTreeMap::new(), BTreeMap::new());
-    // A name is listed once for each of its reservations.
+    // A resource has one item for each reservation, and they all go into one variable.
     for run in resources.items().chunk_by(|a, b| a.name() == b.name()) {
         let Some(kind) = Kind::of_resource(run[0].name()) else { continue };
         let value = match run[0].value.type_of() {
@@ -96,7 +96,8 @@ pub(super) enum Value {
     Name(String),
 }
 
-/// A node's values by kind, checked when they become resources.
+/// The values that a node advertises for each kind, in their order. They are checked when
+/// [`resources`](Self::resources) converts them.
 #[derive(Debug, Default)]
 pub(super) struct Advertised(BTreeMap<Kind, Vec<Value>>);
 
@@ -154,7 +155,7 @@ impl Advertised {
     }
 }
 
-/// `None` if all the values are names.
+/// Returns the count of a counted kind, or `None` if all the values are names.
 fn count_of(kind: &Kind, values: &[Value]) -> Result<Option<i64>> {
     match values {
         [Value::Count(count)] => Ok(Some(*count)),
@@ -179,7 +180,8 @@ fn quantity(kind: &Kind, count: i64) -> Result<Quantity> {
     Ok(quantity)
 }
 
-/// The counts that one task asks for, by the variable that each will set.
+/// The counts that one task asks for. They are keyed by the variable that each kind sets, so that
+/// two kinds with one variable are noticed.
 #[derive(Debug, Default)]
 pub(super) struct Asks(BTreeMap<String, (Kind, Quantity)>);
 
@@ -204,7 +206,7 @@ impl Asks {
         Resources::new(scalars.collect::<Result<Vec<_>>>()?)
     }
 
-    /// The kinds of which it asks for zero, which `resources` leaves out.
+    /// The kinds with a count of zero. They do not appear in [`resources`](Self::resources).
     pub fn zeros(&self) -> impl Iterator<Item = &Kind> {
         self.0.values().filter(|(_, count)| *count == Quantity::ZERO).map(|(kind, _)| kind)
     }

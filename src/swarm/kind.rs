@@ -9,7 +9,8 @@ pub(super) const CPUS: &str = "cpus";
 pub(super) const MEMORY: &str = "mem";
 pub(super) const PORTS: &str = "ports";
 
-/// Any text that is not empty. Case matters.
+/// A kind of generic resource, such as `GPU`. It may be any text that is not empty, and its case
+/// matters.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Kind(String);
 
@@ -19,7 +20,8 @@ impl Kind {
         Ok(Self(text.into()))
     }
 
-    /// The inverse of [`resource_name`](Self::resource_name).
+    /// The kind whose [`resource_name`](Self::resource_name) is `name`. Built-in resources have
+    /// no kind.
     pub fn of_resource(name: &str) -> Option<Self> {
         if is_built_in(name) {
             return None;
@@ -36,7 +38,8 @@ impl Kind {
         Some(Self(String::from_utf8(bytes).unwrap_or_else(|_| name.into())))
     }
 
-    /// A valid name, which is no other kind's and none of the built-in ones.
+    /// The name of the kind's resource. It is percent-encoded where it would otherwise be invalid,
+    /// or be the name of a built-in resource or of another kind.
     pub fn resource_name(&self) -> String {
         if !is_built_in(&self.0) && is_plain(&self.0) {
             return self.0.clone();
@@ -54,7 +57,7 @@ impl Kind {
     }
 
     pub fn variable(&self) -> String {
-        // Go maps one character to one, so `ß` does not become `SS`.
+        // Docker uppercases each character to a single one, so `ß` does not become `SS`.
         let upper =
             |c: char| if c.to_uppercase().len() == 1 { c.to_uppercase().next() } else { Some(c) };
         "DOCKER_RESOURCE_".chars().chain(self.0.chars().filter_map(upper)).collect()

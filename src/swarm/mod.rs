@@ -17,9 +17,9 @@
 //! # Ok::<(), fairshard::Error>(())
 //! ```
 //!
-//! A kind is a resource of the same name. Where it holds `%` or a character that a name cannot,
-//! or is `cpus`, `mem` or `ports`, it is percent-encoded: `my gpu` is `my%20gpu`, and `mem` is
-//! `%6Dem`. [`environment`] undoes that.
+//! A kind is a resource of the same name. A kind is percent-encoded if it holds `%` or a character
+//! that a resource's name cannot hold, or if it is `cpus`, `mem` or `ports`: `my gpu` becomes
+//! `my%20gpu`, and `mem` becomes `%6Dem`. [`environment`] decodes it again.
 
 mod cluster;
 mod compose;

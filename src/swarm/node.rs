@@ -28,10 +28,10 @@ pub(super) struct Node {
     pub address: Option<IpAddr>,
     pub labels: BTreeMap<String, String>,
     pub engine_labels: BTreeMap<String, String>,
-    /// Ready, and neither paused nor drained.
+    /// Whether the node is ready, and neither paused nor drained.
     pub is_available: bool,
     pub generic: Advertised,
-    /// CPUs, memory and the generic ones.
+    /// The node's CPUs, memory and generic resources together.
     pub resources: Resources,
 }
 
@@ -41,7 +41,8 @@ impl Node {
     }
 }
 
-/// Reads arrays of nodes or single ones, one after another, as a loop or `--format json` writes.
+/// Reads any number of JSON values, each a node or an array of nodes. A shell loop over
+/// `docker node inspect` writes several, and so does `--format json`.
 pub(super) fn read(source: &Source<'_>) -> Result<Vec<Node>> {
     let (mut nodes, mut ids) = (Vec::new(), HashSet::new());
     for batch in serde_json::Deserializer::from_str(&source.text).into_iter() {
@@ -90,7 +91,8 @@ impl<'de> Deserialize<'de> for Batch {
     }
 }
 
-// Docker leaves out whatever is zero or empty, and writes null for a map that is.
+// The fields below have defaults because Docker leaves out a field that is zero or empty. Maps and
+// lists are optional because Docker may write an empty one as null.
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase", expecting = "a node from `docker node inspect`")]

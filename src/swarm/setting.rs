@@ -71,7 +71,7 @@ impl<'a> Setting<'a> {
         self.layers.first().map(|layer| &layer.yaml.value)
     }
 
-    /// The file and the line.
+    /// The file and the line that a message about the setting starts with.
     pub fn place(&self) -> String {
         self.file.at(self.line)
     }
@@ -98,7 +98,7 @@ impl<'a> Setting<'a> {
         self.context.warnings.borrow_mut().differ(&error.to_string(), "refuses this");
     }
 
-    /// Takes from `base` what this one does not set.
+    /// Puts the layers of `base` beneath this setting's own, as `extends` does.
     pub fn inherit(&mut self, base: &Self) {
         self.layers.extend(&base.layers);
         // What a later file inherits overrides what an earlier file sets.

@@ -15,7 +15,7 @@ pub(super) struct NanoCpus(u64);
 pub(super) struct Bytes(u64);
 
 impl NanoCpus {
-    /// A decimal or a fraction, which must come to whole nano-CPUs.
+    /// Reads a decimal or a fraction of cores, which must come to whole nano-CPUs.
     pub fn parse(text: &str) -> Result<Self> {
         let fail = |cause| Error::invalid(format_args!("{} {cause}", Quoted(text)));
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
@@ -28,12 +28,12 @@ impl NanoCpus {
         }
     }
 
-    /// Cores, rounded up.
+    /// Converts a reservation to cores. It rounds up, so that a task never gets too little.
     pub fn ask(self) -> Quantity {
         Quantity::from_thousandths(self.0.div_ceil(1_000_000))
     }
 
-    /// Cores, rounded down.
+    /// Converts a node's capacity to cores. It rounds down, so that a node is never overfilled.
     pub fn capacity(self) -> Quantity {
         Quantity::from_thousandths(self.0 / 1_000_000)
     }
@@ -43,7 +43,8 @@ impl NanoCpus {
     }
 }
 
-/// The number times 10^9, as a numerator and a denominator that is not zero.
+/// Reads a number and multiplies it by 10^9. The result is a numerator and a denominator, and the
+/// denominator is never zero.
 fn nano_ratio(text: &str) -> Option<(u128, u128)> {
     let digits = |text: &str| text.parse::<u128>().ok().filter(|_| !text.starts_with('+'));
     if let Some((top, bottom)) = text.split_once('/') {
@@ -59,7 +60,7 @@ fn nano_ratio(text: &str) -> Option<(u128, u128)> {
 }
 
 impl Bytes {
-    /// A number and a unit, which is binary however it is spelled.
+    /// Reads a number and a unit. Units are powers of 1,024, even when spelled like `MB`.
     pub fn parse(text: &str) -> Result<Self> {
         let fail = |cause| Error::invalid(format_args!("{} {cause}", Quoted(text)));
         let malformed = || fail("is not an amount of memory, such as 512M, 1.5G or 2GiB");
@@ -80,12 +81,12 @@ impl Bytes {
         }
     }
 
-    /// MiB, rounded up.
+    /// Converts a reservation to MiB, rounding up.
     pub fn ask(self) -> Quantity {
         Quantity::from_thousandths((u128::from(self.0) * 1000).div_ceil(MEBIBYTE) as u64)
     }
 
-    /// MiB, rounded down.
+    /// Converts a node's capacity to MiB, rounding down.
     pub fn capacity(self) -> Quantity {
         Quantity::from_thousandths((u128::from(self.0) * 1000 / MEBIBYTE) as u64)
     }

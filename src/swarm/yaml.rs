@@ -72,7 +72,7 @@ impl Value {
 
 #[derive(Debug)]
 pub(super) struct Entry {
-    /// Its place among the keys, as they were written.
+    /// How many keys of the mapping were written before this one.
     pub position: usize,
     /// The line of the key.
     pub line: u64,
