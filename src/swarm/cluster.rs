@@ -75,7 +75,7 @@ impl<'a> Cluster<'a> {
         })
     }
 
-    /// Places the service's tasks, and adds its warnings and those of its tasks that wait to `plan`.
+    /// Places the service's tasks. Its warnings and its waiting tasks are added to `plan`.
     pub fn deploy(&mut self, service: &'a Service, plan: &mut Plan) -> Result<()> {
         let mut matching = self.available.clone();
         matching.retain(|_, node| service.constraints.iter().all(|test| test.admits(node)));
@@ -179,9 +179,10 @@ impl<'a> Cluster<'a> {
         let (mut listed, mut load) = (Vec::new(), HashMap::<AgentId, usize>::new());
         for service in services {
             let mut tasks = self.tasks.remove(&*service.name).unwrap_or_default();
-            if service.mode == Mode::Global {
+            if service.mode == Mode::Global && service.spread_over.is_empty() {
                 // Swarm gives global tasks no numbers. They are numbered as if the service had
-                // waited for its turn, from the node with the fewest tasks listed so far.
+                // waited for its turn, from the node with the fewest tasks listed so far. With
+                // preferences, they keep the order in which those placed them.
                 tasks.sort_by_key(|(agent, _)| (load.get(agent).copied(), *agent));
                 for (number, (_, task)) in (1..).zip(&mut tasks) {
                     task.task = format!("{}.{number}", service.name);

@@ -176,7 +176,7 @@ fn mismatch(key: &str, value: &Value, shapes: Shapes) -> String {
     format!("{} takes {}, and has {found}", named(key), wanted.collect::<Vec<_>>().join(" or "))
 }
 
-/// What to write in place of a key that only Compose knows, if it looks as if it bears on placement.
+/// What to write in place of a key that only Compose knows and that seems to bear on placement.
 fn advice(key: &str) -> &'static str {
     match key {
         "cpus" | "cpu_count" | "cpu_quota" | "cpu_shares" | "cpuset" | "mem_limit"

@@ -61,8 +61,8 @@ pub struct Pending {
 /// Places the tasks of a compose file on the empty nodes that `docker node inspect` lists.
 ///
 /// Each file is a name for messages and the bytes, in UTF-8 or, after a byte order mark, UTF-16.
-/// `variables` looks up the compose file's `${NAME}`. Global services are placed first, and then the
-/// others in the order of the file.
+/// `variables` looks up the compose file's `${NAME}`. Global services are placed first, and then
+/// the others in the order of the file.
 ///
 /// ```
 /// let stack = "services: {web: {deploy: {replicas: 3, resources: {reservations: {cpus: '1'}}}}}";

@@ -235,6 +235,14 @@ fn global_tasks_are_numbered_from_the_node_with_the_fewest_tasks_before_them() {
 }
 
 #[test]
+fn global_tasks_with_preferences_are_numbered_across_the_groups() {
+    let nodes =
+        [("a", "1"), ("b", "1"), ("c", "2")].map(|(name, z)| labelled(name, json!({"z": z})));
+    let stack = deploy("mode: global, placement: {preferences: [{spread: node.labels.z}]}");
+    assert_eq!(hosts(&plan(&stack, &nodes).unwrap()), "a c b");
+}
+
+#[test]
 fn a_reason_names_the_constraints_that_fail() {
     let nodes = [node("a", &[]), node("b", &[]), node("c", &[])];
     let with_constraints = |mode: &str, more: &str| {
