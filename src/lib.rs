@@ -45,6 +45,7 @@
 //! | `log` | the `log` module, which replays event logs |
 //! | `snapshot` | saving and restoring an allocator |
 //! | `service` | the `service` module: an allocator on its own thread, with a view and metrics |
+//! | `simulate` | the `simulate` module, which plays job traces to an allocator |
 //! | `swarm` | the `swarm` module: Docker Swarm's generic resources and stacks |
 //! | `cli` (default) | all of these, and the `fairshard` command |
 
@@ -61,6 +62,8 @@ mod prefetch;
 mod resources;
 #[cfg(feature = "service")]
 pub mod service;
+#[cfg(feature = "simulate")]
+pub mod simulate;
 #[cfg(feature = "snapshot")]
 mod snapshot;
 #[cfg(feature = "swarm")]

@@ -31,7 +31,7 @@ enum Command {
     Parse(parse::Args),
     /// Says where a Docker Swarm stack's tasks would run, and on which devices
     Plan(plan::Args),
-    /// Runs a job trace through the allocator, to compare orderings, weights and quotas
+    /// Runs a job trace through the allocator, to compare orderings and policies
     Simulate(simulate::Args),
 }
 

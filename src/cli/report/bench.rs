@@ -6,7 +6,6 @@ use super::axis::Axis;
 use super::chart::{Colour, Mark, Series, WIDE, plot};
 use super::page::{Figure, Page, Section, Table};
 use super::units::{grouped, timespan};
-use crate::simulate::figures::percentile;
 
 /// More dots than this would not be seen, and would swell the file.
 const MOST_DOTS: usize = 2000;
@@ -22,7 +21,10 @@ pub struct RoundSample {
 pub fn bench(title: &str, rounds: &[RoundSample]) -> String {
     let mut latencies: Vec<f64> = rounds.iter().map(|round| round.latency.as_secs_f64()).collect();
     latencies.sort_by(f64::total_cmp);
-    let latency = |percent| percentile(&latencies, percent).map_or_else(|| "-".into(), timespan);
+    let latency = |percent: usize| {
+        let nearest_rank = (latencies.len() * percent).div_ceil(100).saturating_sub(1);
+        latencies.get(nearest_rank).copied().map_or_else(|| "-".into(), timespan)
+    };
     let offers: f64 = rounds.iter().map(|round| round.grants as f64).sum();
     let filters = rounds.iter().map(|round| round.filters_live).max().unwrap_or(0) as f64;
     let header =

@@ -1,15 +1,16 @@
 //! The report of `fairshard simulate`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+
+use fairshard::simulate::{Capacity, JobRow, Run, Trace};
 
 use super::axis::Axis;
 use super::chart::{Bars, Colour, Mark, SMALL, Series, WIDE, bars, plot};
 use super::page::{Figure, Page, Section};
 use super::timeline::{STEPS, Timeline};
 use super::units::{counted, grouped, shortened, timespan};
-use crate::simulate::figures::{Mean, Run};
-use crate::simulate::summary;
-use crate::simulate::trace::{Capacity, Job, Trace};
+use crate::simulate::{Scenario, summary};
 
 /// How many of the largest tenants get a line, and how many get bars.
 const TENANT_LINES: usize = 5;
@@ -23,15 +24,15 @@ pub fn simulation(
     name: &str,
     setting: &str,
     trace: &Trace,
-    runs: &[Run],
+    scenarios: &[Scenario<'_>],
     notes: &[String],
 ) -> String {
-    let span = runs.iter().map(|run| run.makespan).fold(1.0, f64::max);
-    let report = Report { trace, runs, span, largest: largest_tenants(trace) };
+    let span = scenarios.iter().map(|s| s.run.figures().makespan_seconds).fold(1.0, f64::max);
+    let report = Report { trace, scenarios, span, largest: largest_tenants(trace, scenarios) };
     Page {
         title: format!("Simulation of {name}"),
         lead: setting.into(),
-        table: summary::table(trace, runs),
+        table: summary::table(trace, scenarios),
         notes: [&[TERMS.into()], notes].concat(),
         sections: vec![
             report.utilisation(),
@@ -45,33 +46,41 @@ pub fn simulation(
 }
 
 /// The tenants, by how much of the cluster they ask for and for how long.
-fn largest_tenants(trace: &Trace) -> Vec<usize> {
-    let mut demand = vec![0.0; trace.tenants.len()];
-    for job in &trace.jobs {
+fn largest_tenants<'a>(trace: &'a Trace, scenarios: &[Scenario<'a>]) -> Vec<&'a str> {
+    let mut demand: HashMap<&str, f64> = trace.tenants().map(|tenant| (tenant, 0.0)).collect();
+    for job in scenarios.iter().take(1).flat_map(|scenario| scenario.run.jobs()) {
         let share =
-            trace.capacities.iter().map(|c| job.size(&c.name) / c.total).fold(0.0, f64::max);
-        demand[trace.tenant_of(job)] += share * job.duration.as_secs_f64();
+            trace.capacities().iter().map(|c| job.size(&c.name) / c.total).fold(0.0, f64::max);
+        *demand.entry(job.tenant).or_default() += share * job.duration_seconds;
     }
-    let mut tenants: Vec<usize> = (0..demand.len()).collect();
+    let mut tenants: Vec<&str> = trace.tenants().collect();
     tenants.sort_by(|&a, &b| demand[b].total_cmp(&demand[a]));
     tenants
 }
 
+/// The jobs that ran, each with its start and its end.
+fn stays<'a>(run: &Run<'a>) -> impl Iterator<Item = (JobRow<'a>, Range<f64>)> {
+    run.jobs().filter_map(|job| {
+        let stay = job.start_seconds?..job.end_seconds?;
+        Some((job, stay))
+    })
+}
+
 struct Report<'a> {
     trace: &'a Trace,
-    runs: &'a [Run],
+    scenarios: &'a [Scenario<'a>],
     /// Seconds until the last job of any run ends.
     span: f64,
-    largest: Vec<usize>,
+    largest: Vec<&'a str>,
 }
 
 impl Report<'_> {
     fn utilisation(&self) -> Section {
-        let Capacity { name, total } = self.trace.busiest();
-        let series = |run: &Run, colour| {
+        let Capacity { name, total, .. } = &self.trace.capacities()[0];
+        let series = |run: &Run<'_>, colour| {
             let mut used = Timeline::new(self.span);
-            for stay in run.stays(self.trace) {
-                used.add(stay.start, stay.end, stay.job.size(name) / total);
+            for (job, stay) in stays(run) {
+                used.add(stay.start, stay.end, job.size(name) / total);
             }
             vec![Series { colour, points: used.points() }]
         };
@@ -85,10 +94,10 @@ impl Report<'_> {
     }
 
     fn queue(&self) -> Section {
-        let series = |run: &Run, colour| {
+        let series = |run: &Run<'_>, colour| {
             let mut waiting = Timeline::new(self.span);
-            for stay in run.stays(self.trace) {
-                waiting.add(stay.start - stay.wait, stay.start, 1.0);
+            for (job, stay) in stays(run) {
+                waiting.add(job.submit_seconds, stay.start, 1.0);
             }
             vec![Series { colour, points: waiting.points() }]
         };
@@ -99,26 +108,24 @@ impl Report<'_> {
 
     fn shares(&self) -> Section {
         let tenants = || (0..TENANT_LINES).map(Colour::of_tenant).zip(self.largest.iter().copied());
-        let series = |run: &Run, _| {
+        let series = |run: &Run<'_>, _| {
             tenants().map(|(colour, t)| Series { colour, points: self.share(run, t) }).collect()
         };
         let y = |most| Axis::percent("dominant share", most);
         Section {
             heading: "Shares of the largest tenants",
             about: "A dominant share is the greatest part used of any one resource.".into(),
-            legend: tenants().map(|(c, t)| (c, shortened(&self.trace.tenants[t]))).collect(),
+            legend: tenants().map(|(c, t)| (c, shortened(t))).collect(),
             figures: self.over_time(Mark::Line, y, series),
         }
     }
 
-    fn share(&self, run: &Run, tenant: usize) -> Vec<(f64, f64)> {
+    fn share(&self, run: &Run<'_>, tenant: &str) -> Vec<(f64, f64)> {
         let mut dominant = Timeline::new(self.span).points();
-        for capacity in &self.trace.capacities {
+        for capacity in self.trace.capacities() {
             let mut used = Timeline::new(self.span);
-            for stay in
-                run.stays(self.trace).filter(|stay| self.trace.tenant_of(stay.job) == tenant)
-            {
-                used.add(stay.start, stay.end, stay.job.size(&capacity.name) / capacity.total);
+            for (job, stay) in stays(run).filter(|(job, _)| job.tenant == tenant) {
+                used.add(stay.start, stay.end, job.size(&capacity.name) / capacity.total);
             }
             dominant
                 .iter_mut()
@@ -128,26 +135,26 @@ impl Report<'_> {
         dominant
     }
 
-    /// A chart over time for each ordering, all on the same axes. `y` is given the highest value.
+    /// A chart over time for each run, all on the same axes. `y` is given the highest value.
     fn over_time(
         &self,
         mark: Mark,
         y: impl Fn(f64) -> Axis,
-        series: impl Fn(&Run, Colour) -> Vec<Series>,
+        series: impl Fn(&Run<'_>, Colour) -> Vec<Series>,
     ) -> Vec<Figure> {
         let charts: Vec<_> =
-            self.coloured().map(|(colour, run)| (run, series(run, colour))).collect();
+            self.coloured().map(|(colour, s)| (s, series(&s.run, colour))).collect();
         let points = charts.iter().flat_map(|(_, series)| series).flat_map(|series| &series.points);
         let y = y(points.map(|point| point.1).fold(0.0, f64::max));
         let x = Axis::time("time", self.span).cut_at(self.span);
-        let size = match (mark, self.runs.len()) {
+        let size = match (mark, self.scenarios.len()) {
             // Several lines in one chart need the whole width.
             (Mark::Line, _) | (_, 1) => (WIDE.0, SMALL.1),
             (_, 2 | 4) => (WIDE.0 / 2 - 10, SMALL.1),
             _ => SMALL,
         };
-        let figure = |(run, series): (&Run, Vec<Series>)| Figure {
-            caption: run.ordering.to_string(),
+        let figure = |(scenario, series): (&Scenario<'_>, Vec<Series>)| Figure {
+            caption: scenario.label.clone(),
             svg: plot(size, &x, &y, mark, &series),
         };
         charts.into_iter().map(figure).collect()
@@ -155,26 +162,29 @@ impl Report<'_> {
 
     fn waits(&self) -> Section {
         const POINTS: u32 = 300;
-        let longest =
-            self.runs.iter().filter_map(|run| run.waits.last().copied()).fold(0.0, f64::max);
+        let sorted_waits = |scenario: &Scenario<'_>| {
+            let mut waits: Vec<_> = scenario.run.jobs().filter_map(|j| j.wait_seconds).collect();
+            waits.sort_by(f64::total_cmp);
+            waits
+        };
+        let sorted: Vec<_> = self.scenarios.iter().map(sorted_waits).collect();
+        let longest = sorted.iter().filter_map(|waits| waits.last().copied()).fold(0.0, f64::max);
         let x = Axis::log_time("wait", longest);
-        let curve = |(colour, run): (Colour, &Run)| {
+        let curve = |(index, sorted): (usize, &Vec<f64>)| {
             let waits =
                 (0..=POINTS).map(|n| (x.end.ln_1p() * f64::from(n) / f64::from(POINTS)).exp_m1());
             // The margin is for rounding error, which would leave out the longest wait.
-            let within =
-                |wait: f64| run.waits.partition_point(|&other| other <= wait * (1.0 + 1e-9));
-            let points =
-                waits.map(|wait| (wait, within(wait) as f64 / run.waits.len().max(1) as f64));
-            Series { colour, points: points.collect() }
+            let within = |wait: f64| sorted.partition_point(|&other| other <= wait * (1.0 + 1e-9));
+            let points = waits.map(|wait| (wait, within(wait) as f64 / sorted.len().max(1) as f64));
+            Series { colour: Colour::nth(index), points: points.collect() }
         };
-        let curves: Vec<_> = self.coloured().map(curve).collect();
+        let curves: Vec<_> = sorted.iter().enumerate().map(curve).collect();
         let svg = plot(WIDE, &x, &Axis::percent("jobs started", 1.0), Mark::Line, &curves);
         let mut about = "How many jobs start within a given wait. Higher is better.".to_string();
-        for (index, run) in self.runs.iter().enumerate() {
-            if let Some(twin) = self.runs[..index].iter().find(|twin| twin.waits == run.waits) {
-                about +=
-                    &format!(" The line of {} lies under that of {}.", run.ordering, twin.ordering);
+        for (index, waits) in sorted.iter().enumerate() {
+            if let Some(twin) = sorted[..index].iter().position(|twin| twin == waits) {
+                let [under, over] = [index, twin].map(|index| &self.scenarios[index].label);
+                about += &format!(" The line of {under} lies under that of {over}.");
             }
         }
         Section {
@@ -186,17 +196,23 @@ impl Report<'_> {
     }
 
     fn who_waits(&self) -> Section {
-        let worst = self.runs.iter().filter_map(|run| Some(run.worst_served()?.0));
-        let shown: BTreeSet<usize> =
+        let worst =
+            self.scenarios.iter().filter_map(|s| s.run.figures().worst_served_tenant.as_deref());
+        let shown: BTreeSet<&str> =
             self.largest.iter().copied().take(TENANT_BARS).chain(worst).collect();
-        let ranked: Vec<usize> =
+        let ranked: Vec<&str> =
             self.largest.iter().copied().filter(|tenant| shown.contains(tenant)).collect();
         let by_tenant = self.mean_waits(
-            |job| ranked.iter().position(|&tenant| tenant == self.trace.tenant_of(job)),
-            |rank| shortened(&self.trace.tenants[ranked[rank]]),
+            |job| ranked.iter().position(|&tenant| tenant == job.tenant),
+            |rank| shortened(ranked[rank]),
         );
-        let resource = &self.trace.busiest().name;
-        let whole = self.trace.jobs.iter().all(|job| job.size(resource).fract() == 0.0);
+        let resource = &self.trace.capacities()[0].name;
+        let whole = self
+            .scenarios
+            .iter()
+            .take(1)
+            .flat_map(|s| s.run.jobs())
+            .all(|job| job.size(resource).fract() == 0.0);
         let by_size =
             self.mean_waits(|job| Some(size_class(job.size(resource))), |c| size_label(c, whole));
         let tenants = match shown.len() == self.largest.len() {
@@ -205,8 +221,7 @@ impl Report<'_> {
         };
         Section {
             heading: "Who waits",
-            about: "Mean wait under each ordering, in the order of the legend. Shorter is better."
-                .into(),
+            about: "Mean wait in each run, in the order of the legend. Shorter is better.".into(),
             legend: self.legend(),
             figures: vec![
                 Figure { caption: tenants, svg: by_tenant },
@@ -221,40 +236,57 @@ impl Report<'_> {
     /// A bar chart with a row for each class of job.
     fn mean_waits(
         &self,
-        class: impl Fn(&Job) -> Option<usize>,
+        class: impl Fn(&JobRow<'_>) -> Option<usize>,
         label: impl Fn(usize) -> String,
     ) -> String {
-        let mut classes = BTreeMap::<usize, (usize, Vec<Mean>)>::new();
-        for (index, job) in self.trace.jobs.iter().enumerate() {
-            let Some(class) = class(job) else { continue };
-            let (jobs, means) =
-                classes.entry(class).or_insert_with(|| (0, vec![Mean::default(); self.runs.len()]));
-            *jobs += 1;
-            for (mean, run) in means.iter_mut().zip(self.runs) {
-                if let Some(start) = run.schedule.starts[index] {
-                    mean.add((start - job.submit).as_secs_f64());
+        let mut classes = BTreeMap::<usize, Vec<ClassWaits>>::new();
+        let empty = || vec![ClassWaits::default(); self.scenarios.len()];
+        for (index, scenario) in self.scenarios.iter().enumerate() {
+            for job in scenario.run.jobs() {
+                if let Some(class) = class(&job) {
+                    classes.entry(class).or_insert_with(empty)[index].add(&job);
                 }
             }
         }
-        let bar = |(index, mean): (usize, &Mean)| match mean.get() {
+        let bar = |(index, waits): (usize, &ClassWaits)| match waits.mean() {
             Some(wait) => (Colour::nth(index), wait, timespan(wait)),
             None => (Colour::nth(index), 0.0, "never placed".into()),
         };
-        let row = |(&class, (jobs, means)): (&usize, &(usize, Vec<Mean>))| Bars {
-            label: format!("{} ({})", label(class), counted(*jobs, "job")),
-            bars: means.iter().enumerate().map(bar).collect(),
+        let row = |(&class, runs): (&usize, &Vec<ClassWaits>)| Bars {
+            label: format!("{} ({})", label(class), counted(runs[0].jobs, "job")),
+            bars: runs.iter().enumerate().map(bar).collect(),
         };
         let rows: Vec<Bars> = classes.iter().map(row).collect();
         let longest = rows.iter().flat_map(|row| &row.bars).map(|bar| bar.1).fold(0.0, f64::max);
         bars(&Axis::time("mean wait", longest), &rows)
     }
 
-    fn coloured(&self) -> impl Iterator<Item = (Colour, &Run)> {
-        self.runs.iter().enumerate().map(|(index, run)| (Colour::nth(index), run))
+    fn coloured(&self) -> impl Iterator<Item = (Colour, &Scenario<'_>)> {
+        self.scenarios.iter().enumerate().map(|(index, scenario)| (Colour::nth(index), scenario))
     }
 
     fn legend(&self) -> Vec<(Colour, String)> {
-        self.coloured().map(|(colour, run)| (colour, run.ordering.to_string())).collect()
+        self.coloured().map(|(colour, scenario)| (colour, scenario.label.clone())).collect()
+    }
+}
+
+/// The waits of one class of job in one run.
+#[derive(Clone, Default)]
+struct ClassWaits {
+    jobs: usize,
+    started: usize,
+    seconds: f64,
+}
+
+impl ClassWaits {
+    fn add(&mut self, job: &JobRow<'_>) {
+        self.jobs += 1;
+        self.started += usize::from(job.wait_seconds.is_some());
+        self.seconds += job.wait_seconds.unwrap_or(0.0);
+    }
+
+    fn mean(&self) -> Option<f64> {
+        (self.started > 0).then(|| self.seconds / self.started as f64)
     }
 }
 

@@ -1,90 +1,112 @@
-//! The comparison of orderings, as a table and as JSON.
+//! The comparison of runs, as a table and as JSON.
 
-use std::collections::{BTreeMap, HashSet};
-use std::time::Duration;
+use std::collections::HashMap;
 
 use fairshard::Ordering;
+use fairshard::simulate::{Column, Trace};
 use serde_json::{Value, json};
 
-use super::figures::Run;
-use super::trace::Trace;
+use super::Scenario;
 use crate::report::Table;
 use crate::report::units::{counted, grouped, shortened, timespan};
 
 /// One sentence on what was simulated.
-pub fn setting(trace: &Trace, hold_after: Option<Duration>) -> String {
-    let totals = trace.capacities.iter().take(5).map(|capacity| {
+pub fn setting(trace: &Trace, scenarios: &[Scenario<'_>]) -> String {
+    let totals = trace.capacities().iter().take(5).map(|capacity| {
         let name = if capacity.name == "mem" { "MB" } else { &capacity.name };
         format!("{} {}", grouped(capacity.total), shortened(name))
     });
     let totals: Vec<_> = totals.collect();
-    let machine = match trace.nodes.iter().map(|nodes| nodes.count).sum() {
+    let machine = match trace.node_count() {
         1 => totals.join(", "),
         nodes => format!("{} ({})", counted(nodes, "node"), totals.join(", ")),
     };
-    let holds = hold_after.map(|wait| format!("holds after {}", timespan(wait.as_secs_f64())));
+    let mut holds: Vec<_> = scenarios.iter().map(|scenario| scenario.run.hold_after()).collect();
+    holds.dedup();
+    let holds = match holds[..] {
+        [None] => "no holds".into(),
+        [Some(wait)] => format!("holds after {}", timespan(wait.as_secs_f64())),
+        _ => "holds as each policy sets them".into(),
+    };
     let (jobs, tenants) =
-        (counted(trace.jobs.len(), "job"), counted(trace.tenants.len(), "tenant"));
-    format!("{jobs} of {tenants} on {machine}, with {}.", holds.as_deref().unwrap_or("no holds"))
+        (counted(trace.job_count(), "job"), counted(trace.tenants().len(), "tenant"));
+    format!("{jobs} of {tenants} on {machine}, with {holds}.")
 }
 
-pub fn table(trace: &Trace, runs: &[Run]) -> Table {
+pub fn table(trace: &Trace, scenarios: &[Scenario<'_>]) -> Table {
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
-    let row =
-        |run: &Run| {
-            let worst = run.worst_served();
-            vec![
-                run.ordering.to_string(),
-                format!("{:.1}%", run.utilization[0] * 100.0),
-                or_dash(run.mean_wait().map(timespan)),
-                or_dash(run.wait_percentile(50).map(timespan)),
-                or_dash(run.wait_percentile(95).map(timespan)),
-                or_dash(run.bounded_slowdown.map(|slowdown| format!("{slowdown:.1}"))),
-                or_dash(worst.map(|(t, wait)| {
-                    format!("{} ({})", shortened(&trace.tenants[t]), timespan(wait))
-                })),
-                grouped(trace.skipped.values().sum::<usize>() as f64),
-                grouped(run.never_placed() as f64),
-            ]
-        };
-    let used = format!("{} used", shortened(&trace.busiest().name));
-    let header = ["ordering", &used, "mean wait", "median", "p95", "slowdown", "worst served"];
+    let row = |scenario: &Scenario<'_>| {
+        let figures = scenario.run.figures();
+        let worst = figures.worst_served_tenant.as_ref().map(|tenant| {
+            let wait = figures.tenants[tenant].mean_wait_seconds;
+            format!("{} ({})", shortened(tenant), timespan(wait))
+        });
+        vec![
+            scenario.label.clone(),
+            format!("{:.1}%", figures.utilization * 100.0),
+            or_dash(figures.mean_wait_seconds.map(timespan)),
+            or_dash(figures.median_wait_seconds.map(timespan)),
+            or_dash(figures.p95_wait_seconds.map(timespan)),
+            or_dash(figures.mean_bounded_slowdown.map(|slowdown| format!("{slowdown:.1}"))),
+            or_dash(worst),
+            grouped(figures.skipped as f64),
+            grouped(figures.never_placed as f64),
+        ]
+    };
+    let has_one_policy = scenarios.iter().all(|scenario| scenario.policy == scenarios[0].policy);
+    let first = if has_one_policy { "ordering" } else { "policy" };
+    let used = format!("{} used", shortened(&trace.capacities()[0].name));
+    let header = [first, &used, "mean wait", "median", "p95", "slowdown", "worst served"];
     let header = header.into_iter().chain(["skipped", "never placed"]).map(String::from).collect();
-    Table { header, rows: runs.iter().map(row).collect() }
+    Table { header, rows: scenarios.iter().map(row).collect() }
 }
 
-/// Why jobs did not run, and why orderings agree.
-pub fn notes(trace: &Trace, runs: &[Run]) -> Vec<String> {
-    let skipped = trace.skipped.iter();
-    let mut notes: Vec<_> =
-        skipped.map(|(cause, &n)| format!("{} skipped: {cause}.", counted(n, "job"))).collect();
-
-    let mut stranded = BTreeMap::<String, Vec<String>>::new();
-    for run in runs {
-        for (cause, group) in &run.schedule.stranded {
-            let why = &group.explanation[..group.explanation.floor_char_boundary(500)];
-            let note = format!(
-                "{} never placed: {cause}. Line {}: {why}.",
-                counted(group.jobs, "job"),
-                group.line
-            );
-            stranded.entry(note).or_default().push(run.ordering.to_string());
+/// The trace's notes, and then the runs', each once and with the runs that it is about.
+pub fn notes(trace: &Trace, scenarios: &[Scenario<'_>]) -> Vec<String> {
+    let mut of_runs: Vec<(&String, Vec<&str>)> = Vec::new();
+    for Scenario { label, run, .. } in scenarios {
+        for note in run.notes() {
+            match of_runs.iter_mut().find(|(known, _)| *known == note) {
+                Some((_, labels)) => labels.push(label),
+                None => of_runs.push((note, vec![label])),
+            }
         }
     }
-    notes.extend(
-        stranded.into_iter().map(|(note, orderings)| format!("{}: {note}", orderings.join(", "))),
-    );
+    let of_runs = of_runs.into_iter().map(|(note, labels)| match labels.len() == scenarios.len() {
+        true => note.clone(),
+        false => format!("{}: {note}", labels.join(", ")),
+    });
+    trace.notes().iter().cloned().chain(of_runs).chain(agreement(trace, scenarios)).collect()
+}
 
+/// Says why orderings give the same figures, where they must.
+fn agreement(trace: &Trace, scenarios: &[Scenario<'_>]) -> Option<String> {
     let by_usage = [Ordering::Drf, Ordering::Fair, Ordering::SizeBasedFair];
-    let roles: HashSet<_> = trace.users.iter().map(|user| &user.role).collect();
-    if roles.len() == trace.users.len()
-        && runs.iter().filter(|r| by_usage.contains(&r.ordering)).count() > 1
-    {
+    let is_run = |ordering| scenarios.iter().any(|s| s.run.figures().ordering == ordering);
+    let are_compared = by_usage.into_iter().filter(|&ordering| is_run(ordering)).count() > 1;
+    let mut users = HashMap::with_capacity(trace.tenants().len());
+    let mut jobs = scenarios.first().filter(|_| are_compared)?.run.jobs();
+    jobs.all(|job| *users.entry(job.role).or_insert(job.user) == job.user).then(|| {
         let note = "drf, fair and size_based_fair order the users within a role, \
                     so with one user in each role they agree.";
-        notes.push(note.into());
+        note.into()
+    })
+}
+
+/// How the columns of each file were read: a line for each that was, and one for the rest.
+pub fn columns(trace: &Trace) -> Vec<String> {
+    let mut lines = Vec::new();
+    let heading = |column: &Column| shortened(&column.heading).escape_debug().to_string();
+    for file in trace.columns().chunk_by(|a, b| a.input == b.input) {
+        lines.push(format!("Columns of {}:", file[0].input));
+        let read = file.iter().filter_map(|c| Some((heading(c), c.meaning.as_ref()?)));
+        lines.extend(read.map(|(heading, meaning)| format!("  {heading}: {meaning}")));
+        let ignored: Vec<_> = file.iter().filter(|c| c.meaning.is_none()).map(heading).collect();
+        if !ignored.is_empty() {
+            lines.push(format!("  ignored: {}", ignored.join(", ")));
+        }
     }
-    notes
+    lines
 }
 
 pub fn text(setting: &str, table: &Table, notes: &[String]) -> String {
@@ -101,33 +123,13 @@ pub fn text(setting: &str, table: &Table, notes: &[String]) -> String {
     text
 }
 
-pub fn json(trace: &Trace, runs: &[Run]) -> Value {
-    let entry = |run: &Run| {
-        let names = trace.capacities.iter().map(|capacity| &capacity.name);
-        let stranded = run.schedule.stranded.iter().map(|(cause, group)| (cause, group.jobs));
-        let tenants = run.tenants.iter().map(|(&tenant, waits)| {
-            (
-                &trace.tenants[tenant],
-                json!({ "jobs": waits.count, "mean_wait_seconds": waits.get() }),
-            )
-        });
-        json!({
-            "ordering": run.ordering,
-            "jobs": run.waits.len(),
-            "skipped": trace.skipped.values().sum::<usize>(),
-            "skipped_by_cause": trace.skipped,
-            "never_placed": run.never_placed(),
-            "never_placed_by_cause": stranded.collect::<BTreeMap<_, _>>(),
-            "utilization": run.utilization[0],
-            "utilization_by_resource": names.zip(&run.utilization).collect::<BTreeMap<_, _>>(),
-            "makespan_seconds": run.makespan,
-            "mean_wait_seconds": run.mean_wait(),
-            "median_wait_seconds": run.wait_percentile(50),
-            "p95_wait_seconds": run.wait_percentile(95),
-            "mean_bounded_slowdown": run.bounded_slowdown,
-            "worst_served_tenant": run.worst_served().map(|(tenant, _)| &trace.tenants[tenant]),
-            "tenants": tenants.collect::<BTreeMap<_, _>>(),
-        })
+pub fn json(scenarios: &[Scenario<'_>]) -> Value {
+    let entry = |scenario: &Scenario<'_>| {
+        let mut entry = json!(scenario.run.figures());
+        if let Some(policy) = &scenario.policy {
+            entry["policy"] = policy.as_str().into();
+        }
+        entry
     };
-    runs.iter().map(entry).collect()
+    scenarios.iter().map(entry).collect()
 }

@@ -1,0 +1,82 @@
+//! The frameworks that jobs are submitted as.
+
+use std::collections::BTreeSet;
+
+use super::trace::{JobId, Trace, UserId};
+use crate::{Allocator, FrameworkId, FrameworkSpec, Ordering};
+
+/// The `random` ordering draws among idle users too, so past this many they are removed. Under the
+/// other orderings an idle user costs nothing, and keeps the history that breaks ties.
+const MOST_IDLE_USERS: usize = 256;
+
+pub struct Frameworks<'a> {
+    trace: &'a Trace,
+    ordering: Ordering,
+    /// One for each user of the trace.
+    users: Vec<Option<UserFramework>>,
+    idle: BTreeSet<UserId>,
+}
+
+#[derive(Clone, Copy)]
+struct UserFramework {
+    id: FrameworkId,
+    /// Its jobs that wait or run.
+    jobs: usize,
+}
+
+impl<'a> Frameworks<'a> {
+    pub fn new(trace: &'a Trace, ordering: Ordering) -> Self {
+        Self { trace, ordering, users: vec![None; trace.users.len()], idle: BTreeSet::new() }
+    }
+
+    /// The framework of a job that arrives. Under `fifo` each job has its own, and all are in one role.
+    pub fn join(&mut self, allocator: &mut Allocator, id: JobId) -> crate::Result<FrameworkId> {
+        if self.ordering == Ordering::Fifo {
+            return allocator.add_framework(FrameworkSpec::new(self.name_in_queue(id)));
+        }
+        let job = self.trace.job(id);
+        let framework = match &mut self.users[job.user.0] {
+            Some(framework) => framework,
+            absent => {
+                let user = self.trace.user_of(job);
+                // No role holds a space, so no two users get one name.
+                let name = format!("{} {}", user.role, user.name);
+                let spec = FrameworkSpec::new(name.trim_end()).role(&user.role);
+                absent.insert(UserFramework { id: allocator.add_framework(spec)?, jobs: 0 })
+            }
+        };
+        framework.jobs += 1;
+        self.idle.remove(&job.user);
+        Ok(framework.id)
+    }
+
+    /// Explanations name the framework, so it is named for the job's line. A JSON file may have
+    /// many jobs on one line.
+    fn name_in_queue(&self, id: JobId) -> String {
+        format!("job {} on line {}", id.0 + 1, self.trace.job(id).line)
+    }
+
+    /// Follows the end of a job that had joined `framework`.
+    pub fn leave(
+        &mut self,
+        allocator: &mut Allocator,
+        id: JobId,
+        framework: FrameworkId,
+    ) -> crate::Result<()> {
+        let user = self.trace.job(id).user;
+        let Some(shared) = &mut self.users[user.0] else {
+            return allocator.remove_framework(framework).map(drop);
+        };
+        shared.jobs -= 1;
+        if shared.jobs == 0 && self.ordering == Ordering::Random {
+            self.idle.insert(user);
+        }
+        if self.idle.len() > MOST_IDLE_USERS {
+            let idle = std::mem::take(&mut self.idle).into_iter();
+            for framework in idle.filter_map(|user| self.users[user.0].take()) {
+                allocator.remove_framework(framework.id)?;
+            }
+        }
+        Ok(())
+    }
+}

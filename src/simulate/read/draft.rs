@@ -1,0 +1,108 @@
+//! A trace that is being read.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::ParseError;
+use crate::simulate::cluster::Cluster;
+use crate::simulate::trace::{FilterId, Job, NodeFilter, TenantId, User, UserId};
+use crate::simulate::{Capacity, Column, Error, Input, Trace};
+
+/// What a processor is given in a trace with no memory figures, for the fair orderings to weigh.
+pub const MB_PER_PROCESSOR: u32 = 1024;
+
+#[derive(Default)]
+pub struct Draft {
+    pub jobs: Vec<Job>,
+    pub columns: Vec<Column>,
+    pub notes: Vec<String>,
+    pub is_one_machine: bool,
+    users: Vec<User>,
+    tenants: Vec<String>,
+    /// Those after the default.
+    filters: Vec<NodeFilter>,
+    skipped: BTreeMap<&'static str, usize>,
+    /// How many jobs were changed or are in doubt, by what is to be said of them.
+    remarks: BTreeMap<&'static str, usize>,
+    user_ids: HashMap<(String, String), UserId>,
+    tenant_ids: HashMap<String, TenantId>,
+    filter_ids: HashMap<NodeFilter, FilterId>,
+}
+
+impl Draft {
+    /// A user in a role. `user` may be empty, and `tenant` is whom its results are reported for.
+    pub fn user(&mut self, role: &str, user: &str, tenant: &str) -> Result<UserId, ParseError> {
+        let key = (role.to_owned(), user.to_owned());
+        if let Some(&id) = self.user_ids.get(&key) {
+            return Ok(id);
+        }
+        let role = role.parse()?;
+        let tenant = *self.tenant_ids.entry(tenant.into()).or_insert_with(|| {
+            self.tenants.push(tenant.into());
+            TenantId(self.tenants.len() - 1)
+        });
+        self.users.push(User { name: user.into(), role, tenant });
+        Ok(*self.user_ids.entry(key).or_insert(UserId(self.users.len() - 1)))
+    }
+
+    pub fn filter(&mut self, filter: NodeFilter) -> FilterId {
+        if filter == NodeFilter::default() {
+            return FilterId::default();
+        }
+        *self.filter_ids.entry(filter).or_insert_with_key(|filter| {
+            self.filters.push(filter.clone());
+            FilterId(self.filters.len())
+        })
+    }
+
+    pub fn skip(&mut self, cause: &'static str) {
+        *self.skipped.entry(cause).or_default() += 1;
+    }
+
+    /// Counts a job toward a note, which reads "3 jobs" and then `remark`.
+    pub fn remark(&mut self, remark: &'static str) {
+        *self.remarks.entry(remark).or_default() += 1;
+    }
+
+    /// `scarce` names the resources that the jobs compete for.
+    pub fn finish(self, input: &Input, cluster: Cluster, scarce: &[&str]) -> Result<Trace, Error> {
+        let Self { mut jobs, skipped, remarks, .. } = self;
+        jobs.sort_by_key(|job| job.submit);
+        let Some(origin) = jobs.first().map(|job| job.submit) else {
+            let causes = skipped.iter().map(|(cause, count)| format!("; {count} skipped: {cause}"));
+            let causes: String = causes.collect();
+            return Err(input.fault(format!("there is no job to run{causes}")));
+        };
+        jobs.iter_mut().for_each(|job| job.submit -= origin);
+
+        let mut loads = Vec::new();
+        for &name in scarce {
+            let total = cluster.total(name);
+            let demand: f64 =
+                jobs.iter().map(|job| job.size(name) * job.duration.as_secs_f64()).sum();
+            if total > 0.0 {
+                loads.push((demand / total, Capacity { name: name.into(), total }));
+            }
+        }
+        if loads.is_empty() {
+            return Err(input.fault("the nodes have none of the resources that the jobs ask for"));
+        }
+        loads.sort_by(|a, b| b.0.total_cmp(&a.0));
+
+        let jobs_of = |count: usize| format!("{count} job{}", if count == 1 { "" } else { "s" });
+        let skips = skipped.iter().map(|(cause, &n)| format!("{} skipped: {cause}.", jobs_of(n)));
+        let remarks = remarks.iter().map(|(remark, &n)| format!("{} {remark}.", jobs_of(n)));
+        Ok(Trace {
+            name: input.name.clone(),
+            notes: skips.chain(remarks).chain(self.notes).collect(),
+            jobs,
+            users: self.users,
+            tenants: self.tenants,
+            filters: [NodeFilter::default()].into_iter().chain(self.filters).collect(),
+            cluster,
+            is_one_machine: self.is_one_machine,
+            capacities: loads.into_iter().map(|(_, capacity)| capacity).collect(),
+            skipped,
+            columns: self.columns,
+        })
+    }
+}

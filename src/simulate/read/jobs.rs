@@ -1,0 +1,104 @@
+//! A table of jobs, with the nodes that they run on.
+
+use std::collections::BTreeSet;
+
+use super::amount::{Kind, Measure};
+use super::draft::{Draft, MB_PER_PROCESSOR};
+use super::field::Field;
+use super::job_row::RowReader;
+use super::layout::{self, Format, Layout};
+use super::nodes::{NodeList, Nodes};
+use super::sheet::Sheet;
+use super::{TableOptions, philly};
+use crate::simulate::cluster::Cluster;
+use crate::simulate::wording::list;
+use crate::simulate::{Error, Input, Trace};
+use crate::{Quantity, Resource, Resources};
+
+pub fn read(jobs: &Input, nodes_input: &Input, options: &TableOptions) -> Result<Trace, Error> {
+    let (sheet, format) = open(jobs, options)?;
+    let node_list = NodeList::open(nodes_input, &options.node_columns, &sheet)?;
+    let mut layout = Layout::new(&sheet, format, &node_list)?;
+    let mut wanted: Vec<Measure> = Vec::new();
+    for column in &layout.resources {
+        if wanted.iter().all(|measure| measure.resource != column.measure.resource) {
+            wanted.push(column.measure.clone());
+        }
+    }
+    let Nodes { groups, resources, columns } = node_list.read(&Vec::from_iter(&wanted))?;
+    let gpus = wanted.iter().find(|measure| measure.counts_gpus()).map(|m| m.resource.clone());
+    let mut cluster = Cluster { groups, gpus };
+    if cluster.open_groups().next().is_none() {
+        return Err(nodes_input.fault("every node is cordoned"));
+    }
+
+    let mut draft = Draft::default();
+    if cluster.groups.iter().all(|group| group.model.is_none()) {
+        layout.forget(Field::Models);
+    }
+    let mut reader = RowReader::new(&layout, &cluster, &resources, options.date_format.as_deref());
+    sheet.read(|row| reader.read(row, &mut draft))?;
+    draft.columns = [sheet.account(&layout.meanings()), columns].concat();
+    draft.notes = [layout.notes(&sheet), notes(&draft, &cluster)].concat();
+
+    let is_asked = |name: &str| draft.jobs.iter().any(|job| job.size(name) > 0.0);
+    let has_memory = match format {
+        Format::Own => wanted.iter().any(|measure| measure.resource == "mem"),
+        _ => is_asked("mem"),
+    };
+    let mut scarce: Vec<&str> = resources.iter().map(String::as_str).collect();
+    if !has_memory && is_asked("cpus") {
+        scarce.retain(|&name| name != "mem");
+        let of_nodes = cluster.groups.iter_mut().map(|group| &mut group.resources);
+        for resources in of_nodes.chain(draft.jobs.iter_mut().map(|job| &mut job.shape)) {
+            *resources = with_memory_for_cpus(resources).map_err(|error| jobs.fault(error))?;
+        }
+    }
+    draft.finish(jobs, cluster, &scarce)
+}
+
+fn open<'a>(jobs: &'a Input, options: &'a TableOptions) -> Result<(Sheet<'a>, Format), Error> {
+    let mut sheet = match jobs.is_json() {
+        true => philly::sheet(jobs, options.date_format.as_deref())?,
+        false => Sheet::find(jobs, &options.job_columns, layout::is_known)?.ok_or_else(|| {
+            jobs.fault("there is no header line with columns such as \"submit\" and \"duration\"")
+        })?,
+    };
+    let format = Format::of(&sheet);
+    if format == Format::Slurm {
+        sheet.expect_no_quoting();
+    }
+    sheet.map(&options.job_columns)?;
+    sheet.assume(&options.assumed);
+    Ok((sheet, format))
+}
+
+/// Makes memory up in proportion to the cpus, so that the fair orderings have some to weigh and it
+/// never limits a job.
+fn with_memory_for_cpus(resources: &Resources) -> crate::Result<Resources> {
+    let memory = resources.quantity("cpus").thousandths() * u64::from(MB_PER_PROCESSOR);
+    let memory = Resource::scalar(Kind::Memory.name(), Quantity::from_thousandths(memory))?;
+    let others = resources.iter().filter(|resource| resource.name() != memory.name()).cloned();
+    Resources::new(others.chain([memory.clone()]))
+}
+
+/// What of the nodes and of the jobs is not simulated as a reader might expect.
+fn notes(draft: &Draft, cluster: &Cluster) -> Vec<String> {
+    let mut notes = Vec::new();
+    let cordoned = cluster.groups.len() - cluster.open_groups().count();
+    if cordoned > 0 {
+        notes.push(format!("Cordoned nodes are left out: {cordoned} of {}.", cluster.groups.len()));
+    }
+    let taints = cluster.open_groups().flat_map(|group| &group.taints).map(String::as_str);
+    let taints = BTreeSet::from_iter(taints).into_iter();
+    notes.extend(list("Taints keep off the jobs that do not tolerate them", taints));
+    if draft.jobs.iter().any(|job| cluster.gpu_fraction(&job.shape).is_some()) {
+        let note = "Parts of a GPU that are small enough to share a device are drawn from all the \
+                    GPUs of a node, so they may pack better than they would on real devices.";
+        notes.push(note.into());
+    }
+    if draft.jobs.iter().any(|job| job.priority != 0 || job.is_preemptible == Some(true)) {
+        notes.push("Priority and preemption of jobs are not simulated.".into());
+    }
+    notes
+}

@@ -1,0 +1,308 @@
+//! A table as people save it: any usual separator, a title, empty rows, any letter case.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::{ControlFlow, Range};
+
+use csv::StringRecord;
+
+use super::cells::{check_aligned, cut, each_record, reader, ruler, unquoted, with_decimal_point};
+use super::{Assumed, Mapping};
+use crate::Limits;
+use crate::simulate::wording::quoted;
+use crate::simulate::{Column, Error, Input};
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+
+/// How many lines may come before the header.
+const TITLE_LINES: usize = 50;
+
+pub struct Sheet<'a> {
+    input: &'a Input,
+    pub headings: Vec<Heading>,
+    header_line: usize,
+    body: Body<'a>,
+    /// The cells that every row gets, after its own.
+    assumed: Vec<&'a str>,
+}
+
+pub struct Heading {
+    pub written: String,
+    /// What it is read as: in lower case with `_` for a space, and empty for a nameless column.
+    pub name: String,
+    /// The user has said what the column means.
+    pub is_mapped: bool,
+}
+
+enum Body<'a> {
+    Separated {
+        text: &'a str,
+        separator: u8,
+        has_quotes: bool,
+    },
+    /// Columns of fixed width under a line of dashes, as `sacct` prints them by default.
+    Aligned {
+        text: &'a str,
+        columns: Vec<Range<usize>>,
+    },
+    /// Rows that were made from another format, each with its line.
+    Made(Vec<(usize, StringRecord)>),
+}
+
+pub struct Row<'a> {
+    pub line: usize,
+    cells: &'a StringRecord,
+    sheet: &'a Sheet<'a>,
+}
+
+/// A heading with only its letters and digits, so that `Submit Time` is `submit_time`.
+pub fn key(heading: &str) -> String {
+    heading.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect()
+}
+
+impl Heading {
+    fn new(written: &str) -> Self {
+        Self { written: written.into(), name: Self::name_of(written), is_mapped: false }
+    }
+
+    pub fn name_of(written: &str) -> String {
+        written.trim().to_lowercase().replace(' ', "_")
+    }
+
+    pub fn is_ignored(&self) -> bool {
+        self.name.is_empty() || self.is_mapped && self.name == "ignore"
+    }
+}
+
+impl<'a> Sheet<'a> {
+    /// Takes as the header the earliest line with the most names that are known or mapped.
+    pub fn find(
+        input: &'a Input,
+        mappings: &[Mapping],
+        is_known: impl Fn(&str) -> bool,
+    ) -> Result<Option<Self>, Error> {
+        let mapped: HashSet<_> = mappings.iter().map(|m| Heading::name_of(&m.heading)).collect();
+        let mut best: Option<(usize, Self)> = None;
+        let mut text = input.text.as_str();
+        for (header_line, line) in input.lines().take(TITLE_LINES + 1) {
+            text = text.get(line.len() + 1..).unwrap_or_default();
+            let separated = SEPARATORS.map(|separator| {
+                let cells = reader(line, separator, true).into_records().flatten().next();
+                (cells.unwrap_or_default(), Body::Separated { text, separator, has_quotes: true })
+            });
+            let aligned =
+                ruler(text).map(|columns| (cut(line, &columns), Body::Aligned { text, columns }));
+            for (cells, body) in aligned.into_iter().chain(separated) {
+                let cells = cells.iter().take(2 * Limits::RESOURCE_NAMES);
+                let headings: Vec<_> = cells.map(|cell| Heading::new(unquoted(cell))).collect();
+                let names: HashSet<_> = headings.iter().map(|heading| &heading.name).collect();
+                let known = names.iter().filter(|n| mapped.contains(**n) || is_known(n)).count();
+                if known > best.as_ref().map_or(0, |(most, _)| *most) {
+                    let sheet = Self { input, headings, header_line, body, assumed: Vec::new() };
+                    best = Some((known, sheet));
+                }
+            }
+        }
+        best.map(|(_, sheet)| sheet.check_header().map(|()| sheet)).transpose()
+    }
+
+    /// A table of rows that were made from another format.
+    pub fn made(input: &'a Input, header: &[&str], rows: Vec<(usize, StringRecord)>) -> Self {
+        let headings = header.iter().map(|name| Heading::new(name)).collect();
+        Self { input, headings, header_line: 1, body: Body::Made(rows), assumed: Vec::new() }
+    }
+
+    fn check_header(&self) -> Result<(), Error> {
+        let (mut seen, most) = (HashSet::new(), Limits::RESOURCE_NAMES);
+        let mut names = self.headings.iter().map(|heading| &heading.name);
+        match names.find(|name| !name.is_empty() && !seen.insert(*name)) {
+            Some(name) => Err(self.header_fault(format!("two columns are named {}", quoted(name)))),
+            None if seen.len() > most => {
+                Err(self.header_fault(format!("there are over {most} columns")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Renames the columns that the user has mapped.
+    pub fn map(&mut self, mappings: &[Mapping]) -> Result<(), Error> {
+        for Mapping { heading, meaning } in mappings {
+            let (name, meaning) = (Heading::name_of(heading), Heading::name_of(meaning));
+            let is_it = |other: &Heading| Heading::name_of(&other.written) == name;
+            let found = self.headings.iter().position(is_it).filter(|_| !name.is_empty());
+            let heading = quoted(heading);
+            let cause = match found.map(|column| &mut self.headings[column]) {
+                None => format!("there is no column {heading} to map; write HEADING=MEANING"),
+                Some(found) if found.is_mapped => format!("column {heading} is mapped twice"),
+                Some(_) if meaning.is_empty() => format!("column {heading} is mapped to nothing"),
+                Some(found) => {
+                    (found.name, found.is_mapped) = (meaning, true);
+                    continue;
+                }
+            };
+            return Err(self.header_fault(cause));
+        }
+        Ok(())
+    }
+
+    /// Adds columns that have one value in every row.
+    pub fn assume(&mut self, assumed: &'a [Assumed]) {
+        for Assumed { heading, value } in assumed {
+            let (written, name) = (format!("{heading}={value}"), Heading::name_of(heading));
+            self.headings.push(Heading { written, name, is_mapped: true });
+            self.assumed.push(value.trim());
+        }
+    }
+
+    /// Takes quotes as ordinary characters if the file looks as `sacct -P` prints it, which is
+    /// without any quoting.
+    pub fn expect_no_quoting(&mut self) {
+        let header = self.input.lines().nth(self.header_line - 1).map_or("", |(_, line)| line);
+        if let Body::Separated { separator: b'|', has_quotes, .. } = &mut self.body {
+            *has_quotes = header.contains('"');
+        }
+    }
+
+    pub fn header_fault(&self, cause: String) -> Error {
+        self.input.fault_at(self.header_line, cause)
+    }
+
+    /// The columns that are neither nameless nor ignored by the user.
+    pub fn columns(&self) -> impl Iterator<Item = (usize, &Heading)> {
+        self.headings.iter().enumerate().filter(|(_, heading)| !heading.is_ignored())
+    }
+
+    /// The column of this name. One that the user has mapped to it comes first.
+    pub fn column(&self, name: &str) -> Option<usize> {
+        let named = self.columns().filter(|(_, heading)| heading.name == name);
+        named.min_by_key(|(_, heading)| !heading.is_mapped).map(|(column, _)| column)
+    }
+
+    /// Whether the column is one that [`Self::assume`] added.
+    pub fn is_assumed(&self, column: usize) -> bool {
+        column >= self.own_columns()
+    }
+
+    fn own_columns(&self) -> usize {
+        self.headings.len() - self.assumed.len()
+    }
+
+    /// An account of each named column, given the meanings of those that are read.
+    pub fn account(&self, meanings: &HashMap<usize, String>) -> Vec<Column> {
+        let named = self.headings.iter().enumerate().filter(|(_, h)| !h.written.is_empty());
+        let column = |(column, heading): (usize, &Heading)| Column {
+            input: self.input.name.clone(),
+            heading: heading.written.clone(),
+            meaning: meanings.get(&column).cloned(),
+        };
+        named.map(column).collect()
+    }
+
+    /// Whether some cell of the column passes the test. A bad row ends the search, and is reported
+    /// when the rows are read.
+    pub fn any(&self, column: usize, test: impl Fn(&str) -> bool) -> bool {
+        let found = self.scan(|row| match row.number(column, |text| Ok(test(text))) {
+            Ok(false) => Ok(ControlFlow::Continue(())),
+            Ok(true) | Err(_) => Ok(ControlFlow::Break(())),
+        });
+        found.is_ok_and(|flow| flow.is_break())
+    }
+
+    /// Calls `visit` with each row that is not empty, and adds the file and line to its error.
+    pub fn read(&self, mut visit: impl FnMut(&Row<'_>) -> Result<(), String>) -> Result<(), Error> {
+        self.scan(|row| visit(row).map(ControlFlow::Continue)).map(drop)
+    }
+
+    fn scan(
+        &self,
+        mut visit: impl FnMut(&Row<'_>) -> Result<ControlFlow<()>, String>,
+    ) -> Result<ControlFlow<()>, Error> {
+        let mut visit_row = |line: usize, cells: Result<&StringRecord, String>| {
+            let flow = cells.and_then(|cells| match cells.iter().all(str::is_empty) {
+                true => Ok(ControlFlow::Continue(())),
+                false => {
+                    self.check_width(cells).and_then(|()| visit(&Row { line, cells, sheet: self }))
+                }
+            });
+            match flow {
+                Ok(ControlFlow::Continue(())) => ControlFlow::Continue(()),
+                Ok(ControlFlow::Break(())) => ControlFlow::Break(Ok(())),
+                Err(cause) => ControlFlow::Break(Err(self.input.fault_at(line, cause))),
+            }
+        };
+        let flow = match &self.body {
+            Body::Made(rows) => rows.iter().try_for_each(|(line, row)| visit_row(*line, Ok(row))),
+            Body::Aligned { text, columns } => {
+                let mut rows = (self.header_line + 1..).zip(text.lines()).skip(1);
+                rows.try_for_each(|(line, row)| {
+                    visit_row(line, check_aligned(row, columns).and(Ok(&cut(row, columns))))
+                })
+            }
+            &Body::Separated { text, separator, has_quotes } => {
+                each_record(text, separator, has_quotes, |lines_before, cells| {
+                    visit_row(self.header_line + 1 + lines_before, cells)
+                })
+            }
+        };
+        match flow {
+            ControlFlow::Continue(()) => Ok(ControlFlow::Continue(())),
+            ControlFlow::Break(outcome) => outcome.map(ControlFlow::Break),
+        }
+    }
+
+    fn check_width(&self, cells: &StringRecord) -> Result<(), String> {
+        let headings = &self.headings[..self.own_columns()];
+        let is_named = |column: usize| headings.get(column).is_some_and(|h| !h.name.is_empty());
+        let width = headings.iter().rposition(|h| !h.name.is_empty()).map_or(0, |last| last + 1);
+        if cells.len() < width {
+            return Err(format!(
+                "expected {width} cells, as in the header, and found {}",
+                cells.len()
+            ));
+        }
+        // Columns before the first name hold the row numbers that data frames write.
+        let mut cells = cells.iter().enumerate().skip_while(|&(column, _)| !is_named(column));
+        match cells.find(|&(column, cell)| !cell.is_empty() && !is_named(column)) {
+            Some((column, cell)) => {
+                Err(format!("cell {}, {}, is under no heading", column + 1, quoted(cell)))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Row<'_> {
+    pub fn cell(&self, column: usize) -> &str {
+        match column.checked_sub(self.sheet.own_columns()) {
+            Some(assumed) => self.sheet.assumed[assumed],
+            None => unquoted(self.cells.get(column).unwrap_or_default()),
+        }
+    }
+
+    /// Parses a cell, and adds the column's heading to the error.
+    pub fn parse<'r, T>(
+        &'r self,
+        column: usize,
+        parse: impl FnOnce(&'r str) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let text = self.cell(column);
+        let parsed = match self.sheet.body {
+            Body::Aligned { .. } if text.ends_with('+') => Err(format!(
+                "{} was cut short to fit its column; export with sacct -P",
+                quoted(text)
+            )),
+            _ => parse(text),
+        };
+        let heading = &self.sheet.headings[column].written;
+        parsed.map_err(|cause| format!("column {}: {cause}", quoted(heading)))
+    }
+
+    /// As [`Self::parse`], for a cell that may hold a number with a decimal comma.
+    pub fn number<T>(
+        &self,
+        column: usize,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let has_semicolons = matches!(self.sheet.body, Body::Separated { separator: b';', .. });
+        self.parse(column, |text| parse(&with_decimal_point(text, has_semicolons)?))
+    }
+}

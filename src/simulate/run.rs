@@ -1,0 +1,128 @@
+//! The outcome of playing a trace under one policy.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::driver::{Fate, Schedule};
+use super::trace::Job;
+use super::{Figures, Policy, Trace};
+use crate::Resources;
+
+/// What became of a trace's jobs under one policy.
+#[derive(Debug)]
+pub struct Run<'a> {
+    trace: &'a Trace,
+    schedule: Schedule,
+    hold_after: Option<Duration>,
+    figures: Figures,
+    notes: Vec<String>,
+}
+
+/// One job of a [`Run`]. Times are counted from the first submission.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct JobRow<'a> {
+    /// Where it is in its file.
+    pub line: usize,
+    /// Its id, if the file gives one.
+    pub id: Option<&'a str>,
+    /// Whose it is.
+    pub tenant: &'a str,
+    /// The role that a policy knows it by. It is the tenant, except in Standard Workload Format.
+    pub role: &'a str,
+    /// Who submitted it, if the file says.
+    pub user: Option<&'a str>,
+    /// How many tasks start together.
+    pub tasks: u64,
+    /// What one task needs. A job with `cpus` and no memory figure has 1,024 MB for each.
+    pub resources: &'a Resources,
+    /// Its priority in the file, or 0. Higher is more urgent.
+    pub priority: i32,
+    /// Its time limit, if the file gives one.
+    pub time_limit_seconds: Option<f64>,
+    /// Whether it may be evicted, if the file says.
+    pub preemptible: Option<bool>,
+    /// When it arrived.
+    pub submit_seconds: f64,
+    /// The run time that it needs.
+    pub duration_seconds: f64,
+    /// When it started, if it did.
+    pub start_seconds: Option<f64>,
+    /// When it ended, if it did.
+    pub end_seconds: Option<f64>,
+    /// How long it waited, if it started.
+    pub wait_seconds: Option<f64>,
+    /// How many nodes it ran on.
+    pub nodes: usize,
+    /// If it never started, the cause, as in [`Figures::never_placed_by_cause`].
+    pub never_placed: Option<&'a str>,
+}
+
+impl JobRow<'_> {
+    /// What all its tasks need of a resource.
+    pub fn size(&self, resource: &str) -> f64 {
+        self.resources.quantity(resource).to_f64() * self.tasks as f64
+    }
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn new(trace: &'a Trace, policy: &Policy, schedule: Schedule) -> Self {
+        let mut notes = policy.notes(trace);
+        for (cause, group) in &schedule.stranded {
+            let why = &group.explanation[..group.explanation.floor_char_boundary(500)];
+            let (jobs, line) = (group.jobs, group.line);
+            let noun = if jobs == 1 { "job" } else { "jobs" };
+            notes.push(format!("{jobs} {noun} never placed: {cause}. Line {line}: {why}."));
+        }
+        let figures = Figures::new(trace, policy.ordering, &schedule);
+        Self { trace, schedule, hold_after: policy.hold_after, figures, notes }
+    }
+
+    /// The run in figures.
+    pub fn figures(&self) -> &Figures {
+        &self.figures
+    }
+
+    /// Each job that was not skipped, in order of submission.
+    pub fn jobs(&self) -> impl ExactSizeIterator<Item = JobRow<'a>> {
+        self.trace.jobs.iter().zip(&self.schedule.fates).map(|(job, &fate)| self.row(job, fate))
+    }
+
+    /// How long a job had to wait before it could hold nodes, if it could at all.
+    pub fn hold_after(&self) -> Option<Duration> {
+        self.hold_after
+    }
+
+    /// Sentences on what of the policy had no effect, and on why jobs never started.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    fn row(&self, job: &'a Job, fate: Fate) -> JobRow<'a> {
+        let (stay, never_placed) = match fate {
+            Fate::Ran(stay) => (Some(stay), None),
+            Fate::NeverPlaced { cause } => (None, Some(cause)),
+        };
+        let user = self.trace.user_of(job);
+        JobRow {
+            line: job.line,
+            id: Some(&*job.name).filter(|name| !name.is_empty()),
+            tenant: &self.trace.tenants[user.tenant.0],
+            role: user.role.as_str(),
+            user: Some(&*user.name).filter(|name| !name.is_empty()),
+            tasks: job.tasks,
+            resources: &job.shape,
+            priority: job.priority,
+            time_limit_seconds: job.time_limit.map(|limit| limit.as_secs_f64()),
+            preemptible: job.is_preemptible,
+            submit_seconds: job.submit.as_secs_f64(),
+            duration_seconds: job.duration.as_secs_f64(),
+            start_seconds: stay.map(|stay| stay.start.as_secs_f64()),
+            end_seconds: stay.map(|stay| stay.end.as_secs_f64()),
+            wait_seconds: stay.map(|stay| (stay.start - job.submit).as_secs_f64()),
+            nodes: stay.map_or(0, |stay| stay.nodes),
+            never_placed,
+        }
+    }
+}

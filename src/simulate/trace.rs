@@ -1,0 +1,177 @@
+//! A workload and the cluster that it runs on, whichever format they came in.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use super::cluster::Cluster;
+use super::{Error, Policy, Run, driver};
+use crate::{Resources, Role};
+
+/// Jobs, and the nodes that they run on. A [`TraceReader`](super::TraceReader) makes one.
+pub struct Trace {
+    /// The name of the file of jobs.
+    pub(super) name: String,
+    /// In order of submission, with the first at time zero.
+    pub(super) jobs: Vec<Job>,
+    pub(super) users: Vec<User>,
+    pub(super) tenants: Vec<String>,
+    pub(super) filters: Vec<NodeFilter>,
+    pub(super) cluster: Cluster,
+    /// The cluster is one pool of processors, and a job has a task for each that it needs.
+    pub(super) is_one_machine: bool,
+    pub(super) capacities: Vec<Capacity>,
+    /// How many jobs could not be run, by cause.
+    pub(super) skipped: BTreeMap<&'static str, usize>,
+    pub(super) columns: Vec<Column>,
+    pub(super) notes: Vec<String>,
+}
+
+/// The cluster's total of a resource.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Capacity {
+    /// The resource.
+    pub name: String,
+    /// The sum over the nodes that are not cordoned. `mem` is in MB.
+    pub total: f64,
+}
+
+/// How one column of an input was read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Column {
+    /// The name of the input.
+    pub input: String,
+    /// The heading, as it was written.
+    pub heading: String,
+    /// What it was taken for, in words that may improve, or `None` if it was ignored.
+    pub meaning: Option<String>,
+}
+
+impl Trace {
+    /// Plays every job to a new allocator. It fails if the allocator refuses a node or a job, or if
+    /// the jobs outlast its clock.
+    pub fn run(&self, policy: &Policy) -> Result<Run<'_>, Error> {
+        self.run_with_progress(policy, |_| {})
+    }
+
+    /// As [`run`](Self::run), and often tells `progress` how many jobs have ended.
+    pub fn run_with_progress(
+        &self,
+        policy: &Policy,
+        mut progress: impl FnMut(usize),
+    ) -> Result<Run<'_>, Error> {
+        let schedule = driver::run(self, policy, &mut progress)
+            .map_err(|error| Error(format!("{}: {error}", self.name)))?;
+        Ok(Run::new(self, policy, schedule))
+    }
+
+    /// The number of jobs, less those that were skipped. It is at least 1.
+    pub fn job_count(&self) -> usize {
+        self.jobs.len()
+    }
+
+    /// The number of nodes that are not cordoned.
+    pub fn node_count(&self) -> usize {
+        self.cluster.open_groups().map(|group| group.count).sum()
+    }
+
+    /// Those whom results are reported for, in the order of the file.
+    pub fn tenants(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.tenants.iter().map(String::as_str)
+    }
+
+    /// The resources that can run out, the one in most demand first. There is at least one.
+    pub fn capacities(&self) -> &[Capacity] {
+        &self.capacities
+    }
+
+    /// How each column of the jobs, and then of the nodes, was read.
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// Sentences on what was skipped, ignored or adjusted. Show them with the figures.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    pub(super) fn job(&self, id: JobId) -> &Job {
+        &self.jobs[id.0]
+    }
+
+    pub(super) fn user_of(&self, job: &Job) -> &User {
+        &self.users[job.user.0]
+    }
+}
+
+impl fmt::Debug for Trace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut trace = f.debug_struct("Trace");
+        trace.field("name", &self.name).field("jobs", &self.jobs.len()).finish_non_exhaustive()
+    }
+}
+
+/// An index into [`Trace::jobs`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct JobId(pub usize);
+
+/// An index into [`Trace::users`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct UserId(pub usize);
+
+/// An index into [`Trace::tenants`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TenantId(pub usize);
+
+/// An index into [`Trace::filters`]. The default is the filter of a job that names nothing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct FilterId(pub usize);
+
+#[derive(Debug, Default)]
+pub(super) struct Job {
+    /// Where it is in its file.
+    pub line: usize,
+    /// Its id in the file, or nothing.
+    pub name: Box<str>,
+    pub submit: Duration,
+    pub duration: Duration,
+    pub user: UserId,
+    pub tasks: u64,
+    /// What one task needs. GPUs under 1 are a part of one device.
+    pub shape: Resources,
+    /// The file counts its nodes, so no two of its tasks share one.
+    pub is_one_per_node: bool,
+    pub filter: FilterId,
+    /// Higher is more urgent.
+    pub priority: i32,
+    pub time_limit: Option<Duration>,
+    /// Whether it may be evicted, if the file says.
+    pub is_preemptible: Option<bool>,
+}
+
+impl Job {
+    /// What all its tasks need of a resource.
+    pub fn size(&self, resource: &str) -> f64 {
+        self.shape.quantity(resource).to_f64() * self.tasks as f64
+    }
+}
+
+/// Which nodes a job may run on.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct NodeFilter {
+    /// The GPU models that will do, as the nodes spell them. With none, any will.
+    pub models: BTreeSet<String>,
+    /// The keys of the taints that it tolerates.
+    pub tolerates: BTreeSet<String>,
+}
+
+/// One framework, in one role.
+#[derive(Debug)]
+pub(super) struct User {
+    /// It is empty where the file names no users.
+    pub name: String,
+    pub role: Role,
+    pub tenant: TenantId,
+}

@@ -1,0 +1,17 @@
+//! The parts that messages and notes are made of.
+
+/// A user's text in a message: escaped, and cut short if it is long.
+pub fn quoted(text: &str) -> String {
+    let shown = &text[..text.floor_char_boundary(60)];
+    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+}
+
+/// A sentence that lists the first few names, if there are any.
+pub fn list<'a>(lead: &str, mut names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let shown = names.by_ref().take(5).map(quoted).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        _ if shown.is_empty() => None,
+        0 => Some(format!("{lead}: {shown}.")),
+        more => Some(format!("{lead}: {shown} and {more} more.")),
+    }
+}
