@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::error::Error;
 use std::time::Duration;
 
+use super::backlog::Backlog;
 use super::frameworks::Frameworks;
 use super::requests::Requests;
 use super::trace::JobId;
@@ -61,6 +62,7 @@ pub fn run(
         frameworks: Frameworks::new(trace, policy.ordering),
         widest: trace.jobs.iter().map(|job| requests.tasks(job) as usize).max().unwrap_or(0),
         requests,
+        backlog: Backlog::new(trace, policy),
         hold_after: policy.hold_after,
         arrived: 0,
         live: HashMap::new(),
@@ -74,7 +76,7 @@ pub fn run(
         while let Some(job) = trace.jobs.get(driver.arrived).filter(|job| job.submit <= now) {
             driver.arrive().map_err(|error| format!("the job on line {}: {error}", job.line))?;
         }
-        driver.run_rounds(now);
+        driver.run_rounds(now)?;
         progress(driver.arrived - driver.live.len());
     }
     Ok(driver.into_schedule()?)
@@ -85,6 +87,7 @@ struct Driver<'a> {
     allocator: Allocator,
     frameworks: Frameworks<'a>,
     requests: Requests<'a>,
+    backlog: Backlog<'a>,
     hold_after: Option<Duration>,
     /// The most tasks in one request.
     widest: usize,
@@ -145,7 +148,7 @@ impl Driver<'_> {
         let framework = self.frameworks.join(&mut self.allocator, id)?;
         self.live.insert(id, LiveJob { framework, state: JobState::Waiting });
         self.arrived += 1;
-        self.enqueue(id)
+        if self.backlog.admit(id) { self.enqueue(id) } else { Ok(()) }
     }
 
     /// Asks for the tasks of a live job that has none.
@@ -155,20 +158,24 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn run_rounds(&mut self, now: Duration) {
+    fn run_rounds(&mut self, now: Duration) -> crate::Result<()> {
         loop {
             let placements = self.allocator.place().placements;
-            for gang in placements.chunk_by(|a, b| a.request == b.request) {
-                self.start(gang, now);
+            let gangs = placements.chunk_by(|a, b| a.request == b.request);
+            let started: Vec<_> = gangs.map(|gang| self.start(gang, now)).collect();
+            let refill = self.backlog.refill_after(&started);
+            for id in refill.withdraw {
+                self.allocator.withdraw(self.live[&id].framework, &Requests::name(id))?;
             }
+            refill.request.into_iter().try_for_each(|id| self.enqueue(id))?;
             // Only a round that may have reached its limit leaves anything for another.
             if placements.len() + self.widest <= Limits::PLACEMENTS {
-                return;
+                return Ok(());
             }
         }
     }
 
-    fn start(&mut self, gang: &[Placement], now: Duration) {
+    fn start(&mut self, gang: &[Placement], now: Duration) -> JobId {
         let id = Requests::job_named(&gang[0].request);
         let mut agents: Vec<_> = gang.iter().map(|placement| placement.agent).collect();
         agents.sort_unstable();
@@ -177,6 +184,7 @@ impl Driver<'_> {
         let tasks = gang.iter().map(|placement| placement.task).collect();
         self.live_job(id).state = JobState::Running { stay, tasks };
         self.events.insert((stay.end, Event::End(id)));
+        id
     }
 
     /// Stops a job now, if it runs, and gives back its tasks. It stays live, and may be enqueued again.
@@ -198,7 +206,8 @@ impl Driver<'_> {
     }
 
     /// Asks why jobs still wait, now that the cluster is empty.
-    fn into_schedule(self) -> crate::Result<Schedule> {
+    fn into_schedule(mut self) -> crate::Result<Schedule> {
+        self.backlog.drain().into_iter().try_for_each(|id| self.enqueue(id))?;
         let (mut fates, mut stranded) = (Vec::new(), BTreeMap::new());
         // An explanation visits every agent and every framework, so like jobs share one.
         let mut causes = HashMap::new();
@@ -207,7 +216,7 @@ impl Driver<'_> {
                 fates.push(Fate::Ran(stay));
                 continue;
             }
-            let kind = (job.user.0, job.tasks, job.is_one_per_node, job.filter, &job.shape);
+            let kind = (job.user, job.kind());
             let cause = match causes.get(&kind) {
                 Some(&cause) => cause,
                 None => {

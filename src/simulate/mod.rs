@@ -21,6 +21,7 @@
 //!
 //! The same trace and policy give the same run.
 
+mod backlog;
 mod cluster;
 mod driver;
 mod figures;

@@ -118,7 +118,7 @@ impl fmt::Debug for Trace {
 pub(super) struct JobId(pub usize);
 
 /// An index into [`Trace::users`].
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct UserId(pub usize);
 
 /// An index into [`Trace::tenants`].
@@ -151,7 +151,21 @@ pub(super) struct Job {
     pub is_preemptible: Option<bool>,
 }
 
+/// Jobs of one kind make the same request. Whatever of a job goes into its request belongs here.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct JobKind<'a> {
+    tasks: u64,
+    shape: &'a Resources,
+    is_one_per_node: bool,
+    filter: FilterId,
+}
+
 impl Job {
+    pub fn kind(&self) -> JobKind<'_> {
+        let Self { tasks, ref shape, is_one_per_node, filter, .. } = *self;
+        JobKind { tasks, shape, is_one_per_node, filter }
+    }
+
     /// What all its tasks need of a resource.
     pub fn size(&self, resource: &str) -> f64 {
         self.shape.quantity(resource).to_f64() * self.tasks as f64

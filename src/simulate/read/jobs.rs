@@ -38,8 +38,9 @@ pub fn read(jobs: &Input, nodes_input: &Input, options: &TableOptions) -> Result
     }
     let mut reader = RowReader::new(&layout, &cluster, &resources, options.date_format.as_deref());
     sheet.read(|row| reader.read(row, &mut draft))?;
-    draft.columns = [sheet.account(&layout.meanings()), columns].concat();
-    draft.notes = [layout.notes(&sheet), notes(&draft, &cluster)].concat();
+    let meanings = layout.meanings(&sheet);
+    draft.columns = [sheet.account(&meanings), columns].concat();
+    draft.notes = [layout.notes(&sheet, &meanings), notes(&draft, &cluster)].concat();
 
     let is_asked = |name: &str| draft.jobs.iter().any(|job| job.size(name) > 0.0);
     let has_memory = match format {

@@ -238,15 +238,15 @@ impl Layout {
     }
 
     /// What each column that is read was taken for.
-    pub fn meanings(&self) -> HashMap<usize, String> {
+    pub fn meanings(&self, sheet: &Sheet<'_>) -> HashMap<usize, String> {
         let fields = self.fields.iter().map(|(&field, &FieldColumn { column, unit })| {
             let meaning = match field {
                 Field::User if !self.has(Field::Tenant) => "user and tenant".into(),
                 Field::Start | Field::End | Field::State if self.has(Field::Duration) => {
                     format!("{}, to tell whether and how long the job ran", field.name())
                 }
-                _ if field.is_time() => {
-                    format!("{} (a bare number is in {})", field.name(), unit.name())
+                _ if field.is_time() && sheet.starts_with_number(column) => {
+                    format!("{}, in {}", field.name(), unit.name())
                 }
                 _ => field.name().into(),
             };
@@ -269,8 +269,7 @@ impl Layout {
     }
 
     /// What the reader of the figures should know of the columns.
-    pub fn notes(&self, sheet: &Sheet<'_>) -> Vec<String> {
-        let meanings = self.meanings();
+    pub fn notes(&self, sheet: &Sheet<'_>, meanings: &HashMap<usize, String>) -> Vec<String> {
         // Slurm's other columns are known to ask for nothing.
         let unread = sheet.columns().filter(|(column, _)| {
             self.format != Format::Slurm

@@ -1,11 +1,13 @@
 //! A table as people save it: any usual separator, a title, empty rows, any letter case.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::ops::{ControlFlow, Range};
 
 use csv::StringRecord;
 
 use super::cells::{check_aligned, cut, each_record, reader, ruler, unquoted, with_decimal_point};
+use super::field::is_missing;
 use super::{Assumed, Mapping};
 use crate::Limits;
 use crate::simulate::wording::quoted;
@@ -205,6 +207,16 @@ impl<'a> Sheet<'a> {
             Ok(true) | Err(_) => Ok(ControlFlow::Break(())),
         });
         found.is_ok_and(|flow| flow.is_break())
+    }
+
+    /// Whether the first value in the column is a bare number.
+    pub fn starts_with_number(&self, column: usize) -> bool {
+        let is_number = Cell::new(false);
+        self.any(column, |text| {
+            is_number.set(text.parse::<f64>().is_ok());
+            !is_missing(text)
+        });
+        is_number.get()
     }
 
     /// Calls `visit` with each row that is not empty, and adds the file and line to its error.
