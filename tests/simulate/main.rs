@@ -1,9 +1,17 @@
-//! `fairshard simulate`, through the binary.
+//! `fairshard simulate`, through the binary and through the library.
 #![cfg(feature = "cli")]
+
+mod columns;
+mod gpu_traces;
+mod kubernetes;
+mod long_queues;
+mod policies;
+mod slurm;
 
 use std::io::Write;
 use std::process::{Command, Output};
 
+use fairshard::simulate::{Input, Policy, Trace, TraceReader};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
@@ -68,6 +76,43 @@ impl Folder {
         assert_eq!(output.status.code(), Some(1), "{message}");
         assert!(message.contains(cause) && output.stdout.is_empty(), "{message}");
     }
+}
+
+/// Two nodes of 8 GPUs.
+const GPU_NODES: &str = "count,cpus,mem,gpus\n2,16,65536,8\n";
+
+fn reader(jobs: &str, nodes: &str) -> TraceReader {
+    TraceReader::new(Input::text("jobs", jobs).unwrap()).nodes(Input::text("nodes", nodes).unwrap())
+}
+
+#[track_caller]
+fn read(jobs: &str, nodes: &str) -> Trace {
+    reader(jobs, nodes).read().unwrap()
+}
+
+#[track_caller]
+fn assert_refused(reader: TraceReader, cause: &str) {
+    let message = reader.read().unwrap_err().to_string();
+    assert!(message.contains(cause), "{message}");
+}
+
+#[track_caller]
+fn assert_noted(trace: &Trace, part: &str) {
+    assert!(trace.notes().iter().any(|note| note.contains(part)), "{:?}", trace.notes());
+}
+
+/// Each job as its tenant, submit time, duration, tasks and shape.
+fn described(trace: &Trace) -> Vec<String> {
+    let run = trace.run(&Policy::default()).unwrap();
+    let describe = |job: fairshard::simulate::JobRow<'_>| {
+        let (submit, duration) = (job.submit_seconds, job.duration_seconds);
+        format!("{} at {submit} for {duration}: {} x {}", job.tenant, job.tasks, job.resources)
+    };
+    run.jobs().map(describe).collect()
+}
+
+fn waits(trace: &Trace) -> Vec<Option<f64>> {
+    trace.run(&Policy::default()).unwrap().jobs().map(|job| job.wait_seconds).collect()
 }
 
 /// Jobs are submit time, run time, processors and user, all in one group.
@@ -213,6 +258,26 @@ fn swf_jobs_that_cannot_run_are_skipped_and_counted() {
 }
 
 #[test]
+fn an_swf_job_cancelled_before_it_had_processors_blocks_nobody() {
+    let trace = swf(4, &[[0, 1000, 2, 1], [10, 100, 2, 3]])
+        + "7 1 5 0 -1 -1 -1 4 -1 -1 5 2 1 -1 -1 -1 -1 -1\n";
+    let figures = Folder::with("t.swf", trace).figures("t.swf --ordering fifo --hold-after 0");
+    assert_eq!(figures["mean_wait_seconds"], 0.0);
+    assert_eq!(figures["skipped_by_cause"], json!({ "cancelled before it started": 1 }));
+}
+
+#[test]
+fn the_parts_of_a_preempted_swf_job_are_one_job() {
+    let parts = "1 0 0 60 4 -1 -1 4 -1 -1 2 1 1 -1 -1 -1 -1 -1\n\
+                 1 -1 10 40 4 -1 -1 4 -1 -1 3 1 1 -1 -1 -1 -1 -1\n";
+    for summary in ["", "1 0 0 100 4 -1 -1 4 -1 -1 1 1 1 -1 -1 -1 -1 -1\n"] {
+        let figures = Folder::with("t.swf", swf(4, &[]) + summary + parts).figures("t.swf");
+        let counts = [&figures["jobs"], &figures["skipped"], &figures["makespan_seconds"]];
+        assert_eq!(counts, [&json!(1), &json!(0), &json!(100.0)]);
+    }
+}
+
+#[test]
 fn a_gzipped_trace_reads_like_a_plain_one_unless_cut_short() {
     let trace = swf(2, &[[0, 10, 2, 1], [1, 10, 2, 2]]);
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
@@ -291,10 +356,8 @@ fn a_bad_row_is_named_by_file_and_line() {
 
 #[test]
 fn a_bad_header_is_refused_with_the_column() {
-    Folder::with_jobs(JOBS.replace("tenant", "team"))
-        .refuses(CSV, "line 1: the header has no column \"tenant\"");
-    Folder::with_jobs(JOBS.replace("cpus", "cores"))
-        .refuses(CSV, "nodes.csv, line 1: the header has no column \"cores\"");
+    Folder::with_jobs(JOBS.replace("submit", "when"))
+        .refuses(CSV, "line 1: the header has no column \"submit\"");
     Folder::with_jobs(JOBS.replace("mem", "CPUS")).refuses(CSV, "two columns are named \"cpus\"");
     Folder::with_jobs(JOBS).refuses("jobs.csv", "needs --nodes");
 }
@@ -318,9 +381,9 @@ fn a_report_does_not_grow_with_the_trace() {
 
 #[test]
 fn the_example_runs_every_job_under_every_ordering() {
-    let folder = Folder::with("jobs.csv", include_str!("../examples/data/jobs.csv"))
-        .and("nodes.csv", include_str!("../examples/data/nodes.csv"))
-        .and("weights.jsonl", include_str!("../examples/data/weights.jsonl"));
+    let folder = Folder::with("jobs.csv", include_str!("../../examples/data/jobs.csv"))
+        .and("nodes.csv", include_str!("../../examples/data/nodes.csv"))
+        .and("weights.jsonl", include_str!("../../examples/data/weights.jsonl"));
     let args = format!(
         "{CSV} --policy weights.jsonl --ordering drf,fifo,fair,size_based_fair,random --json"
     );
