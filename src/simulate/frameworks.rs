@@ -7,7 +7,7 @@ use crate::{Allocator, FrameworkId, FrameworkSpec, Ordering};
 
 /// The `random` ordering draws among idle users too, so past this many they are removed. Under the
 /// other orderings an idle user costs nothing, and keeps the history that breaks ties.
-const MOST_IDLE_USERS: usize = 256;
+const MOST_IDLE_USERS: usize = 512;
 
 pub struct Frameworks<'a> {
     trace: &'a Trace,

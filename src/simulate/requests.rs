@@ -14,6 +14,8 @@ pub struct Requests<'a> {
     trace: &'a Trace,
     /// A job with more tasks is asked for as one.
     widest_gang: u64,
+    /// How many of a narrower job's tasks are asked for as one.
+    bundle: u64,
     /// One for each of the trace's filters.
     constraints: Vec<Constraints>,
     /// The smallest part of a GPU that any job asks for.
@@ -32,6 +34,7 @@ impl<'a> Requests<'a> {
                 (true, Ordering::Fifo) => 1,
                 (true, _) => WIDEST_GANG,
             },
+            bundle: bundle(trace, ordering),
             constraints: constraints.collect::<crate::Result<_>>()?,
             least_fraction: fractions.min().unwrap_or_default(),
         })
@@ -56,7 +59,7 @@ impl<'a> Requests<'a> {
 
     /// How many tasks the job is asked for as.
     pub fn tasks(&self, job: &Job) -> u64 {
-        if job.tasks > self.widest_gang { 1 } else { job.tasks }
+        if job.tasks > self.widest_gang { 1 } else { job.tasks / self.bundle }
     }
 
     fn shape(&self, job: &Job) -> crate::Result<Resources> {
@@ -79,6 +82,20 @@ impl<'a> Requests<'a> {
         };
         Resources::new(job.shape.iter().map(ask).collect::<crate::Result<Vec<_>>>()?)
     }
+}
+
+/// Where a machine gives out processors in eights, say, a task for each eight breaks ties as a task
+/// for each processor would. The random ordering draws by the very number of tasks.
+fn bundle(trace: &Trace, ordering: Ordering) -> u64 {
+    let widths = || trace.jobs.iter().map(|job| job.tasks);
+    if !trace.is_one_machine || ordering == Ordering::Random || widths().any(|n| n > WIDEST_GANG) {
+        return 1;
+    }
+    widths().reduce(greatest_common_divisor).unwrap_or(1)
+}
+
+fn greatest_common_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
 /// Any of the models, and none of the cluster's taints but those that are tolerated.
