@@ -32,7 +32,7 @@ enum Command {
     /// Says where a Docker Swarm stack's tasks would run, and on which devices
     Plan(plan::Args),
     /// Runs a job trace through the allocator, to compare orderings and policies
-    Simulate(simulate::Args),
+    Simulate(Box<simulate::Args>),
 }
 
 fn main() -> ExitCode {
@@ -41,7 +41,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(args),
         Command::Parse(args) => parse::run(args),
         Command::Plan(args) => plan::run(args),
-        Command::Simulate(args) => simulate::run(args),
+        Command::Simulate(args) => simulate::run(*args),
     };
     outcome.unwrap_or_else(|error| {
         // A reader that has seen enough, such as `head`, needs no message.

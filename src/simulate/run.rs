@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::driver::{Fate, Schedule};
 use super::trace::Job;
-use super::{Figures, Policy, Trace};
+use super::{Figures, Policy, Trace, wording};
 use crate::Resources;
 
 /// What became of a trace's jobs under one policy.
@@ -71,9 +71,8 @@ impl<'a> Run<'a> {
         let mut notes = policy.notes(trace);
         for (cause, group) in &schedule.stranded {
             let why = &group.explanation[..group.explanation.floor_char_boundary(500)];
-            let (jobs, line) = (group.jobs, group.line);
-            let noun = if jobs == 1 { "job" } else { "jobs" };
-            notes.push(format!("{jobs} {noun} never placed: {cause}. Line {line}: {why}."));
+            let (jobs, line) = (wording::jobs(group.jobs), group.line);
+            notes.push(format!("{jobs} never placed: {cause}. Line {line}: {why}."));
         }
         let figures = Figures::new(trace, policy.ordering, &schedule);
         Self { trace, schedule, hold_after: policy.hold_after, figures, notes }

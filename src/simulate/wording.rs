@@ -15,3 +15,10 @@ pub fn list<'a>(lead: &str, mut names: impl Iterator<Item = &'a str>) -> Option<
         more => Some(format!("{lead}: {shown} and {more} more.")),
     }
 }
+
+/// "1 job", or "1,200 jobs".
+pub fn jobs(count: usize) -> String {
+    let digits = count.to_string();
+    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
+    format!("{} job{}", groups.collect::<Vec<_>>().join(","), if count == 1 { "" } else { "s" })
+}

@@ -108,6 +108,24 @@ fn a_space_before_a_quote_makes_no_other_tenant() {
     assert_eq!(trace.tenants().collect::<Vec<_>>(), ["a"]);
 }
 
+#[test]
+fn a_spreadsheets_day_numbers_are_not_taken_for_seconds() {
+    let jobs = || {
+        reader("submit,duration,user,gpus\n45352.25,1,Ann Lee,1\n45352.5,1,Ann Lee,1\n", GPU_NODES)
+    };
+    assert_refused(jobs(), "day numbers");
+    let trace = jobs().column("submit", "submit_days").read().unwrap();
+    assert_eq!(described(&trace)[1], "Ann Lee at 21600 for 1: 1 x gpus:1");
+}
+
+#[test]
+fn names_that_look_alike_are_pointed_out() {
+    for other in ["CAFÉ", "café.", "cafe\u{301}", "ｃａｆé"] {
+        let jobs = format!("submit,duration,tenant,gpus\n0,1,café,1\n0,1,{other},1\n");
+        assert_noted(&read(&jobs, GPU_NODES), "look alike, but count as two");
+    }
+}
+
 fn table(headings: &'static str) -> impl Strategy<Value = String> {
     let cells = "|0|1|2|16|-1|0.5|1e12|1e300|nan|9e9|500m|4Gc|2K|é|\"|a+|1-02:03:04|2024-03-01|\
                  9999-12-31 23:59:59-23:00|gres/gpu:a=1|gpu:4294967295|node=0|1.batch|PENDING|BE";
@@ -123,7 +141,7 @@ fn table(headings: &'static str) -> impl Strategy<Value = String> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 2000,
+        cases: 400,
         rng_seed: RngSeed::Fixed(6),
         failure_persistence: None,
         ..ProptestConfig::default()

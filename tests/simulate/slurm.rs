@@ -95,3 +95,9 @@ fn an_export_that_lacks_a_field_says_which_to_add() {
     refused("JobID|Elapsed|AllocCPUS\n1|00:01:00|1\n", "add Submit to sacct's --format");
     refused("Submit|Elapsed|AllocCPUS\n0|00:01:00|1\n", "add JobID");
 }
+
+#[test]
+fn another_table_with_a_job_id_keeps_its_dotted_ids_and_its_tasks() {
+    let jobs = "JobID,Submit,Duration,User,Tasks,GPUs\n7.server,0,9,u,2,1\n";
+    assert_eq!(described(&read(jobs, GPU_NODES)), ["u at 0 for 9: 2 x gpus:1"]);
+}

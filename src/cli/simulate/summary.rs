@@ -72,9 +72,12 @@ pub fn notes(trace: &Trace, scenarios: &[Scenario<'_>]) -> Vec<String> {
             }
         }
     }
-    let of_runs = of_runs.into_iter().map(|(note, labels)| match labels.len() == scenarios.len() {
-        true => note.clone(),
-        false => format!("{}: {note}", labels.join(", ")),
+    let of_runs = of_runs.into_iter().map(|(note, labels)| {
+        let (is_of_all, labels) = (labels.len() == scenarios.len(), labels.join(", "));
+        match is_of_all || note.starts_with(&format!("{labels} ")) {
+            true => note.clone(),
+            false => format!("{labels}: {note}"),
+        }
     });
     trace.notes().iter().cloned().chain(of_runs).chain(agreement(trace, scenarios)).collect()
 }
@@ -96,7 +99,9 @@ fn agreement(trace: &Trace, scenarios: &[Scenario<'_>]) -> Option<String> {
 /// How the columns of each file were read: a line for each that was, and one for the rest.
 pub fn columns(trace: &Trace) -> Vec<String> {
     let mut lines = Vec::new();
-    let heading = |column: &Column| shortened(&column.heading).escape_debug().to_string();
+    let heading = |column: &Column| {
+        column.heading.chars().take(60).flat_map(char::escape_debug).collect::<String>()
+    };
     for file in trace.columns().chunk_by(|a, b| a.input == b.input) {
         lines.push(format!("Columns of {}:", file[0].input));
         let read = file.iter().filter_map(|c| Some((heading(c), c.meaning.as_ref()?)));

@@ -109,7 +109,7 @@ impl Measure {
     }
 
     /// The same column, as a resource that has the heading's own name and unit.
-    pub fn as_written(self, heading: &str) -> Self {
+    pub fn under_name(self, heading: &str) -> Self {
         Self { resource: heading.into(), scope: Scope::Unstated, resource_unit: self.unit, ..self }
     }
 
@@ -135,10 +135,10 @@ impl Measure {
         let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
         let suffix = &text[digits.len()..];
         let number = digits.trim_end().parse::<f64>().ok();
-        let Some(number) = number.filter(|_| !suffix.is_empty() || self.unit != self.resource_unit)
-        else {
+        let number = number.ok_or_else(|| format!("{} is not a number", quoted(text)))?;
+        if suffix.is_empty() && self.unit == self.resource_unit {
             return text.parse().map_err(|error: crate::ParseError| error.to_string());
-        };
+        }
         let unit = match (suffix, self.kind) {
             ("", _) => Some(self.unit),
             ("m", Kind::Memory | Kind::Disk) => {

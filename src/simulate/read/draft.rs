@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::ParseError;
 use crate::simulate::cluster::Cluster;
 use crate::simulate::trace::{FilterId, Job, NodeFilter, TenantId, User, UserId};
+use crate::simulate::wording::{self, quoted};
 use crate::simulate::{Capacity, Column, Error, Input, Trace};
 
 /// What a processor is given in a trace with no memory figures, for the fair orderings to weigh.
@@ -88,12 +91,15 @@ impl Draft {
         }
         loads.sort_by(|a, b| b.0.total_cmp(&a.0));
 
-        let jobs_of = |count: usize| format!("{count} job{}", if count == 1 { "" } else { "s" });
-        let skips = skipped.iter().map(|(cause, &n)| format!("{} skipped: {cause}.", jobs_of(n)));
-        let remarks = remarks.iter().map(|(remark, &n)| format!("{} {remark}.", jobs_of(n)));
+        let skips =
+            skipped.iter().map(|(cause, &n)| format!("{} skipped: {cause}.", wording::jobs(n)));
+        let remarks = remarks.iter().map(|(remark, &n)| format!("{} {remark}.", wording::jobs(n)));
+        let users = self.users.iter().map(|user| user.name.as_str());
+        let doubts = look_alikes("Tenants", self.tenants.iter().map(String::as_str))
+            .or_else(|| look_alikes("Users", users));
         Ok(Trace {
             name: input.name.clone(),
-            notes: skips.chain(remarks).chain(self.notes).collect(),
+            notes: skips.chain(remarks).chain(doubts).chain(self.notes).collect(),
             jobs,
             users: self.users,
             tenants: self.tenants,
@@ -105,4 +111,16 @@ impl Draft {
             columns: self.columns,
         })
     }
+}
+
+/// Points out the first two names that differ only as one name does when it is typed twice.
+fn look_alikes<'a>(what: &str, mut names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let mut seen = HashMap::new();
+    names.find_map(|name| {
+        let plain = name.trim_end_matches('.').nfkc().collect::<String>().to_lowercase();
+        let first = *seen.entry(plain).or_insert(name);
+        (first != name).then(|| {
+            format!("{what} {} and {} look alike, but count as two.", quoted(first), quoted(name))
+        })
+    })
 }

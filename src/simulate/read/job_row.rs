@@ -75,9 +75,7 @@ impl<'a> RowReader<'a> {
         if self.layout.has(Field::Id) && !self.is_slurm() {
             self.ids.check("job", name, row.line)?;
         }
-        let Some(submit) = self.moment(row, Field::Submit)? else {
-            return Ok(Err("unknown submit time"));
-        };
+        let submit = self.moment(row, Field::Submit)?.ok_or("the job has no submit time")?;
         let duration = match self.run_time(row, submit, draft)? {
             Ok(duration) => duration,
             Err(cause) => return Ok(Err(cause)),
@@ -390,6 +388,9 @@ impl<'a> RowReader<'a> {
             "" => user,
             tenant => tenant,
         };
-        draft.user(tenant, user, tenant).map_err(|error| format!("tenant: {error}"))
+        // An export's names were not chosen to be roles, which hold no space.
+        let is_own = self.layout.format == Format::Own;
+        let role = if is_own { tenant.into() } else { tenant.replace(' ', "_") };
+        draft.user(&role, user, tenant).map_err(|error| format!("tenant: {error}"))
     }
 }

@@ -1,6 +1,7 @@
 //! A table of jobs, with the nodes that they run on.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::amount::{Kind, Measure};
 use super::draft::{Draft, MB_PER_PROCESSOR};
@@ -8,10 +9,10 @@ use super::field::Field;
 use super::job_row::RowReader;
 use super::layout::{self, Format, Layout};
 use super::nodes::{NodeList, Nodes};
-use super::sheet::Sheet;
+use super::sheet::{Sheet, key};
 use super::{TableOptions, philly};
 use crate::simulate::cluster::Cluster;
-use crate::simulate::wording::list;
+use crate::simulate::wording::{list, quoted};
 use crate::simulate::{Error, Input, Trace};
 use crate::{Quantity, Resource, Resources};
 
@@ -41,6 +42,8 @@ pub fn read(jobs: &Input, nodes_input: &Input, options: &TableOptions) -> Result
     let meanings = layout.meanings(&sheet);
     draft.columns = [sheet.account(&meanings), columns].concat();
     draft.notes = [layout.notes(&sheet, &meanings), notes(&draft, &cluster)].concat();
+
+    check_day_numbers(&sheet, &layout, &mut draft)?;
 
     let is_asked = |name: &str| draft.jobs.iter().any(|job| job.size(name) > 0.0);
     let has_memory = match format {
@@ -74,6 +77,31 @@ fn open<'a>(jobs: &'a Input, options: &'a TableOptions) -> Result<(Sheet<'a>, Fo
     Ok((sheet, format))
 }
 
+/// A spreadsheet saves a date as its number of days since 1900, which would pass for seconds.
+fn check_day_numbers(sheet: &Sheet<'_>, layout: &Layout, draft: &mut Draft) -> Result<(), Error> {
+    const FROM_2000_TO_2050: Range<u64> = 36_526..54_789;
+    let Some(submit) = layout.field(Field::Submit) else { return Ok(()) };
+    let heading = &sheet.headings[submit.column];
+    let has_unit = Field::of_key(&key(&heading.name)).is_some_and(|found| found.unit.is_some());
+    let times = || draft.jobs.iter().map(|job| job.submit);
+    if has_unit
+        || times().len() == 0
+        || !times().all(|at| FROM_2000_TO_2050.contains(&at.as_secs()))
+    {
+        return Ok(());
+    }
+    let doubt = format!(
+        "column {} may hold a spreadsheet's day numbers; \
+         map it with --column to submit_days or to submit_seconds",
+        quoted(&heading.written)
+    );
+    if layout.format != Format::Own && times().any(|at| at.subsec_nanos() > 0) {
+        return Err(sheet.header_fault(doubt));
+    }
+    draft.notes.push(format!("It is read as seconds, but {doubt}."));
+    Ok(())
+}
+
 /// Makes memory up in proportion to the cpus, so that the fair orderings have some to weigh and it
 /// never limits a job.
 fn with_memory_for_cpus(resources: &Resources) -> crate::Result<Resources> {
@@ -93,7 +121,8 @@ fn notes(draft: &Draft, cluster: &Cluster) -> Vec<String> {
     let taints = cluster.open_groups().flat_map(|group| &group.taints).map(String::as_str);
     let taints = BTreeSet::from_iter(taints).into_iter();
     notes.extend(list("Taints keep off the jobs that do not tolerate them", taints));
-    if draft.jobs.iter().any(|job| cluster.gpu_fraction(&job.shape).is_some()) {
+    let mut fractions = draft.jobs.iter().filter_map(|job| cluster.gpu_fraction(&job.shape));
+    if fractions.any(|part| part.to_f64() <= 0.5) {
         let note = "Parts of a GPU that are small enough to share a device are drawn from all the \
                     GPUs of a node, so they may pack better than they would on real devices.";
         notes.push(note.into());

@@ -122,7 +122,7 @@ impl Layout {
         match (Measure::of_heading(name), field.map(|found| found.field)) {
             (Some(_), _) if self.format == Format::Slurm && slurm::is_usage(name) => None,
             (Some(measure), _) if is_own && nodes.has_column(name) => {
-                Some(measure.as_written(name))
+                Some(measure.under_name(name))
             }
             (Some(measure), _) => Some(measure),
             (None, None) => nodes.has_amounts(name).then(|| Measure::other(name)),
@@ -181,8 +181,10 @@ impl Layout {
     fn settle_resources(&mut self, sheet: &Sheet<'_>, nodes: &NodeList<'_>) -> Result<(), Error> {
         let heading = |resource: &ResourceColumn| resource.column.map(|at| &sheet.headings[at]);
         // Beside a count of GPUs, Alibaba's `gpu_milli` is the part of each that is used.
-        let is_share = |r: &ResourceColumn| heading(r).is_some_and(|h| key(&h.name) == "gpumilli");
-        if self.resources.iter().filter(|r| r.measure.resource == "gpus").count() > 1
+        let is_share = |r: &ResourceColumn| {
+            r.measure.resource == "gpus" && heading(r).is_some_and(|h| key(&h.name) == "gpumilli")
+        };
+        if self.resources.iter().filter(|r| r.measure.kind == Kind::Gpus).count() > 1
             && let Some(at) = self.resources.iter().position(is_share)
             && let Some(column) = self.resources.remove(at).column
         {
@@ -276,7 +278,7 @@ impl Layout {
                 && !meanings.contains_key(column)
                 && sheet.any(*column, |text| !is_missing(text))
         });
-        let lead = "Ignored, as no resource of the nodes (--column maps one)";
+        let lead = "Columns that are ignored, unless --column gives them a meaning";
         let mut notes = Vec::from_iter(list(lead, unread.map(|(_, h)| h.written.as_str())));
         if !self.has(Field::Tenant) && !self.has(Field::User) {
             notes.push("No column names a tenant, so all jobs have the same one.".into());

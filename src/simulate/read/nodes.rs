@@ -145,7 +145,7 @@ fn resource_column(sheet: &Sheet<'_>, wanted: &Measure) -> Result<Option<(usize,
     if let Some(column) = sheet.column(resource) {
         let measure = match wanted.kind {
             Kind::Other => None,
-            _ => Measure::of_heading(resource).map(|measure| measure.as_written(resource)),
+            _ => Measure::of_heading(resource).map(|measure| measure.under_name(resource)),
         };
         return Ok(Some((column, measure.unwrap_or_else(|| Measure::other(resource)))));
     }

@@ -20,8 +20,9 @@ pub fn is_header(names: &[&str]) -> bool {
         "timelimitraw",
     ];
     let has = |name: &&str| names.contains(name);
-    // Other batch systems have these names too, but not beside Slurm's `Submit`.
-    own.iter().any(has) || has(&"submit") && ["jobid", "ncpus", "nnodes"].iter().any(has)
+    // Other tables have these names too, but not beside Slurm's names for times.
+    let has_times = has(&"submit") && !["duration", "run_time", "runtime"].iter().any(has);
+    own.iter().any(has) || has_times && ["jobid", "ncpus", "nnodes"].iter().any(has)
 }
 
 /// Whether the heading looks like a resource, and is a time that was used.

@@ -21,6 +21,7 @@ pub enum TimeUnit {
     Seconds,
     Minutes,
     Hours,
+    Days,
 }
 
 impl TimeUnit {
@@ -31,6 +32,7 @@ impl TimeUnit {
             "s" | "sec" | "secs" | "seconds" => Self::Seconds,
             "min" | "mins" | "minutes" => Self::Minutes,
             "h" | "hrs" | "hours" => Self::Hours,
+            "days" => Self::Days,
             _ => return None,
         })
     }
@@ -41,6 +43,7 @@ impl TimeUnit {
             Self::Seconds => "seconds",
             Self::Minutes => "minutes",
             Self::Hours => "hours",
+            Self::Days => "days",
         }
     }
 
@@ -50,6 +53,7 @@ impl TimeUnit {
             Self::Seconds => count,
             Self::Minutes => count * 60.0,
             Self::Hours => count * 3600.0,
+            Self::Days => count * 86_400.0,
         })
     }
 }
