@@ -109,3 +109,26 @@ impl fmt::Display for Quoted<'_> {
         write!(f, "{shown:?}{}", if shown.len() < self.0.len() { "…" } else { "" })
     }
 }
+
+/// For checks of the library's own state.
+pub(crate) fn ensure(holds: bool, what: &str) -> Result<()> {
+    holds.then_some(()).ok_or_else(|| Error::invalid(format_args!("broken invariant: {what}")))
+}
+
+/// For checks of a snapshot's contents.
+#[cfg(feature = "snapshot")]
+pub(crate) fn expect(holds: bool, what: &str) -> Result<()> {
+    holds.then_some(()).ok_or_else(|| Error::invalid(format_args!("{what} is out of range")))
+}
+
+/// Refuses a stored count that could not have been reached, and that would soon overflow.
+#[cfg(feature = "snapshot")]
+pub(crate) fn expect_count(count: u64) -> Result<u64> {
+    expect(count < 1 << 62, "a count").map(|()| count)
+}
+
+/// The item at a stored index.
+#[cfg(feature = "snapshot")]
+pub(crate) fn pick<T: Copy>(list: &[T], index: usize) -> Result<T> {
+    expect(index < list.len(), "an index").map(|()| list[index])
+}

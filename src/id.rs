@@ -23,7 +23,13 @@ pub(crate) trait Id: Copy + Eq + From<u64> + Into<u64> {
     }
 }
 
-const SLOT_BITS: u32 = crate::Limits::TASKS.ilog2();
+/// Users and snapshots store ids, so this never changes. Every limit on a table must fit in it.
+const SLOT_BITS: u32 = 25;
+
+/// The slots that one table can have.
+pub(crate) const SLOTS: usize = 1 << SLOT_BITS;
+
+const _: () = assert!(crate::Limits::TASKS <= SLOTS && crate::Limits::REQUESTS <= SLOTS);
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $visibility:vis $name:ident;)*) => {$(
@@ -68,10 +74,13 @@ ids! {
     pub TaskId;
     /// Names a request.
     pub(crate) RequestId;
+    /// Names a gang: tasks that started together and are evicted together.
+    pub(crate) GangId;
 }
 
 /// Values by id. The lowest free slot is used first, so future ids follow from the live ones and
 /// the serial number alone, which is all that a snapshot keeps.
+#[derive(Clone)]
 pub(crate) struct Slab<I, T> {
     slots: Vec<Option<(I, T)>>,
     free: BinaryHeap<Reverse<u32>>,
@@ -108,23 +117,22 @@ impl<I: Id, T> Slab<I, T> {
     }
 
     pub fn remove(&mut self, id: I) -> T {
-        let (_, value) = self.slots[id.slot()].take().expect("the id was checked");
+        let entry = self.slots[id.slot()].take_if(|entry| entry.0 == id);
+        let (_, value) = entry.expect("the id is live");
         self.free.push(Reverse(id.slot() as u32));
         value
     }
 
-    /// Goes back to an earlier serial number. All ids made since must have been removed unseen.
-    pub fn rewind(&mut self, serial: u64) {
-        self.serial = serial;
-    }
-
+    #[inline]
     pub fn get(&self, id: I) -> Option<&T> {
         self.in_slot(id.slot()).filter(|(live, _)| *live == id).map(|(_, value)| value)
     }
 
     #[inline(always)]
     pub fn prefetch(&self, id: I) {
-        self.slots.get(id.slot()).into_iter().for_each(crate::prefetch::all);
+        if let Some(slot) = self.slots.get(id.slot()) {
+            crate::prefetch::all(slot);
+        }
     }
 
     pub fn in_slot(&self, slot: usize) -> Option<(I, &T)> {
@@ -172,20 +180,39 @@ impl<I, T> Default for Slab<I, T> {
 impl<I: Id, T> Index<I> for Slab<I, T> {
     type Output = T;
 
+    #[inline]
     fn index(&self, id: I) -> &T {
-        &self.slots[id.slot()].as_ref().expect("the id is live").1
+        self.get(id).expect("the id is live")
     }
 }
 
 impl<I: Id, T> IndexMut<I> for Slab<I, T> {
+    #[inline]
     fn index_mut(&mut self, id: I) -> &mut T {
-        &mut self.slots[id.slot()].as_mut().expect("the id is live").1
+        let entry = self.slots[id.slot()].as_mut().filter(|entry| entry.0 == id);
+        &mut entry.expect("the id is live").1
     }
 }
 
 /// A node of the role tree: a role, or a member, which is a framework in one role.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct NodeId(pub u32);
+
+impl NodeId {
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// The node's entry in a table, which grows to have one.
+    #[inline]
+    pub fn entry_in<T: Default>(self, table: &mut Vec<T>) -> &mut T {
+        if table.len() <= self.index() {
+            table.resize_with(self.index() + 1, T::default);
+        }
+        &mut table[self]
+    }
+}
 
 impl<T> Index<NodeId> for [T] {
     type Output = T;

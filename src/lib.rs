@@ -58,10 +58,14 @@ mod id;
 mod limits;
 #[cfg(feature = "log")]
 pub mod log;
+mod offers;
+mod placement;
 mod prefetch;
 mod resources;
 #[cfg(feature = "service")]
 pub mod service;
+mod shared_table;
+mod short_list;
 #[cfg(feature = "simulate")]
 pub mod simulate;
 #[cfg(feature = "snapshot")]
@@ -73,10 +77,10 @@ mod time;
 
 pub use allocator::Allocator;
 pub use api::{
-    AgentSpec, AgentStatus, Answer, Capability, Config, Counters, Explanation, FrameworkSpec,
-    FrameworkStatus, Holding, InverseAnswer, InverseOffer, Lost, Maintenance, Offer, OfferRound,
-    Ordering, Placement, PlacementRound, Quota, Reason, Refuse, Request, RoleOrdering, RoleStatus,
-    Status, Strategy, Verdict,
+    Adoption, AgentSpec, AgentStatus, Answer, BrokenGang, Capability, Cause, Config, Counters,
+    Disruption, Eviction, Explanation, FrameworkSpec, FrameworkStatus, Holding, InverseAnswer,
+    InverseOffer, Lost, Maintenance, Offer, OfferRound, Ordering, Placement, PlacementRound, Quota,
+    Reason, Refuse, Request, RequestStatus, RoleOrdering, RoleStatus, Status, Strategy, Verdict,
 };
 pub use error::{Error, ErrorKind, ParseError, Result};
 pub use id::{AgentId, FrameworkId, OfferId, TaskId};

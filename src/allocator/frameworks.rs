@@ -1,29 +1,10 @@
-//! Frameworks coming, changing and going.
+//! Calls about frameworks.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Arc;
-
-use super::{Allocator, parse_role};
+use super::{Allocator, Change, parse_role};
 use crate::api::Event;
 use crate::error::{Error, ErrorKind, Quoted, Result, check_label, check_limit};
-use crate::id::{FrameworkId, NodeId, RequestId};
-use crate::time::Time;
-use crate::{FrameworkSpec, Limits, Lost, Role};
-
-pub(super) struct Framework {
-    pub name: Arc<str>,
-    /// As last given. Which roles are suppressed now is kept by the members.
-    pub spec: FrameworkSpec,
-    pub active: bool,
-    pub added: Time,
-    pub members: BTreeMap<Role, NodeId>,
-    pub requests: HashMap<Arc<str>, RequestId>,
-    /// Recent requests that are over, with their last task's number, so that numbering goes on.
-    pub spent: VecDeque<(Arc<str>, u64)>,
-    /// The figures of the members that it no longer has.
-    pub closed_offers: u64,
-    pub held_micros: u64,
-}
+use crate::id::{FrameworkId, NodeId};
+use crate::{FrameworkSpec, Limits, Lost, RequestStatus, Role};
 
 impl Allocator {
     /// Adds an active framework.
@@ -32,28 +13,16 @@ impl Allocator {
     /// not subscribe to.
     pub fn add_framework(&mut self, spec: FrameworkSpec) -> Result<FrameworkId> {
         check_label("framework name", &spec.name)?;
-        if self.framework_names.contains_key(&*spec.name) {
+        if self.fairness.framework_named(&spec.name).is_some() {
             let message = format_args!("there is already a framework {}", Quoted(&spec.name));
             return Err(Error::new(ErrorKind::AlreadyExists, message));
         }
-        check_limit("frameworks", self.frameworks.len() + 1, Limits::MEMBERS)?;
+        check_limit("frameworks", self.fairness.frameworks.len() + 1, Limits::MEMBERS)?;
         let roles = self.check_roles(&spec)?;
         self.record(|_| Event::AddFramework(spec.clone()));
-        let name: Arc<str> = spec.name.as_str().into();
-        let id = self.frameworks.insert(Framework {
-            name: name.clone(),
-            spec,
-            active: true,
-            added: self.now,
-            members: BTreeMap::new(),
-            requests: HashMap::new(),
-            spent: VecDeque::new(),
-            closed_offers: 0,
-            held_micros: 0,
-        });
-        self.framework_names.insert(name, id);
-        #[cfg(feature = "service")]
-        self.note_new_framework(id);
+        let id = self.fairness.add_framework(spec, self.cluster.now());
+        self.recorder
+            .report(|| Change::FrameworkAdded(id, self.fairness.frameworks[id].name.clone()));
         self.subscribe(id, &roles);
         Ok(id)
     }
@@ -63,17 +32,28 @@ impl Allocator {
     /// In a role that it leaves it keeps what it holds, while its filters are dropped and its
     /// waiting requests withdrawn. It also drops the filters of roles that it stops suppressing.
     pub fn update_framework(&mut self, id: FrameworkId, spec: FrameworkSpec) -> Result<()> {
-        let name = &self.framework(id)?.name;
+        self.replace_framework(id, spec).map(drop)
+    }
+
+    /// As [`update_framework`](Self::update_framework), and returns the waiting requests that were
+    /// withdrawn because the framework has left their role.
+    pub fn replace_framework(
+        &mut self,
+        id: FrameworkId,
+        spec: FrameworkSpec,
+    ) -> Result<Vec<RequestStatus>> {
+        let name = &self.fairness.framework(id)?.name;
         if **name != *spec.name {
             let (old, new) = (Quoted(name), Quoted(&spec.name));
             return Err(Error::invalid(format_args!("framework {old} cannot be renamed to {new}")));
         }
         let roles = self.check_roles(&spec)?;
         self.record(|_| Event::UpdateFramework(spec.clone()));
-        self.frameworks[id].spec = spec;
-        self.subscribe(id, &roles);
-        self.drop_inverse_filters(id);
-        Ok(())
+        self.fairness.set_spec(id, spec);
+        let withdrawn = self.subscribe(id, &roles);
+        self.offers.drop_inverse_filters(id);
+        self.recorder.report(|| Change::RequestsWithdrawn(id, withdrawn.clone()));
+        Ok(withdrawn)
     }
 
     /// Removes a framework, with its offers, filters, requests, tasks and all that it runs on,
@@ -81,33 +61,23 @@ impl Allocator {
     pub fn remove_framework(&mut self, id: FrameworkId) -> Result<Lost> {
         let (offers, holdings, tasks) = (self.offers(id)?, self.holdings(id)?, self.tasks(id)?);
         self.record(|this| Event::RemoveFramework { framework: this.name_of(id) });
-        #[cfg(feature = "service")]
-        self.note_departing_framework(id);
-        self.members_of(id).into_iter().for_each(|member| self.withdraw_all(member));
-        tasks.iter().for_each(|placement| self.end_task(placement.task));
-        for member in self.members_of(id) {
-            // It stays a member until it holds nothing, whatever order its holdings go in.
-            self.members.inboxes[member].subscribed = true;
-            for offer in self.open_offers(member) {
-                self.take_back(offer, None);
-            }
-            for agent in std::mem::take(&mut self.members.details[member].running_on) {
-                let running = self.agents[agent].running_of(member).cloned().unwrap_or_default();
-                self.stop_running(member, agent, &running);
-            }
-            self.members.inboxes[member].subscribed = false;
-            self.leave_if_idle(member);
+        self.recorder
+            .report(|| Change::FrameworkRemoved(id, self.fairness.frameworks[id].name.clone()));
+        self.with_placer(|placer, world| placer.clear_framework(id, world));
+        for member in self.fairness.members_of(id) {
+            self.offers.clear_member(member, &mut self.cluster, &mut self.fairness);
+            self.fairness.members[member].is_subscribed = false;
+            self.remove_if_idle(member);
         }
-        self.windows.values_mut().for_each(|window| _ = window.notices.remove(&id));
-        let rescinded = self.rescinded.extract_if(.., |offer| offer.framework == id).collect();
-        let framework = self.frameworks.remove(id);
-        self.framework_names.remove(&framework.name);
-        Ok(Lost { offers, rescinded, holdings, tasks })
+        self.remove_idle_members();
+        let rescinded = self.offers.remove_framework(id);
+        self.fairness.remove_framework(id);
+        Ok(Lost { offers, rescinded, holdings, tasks, broken_gangs: Vec::new() })
     }
 
     /// Lets a deactivated framework get offers and placements again.
     pub fn activate_framework(&mut self, id: FrameworkId) -> Result<()> {
-        self.framework(id)?;
+        self.fairness.framework(id)?;
         self.record(|this| Event::ActivateFramework { framework: this.name_of(id) });
         self.set_active(id, true);
         Ok(())
@@ -116,11 +86,9 @@ impl Allocator {
     /// Stops a framework's offers and placements, and drops its filters. It keeps what it holds,
     /// and may still answer, release and finish.
     pub fn deactivate_framework(&mut self, id: FrameworkId) -> Result<()> {
-        self.framework(id)?;
+        self.fairness.framework(id)?;
         self.record(|this| Event::DeactivateFramework { framework: this.name_of(id) });
         self.set_active(id, false);
-        self.members_of(id).into_iter().for_each(|member| self.drop_filters(member));
-        self.drop_inverse_filters(id);
         Ok(())
     }
 
@@ -153,8 +121,12 @@ impl Allocator {
         suppressed: bool,
     ) -> Result<()> {
         let members = match &roles {
-            Some(roles) => roles.iter().map(|r| self.subscribed_member(id, Some(r))).collect(),
-            None => self.framework(id).map(|_| self.subscribed_members(id).collect()),
+            Some(roles) => {
+                roles.iter().map(|r| self.fairness.subscribed_member(id, Some(r))).collect()
+            }
+            None => {
+                self.fairness.framework(id).map(|_| self.fairness.subscribed_members(id).collect())
+            }
         };
         let members: Vec<NodeId> = members?;
         self.record(|this| match suppressed {
@@ -162,26 +134,25 @@ impl Allocator {
             false => Event::Revive { framework: this.name_of(id), roles },
         });
         for member in members {
-            let was_suppressed =
-                std::mem::replace(&mut self.members.details[member].suppressed, suppressed);
-            self.enlist(member);
-            if !suppressed {
-                self.drop_filters(member);
-                self.wake |= was_suppressed;
+            match suppressed {
+                true => self.offers.suppress(member, &mut self.fairness),
+                false => self.offers.revive(member, &mut self.cluster, &mut self.fairness),
             }
         }
         if !suppressed {
-            self.drop_inverse_filters(id);
+            self.offers.drop_inverse_filters(id);
         }
         Ok(())
     }
 
     fn set_active(&mut self, id: FrameworkId, active: bool) {
-        if self.frameworks[id].active != active {
-            self.count_asks_of(id, active);
-            self.frameworks[id].active = active;
-            self.members_of(id).into_iter().for_each(|member| self.enlist(member));
-            self.wake |= active;
+        let was_active = std::mem::replace(&mut self.fairness.frameworks[id].active, active);
+        if was_active != active {
+            self.with_placer(|placer, world| placer.update_activity(id, world));
+        }
+        // An inactive framework may have answered offers, and those filters go too.
+        if was_active != active || !active {
+            self.offers.update_activity(id, &mut self.cluster, &mut self.fairness);
         }
     }
 
@@ -204,78 +175,32 @@ impl Allocator {
                     Quoted(stray)
                 )));
             }
-            self.check_room_for(roles.iter()).map(|()| roles)
+            self.fairness.check_room_for(roles.iter()).map(|()| roles)
         };
         check().map_err(|error| error.within(format_args!("framework {}", Quoted(&spec.name))))
     }
 
-    /// Roles are joined before others are left, so that a shared ancestor keeps its grants.
-    fn subscribe(&mut self, id: FrameworkId, roles: &[Role]) {
+    /// Makes `roles` the framework's subscriptions, and returns the requests that this withdraws.
+    fn subscribe(&mut self, id: FrameworkId, roles: &[Role]) -> Vec<RequestStatus> {
+        // Roles are joined before others are left, so that a shared ancestor keeps its grants.
         roles.iter().for_each(|role| _ = self.join(id, role));
-        for (role, member) in self.frameworks[id].members.clone() {
-            let subscribed = roles.binary_search(&role).is_ok();
-            let suppressed = self.frameworks[id].spec.suppressed_roles.contains(role.as_str());
-            let was_subscribed =
-                std::mem::replace(&mut self.members.inboxes[member].subscribed, subscribed);
-            let was_suppressed =
-                std::mem::replace(&mut self.members.details[member].suppressed, suppressed);
-            self.reseat(member);
-            if (was_subscribed && !subscribed) || (was_suppressed && !suppressed) {
-                self.drop_filters(member);
-            }
-            if !subscribed {
-                self.withdraw_all(member);
-                self.leave_if_idle(member);
+        let mut withdrawn = Vec::new();
+        for (role, member) in self.fairness.frameworks[id].members.clone() {
+            let is_subscribed = roles.binary_search(&role).is_ok();
+            let was =
+                std::mem::replace(&mut self.fairness.members[member].is_subscribed, is_subscribed);
+            self.offers.update_member(
+                member,
+                was && !is_subscribed,
+                &mut self.cluster,
+                &mut self.fairness,
+            );
+            if !is_subscribed {
+                withdrawn
+                    .extend(self.with_placer(|placer, world| placer.withdraw_all(member, world)));
+                self.remove_if_idle(member);
             }
         }
-        self.wake = true;
-    }
-
-    pub(super) fn framework(&self, id: FrameworkId) -> Result<&Framework> {
-        self.frameworks
-            .get(id)
-            .ok_or_else(|| Error::not_found(format_args!("{id:?} is unknown or removed")))
-    }
-
-    pub(super) fn name_of(&self, id: FrameworkId) -> String {
-        self.frameworks[id].name.to_string()
-    }
-
-    pub(super) fn members_of(&self, id: FrameworkId) -> Vec<NodeId> {
-        self.frameworks[id].members.values().copied().collect()
-    }
-
-    pub(super) fn subscribed_members(&self, id: FrameworkId) -> impl Iterator<Item = NodeId> {
-        let members = self.frameworks[id].members.values().copied();
-        members.filter(|&member| self.members.inboxes[member].subscribed)
-    }
-
-    /// The member in `role`, which may be left out if the framework subscribes to only one.
-    pub(super) fn subscribed_member(&self, id: FrameworkId, role: Option<&str>) -> Result<NodeId> {
-        let framework = self.framework(id)?;
-        let name = Quoted(&framework.name);
-        let Some(role) = role else {
-            return match self.subscribed_members(id).collect::<Vec<_>>()[..] {
-                [only] => Ok(only),
-                ref all => Err(Error::invalid(format_args!(
-                    "framework {name} has {} roles, so the role must be named",
-                    all.len()
-                ))),
-            };
-        };
-        let member = framework.members.get(&parse_role(role)?).copied();
-        member.filter(|&member| self.members.inboxes[member].subscribed).ok_or_else(|| {
-            Error::invalid(format_args!("framework {name} does not subscribe to role {role}"))
-        })
-    }
-
-    /// The role meant where none is named: its only subscription, or the only role that it holds in.
-    #[cfg(feature = "log")]
-    pub(crate) fn only_role(&self, id: FrameworkId) -> Result<Role> {
-        let member = match self.members_of(id)[..] {
-            [only] => only,
-            _ => self.subscribed_member(id, None)?,
-        };
-        Ok(self.members.recipients[member].role.clone())
+        withdrawn
     }
 }

@@ -4,37 +4,41 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Allocator;
-use crate::error::Result;
+use crate::cluster::Position;
+use crate::error::{Result, ensure};
 use crate::fairness::{ROOT, Usage};
 use crate::id::{AgentId, FrameworkId, NodeId};
+use crate::offers::Keeper;
+use crate::placement::State;
 use crate::{
-    AgentStatus, Counters, FrameworkStatus, Holding, Offer, Placement, Role, RoleStatus, Status,
+    AgentStatus, Counters, Explanation, FrameworkSpec, FrameworkStatus, Holding, Offer, Placement,
+    Reason, RequestStatus, Role, RoleStatus, Status,
 };
 
 impl Allocator {
     /// The id of the agent with this name.
     pub fn agent_id(&self, name: &str) -> Option<AgentId> {
-        self.agent_names.get(name).copied()
+        self.cluster.id_named(name)
     }
 
     /// An agent's name, unless it is removed.
     pub fn agent_name(&self, id: AgentId) -> Option<&str> {
-        self.agents.get(id).map(|agent| &*agent.name)
+        self.cluster.table().get(id).map(|agent| &*agent.name)
     }
 
     /// The number of agents, inactive ones included.
     pub fn agent_count(&self) -> usize {
-        self.agents.len()
+        self.cluster.table().len()
     }
 
     /// The agents and their names, in the order of adding.
     pub fn agents(&self) -> impl Iterator<Item = (AgentId, &str)> {
-        self.fleet.ledgers().map(|(_, ledger)| (ledger.agent, &*self.agents[ledger.agent].name))
+        self.cluster.agents().map(|(id, agent)| (id, &*agent.name))
     }
 
     /// What is known of an agent, unless it is removed.
     pub fn agent(&self, id: AgentId) -> Option<AgentStatus<'_>> {
-        let agent = self.agents.get(id)?;
+        let agent = self.cluster.table().get(id)?;
         Some(AgentStatus {
             id,
             name: &agent.name,
@@ -44,57 +48,83 @@ impl Allocator {
             attributes: &agent.facts.attributes,
             active: agent.active,
             total: &agent.total,
-            free: self.fleet.ledger(agent.position).free().into_owned(),
-            maintenance: self.windows.get(&id).map(|window| window.maintenance),
+            free: self.cluster.free(agent.position).into_owned(),
+            maintenance: self.cluster.maintenance(id),
         })
     }
 
     /// The id of the framework with this name.
     pub fn framework_id(&self, name: &str) -> Option<FrameworkId> {
-        self.framework_names.get(name).copied()
+        self.fairness.framework_named(name)
     }
 
     /// A framework's name, unless it is removed.
     pub fn framework_name(&self, id: FrameworkId) -> Option<&str> {
-        self.frameworks.get(id).map(|framework| &*framework.name)
+        self.fairness.frameworks.get(id).map(|framework| &*framework.name)
     }
 
     /// The frameworks and their names, in the order of adding.
     pub fn frameworks(&self) -> impl Iterator<Item = (FrameworkId, &str)> {
-        let mut all: Vec<_> = self.frameworks.iter().map(|(id, f)| (id, &*f.name)).collect();
+        let mut all: Vec<_> =
+            self.fairness.frameworks.iter().map(|(id, f)| (id, &*f.name)).collect();
         all.sort_unstable();
         all.into_iter()
     }
 
+    /// What was last said of a framework, unless it is removed.
+    pub fn framework_spec(&self, id: FrameworkId) -> Option<&FrameworkSpec> {
+        self.fairness.frameworks.get(id).map(|framework| &framework.spec)
+    }
+
     /// A framework's unanswered offers, oldest first.
     pub fn offers(&self, id: FrameworkId) -> Result<Vec<Offer>> {
-        let members = self.framework(id)?.members.values();
-        let ids = members.flat_map(|&member| &self.members.inboxes[member].offers);
-        let mut offers: Vec<_> = ids.filter_map(|&offer| self.offer(offer)).collect();
+        let members = self.fairness.framework(id)?.members.values();
+        let ids = members.flat_map(|&member| self.offers.open_offers(member, &self.cluster));
+        let mut offers: Vec<_> =
+            ids.filter_map(|id| self.offers.offer(id, &self.cluster)).collect();
         offers.sort_by_key(|offer| offer.id);
         Ok(offers)
     }
 
     /// What a framework has accepted and not released, by role and then by agent.
     pub fn holdings(&self, id: FrameworkId) -> Result<Vec<Holding>> {
-        let of = |&member: &NodeId| {
-            let agents: BTreeSet<_> = self.members.details[member].running_on.iter().collect();
-            agents.into_iter().filter_map(move |&agent| self.holding(member, agent))
-        };
-        Ok(self.framework(id)?.members.values().flat_map(of).collect())
+        let members = self.fairness.framework(id)?.members.values();
+        Ok(members.flat_map(|&member| self.offers.holdings_of(member)).collect())
     }
 
     /// A framework's tasks that are not finished, oldest first.
     pub fn tasks(&self, id: FrameworkId) -> Result<Vec<Placement>> {
-        self.framework(id)?;
-        let mut tasks: Vec<_> = self.tasks_of(id).map(|task| self.placement(task)).collect();
-        tasks.sort_by_key(|placement| placement.task);
-        Ok(tasks)
+        self.fairness.framework(id)?;
+        Ok(self.placer.placements(self.placer.tasks_of(id), &self.fairness))
+    }
+
+    /// The tasks on an agent that are not finished, oldest first.
+    pub fn tasks_on(&self, id: AgentId) -> Result<Vec<Placement>> {
+        let tasks = self.placer.tasks_on(self.cluster.agent(id)?.position).collect();
+        Ok(self.placer.placements(tasks, &self.fairness))
+    }
+
+    /// A framework's requests that still want tasks, in the order that they are tried.
+    pub fn requests(&self, id: FrameworkId) -> Result<Vec<RequestStatus>> {
+        self.fairness.framework(id).map(|_| self.placer.waiting_requests(id, &self.fairness))
+    }
+
+    /// Says why a request is waiting. Fails if the framework has no such request that wants tasks.
+    pub fn explain_request(&self, framework: FrameworkId, request: &str) -> Result<Explanation> {
+        self.state().explain(framework, request)
+    }
+
+    /// Says why a framework gets no offers, or that it could get one.
+    ///
+    /// With several roles, the explanation is for the role that comes nearest to an offer.
+    pub fn explain_offers(&self, framework: FrameworkId) -> Result<Explanation> {
+        self.fairness.framework(framework)?;
+        Ok(self.offers.explain(framework, &self.state(), &self.cluster, &self.fairness))
     }
 
     /// Running totals.
     pub fn counters(&self) -> Counters {
-        Counters { filters_live: self.members.columns.live_filters, ..self.counters }
+        self.placer.counters(Counters { rounds: self.rounds, ..self.offers.counters() })
     }
 
     /// Usage, share and quota by role and by framework. Its cost does not depend on the agents.
@@ -105,7 +135,7 @@ impl Allocator {
             roles.chain(self.fairness.quotas.iter().map(|(role, _)| role)).collect();
         Status {
             now: self.now(),
-            agents: self.agents.len(),
+            agents: self.cluster.table().len(),
             total: self.fairness.quantities(tree.total()),
             usage: self.fairness.quantities(tree.usage(ROOT)),
             roles: roles.into_iter().map(|role| self.role_status(role)).collect(),
@@ -126,41 +156,70 @@ impl Allocator {
         }
     }
 
-    /// How many of a framework's offers have ended, and for how many microseconds it held them.
-    pub(super) fn closed_offers(&self, id: FrameworkId) -> (u64, u64) {
-        let framework = &self.frameworks[id];
-        let inboxes = framework.members.values().map(|&member| &self.members.inboxes[member]);
-        inboxes.fold((framework.closed_offers, framework.held_micros), |(closed, held), inbox| {
-            (closed + inbox.closed, held.saturating_add(inbox.held_micros))
-        })
-    }
-
     fn framework_status(&self, id: FrameworkId) -> FrameworkStatus {
-        let (framework, tree) = (&self.frameworks[id], &self.fairness.tree);
+        let Self { cluster, fairness, offers, placer, .. } = self;
+        let (framework, tree) = (&fairness.frameworks[id], &fairness.tree);
         let members = || framework.members.values().copied();
-        let inboxes = || members().map(|member| &self.members.inboxes[member]);
         let mut usage = Usage::default();
         members().for_each(|member| usage.add(tree.usage(member)));
-        let oldest =
-            inboxes().filter_map(|inbox| inbox.offers.iter().find_map(|&o| self.find_offer(o)));
-        let oldest = oldest.map(|at| self.fleet.ledger(at.position).offers[at.index].made).min();
-        let waiting = members().flat_map(|member| self.members.details[member].waiting.values());
-        let (closed_offers, held) = self.closed_offers(id);
+        let oldest = members().filter_map(|member| offers.oldest_offer(member, cluster)).min();
+        let closed = offers.closed_offers(id, fairness);
         FrameworkStatus {
             id,
             name: framework.name.to_string(),
             active: framework.active,
-            roles: self.subscribed_members(id).map(|member| tree.role(member).clone()).collect(),
-            usage: self.fairness.quantities(&usage),
+            roles: fairness
+                .subscribed_members(id)
+                .map(|member| tree.role(member).clone())
+                .collect(),
+            usage: fairness.quantities(&usage),
             share: tree.share(&usage),
-            tasks: members().map(|member| self.members.details[member].tasks).sum(),
-            waiting_tasks: waiting
-                .map(|&r| self.placer.requests[r].wanted())
+            tasks: members().map(|member| placer.task_count(member)).sum(),
+            waiting_tasks: members()
+                .map(|member| placer.wanted_by(member))
                 .fold(0, u64::saturating_add),
-            open_offers: inboxes().map(|inbox| inbox.open as u64).sum(),
+            open_offers: members().map(|member| offers.open_count(member) as u64).sum(),
             oldest_offer: oldest.map(|made| self.now() - made.elapsed()),
-            closed_offers,
-            offer_hold_time: Duration::from_micros(held),
+            closed_offers: closed.offers,
+            offer_hold_time: Duration::from_micros(closed.micros),
         }
+    }
+
+    /// Recomputes all sums and indexes from what each agent has and holds, and compares.
+    ///
+    /// An error means a bug in fairshard. This is for tests: it visits everything, several times.
+    pub fn check_invariants(&self) -> Result<()> {
+        let Self { cluster, fairness, offers, placer, .. } = self;
+        let tasks_on =
+            |id: AgentId| placer.tasks_on(cluster[id].position).map(|task| placer.holder(task));
+        cluster.check(&fairness.dimensions, |id| {
+            let accepted = offers.accepted_on(id).iter().map(|entry| entry.1.clone().into());
+            accepted.chain(tasks_on(id).map(|(_, held)| held.clone())).collect()
+        })?;
+        let held_on = |id: AgentId| {
+            let ledger = cluster.pages.ledger(cluster[id].position);
+            let offered = ledger.offers.iter().map(|open| (open.member, ledger.offered(open)));
+            let tasks = tasks_on(id).map(|(member, held)| (member, held.charged().into_owned()));
+            offered.chain(offers.accepted_on(id).iter().cloned()).chain(tasks).collect()
+        };
+        fairness.check(cluster, held_on, placer.notes())?;
+        let mut members =
+            fairness.frameworks.iter().flat_map(|(_, framework)| framework.members.values());
+        let is_needed = |&m: &NodeId| {
+            fairness.members[m].is_subscribed || !offers.is_idle(m) || !placer.is_idle(m)
+        };
+        ensure(members.all(is_needed), "a member subscribes or holds")?;
+        offers.check(cluster, fairness)?;
+        self.state().check()
+    }
+}
+
+impl Keeper for State<'_> {
+    fn keeps(&self, position: Position) -> bool {
+        self.is_kept(position)
+    }
+
+    fn reasons(&self, kept: &[Position]) -> Vec<Reason> {
+        self.kept_for(kept, None)
     }
 }

@@ -1,49 +1,30 @@
-//! The synchronous API, and the coordinator behind it.
+//! The synchronous API. Each call is checked, recorded, and handed on to the owner of its state.
 //!
-//! Every call checks first and changes afterwards. The `impl Allocator` blocks are split by subject.
+//! No rule lives here. What a call spans, such as removing an agent with its offers and its tasks,
+//! is put in order here, because `offers` and `placement` know nothing of each other.
 
 mod agents;
 mod answers;
-mod columns;
-mod explain;
 mod frameworks;
-mod fronts;
-#[cfg(feature = "snapshot")]
-mod image;
 mod inspect;
-mod invariants;
-mod maintenance;
-mod masks;
-mod members;
-mod operations;
-mod place;
 mod policy;
-#[cfg(feature = "snapshot")]
-mod restore;
-mod round;
-mod turn;
-#[cfg(feature = "service")]
-pub(crate) mod watch;
+mod recording;
+mod requests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
-use self::agents::Agent;
-use self::frameworks::Framework;
-use self::maintenance::Window;
-use self::masks::Masks;
-use self::members::Members;
-use self::place::Placer;
+pub(crate) use self::recording::Change;
+use self::recording::Recorder;
 use crate::api::Event;
-use crate::cluster::{FilterScratch, Pages};
+use crate::cluster::Cluster;
 use crate::error::{Error, ErrorKind, Result};
-use crate::fairness::{Draws, Fairness};
-use crate::id::{AgentId, FrameworkId, Slab};
-use crate::resources::Twins;
+use crate::fairness::Fairness;
+use crate::id::{FrameworkId, NodeId};
+use crate::offers::Offers;
+use crate::placement::{Placer, State, World};
 use crate::time::Time;
-use crate::{Config, Counters, Offer, Role};
+use crate::{Config, OfferRound, PlacementRound, Role};
 
 /// Decides who gets which resources in a cluster.
 ///
@@ -51,71 +32,34 @@ use crate::{Config, Counters, Offer, Role};
 /// [offers](Self::allocate) or of [placements](Self::place) when you choose. The same calls give the
 /// same results and the same ids, on any number of shards and any platform.
 ///
+/// A clone is an allocator of its own with the same ids, to ask "what if?" of. It does not record.
+///
 /// # Errors
 ///
 /// A call that fails has changed nothing. Any call that takes an id fails with
 /// [`ErrorKind::NotFound`] if the id is stale, and any that takes a role fails with
 /// [`ErrorKind::Invalid`] if it is not a valid [`Role`].
+#[derive(Clone)]
 pub struct Allocator {
     config: Config,
-    now: Time,
-    counters: Counters,
-    /// Successful calls, other than rounds and moves of the clock.
-    calls: u64,
-    journal: Option<String>,
-    #[cfg(feature = "service")]
-    watch: Option<watch::Watch>,
-
-    agents: Slab<AgentId, Agent>,
-    agent_names: HashMap<Arc<str>, AgentId>,
-    allowlist: Option<HashSet<Box<str>>>,
-    /// Agents that hold more than their total.
-    overcommitted: BTreeSet<AgentId>,
-    windows: BTreeMap<AgentId, Window>,
-    twins: Twins,
-    fleet: Pages,
-    masks: Masks,
-    marks: FilterScratch,
-
-    frameworks: Slab<FrameworkId, Framework>,
-    framework_names: HashMap<Arc<str>, FrameworkId>,
-    members: Members,
-    fairness: Fairness,
-    draws: Draws,
-
-    /// Some member may want an agent that nobody wanted in the last round.
-    wake: bool,
-    rescinded: Vec<Offer>,
-    placer: Placer,
+    pub(crate) cluster: Cluster,
+    pub(crate) fairness: Fairness,
+    pub(crate) offers: Offers,
+    pub(crate) placer: Placer,
+    pub(crate) rounds: u64,
+    pub(crate) recorder: Recorder,
 }
 
 impl Allocator {
     /// An allocator with no agents and no frameworks, at time zero.
     pub fn new(config: Config) -> Self {
         Self {
-            now: Time::default(),
-            counters: Counters::default(),
-            calls: 0,
-            journal: None,
-            #[cfg(feature = "service")]
-            watch: None,
-            agents: Slab::default(),
-            agent_names: HashMap::new(),
-            allowlist: None,
-            overcommitted: BTreeSet::new(),
-            windows: BTreeMap::new(),
-            twins: Twins::default(),
-            fleet: Pages::new(config.shards, config.parallel_threshold),
-            masks: Masks::default(),
-            marks: FilterScratch::default(),
-            frameworks: Slab::default(),
-            framework_names: HashMap::new(),
-            members: Members::default(),
+            cluster: Cluster::new(&config),
             fairness: Fairness::new(&config),
-            draws: Draws::default(),
-            wake: false,
-            rescinded: Vec::new(),
-            placer: Placer::default(),
+            offers: Offers::new(&config),
+            placer: Placer::new(&config),
+            rounds: 0,
+            recorder: Recorder::default(),
             config,
         }
     }
@@ -127,69 +71,97 @@ impl Allocator {
 
     /// The time on its clock.
     pub fn now(&self) -> Duration {
-        self.now.elapsed()
+        self.cluster.now().elapsed()
     }
 
     /// Moves the clock on, rounding to a microsecond, and takes back the offers that
     /// [time out](Config::offer_timeout). Fails if the clock would pass 285 years.
     pub fn advance(&mut self, by: Duration) -> Result<()> {
-        if self.now.after(by) > Time::END {
+        let now = self.cluster.now().after(by);
+        if now > Time::END {
             let message = "the clock cannot pass 285 years; is this in seconds?";
             return Err(Error::new(ErrorKind::LimitExceeded, message));
         }
-        self.now = self.now.after(by);
-        self.rescind_overdue();
         self.write(|_| Event::Advance { seconds: by });
+        let is_changed = self.cluster.advance_to(now)
+            | self.offers.rescind_overdue(&mut self.cluster, &mut self.fairness)
+            | self.placer.mature(now, &mut self.fairness);
+        self.recorder.revision += u64::from(is_changed);
+        self.remove_idle_members();
         Ok(())
     }
 
-    /// Starts to record each successful call as a line of an event log.
+    /// Runs a round of offers, as Mesos's allocator does.
     ///
-    /// Begun on a new allocator, the log replays alone. Begun later, it replays on top of a snapshot
-    /// that was saved at that moment.
-    pub fn start_recording(&mut self) {
-        if self.journal.is_none() {
-            self.journal = Some(String::new());
-            if self.is_new() {
-                self.write(|this| Event::Configure(this.config.clone()));
-            }
-        }
+    /// Its cost follows the offers made and the agents that have changed, so a round with nothing
+    /// to offer costs next to nothing.
+    pub fn allocate(&mut self) -> OfferRound {
+        self.write(|_| Event::Allocate {});
+        self.rounds += 1;
+        let kept = self.with_placer(|placer, world| placer.kept_agents(world));
+        let Self { cluster, fairness, offers, placer, .. } = self;
+        let mut round = offers.allocate(self.rounds, &kept, cluster, fairness);
+        let task_owners =
+            |id| placer.tasks_on(cluster[id].position).map(|task| placer.holder(task).0);
+        round.inverse_offers = offers.make_inverse_offers(task_owners, cluster, fairness);
+        self.recorder.revision += u64::from(!round.offers.is_empty());
+        tracing::debug!(round = round.number, offers = round.offers.len(), "offer round");
+        round
     }
 
-    /// Stops recording, and drops the lines that were not taken.
-    pub fn stop_recording(&mut self) {
-        self.journal = None;
-    }
-
-    /// The lines recorded since the last call. They pile up in memory until they are taken.
-    pub fn take_recording(&mut self) -> String {
-        self.journal.as_mut().map(std::mem::take).unwrap_or_default()
-    }
-
-    /// Starts afresh with other settings, and goes on recording if it was.
-    #[cfg(feature = "log")]
-    pub(crate) fn reconfigure(&mut self, config: Config) {
-        if std::mem::replace(self, Self::new(config)).journal.is_some() {
-            self.start_recording();
-        }
-    }
-
-    pub(crate) fn is_new(&self) -> bool {
-        self.calls == 0 && self.counters.rounds == 0 && self.now == Time::default()
-    }
-
-    /// Notes a call that has passed its checks.
-    #[inline]
-    fn record(&mut self, event: impl FnOnce(&Self) -> Event) {
-        self.calls += 1;
-        self.write(event);
+    /// Runs a round of placements: starts tasks for waiting [requests](Self::request), in order,
+    /// until none fits, and names the victims that others need.
+    ///
+    /// Its cost follows what has changed since the last round, and not the length of the queue.
+    pub fn place(&mut self) -> PlacementRound {
+        self.write(|_| Event::Place {});
+        self.rounds += 1;
+        let (number, revision) = (self.rounds, self.recorder.revision);
+        let round = self.with_placer(|placer, world| placer.place(number, revision, world));
+        tracing::debug!(round = number, placements = round.placements.len(), "placement round");
+        round
     }
 
     #[inline]
-    fn write(&mut self, event: impl FnOnce(&Self) -> Event) {
-        if let Some(mut journal) = self.journal.take() {
-            event(self).write_line(&mut journal);
-            self.journal = Some(journal);
+    pub(crate) fn with_placer<T>(
+        &mut self,
+        call: impl FnOnce(&mut Placer, &mut World<'_>) -> T,
+    ) -> T {
+        call(
+            &mut self.placer,
+            &mut World { cluster: &mut self.cluster, fairness: &mut self.fairness },
+        )
+    }
+
+    pub(crate) fn state(&self) -> State<'_> {
+        State { placer: &self.placer, cluster: &self.cluster, fairness: &self.fairness }
+    }
+
+    /// The framework's member in `role`, which is made if there is none.
+    pub(crate) fn join(&mut self, id: FrameworkId, role: &Role) -> NodeId {
+        self.fairness.frameworks[id].members.get(role).copied().unwrap_or_else(|| {
+            let member = self.fairness.add_member(id, role);
+            self.offers.add_member(member, &mut self.cluster, &mut self.fairness);
+            self.placer.add_member(member);
+            member
+        })
+    }
+
+    /// Removes a member that neither subscribes nor holds anything.
+    pub(crate) fn remove_if_idle(&mut self, member: NodeId) {
+        let is_leaving =
+            self.fairness.is_member(member) && !self.fairness.members[member].is_subscribed;
+        if is_leaving && self.offers.is_idle(member) && self.placer.is_idle(member) {
+            self.offers.remove_member(member, &mut self.cluster);
+            self.fairness.remove_member(member);
+        }
+    }
+
+    /// Follows every call in which offers or holdings may have come back.
+    #[inline]
+    fn remove_idle_members(&mut self) {
+        while let Some(member) = self.offers.pop_maybe_idle() {
+            self.remove_if_idle(member);
         }
     }
 }
@@ -208,8 +180,8 @@ impl fmt::Debug for Allocator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Allocator")
             .field("now", &self.now())
-            .field("agents", &self.agents.len())
-            .field("frameworks", &self.frameworks.len())
+            .field("agents", &self.agent_count())
+            .field("frameworks", &self.fairness.frameworks.len())
             .finish_non_exhaustive()
     }
 }

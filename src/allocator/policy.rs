@@ -1,12 +1,11 @@
-//! What operators set: weights, orderings, quota and the allow list.
+//! Calls by operators: weights, orderings, quota and the allow list.
 
 use std::collections::HashSet;
 
 use super::{Allocator, parse_role};
 use crate::api::Event;
 use crate::error::{Error, Result, check_length, check_limit};
-use crate::fairness::ROOT;
-use crate::id::AgentId;
+use crate::fairness::{Quotas, ROOT, Sign};
 use crate::{Limits, Ordering, Quota, Resources, Role};
 
 impl Allocator {
@@ -52,32 +51,37 @@ impl Allocator {
             guarantees: Some(quota.guarantees.clone()),
             limits: Some(quota.limits.clone()),
         });
+        let reach = self.fairness.quotas.reach_of(&role, &quota);
+        let notes = self.placer.notes_within(reach, &self.fairness);
         let mut quotas = std::mem::take(&mut self.fairness.quotas);
+        let renote = |quotas: &mut Quotas, sign| {
+            for (member, resources, note) in &notes {
+                quotas.note(self.fairness.tree.role(*member), resources, *note, sign);
+            }
+        };
+        renote(&mut quotas, Sign::Minus);
         quotas.set(&role, quota, |role| self.holdings_beneath(role));
+        renote(&mut quotas, Sign::Plus);
         self.fairness.quotas = quotas;
-        self.wake = true;
-        self.placer.loosen();
+        self.offers.note_quota_change();
         Ok(())
     }
 
     /// What is held in and beneath `role`, or in the whole cluster.
-    pub(super) fn holdings_beneath(&self, role: Option<&Role>) -> Vec<(Role, Resources)> {
-        let tree = &self.fairness.tree;
-        let node = role.map_or(Some(ROOT), |role| tree.node_of(role));
+    fn holdings_beneath(&self, role: Option<&Role>) -> Vec<(Role, Resources)> {
+        let Self { cluster, fairness, offers, placer, .. } = self;
+        let node = role.map_or(Some(ROOT), |role| fairness.tree.node_of(role));
         let mut all = Vec::new();
-        for member in node.into_iter().flat_map(|node| tree.members_beneath(node)) {
-            let offers = self.open_offers(member).into_iter().filter_map(|id| self.offer(id));
-            let agents = self.members.details[member].running_on.iter();
-            let running =
-                agents.filter_map(|&agent| self.agents[agent].running_of(member).cloned());
-            let tasks = self.tasks_of(self.members.recipients[member].framework);
-            let tasks =
-                tasks.map(|task| &self.placer.tasks[task]).filter(|task| task.member == member);
-            let held = offers
-                .map(|o| o.resources)
-                .chain(running)
-                .chain(tasks.map(|t| t.resources.clone()));
-            all.extend(held.map(|resources| (tree.role(member).clone(), resources)));
+        for member in node.into_iter().flat_map(|node| fairness.tree.members_beneath(node)) {
+            let open = offers.open_offers(member, cluster).into_iter();
+            let offered =
+                open.filter_map(|id| offers.offer(id, cluster)).map(|offer| offer.resources);
+            let accepted = offers.holdings_of(member).into_iter().map(|holding| holding.resources);
+            let tasks = placer.tasks_of(fairness.members[member].framework).into_iter();
+            let own = tasks.map(|task| placer.holder(task)).filter(|(owner, _)| *owner == member);
+            let held =
+                offered.chain(accepted).chain(own.map(|(_, held)| held.charged().into_owned()));
+            all.extend(held.map(|resources| (fairness.tree.role(member).clone(), resources)));
         }
         all
     }
@@ -103,16 +107,7 @@ impl Allocator {
     }
 
     fn replace_allowlist(&mut self, list: Option<HashSet<Box<str>>>) {
-        self.allowlist = list;
-        self.record(|this| Event::SetAllowlist { hostnames: this.sorted_allowlist() });
-        let agents: Vec<AgentId> = self.agents.iter().map(|(id, _)| id).collect();
-        agents.into_iter().for_each(|id| self.reopen(id));
-    }
-
-    pub(super) fn sorted_allowlist(&self) -> Option<Vec<String>> {
-        let mut hostnames: Vec<_> =
-            self.allowlist.as_ref()?.iter().map(|h| h.to_string()).collect();
-        hostnames.sort_unstable();
-        Some(hostnames)
+        self.cluster.set_allowlist(list);
+        self.record(|this| Event::SetAllowlist { hostnames: this.cluster.allowlist() });
     }
 }

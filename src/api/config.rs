@@ -38,6 +38,8 @@ pub struct Config {
     #[serde(with = "optional_seconds")]
     pub(crate) hold_after: Option<Duration>,
     pub(crate) preemption: bool,
+    #[serde(with = "seconds", skip_serializing_if = "Duration::is_zero")]
+    pub(crate) min_runtime: Duration,
 }
 
 impl Default for Config {
@@ -57,6 +59,7 @@ impl Default for Config {
             offer_timeout: None,
             hold_after: None,
             preemption: false,
+            min_runtime: Duration::ZERO,
         }
     }
 }
@@ -136,6 +139,17 @@ impl Config {
     /// guarantees (default false).
     pub fn preemption(self, preemption: bool) -> Self {
         Self { preemption, ..self }
+    }
+
+    /// How long a preemptible task runs before it can be a victim (default zero).
+    pub fn min_runtime(self, time: Duration) -> Self {
+        Self { min_runtime: time, ..self }
+    }
+
+    /// Checks settings that were read from a file.
+    #[cfg(any(feature = "log", feature = "snapshot"))]
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        Ok(())
     }
 }
 

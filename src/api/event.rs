@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::{AdoptEvent, RequestEvent};
 use crate::time::{optional_seconds, seconds};
 use crate::{
-    Attributes, Config, Constraints, FrameworkSpec, Operation, Ordering, Quantities, Refuse,
-    Request, Resources, Strategy,
+    Attributes, Config, FrameworkSpec, Operation, Ordering, Quantities, Refuse, Resources,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -76,10 +76,13 @@ pub(crate) enum Event {
     Apply { agent: String, operations: Vec<Operation> },
     AnswerInverseOffer { framework: String, agent: String, accept: bool, refuse_seconds: Refuse },
     Request(RequestEvent),
+    Amend(RequestEvent),
+    Adopt(AdoptEvent),
     Place {},
     Finish { framework: String, task: String },
     Explain { framework: String, request: Option<String> },
     Status {},
+    Tasks { framework: Option<String>, agent: Option<String> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -88,61 +91,6 @@ pub(crate) struct Used {
     pub framework: String,
     pub role: Option<String>,
     pub resources: Resources,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct RequestEvent {
-    pub framework: String,
-    role: Option<String>,
-    request: String,
-    resources: Resources,
-    all_of: Option<Vec<String>>,
-    count: Option<u64>,
-    constraints: Option<Constraints>,
-    strategy: Option<Strategy>,
-    spread_over: Option<Vec<String>>,
-    max_per_agent: Option<u64>,
-    gang: Option<bool>,
-    preemptible: Option<bool>,
-}
-
-impl RequestEvent {
-    pub fn new(framework: &str, request: Request) -> Self {
-        let unless_empty = |names: Vec<String>| Some(names).filter(|names| !names.is_empty());
-        Self {
-            framework: framework.into(),
-            role: request.role,
-            request: request.name,
-            resources: request.resources,
-            all_of: unless_empty(request.all_of),
-            count: Some(request.count),
-            constraints: Some(request.constraints).filter(|c| *c != Constraints::default()),
-            strategy: request.strategy,
-            spread_over: unless_empty(request.spread_over),
-            max_per_agent: request.max_per_agent,
-            gang: request.gang.then_some(true),
-            preemptible: request.preemptible.then_some(true),
-        }
-    }
-}
-
-impl From<RequestEvent> for Request {
-    fn from(event: RequestEvent) -> Self {
-        Self {
-            name: event.request,
-            role: event.role,
-            resources: event.resources,
-            all_of: event.all_of.unwrap_or_default(),
-            count: event.count.unwrap_or(1),
-            constraints: event.constraints.unwrap_or_default(),
-            strategy: event.strategy,
-            spread_over: event.spread_over.unwrap_or_default(),
-            max_per_agent: event.max_per_agent,
-            gang: event.gang.unwrap_or_default(),
-            preemptible: event.preemptible.unwrap_or_default(),
-        }
-    }
 }
 
 impl Event {

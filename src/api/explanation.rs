@@ -15,9 +15,15 @@ use crate::{Quantity, Role};
 pub struct Explanation {
     /// Whether waiting can help.
     pub verdict: Verdict,
-    /// The causes. An agent counts under the first that rules it out, except that it counts under
-    /// each resource that it has too little of.
+    /// The causes, with the one that binds first. What is no obstacle is left out. An agent counts
+    /// under one cause, except that it counts under each resource that it has too little of.
     pub reasons: Vec<Reason>,
+}
+
+impl Explanation {
+    pub(crate) fn new(verdict: Verdict, reasons: Vec<Reason>) -> Self {
+        Self { verdict, reasons }
+    }
 }
 
 /// Whether waiting can help.
@@ -25,7 +31,7 @@ pub struct Explanation {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Verdict {
-    /// There is room, unless those ahead take it in the next round.
+    /// The next round would serve it, were it first in the order.
     Fits,
     /// It could fit on these agents under this quota, once something ends or expires.
     NotNow,
@@ -51,9 +57,13 @@ pub enum Reason {
     /// Deactivated, or not on the allow list.
     #[non_exhaustive]
     Unavailable { agents: usize },
-    /// Failing the constraints.
+    /// Failing the constraints. If it is the same one on all of them, that is the one `failing`.
     #[non_exhaustive]
-    Constraint { agents: usize },
+    Constraint {
+        agents: usize,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        failing: Option<String>,
+    },
     /// Needing a capability that the framework lacks.
     #[non_exhaustive]
     Capability { agents: usize },
@@ -98,6 +108,27 @@ pub enum Reason {
     /// So many `frameworks` come before it, starting with `first`.
     #[non_exhaustive]
     Ahead { frameworks: usize, first: String },
+    /// Having the room in the framework's own unanswered offers.
+    #[non_exhaustive]
+    OwnOffers { agents: usize },
+    /// The request is within the guarantee of `role`, so it may evict tasks that are borrowed.
+    #[non_exhaustive]
+    Owed { role: Role },
+    /// The next round would evict so many `tasks` for it, were it first in the order.
+    #[non_exhaustive]
+    WouldEvict { tasks: usize },
+    /// So many `tasks` in its way are not preemptible.
+    #[non_exhaustive]
+    NotPreemptible { tasks: usize },
+    /// So many `tasks` in its way have not run for `min_runtime`.
+    #[non_exhaustive]
+    MinRuntime { tasks: usize },
+    /// So many `tasks` in its way are protected by the guarantees of their roles.
+    #[non_exhaustive]
+    Guaranteed { tasks: usize },
+    /// Against so many `tasks` in its way it has neither a higher priority nor a lower share.
+    #[non_exhaustive]
+    NoBetterRight { tasks: usize },
 }
 
 impl fmt::Display for Explanation {
@@ -128,7 +159,10 @@ impl fmt::Display for Reason {
             Self::Unavailable { agents } => {
                 write!(f, "{} deactivated or not on the allow list", are(agents))
             }
-            Self::Constraint { agents } => write!(f, "{} ruled out by constraints", are(agents)),
+            Self::Constraint { agents, failing } => match failing {
+                Some(constraint) => write!(f, "{} ruled out by `{constraint}`", are(agents)),
+                None => write!(f, "{} ruled out by constraints", are(agents)),
+            },
             Self::Capability { agents } => {
                 write!(f, "{} only for frameworks with a capability that it lacks", are(agents))
             }
@@ -171,6 +205,40 @@ impl fmt::Display for Reason {
             Self::Victims { tasks } => {
                 write!(f, "{} not finished yet", count(tasks, "preempted task", "is", "are"))
             }
+            Self::OwnOffers { agents } => {
+                write!(f, "{} the room in the framework's own unanswered offers", have(agents))
+            }
+            Self::Owed { role } => write!(f, "it is within the guarantee of role {role}"),
+            Self::WouldEvict { tasks: 0 } => write!(f, "it would get the room of earlier victims"),
+            Self::WouldEvict { tasks } => {
+                write!(f, "{} evicted for it", count(tasks, "task", "would be", "would be"))
+            }
+            Self::NotPreemptible { tasks } => {
+                write!(
+                    f,
+                    "{} not preemptible",
+                    count(tasks, "task", "in its way is", "in its way are")
+                )
+            }
+            Self::MinRuntime { tasks } => {
+                write!(
+                    f,
+                    "{} not run for min_runtime",
+                    count(tasks, "task", "in its way has", "in its way have")
+                )
+            }
+            Self::Guaranteed { tasks } => {
+                write!(
+                    f,
+                    "{} protected by a guarantee",
+                    count(tasks, "task", "in its way is", "in its way are")
+                )
+            }
+            Self::NoBetterRight { tasks } => write!(
+                f,
+                "{} as good a right by priority and share",
+                count(tasks, "task", "in its way has", "in its way have")
+            ),
             Self::Ahead { frameworks, first } => {
                 write!(f, "{} ahead, {first:?} first", count(frameworks, "framework", "is", "are"))
             }

@@ -4,17 +4,20 @@ mod config;
 mod event;
 mod explanation;
 mod outcome;
+mod request;
+mod request_event;
 mod spec;
 mod status;
 
 pub use config::{Config, Ordering, RoleOrdering};
 pub use explanation::{Explanation, Reason, Verdict};
 pub use outcome::{
-    Holding, InverseAnswer, InverseOffer, Lost, Offer, OfferRound, Placement, PlacementRound,
+    BrokenGang, Cause, Disruption, Eviction, Holding, InverseAnswer, InverseOffer, Lost, Offer,
+    OfferRound, Placement, PlacementRound,
 };
-pub use spec::{
-    AgentSpec, Answer, Capability, FrameworkSpec, Maintenance, Quota, Refuse, Request, Strategy,
-};
-pub use status::{AgentStatus, Counters, FrameworkStatus, RoleStatus, Status};
+pub use request::{Adoption, Request, Strategy};
+pub use spec::{AgentSpec, Answer, Capability, FrameworkSpec, Maintenance, Quota, Refuse};
+pub use status::{AgentStatus, Counters, FrameworkStatus, RequestStatus, RoleStatus, Status};
 
-pub(crate) use event::{Event, RequestEvent, Used};
+pub(crate) use event::{Event, Used};
+pub(crate) use request_event::{AdoptEvent, RequestEvent};

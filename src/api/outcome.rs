@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::cluster::{AgentLedger, OpenOffer, Recipient};
+use serde::Serialize;
+
 use crate::{AgentId, FrameworkId, Maintenance, OfferId, Resources, Role, TaskId};
 
 /// Resources on one agent that one framework may use in one role. They count as used until the
@@ -21,14 +22,6 @@ pub struct Offer {
     pub agent: AgentId,
     /// What is offered.
     pub resources: Resources,
-}
-
-impl Offer {
-    #[inline(always)]
-    pub(crate) fn of(ledger: &AgentLedger, held: &OpenOffer, recipient: &Recipient) -> Self {
-        let (framework, role) = (recipient.framework, recipient.role.clone());
-        Self { id: held.id, framework, role, agent: ledger.agent, resources: ledger.offered(held) }
-    }
 }
 
 /// Asks a framework to leave an agent before its maintenance.
@@ -108,6 +101,61 @@ pub struct PlacementRound {
     pub placements: Vec<Placement>,
     /// The tasks to stop. Each is named once, and stays charged until it is finished.
     pub preemptions: Vec<Placement>,
+    /// The same tasks in the same order, each with why it must stop and for whom.
+    pub evictions: Vec<Eviction>,
+}
+
+/// A task that must stop to make room for a request.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Eviction {
+    /// The victim.
+    pub task: Placement,
+    /// The rule that lets the request evict it.
+    pub cause: Cause,
+    /// The framework whose request gets the room.
+    pub framework: FrameworkId,
+    /// The name of that request.
+    pub request: Arc<str>,
+}
+
+/// Why a task is evicted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cause {
+    /// It had borrowed room, and the request is within a guarantee.
+    Guarantee,
+    /// The request is in the same role, and has a higher priority.
+    Priority,
+    /// Its side has more than its fair share, and still has no less than the request's afterwards.
+    Share,
+}
+
+/// A gang that is left with fewer tasks than it needs. Its other tasks go on running until you
+/// [finish](crate::Allocator::finish) them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BrokenGang {
+    /// Whose it is.
+    pub framework: FrameworkId,
+    /// The name of its request.
+    pub request: Arc<str>,
+    /// How many tasks it needs.
+    pub minimum: u64,
+    /// Its tasks that were not hit, oldest first.
+    pub tasks: Vec<Placement>,
+}
+
+/// What an agent's [new total](crate::Allocator::resize_agent) has taken from under its tasks.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Disruption {
+    /// The tasks that hold a device or a port that is gone, oldest first. If a scalar has shrunk
+    /// below what is in use, all tasks that hold some of it are listed.
+    pub tasks: Vec<Placement>,
+    /// The gangs that have too few tasks without those.
+    pub broken_gangs: Vec<BrokenGang>,
 }
 
 /// What a framework has accepted and not released, in one role on one agent.
@@ -136,4 +184,6 @@ pub struct Lost {
     pub holdings: Vec<Holding>,
     /// Its tasks, oldest first. They are finished, and are not asked for again.
     pub tasks: Vec<Placement>,
+    /// The gangs that those tasks were in, and that now have too few.
+    pub broken_gangs: Vec<BrokenGang>,
 }

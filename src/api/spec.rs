@@ -1,11 +1,12 @@
 //! Builders for what the allocator is told. Each is checked by the call that takes it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::time::{optional_seconds, seconds};
+use crate::time::{Time, optional_seconds, seconds};
 use crate::{Attributes, Constraints, FrameworkId, OfferId, Quantities, Resources, Shapes};
 
 /// An agent to add.
@@ -124,7 +125,8 @@ impl FrameworkSpec {
         self
     }
 
-    /// Higher goes first under [`Ordering::Fifo`](crate::Ordering::Fifo). The default is 0.
+    /// Higher goes first under [`Ordering::Fifo`](crate::Ordering::Fifo). The default is 0. Under
+    /// other orderings it does nothing: see [`Request::priority`](crate::Request::priority).
     pub fn priority(self, priority: i32) -> Self {
         Self { priority, ..self }
     }
@@ -143,111 +145,6 @@ pub enum Capability {
     Shared,
     /// Agents outside the home region.
     RegionAware,
-}
-
-/// A shape of task, and how many are still wanted.
-#[derive(Debug, Clone, PartialEq)]
-#[must_use]
-pub struct Request {
-    pub(crate) name: String,
-    pub(crate) role: Option<String>,
-    pub(crate) resources: Resources,
-    pub(crate) all_of: Vec<String>,
-    pub(crate) count: u64,
-    pub(crate) constraints: Constraints,
-    pub(crate) strategy: Option<Strategy>,
-    pub(crate) spread_over: Vec<String>,
-    pub(crate) max_per_agent: Option<u64>,
-    pub(crate) gang: bool,
-    pub(crate) preemptible: bool,
-}
-
-impl Request {
-    /// One task with these resources, under a name that is the framework's to choose.
-    ///
-    /// A scalar is met from scalars, set members or ranges, so `gpu:2` picks the two lowest free
-    /// names. A set or ranges asks for exactly those. Name no reservations: those that the role can
-    /// use are taken first. A task that asks for nothing fits any agent, any number of times.
-    pub fn new(name: impl Into<String>, resources: Resources) -> Self {
-        Self {
-            name: name.into(),
-            role: None,
-            resources,
-            all_of: Vec::new(),
-            count: 1,
-            constraints: Constraints::default(),
-            strategy: None,
-            spread_over: Vec::new(),
-            max_per_agent: None,
-            gang: false,
-            preemptible: false,
-        }
-    }
-
-    /// The role to run in, which is needed if the framework has several.
-    pub fn role(self, role: impl AsRef<str>) -> Self {
-        Self { role: Some(role.as_ref().into()), ..self }
-    }
-
-    /// How many tasks are still wanted, besides those that run. Zero withdraws the request.
-    pub fn count(self, count: u64) -> Self {
-        Self { count, ..self }
-    }
-
-    /// Also asks for all free members of a set, of which there must be at least one.
-    pub fn all_of(mut self, set: impl Into<String>) -> Self {
-        self.all_of.push(set.into());
-        self
-    }
-
-    /// Which agents will do.
-    pub fn constraints(self, constraints: Constraints) -> Self {
-        Self { constraints, ..self }
-    }
-
-    /// How to choose among the agents that fit.
-    pub fn strategy(self, strategy: Strategy) -> Self {
-        Self { strategy: Some(strategy), ..self }
-    }
-
-    /// First balances the tasks over the values of an attribute; further calls nest. It makes
-    /// [`Strategy::Spread`] the default. Where no attribute has the name `hostname`, `region` or
-    /// `zone`, that field of the agent is read. With several attributes, or more tasks than agents,
-    /// each task costs a pass over the distinct values.
-    pub fn spread_over(mut self, attribute: impl Into<String>) -> Self {
-        self.spread_over.push(attribute.into());
-        self
-    }
-
-    /// The most tasks of this request on one agent, which is at least 1.
-    pub fn max_per_agent(self, most: u64) -> Self {
-        Self { max_per_agent: Some(most), ..self }
-    }
-
-    /// Places all tasks at once or none.
-    pub fn gang(self) -> Self {
-        Self { gang: true, ..self }
-    }
-
-    /// Lets [preemption](crate::Config::preemption) name these tasks as victims.
-    pub fn preemptible(self) -> Self {
-        Self { preemptible: true, ..self }
-    }
-}
-
-/// How a task's agent is chosen among those that fit. Ties go to the earliest added.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Strategy {
-    /// The earliest added.
-    FirstFit,
-    /// Of those with the fewest kinds of device that the task does not ask for, the fullest: the
-    /// one whose free resources are the smallest multiple of the ask.
-    #[default]
-    Pack,
-    /// The one with the fewest tasks of this request, then with the fewest tasks.
-    Spread,
 }
 
 /// How long a framework does not want to see again what it gives back. The default is five seconds.
@@ -358,5 +255,10 @@ impl Maintenance {
     /// A window that opens at `start`.
     pub fn new(start: Duration, duration: Option<Duration>) -> Self {
         Self { start, duration }
+    }
+
+    pub(crate) fn span(self) -> Range<Time> {
+        let start = Time::default().after(self.start);
+        start..self.duration.map_or(Time::NEVER, |duration| start.after(duration))
     }
 }

@@ -1,11 +1,14 @@
 //! Read-only accounts of the allocator's state.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::time::{optional_seconds, seconds};
-use crate::{AgentId, Attributes, FrameworkId, Maintenance, Quantities, Quota, Resources, Role};
+use crate::{
+    AgentId, Attributes, FrameworkId, Maintenance, Quantities, Quota, Request, Resources, Role,
+};
 
 /// Usage, shares and quota at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -76,6 +79,26 @@ pub struct FrameworkStatus {
     /// How long it held those, added up.
     #[serde(rename = "offer_hold_seconds", with = "seconds")]
     pub offer_hold_time: Duration,
+}
+
+/// One request that still wants tasks, from [`Allocator::requests`](crate::Allocator::requests).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RequestStatus {
+    /// Its name.
+    pub name: Arc<str>,
+    /// The role that it waits in.
+    pub role: Role,
+    /// Its priority.
+    pub priority: i32,
+    /// How many tasks it still wants.
+    pub wanted: u64,
+    /// How many of its tasks run.
+    pub running: u64,
+    /// When it began to wait, or last had a task placed, on the allocator's clock.
+    pub since: Duration,
+    /// All of it, with the count that is still wanted, so that sending this again changes nothing.
+    pub request: Request,
 }
 
 /// Running totals since the allocator was made. A snapshot keeps them.

@@ -47,7 +47,7 @@ impl Filter {
 }
 
 /// Resources that some filters refuse. The slot is free while `users` is zero.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Refusal {
     resources: Resources,
     covers: Parts,
@@ -55,7 +55,7 @@ struct Refusal {
 }
 
 /// The filters as rows of bits by column, one row for each set of parts that some filter covers.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Rows {
     by_cover: SmallVec<[(Parts, Bits); 1]>,
     /// Two filters share a bit, so removing a filter cannot simply clear its own.
@@ -80,7 +80,7 @@ impl Rows {
 }
 
 /// Scratch that stands in for the row of an agent that keeps none.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct FilterScratch {
     by_column: Vec<u64>,
     search: u64,
@@ -101,7 +101,7 @@ impl FilterScratch {
 /// Fewer filters than this are as quick to scan as rows are to keep.
 const DENSE: usize = 24;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Filters {
     /// By deadline. The first `expired` are gone, and are moved out when they are many.
     list: Vec<Filter>,
@@ -175,21 +175,21 @@ impl Filters {
         &self,
         column: Column,
         parts: Parts,
-        marks: &mut FilterScratch,
+        scratch: &mut FilterScratch,
     ) -> bool {
         self.may_have(column) && {
-            if !marks.are_set {
-                self.mark(parts, marks);
+            if !scratch.are_set {
+                self.mark(parts, scratch);
             }
-            marks.by_column[column.index()] == marks.search
+            scratch.by_column[column.index()] == scratch.search
         }
     }
 
     #[inline(never)]
-    fn mark(&self, parts: Parts, marks: &mut FilterScratch) {
-        (marks.search, marks.are_set) = (marks.search + 1, true);
+    fn mark(&self, parts: Parts, scratch: &mut FilterScratch) {
+        (scratch.search, scratch.are_set) = (scratch.search + 1, true);
         let (refusals, search, by_column) =
-            (&self.refusals[..], marks.search, &mut marks.by_column[..]);
+            (&self.refusals[..], scratch.search, &mut scratch.by_column[..]);
         let all_cover = matches!(refusals, [only] if only.covers.contains(parts));
         for filter in if self.rows.is_none() { self.live() } else { &[] } {
             if all_cover || refusals[filter.refusal()].covers.contains(parts) {
@@ -374,7 +374,7 @@ impl Filters {
     }
 
     /// Works out afresh which parts each filter contains, after the ledger has changed.
-    pub fn recover(&mut self, covers: impl Fn(&Resources) -> Parts) {
+    pub fn match_parts(&mut self, covers: impl Fn(&Resources) -> Parts) {
         let mut changed = false;
         for refusal in self.refusals.iter_mut().filter(|refusal| refusal.users > 0) {
             let covers = covers(&refusal.resources);

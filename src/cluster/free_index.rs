@@ -1,243 +1,214 @@
-//! The placement index: for each name that requests ask for, bitsets of the agents with at least
-//! so much free; and bitsets of agents by how many tasks they run.
-//!
-//! A task that takes only plain scalars lowers the gauges and leaves the ledger alone. Until the room
-//! is [settled](FreeIndex::settle), such a ledger shows more of those scalars than is free.
+//! The placement index: for each name that requests ask for, bitsets of the agents that have at
+//! least so much of it free.
 
-use super::levels::{Level, Loads};
-use super::{Bits, Pages, Position};
-use crate::resources::{Amount, Name, Quantity, Resource, Resources, Value};
+use super::room::saturate;
+use super::{Bits, Position, Room};
+use crate::resources::{Amount, Name, Resource};
 
 /// Amounts are graded in steps of an eighth of a doubling.
 const STEP_BITS: u32 = 3;
 
-fn step(amount: u64) -> usize {
+/// The grade of an amount, which is 0 for nothing.
+#[inline]
+pub(crate) fn step(amount: u64) -> usize {
     let Some(log) = amount.checked_ilog2() else { return 0 };
     let fraction = (amount << (63 - log) << 1) >> (64 - STEP_BITS);
     1 + (log << STEP_BITS) as usize + fraction as usize
 }
 
-fn saturate(amount: Amount) -> u64 {
-    amount.min(u64::MAX.into()) as u64
-}
-
 /// How much of one name each agent has free for tasks, whatever it is reserved to.
+#[derive(Clone)]
 pub(crate) struct AmountIndex {
-    name: Name,
+    pub name: Name,
     amounts: Vec<u64>,
-    /// Agents where the amount is known to be one unreserved scalar, or nothing, so that the gauge
-    /// says all about it.
-    plain: Bits,
+    /// The agents where the amount is one unreserved scalar, or nothing, and so says all about it.
+    pub plain: Bits,
     /// The step of the first row. Nothing smaller has been asked for.
     floor: usize,
     at_least: Vec<Bits>,
 }
 
 impl AmountIndex {
+    #[inline]
     pub fn amount(&self, position: Position) -> u64 {
         self.amounts.get(position).copied().unwrap_or(0)
     }
 
+    /// The agents at `step` or above, which must be no less than was asked for. It is `None` if
+    /// there have never been any.
     #[inline]
-    pub fn is_plain(&self, position: Position) -> bool {
-        self.plain.get(position)
-    }
-
-    /// The step of `amount`, which is no less than the gauge was made for.
-    pub fn step(amount: Amount) -> usize {
-        step(saturate(amount))
-    }
-
-    /// The agents at `step` or above; `None` if there are none.
     pub fn row(&self, step: usize) -> Option<&Bits> {
         self.at_least.get(step - self.floor)
     }
 
-    fn counts(&self, item: &Resource) -> bool {
-        item.kind.name == self.name && FreeIndex::serves(item)
+    /// As [`row`](Self::row), for any step. It is `None` if the index has no such row.
+    pub fn row_if_kept(&self, step: usize) -> Option<&Bits> {
+        self.at_least.get(step.checked_sub(self.floor)?)
     }
 
-    /// The amount in `free`, and whether it is plain.
-    fn measure(&self, free: &Resources) -> (u64, bool) {
-        let items = free.iter().filter(|item| self.counts(item));
-        let (amount, is_plain) = items.fold((0, true), |(amount, is_plain), item| {
-            (amount + item.amount(), is_plain && item.is_plain_scalar())
-        });
-        (saturate(amount), is_plain)
+    fn row_count(&self, amount: u64) -> usize {
+        (step(amount) + 1).saturating_sub(self.floor)
     }
 
-    /// Fills the rows a word at a time.
-    fn new(name: Name, floor: usize, fleet: &Pages) -> Self {
-        let (amounts, plain) = (vec![0; fleet.len()], Bits::default());
-        let mut gauge = Self { name, amounts, plain, floor, at_least: Vec::new() };
-        for (position, ledger) in fleet.ledgers() {
-            let (amount, is_plain) = gauge.measure(&ledger.free());
-            gauge.amounts[position] = amount;
-            gauge.plain.set(position, is_plain);
-        }
-        let rows = |amount| (step(amount) + 1).saturating_sub(floor);
-        let mut ending = vec![0; rows(gauge.amounts.iter().copied().max().unwrap_or(0)) + 1];
-        gauge.at_least.resize_with(ending.len() - 1, Bits::default);
-        for (index, amounts) in gauge.amounts.chunks(64).enumerate().rev() {
-            amounts.iter().enumerate().for_each(|(bit, &amount)| ending[rows(amount)] |= 1 << bit);
+    /// Fills the rows from the amounts, a word at a time.
+    fn fill_rows(&mut self) {
+        let rows = self.row_count(self.amounts.iter().copied().max().unwrap_or(0));
+        let (mut at_least, mut ending) = (vec![Bits::default(); rows], vec![0; rows + 1]);
+        for (index, amounts) in self.amounts.chunks(64).enumerate().rev() {
+            for (bit, &amount) in amounts.iter().enumerate() {
+                ending[self.row_count(amount)] |= 1 << bit;
+            }
             let mut word = 0;
-            for (row, ending) in gauge.at_least.iter_mut().zip(&mut ending[1..]).rev() {
+            for (row, ending) in at_least.iter_mut().zip(&mut ending[1..]).rev() {
                 word |= std::mem::take(ending);
-                row.insert_word(index, word);
+                if word != 0 {
+                    row.insert_word(index, word);
+                }
             }
         }
-        gauge
-    }
-
-    fn update(&mut self, position: Position, free: &Resources) {
-        let (amount, is_plain) = self.measure(free);
-        self.set(position, amount);
-        self.plain.set(position, is_plain);
+        self.at_least = at_least;
     }
 
     #[inline]
-    fn set(&mut self, position: Position, amount: u64) {
+    pub(super) fn set(&mut self, position: Position, amount: u64) {
+        let before = self.amount(position);
+        if amount == before {
+            return;
+        }
         if position >= self.amounts.len() {
             self.amounts.resize(position + 1, 0);
         }
-        let rows = |amount| (step(amount) + 1).saturating_sub(self.floor);
-        let (old, new) =
-            (rows(std::mem::replace(&mut self.amounts[position], amount)), rows(amount));
-        if new == old {
-            return;
-        }
+        self.amounts[position] = amount;
+        let (old, new) = (self.row_count(before), self.row_count(amount));
         if new > self.at_least.len() {
             self.at_least.resize_with(new, Bits::default);
         }
-        self.at_least[old.min(new)..old.max(new)]
-            .iter_mut()
-            .for_each(|r| r.set(position, new > old));
+        let (at, bit) = (position / 64, 1 << (position % 64));
+        match new > old {
+            true => self.at_least[old..new].iter_mut().for_each(|row| row.insert_word(at, bit)),
+            false => self.at_least[new..old].iter_mut().for_each(|row| row.remove_word(at, bit)),
+        }
     }
+}
+
+/// What the index must cover.
+#[derive(Default)]
+pub(crate) struct Asked<'a> {
+    /// Each name with the smallest amount that is asked of it.
+    pub amounts: Vec<(&'a Name, Amount)>,
+    /// Particular ports and devices.
+    pub exact: Vec<&'a Resource>,
+}
+
+impl Asked<'_> {
+    /// So many particular ports or devices get a bitset. Agents are checked one by one for the rest.
+    pub const EXACT_VALUES: usize = 64;
 }
 
 /// Each part is built when a request first needs it, so offers alone pay nothing for it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct FreeIndex {
-    gauges: Vec<AmountIndex>,
-    by_load: Option<Loads>,
-    /// The agents whose ledgers lag behind the gauges, as a list and as a set.
-    lagging: Vec<Position>,
-    lags: Bits,
+    pub(super) amounts: Vec<AmountIndex>,
+    exact: Vec<(Resource, Bits)>,
+}
+
+/// Whether `room` may have the very ports or members of `wanted`, for some role.
+fn may_have(room: &Room, wanted: &Resource) -> bool {
+    let mut named = room.free.iter().filter(|item| item.kind.name == wanted.kind.name);
+    named.next().is_some_and(|only| only.value.contains(&wanted.value) || named.next().is_some())
 }
 
 impl FreeIndex {
-    /// Tasks do not get revocable resources, volumes, or disks that come only whole.
-    pub fn serves(item: &Resource) -> bool {
-        !item.is_revocable() && !item.is_indivisible()
-    }
-
+    /// `None` if no agent has the name, or no request asks for it.
     #[inline]
-    pub fn gauge(&self, name: &Name) -> &AmountIndex {
-        self.gauges.iter().find(|gauge| gauge.name == *name).expect("the round gauged every ask")
+    pub fn amounts(&self, name: &Name) -> Option<&AmountIndex> {
+        self.amounts.iter().find(|index| index.name == *name)
     }
 
-    /// Catches up with the fleet, and with the smallest ask of each name that is waiting.
-    pub fn sync<'a>(&mut self, fleet: &mut Pages, asks: impl Iterator<Item = (&'a Name, Amount)>) {
-        let asks: Vec<_> = asks.map(|(name, least)| (name, AmountIndex::step(least))).collect();
-        // A few gauges outlive their requests, since the same names are soon asked for again.
-        let has_spare_room = self.gauges.len() <= asks.len() + 8;
-        self.gauges.retain(|gauge| match asks.iter().find(|ask| *ask.0 == gauge.name) {
-            Some(&(_, least)) => least >= gauge.floor,
-            None => has_spare_room,
-        });
-        for page in 0..fleet.pages.len() {
-            let start = fleet.start_of(page);
-            fleet.pages[page].drain_changed(|index, ledger| {
-                self.gauges.iter_mut().for_each(|g| g.update(start + index, &ledger.free()))
-            });
-        }
-        for (name, least) in asks {
-            if self.gauges.iter().all(|gauge| gauge.name != *name) {
-                let floor = (least >> STEP_BITS << STEP_BITS).max(1);
-                self.gauges.push(AmountIndex::new(name.clone(), floor, fleet));
-            }
-        }
-    }
-
-    pub fn update(&mut self, position: Position, free: &Resources) {
-        self.gauges.iter_mut().for_each(|gauge| gauge.update(position, free));
-    }
-
-    /// Takes `taken` out of what is free on an agent.
+    /// The agents that may have the very ports or members of `wanted` free, if that is indexed.
     #[inline]
-    pub fn take(&mut self, fleet: &mut Pages, position: Position, taken: &Resources) {
-        let mut is_plain = true;
-        for item in taken {
-            let gauge = self.gauges.iter_mut().find(|gauge| gauge.name == item.kind.name);
-            match (gauge, &item.value) {
-                (Some(gauge), Value::Scalar(amount)) if gauge.is_plain(position) => {
-                    gauge
-                        .set(position, gauge.amount(position).saturating_sub(amount.thousandths()));
-                    if !self.lags.get(position) {
-                        self.lags.insert(position);
-                        self.lagging.push(position);
-                    }
+    pub fn holders(&self, wanted: &Resource) -> Option<&Bits> {
+        self.exact.iter().find(|entry| entry.0 == *wanted).map(|entry| &entry.1)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.amounts.is_empty()
+    }
+
+    /// Adds what is newly asked for. It reads `rooms` only if there is any.
+    pub(super) fn cover(
+        &mut self,
+        asked: &Asked<'_>,
+        rooms: impl Iterator<Item = (Position, Room)>,
+    ) {
+        // A few entries outlive their requests, since the same things are soon asked for again.
+        if self.amounts.len() > asked.amounts.len() + 8 {
+            self.amounts.retain(|index| asked.amounts.iter().any(|ask| *ask.0 == index.name));
+        }
+        let exact = &asked.exact;
+        if self.exact.len() > exact.len() + 8 {
+            self.exact.retain(|entry| exact.contains(&&entry.0));
+        }
+        let (known, known_exact) = (self.amounts.len(), self.exact.len());
+        for &(name, least) in &asked.amounts {
+            let floor = (step(saturate(least)) >> STEP_BITS << STEP_BITS).max(1);
+            match self.amounts.iter_mut().find(|index| index.name == *name) {
+                Some(index) if index.floor <= floor => {}
+                Some(index) => {
+                    index.floor = floor;
+                    index.fill_rows();
                 }
-                _ => is_plain = false,
+                None => {
+                    let (name, (amounts, plain, at_least)) = (name.clone(), Default::default());
+                    self.amounts.push(AmountIndex { name, amounts, plain, floor, at_least });
+                }
             }
         }
-        if !is_plain {
-            self.take_exactly(fleet, position, taken);
-        }
-    }
-
-    #[inline(never)]
-    fn take_exactly(&mut self, fleet: &mut Pages, position: Position, taken: &Resources) {
-        fleet.edit_free(position, |free| {
-            free.subtract(taken);
-            for gauge in self.gauges.iter_mut().filter(|gauge| !gauge.is_plain(position)) {
-                gauge.set(position, gauge.measure(free).0);
+        for &wanted in exact {
+            if self.holders(wanted).is_none() {
+                self.exact.push((wanted.clone(), Bits::default()));
             }
-        });
+        }
+        if (known, known_exact) == (self.amounts.len(), self.exact.len()) {
+            return;
+        }
+        for (position, room) in rooms {
+            for index in &mut self.amounts[known..] {
+                let (amount, is_plain) = room.measure(&index.name);
+                if amount > 0 {
+                    index.amounts.resize(position, 0);
+                    index.amounts.push(saturate(amount));
+                }
+                index.plain.set(position, is_plain);
+            }
+            for (wanted, holders) in &mut self.exact[known_exact..] {
+                holders.set(position, may_have(&room, wanted));
+            }
+        }
+        self.amounts[known..].iter_mut().for_each(AmountIndex::fill_rows);
     }
 
-    /// Brings the ledgers down to the gauges, in one step an agent however many tasks it was given.
-    pub fn settle(&mut self, fleet: &mut Pages) {
-        for position in self.lagging.drain(..) {
-            self.lags.remove(position);
-            let left = |item: &Resource| {
-                let gauge = self.gauges.iter().find(|gauge| gauge.counts(item))?;
-                gauge.is_plain(position).then(|| Quantity::from_thousandths(gauge.amount(position)))
-            };
-            fleet.edit_free(position, |free| free.set_scalars(left));
+    pub(super) fn update(&mut self, position: Position, room: &Room) {
+        for index in &mut self.amounts {
+            let (amount, is_plain) = room.measure(&index.name);
+            index.set(position, saturate(amount));
+            index.plain.set(position, is_plain);
+        }
+        for (wanted, holders) in &mut self.exact {
+            holders.set(position, may_have(room, wanted));
         }
     }
 
-    pub fn index_loads(&mut self, loads: impl Iterator<Item = (Position, usize)>) {
-        if self.by_load.is_none() {
-            self.by_load = Some(Loads::default());
-            loads.for_each(|(position, load)| self.move_load(position, None, Some(load)));
-        }
-    }
-
-    #[inline]
-    pub fn move_load(&mut self, position: Position, from: Option<usize>, to: Option<usize>) {
-        self.by_load.iter_mut().for_each(|loads| loads.shift(position, from, to));
-    }
-
-    /// Each number of tasks from `least` up, with the agents that run that many.
-    #[inline]
-    pub fn loads(&self, least: usize) -> &[Level] {
-        self.by_load.as_ref().map_or(&[], |loads| loads.from(least))
-    }
-
-    /// Whether the index agrees with an agent that runs `load` tasks and, unless it has changed
-    /// since the last [`sync`](Self::sync), has `free`.
-    pub fn agrees(&self, position: Position, free: Option<&Resources>, load: usize) -> bool {
-        let reads_true = |gauge: &AmountIndex| {
-            let amount = gauge.amount(position);
-            let mut rows = gauge.at_least.iter().zip(gauge.floor..);
-            let measured = free.map(|free| gauge.measure(free));
-            measured.is_none_or(|(is, plain)| is == amount && (plain || !gauge.is_plain(position)))
-                && rows.all(|(row, least)| row.get(position) == (step(amount) >= least))
+    /// Whether the index is right about an agent that has `room`.
+    pub(super) fn agrees(&self, position: Position, room: &Room) -> bool {
+        let is_right = |index: &AmountIndex| {
+            let ((amount, is_plain), stored) = (room.measure(&index.name), index.amount(position));
+            let mut rows = index.at_least.iter().zip(index.floor..);
+            saturate(amount) == stored
+                && (is_plain || !index.plain.get(position))
+                && rows.all(|(row, least)| row.get(position) == (step(stored) >= least))
         };
-        self.lagging.is_empty()
-            && self.gauges.iter().all(reads_true)
-            && self.by_load.iter().all(|l| l.agrees(position, load))
+        self.amounts.iter().all(is_right)
+            && self.exact.iter().all(|(wanted, bits)| bits.get(position) == may_have(room, wanted))
     }
 }

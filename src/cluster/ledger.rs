@@ -9,11 +9,11 @@ use std::borrow::Cow::{self, Borrowed, Owned};
 use smallvec::SmallVec;
 
 use super::filters::Filters;
-use super::{Column, Dimensions, ResourceVector};
+use super::{Column, Dimensions, Recipient, ResourceVector};
 use crate::id::{AgentId, NodeId, OfferId};
-use crate::prefetch;
 use crate::resources::{Resource, Resources, Role, Shapes};
 use crate::time::Time;
+use crate::{Offer, prefetch};
 
 /// A set of one agent's parts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +32,7 @@ impl Parts {
     }
 
     fn iter(self) -> impl Iterator<Item = usize> {
-        super::bits::ones(0, self.0.into())
+        super::ones(0, self.0.into())
     }
 
     fn only(self) -> Option<usize> {
@@ -40,6 +40,7 @@ impl Parts {
     }
 }
 
+#[derive(Clone)]
 struct Part {
     resources: Resources,
     vector: ResourceVector,
@@ -83,26 +84,26 @@ impl OpenOffer {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct AgentLedger {
     pub agent: AgentId,
     /// What is free, together with the parts that are in offers.
     base: Resources,
-    /// Empty from a change of `base` until the next [`split`](Self::split).
+    /// The parts are dropped when `base` changes, until the next [`split`](Self::split).
     parts: SmallVec<[Part; 1]>,
     untaken: Parts,
     /// The ledger is one part that members see differently, so each needs the exact check.
     mixed: bool,
     /// The agent has shared volumes, or holds more than its total. What comes back does not simply
-    /// become free then, and the coordinator recounts.
+    /// become free then, so the cluster recounts it.
     pub irregular: bool,
     pub offers: SmallVec<[OpenOffer; 1]>,
     pub filters: Filters,
 }
 
 impl AgentLedger {
-    pub fn new(agent: AgentId, free: Resources, irregular: bool, dimensions: &Dimensions) -> Self {
-        let mut ledger = Self { agent, base: free, irregular, ..Self::default() };
+    pub fn new(agent: AgentId, free: Resources, dimensions: &Dimensions) -> Self {
+        let mut ledger = Self { agent, base: free, ..Self::default() };
         ledger.split(dimensions);
         ledger
     }
@@ -148,15 +149,23 @@ impl AgentLedger {
     }
 
     #[inline(always)]
-    pub fn offered(&self, held: &OpenOffer) -> Resources {
-        if held.parts == Parts::FIRST {
+    pub fn offered(&self, open: &OpenOffer) -> Resources {
+        if open.parts == Parts::FIRST {
             return self.parts[0].resources.clone();
         }
-        if held.parts.is_empty() {
-            held.own.clone()
+        if open.parts.is_empty() {
+            open.own.clone()
         } else {
-            self.resources(held.parts).into_owned()
+            self.resources(open.parts).into_owned()
         }
+    }
+
+    /// An open offer as the caller receives it.
+    #[inline(always)]
+    pub fn publish(&self, open: &OpenOffer, recipients: &[Recipient]) -> Offer {
+        let recipient = &recipients[open.member];
+        let (framework, role) = (recipient.framework, recipient.role.clone());
+        Offer { id: open.id, framework, role, agent: self.agent, resources: self.offered(open) }
     }
 
     #[inline]
@@ -226,10 +235,10 @@ impl AgentLedger {
         })
     }
 
-    /// Makes `held` the offer of a [simple](Self::simple) ledger, and returns its vector.
+    /// Makes `open` the offer of a [simple](Self::simple) ledger, and returns its vector.
     #[inline(always)]
-    pub fn grant_simple(&mut self, held: OpenOffer) -> &ResourceVector {
-        self.offers.push(OpenOffer { parts: std::mem::take(&mut self.untaken), ..held });
+    pub fn grant_simple(&mut self, open: OpenOffer) -> &ResourceVector {
+        self.offers.push(OpenOffer { parts: std::mem::take(&mut self.untaken), ..open });
         &self.parts[0].vector
     }
 
@@ -288,28 +297,28 @@ impl AgentLedger {
         dimensions: &Dimensions,
         dropped: &mut Vec<Column>,
     ) -> (OpenOffer, ResourceVector) {
-        let held = self.offers.remove(index);
+        let open = self.offers.remove(index);
         if let Some(filter) = filter {
             let union;
-            let refused = match held.parts.only() {
-                _ if held.parts.is_empty() => &held.own,
-                _ if held.parts == self.all() => &self.base,
+            let refused = match open.parts.only() {
+                _ if open.parts.is_empty() => &open.own,
+                _ if open.parts == self.all() => &self.base,
                 Some(only) => &self.parts[only].resources,
                 None => {
-                    union = self.offered(&held);
+                    union = self.offered(&open);
                     &union
                 }
             };
-            self.filters.insert(filter, (refused, held.parts), dropped);
+            self.filters.insert(filter, (refused, open.parts), dropped);
         }
-        let vector = if held.parts.is_empty() {
-            self.free_mut().add(&held.own);
-            dimensions.exclusive_vector(&held.own)
+        let vector = if open.parts.is_empty() {
+            self.free_mut().add(&open.own);
+            dimensions.exclusive_vector(&open.own)
         } else {
-            self.untaken.0 |= held.parts.0;
-            self.vector(held.parts)
+            self.untaken.0 |= open.parts.0;
+            self.vector(open.parts)
         };
-        (held, vector)
+        (open, vector)
     }
 
     /// The free resources, to be changed. Offers get their own copies, and the parts are dropped.
@@ -363,12 +372,12 @@ impl AgentLedger {
             self.parts.push(Part { resources, vector, role, revocable, tried: 0, meets: 0 });
         }
         self.untaken = self.all();
-        self.filters.recover(|refused| covered(&self.parts, refused));
+        self.filters.match_parts(|refused| covered(&self.parts, refused));
     }
 
     /// Whether all that is cached follows from the ledger, its offers and its filters.
     pub fn is_consistent(&self, dimensions: &Dimensions) -> bool {
-        let taken = self.offers.iter().map(|held| u64::from(held.parts.0)).sum::<u64>();
+        let taken = self.offers.iter().map(|open| u64::from(open.parts.0)).sum::<u64>();
         let whole = self.parts.iter().fold(Resources::default(), |sum, p| sum.plus(&p.resources));
         let covers = |refused: &Resources| covered(&self.parts, refused);
         taken + u64::from(self.untaken.0) == u64::from(self.all().0)

@@ -1,56 +1,71 @@
-//! Bitsets of agents by how many tasks they run, for the `spread` strategy.
+//! Agents sorted by a count, such as how many tasks they run, as one bitset for each count.
 
 use super::{Bits, Position};
 
-/// The agents that run one number of tasks. There is at least one.
-#[derive(Default)]
+/// The agents that have one count. There is at least one.
+#[derive(Clone, Default)]
 pub(crate) struct Level {
-    pub load: usize,
+    pub count: usize,
     pub agents: Bits,
-    /// None comes earlier. A level empties from the front, so searches gain by starting here.
+    /// No agent comes earlier. A level empties from the front, so searches gain by starting here.
     pub first: Position,
-    count: usize,
+    size: usize,
 }
 
-/// Least load first. It takes about n² / 2 tasks to make n levels, so the list stays short.
-#[derive(Default)]
-pub(crate) struct Loads(Vec<Level>);
+/// The least count comes first. It takes about n² / 2 tasks to make n levels, so the list is short.
+#[derive(Clone, Default)]
+pub(crate) struct Levels(Vec<Level>);
 
-impl Loads {
-    /// The levels from `least` up.
+impl Levels {
+    /// The levels from the count `least` up.
     #[inline]
     pub fn from(&self, least: usize) -> &[Level] {
-        &self.0[self.0.partition_point(|level| level.load < least)..]
+        &self.0[self.0.partition_point(|level| level.count < least)..]
     }
 
+    /// Moves one agent from one count to another. `None` is no level at all.
     #[inline]
     pub fn shift(&mut self, position: Position, from: Option<usize>, to: Option<usize>) {
-        let find = |levels: &[Level], load| levels.binary_search_by_key(&load, |level| level.load);
+        self.shift_words(&[(position / 64, 1 << (position % 64))], 1, from, to);
+    }
+
+    /// Moves `size` agents, which are given as the words of a bitset, in order.
+    #[inline(always)]
+    pub fn shift_words(
+        &mut self,
+        words: &[(usize, u64)],
+        size: usize,
+        from: Option<usize>,
+        to: Option<usize>,
+    ) {
+        let find = |levels: &[Level], count| levels.binary_search_by_key(&count, |l| l.count);
         let mut emptied = None;
-        if let Some(index) = from.and_then(|load| find(&self.0, load).ok()) {
+        if let Some(index) = from.and_then(|count| find(&self.0, count).ok()) {
             let level = &mut self.0[index];
-            level.agents.remove(position);
-            level.count -= 1;
-            if level.count == 0 {
+            words.iter().for_each(|&(at, word)| level.agents.remove_word(at, word));
+            level.size -= size;
+            if level.size == 0 {
                 emptied = Some(self.0.remove(index));
             } else {
                 level.first = level.agents.skip_clear(level.first);
             }
         }
-        let Some(load) = to else { return };
-        let index = find(&self.0, load).unwrap_or_else(|index| {
-            self.0.insert(index, Level { load, first: position, ..emptied.unwrap_or_default() });
+        let (Some(count), Some(&(at, word))) = (to, words.first()) else { return };
+        let first = at * 64 + word.trailing_zeros() as usize;
+        let index = find(&self.0, count).unwrap_or_else(|index| {
+            self.0.insert(index, Level { count, first, ..emptied.unwrap_or_default() });
             index
         });
         let level = &mut self.0[index];
-        level.agents.insert(position);
-        level.first = level.first.min(position);
-        level.count += 1;
+        // Starting from the last word lets the bitset grow once.
+        words.iter().rev().for_each(|&(at, word)| level.agents.insert_word(at, word));
+        level.first = level.first.min(first);
+        level.size += size;
     }
 
-    /// Whether the agent can be found at `load`, and at no other level.
-    pub fn agrees(&self, position: Position, load: usize) -> bool {
+    /// Whether the agent can be found at `count`, and at no other level.
+    pub fn agrees(&self, position: Position, count: usize) -> bool {
         let listed = self.0.iter().filter(|level| level.agents.get(position));
-        listed.map(|level| (level.load, level.first <= position)).eq([(load, true)])
+        listed.map(|level| (level.count, level.first <= position)).eq([(count, true)])
     }
 }

@@ -1,24 +1,118 @@
-//! What is free, offered and filtered on each agent, and the bitset indexes over that.
+//! The agents, what is free on them, and the bitset indexes over that.
 //!
-//! Agents stand in the order they were added, cut into [`Page`]s. A page is a plain struct with one
-//! owner at a time: small calls act on it directly, and for bulk work the [`Pages`] lends it to a
-//! shard's thread and gets it back. A page's result depends on that page alone, and results are
-//! merged in page order, so threads never change an answer.
+//! [`Cluster`] owns all of it and keeps its own indexes in step. Agents stand in the order they were
+//! added, cut into [`Page`]s. A page has one owner at a time: small calls act on it directly, and
+//! for bulk work [`Pages`] lends it to a shard's thread and gets it back. A page's result depends
+//! on that page alone, and results are merged in page order, so threads never change an answer.
+//!
+//! Open offers and decline filters are stored in the pages, so that shards can work on them. The
+//! rules for them are in `offers`.
 
+mod agents;
+mod availability;
 mod bits;
+mod changes;
+mod check;
 mod filters;
+mod free;
 mod free_index;
+mod groups;
+mod intersection;
 mod ledger;
 mod levels;
+mod masks;
 mod page;
 mod pages;
+mod room;
 mod vector;
 mod workers;
 
-pub(crate) use bits::{Bits, Intersection, Narrowing, ones};
-pub(crate) use filters::{Column, FilterScratch};
-pub(crate) use free_index::{AmountIndex, FreeIndex};
-pub(crate) use ledger::{AgentLedger, OpenOffer, Parts};
-pub(crate) use page::{Page, Recipient, ReturnContext, Returned};
-pub(crate) use pages::{Coordinator, Pages, Position, Step};
-pub(crate) use vector::{Dimensions, HEAD_DIMENSIONS, ResourceVector};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub(crate) use self::agents::Agent;
+pub(crate) use self::bits::Bits;
+use self::changes::ChangeLog;
+pub(crate) use self::changes::ChangeMark;
+pub(crate) use self::filters::{Column, FilterScratch};
+pub(crate) use self::free_index::{AmountIndex, Asked, FreeIndex, step};
+pub(crate) use self::groups::{GroupId, Groups};
+pub(crate) use self::intersection::{Intersection, Narrowing, ones};
+pub(crate) use self::ledger::{AgentLedger, OpenOffer, Parts};
+pub(crate) use self::levels::Levels;
+pub(crate) use self::masks::{Admission, Masks, WORD_MASKS};
+pub(crate) use self::page::{Page, Recipient, ReturnContext, Returned};
+pub(crate) use self::pages::{Coordinator, Pages, Position, Step};
+pub(crate) use self::room::{Allotment, Room, is_for_tasks, saturate};
+pub(crate) use self::vector::{Dimensions, HEAD_DIMENSIONS, ResourceVector};
+use crate::id::{AgentId, Slab};
+use crate::resources::{Amount, Name, ResourceCache, Resources};
+use crate::time::Time;
+use crate::{Config, Maintenance};
+
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    agents: Slab<AgentId, Agent>,
+    names: HashMap<Arc<str>, AgentId>,
+    home_region: Option<String>,
+    equal_totals: ResourceCache,
+    /// For each name, how many agents have each amount of it in their total.
+    sizes: FxHashMap<Name, BTreeMap<Amount, usize>>,
+    /// Moves on whenever an agent comes, goes or changes other than in what is free on it.
+    version: u64,
+
+    now: Time,
+    allowlist: Option<HashSet<Box<str>>>,
+    windows: BTreeMap<AgentId, Maintenance>,
+    /// The moments still to come at which maintenance begins or ends.
+    window_edges: BTreeSet<(Time, AgentId)>,
+    unusable: BTreeSet<AgentId>,
+
+    pub pages: Pages,
+    pub masks: Masks,
+    /// The groupings that requests have lately spread over, the latest last.
+    groupings: Vec<Arc<Groups>>,
+
+    /// What runs on each *irregular* agent: one that has shared volumes or holds more than its
+    /// total, so that what comes back does not simply become free.
+    in_use: FxHashMap<AgentId, Resources>,
+    is_irregular: Bits,
+    excess: FxHashMap<AgentId, Resources>,
+    withheld: FxHashMap<AgentId, Resources>,
+    index: FreeIndex,
+    /// The agents whose ledgers are behind the index, as a list and as a set.
+    behind: Vec<Position>,
+    is_behind: Bits,
+    pub changes: ChangeLog,
+}
+
+impl Cluster {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            agents: Slab::default(),
+            names: HashMap::new(),
+            home_region: config.region.clone(),
+            equal_totals: ResourceCache::default(),
+            sizes: FxHashMap::default(),
+            version: 0,
+            now: Time::default(),
+            allowlist: None,
+            windows: BTreeMap::new(),
+            window_edges: BTreeSet::new(),
+            unusable: BTreeSet::new(),
+            pages: Pages::new(config.shards, config.parallel_threshold),
+            masks: Masks::default(),
+            groupings: Vec::new(),
+            in_use: FxHashMap::default(),
+            is_irregular: Bits::default(),
+            excess: FxHashMap::default(),
+            withheld: FxHashMap::default(),
+            index: FreeIndex::default(),
+            behind: Vec::new(),
+            is_behind: Bits::default(),
+            changes: ChangeLog::default(),
+        }
+    }
+}

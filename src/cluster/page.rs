@@ -1,6 +1,6 @@
 //! A run of consecutive agents: the unit of work that is lent to a shard.
 
-use super::bits::ones;
+use super::ones;
 use super::{AgentLedger, Bits, Column, Dimensions, ResourceVector};
 use crate::id::{AgentId, FrameworkId, NodeId, OfferId};
 use crate::resources::{Resources, Role};
@@ -17,7 +17,7 @@ pub(crate) struct Recipient {
     pub role: Role,
     pub column: Column,
     /// The slots of its admission mask and of its minimum shapes.
-    pub gate: u32,
+    pub mask: u32,
     pub shapes: u32,
     pub takes_revocable: bool,
     pub takes_shared: bool,
@@ -39,11 +39,12 @@ impl Recipient {
 pub(crate) struct ReturnContext<'a> {
     pub recipients: &'a [Recipient],
     pub dimensions: &'a Dimensions,
-    /// Quota is in force, whose books need more than a vector.
+    /// Quota is in force, and needs the resources themselves and not only their vector.
     pub itemise: bool,
 }
 
-/// An offer that has come back, for the coordinator to merge into the global books.
+/// An offer that has come back, for the coordinator to enter in shares and quota.
+#[derive(Clone)]
 pub(crate) struct Returned {
     pub member: NodeId,
     pub made: Time,
@@ -55,15 +56,15 @@ pub(crate) struct Returned {
 /// Summary bits for 64 agents, so that a round visits only those that need it.
 #[derive(Clone, Copy, Default)]
 struct Summary {
-    /// May have something free.
+    /// The agent may have something free.
     has_free: u64,
-    /// Stocked, and something has happened since a round last found no taker.
+    /// It may have something free, and something has happened since a round last found no taker.
     due: u64,
-    /// Needs splitting into parts.
+    /// Its ledger needs splitting into parts.
     unsplit: u64,
-    /// Has an unanswered offer.
+    /// It has an unanswered offer.
     offered: u64,
-    /// What is free has changed since the placement index last looked.
+    /// It has changed since the placement index last looked.
     changed: u64,
 }
 
@@ -72,6 +73,7 @@ fn put(word: &mut u64, index: usize, value: bool) {
     *word = *word & !(1 << (index % 64)) | u64::from(value) << (index % 64);
 }
 
+#[derive(Clone)]
 pub(crate) struct Page {
     pub ledgers: Vec<AgentLedger>,
     summaries: Vec<Summary>,
@@ -121,13 +123,18 @@ impl Page {
         put(&mut summary.has_free, index, has_free);
         put(&mut summary.due, index, has_free);
         put(&mut summary.unsplit, index, !ledger.is_split());
-        put(&mut summary.changed, index, true);
     }
 
-    /// The same, whatever was done to the ledger.
+    #[inline]
+    pub fn mark_changed(&mut self, index: usize) {
+        put(&mut self.summaries[index / 64].changed, index, true);
+    }
+
+    /// Brings the summaries up to date, whatever was done to the ledger at `index`.
     #[inline]
     pub fn note_change(&mut self, index: usize) {
         self.note_free(index);
+        self.mark_changed(index);
         let ledger = &self.ledgers[index];
         put(&mut self.summaries[index / 64].offered, index, !ledger.offers.is_empty());
         self.deadlines[index] = ledger.filters.next_deadline();
@@ -198,10 +205,10 @@ impl Page {
         self.summaries[index / 64].changed >> (index % 64) & 1 == 1
     }
 
-    pub fn drain_changed(&mut self, mut visit: impl FnMut(usize, &AgentLedger)) {
+    /// Moves the positions of the changed agents to `into`. The page begins at `start`.
+    pub fn take_changed(&mut self, start: usize, into: &mut Vec<usize>) {
         for (word, summary) in self.summaries.iter_mut().enumerate() {
-            ones(word, std::mem::take(&mut summary.changed))
-                .for_each(|i| visit(i, &self.ledgers[i]));
+            into.extend(ones(word, std::mem::take(&mut summary.changed)).map(|at| start + at));
         }
     }
 
@@ -257,9 +264,9 @@ impl Page {
         self.published.reserve(offered.len() * 9 / 8);
         self.visit(&offered, AgentLedger::prefetch_offered, |page, index| {
             let ledger = &page.ledgers[index];
-            for held in &ledger.offers[..] {
-                if held.round == round {
-                    page.published.push(Offer::of(ledger, held, &recipients[held.member]));
+            for open in &ledger.offers[..] {
+                if open.round == round {
+                    page.published.push(ledger.publish(open, recipients));
                 }
             }
         });
@@ -271,18 +278,18 @@ impl Page {
         &mut self,
         (index, offer): (usize, usize),
         until: Option<Time>,
-        terms: ReturnContext<'_>,
+        context: ReturnContext<'_>,
     ) -> Returned {
         let ledger = &mut self.ledgers[index];
-        let is_usual = !terms.itemise && !ledger.irregular;
-        let column_of = |member: NodeId| terms.recipients[member].column;
+        let is_usual = !context.itemise && !ledger.irregular;
+        let column_of = |member: NodeId| context.recipients[member].column;
         let simple = if is_usual {
             ledger.take_back_simple(until, column_of, &mut self.dropped)
         } else {
             None
         };
         let Some((member, made, vector)) = simple else {
-            return self.take_back_any((index, offer), until, terms);
+            return self.take_back_any((index, offer), until, context);
         };
         let returned = Returned {
             member,
@@ -311,42 +318,42 @@ impl Page {
         &mut self,
         (index, offer): (usize, usize),
         until: Option<Time>,
-        terms: ReturnContext<'_>,
+        context: ReturnContext<'_>,
     ) -> Returned {
         let ledger = &mut self.ledgers[index];
-        let held = &ledger.offers[offer];
-        let itemised = (terms.itemise || ledger.irregular)
-            .then(|| Box::new((ledger.agent, ledger.offered(held))));
-        let filter = until.map(|deadline| (terms.recipients[held.member].column, deadline));
-        let (held, vector) = ledger.take_back(offer, filter, terms.dimensions, &mut self.dropped);
+        let open = &ledger.offers[offer];
+        let itemised = (context.itemise || ledger.irregular)
+            .then(|| Box::new((ledger.agent, ledger.offered(open))));
+        let filter = until.map(|deadline| (context.recipients[open.member].column, deadline));
+        let (open, vector) = ledger.take_back(offer, filter, context.dimensions, &mut self.dropped);
         self.note_change(index);
         Returned {
-            member: held.member,
-            made: held.made,
+            member: open.member,
+            made: open.made,
             filtered: until.is_some(),
             vector,
             itemised,
         }
     }
 
-    pub fn decline_all(&mut self, until: Option<Time>, terms: ReturnContext<'_>) {
+    pub fn decline_all(&mut self, until: Option<Time>, context: ReturnContext<'_>) {
         let offered = self.list(|summary| summary.offered);
         self.returned.reserve(offered.len() * 9 / 8);
         let near = |ledger: &AgentLedger| ledger.filters.prefetch_newest();
         self.visit(&offered, near, |page, index| {
             for _ in 0..page.ledgers[index].offers.len() {
-                let returned = page.take_back((index, 0), until, terms);
+                let returned = page.take_back((index, 0), until, context);
                 page.returned.push(returned);
             }
         });
         self.oldest_offer = Time::NEVER;
     }
 
-    pub fn decline_listed(&mut self, terms: ReturnContext<'_>) {
+    pub fn decline_listed(&mut self, context: ReturnContext<'_>) {
         for (index, id, until) in std::mem::take(&mut self.declines) {
-            let offer = self.ledgers[index].offers.iter().position(|held| held.id == id);
+            let offer = self.ledgers[index].offers.iter().position(|open| open.id == id);
             let returned =
-                self.take_back((index, offer.expect("the id was checked")), until, terms);
+                self.take_back((index, offer.expect("the id was checked")), until, context);
             self.returned.push(returned);
         }
     }
@@ -354,9 +361,9 @@ impl Page {
     /// Lists the offers that were made at or before `cutoff`, which the caller must take back.
     pub fn overdue(&mut self, cutoff: Time, into: &mut Vec<OfferId>) {
         if self.oldest_offer <= cutoff {
-            let held = || self.offered().flat_map(|index| &self.ledgers[index].offers);
-            into.extend(held().filter(|held| held.made <= cutoff).map(|held| held.id));
-            let oldest = held().map(|held| held.made).filter(|&made| made > cutoff).min();
+            let open = || self.offered().flat_map(|index| &self.ledgers[index].offers);
+            into.extend(open().filter(|open| open.made <= cutoff).map(|open| open.id));
+            let oldest = open().map(|open| open.made).filter(|&made| made > cutoff).min();
             self.oldest_offer = oldest.unwrap_or(Time::NEVER);
         }
     }
@@ -380,7 +387,7 @@ impl Page {
                 && has(summary.offered) != ledger.offers.is_empty()
                 && self.deadlines[index] == ledger.filters.next_deadline()
                 && self.next_deadline <= self.deadlines[index]
-                && ledger.offers.iter().all(|held| self.oldest_offer <= held.made)
+                && ledger.offers.iter().all(|open| self.oldest_offer <= open.made)
         })
     }
 }

@@ -54,8 +54,15 @@ pub(crate) struct Pages {
     agents: Vec<AgentId>,
     shards: usize,
     threshold: usize,
-    /// Started when there is first enough to do.
+    /// The threads start when there is first enough to do.
     pool: Option<WorkerPool<Job>>,
+}
+
+/// A copy starts its own threads when it needs them.
+impl Clone for Pages {
+    fn clone(&self) -> Self {
+        Self { pages: self.pages.clone(), agents: self.agents.clone(), pool: None, ..*self }
+    }
 }
 
 impl Pages {
@@ -76,11 +83,7 @@ impl Pages {
         (position >> self.page_bits, position & ((1 << self.page_bits) - 1))
     }
 
-    pub fn start_of(&self, page: usize) -> Position {
-        page << self.page_bits
-    }
-
-    /// By position, removed ones included.
+    /// The agent at each position. A removed one leaves the default id.
     #[inline]
     pub fn agents(&self) -> &[AgentId] {
         &self.agents
@@ -100,7 +103,7 @@ impl Pages {
         outcome
     }
 
-    /// Changes what is free on an agent.
+    /// Lowers what is free on an agent. The caller keeps the placement index in step.
     #[inline]
     pub fn edit_free(&mut self, at: Position, change: impl FnOnce(&mut Resources)) {
         let (page, index) = self.locate(at);
@@ -121,6 +124,36 @@ impl Pages {
         self.agents.push(ledger.agent);
         self.pages[page].push(ledger);
         self.len() - 1
+    }
+
+    pub fn remove(&mut self, position: Position) {
+        self.edit(position, std::mem::take);
+        self.agents[position] = AgentId::default();
+    }
+
+    pub fn mark_changed(&mut self, position: Position) {
+        let (page, index) = self.locate(position);
+        self.pages[page].mark_changed(index);
+    }
+
+    /// Gives the agent a turn in the next offer round, if it has something free.
+    pub fn mark_due(&mut self, position: Position) {
+        let (page, index) = self.locate(position);
+        self.pages[page].note_free(index);
+    }
+
+    pub fn has_changed(&self, position: Position) -> bool {
+        let (page, index) = self.locate(position);
+        self.pages[page].has_changed(index)
+    }
+
+    /// The agents that have changed since the last call, in order.
+    pub fn take_changed(&mut self) -> Vec<Position> {
+        let mut changed = Vec::new();
+        for (index, page) in self.pages.iter_mut().enumerate() {
+            page.take_changed(index << self.page_bits, &mut changed);
+        }
+        changed
     }
 
     /// Closes the gaps that removed agents left. Returns the old position of each new one.

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::Tree;
 use crate::id::NodeId;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Seed(u64);
 
 impl Seed {
@@ -33,6 +33,7 @@ impl Seed {
 }
 
 /// A branch's children by name, with a Fenwick tree over their tickets.
+#[derive(Clone)]
 pub(super) struct WeightedDraw {
     version: u64,
     salt: u64,
@@ -40,6 +41,8 @@ pub(super) struct WeightedDraw {
     sums: Vec<u64>,
     total: u64,
     drawn: Vec<usize>,
+    /// The seed and the epoch with which `drawn` was drawn, if the draw can be resumed.
+    under_way: Option<(Seed, u64)>,
 }
 
 /// Tickets for a weight of 1.
@@ -60,6 +63,7 @@ impl WeightedDraw {
             children,
             total: 0,
             drawn: Vec::new(),
+            under_way: None,
         };
         (0..draw.children.len()).for_each(|index| draw.enter(index, 1));
         draw
@@ -75,44 +79,82 @@ impl WeightedDraw {
         }
     }
 
-    /// Draws the children one after another, each in proportion to its weight among those left.
-    pub fn draw(
-        &mut self,
-        seed: Seed,
-        mut visit: impl FnMut(NodeId) -> ControlFlow<()>,
-    ) -> ControlFlow<()> {
-        let seed = seed.with(self.salt);
-        let flow = (0..self.children.len() as u64).try_for_each(|number| {
-            let scaled = u128::from(seed.with(number).value()) * u128::from(self.total);
-            let (mut ticket, mut index) = ((scaled >> 64) as u64, 0);
-            for stride in (0..=self.sums.len().ilog2()).rev().map(|bit| 1 << bit) {
-                if let Some(&sum) = self.sums.get(index + stride).filter(|&&sum| sum <= ticket) {
-                    (ticket, index) = (ticket - sum, index + stride);
-                }
+    /// Draws one more child, in proportion to its weight among those that are not drawn yet.
+    fn draw_next(&mut self, seed: Seed) -> Option<NodeId> {
+        if self.drawn.len() == self.children.len() {
+            return None;
+        }
+        let value = seed.with(self.salt).with(self.drawn.len() as u64).value();
+        let scaled = u128::from(value) * u128::from(self.total);
+        let (mut ticket, mut index) = ((scaled >> 64) as u64, 0);
+        for stride in (0..=self.sums.len().ilog2()).rev().map(|bit| 1 << bit) {
+            if let Some(&sum) = self.sums.get(index + stride).filter(|&&sum| sum <= ticket) {
+                (ticket, index) = (ticket - sum, index + stride);
             }
-            visit(self.children[index].0)?;
-            self.enter(index, -1);
-            self.drawn.push(index);
-            ControlFlow::Continue(())
-        });
+        }
+        self.enter(index, -1);
+        self.drawn.push(index);
+        Some(self.children[index].0)
+    }
+
+    fn put_back(&mut self) {
+        self.under_way = None;
         while let Some(index) = self.drawn.pop() {
             self.enter(index, 1);
         }
-        flow
+    }
+
+    /// Visits the children in a drawn order.
+    pub fn draw(
+        &mut self,
+        seed: Seed,
+        visit: impl FnMut(NodeId) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        self.put_back();
+        std::iter::from_fn(|| self.draw_next(seed)).try_for_each(visit)
     }
 }
 
 /// The draws of the branches that have been drawn from, kept until their children change.
-#[derive(Default)]
-pub(crate) struct Draws(FxHashMap<NodeId, WeightedDraw>);
+#[derive(Clone, Default)]
+pub(crate) struct Draws {
+    by_branch: FxHashMap<NodeId, WeightedDraw>,
+    epoch: u64,
+}
 
 impl Draws {
     pub(super) fn take(&mut self, tree: &Tree, branch: NodeId) -> WeightedDraw {
-        let kept = self.0.remove(&branch).filter(|l| l.version == tree.labels[branch].version);
+        let is_current = |draw: &WeightedDraw| draw.version == tree.labels[branch].version;
+        let kept = self.by_branch.remove(&branch).filter(is_current);
         kept.unwrap_or_else(|| WeightedDraw::new(tree, branch))
     }
 
     pub(super) fn put(&mut self, branch: NodeId, draw: WeightedDraw) {
-        self.0.insert(branch, draw);
+        self.by_branch.insert(branch, draw);
+    }
+
+    /// The first child in the drawn order that `is_live` takes. With the same seed it resumes where
+    /// the last call ended, so a child that was not live must stay so until [`restart`](Self::restart).
+    pub(super) fn first(
+        &mut self,
+        tree: &Tree,
+        branch: NodeId,
+        seed: Seed,
+        is_live: impl Fn(NodeId) -> bool,
+    ) -> Option<NodeId> {
+        let mut draw = self.take(tree, branch);
+        if draw.under_way != Some((seed, self.epoch)) {
+            draw.put_back();
+            draw.under_way = Some((seed, self.epoch));
+        }
+        let latest = draw.drawn.last().map(|&index| draw.children[index].0);
+        let mut order = latest.into_iter().chain(std::iter::from_fn(|| draw.draw_next(seed)));
+        let found = order.find(|&child| is_live(child));
+        self.put(branch, draw);
+        found
+    }
+
+    pub fn restart(&mut self) {
+        self.epoch += 1;
     }
 }

@@ -24,6 +24,7 @@ const NOISE_BITS: u32 = 22;
 /// A branch's part in its parent, by dimension: its scaled fraction, and its usage.
 type Terms<T> = Vec<(T, i64)>;
 
+#[derive(Clone)]
 struct Branch {
     key: Key,
     share: f64,
@@ -40,7 +41,7 @@ impl Default for Branch {
 }
 
 /// Valid from [`start`](Self::start) to the end of one pass, while the tree keeps its shape.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Hierarchy {
     branches: Vec<Branch>,
     entered: Vec<NodeId>,
@@ -59,6 +60,11 @@ impl Tree {
             }
         }
         found
+    }
+
+    /// The members of a branch that have waiting requests.
+    pub fn waiting_members(&self, branch: NodeId) -> impl Iterator<Item = NodeId> {
+        self.rankings[View::Placement as usize][branch].iter().map(Key::node)
     }
 
     /// The first few members with waiting requests in the branch of `member`.
@@ -103,7 +109,7 @@ impl Hierarchy {
     fn update_from(&mut self, tree: &Tree, branch: NodeId) {
         let mut fractions = SmallVec::<[f64; 8]>::new();
         for id in tree.path(branch) {
-            let node = &tree.nodes[id];
+            let (node, usage) = (&tree.nodes[id], tree.placement_usage(id));
             let least = self.branches[id].live.first().map(|child| self.branches[child].share);
             let [own, parent] = self
                 .branches
@@ -112,13 +118,13 @@ impl Hierarchy {
             let is_live = least.is_some() || (node.has_members && tree.first_waiting(id).is_some());
             let fraction = |(dimension, total): (usize, &f64)| {
                 let (scaled, live_usage) = own.sums.get(dimension).copied().unwrap_or_default();
-                let rest = (node.usage.both(dimension) - live_usage) as f64 / total;
+                let rest = (usage.both(dimension) - live_usage) as f64 / total;
                 // A sum nearly always fits in 64 bits, which convert far faster.
                 let scaled = i64::try_from(scaled).map_or_else(|_| wide(scaled), |s| s as f64);
                 rest + least.unwrap_or(0.0) * (scaled / ONE)
             };
             let share = if node.has_members && node.parent == ROOT {
-                self.divisors.share(&node.usage)
+                self.divisors.share(&usage)
             } else {
                 fractions.clear();
                 self.divisors
@@ -146,7 +152,7 @@ impl Hierarchy {
                 {
                     let new = (
                         (fractions[dimension] * scale + 0.5) as i64,
-                        if is_live { node.usage.both(dimension) } else { 0 },
+                        if is_live { usage.both(dimension) } else { 0 },
                     );
                     *sum = (sum.0 + i128::from(new.0 - old.0), sum.1 + new.1 - old.1);
                     *old = new;
@@ -168,19 +174,11 @@ impl Hierarchy {
             };
             node = live.first()?;
             if tree.ordering(node) == crate::Ordering::Random && live.only().is_none() {
-                let mut draw = draws.take(tree, branch);
-                let _ = draw.draw(seed, |child| {
-                    node = child;
-                    let key = match has_members {
-                        true => tree.nodes[child].keys[View::Placement as usize],
-                        false => self.branches[child].key,
-                    };
-                    match key.is_absent() {
-                        true => std::ops::ControlFlow::Continue(()),
-                        false => std::ops::ControlFlow::Break(()),
-                    }
-                });
-                draws.put(branch, draw);
+                let is_live = |child: NodeId| match has_members {
+                    true => !tree.nodes[child].keys[View::Placement as usize].is_absent(),
+                    false => !self.branches[child].key.is_absent(),
+                };
+                node = draws.first(tree, branch, seed, is_live).unwrap_or(node);
             }
         }
         Some(node)

@@ -1,34 +1,43 @@
-//! The coordinator's global fairness: who uses how much, in what order they stand, and quota.
+//! Who is in which role, who uses how much, in what order they stand, and quota.
 
+mod allowance;
+mod check;
 mod cut;
 mod draw;
+mod frameworks;
 mod hierarchy;
 mod order;
+mod outlook;
 mod quota;
 mod ranking;
+mod reasons;
 mod tree;
 mod usage;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub(crate) use allowance::{Allowance, Grant, Reach};
 pub(crate) use cut::Cut;
 pub(crate) use draw::{Draws, Seed};
+pub(crate) use frameworks::{Framework, Member};
 pub(crate) use hierarchy::Hierarchy;
 pub(crate) use order::{OrderInputs, View, Visitor};
-pub(crate) use quota::{Allowance, Quotas, plain_amount};
+pub(crate) use outlook::{Note, Outlook};
+pub(crate) use quota::{Quotas, plain_amount};
 pub(crate) use ranking::{Key, Ranking};
 pub(crate) use tree::{ROOT, Tree};
 pub(crate) use usage::Usage;
 
 use crate::cluster::Dimensions;
 use crate::error::{Error, ErrorKind, Result, check_limit};
-use crate::id::{AgentId, NodeId};
+use crate::id::{AgentId, FrameworkId, NodeId, Slab};
 use crate::resources::{Name, Quantities, Resource, Resources, Role, Type};
 use crate::{Config, Limits};
 
-/// Whether something enters the books or leaves them.
+/// Whether something is added or taken away.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sign {
     Plus = 1,
@@ -44,7 +53,19 @@ enum Scope {
     Cluster,
 }
 
+/// A round first serves those who are owed something, and then everyone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pass {
+    Guarantees,
+    Everyone,
+}
+
+#[derive(Clone)]
 pub(crate) struct Fairness {
+    pub frameworks: Slab<FrameworkId, Framework>,
+    framework_names: HashMap<Arc<str>, FrameworkId>,
+    /// Indexed by node. The entries of branches are not read.
+    pub members: Vec<Member>,
     pub tree: Tree,
     pub quotas: Quotas,
     pub dimensions: Arc<Dimensions>,
@@ -59,6 +80,9 @@ const MAX_TOTAL: i128 = 1 << 61;
 impl Fairness {
     pub fn new(config: &Config) -> Self {
         Self {
+            frameworks: Slab::default(),
+            framework_names: HashMap::new(),
+            members: Vec::new(),
             tree: Tree::new(config.ordering, config.role_ordering),
             quotas: Quotas::default(),
             dimensions: Arc::default(),
@@ -69,17 +93,17 @@ impl Fairness {
     }
 
     /// Makes sure that `resources` can join the cluster's totals, and gives their names dimensions.
-    pub fn make_room(&mut self, resources: &Resources) -> Result<()> {
-        self.make_room_below(MAX_TOTAL, resources)
+    pub fn add_names(&mut self, resources: &Resources) -> Result<()> {
+        self.add_names_below(MAX_TOTAL, resources)
     }
 
     /// The same for a holding that is restored, which may have outlived the total that it came from.
     #[cfg(feature = "snapshot")]
-    pub fn make_room_for_holding(&mut self, resources: &Resources) -> Result<()> {
-        self.make_room_below(2 * MAX_TOTAL, resources)
+    pub fn add_names_of_holding(&mut self, resources: &Resources) -> Result<()> {
+        self.add_names_below(2 * MAX_TOTAL, resources)
     }
 
-    fn make_room_below(&mut self, ceiling: i128, resources: &Resources) -> Result<()> {
+    fn add_names_below(&mut self, ceiling: i128, resources: &Resources) -> Result<()> {
         let mut new: Vec<&Name> = Vec::new();
         for resource in resources.iter().filter(|r| r.value.type_of() != Type::Ranges) {
             let name = &resource.kind.name;
@@ -115,10 +139,24 @@ impl Fairness {
         self.quotas.add_total(total, sign);
     }
 
+    pub fn replace_total(&mut self, old: &Resources, new: &Resources) {
+        self.add_total(new, Sign::Plus);
+        self.add_total(old, Sign::Minus);
+    }
+
     /// Enters what a member holds, or takes it out.
     pub fn charge(&mut self, member: NodeId, agent: AgentId, resources: &Resources, sign: Sign) {
         self.tree.charge(member, &self.dimensions.exclusive_vector(resources), sign);
         self.add_items(member, agent, resources, sign);
+    }
+
+    /// Enters what a task has just been given, and counts the grant.
+    #[inline]
+    pub fn grant(&mut self, member: NodeId, resources: &Resources) {
+        self.tree.count_grant(member, &self.dimensions.vector(resources));
+        if self.quotas.are_set() {
+            self.quotas.charge(self.tree.role(member), resources, Sign::Plus);
+        }
     }
 
     /// The part of [`charge`](Self::charge) that a vector leaves out: quota and shared volumes.

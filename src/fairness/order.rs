@@ -20,9 +20,9 @@ use crate::time::Time;
 /// One sorted selection of the members, with the branches above them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum View {
-    /// Members that may be offered something.
+    /// The members that may be offered something.
     Offers,
-    /// The same, but a round suspends those whom quota leaves too little of plain resources.
+    /// The same members, less those to whom quota leaves too little of plain resources.
     UnderQuota,
     /// Members with waiting requests. Set members count toward shares here.
     Placement,
@@ -63,9 +63,15 @@ pub(crate) trait Visitor {
 
 impl Node {
     #[inline(always)]
-    fn drf_key(&self, id: NodeId, divisors: &[Divisors; 2], view: View) -> Option<Key> {
+    fn drf_key(
+        &self,
+        id: NodeId,
+        usage: &Usage,
+        divisors: &[Divisors; 2],
+        view: View,
+    ) -> Option<Key> {
         matches!(self.ordering, Ordering::Drf | Ordering::Random).then(|| {
-            let share = divisors[usize::from(view == View::Placement)].share(&self.usage);
+            let share = divisors[usize::from(view == View::Placement)].share(usage);
             let share = share / self.weight;
             // The bits of a non-negative double sort as it does.
             Key::new(share.to_bits(), self.grants, self.rank.into(), id)
@@ -85,10 +91,14 @@ impl Tree {
 
     pub fn key(&self, id: NodeId, view: View) -> Key {
         let node = &self.nodes[id];
-        match node.is_only_child {
-            true => Key::new(0, 0, 0, id),
-            false => node.drf_key(id, &self.divisors, view).unwrap_or_else(|| self.yarn_key(id)),
+        if node.is_only_child {
+            return Key::new(0, 0, 0, id);
         }
+        let key = match view {
+            View::Placement => node.drf_key(id, &self.placement_usage(id), &self.divisors, view),
+            _ => node.drf_key(id, &node.usage, &self.divisors, view),
+        };
+        key.unwrap_or_else(|| self.yarn_key(id))
     }
 
     #[inline(never)]
@@ -221,7 +231,7 @@ impl Tree {
         }
     }
 
-    /// Counts a grant, and keeps `view`, which is up to date, so.
+    /// Counts an offer. `view` must be up to date, and stays so.
     #[inline(always)]
     pub fn grant(&mut self, member: NodeId, vector: &ResourceVector, view: View) {
         let (mut id, others) = (member, View::ALL & !view.bit());
@@ -232,7 +242,7 @@ impl Tree {
             let (parent, fresh, old) =
                 (node.parent, others & !node.stale, node.keys[view as usize]);
             if !node.is_only_child && !old.is_absent() {
-                match node.drf_key(id, &self.divisors, view) {
+                match node.drf_key(id, &node.usage, &self.divisors, view) {
                     Some(new) => {
                         node.keys[view as usize] = new;
                         self.rankings[view as usize][parent].replace(old, new);
@@ -330,13 +340,6 @@ impl Tree {
         });
         draws.0.put(branch, draw);
         flow
-    }
-
-    /// The first member of `view` by keys alone, whatever would be drawn.
-    pub fn first(&self, view: View) -> Option<NodeId> {
-        let firsts =
-            std::iter::successors(Some(ROOT), |&n| self.rankings[view as usize][n].first());
-        firsts.last().filter(|&node| node != ROOT)
     }
 
     /// Whether some order may be drawn, so that keys do not tell who comes first.

@@ -11,33 +11,47 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Sign;
+use crate::cluster::Cluster;
 use crate::error::{Error, Result, check_limit};
 use crate::resources::{Amount, Name, Quantities, Quantity, Resource, Resources, Role};
 use crate::{Limits, Quota};
 
-/// One role's books for one name.
+/// One role's figures for one name.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-struct Line {
+pub(super) struct Line {
     guarantee: Amount,
-    limit: Option<Amount>,
-    consumed: Amount,
-    children_owed: Amount,
+    pub limit: Option<Amount>,
+    pub consumed: Amount,
+    pub children_owed: Amount,
     children_guarantee: Amount,
+    /// What must be added to `consumed` to get the firm use.
+    pub firm_change: Amount,
+    pub children_firmly_owed: Amount,
+    pub claimed: Amount,
+    pub leaving: Amount,
 }
 
 impl Line {
-    fn owed(&self) -> Amount {
+    pub fn owed(&self) -> Amount {
         (self.guarantee - self.consumed).max(self.children_owed)
     }
 
+    pub fn firm(&self) -> Amount {
+        self.consumed + self.firm_change
+    }
+
+    pub fn firmly_owed(&self) -> Amount {
+        (self.guarantee - self.firm()).max(self.children_firmly_owed)
+    }
+
     /// A role that sets no guarantee has the sum of its children's.
-    fn promised(&self) -> Amount {
+    pub fn promised(&self) -> Amount {
         if self.guarantee > 0 { self.guarantee } else { self.children_guarantee }
     }
 }
 
 /// A role with a quota, or above one.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Account {
     quota: Quota,
     lines: Vec<Line>,
@@ -46,40 +60,37 @@ struct Account {
 }
 
 /// A name that some quota mentions, with the cluster's figures for it.
-#[derive(Debug, PartialEq)]
-struct Metered {
-    name: Name,
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Metered {
+    pub name: Name,
     users: usize,
-    /// Its plain total again, and how much of that is held.
+    /// Its plain total, and how much of that is held.
     total: Amount,
     held: Amount,
     owed: Amount,
+    pub firm_change: Amount,
+    pub firmly_owed: Amount,
 }
 
-/// What one member may still be given of one metered name.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Allowance {
-    /// The slack on its path.
-    pub due: Amount,
-    /// What the tightest limit on its path leaves, which is negative if that is overdrawn.
-    pub room: Option<Amount>,
-}
-
-impl Allowance {
-    pub fn within_limit(&self, amount: Amount) -> Amount {
-        self.room.map_or(amount, |room| amount.min(room.max(0)))
-    }
-}
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Quotas {
-    names: Vec<Metered>,
+    pub(super) names: Vec<Metered>,
     accounts: FxHashMap<Role, Account>,
     /// Cluster totals, kept whether or not there is quota: what is plain, and what is reserved.
     plain: FxHashMap<Name, Amount>,
     reserved: BTreeMap<Role, FxHashMap<Name, Amount>>,
+    reservations_version: u64,
     /// Something has changed that may change a cut.
     pub changed: bool,
+}
+
+/// A change in what is consumed of one name, on its way up the tree.
+struct Change {
+    index: usize,
+    amount: Amount,
+    /// How much more the role below is owed for it.
+    owed: Amount,
+    firmly_owed: Amount,
 }
 
 fn add_sum(sums: &mut FxHashMap<Name, Amount>, name: &Name, amount: Amount) {
@@ -113,6 +124,10 @@ impl Quotas {
     /// The metered names. Lists by name elsewhere follow this order.
     pub fn names(&self) -> impl Iterator<Item = &Name> {
         self.names.iter().map(|metered| &metered.name)
+    }
+
+    pub fn name(&self, index: usize) -> &Name {
+        &self.names[index].name
     }
 
     pub fn index_of(&self, name: &Name) -> Option<usize> {
@@ -151,46 +166,74 @@ impl Quotas {
         role.lineage().any(|role| self.reserved.contains_key(role))
     }
 
+    /// The nearest role at or above `role` that something is reserved to. Two roles for which
+    /// this is the same can use the same reservations.
+    pub fn nearest_reserved<'a>(&self, role: &'a Role) -> Option<&'a Role> {
+        role.lineage().find(|role| self.reserved.contains_key(role))
+    }
+
+    /// Moves on whenever a role gets its first reservation or loses its last.
+    pub fn reservations_version(&self) -> u64 {
+        self.reservations_version
+    }
+
+    /// By metered name, the free plain resources beyond those that are not held. An agent that has
+    /// shrunk holds more than its total, and that excess takes nothing from other agents.
+    pub fn excess(&self, cluster: &Cluster) -> Vec<Amount> {
+        let sum = |name| cluster.excesses().map(|excess| plain_amount(excess, name)).sum();
+        self.names().map(sum).collect()
+    }
+
     pub fn add_total(&mut self, total: &Resources, sign: Sign) {
         self.changed = true;
         for resource in total {
             let (name, amount) = (&resource.kind.name, resource.amount() * sign as Amount);
             if let Some(role) = resource.role() {
+                let roles = self.reserved.len();
                 let sums = self.reserved.entry(role.clone()).or_default();
                 add_sum(sums, name, amount);
                 if sums.is_empty() {
                     self.reserved.remove(role);
                 }
-                self.index_of(name).into_iter().for_each(|index| self.consume(role, index, amount));
+                self.reservations_version += u64::from(roles != self.reserved.len());
+                if let Some(index) = self.index_of(name) {
+                    self.consume(role, index, amount);
+                }
             } else if resource.kind.is_plain() {
                 add_sum(&mut self.plain, name, amount);
-                self.index_of(name).into_iter().for_each(|index| self.names[index].total += amount);
+                if let Some(index) = self.index_of(name) {
+                    self.names[index].total += amount;
+                }
             }
         }
     }
 
     pub fn charge(&mut self, role: &Role, held: &Resources, sign: Sign) {
         self.changed = true;
-        // By name: its index, the amount, and how much more the role below is owed for it.
-        let mut changes = SmallVec::<[(usize, Amount, Amount); 4]>::new();
+        let mut changes = SmallVec::<[Change; 4]>::new();
         for resource in held {
             if let Some(index) = self.meters(resource) {
-                changes.push((index, resource.amount() * sign as Amount, 0));
+                let amount = resource.amount() * sign as Amount;
+                changes.push(Change { index, amount, owed: 0, firmly_owed: 0 });
             }
         }
         for role in role.lineage() {
             let Some(account) = self.accounts.get_mut(role) else { continue };
-            for (index, amount, more_owed) in &mut changes {
-                let line = &mut account.lines[*index];
-                let before = line.owed();
-                line.children_owed += *more_owed;
-                line.consumed += *amount;
-                *more_owed = line.owed() - before;
+            for change in &mut changes {
+                let line = &mut account.lines[change.index];
+                let before = (line.owed(), line.firmly_owed());
+                line.children_owed += change.owed;
+                line.children_firmly_owed += change.firmly_owed;
+                line.consumed += change.amount;
+                change.owed = line.owed() - before.0;
+                change.firmly_owed = line.firmly_owed() - before.1;
             }
         }
-        for &(index, amount, more_owed) in &changes {
-            self.names[index].held += amount;
-            self.names[index].owed += more_owed;
+        for change in &changes {
+            let metered = &mut self.names[change.index];
+            metered.held += change.amount;
+            metered.owed += change.owed;
+            metered.firmly_owed += change.firmly_owed;
         }
     }
 
@@ -199,76 +242,29 @@ impl Quotas {
     }
 
     /// Changes the lines on a role's path, and carries the sums over children up it.
-    fn amend(&mut self, role: &Role, index: usize, change: impl Fn(&Role, &mut Line)) {
-        let (mut more_owed, mut more_promised) = (0, 0);
+    pub(super) fn amend(&mut self, role: &Role, index: usize, change: impl Fn(&Role, &mut Line)) {
+        let (mut more_owed, mut more_firmly_owed, mut more_promised) = (0, 0, 0);
         for role in role.lineage() {
             if let Some(account) = self.accounts.get_mut(role) {
                 let line = &mut account.lines[index];
                 let before = *line;
                 line.children_owed += more_owed;
+                line.children_firmly_owed += more_firmly_owed;
                 line.children_guarantee += more_promised;
                 change(role, line);
+                more_firmly_owed = line.firmly_owed() - before.firmly_owed();
                 more_owed = line.owed() - before.owed();
                 more_promised = line.promised() - before.promised();
             }
         }
         self.names[index].owed += more_owed;
+        self.names[index].firmly_owed += more_firmly_owed;
     }
 
-    /// By metered name. With `lend`, what is owed to other branches is not kept under a limit.
-    pub fn allowances(&self, role: &Role, lend: bool) -> SmallVec<[Allowance; 4]> {
-        let mut all = smallvec::smallvec![Allowance::default(); self.names.len()];
-        for account in role.lineage().filter_map(|role| self.accounts.get(role)) {
-            for (allowance, line) in std::iter::zip(&mut all, &account.lines) {
-                Self::climb(allowance, line, lend);
-            }
-        }
-        all
-    }
-
-    /// Takes one more role of the path into account, and returns what its own limit leaves.
-    fn climb(allowance: &mut Allowance, line: &Line, lend: bool) -> Option<Amount> {
-        allowance.due += line.owed() - line.children_owed;
-        let off_path = if lend { 0 } else { line.owed() - allowance.due };
-        let room = line.limit.map(|limit| limit - line.consumed - off_path);
-        allowance.room = room.into_iter().chain(allowance.room).min();
-        room
-    }
-
-    /// Each limit on a role's path: whose it is, the limit, and what it leaves.
-    pub fn limits_on<'a>(
-        &'a self,
-        role: &'a Role,
-        index: usize,
-        lend: bool,
-    ) -> impl Iterator<Item = (&'a Role, Amount, Amount)> {
-        let mut allowance = Allowance::default();
-        role.lineage().filter_map(move |role| {
-            let line = &self.accounts.get(role)?.lines[index];
-            Self::climb(&mut allowance, line, lend)
-                .map(|room| (role, line.limit.unwrap_or(0), room))
-        })
-    }
-
-    /// The lines of the roles on the path of `role` that `rival` is not within.
-    fn lines_apart<'a>(
-        &'a self,
-        (role, rival): (&'a Role, &'a Role),
-        name: &Name,
-    ) -> impl Iterator<Item = &'a Line> {
-        let index = self.index_of(name);
-        let apart = role.lineage().take_while(|role| !rival.is_within(role));
-        apart.filter_map(move |role| Some(&self.accounts.get(role)?.lines[index?]))
-    }
-
-    /// Whether `role` is owed some of `name` by a guarantee that `rival` has no part in.
-    pub fn is_owed_against(&self, role: &Role, rival: &Role, name: &Name) -> bool {
-        self.lines_apart((role, rival), name).any(|line| line.owed() > line.children_owed)
-    }
-
-    /// Whether `role` is below a guarantee of `name` that `rival` has no part in.
-    pub fn is_short_against(&self, role: &Role, rival: &Role, name: &Name) -> bool {
-        self.lines_apart((role, rival), name).any(|line| line.consumed < line.promised())
+    /// A role's lines by metered name, or none if it has no account.
+    #[inline]
+    pub(super) fn lines(&self, role: &Role) -> &[Line] {
+        self.accounts.get(role).map_or(&[], |account| &account.lines)
     }
 
     /// Refuses a quota that would leave the tree inconsistent.
@@ -339,7 +335,15 @@ impl Quotas {
         for name in mentioned(&quota) {
             let index = self.index_of(name).unwrap_or_else(|| {
                 let total = self.plain.get(name).copied().unwrap_or(0);
-                self.names.push(Metered { name: name.clone(), users: 0, total, held: 0, owed: 0 });
+                self.names.push(Metered {
+                    name: name.clone(),
+                    users: 0,
+                    total,
+                    held: 0,
+                    owed: 0,
+                    firm_change: 0,
+                    firmly_owed: 0,
+                });
                 self.accounts.values_mut().for_each(|account| account.lines.push(Line::default()));
                 self.names.len() - 1
             });
@@ -409,7 +413,7 @@ impl Quotas {
         reserved.sum::<Amount>() + held.iter().map(|(_, r)| plain_amount(r, name)).sum::<Amount>()
     }
 
-    /// Whether two books that have the same quotas hold the same figures.
+    /// Whether two ledgers that have the same quotas hold the same figures.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let agrees = |metered: &Metered| {
             let name = &metered.name;

@@ -55,7 +55,7 @@ impl Key {
 const CHUNK: usize = 32;
 
 /// Removing an entry moves those before it, and leaves a gap at the front.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 struct Chunk {
     keys: Vec<Key>,
     gap: usize,
@@ -128,7 +128,7 @@ impl Chunk {
 }
 
 /// No chunk is empty, unless the whole ranking is.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Ranking {
     front: Chunk,
     rest: VecDeque<Chunk>,

@@ -3,6 +3,7 @@
 //! A branch has either members or branches beneath it. A role with both keeps its members under an
 //! extra branch, its *dot*.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Sign;
 use super::order::{OrderInputs, View};
+use super::outlook::Noted;
 use super::ranking::{Key, Ranking};
 use super::usage::{Divisors, Usage};
 use crate::cluster::ResourceVector;
@@ -21,6 +23,7 @@ pub(crate) const ROOT: NodeId = NodeId(0);
 const DOT: &str = ".";
 
 /// What a grant reads and writes at each level.
+#[derive(Clone)]
 #[repr(C)]
 pub(super) struct Node {
     pub parent: NodeId,
@@ -43,7 +46,7 @@ pub(super) struct Node {
 }
 
 /// What only changes of shape, and the rarer orderings, read.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Label {
     /// The root has none; a dot and a member have the role that they belong to.
     pub role: Option<Role>,
@@ -53,8 +56,10 @@ pub(super) struct Label {
     /// Changes whenever the children or their weights do.
     pub version: u64,
     pub order_inputs: OrderInputs,
+    pub noted: Option<Box<Noted>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Tree {
     pub(super) nodes: Vec<Node>,
     pub(super) labels: Vec<Label>,
@@ -62,10 +67,12 @@ pub(crate) struct Tree {
     pub(super) stale: [Vec<NodeId>; View::COUNT],
     pub(super) all_stale: u8,
     pub(super) unranked: Vec<NodeId>,
-    /// For offers, and for placements.
+    /// What usage is divided by, for offers and for placements.
     pub(super) divisors: [Divisors; 2],
     pub(super) mem: Option<usize>,
     pub(super) has_random_order: bool,
+    /// Some label has had notes. Until then, ordering need not read the labels.
+    pub(super) has_notes: bool,
     total: Usage,
     excluded: Vec<usize>,
     free: Vec<NodeId>,
@@ -90,6 +97,7 @@ impl Tree {
             mem: None,
             has_random_order: default_ordering == Ordering::Random
                 || role_ordering == RoleOrdering::Random,
+            has_notes: false,
             total: Usage::default(),
             excluded: Vec::new(),
             free: Vec::new(),
@@ -138,6 +146,15 @@ impl Tree {
         self.nodes[node].parent
     }
 
+    /// Whether the node stands for a role, and not for a member or for a role's dot.
+    pub fn is_role(&self, node: NodeId) -> bool {
+        !self.nodes[node].is_member && &*self.labels[node].name != DOT
+    }
+
+    pub fn is_only_child(&self, node: NodeId) -> bool {
+        self.nodes[node].is_only_child
+    }
+
     /// `node` and its ancestors, without the root.
     pub fn path(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
         std::iter::successors(Some(node), |&n| Some(self.nodes[n].parent))
@@ -156,6 +173,18 @@ impl Tree {
 
     pub fn usage(&self, node: NodeId) -> &Usage {
         &self.nodes[node].usage
+    }
+
+    /// The usage that orders a node for placement: what it holds, and what it has claimed.
+    #[inline]
+    pub(super) fn placement_usage(&self, node: NodeId) -> Cow<'_, Usage> {
+        let mut usage = Cow::Borrowed(self.usage(node));
+        if self.has_notes
+            && let Some(noted) = &self.labels[node].noted
+        {
+            usage.to_mut().add(&noted.claimed);
+        }
+        usage
     }
 
     pub fn total(&self) -> &Usage {
@@ -287,6 +316,7 @@ impl Tree {
             let dot = self.create(self.labels[parent].role.clone(), DOT.into());
             self.nodes[dot].usage = self.nodes[parent].usage.clone();
             self.nodes[dot].grants = self.nodes[parent].grants;
+            self.labels[dot].noted = self.labels[parent].noted.clone();
             self.move_members(parent, dot);
             self.attach(dot, parent);
         }
@@ -386,7 +416,7 @@ impl Tree {
         let (parent, name) = (self.nodes[node].parent, self.labels[node].name.clone());
         self.labels[parent].children.remove(&name);
         self.note_children(parent);
-        if !self.nodes[node].is_member && &*name != DOT {
+        if self.is_role(node) {
             self.by_role.remove(&self.role(node).clone());
         }
         self.free_node(node);

@@ -39,9 +39,20 @@ impl Usage {
         places.zip(other.tail.as_flattened()).for_each(|(ours, theirs)| *ours += theirs);
     }
 
-    /// Adds to a dimension, for a placement share that is only supposed.
-    pub fn raise(&mut self, dimension: usize, amount: i128) {
-        self.add_tail(dimension, true, amount.min(1 << 61) as i64);
+    pub fn subtract(&mut self, other: &Self) {
+        let mut negated = other.clone();
+        let amounts = negated.head.iter_mut().chain(negated.tail.as_flattened_mut());
+        amounts.for_each(|amount| *amount = -*amount);
+        self.add(&negated);
+    }
+
+    /// Changes a dimension, for a placement share that is only supposed.
+    pub fn suppose(&mut self, dimension: usize, amount: i128) {
+        let amount = amount.clamp(-1 << 61, 1 << 61) as i64;
+        match self.head.get_mut(dimension) {
+            Some(scalars) => *scalars += amount,
+            None => self.add_tail(dimension, false, amount),
+        }
     }
 
     #[inline]

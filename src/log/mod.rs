@@ -16,16 +16,19 @@
 //! ```
 
 mod line;
+mod lookup;
 mod render;
+mod warnings;
 
 pub use line::Line;
 
+use self::warnings::{describe_withdrawn, warning};
 use crate::api::{Event, Used};
-use crate::error::{Error, Quoted, Result, check_length};
+use crate::error::{Error, Result, check_length};
 use crate::resources::Name;
 use crate::{
-    AgentId, AgentSpec, Allocator, Config, Explanation, FrameworkId, Maintenance, OfferRound,
-    PlacementRound, Quota, Resources, Status,
+    AgentSpec, Allocator, Config, Explanation, FrameworkId, Maintenance, OfferRound, Placement,
+    PlacementRound, Quota, Status,
 };
 
 /// Runs an event log on an allocator. A line that fails changes nothing, and the next may follow.
@@ -56,8 +59,10 @@ pub enum Output {
     },
     /// From `status`.
     Status(Status),
-    /// The line worked, but is probably a mistake.
+    /// The line worked, but is probably a mistake or has cost tasks or requests.
     Warning(String),
+    /// From `tasks`.
+    Tasks(Vec<Placement>),
 }
 
 impl Replay {
@@ -88,25 +93,16 @@ impl Replay {
         Ok(output)
     }
 
-    fn agent(&self, name: &str) -> Result<AgentId> {
-        let missing = || Error::not_found(format_args!("there is no agent {}", Quoted(name)));
-        self.allocator.agent_id(name).ok_or_else(missing)
-    }
-
-    fn framework(&self, name: &str) -> Result<FrameworkId> {
-        let missing = || Error::not_found(format_args!("there is no framework {}", Quoted(name)));
-        self.allocator.framework_id(name).ok_or_else(missing)
-    }
-
-    fn role(&self, framework: FrameworkId, named: Option<String>) -> Result<String> {
-        named.map_or_else(|| Ok(self.allocator.only_role(framework)?.to_string()), Ok)
-    }
-
     fn dispatch(&mut self, event: Event) -> Result<Option<Output>> {
         match event {
             Event::Allocate {} => return Ok(Some(Output::Offers(self.allocator.allocate()))),
             Event::Place {} => return Ok(Some(Output::Placements(self.allocator.place()))),
             Event::Status {} => return Ok(Some(Output::Status(self.allocator.status()))),
+            Event::Tasks { framework, agent } => {
+                return Ok(Some(Output::Tasks(
+                    self.tasks(framework.as_deref(), agent.as_deref())?,
+                )));
+            }
             Event::Explain { framework, request } => {
                 let framework = self.framework(&framework)?;
                 let explanation = match &request {
@@ -121,6 +117,7 @@ impl Replay {
             Event::Configure(config) => {
                 config.region.iter().try_for_each(|region| check_length("region", region))?;
                 config.fairness_exclude.iter().try_for_each(|name| Name::new(name).map(drop))?;
+                config.check()?;
                 let Config { shards, parallel_threshold, .. } = *self.allocator.config();
                 self.allocator.reconfigure(Config { shards, parallel_threshold, ..config });
                 Ok(())
@@ -131,40 +128,50 @@ impl Replay {
                     Ok((framework, self.role(framework, role)?, resources))
                 };
                 let used = used.into_iter().map(entry).collect::<Result<_>>()?;
-                let (warning, attributes) =
-                    (self.warn_of(&agent, &resources), attributes.unwrap_or_default());
-                self.allocator.add_agent(AgentSpec {
-                    name: agent,
-                    resources,
-                    attributes,
-                    hostname,
-                    region,
-                    zone,
-                    used,
-                })?;
-                return Ok(warning);
+                let (slip, attributes) =
+                    (self.check_total(&agent, &resources), attributes.unwrap_or_default());
+                let spec =
+                    AgentSpec { name: agent, resources, attributes, hostname, region, zone, used };
+                let id = self.allocator.add_agent(spec)?;
+                return Ok(warning([slip, self.check_attributes(id)]));
             }
             Event::UpdateAgent { agent, resources, attributes } => {
-                let (id, warning) =
-                    (self.agent(&agent)?, resources.as_ref().and_then(|r| self.warn_of(&agent, r)));
-                resources
-                    .into_iter()
-                    .try_for_each(|total| self.allocator.set_agent_resources(id, total))?;
-                attributes
-                    .into_iter()
-                    .try_for_each(|new| self.allocator.set_agent_attributes(id, new))?;
-                return Ok(warning);
+                let (id, mut said) = (self.agent(&agent)?, Vec::new());
+                if let Some(total) = resources {
+                    said.push(self.check_total(&agent, &total));
+                    let hit = self.allocator.resize_agent(id, total)?;
+                    said.extend(self.describe_loss(
+                        "that hold what is gone",
+                        &hit.tasks,
+                        &hit.broken_gangs,
+                    ));
+                }
+                if let Some(attributes) = attributes {
+                    self.allocator.set_agent_attributes(id, attributes)?;
+                    said.push(self.check_attributes(id));
+                }
+                return Ok(warning(said));
             }
             Event::RemoveAgent { agent } => {
-                self.allocator.remove_agent(self.agent(&agent)?).map(drop)
+                let lost = self.allocator.remove_agent(self.agent(&agent)?)?;
+                return Ok(warning(self.describe_loss(
+                    "lost with the agent",
+                    &lost.tasks,
+                    &lost.broken_gangs,
+                )));
             }
             Event::ActivateAgent { agent } => self.allocator.activate_agent(self.agent(&agent)?),
             Event::DeactivateAgent { agent } => {
                 self.allocator.deactivate_agent(self.agent(&agent)?)
             }
-            Event::AddFramework(spec) => self.allocator.add_framework(spec).map(drop),
+            Event::AddFramework(spec) => {
+                let id = self.allocator.add_framework(spec)?;
+                return Ok(warning(self.check_framework(id)));
+            }
             Event::UpdateFramework(spec) => {
-                self.allocator.update_framework(self.framework(&spec.name)?, spec)
+                let id = self.framework(&spec.name)?;
+                let withdrawn = describe_withdrawn(&self.allocator.replace_framework(id, spec)?);
+                return Ok(warning(self.check_framework(id).into_iter().chain([withdrawn])));
             }
             Event::RemoveFramework { framework } => {
                 self.allocator.remove_framework(self.framework(&framework)?).map(drop)
@@ -209,8 +216,7 @@ impl Replay {
             }
             Event::Advance { seconds } => self.allocator.advance(seconds),
             Event::Decline { framework, agent, role, round, refuse_seconds } => {
-                let member = (self.framework(&framework)?, role.as_deref());
-                let offer = self.allocator.offer_to(member, self.agent(&agent)?, round)?;
+                let offer = self.offer(&framework, &agent, role.as_deref(), round)?;
                 self.allocator.decline(offer, refuse_seconds)
             }
             Event::Accept {
@@ -222,8 +228,7 @@ impl Replay {
                 resources,
                 operations,
             } => {
-                let member = (self.framework(&framework)?, role.as_deref());
-                let offer = self.allocator.offer_to(member, self.agent(&agent)?, round)?;
+                let offer = self.offer(&framework, &agent, role.as_deref(), round)?;
                 self.allocator.accept_with(
                     offer,
                     &operations,
@@ -255,43 +260,23 @@ impl Replay {
                 self.allocator.answer_inverse_offer(framework, agent, accept, refuse_seconds)
             }
             Event::Request(request) => {
-                self.allocator.request(self.framework(&request.framework)?, request.into())
+                self.allocator.request(self.framework(&request.framework)?, request.try_into()?)
+            }
+            Event::Amend(change) => {
+                let (framework, name) =
+                    (self.framework(&change.framework)?, change.request.clone());
+                self.allocator.amend(framework, &name, change.into_change()?)
+            }
+            Event::Adopt(task) => {
+                let (framework, agent) =
+                    (self.framework(&task.framework)?, self.agent(&task.agent)?);
+                self.allocator.adopt(framework, task.into_adoption(agent)).map(drop)
             }
             Event::Finish { framework, task } => {
-                let found = self.allocator.task_named(self.framework(&framework)?, &task);
-                let (framework, task) = (Quoted(&framework), Quoted(&task));
-                let missing = || {
-                    Error::not_found(format_args!(
-                        "framework {framework} has no running task {task}"
-                    ))
-                };
-                self.allocator.finish(found.ok_or_else(missing)?)
+                self.allocator.finish(self.task(&framework, &task)?)
             }
         }
         .map(|()| None)
-    }
-
-    fn warn_of(&self, agent: &str, total: &Resources) -> Option<Output> {
-        let is_misspelt = |name: &str| {
-            let lower = name.to_ascii_lowercase();
-            let meant = ["cpus", "mem"]
-                .into_iter()
-                .find(|meant| lower.starts_with(&meant[..3]) && lower.len() < 7);
-            meant.filter(|meant| total.iter().all(|resource| resource.name() != *meant))
-        };
-        let slip = total
-            .iter()
-            .find_map(|r| Some(format!("`{}`; is `{}` meant?", r.name(), is_misspelt(r.name())?)));
-        let (agent, shapes) = (Quoted(agent), &self.allocator.config().min_allocatable);
-        let never = format_args!(
-            "agent {agent} can never be offered: its resources do not meet the minimum of {shapes}"
-        );
-        match (self.allocator.is_below_every_minimum(total), slip) {
-            (true, Some(slip)) => Some(format!("{never}. It has {slip}")),
-            (true, None) => Some(never.to_string()),
-            (false, slip) => slip.map(|slip| format!("agent {agent} has {slip}")),
-        }
-        .map(Output::Warning)
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Output, Replay};
-use crate::{Explanation, Offer, Resources, Role, Status};
+use crate::{Cause, Explanation, Offer, Placement, Resources, Role, Status};
 
 /// An entry of any list of a round. Each list has some of the fields.
 #[derive(Default, Serialize)]
@@ -22,6 +22,14 @@ struct Entry<'a> {
 }
 
 #[derive(Serialize)]
+struct Victim<'a> {
+    #[serde(flatten)]
+    task: Entry<'a>,
+    cause: Cause,
+    r#for: Entry<'a>,
+}
+
+#[derive(Serialize)]
 #[serde(untagged)]
 enum Printed<'a> {
     Offers {
@@ -36,7 +44,10 @@ enum Printed<'a> {
         round: u64,
         placements: Vec<Entry<'a>>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
-        preemptions: Vec<Entry<'a>>,
+        preemptions: Vec<Victim<'a>>,
+    },
+    Tasks {
+        tasks: Vec<Entry<'a>>,
     },
     Explanation {
         #[serde(flatten)]
@@ -54,6 +65,17 @@ enum Printed<'a> {
 }
 
 impl Replay {
+    fn entry<'a>(&'a self, task: &'a Placement) -> Entry<'a> {
+        Entry {
+            framework: self.allocator.framework_name(task.framework),
+            role: Some(&task.role),
+            request: Some(&task.request),
+            task: Some(task.name()),
+            agent: self.allocator.agent_name(task.agent),
+            resources: Some(&task.resources),
+        }
+    }
+
     /// An output as one line of JSON. Call it before the next line runs, which may remove a name.
     pub fn render(&self, output: &Output) -> String {
         let of = |framework| Entry {
@@ -78,22 +100,19 @@ impl Replay {
                 Printed::Offers { round: round.number, offers, inverse_offers, rescinded }
             }
             Output::Placements(round) => {
-                let placements = round.placements.iter().map(|p| Entry {
-                    role: Some(&p.role),
-                    request: Some(&p.request),
-                    task: Some(p.name()),
-                    resources: Some(&p.resources),
-                    ..on(p.framework, p.agent)
+                let victims = round.evictions.iter().map(|eviction| Victim {
+                    task: Entry { task: Some(eviction.task.name()), ..of(eviction.task.framework) },
+                    cause: eviction.cause,
+                    r#for: Entry { request: Some(&eviction.request), ..of(eviction.framework) },
                 });
-                let victims = round
-                    .preemptions
-                    .iter()
-                    .map(|p| Entry { task: Some(p.name()), ..of(p.framework) });
                 Printed::Placements {
                     round: round.number,
-                    placements: placements.collect(),
+                    placements: round.placements.iter().map(|task| self.entry(task)).collect(),
                     preemptions: victims.collect(),
                 }
+            }
+            Output::Tasks(tasks) => {
+                Printed::Tasks { tasks: tasks.iter().map(|task| self.entry(task)).collect() }
             }
             Output::Explanation { framework, request, explanation } => Printed::Explanation {
                 subject: Entry { request: request.as_deref(), ..of(*framework) },

@@ -268,7 +268,6 @@ impl Constraints {
 
     /// The first constraint that the agent fails. With several groups no one constraint is to
     /// blame, and the answer is `None`.
-    #[allow(dead_code)]
     pub(crate) fn first_failing(&self, facts: &Facts, scalars: Scalars) -> Option<&Constraint> {
         let [group] = self.groups() else { return None };
         group.iter().find(|constraint| !constraint.holds(facts, scalars))
@@ -276,7 +275,6 @@ impl Constraints {
 
     /// A constraint, of any group, that passes for offers only because the attribute is a number
     /// or ranges. It would fail if the value were read.
-    #[allow(dead_code)]
     pub(crate) fn passes_unread(&self, facts: &Facts) -> Option<&Constraint> {
         self.groups().iter().flatten().find(|constraint| {
             let Subject::Attribute(name) = &constraint.subject else { return false };

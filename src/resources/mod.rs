@@ -3,6 +3,7 @@
 mod attribute_json;
 mod attributes;
 mod bundle;
+mod cache;
 mod constraint;
 mod constraint_json;
 mod intern;
@@ -12,6 +13,8 @@ mod name;
 mod number;
 mod operation;
 mod pattern;
+#[cfg(feature = "snapshot")]
+mod pieces;
 mod quantities;
 mod quantity;
 mod ranges;
@@ -19,7 +22,6 @@ mod re2;
 mod resource;
 mod role;
 mod text;
-mod twins;
 mod value;
 
 pub use attributes::{AttributeValue, Attributes};
@@ -33,9 +35,11 @@ pub use resource::Resource;
 pub use role::Role;
 
 pub(crate) use bundle::Scratch;
+pub(crate) use cache::ResourceCache;
 pub(crate) use constraint::{Facts, Scalars};
 pub(crate) use name::Name;
 pub(crate) use operation::check_volume_ids;
+#[cfg(feature = "snapshot")]
+pub(crate) use pieces::Pieces;
 pub(crate) use quantity::{Amount, UNIT};
-pub(crate) use twins::Twins;
 pub(crate) use value::{Type, Value, join};

@@ -96,7 +96,7 @@ impl Delivery {
                 }
                 (mailbox.is_abandoned, mailbox.events.front().map(|entry| entry.0))
             });
-            let since = oldest.or_else(|| allocator.holds_offers(id).then_some(subscriber.heard));
+            let since = oldest.or_else(|| has_offers(allocator, id).then_some(subscriber.heard));
             let is_stalled = since.is_some_and(|since| now.saturating_sub(since) > timeout);
             if is_stalled && !is_abandoned {
                 tracing::warn!(framework = ?allocator.framework_name(id), "a stream went unread");
@@ -148,13 +148,18 @@ impl Subscriber {
     }
 }
 
+fn has_offers(allocator: &Allocator, id: FrameworkId) -> bool {
+    let mut members = allocator.fairness.frameworks[id].members.values();
+    members.any(|&member| allocator.offers.open_count(member) > 0)
+}
+
 /// Deactivates a framework and declines all its offers, as Mesos does when one disconnects.
 fn deactivate(allocator: &mut Allocator, id: FrameworkId) {
     const KNOWN: &str = "every subscriber is a framework's";
-    if allocator.holds_offers(id) {
+    if has_offers(allocator, id) {
         allocator.decline_all_of(id, Refuse::NONE).expect(KNOWN);
     }
-    if allocator.is_active(id) {
+    if allocator.fairness.frameworks[id].active {
         allocator.deactivate_framework(id).expect(KNOWN);
     }
 }
@@ -179,9 +184,11 @@ fn take_back(allocator: &mut Allocator, unread: Vec<Event>) -> Vec<Event> {
                 tasks.retain(|placement| !unstarted.contains(&placement.task));
                 notices.extend((!tasks.is_empty()).then_some(Event::Preemptions(tasks)));
             }
-            Event::InverseOffers(_) | Event::Lost(_) | Event::AgentRemoved(_) => {
-                notices.push(event)
+            Event::Evictions(mut evictions) => {
+                evictions.retain(|eviction| !unstarted.contains(&eviction.task.task));
+                notices.extend((!evictions.is_empty()).then_some(Event::Evictions(evictions)));
             }
+            _ => notices.push(event),
         }
     }
     notices

@@ -1,5 +1,6 @@
 //! The service's thread: calls, the clock, rounds and publishing, one after another.
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,8 +14,9 @@ use super::queue::{Call, Queue};
 use super::recorder::Recorder;
 use super::reply::Reply;
 use super::schedule::Schedule;
+use super::watch::{Watch, revision};
 use super::{End, Error, Event, Options, Rounds, Shared, View};
-use crate::allocator::watch::{Change, WatchId};
+use crate::allocator::Change;
 use crate::sync::{self, ArcSwapOption, Receiver};
 use crate::{Allocator, OfferRound};
 
@@ -29,7 +31,7 @@ pub(super) struct Driver {
     pub recorder: Recorder,
     schedule: Schedule,
     options: Options,
-    watch: WatchId,
+    watch: Watch,
     /// The moment that the allocator's clock shows.
     clock: Instant,
     round_latency: Timings,
@@ -48,7 +50,7 @@ impl Driver {
             delivery: Delivery::default(),
             recorder: recorder.unwrap_or_default(),
             schedule: Schedule::new(&options, &allocator),
-            watch: allocator.start_watch(),
+            watch: Watch::start(&mut allocator),
             clock: sync::now(),
             round_latency: Timings::default(),
             queue_latency: Timings::default(),
@@ -97,7 +99,7 @@ impl Driver {
         self.publish(Rounds::Stopped);
         // A failure has been traced, and shows in the last view.
         drop(self.recorder.stop(&mut self.allocator));
-        self.allocator.stop_watch();
+        Watch::stop(&mut self.allocator);
     }
 
     fn take(&mut self, call: Call) {
@@ -111,7 +113,7 @@ impl Driver {
 
     /// Runs a client's closure. The names and the streams are up to date before it hears back.
     pub fn answer<T>(&mut self, work: impl FnOnce(&mut Self) -> T, mut reply: Reply<T>) {
-        let before = self.allocator.revision();
+        let before = revision(&self.allocator);
         let result = catch_unwind(AssertUnwindSafe(|| work(self))).map_err(Error::from_panic);
         if let Err(error) = &result {
             tracing::error!(%error, "a call panicked");
@@ -121,7 +123,7 @@ impl Driver {
             self.run_soon();
         }
         self.follow_changes();
-        if self.allocator.revision() != before {
+        if revision(&self.allocator) != before {
             self.run_soon();
         }
         // If nobody waits for the result it is dropped here, which runs the client's code too.
@@ -161,7 +163,10 @@ impl Driver {
         let (now, delivery) = (self.now(), &mut self.delivery);
         delivery.deliver(now, offered.rescinded, |offer| offer.framework, Event::Rescinded);
         delivery.deliver(now, placed.placements, |task| task.framework, Event::Placements);
-        delivery.deliver(now, placed.preemptions, |task| task.framework, Event::Preemptions);
+        match self.options.details {
+            true => delivery.deliver(now, placed.evictions, |e| e.task.framework, Event::Evictions),
+            false => delivery.deliver(now, placed.preemptions, |t| t.framework, Event::Preemptions),
+        }
         delivery.deliver(now, offered.offers, |offer| offer.framework, Event::Offers);
         delivery.deliver(
             now,
@@ -186,21 +191,45 @@ impl Driver {
 
     /// Brings the names and the streams in line with what has been added and removed.
     pub fn follow_changes(&mut self) {
-        let Some(changes) = self.allocator.take_changes(self.watch) else {
+        let Some(changes) = self.watch.take_changes(&mut self.allocator) else {
             return self.start_over();
         };
         let (now, delivery, shared) = (self.allocator.now(), &mut self.delivery, &self.shared);
         for change in changes {
             match change {
                 Change::AgentAdded(id, name) => _ = shared.agents.insert(name, id),
-                Change::AgentRemoved { id, name, lost, users } => {
+                Change::AgentRemoved(id, name, mut lost) => {
                     shared.agents.remove(&name);
+                    // No round will report an offer that has timed out on an agent that is gone.
+                    lost.offers.append(&mut lost.rescinded);
                     delivery.deliver(now, lost.offers, |offer| offer.framework, Event::Rescinded);
                     delivery.deliver(now, lost.tasks, |task| task.framework, Event::Lost);
-                    users
-                        .into_iter()
-                        .for_each(|user| delivery.send(now, user, Event::AgentRemoved(id)));
+                    for user in BTreeSet::from_iter(lost.holdings.iter().map(|held| held.framework))
+                    {
+                        delivery.send(now, user, Event::AgentRemoved(id));
+                    }
+                    if self.options.details {
+                        delivery.deliver(
+                            now,
+                            lost.broken_gangs,
+                            |g| g.framework,
+                            Event::BrokenGangs,
+                        );
+                    }
                 }
+                Change::AgentResized(hit) if self.options.details => {
+                    delivery.deliver(now, hit.tasks, |task| task.framework, Event::Disrupted);
+                    delivery.deliver(
+                        now,
+                        hit.broken_gangs,
+                        |gang| gang.framework,
+                        Event::BrokenGangs,
+                    );
+                }
+                Change::RequestsWithdrawn(id, requests) if self.options.details => {
+                    delivery.deliver(now, requests, |_| id, Event::Withdrawn);
+                }
+                Change::AgentResized(_) | Change::RequestsWithdrawn(..) => {}
                 Change::FrameworkAdded(id, name) => {
                     shared.frameworks.insert(name, id);
                     delivery.add(id);
@@ -219,7 +248,7 @@ impl Driver {
         self.shared.frameworks.clear();
         self.delivery.clear(End::Removed);
         self.recorder.lose_track(&mut self.allocator);
-        self.watch = self.allocator.start_watch();
+        self.watch = Watch::start(&mut self.allocator);
         self.options.paused = self.schedule.is_paused;
         self.schedule = Schedule::new(&self.options, &self.allocator);
         self.run_soon();

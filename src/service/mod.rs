@@ -39,6 +39,7 @@ mod schedule;
 mod signal;
 mod stream;
 mod view;
+mod watch;
 
 use std::fmt;
 use std::sync::Arc;

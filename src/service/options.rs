@@ -14,6 +14,7 @@ pub struct Options {
     pub(super) coalesce: Duration,
     pub(super) read_timeout: Duration,
     pub(super) offers: bool,
+    pub(super) details: bool,
     pub(super) paused: bool,
     pub(super) expected_agents: Option<(usize, Duration)>,
     pub(super) log: Option<Box<dyn Write + Send>>,
@@ -26,6 +27,7 @@ impl Default for Options {
             coalesce: Duration::from_millis(10),
             read_timeout: Duration::from_secs(10),
             offers: true,
+            details: false,
             paused: false,
             expected_agents: None,
             log: None,
@@ -55,6 +57,13 @@ impl Options {
     /// frameworks make requests, so that they need not suppress offers.
     pub fn offers(self, offers: bool) -> Self {
         Self { offers, ..self }
+    }
+
+    /// Whether streams say more (default false): [`Evictions`](super::Event::Evictions) in place of
+    /// `Preemptions`, and also [`Disrupted`](super::Event::Disrupted),
+    /// [`BrokenGangs`](super::Event::BrokenGangs) and [`Withdrawn`](super::Event::Withdrawn).
+    pub fn details(self, details: bool) -> Self {
+        Self { details, ..self }
     }
 
     /// Whether to start as if [paused](super::Handle::pause) (default false).
@@ -87,6 +96,7 @@ impl fmt::Debug for Options {
             .field("coalesce", &self.coalesce)
             .field("read_timeout", &self.read_timeout)
             .field("offers", &self.offers)
+            .field("details", &self.details)
             .field("paused", &self.paused)
             .field("expected_agents", &self.expected_agents)
             .finish_non_exhaustive()

@@ -55,10 +55,10 @@ impl Schedule {
 
     pub fn review_wait(&mut self, allocator: &Allocator) {
         let is_over = |wait: &mut AgentWait| {
-            allocator.now() >= wait.until || allocator.active_agents() >= wait.agents
+            allocator.now() >= wait.until || active_agents(allocator) >= wait.agents
         };
         if self.wait.take_if(is_over).is_some() {
-            tracing::info!(agents = allocator.active_agents(), "rounds no longer wait for agents");
+            tracing::info!(agents = active_agents(allocator), "rounds no longer wait for agents");
         }
     }
 
@@ -69,6 +69,10 @@ impl Schedule {
             (false, None) => Rounds::Running,
         }
     }
+}
+
+fn active_agents(allocator: &Allocator) -> usize {
+    allocator.cluster.agents().filter(|(_, agent)| agent.active).count()
 }
 
 #[cfg(test)]

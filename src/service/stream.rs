@@ -9,7 +9,9 @@ use super::Shared;
 use super::driver::Driver;
 use super::queue::Call;
 use super::signal::Signal;
-use crate::{AgentId, FrameworkId, InverseOffer, Offer, Placement};
+use crate::{
+    AgentId, BrokenGang, Eviction, FrameworkId, InverseOffer, Offer, Placement, RequestStatus,
+};
 
 /// What the service tells a framework. No list is empty.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,6 +32,15 @@ pub enum Event {
     Lost(Vec<Placement>),
     /// An agent is gone, and with it the resources that the framework had accepted there.
     AgentRemoved(AgentId),
+    /// Tasks to stop and then finish, each with why and for whom. This and the next three are sent
+    /// only with [`Options::details`](super::Options::details).
+    Evictions(Vec<Eviction>),
+    /// Tasks that hold something which their agent no longer has. They stay charged until finished.
+    Disrupted(Vec<Placement>),
+    /// Gangs that an agent's removal or shrinking has left with too few tasks.
+    BrokenGangs(Vec<BrokenGang>),
+    /// Requests that were withdrawn because the framework has left their role.
+    Withdrawn(Vec<RequestStatus>),
 }
 
 /// Why a [`Stream`] has ended.

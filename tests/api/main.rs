@@ -3,6 +3,7 @@
 mod command;
 mod conformance;
 mod grammar;
+mod layers;
 mod limits;
 mod refusals;
 mod release;

@@ -2,7 +2,7 @@
 //! they are never regenerated.
 
 use fairshard::log::Replay;
-use fairshard::{Allocator, Config};
+use fairshard::{Allocator, Config, TaskId};
 
 use crate::{data, read, run};
 
@@ -41,10 +41,19 @@ fn snapshots_go_on_as_the_run_that_saved_them() {
 }
 
 #[test]
-fn a_snapshot_with_unfinished_victims_names_none_of_them_again() {
+fn a_snapshot_with_unfinished_victims_keeps_their_room_for_the_claims() {
+    let file = std::fs::read(data("release/victims.snapshot")).unwrap();
+    let body: serde_json::Value = serde_json::from_slice(&file[24..]).unwrap();
+    let doomed = body["tasks"].as_array().unwrap().iter().filter(|task| task["doomed"] == true);
+    let victims = Vec::from_iter(doomed.map(|task| TaskId::from(task["id"].as_u64().unwrap())));
+    assert_eq!(victims.len(), 3);
+
     let mut allocator = restore("victims");
     let claimer = allocator.framework_id("f1").unwrap();
     assert!(allocator.explain_request(claimer, "j5").unwrap().to_string().contains("preempted"));
-    assert_eq!(allocator.place().preemptions, []);
+    assert!(allocator.place().preemptions.iter().all(|named| !victims.contains(&named.task)));
+    victims.into_iter().for_each(|victim| allocator.finish(victim).unwrap());
+    let placed = allocator.place().placements;
+    assert!(placed.iter().any(|task| (task.framework, &*task.request) == (claimer, "j5")));
     allocator.check_invariants().unwrap();
 }

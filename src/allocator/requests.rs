@@ -1,0 +1,131 @@
+//! Calls about requests and their tasks.
+
+use super::{Allocator, parse_role};
+use crate::api::{AdoptEvent, Event, RequestEvent};
+use crate::error::{Error, Quoted, Result};
+use crate::id::{FrameworkId, NodeId, TaskId};
+use crate::placement::Spec;
+use crate::{Adoption, Request};
+
+impl Allocator {
+    /// Says what a framework wants, for [`place`](Self::place) to find.
+    ///
+    /// Sending a name again replaces that request, with the count of tasks *still* wanted; it keeps
+    /// its place in line if it was waiting. Its running tasks stay as they are. To change a request
+    /// without saying its count again, [`amend`](Self::amend) it.
+    pub fn request(&mut self, framework: FrameworkId, request: Request) -> Result<()> {
+        let (spec, member) = self.check_request(framework, request)?;
+        self.record(|this| {
+            Event::Request(RequestEvent::new(&this.name_of(framework), spec.request.clone()))
+        });
+        self.with_placer(|placer, world| match member {
+            Some(member) => placer.request(member, spec, world),
+            None => placer.withdraw_named(framework, &spec.request.name, world),
+        });
+        Ok(())
+    }
+
+    /// The checked request, with the member that is to wait for it unless it wants nothing.
+    fn check_request(
+        &self,
+        framework: FrameworkId,
+        request: Request,
+    ) -> Result<(Spec, Option<NodeId>)> {
+        self.fairness.framework(framework)?;
+        let name = request.name.clone();
+        let check = || {
+            let spec = Spec::new(request)?;
+            self.placer.check_room_for(framework, &name)?;
+            let (role, is_withdrawal) = (spec.request.role.as_deref(), spec.count() == 0);
+            // A withdrawal needs no role.
+            let needs_member = !is_withdrawal || role.is_some();
+            let member = needs_member.then(|| self.fairness.subscribed_member(framework, role));
+            Ok((spec, member.transpose()?.filter(|_| !is_withdrawal)))
+        };
+        check().map_err(|error: Error| error.within(format_args!("request {}", Quoted(&name))))
+    }
+
+    /// Wants no more tasks of a request. Those that run stay, and an unknown name is no error.
+    pub fn withdraw(&mut self, framework: FrameworkId, request: &str) -> Result<()> {
+        self.request(framework, Request::new(request, Default::default()).count(0))
+    }
+
+    /// Changes the tasks that a request still wants, and gives its priority to those that run.
+    ///
+    /// `change` gets the request as it stands, and may change all but its name and its count. So no
+    /// task starts twice, whatever a round has placed since you last looked. The request keeps its
+    /// age. Fails if the framework has no request of this name that waits or runs.
+    ///
+    /// ```
+    /// # use fairshard::{Allocator, FrameworkSpec, Request};
+    /// # let mut allocator = Allocator::default();
+    /// # let team = allocator.add_framework(FrameworkSpec::new("team"))?;
+    /// allocator.request(team, Request::new("train", "gpu:8".parse()?).count(4))?;
+    /// allocator.amend(team, "train", |request| request.priority(10))?;
+    /// assert_eq!(allocator.requests(team)?[0].priority, 10);
+    /// # Ok::<(), fairshard::Error>(())
+    /// ```
+    pub fn amend(
+        &mut self,
+        framework: FrameworkId,
+        request: &str,
+        change: impl FnOnce(Request) -> Request,
+    ) -> Result<()> {
+        let owner = Quoted(&self.fairness.framework(framework)?.name);
+        let name = Quoted(request);
+        let missing = || Error::not_found(format_args!("framework {owner} has no request {name}"));
+        let old = self.placer.current_request(framework, request).ok_or_else(missing)?;
+        let new = change(old.clone());
+        if !new.has_name_and_counts_of(&old) {
+            return Err(Error::invalid(format_args!(
+                "request {name}: its name and count cannot be amended"
+            )));
+        }
+        let (spec, member) = self.check_request(framework, new)?;
+        self.record(|this| {
+            Event::Amend(RequestEvent::amendment(&this.name_of(framework), spec.request.clone()))
+        });
+        self.placer.set_running_priority(framework, request, spec.request.priority);
+        if let Some(member) = member {
+            self.with_placer(|placer, world| placer.request(member, spec, world));
+        }
+        Ok(())
+    }
+
+    /// Enters a task that already runs, as after a restart with no saved state. It is then like any
+    /// other, and the request of its name goes on numbering after it.
+    ///
+    /// Quota never refuses it, and the framework need not subscribe to its role. Fails with
+    /// [`ErrorKind::Insufficient`](crate::ErrorKind::Insufficient) unless its resources are free.
+    pub fn adopt(&mut self, framework: FrameworkId, task: Adoption) -> Result<TaskId> {
+        self.fairness.framework(framework)?;
+        let check = || {
+            let only = || self.fairness.only_role(framework).cloned();
+            let role = task.role.as_ref().map_or_else(only, parse_role)?;
+            self.fairness.check_room_for([&role].into_iter())?;
+            self.state().check_adoption(framework, &role, &task).map(|()| role)
+        };
+        let role =
+            check().map_err(|error| error.within(format_args!("task {}", Quoted(&task.task))))?;
+        self.record(|this| {
+            let agent = &this.cluster[task.agent].name;
+            Event::Adopt(AdoptEvent::new(&this.name_of(framework), agent, task.clone().role(&role)))
+        });
+        let member = self.join(framework, &role);
+        Ok(self.with_placer(|placer, world| placer.adopt(member, &task, world)))
+    }
+
+    /// Ends a task, preempted or not, and frees what it ran on.
+    pub fn finish(&mut self, task: TaskId) -> Result<()> {
+        if !self.placer.is_running(task) {
+            return Err(Error::not_found(format_args!("{task:?} is unknown, finished or lost")));
+        }
+        self.record(|this| {
+            let placement = this.placer.placement(task, &this.fairness);
+            Event::Finish { framework: this.name_of(placement.framework), task: placement.name() }
+        });
+        let member = self.with_placer(|placer, world| placer.finish(task, world));
+        self.remove_if_idle(member);
+        Ok(())
+    }
+}

@@ -1,0 +1,185 @@
+//! Builders for what placement is told: requests, and tasks that already run.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AgentId, Constraints, Resources};
+
+/// A shape of task, and how many are still wanted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Request {
+    pub(crate) name: String,
+    pub(crate) role: Option<String>,
+    pub(crate) resources: Resources,
+    pub(crate) all_of: Vec<String>,
+    pub(crate) count: u64,
+    pub(crate) constraints: Constraints,
+    pub(crate) strategy: Option<Strategy>,
+    pub(crate) spread_over: Vec<String>,
+    pub(crate) max_per_agent: Option<u64>,
+    pub(crate) gang: bool,
+    pub(crate) preemptible: bool,
+    pub(crate) priority: i32,
+}
+
+impl Request {
+    /// One task with these resources, under a name that is the framework's to choose.
+    ///
+    /// A scalar is met from scalars, set members or ranges, so `gpu:2` picks the two lowest free
+    /// names. A set or ranges asks for exactly those. Name no reservations: those that the role can
+    /// use are taken first. A task that asks for nothing fits any agent, any number of times.
+    pub fn new(name: impl Into<String>, resources: Resources) -> Self {
+        Self {
+            name: name.into(),
+            role: None,
+            resources,
+            all_of: Vec::new(),
+            count: 1,
+            constraints: Constraints::default(),
+            strategy: None,
+            spread_over: Vec::new(),
+            max_per_agent: None,
+            gang: false,
+            preemptible: false,
+            priority: 0,
+        }
+    }
+
+    /// The role to run in, which is needed if the framework has several.
+    pub fn role(self, role: impl AsRef<str>) -> Self {
+        Self { role: Some(role.as_ref().into()), ..self }
+    }
+
+    /// How many tasks are still wanted, besides those that run. Zero withdraws the request.
+    pub fn count(self, count: u64) -> Self {
+        Self { count, ..self }
+    }
+
+    /// Also asks for all free members of a set, of which there must be at least one.
+    pub fn all_of(mut self, set: impl Into<String>) -> Self {
+        self.all_of.push(set.into());
+        self
+    }
+
+    /// Which agents will do.
+    pub fn constraints(self, constraints: Constraints) -> Self {
+        Self { constraints, ..self }
+    }
+
+    /// How to choose among the agents that fit.
+    pub fn strategy(self, strategy: Strategy) -> Self {
+        Self { strategy: Some(strategy), ..self }
+    }
+
+    /// First balances the tasks over the values of an attribute; further calls nest. It makes
+    /// [`Strategy::Spread`] the default. Where no attribute has the name `hostname`, `region` or
+    /// `zone`, that field of the agent is read. With several attributes, or more tasks than agents,
+    /// each task costs a pass over the distinct values.
+    pub fn spread_over(mut self, attribute: impl Into<String>) -> Self {
+        self.spread_over.push(attribute.into());
+        self
+    }
+
+    /// The most tasks of this request on one agent, which is at least 1.
+    pub fn max_per_agent(self, most: u64) -> Self {
+        Self { max_per_agent: Some(most), ..self }
+    }
+
+    /// Places all tasks at once or none.
+    pub fn gang(self) -> Self {
+        Self { gang: true, ..self }
+    }
+
+    /// Lets [preemption](crate::Config::preemption) name these tasks as victims.
+    pub fn preemptible(self) -> Self {
+        Self { preemptible: true, ..self }
+    }
+
+    /// Within its role the highest priority is placed first, and may evict a lower one. Between
+    /// roles it decides only whose tasks are evicted first. The default is 0.
+    pub fn priority(self, priority: i32) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Replaces what each task asks for, as when a request is [amended](crate::Allocator::amend).
+    pub fn resources(self, resources: Resources) -> Self {
+        Self { resources, ..self }
+    }
+
+    pub(crate) fn has_name_and_counts_of(&self, other: &Self) -> bool {
+        (&self.name, self.count) == (&other.name, other.count)
+    }
+}
+
+/// How a task's agent is chosen among those that fit. Ties go to the earliest added.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Strategy {
+    /// The earliest added.
+    FirstFit,
+    /// Of those with the fewest kinds of device that the task does not ask for, the fullest: the
+    /// one whose free resources are the smallest multiple of the ask.
+    #[default]
+    Pack,
+    /// The one with the fewest tasks of this request, then with the fewest tasks.
+    Spread,
+}
+
+/// A task that already runs, to [adopt](crate::Allocator::adopt).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Adoption {
+    pub(crate) task: String,
+    pub(crate) agent: AgentId,
+    pub(crate) resources: Resources,
+    pub(crate) role: Option<String>,
+    pub(crate) gang: bool,
+    pub(crate) preemptible: bool,
+    pub(crate) priority: i32,
+    pub(crate) started: Option<Duration>,
+}
+
+impl Adoption {
+    /// A task with the [name](crate::Placement::name) that it was given, such as `web.1`, and
+    /// exactly the resources that it runs on.
+    pub fn new(task: impl Into<String>, agent: AgentId, resources: Resources) -> Self {
+        Self {
+            task: task.into(),
+            agent,
+            resources,
+            role: None,
+            gang: false,
+            preemptible: false,
+            priority: 0,
+            started: None,
+        }
+    }
+
+    /// The role that it runs in, which is needed if the framework has several.
+    pub fn role(self, role: impl AsRef<str>) -> Self {
+        Self { role: Some(role.as_ref().into()), ..self }
+    }
+
+    /// Makes it one gang with the other tasks of its request that are adopted so.
+    pub fn gang(self) -> Self {
+        Self { gang: true, ..self }
+    }
+
+    /// As [`Request::preemptible`].
+    pub fn preemptible(self) -> Self {
+        Self { preemptible: true, ..self }
+    }
+
+    /// As [`Request::priority`].
+    pub fn priority(self, priority: i32) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// When it started, on the allocator's clock. The default is now.
+    pub fn started(self, time: Duration) -> Self {
+        Self { started: Some(time), ..self }
+    }
+}

@@ -1,0 +1,47 @@
+//! A log of the agents whose room has changed, so that a cache can catch up instead of starting over.
+
+use super::Position;
+
+/// How far into the log a cache has read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct ChangeMark(u64);
+
+impl ChangeMark {
+    /// The mark after so many more changes.
+    pub fn after(self, changes: usize) -> Self {
+        Self(self.0 + changes as u64)
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct ChangeLog {
+    /// How many changes came before the first that is kept.
+    dropped: u64,
+    positions: Vec<u32>,
+}
+
+impl ChangeLog {
+    #[inline]
+    pub fn mark(&self) -> ChangeMark {
+        ChangeMark(self.dropped).after(self.positions.len())
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, position: Position) {
+        self.positions.push(position as u32);
+    }
+
+    /// Forgets changes once reading them would take longer than a visit to each of the `agents`.
+    pub(super) fn limit_to(&mut self, agents: usize) {
+        let kept = agents + 1024;
+        if self.positions.len() > 2 * kept {
+            self.dropped += self.positions.drain(..self.positions.len() - kept).len() as u64;
+            self.positions.shrink_to(2 * kept);
+        }
+    }
+
+    /// Makes every reader start over.
+    pub(super) fn reset(&mut self) {
+        *self = Self { dropped: self.mark().0 + 1, positions: Vec::new() };
+    }
+}

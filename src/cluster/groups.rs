@@ -1,0 +1,102 @@
+//! Agents grouped by the values of some attributes, nested in order.
+//!
+//! A group is a path of values, so the rack `r1` in two blocks is two groups. The agents that lack
+//! an attribute form a group of their own.
+
+use std::collections::HashMap;
+
+use smallvec::SmallVec;
+
+use super::{Agent, Position};
+use crate::resources::Facts;
+
+/// The number of a group. Numbers depend on the agents that have come and gone, so they must not
+/// decide anything.
+pub(crate) type GroupId = u32;
+
+/// The group of all agents.
+pub(crate) const EVERYTHING: GroupId = 0;
+
+#[derive(Clone, Default)]
+pub(crate) struct Group {
+    pub parent: GroupId,
+    /// Its agents, as the words of a bitset that are not zero, in order.
+    pub words: SmallVec<[(usize, u64); 1]>,
+    pub size: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct Groups {
+    pub attributes: Vec<String>,
+    ids: HashMap<(GroupId, Option<String>), GroupId>,
+    groups: Vec<Group>,
+    /// Each agent's narrowest group.
+    leaves: Vec<GroupId>,
+}
+
+/// An agent's attribute or, failing that, its field of the same name.
+fn value_of(facts: &Facts, name: &str) -> Option<String> {
+    let field = match name {
+        "hostname" => Some(&*facts.hostname),
+        "region" => facts.region.as_deref(),
+        "zone" => facts.zone.as_deref(),
+        _ => None,
+    };
+    facts.attributes.get(name).map(ToString::to_string).or_else(|| field.map(Into::into))
+}
+
+impl Groups {
+    pub(super) fn new<'a>(attributes: &[String], agents: impl Iterator<Item = &'a Agent>) -> Self {
+        let (attributes, groups) = (attributes.to_vec(), vec![Group::default()]);
+        let mut this = Self { attributes, ids: HashMap::new(), groups, leaves: Vec::new() };
+        agents.for_each(|agent| this.insert(agent));
+        this
+    }
+
+    pub fn get(&self, id: GroupId) -> &Group {
+        &self.groups[id as usize]
+    }
+
+    /// The groups of an agent, from the narrowest to the widest, without [`EVERYTHING`].
+    pub fn path(&self, position: Position) -> impl Iterator<Item = GroupId> {
+        std::iter::successors(Some(self.leaves[position]), |&id| Some(self.get(id).parent))
+            .take_while(|&id| id != EVERYTHING)
+    }
+
+    /// Whether most groups are left over from agents that have gone or changed.
+    pub(super) fn is_mostly_empty(&self) -> bool {
+        self.groups.len() > 2 * self.leaves.len() * self.attributes.len() + 64
+    }
+
+    pub(super) fn insert(&mut self, agent: &Agent) {
+        let (mut id, at) = (EVERYTHING, agent.position / 64);
+        for name in &self.attributes {
+            id = *self.ids.entry((id, value_of(&agent.facts, name))).or_insert_with(|| {
+                self.groups.push(Group { parent: id, ..Group::default() });
+                self.groups.len() as GroupId - 1
+            });
+            let group = &mut self.groups[id as usize];
+            let index = group.words.binary_search_by_key(&at, |word| word.0).unwrap_or_else(|i| {
+                group.words.insert(i, (at, 0));
+                i
+            });
+            group.words[index].1 |= 1 << (agent.position % 64);
+            group.size += 1;
+        }
+        self.leaves.resize(self.leaves.len().max(agent.position + 1), EVERYTHING);
+        self.leaves[agent.position] = id;
+    }
+
+    pub(super) fn remove(&mut self, position: Position) {
+        for id in self.path(position).collect::<SmallVec<[_; 4]>>() {
+            let group = &mut self.groups[id as usize];
+            let index = group.words.partition_point(|word| word.0 < position / 64);
+            group.words[index].1 &= !(1 << (position % 64));
+            if group.words[index].1 == 0 {
+                group.words.remove(index);
+            }
+            group.size -= 1;
+        }
+        self.leaves[position] = EVERYTHING;
+    }
+}

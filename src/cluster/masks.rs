@@ -1,0 +1,116 @@
+//! Bitsets over agents, each worked out once for all who have the same constraints.
+
+use super::{Agent, Bits, Position};
+use crate::resources::{Constraints, Name, Resources, Scalars, Type};
+use crate::shared_table::{SharedTable, Slot};
+
+/// So many masks for offers are also kept as one word for each agent.
+pub(crate) const WORD_MASKS: u32 = 47;
+
+/// Masks of requests outlive them, since a new one costs a visit to every agent.
+const UNUSED_REQUEST_MASKS: usize = 64;
+
+/// All that decides whether a member or a request may use an agent, whatever is free on it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Admission {
+    pub constraints: Constraints,
+    pub scalars: Scalars,
+    pub takes_gpu_agents: bool,
+    pub takes_remote_agents: bool,
+}
+
+impl Admission {
+    /// Capabilities do not apply to requests.
+    pub fn for_request(constraints: Constraints) -> Self {
+        let scalars = Scalars::ByValue;
+        Self { constraints, scalars, takes_gpu_agents: true, takes_remote_agents: true }
+    }
+
+    pub fn admits(&self, agent: &Agent) -> bool {
+        self.is_capable_of(agent) && self.constraints.admit(&agent.facts, self.scalars)
+    }
+
+    pub fn is_capable_of(&self, agent: &Agent) -> bool {
+        (self.takes_gpu_agents || !agent.has_gpus) && (self.takes_remote_agents || !agent.is_remote)
+    }
+}
+
+/// The names of an agent's devices: its scalars and sets other than `cpus`, `mem` and `disk`.
+pub(super) fn device_names(total: &Resources) -> Vec<Name> {
+    let counted = total.iter().filter(|resource| resource.value.type_of() != Type::Ranges);
+    let devices = counted.filter(|resource| !matches!(resource.name(), "cpus" | "mem" | "disk"));
+    let mut names: Vec<_> = devices.map(|resource| resource.kind.name.clone()).collect();
+    names.dedup();
+    names
+}
+
+#[derive(Clone)]
+pub(crate) struct Masks {
+    /// The agents that may be offered: those that are active and on the allow list.
+    pub open: Bits,
+    /// The open agents that may take a task: those that are not inside their maintenance.
+    pub usable: Bits,
+    pub for_offers: SharedTable<Admission, Bits>,
+    /// For each agent, its bits of the first masks for offers. The bits of free slots mean nothing.
+    pub words: Vec<u64>,
+    pub for_requests: SharedTable<Admission, Bits>,
+    /// The agents with each distinct list of device names.
+    pub devices: SharedTable<Vec<Name>, Bits>,
+}
+
+impl Default for Masks {
+    fn default() -> Self {
+        let (open, usable, for_offers, words, devices) = Default::default();
+        let for_requests = SharedTable::keeping_unused(UNUSED_REQUEST_MASKS);
+        Self { open, usable, for_offers, words, for_requests, devices }
+    }
+}
+
+impl Masks {
+    /// Copies a new mask for offers into the agents' words, if it is among the first.
+    pub(super) fn copy_to_words(&mut self, slot: Slot) {
+        if slot < WORD_MASKS {
+            let bits = self.for_offers.get(slot).1;
+            for (position, word) in self.words.iter_mut().enumerate() {
+                *word = *word & !(1 << slot) | u64::from(bits.get(position)) << slot;
+            }
+        }
+    }
+
+    pub(super) fn word_of(&self, position: Position) -> u64 {
+        let first = self.for_offers.iter().take_while(|mask| mask.0 < WORD_MASKS);
+        first.map(|(slot, _, bits)| u64::from(bits.get(position)) << slot).sum()
+    }
+
+    /// Sets the agent's bits, apart from `open` and `usable`, and notes its slot in `devices`.
+    pub(super) fn insert(&mut self, agent: &mut Agent) {
+        for (_, admission, bits) in self.for_offers.iter_mut().chain(self.for_requests.iter_mut()) {
+            bits.set(agent.position, admission.admits(agent));
+        }
+        self.words.resize(self.words.len().max(agent.position + 1), 0);
+        self.words[agent.position] = self.word_of(agent.position);
+        agent.devices = self.devices.acquire(device_names(&agent.total), |_| Bits::default());
+        self.devices.value_mut(agent.devices).insert(agent.position);
+    }
+
+    pub(super) fn remove(&mut self, agent: &Agent) {
+        for (_, _, bits) in self.for_offers.iter_mut().chain(self.for_requests.iter_mut()) {
+            bits.remove(agent.position);
+        }
+        self.open.remove(agent.position);
+        self.usable.remove(agent.position);
+        self.devices.value_mut(agent.devices).remove(agent.position);
+        self.devices.release(agent.devices);
+    }
+
+    /// Follows a compaction, in which the agents came from the `old` positions.
+    pub(super) fn compact(&mut self, old: &[Position]) {
+        self.words = old.iter().map(|&position| self.words[position]).collect();
+        let admitted = self.for_offers.iter_mut().chain(self.for_requests.iter_mut());
+        let devices = self.devices.iter_mut().map(|entry| entry.2);
+        let shared = admitted.map(|entry| entry.2).chain(devices);
+        for bits in shared.chain([&mut self.open, &mut self.usable]) {
+            *bits = (0..old.len()).filter(|&new| bits.get(old[new])).collect();
+        }
+    }
+}

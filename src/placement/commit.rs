@@ -1,0 +1,116 @@
+//! Starting and ending tasks. Nothing else makes a task or frees what it ran on.
+
+use super::gangs::Gang;
+use super::plan::Plan;
+use super::tasks::{Standing, Task};
+use super::{Placer, World};
+use crate::cluster::Position;
+use crate::fairness::Sign;
+use crate::id::{GangId, NodeId, RequestId, TaskId};
+use crate::resources::Amount;
+use crate::{Placement, Strategy};
+
+impl Placer {
+    /// Starts the tasks of a plan for the next batch of a waiting request.
+    #[inline]
+    pub(super) fn commit(
+        &mut self,
+        id: RequestId,
+        plan: Plan,
+        world: &mut World<'_>,
+        placements: &mut Vec<Placement>,
+    ) {
+        let (now, tasks) = (world.cluster.now(), plan.len() as u64);
+        let waiting = self.requests[id].progress();
+        let (member, priority) = (waiting.member, waiting.place.priority.0);
+        let is_preemptible = self.config.preemption && waiting.spec.request.preemptible;
+        let sweeps = waiting.spec.strategy() == Strategy::Spread;
+        let gang = (tasks > 1).then(|| self.gangs.insert(Gang::new(id, tasks)));
+        for assignment in plan {
+            let (position, request) = (assignment.position, &mut self.requests[id]);
+            world.cluster.take(position, &assignment.allotment);
+            if sweeps {
+                self.tasks.prefetch_after(position);
+            }
+            // Cloning is atomic, so it comes before the writes to cold memory that it would wait for.
+            let placement = Placement {
+                task: self.tasks.table.next_id(),
+                framework: request.framework,
+                role: world.fairness.tree.role(member).clone(),
+                request: request.name.clone(),
+                number: request.numbered + 1,
+                agent: world.cluster.id_at(position),
+                resources: assignment.allotment.resources.clone(),
+            };
+            let waiting = request.waiting.as_mut().expect("the request is waiting");
+            if request.tasks.in_order.is_empty() {
+                // A request that fits once mostly fits again, and growing from nothing is slow.
+                request.tasks.in_order.reserve(waiting.wanted().min(256) as usize);
+            }
+            waiting.wanted[assignment.part] -= 1;
+            let mem = waiting.spec.parts[assignment.part].shape.need(&world.fairness.mem);
+            self.count_wanted(member, mem, -Amount::from(1), world.fairness);
+            world.fairness.grant(member, &assignment.allotment.charged());
+            let task =
+                Task::new(id, placement.number, member, placement.agent, assignment.allotment);
+            self.start(Task { started: now, priority, ..task }, position, gang);
+            if is_preemptible {
+                self.set_standing(placement.task, Standing::Young, world.fairness);
+            }
+            placements.push(placement);
+        }
+        self.tasks_placed += tasks;
+        self.follow_progress(id, tasks, world);
+    }
+
+    /// Enters a firm task whose resources have been taken and charged.
+    #[inline(always)]
+    pub(super) fn start(&mut self, task: Task, position: Position, gang: Option<GangId>) -> TaskId {
+        let request = &mut self.requests[task.request];
+        request.numbered = request.numbered.max(task.number);
+        request.running += 1;
+        request.tasks.insert(task.number, self.tasks.table.next_id());
+        let id = self.tasks.insert(task, position);
+        if let Some(gang) = gang {
+            self.join_gang(id, gang);
+        }
+        id
+    }
+
+    /// Follows the placing of so many of a request's tasks.
+    #[inline]
+    fn follow_progress(&mut self, id: RequestId, placed: u64, world: &mut World<'_>) {
+        let (request, now) = (&mut self.requests[id], world.cluster.now());
+        let waiting = request.waiting.as_mut().expect("the request is waiting");
+        let since = std::mem::replace(&mut waiting.since, now);
+        let wanted = waiting.wanted();
+        let is_newly_capped = request.running == placed && waiting.spec.is_capped();
+        if since != now {
+            self.holds.count_waiting(since, false, &self.config);
+            self.holds.count_waiting(now, true, &self.config);
+        }
+        if wanted == 0 {
+            self.withdraw(id, world);
+        } else if is_newly_capped {
+            self.requeue(id, world);
+        }
+    }
+
+    /// Ends a task, and frees what it ran on. Returns its member, which may now hold nothing.
+    pub fn finish(&mut self, id: TaskId, world: &mut World<'_>) -> NodeId {
+        let was_leaving = self.tasks[id].standing == Standing::Leaving;
+        self.set_standing(id, Standing::Firm, world.fairness);
+        self.leave_gang(id);
+        let task = self.tasks.remove(id, world.cluster[self.tasks[id].agent].position);
+        world.fairness.charge(task.member, task.agent, &task.allotment.charged(), Sign::Minus);
+        world.cluster.give_back(task.agent, &task.allotment);
+        if was_leaving {
+            self.forget_victim(id, task.agent, world.cluster);
+        }
+        let request = &mut self.requests[task.request];
+        request.running -= 1;
+        request.tasks.weed(request.running, |task| self.tasks.table.get(task).is_some());
+        self.requests.close_if_over(task.request);
+        task.member
+    }
+}

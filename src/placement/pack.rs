@@ -1,0 +1,146 @@
+//! The `pack` strategy. It ranks the agents that fit by, least first:
+//!
+//! 1. how many of the agent's device names (scalars and sets in its total, other than `cpus`, `mem`
+//!    and `disk`) the task does not ask for;
+//! 2. the greatest, over the names asked for, of `step(free) - step(asked)`;
+//! 3. the sum of those differences;
+//! 4. the order of adding.
+//!
+//! `step` is a logarithm in eighths of a doubling, and `free` is what any role's tasks could take.
+//! So a task goes to the smallest hole that is shaped like it, which strands the least.
+
+use smallvec::SmallVec;
+
+use super::search::{Finder, Found};
+use crate::cluster::{Bits, ChangeMark, Intersection, Narrowing, Position, saturate, step};
+use crate::resources::Name;
+
+/// The second and third keys of the rank.
+type Slack = (usize, usize);
+
+/// What the search for a request's last task found. It holds until anyone else gets a task.
+#[derive(Clone, Copy)]
+pub(super) struct PackCursor {
+    valid_at: ChangeMark,
+    chosen: Position,
+    unneeded_devices: usize,
+    /// No agent with that many unneeded devices ranks before this, unless it has been changed.
+    bound: Option<(Slack, Position)>,
+}
+
+fn slack_of(steps: impl Iterator<Item = usize>) -> Slack {
+    steps.fold((0, 0), |(most, sum), slack| (slack.max(most), sum + slack))
+}
+
+impl Finder<'_> {
+    pub fn pack(
+        &self,
+        agents: &Intersection<'_>,
+        cursor: &mut Option<PackCursor>,
+    ) -> Option<Found> {
+        let last = cursor.take().filter(|last| last.valid_at == self.trial.mark());
+        let valid_at = self.trial.mark().after(1);
+        // The agent that was the fullest is fuller still.
+        if let Some(last) = last.filter(|last| agents.contains(last.chosen))
+            && let Some(found) = self.try_agent(last.chosen)
+        {
+            *cursor = Some(PackCursor { valid_at, ..last });
+            return Some(found);
+        }
+        let mut search = |unneeded_devices: usize, agents: &Intersection<'_>| {
+            let same = last.filter(|last| last.unneeded_devices == unneeded_devices);
+            let (found, bound) = self.fullest(agents, same.and_then(|last| last.bound))?;
+            *cursor = Some(PackCursor { valid_at, chosen: found.0, unneeded_devices, bound });
+            Some(found)
+        };
+        let kinds = &self.trial.state.cluster.masks.devices;
+        if kinds.len() == 1 {
+            return search(0, agents);
+        }
+        let is_unneeded = |name: &&Name| self.demand.shape.need(name).is_none();
+        let unneeded = |names: &[Name]| names.iter().filter(is_unneeded).count();
+        let mut kinds: SmallVec<[_; 8]> =
+            kinds.iter().map(|(_, names, bits)| (unneeded(names), bits)).collect();
+        kinds.retain(|kind| last.is_none_or(|last| kind.0 >= last.unneeded_devices));
+        kinds.sort_unstable_by_key(|kind| kind.0);
+        kinds.chunk_by(|a, b| a.0 == b.0).find_map(|tier| match tier {
+            [(unneeded, only)] => search(*unneeded, &agents.with(only)),
+            _ => {
+                let mut union = Bits::default();
+                tier.iter().for_each(|kind| union.insert_all(kind.1));
+                search(tier[0].0, &agents.with(&union))
+            }
+        })
+    }
+
+    /// The fullest agent, and the rank of the fullest that the trial has not touched.
+    fn fullest(
+        &self,
+        agents: &Intersection<'_>,
+        bound: Option<(Slack, Position)>,
+    ) -> Option<(Found, Option<(Slack, Position)>)> {
+        if self.trial.is_unchanged() && self.trial.index.is_some() {
+            // The index alone nearly always names the right agent, and only that one is checked.
+            let likely = self.fullest_in_index(agents, bound, |at| self.may_have_room(at))?;
+            if let Some(found) = self.try_agent(likely.1) {
+                return Some((found, Some(likely)));
+            }
+        }
+        let fits = |position| self.try_agent(position).is_some();
+        let touched = &self.trial.touched;
+        let (indexed, others) = match self.trial.index {
+            Some(_) => {
+                (self.fullest_in_index(&agents.without(touched), bound, fits), agents.with(touched))
+            }
+            None => (None, agents.clone()),
+        };
+        let mut best = indexed;
+        others.for_each(|position| {
+            if fits(position) {
+                let room = self.trial.room(position);
+                let slack =
+                    |(name, need): &_| step(saturate(room.measure(name).0)) - step(saturate(*need));
+                let rank = (slack_of(self.demand.shape.needs.iter().map(slack)), position);
+                best = Some(best.map_or(rank, |best| rank.min(best)));
+            }
+        });
+        Some((self.try_agent(best?.1)?, indexed))
+    }
+
+    /// Each better agent narrows the search, so few agents are looked at one by one. If no agent
+    /// can rank before `bound`, the first that equals it is the answer.
+    #[inline]
+    fn fullest_in_index(
+        &self,
+        agents: &Intersection<'_>,
+        bound: Option<(Slack, Position)>,
+        fits: impl Fn(Position) -> bool,
+    ) -> Option<(Slack, Position)> {
+        let needs = &self.needs[..];
+        let slack_at = |at| slack_of(needs.iter().map(|n| step(n.index.amount(at)) - n.step));
+        let emptier_than = |slack: Slack| -> SmallVec<[_; 4]> {
+            needs.iter().filter_map(|need| need.index.row(need.step + slack.0 + 1)).collect()
+        };
+        if let Some((slack, start)) = bound {
+            let narrowing = Narrowing { none_of: &emptier_than(slack), ..Narrowing::default() };
+            let is_equal = |at| (slack_at(at) == slack && fits(at)).then_some((slack, at));
+            if let Some(equal) = agents.find_through(narrowing, start, is_equal) {
+                return Some(equal);
+            }
+        }
+        let (mut emptier, mut as_empty) = (SmallVec::new(), SmallVec::<[_; 4]>::new());
+        let (mut best, mut best_slack) = (None, (usize::MAX, 0));
+        while best_slack != (0, 0) {
+            let narrowing = Narrowing { all_of: &[], none_of: &emptier, not_all_of: &as_empty };
+            let better = agents.find_through(narrowing, best.map_or(0, |best| best + 1), |at| {
+                Some((at, slack_at(at))).filter(|&(_, slack)| slack < best_slack && fits(at))
+            });
+            let Some((position, slack)) = better else { break };
+            (best, best_slack, emptier) = (Some(position), slack, emptier_than(slack));
+            as_empty.clear();
+            as_empty
+                .extend(needs.iter().filter_map(|n| n.index.row(step(n.index.amount(position)))));
+        }
+        best.map(|position| (best_slack, position))
+    }
+}

@@ -1,0 +1,149 @@
+//! Finding agents for one batch. Rounds, claims, holds and explanations all ask here.
+
+use smallvec::SmallVec;
+
+use super::State;
+use super::balance::Balance;
+use super::budget::{Budget, Spent};
+use super::classes::{ClassId, ClassKey};
+use super::pack::PackCursor;
+use super::requests::RequestState;
+use super::search::Finder;
+use super::spread::SpreadCursor;
+use super::trial::Trial;
+use crate::cluster::{Allotment, Bits, Position};
+use crate::short_list::ShortList;
+
+/// One batch to plan.
+#[derive(Clone)]
+pub(super) struct Job<'a> {
+    pub key: &'a ClassKey,
+    /// The agents that each demand admits.
+    pub masks: ShortList<&'a Bits, 2>,
+    /// Without a request, the job stands for its whole class, and any agent that fits will do.
+    pub request: Option<&'a RequestState>,
+    pub budget: &'a Budget,
+    /// The agents that the batch may use.
+    pub agents: &'a Bits,
+    /// If it is known that no others have room, the agents that are worth looking at.
+    pub only_on: Option<&'a Bits>,
+}
+
+impl<'a> State<'a> {
+    /// A job for a class, or for one of its requests.
+    #[inline]
+    pub(super) fn job(
+        self,
+        class: ClassId,
+        request: Option<&'a RequestState>,
+        budget: &'a Budget,
+        agents: &'a Bits,
+    ) -> Job<'a> {
+        let (key, slots) = (self.placer.classes.key(class), &self.placer.classes.get(class).masks);
+        let masks = slots.iter().map(|&slot| self.cluster.masks.for_requests.get(slot).1).collect();
+        let request = request.or_else(|| key.owner.map(|owner| &self.placer.requests[owner]));
+        Job { key, masks, request, budget, agents, only_on: None }
+    }
+}
+
+/// Where one task goes, and what it gets there.
+#[derive(Clone)]
+pub(super) struct Assignment {
+    pub position: Position,
+    /// The index of its part in the request.
+    pub part: usize,
+    pub allotment: Allotment,
+}
+
+/// A batch's tasks, in the order that they are numbered.
+pub(super) type Plan = SmallVec<[Assignment; 1]>;
+
+/// Why there is no plan.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rejection {
+    /// Quota forbids the batch, or may be what has stopped it.
+    Quota,
+    /// There is `room` for only so many tasks of the demand at this index.
+    NoRoom { demand: usize, room: u64 },
+}
+
+/// How far the searches for one request have come. Agents only fill up during a pass, so what was
+/// passed over need not be looked at again. The cache is spoiled by a plan that fails.
+#[derive(Clone, Default)]
+pub(super) struct SearchCache {
+    pub first_fit: Position,
+    pub spread: SpreadCursor,
+    pub pack: Option<PackCursor>,
+    pub balance: Option<Box<Balance>>,
+    /// The agents that the index lets through, and that have turned out not to fit.
+    pub misfits: Bits,
+}
+
+/// Chooses an agent for each task of the batch. It changes nothing but the trial and the cache.
+#[inline]
+pub(super) fn plan(
+    trial: &mut Trial<'_>,
+    job: &Job<'_>,
+    cache: &mut SearchCache,
+) -> Result<Plan, Rejection> {
+    if job.budget.forbids() {
+        return Err(Rejection::Quota);
+    }
+    let (mut plan, mut spent, tasks) = (Plan::new(), Spent::new(), job.key.tasks());
+    if tasks > 1 {
+        count_room(trial, job)?;
+    }
+    for (index, demand) in job.key.demands.iter().enumerate() {
+        if index > 0 {
+            *cache = SearchCache::default();
+        }
+        for room in 0..demand.tasks {
+            let found = Finder::new(trial, job, index, &spent).and_then(|f| f.choose(cache));
+            let Some((position, allotment)) = found else {
+                return Err(match job.budget.depends_on_agent {
+                    true => Rejection::Quota,
+                    false => Rejection::NoRoom { demand: index, room },
+                });
+            };
+            // Nothing reads the trial after the last task, so a single task never writes to it.
+            if plan.len() as u64 + 1 < tasks {
+                trial.place(position, demand.part, &allotment);
+                job.budget.spend(&mut spent, &allotment);
+            }
+            plan.push(Assignment { position, part: demand.part, allotment });
+        }
+    }
+    Ok(plan)
+}
+
+/// Whether there would be a [`plan`]. Where the choice of agents cannot matter, it makes none.
+pub(super) fn fits(trial: &Trial<'_>, job: &Job<'_>) -> Result<(), Rejection> {
+    if job.budget.forbids() {
+        return Err(Rejection::Quota);
+    }
+    count_room(trial, job)?;
+    match is_decided_by_counting(job) {
+        true => Ok(()),
+        false => plan(&mut trial.branch(), job, &mut SearchCache::default()).map(drop),
+    }
+}
+
+/// Whether the batch fits as soon as there is room for that many tasks.
+pub(super) fn is_decided_by_counting(job: &Job<'_>) -> bool {
+    job.key.demands.len() == 1 && !job.budget.depends_on_agent
+}
+
+/// Fails unless each demand by itself has room for all its tasks.
+pub(super) fn count_room(trial: &Trial<'_>, job: &Job<'_>) -> Result<(), Rejection> {
+    for (index, demand) in job.key.demands.iter().enumerate() {
+        let (mut room, spent) = (0u64, Spent::new());
+        let enough = Finder::new(trial, job, index, &spent).and_then(|finder| {
+            finder.agents.find_map(0, |position| {
+                room = room.saturating_add(finder.capacity(position));
+                (room >= demand.tasks).then_some(())
+            })
+        });
+        enough.ok_or(Rejection::NoRoom { demand: index, room })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! Preemption: naming victims for a batch that does not fit.
+//!
+//! | file | job |
+//! |---|---|
+//! | `evictable` | keeps each member's evictable tasks, the least harmful to evict first |
+//! | `rivals` | refuses a batch early, or lists the members that might lose a task to it |
+//! | `rules` | says whether one task or gang may be evicted for the batch, and why |
+//! | `clearing` | chooses the victims that make room for one more task on one agent |
+//! | `agents` | finds the agent where that does the least harm |
+//! | `victims` | repeats that for the whole batch, and spares whoever is not needed after all |
+//!
+//! All but the first only read. They judge the cluster as it will be once earlier victims have
+//! stopped and earlier claims have started.
+
+mod agents;
+mod clearing;
+mod evictable;
+mod rivals;
+mod rules;
+mod victims;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::agents::AgentQueue;
+pub(super) use self::evictable::Evictable;
+use self::rivals::RivalTable;
+use self::rules::Mode;
+pub(super) use self::rules::Protection;
+use super::budget::Budget;
+use super::claims::{Claim, ClaimedTask};
+use super::classes::ClassId;
+use super::queue::Entry;
+use super::round::Round;
+use crate::Eviction;
+use crate::cluster::Position;
+use crate::id::NodeId;
+
+/// What the searches for victims have learned in one round.
+#[derive(Default)]
+pub(super) struct VictimCache {
+    /// The cluster's index may be out of date, as it is outside rounds.
+    is_unindexed: bool,
+    rivals: Option<RivalTable>,
+    /// The agents whose room or victims a claim has changed, in order. It begins with all that have
+    /// a claim or a victim on them.
+    changed: Option<Vec<Position>>,
+    /// For each class: how much of `changed` has been read, and where it showed room.
+    future_room: FxHashMap<ClassId, (usize, Vec<Position>)>,
+    /// The searches that have succeeded, to go on with for the next batch of the same kind.
+    queues: FxHashMap<(ClassId, NodeId, i32, Mode), AgentQueue>,
+    /// The classes and priorities for which nothing was found, by the node whose members have the
+    /// same rights.
+    failed: FxHashSet<(ClassId, NodeId, i32)>,
+}
+
+impl Round<'_, '_> {
+    /// Whether some request of the member might get a claim. This is the cheapest refusal.
+    #[inline]
+    pub fn may_evict(&mut self, member: NodeId) -> bool {
+        let state = self.placer.state(self.world);
+        state.may_anyone_evict() && self.victims.rivals(state).may_evict(state, member)
+    }
+
+    /// Names victims for the request's next batch and claims their room, if the rules allow it.
+    pub fn try_to_claim(&mut self, entry: Entry, budget: &Budget) -> bool {
+        let (state, id) = (self.placer.state(self.world), entry.request);
+        let request = &self.placer.requests[id];
+        let Some(found) = state.find_victims(request, entry.class, budget, &mut self.victims)
+        else {
+            return false;
+        };
+        for &(task, cause) in &found.victims {
+            let task = self.placer.placement(task, self.world.fairness);
+            let (framework, request) = (request.framework, request.name.clone());
+            self.outcome.preemptions.push(task.clone());
+            self.outcome.evictions.push(Eviction { task, cause, framework, request });
+        }
+        let cluster = &*self.world.cluster;
+        let hosts =
+            found.victims.iter().map(|victim| cluster[self.placer.tasks[victim.0].agent].position);
+        self.victims.note_claim(hosts.chain(found.plan.iter().map(|task| task.position)));
+        let tasks = found.plan.into_iter().map(|task| ClaimedTask {
+            agent: cluster.id_at(task.position),
+            part: task.part,
+            allotment: task.allotment,
+        });
+        let claim = Claim {
+            request: id,
+            member: request.progress().member,
+            preemptible: self.placer.classes.key(entry.class).preemptible,
+            tasks: tasks.collect(),
+            victims: found.victims.into_iter().map(|victim| victim.0).collect(),
+        };
+        self.placer.tasks_preempted += claim.victims.len() as u64;
+        self.placer.add_claim(claim, self.world);
+        true
+    }
+}
+
+impl VictimCache {
+    /// A cache for a search outside a round.
+    pub fn unindexed() -> Self {
+        Self { is_unindexed: true, ..Self::default() }
+    }
+
+    fn note_claim(&mut self, agents: impl Iterator<Item = Position>) {
+        self.changed.get_or_insert_default().extend(agents);
+        self.failed.clear();
+        if let Some(rivals) = &mut self.rivals {
+            rivals.is_stale = true;
+        }
+    }
+}

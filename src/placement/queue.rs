@@ -1,0 +1,159 @@
+//! One member's waiting requests, in the order that they are tried.
+//!
+//! If a request does not fit, neither does a later one of the same class. So a round walks only the
+//! *heads*, and any number of requests that are alike cost it no more than one.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
+
+use super::classes::ClassId;
+use super::plan::SearchCache;
+use super::shape::Needs;
+use crate::id::RequestId;
+use crate::resources::Amount;
+
+/// A request's place in its queue: the highest priority first, and then the oldest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    pub priority: Reverse<i32>,
+    pub age: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Entry {
+    pub place: Place,
+    pub request: RequestId,
+    pub class: ClassId,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Queue {
+    /// Where the member is in the pass under way.
+    pub cursor: Cursor,
+    /// How many tasks its requests want, whether or not the framework is active.
+    pub wanted: Amount,
+    /// The first request of each class and priority, and any other that follows one which failed for a reason
+    /// of its own.
+    heads: BTreeMap<Place, (RequestId, ClassId)>,
+    by_class: BTreeMap<(ClassId, Place), RequestId>,
+    /// Every request in the queue needs at least this much. It only serves to refuse early.
+    pub least: Needs,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Cursor {
+    /// The rest of the cursor is valid only in the pass with this number.
+    pass: u64,
+    /// The requests up to this one have had their turn.
+    passed: Option<Place>,
+    /// The request whose turn it is, if that is known.
+    pub current: Option<Entry>,
+    /// How far the searches for that request have come.
+    cache: SearchCache,
+    /// The cache holds only while the same agents are held. This is the version of the holds.
+    holds: u64,
+}
+
+impl Cursor {
+    #[inline]
+    pub fn take_cache(&mut self, holds: u64) -> SearchCache {
+        let cache = std::mem::take(&mut self.cache);
+        if std::mem::replace(&mut self.holds, holds) == holds {
+            cache
+        } else {
+            SearchCache::default()
+        }
+    }
+
+    #[inline]
+    pub fn keep_cache(&mut self, cache: SearchCache) {
+        self.cache = cache;
+    }
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.heads.is_empty()
+    }
+
+    pub fn insert(&mut self, entry: Entry, needs: &Needs) {
+        if self.is_empty() {
+            self.least = needs.clone();
+        }
+        self.least.retain(|(name, least)| {
+            let need = needs.iter().find(|need| need.0 == *name);
+            need.inspect(|need| *least = need.1.min(*least)).is_some()
+        });
+        let before = self.by_class.range(..(entry.class, entry.place)).next_back();
+        if before
+            .is_none_or(|(key, _)| (key.0, key.1.priority) != (entry.class, entry.place.priority))
+        {
+            self.heads.insert(entry.place, (entry.request, entry.class));
+        }
+        self.by_class.insert((entry.class, entry.place), entry.request);
+        self.forget_current();
+    }
+
+    pub fn remove(&mut self, entry: Entry) {
+        self.by_class.remove(&(entry.class, entry.place));
+        if self.heads.remove(&entry.place).is_some() {
+            self.promote_follower(entry);
+        }
+        self.forget_current();
+    }
+
+    /// Gives a turn to the next request of the same class as `entry`.
+    pub fn promote_follower(&mut self, entry: Entry) {
+        let mut later = self.by_class.range((Excluded((entry.class, entry.place)), Unbounded));
+        if let Some((&(class, place), &request)) =
+            later.next().filter(|next| next.0.0 == entry.class)
+        {
+            self.heads.insert(place, (request, class));
+        }
+    }
+
+    pub fn forget_current(&mut self) {
+        if self.cursor.current.take().is_some() {
+            self.cursor.cache = SearchCache::default();
+        }
+    }
+
+    /// The first request that has not had its turn in `pass`, and whose class is worth one.
+    #[inline]
+    pub fn next(&mut self, pass: u64, is_worth_a_turn: impl Fn(ClassId) -> bool) -> Option<Entry> {
+        if self.cursor.pass != pass {
+            self.cursor = Cursor { pass, ..Cursor::default() };
+        }
+        if self.cursor.current.is_none() {
+            let mut later =
+                self.heads.range((self.cursor.passed.map_or(Unbounded, Excluded), Unbounded));
+            let found = later.find(|(_, head)| is_worth_a_turn(head.1));
+            self.cursor.current =
+                found.map(|(&place, &(request, class))| Entry { place, request, class });
+        }
+        self.cursor.current
+    }
+
+    /// Ends the turn of the request that [`next`](Self::next) gave.
+    pub fn pass_over(&mut self, entry: Entry) {
+        self.cursor.passed = Some(entry.place);
+        self.forget_current();
+    }
+
+    pub fn highest_priority(&self) -> Option<i32> {
+        self.heads.first_key_value().map(|(place, _)| place.priority.0)
+    }
+
+    /// Whether the queue has the entry, and a round would come to it or to an earlier one like it.
+    pub fn reaches(&self, entry: Entry) -> bool {
+        let before = self.by_class.range(..(entry.class, entry.place)).next_back();
+        self.by_class.get(&(entry.class, entry.place)) == Some(&entry.request)
+            && (self.heads.contains_key(&entry.place)
+                || before.is_some_and(|b| b.0.0 == entry.class))
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_class.len()
+    }
+}

@@ -1,0 +1,417 @@
+//! What snapshots store of placement, and putting it back. Restoring trusts nothing that it is given.
+//!
+//! Stored snapshots must keep opening, so a field here is never renamed or removed, and a new one has
+//! a default. Members, requests and gangs are named by their index in a list.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::claims::{Claim, ClaimedTask};
+use super::gangs::Gang;
+use super::requests::Waiting;
+use super::tasks::{Standing, Task};
+use super::{Placer, Spec, State, World};
+use crate::api::RequestEvent;
+use crate::cluster::Allotment;
+use crate::error::{Error, Result, expect, expect_count, pick};
+use crate::fairness::Sign;
+use crate::id::{AgentId, FrameworkId, GangId, NodeId, RequestId, Slab, TaskId};
+use crate::resources::Pieces;
+use crate::time::Time;
+use crate::{Counters, Request};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedRequest {
+    request: RequestEvent,
+    /// Its member, age and start of waiting, if it waits.
+    waiting: Option<(usize, u64, Time)>,
+    numbered: u64,
+    /// Version 1 has here an agent for each claimed task, and the victims that they wait for.
+    #[serde(default, skip_serializing)]
+    claim: Option<(Vec<AgentId>, Vec<TaskId>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedTask {
+    id: TaskId,
+    request: usize,
+    number: u64,
+    member: usize,
+    agent: AgentId,
+    resources: Pieces,
+    /// Version 1 has here the first task of its gang, or itself.
+    #[serde(default, skip_serializing)]
+    leader: Option<TaskId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    preemptible: bool,
+    /// It is a victim.
+    #[serde(default, skip_serializing_if = "is_default")]
+    doomed: bool,
+    /// Version 1 has no times, and no setting that reads them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    started: Time,
+    #[serde(default, skip_serializing_if = "is_default")]
+    priority: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    gang: Option<usize>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    extra: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedGang {
+    minimum: u64,
+    /// Further tasks of its request join it.
+    open: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedClaim {
+    request: usize,
+    /// Each task's agent, part and resources.
+    tasks: Vec<(AgentId, usize, Pieces)>,
+    victims: Vec<TaskId>,
+}
+
+/// What version 2 has added.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct SavedExtras {
+    gangs: Vec<SavedGang>,
+    claims: Vec<SavedClaim>,
+}
+
+/// All that is stored of placement, apart from its counters.
+pub(crate) struct Saved {
+    pub requests: Vec<SavedRequest>,
+    pub tasks: Vec<SavedTask>,
+    pub hold: Option<(usize, Vec<AgentId>)>,
+    pub extras: SavedExtras,
+}
+
+impl State<'_> {
+    pub fn save(self, members: &FxHashMap<NodeId, usize>) -> Saved {
+        let State { placer, cluster, fairness } = self;
+        let mut ids: Vec<RequestId> = placer.requests.table.iter().map(|(id, _)| id).collect();
+        ids.sort_unstable();
+        let request_index: FxHashMap<_, _> = ids.iter().copied().zip(0..).collect();
+        let request = |id: &RequestId| {
+            let request = &placer.requests[*id];
+            let over = || Request::new(&*request.name, Default::default()).count(0);
+            let remainder = request.waiting.as_ref().map_or_else(over, Waiting::remainder);
+            SavedRequest {
+                request: RequestEvent::new(&fairness.frameworks[request.framework].name, remainder),
+                waiting: request
+                    .waiting
+                    .as_ref()
+                    .map(|w| (members[&w.member], w.place.age, w.since)),
+                numbered: request.numbered,
+                claim: None,
+            }
+        };
+        let mut tasks: Vec<_> = placer.tasks.table.iter().collect();
+        tasks.sort_unstable_by_key(|entry| entry.0);
+        let (mut gangs, mut gang_index) = (Vec::new(), FxHashMap::default());
+        let mut index_of = |id: GangId| {
+            *gang_index.entry(id).or_insert_with(|| {
+                let Gang { minimum, request, .. } = placer.gangs[id];
+                gangs.push(SavedGang {
+                    minimum,
+                    open: placer.requests[request].open_gang == Some(id),
+                });
+                gangs.len() - 1
+            })
+        };
+        let tasks = tasks.into_iter().map(|(id, task)| SavedTask {
+            id,
+            request: request_index[&task.request],
+            number: task.number,
+            member: members[&task.member],
+            agent: task.agent,
+            resources: Pieces::of(&task.allotment.resources),
+            leader: None,
+            preemptible: matches!(task.standing, Standing::Young | Standing::Evictable),
+            doomed: task.standing == Standing::Leaving,
+            started: task.started,
+            priority: task.priority,
+            gang: task.gang().map(&mut index_of),
+            extra: task.is_extra,
+        });
+        let tasks = tasks.collect();
+        let claims = placer.claims.all.values().map(|claim| SavedClaim {
+            request: request_index[&claim.request],
+            tasks: claim
+                .tasks
+                .iter()
+                .map(|t| (t.agent, t.part, Pieces::of(&t.allotment.resources)))
+                .collect(),
+            victims: claim.victims.clone(),
+        });
+        let held = placer.holds.agents.iter().map(|position| cluster.id_at(position));
+        Saved {
+            requests: ids.iter().map(request).collect(),
+            tasks,
+            hold: placer.holds.holder.map(|id| (request_index[&id], held.collect())),
+            extras: SavedExtras { gangs, claims: claims.collect() },
+        }
+    }
+}
+
+impl Placer {
+    pub fn task_table(&self) -> &Slab<TaskId, impl Sized> {
+        &self.tasks.table
+    }
+
+    /// A framework's recent requests that are over, each with its last task's number.
+    pub fn ended_requests(&self, id: FrameworkId) -> Vec<(Arc<str>, u64)> {
+        self.requests.names.get(&id).map(|names| names.ended.clone().into()).unwrap_or_default()
+    }
+
+    pub fn restore_ended_requests(&mut self, id: FrameworkId, ended: Vec<(Arc<str>, u64)>) {
+        self.requests.names.entry(id).or_default().ended = ended.into();
+    }
+
+    /// The task table has so many `slots`, and its newest id had this `serial` number.
+    pub fn restore(
+        &mut self,
+        mut saved: Saved,
+        (slots, serial, counters): (usize, u64, Counters),
+        members: &[NodeId],
+        world: &mut World<'_>,
+    ) -> Result<()> {
+        (self.tasks_placed, self.tasks_preempted) =
+            (counters.tasks_placed, counters.tasks_preempted);
+        upgrade_gangs(&mut saved);
+        let (mut requests, mut waiting, mut old_claims) = (Vec::new(), Vec::new(), Vec::new());
+        for SavedRequest { request, waiting: place, numbered, claim } in saved.requests {
+            let framework = world.fairness.framework_named(&request.framework);
+            let framework =
+                framework.ok_or_else(|| Error::invalid("a request has no framework"))?;
+            let spec = Spec::new(request.try_into()?)?;
+            self.check_room_for(framework, &spec.request.name)?;
+            let is_new = self.requests.named(framework, &spec.request.name).is_none();
+            expect(is_new && place.is_some() == (spec.count() > 0), "a request")?;
+            let id = self.requests.open(framework, &spec.request.name);
+            self.requests[id].numbered = expect_count(numbered)?;
+            requests.push(id);
+            waiting.extend(place.map(|place| (id, spec, place)));
+            old_claims.extend(claim.map(|claim| (id, claim)));
+        }
+        let mut gangs = vec![None; saved.extras.gangs.len()];
+        for task in &saved.tasks {
+            self.tasks.table.aim_at(task.id, slots)?;
+            let owners = (pick(&requests, task.request)?, pick(members, task.member)?);
+            let id = self.restore_task(task, owners, world)?;
+            if let Some(index) = task.gang.filter(|_| !task.doomed) {
+                let known = pick(&gangs, index)?;
+                gangs[index] =
+                    Some(self.restore_gang_of(id, task, known, &saved.extras.gangs[index])?);
+            }
+            if task.preemptible {
+                self.set_standing(id, Standing::Young, world.fairness);
+            }
+        }
+        self.tasks.table.resume(serial);
+        self.mature(world.cluster.now(), world.fairness);
+        let mut ages = BTreeSet::new();
+        for (id, spec, (member, age, since)) in waiting {
+            let member = pick(members, member)?;
+            let owner = world.fairness.members[member];
+            let is_its_own = owner.framework == self.requests[id].framework && owner.is_subscribed;
+            // Requests are aged from 1.
+            let is_in_line = age > 0 && ages.insert((member, expect_count(age)?));
+            expect(is_its_own && is_in_line && since <= world.cluster.now(), "a waiting request")?;
+            self.requests.latest_age = self.requests.latest_age.max(age);
+            self.start_waiting(id, Waiting::new(spec, member, age, since), world);
+        }
+        let is_used =
+            |&id: &RequestId| self.requests[id].waiting.is_some() || self.requests[id].running > 0;
+        expect(requests.iter().all(is_used), "a request")?;
+
+        let mut victims: BTreeSet<_> =
+            saved.tasks.iter().filter(|task| task.doomed).map(|task| task.id).collect();
+        for claim in saved.extras.claims {
+            let task = |(agent, part, pieces): (_, _, Pieces)| ClaimedTask {
+                agent,
+                part,
+                allotment: pieces.sum().into(),
+            };
+            let tasks = claim.tasks.into_iter().map(task).collect();
+            self.restore_claim(
+                pick(&requests, claim.request)?,
+                tasks,
+                claim.victims,
+                &mut victims,
+                world,
+            )?;
+        }
+        for (id, (agents, awaited)) in old_claims {
+            self.upgrade_claim(id, &agents, awaited, &mut victims, world)?;
+        }
+        victims.into_iter().for_each(|victim| self.name_victim(victim, None, world.fairness));
+        if let Some((holder, agents)) = saved.hold {
+            let holder = pick(&requests, holder)?;
+            expect(self.is_queued(holder), "the hold")?;
+            let positions =
+                agents.iter().filter_map(|&id| Some(world.cluster.table().get(id)?.position));
+            (self.holds.holder, self.holds.agents) = (Some(holder), positions.collect());
+        }
+        Ok(())
+    }
+
+    fn is_queued(&self, id: RequestId) -> bool {
+        self.requests[id].waiting.as_ref().is_some_and(|waiting| waiting.class.is_some())
+    }
+
+    fn restore_task(
+        &mut self,
+        saved: &SavedTask,
+        (request, member): (RequestId, NodeId),
+        world: &mut World<'_>,
+    ) -> Result<TaskId> {
+        let (owner, position) =
+            (&self.requests[request], world.cluster.agent(saved.agent)?.position);
+        let is_its_own = world.fairness.members[member].framework == owner.framework;
+        let is_new = owner.tasks.numbered(saved.number).next().is_none();
+        let is_numbered = is_new && (1..=owner.numbered).contains(&saved.number);
+        let may_be_evicted = self.config.preemption || !(saved.preemptible || saved.doomed);
+        let is_named_once = !(saved.preemptible && saved.doomed);
+        let has_started = saved.started <= world.cluster.now();
+        expect(
+            is_its_own && is_numbered && may_be_evicted && is_named_once && has_started,
+            "a task",
+        )?;
+        let allotment = Allotment::from(saved.resources.sum());
+        world.fairness.add_names_of_holding(&allotment.charged())?;
+        world.fairness.charge(member, saved.agent, &allotment.charged(), Sign::Plus);
+        world.cluster.take_from_ledger(position, &allotment);
+        let task = Task {
+            started: saved.started,
+            priority: saved.priority,
+            ..Task::new(request, saved.number, member, saved.agent, allotment)
+        };
+        Ok(self.start(task, position, None))
+    }
+
+    /// Puts a task into its gang, which is made unless it is `known`.
+    fn restore_gang_of(
+        &mut self,
+        id: TaskId,
+        task: &SavedTask,
+        known: Option<GangId>,
+        saved: &SavedGang,
+    ) -> Result<GangId> {
+        let request = self.tasks[id].request;
+        let gang_id = known.unwrap_or_else(|| self.gangs.insert(Gang::new(request, saved.minimum)));
+        let gang = &mut self.gangs[gang_id];
+        let peer = gang.tasks().next().map(|peer| &self.tasks[peer]);
+        let is_like =
+            |peer: &Task| (peer.member, peer.priority) == (self.tasks[id].member, task.priority);
+        expect(
+            gang.request == request && expect_count(saved.minimum)? > 0 && peer.is_none_or(is_like),
+            "a gang",
+        )?;
+        if task.extra { &mut gang.extras } else { &mut gang.core }.insert(id);
+        (self.tasks[id].gang, self.tasks[id].is_extra) = (gang_id, task.extra);
+        if saved.open {
+            self.requests[request].open_gang = Some(gang_id);
+        }
+        Ok(gang_id)
+    }
+
+    /// Takes the claim's victims out of `unclaimed`.
+    fn restore_claim(
+        &mut self,
+        request: RequestId,
+        tasks: Vec<ClaimedTask>,
+        victims: Vec<TaskId>,
+        unclaimed: &mut BTreeSet<TaskId>,
+        world: &mut World<'_>,
+    ) -> Result<()> {
+        expect(self.is_queued(request) && !self.is_fully_claimed(request), "a claim")?;
+        let (member, key) =
+            (self.requests[request].progress().member, self.class_key(request, world.fairness));
+        let of_part = |part| tasks.iter().filter(|task| task.part == part).count() as u64;
+        let is_whole = key.demands.iter().all(|demand| of_part(demand.part) == demand.tasks);
+        let are_victims =
+            victims.iter().all(|victim| !self.is_running(*victim) || unclaimed.remove(victim));
+        expect(is_whole && tasks.len() as u64 == key.tasks() && are_victims, "a claim")?;
+        for task in &tasks {
+            world.cluster.agent(task.agent)?;
+            let is_what_it_asks = |demand: &super::classes::Demand| {
+                let room = task.allotment.occupied().into_owned().into();
+                demand.part == task.part
+                    && demand.shape.needs.iter().all(|(name, need)| {
+                        super::shape::usable(name, &room, Some(world.fairness.tree.role(member)))
+                            >= *need
+                    })
+            };
+            expect(key.demands.iter().any(is_what_it_asks), "a claimed task")?;
+            world.fairness.add_names_of_holding(&task.allotment.charged())?;
+        }
+        self.add_claim(
+            Claim { request, member, preemptible: key.preemptible, tasks, victims },
+            world,
+        );
+        Ok(())
+    }
+
+    /// A version 1 claim has agents but no resources, so those are worked out here. A part of it
+    /// that has no room once the victims are gone is dropped, as the next round would have done.
+    fn upgrade_claim(
+        &mut self,
+        request: RequestId,
+        agents: &[AgentId],
+        mut awaited: Vec<TaskId>,
+        unclaimed: &mut BTreeSet<TaskId>,
+        world: &mut World<'_>,
+    ) -> Result<()> {
+        expect(self.is_queued(request), "a claim")?;
+        let key = self.class_key(request, world.fairness);
+        awaited.retain(|victim| unclaimed.contains(victim));
+        for batch in agents.chunks_exact(key.tasks() as usize) {
+            let mut rooms = FxHashMap::default();
+            let mut take = |&agent: &AgentId| {
+                let position = world.cluster.table().get(agent)?.position;
+                let room = rooms.entry(agent).or_insert_with(|| {
+                    let mut room = self.room_after_victims(position, world.cluster);
+                    let victims =
+                        self.tasks.on(position).iter().filter(|task| unclaimed.contains(task));
+                    victims.for_each(|victim| room.give_back(&self.tasks[victim].allotment));
+                    room
+                });
+                let allotment = key.demands[0].shape.take(room, key.reserved_to.as_ref())?;
+                room.take(&allotment);
+                Some(ClaimedTask { agent, part: 0, allotment })
+            };
+            if let Some(tasks) = batch.iter().map(&mut take).collect::<Option<Vec<_>>>() {
+                let victims = awaited
+                    .extract_if(.., |&mut task| rooms.contains_key(&self.tasks[task].agent))
+                    .collect();
+                self.restore_claim(request, tasks, victims, unclaimed, world)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// In version 1 a gang is the tasks that have one leader. Its first size was not stored.
+fn upgrade_gangs(saved: &mut Saved) {
+    let mut by_leader = FxHashMap::<TaskId, Vec<usize>>::default();
+    for (index, task) in saved.tasks.iter().enumerate() {
+        if let Some(leader) = task.leader {
+            by_leader.entry(leader).or_default().push(index);
+        }
+    }
+    for tasks in by_leader.into_values().filter(|tasks| tasks.len() > 1) {
+        tasks.iter().for_each(|&index| saved.tasks[index].gang = Some(saved.extras.gangs.len()));
+        saved.extras.gangs.push(SavedGang { minimum: tasks.len() as u64, open: false });
+    }
+}

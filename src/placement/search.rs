@@ -1,0 +1,187 @@
+//! Choosing an agent for one task.
+
+use std::cell::RefCell;
+
+use super::State;
+use super::budget::Spent;
+use super::classes::Demand;
+use super::plan::{Job, SearchCache};
+use super::requests::RequestState;
+use super::shape::ReservedTo;
+use super::trial::{Basis, Trial};
+use crate::Strategy;
+use crate::cluster::{Allotment, AmountIndex, Intersection, Position, saturate, step};
+use crate::short_list::ShortList;
+
+pub(super) type Found = (Position, Allotment);
+
+/// One name that the task asks for, with the index of it.
+#[derive(Clone, Copy)]
+pub(super) struct IndexedNeed<'a> {
+    pub index: &'a AmountIndex,
+    pub amount: u64,
+    pub step: usize,
+}
+
+/// One search for one task.
+pub(super) struct Finder<'a> {
+    pub trial: &'a Trial<'a>,
+    pub job: &'a Job<'a>,
+    pub demand: &'a Demand,
+    spent: &'a Spent,
+    /// This is empty if the trial has no index.
+    pub needs: ShortList<IndexedNeed<'a>, 4>,
+    /// The agents that may have room.
+    pub agents: Intersection<'a>,
+    /// The agents among those that have turned out not to fit.
+    misfits: RefCell<Vec<Position>>,
+}
+
+impl<'a> Finder<'a> {
+    /// A search for a task of the demand at `index`. It is `None` if no agent can have room.
+    #[inline(always)]
+    pub fn new(
+        trial: &'a Trial<'a>,
+        job: &'a Job<'a>,
+        index: usize,
+        spent: &'a Spent,
+    ) -> Option<Self> {
+        let demand = &job.key.demands[index];
+        let (needs, misfits) = (ShortList::Empty, RefCell::default());
+        let agents = Intersection::new(job.agents);
+        let mut finder = Self { trial, job, demand, spent, needs, agents, misfits };
+        finder.agents.require(job.masks[index]);
+        if let Some(only_on) = job.only_on {
+            finder.agents.require(only_on);
+        }
+        let Some(free) = trial.index else { return Some(finder) };
+        for (name, need) in &demand.shape.needs {
+            let (index, amount) = (free.amounts(name)?, saturate(*need));
+            finder.agents.require(index.row(step(amount))?);
+            finder.needs.push(IndexedNeed { index, amount, step: step(amount) });
+        }
+        for holders in demand.shape.exact().filter_map(|wanted| free.holders(wanted)) {
+            finder.agents.require(holders);
+        }
+        // Where quota leaves too little for one task, only an agent with reservations can do.
+        for cap in job.budget.caps.iter().filter(|_| job.budget.has_reservations) {
+            if demand.shape.need(&cap.name).is_some_and(|need| !cap.allows(need)) {
+                finder.agents.exclude(&free.amounts(&cap.name)?.plain);
+            }
+        }
+        Some(finder)
+    }
+
+    pub fn role(&self) -> ReservedTo<'a> {
+        self.job.key.reserved_to.as_ref()
+    }
+
+    /// Whether the index shows enough of each name on the agent.
+    #[inline]
+    pub fn may_have_room(&self, position: Position) -> bool {
+        self.needs.iter().all(|need| need.index.amount(position) >= need.amount)
+    }
+
+    /// Whether the index says all there is to know about the task on this agent.
+    #[inline]
+    fn is_plain(&self, position: Position) -> bool {
+        self.trial.index.is_some()
+            && self.demand.shape.scalars().is_some()
+            && (self.trial.is_unchanged() || !self.trial.touched.get(position))
+            && self.needs.iter().all(|need| need.index.plain.get(position))
+    }
+
+    /// How many of the request's tasks run on the agent, or would with the trial's.
+    #[inline]
+    pub fn own_tasks(&self, position: Position) -> u64 {
+        let running = self.job.request.filter(|request| request.running > 0);
+        let running = running.filter(|_| self.trial.basis != Basis::Empty);
+        let tasks = self.trial.state.placer.tasks.on(position);
+        running.map_or(0, |request| tasks.count(request.id)) + self.trial.placed_on(position, None)
+    }
+
+    /// How many more of its tasks `max_per_agent` allows on the agent.
+    #[inline]
+    pub fn allowed_on(&self, position: Position) -> u64 {
+        let Some(most) = self.demand.max_per_agent else { return u64::MAX };
+        let (state, request) = (self.trial.state, self.job.request);
+        let request = request.filter(|_| self.trial.basis != Basis::Empty);
+        let agent = state.cluster.id_at(position);
+        let claimed = request.map_or(0, |request| state.placer.claims.tasks_on(agent, request.id));
+        most.saturating_sub(self.own_tasks(position) + claimed)
+    }
+
+    /// How many tasks fit on the agent, quota aside.
+    #[inline]
+    pub fn capacity(&self, position: Position) -> u64 {
+        let fitting = match self.may_have_room(position) {
+            false => return 0,
+            true if self.is_plain(position) => {
+                let times = self.needs.iter().map(|need| need.index.amount(position) / need.amount);
+                times.min().unwrap_or(u64::MAX)
+            }
+            true => self.demand.shape.capacity(&self.trial.room(position), self.role()),
+        };
+        fitting.min(self.allowed_on(position))
+    }
+
+    /// What the task would get on the agent, if it fits there.
+    #[inline]
+    pub fn try_agent(&self, position: Position) -> Option<Found> {
+        if !self.may_have_room(position) {
+            return None;
+        }
+        let allotment = match self.demand.shape.scalars() {
+            _ if self.allowed_on(position) == 0 => None,
+            Some(scalars) if self.is_plain(position) => Some(scalars.clone().into()),
+            _ => self.demand.shape.take(&self.trial.room(position), self.role()),
+        };
+        let budget = self.job.budget;
+        let allotment =
+            allotment.filter(|a| !budget.depends_on_agent || budget.allows(self.spent, a));
+        if allotment.is_none() {
+            self.misfits.borrow_mut().push(position);
+        }
+        Some((position, allotment?))
+    }
+
+    pub fn strategy(&self) -> Strategy {
+        self.job.request.map_or(Strategy::FirstFit, |request| request.progress().spec.strategy())
+    }
+
+    /// The agent that the request's strategy takes.
+    #[inline]
+    pub fn choose(&self, cache: &mut SearchCache) -> Option<Found> {
+        let SearchCache { first_fit, spread, pack, balance, misfits } = cache;
+        let is_balanced = |r: &&RequestState| !r.progress().spec.request.spread_over.is_empty();
+        let mut choose_among = |agents: &Intersection<'_>| match (
+            self.job.request.filter(is_balanced),
+            self.strategy(),
+        ) {
+            (Some(request), _) => self.balanced(agents, request, balance.get_or_insert_default()),
+            (_, Strategy::Pack) => self.pack(agents, pack),
+            (_, Strategy::Spread) => self.spread(agents, spread),
+            (_, Strategy::FirstFit) => {
+                let found = agents.find_map(*first_fit, |position| self.try_agent(position));
+                found.inspect(|found| *first_fit = found.0)
+            }
+        };
+        let found = match misfits.is_empty() {
+            true => choose_among(&self.agents),
+            false => choose_among(&self.agents.without(misfits)),
+        };
+        misfits.extend(self.misfits.take());
+        found
+    }
+
+    /// Where each task of the request runs, and each that the trial has placed.
+    pub fn hosts(&self) -> impl Iterator<Item = Position> {
+        let State { placer, cluster, .. } = self.trial.state;
+        let listed = self.job.request.into_iter().flat_map(|request| request.tasks.iter());
+        let running = listed.filter_map(|task| placer.tasks.table.get(task));
+        let placed = |at| std::iter::repeat_n(at, self.trial.placed_on(at, None) as usize);
+        running
+            .map(|task| cluster[task.agent].position)
+            .chain(self.trial.touched.iter().flat_map(placed))
+    }
+}

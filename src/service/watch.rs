@@ -1,0 +1,36 @@
+//! Following the calls that clients' closures make for themselves.
+
+use std::sync::Arc;
+
+use crate::Allocator;
+use crate::allocator::Change;
+
+/// Tells the allocator that is being watched from any other that a closure puts in its place.
+pub(super) struct Watch(Arc<()>);
+
+impl Watch {
+    /// Starts to follow changes, beginning with the agents and frameworks that are there.
+    pub fn start(allocator: &mut Allocator) -> Self {
+        let agents = allocator.agents().map(|(id, name)| Change::AgentAdded(id, name.into()));
+        let frameworks =
+            allocator.frameworks().map(|(id, name)| Change::FrameworkAdded(id, name.into()));
+        let token = Arc::new(());
+        allocator.recorder.changes = Some((agents.chain(frameworks).collect(), token.clone()));
+        Self(token)
+    }
+
+    pub fn stop(allocator: &mut Allocator) {
+        allocator.recorder.changes = None;
+    }
+
+    /// The changes since the last call, or `None` if this is not the allocator that is watched.
+    pub fn take_changes(&self, allocator: &mut Allocator) -> Option<Vec<Change>> {
+        let (changes, token) = allocator.recorder.changes.as_mut()?;
+        Arc::ptr_eq(token, &self.0).then(|| std::mem::take(changes))
+    }
+}
+
+/// Moves with every call that changes something, and with the clock.
+pub(super) fn revision(allocator: &Allocator) -> (u64, std::time::Duration) {
+    (allocator.recorder.revision, allocator.now())
+}
