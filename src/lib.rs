@@ -25,7 +25,7 @@
 //! # Ok::<(), fairshard::Error>(())
 //! ```
 //!
-//! # ReturnContext
+//! # Terms
 //!
 //! An *agent* is a machine with [`Resources`]. A *framework* is a scheduler, job or tenant that
 //! uses them, in one or more *roles*. A [`Role`] is a path in a tree, and carries weight and
@@ -78,9 +78,10 @@ mod time;
 pub use allocator::Allocator;
 pub use api::{
     Adoption, AgentSpec, AgentStatus, Answer, BrokenGang, Capability, Cause, Config, Counters,
-    Disruption, Eviction, Explanation, FrameworkSpec, FrameworkStatus, Holding, InverseAnswer,
-    InverseOffer, Lost, Maintenance, Offer, OfferRound, Ordering, Placement, PlacementRound, Quota,
-    Reason, Refuse, Request, RequestStatus, RoleOrdering, RoleStatus, Status, Strategy, Verdict,
+    Disruption, Eviction, Explanation, Fraction, FrameworkSpec, FrameworkStatus, Holding,
+    InverseAnswer, InverseOffer, Lost, Maintenance, Offer, OfferRound, Ordering, Part, Placement,
+    PlacementRound, Quota, Reason, Refuse, Request, RequestStatus, RoleOrdering, RoleStatus,
+    Status, Strategy, Verdict,
 };
 pub use error::{Error, ErrorKind, ParseError, Result};
 pub use id::{AgentId, FrameworkId, OfferId, TaskId};

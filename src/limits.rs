@@ -7,17 +7,19 @@
 pub struct Limits;
 
 impl Limits {
-    /// Bytes in one line of an event log or a trace.
+    /// Bytes in one line of an event log, or of a trace that is not JSON.
     pub const LINE_BYTES: usize = 8 << 20;
     /// Bytes in one input file of `fairshard simulate`, once it is unpacked.
     pub const TRACE_BYTES: usize = 1 << 30;
     /// Bytes in any name, role path, label, set member, attribute value or pattern.
     pub const NAME_BYTES: usize = 1024;
-    /// Components in a role path, reservations on one resource, and levels of `spread_over`.
+    /// Components in a role path, reservations on one resource, levels of `spread_over` or of the
+    /// topology, and compose files in a stack.
     pub const DEPTH: usize = 32;
     /// Items in one value: resources, ranges, set members, labels, attributes.
     pub const ITEMS: usize = 16_384;
-    /// Alternatives in one minimum shape, constraints in one list of groups, operations in one call.
+    /// Alternatives in one minimum shape, constraints in one list of groups, operations in one call,
+    /// taints or tolerations in one list.
     pub const CLAUSES: usize = 256;
     /// Bytes that one regular expression compiles to.
     pub const REGEX_BYTES: usize = 1 << 20;
@@ -36,6 +38,12 @@ impl Limits {
     pub const TASKS: usize = 1 << 25;
     /// Tasks in one gang, and placements in one round. Further tasks wait for the next round.
     pub const PLACEMENTS: usize = 1 << 21;
+    /// Bookings. A larger setting counts as this, and is refused in an event log.
+    pub const BOOKINGS: usize = 1 << 16;
+    /// Rounds and placed tasks, together, in one forecast. Later starts are not told.
+    pub const FORECAST_STEPS: usize = 1 << 21;
+    /// Parts of one gang.
+    pub const PARTS: usize = 64;
     /// Filters of one framework, in one role, on one agent. An answer is never refused for this:
     /// its filter replaces the one that would expire first.
     pub const FILTERS_PER_AGENT: usize = 128;
@@ -45,7 +53,7 @@ impl Limits {
     pub const SHARDS: usize = 256;
     /// Bytes in a compose file. With its aliases expanded, it may hold four times as much text.
     pub const STACK_BYTES: usize = 4 << 20;
-    /// Keys and values in a compose file, with its aliases and `extends` expanded.
+    /// Keys and values in all compose files of a stack, with their aliases and `extends` expanded.
     pub const STACK_VALUES: usize = 250_000;
     /// Tasks placed in the plan of a stack. Any number may wait.
     pub const STACK_TASKS: usize = 250_000;

@@ -6,7 +6,7 @@ use crate::error::{Error, ErrorKind, Quoted, Result, check_label, check_length, 
 use crate::fairness::Sign;
 use crate::id::AgentId;
 use crate::offers::convert;
-use crate::resources::check_volume_ids;
+use crate::resources::{Taints, check_volume_ids};
 use crate::time::Time;
 use crate::{
     AgentSpec, Attributes, Disruption, Limits, Lost, Maintenance, Operation, Resources, Role,
@@ -27,12 +27,13 @@ impl Allocator {
             let message = format_args!("there is already an agent {}", Quoted(&spec.name));
             return Err(Error::new(ErrorKind::AlreadyExists, message));
         }
+        let taints = Taints::new(&spec.taints).map_err(on_agent(&spec.name))?;
         let (roles, free) = self.check_agent(&spec).map_err(on_agent(&spec.name))?;
         self.record(|this| this.event_for(&spec));
 
         let used = std::mem::take(&mut spec.used);
         self.fairness.add_total(&spec.resources, Sign::Plus);
-        let id = self.cluster.add(spec, &free, &self.fairness.dimensions);
+        let id = self.cluster.add(spec, taints, &free, &self.fairness.dimensions);
         self.placer.add_agent(self.cluster[id].position);
         self.recorder.report(|| Change::AgentAdded(id, self.cluster[id].name.clone()));
         for ((framework, _, resources), role) in used.iter().zip(&roles) {
@@ -74,7 +75,8 @@ impl Allocator {
     }
 
     fn event_for(&self, spec: &AgentSpec) -> Event {
-        let AgentSpec { name, resources, attributes, hostname, region, zone, used } = spec.clone();
+        let AgentSpec { name, resources, attributes, hostname, region, zone, used, taints } =
+            spec.clone();
         let entry = |(framework, role, resources)| Used {
             framework: self.name_of(framework),
             role: Some(role),
@@ -82,7 +84,7 @@ impl Allocator {
         };
         let attributes = Some(attributes).filter(|attributes| !attributes.is_empty());
         let used = used.into_iter().map(entry).collect();
-        Event::AddAgent { agent: name, resources, attributes, hostname, region, zone, used }
+        Event::AddAgent { agent: name, resources, attributes, hostname, region, zone, used, taints }
     }
 
     /// Removes an agent with all that is offered, running or filtered on it, and says what was lost.
@@ -140,6 +142,7 @@ impl Allocator {
             agent,
             resources: Some(total.clone()),
             attributes: None,
+            taints: None,
         });
         self.replace_total(id, total);
         let tasks = self.state().tasks_over_total(id);
@@ -163,12 +166,33 @@ impl Allocator {
             agent,
             resources: None,
             attributes: Some(attributes.clone()),
+            taints: None,
         });
         if !self.cluster[id].facts.attributes.is_permutation_of(&attributes) {
             self.offers.drop_filters_on(id, &mut self.cluster);
         }
         self.with_placer(|placer, world| placer.drop_claims_on(id, world));
         self.cluster.set_attributes(id, attributes);
+        Ok(())
+    }
+
+    /// Replaces an agent's [taints](AgentSpec::taint). What runs on it stays.
+    pub fn set_agent_taints(
+        &mut self,
+        id: AgentId,
+        taints: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<()> {
+        let agent = self.cluster.agent(id)?.name.to_string();
+        let names: Vec<String> = taints.into_iter().map(Into::into).collect();
+        let taints = Taints::new(&names).map_err(on_agent(&agent))?;
+        self.record(|_| Event::UpdateAgent {
+            agent,
+            resources: None,
+            attributes: None,
+            taints: Some(names),
+        });
+        self.with_placer(|placer, world| placer.drop_claims_on(id, world));
+        self.cluster.set_taints(id, taints);
         Ok(())
     }
 

@@ -4,6 +4,7 @@ use super::{Allocator, Change, parse_role};
 use crate::api::Event;
 use crate::error::{Error, ErrorKind, Quoted, Result, check_label, check_limit};
 use crate::id::{FrameworkId, NodeId};
+use crate::resources::Taints;
 use crate::{FrameworkSpec, Limits, Lost, RequestStatus, Role};
 
 impl Allocator {
@@ -166,6 +167,7 @@ impl Allocator {
                 }
                 None => vec![parse_role("*")?],
             };
+            Taints::new(&spec.tolerates)?;
             let named = spec.suppressed_roles.iter().chain(spec.min_allocatable.keys());
             let is_stray =
                 |name: &&String| roles.binary_search_by(|r| r.as_str().cmp(name)).is_err();

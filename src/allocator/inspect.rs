@@ -46,6 +46,7 @@ impl Allocator {
             region: agent.facts.region.as_deref(),
             zone: agent.facts.zone.as_deref(),
             attributes: &agent.facts.attributes,
+            taints: agent.taints.names(),
             active: agent.active,
             total: &agent.total,
             free: self.cluster.free(agent.position).into_owned(),

@@ -34,13 +34,15 @@ impl Allocator {
         self.fairness.framework(framework)?;
         let name = request.name.clone();
         let check = || {
-            let spec = Spec::new(request)?;
+            let spec = Spec::new(request, &self.config)?;
             self.placer.check_room_for(framework, &name)?;
             let (role, is_withdrawal) = (spec.request.role.as_deref(), spec.count() == 0);
             // A withdrawal needs no role.
             let needs_member = !is_withdrawal || role.is_some();
             let member = needs_member.then(|| self.fairness.subscribed_member(framework, role));
-            Ok((spec, member.transpose()?.filter(|_| !is_withdrawal)))
+            let member = member.transpose()?.filter(|_| !is_withdrawal);
+            member.iter().try_for_each(|&member| self.state().check_elastic(member, &spec))?;
+            Ok((spec, member))
         };
         check().map_err(|error: Error| error.within(format_args!("request {}", Quoted(&name))))
     }

@@ -8,8 +8,13 @@ use std::time::Duration;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
+use crate::error::check_limit;
+use crate::resources::Name;
 use crate::time::{optional_seconds, seconds};
 use crate::{Error, Limits, Shapes};
+
+/// The shortest time that the clock can tell.
+const TICK: Duration = Duration::from_micros(1);
 
 /// How an [`Allocator`](crate::Allocator) behaves. The defaults are Mesos's.
 ///
@@ -40,6 +45,14 @@ pub struct Config {
     pub(crate) preemption: bool,
     #[serde(with = "seconds", skip_serializing_if = "Duration::is_zero")]
     pub(crate) min_runtime: Duration,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) topology: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) bookings: Option<u32>,
+    #[serde(with = "optional_seconds", skip_serializing_if = "Option::is_none")]
+    pub(crate) hold_limit: Option<Duration>,
+    #[serde(with = "optional_seconds", skip_serializing_if = "Option::is_none")]
+    pub(crate) usage_half_life: Option<Duration>,
 }
 
 impl Default for Config {
@@ -60,6 +73,10 @@ impl Default for Config {
             hold_after: None,
             preemption: false,
             min_runtime: Duration::ZERO,
+            topology: Vec::new(),
+            bookings: None,
+            hold_limit: None,
+            usage_half_life: None,
         }
     }
 }
@@ -130,7 +147,7 @@ impl Config {
         Self { offer_timeout: Some(timeout), ..self }
     }
 
-    /// Lets a request that has waited this long hold agents until it fits (default never).
+    /// Lets a request that has waited this long [book](Self::bookings) room (default never).
     pub fn hold_after(self, wait: Duration) -> Self {
         Self { hold_after: Some(wait), ..self }
     }
@@ -146,10 +163,65 @@ impl Config {
         Self { min_runtime: time, ..self }
     }
 
-    /// Checks settings that were read from a file.
+    /// The attributes that form a tree of the agents, widest first, such as `["block", "rack"]`.
+    /// `hostname` is always the narrowest level. If a name is not valid, or comes twice, requests
+    /// that name a level are refused.
+    pub fn topology(self, levels: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { topology: levels.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// How many of the requests that have waited [`hold_after`](Self::hold_after) get a booking
+    /// (default 1, and at most [`Limits::BOOKINGS`]).
+    ///
+    /// Where [durations](crate::Request::duration) tell when there will be room, a booking is for
+    /// the earliest such time, and whatever does not delay it may start. Otherwise it *holds* the
+    /// fewest agents that will do, until they have drained.
+    pub fn bookings(self, bookings: u32) -> Self {
+        Self { bookings: Some(bookings.min(Limits::BOOKINGS as u32)), ..self }
+    }
+
+    /// Ends a hold that has not been met for this long (default never). Its request then gets no
+    /// booking for as long again.
+    pub fn hold_limit(self, limit: Duration) -> Self {
+        Self { hold_limit: Some(limit.max(TICK)), ..self }
+    }
+
+    /// Orders roles and `drf` frameworks, for placement, by the mean of their usage now and their
+    /// usage averaged over the past with this half-life (default off). It evicts nobody.
+    pub fn usage_half_life(self, half_life: Duration) -> Self {
+        Self { usage_half_life: Some(half_life.max(TICK)), ..self }
+    }
+
+    /// The levels of the topology, with `hostname` as the last.
+    pub(crate) fn levels(&self) -> Vec<String> {
+        let named = self.topology.iter().take(Limits::DEPTH).filter(|level| *level != "hostname");
+        named.cloned().chain(["hostname".into()]).collect()
+    }
+
+    pub(crate) fn check_topology(&self) -> Result<(), Error> {
+        check_limit("levels of the topology", self.topology.len(), Limits::DEPTH)?;
+        for (at, level) in self.topology.iter().enumerate() {
+            Name::new(level).map_err(|error| error.within("topology"))?;
+            if self.topology[..at].iter().any(|above| above == level || above == "hostname") {
+                return Err(Error::invalid(format_args!(
+                    "topology: {level} comes twice, or after hostname, which is the narrowest level"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks numbers that were read from a file, and that the builders would have clamped.
     #[cfg(any(feature = "log", feature = "snapshot"))]
     pub(crate) fn check(&self) -> Result<(), Error> {
-        Ok(())
+        check_limit("bookings", self.bookings.unwrap_or(0) as usize, Limits::BOOKINGS)?;
+        let times = [("hold_limit", self.hold_limit), ("usage_half_life", self.usage_half_life)];
+        match times.into_iter().find(|(_, time)| *time == Some(Duration::ZERO)) {
+            Some((name, _)) => {
+                Err(Error::invalid(format_args!("{name} is 0; leave it out instead")))
+            }
+            None => Ok(()),
+        }
     }
 }
 

@@ -26,8 +26,15 @@ pub(crate) enum Event {
         zone: Option<String>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         used: Vec<Used>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        taints: Vec<String>,
     },
-    UpdateAgent { agent: String, resources: Option<Resources>, attributes: Option<Attributes> },
+    UpdateAgent {
+        agent: String,
+        resources: Option<Resources>,
+        attributes: Option<Attributes>,
+        taints: Option<Vec<String>>,
+    },
     RemoveAgent { agent: String },
     ActivateAgent { agent: String },
     DeactivateAgent { agent: String },

@@ -129,6 +129,23 @@ pub enum Reason {
     /// Against so many `tasks` in its way it has neither a higher priority nor a lower share.
     #[non_exhaustive]
     NoBetterRight { tasks: usize },
+    /// Having a taint that is not tolerated. `taint` is one of them.
+    #[non_exhaustive]
+    Taint { agents: usize, taint: String },
+    /// Lacking a level of the topology.
+    #[non_exhaustive]
+    OutsideTopology { agents: usize },
+    /// The gang's `wanted` tasks must lie in one domain of `level`, and the best has `room` for fewer.
+    #[non_exhaustive]
+    Domain { level: String, wanted: u64, room: u64 },
+    /// Having `resource` as whole devices, of which more than one and a fraction is `wanted`.
+    #[non_exhaustive]
+    Fraction { agents: usize, resource: String, wanted: Quantity },
+    /// The causes that follow are those of this `part` of the gang.
+    #[non_exhaustive]
+    Part { part: String },
+    /// Each part of the gang has room, but no way was found to place them together.
+    Parts,
 }
 
 impl fmt::Display for Explanation {
@@ -239,6 +256,22 @@ impl fmt::Display for Reason {
                 "{} as good a right by priority and share",
                 count(tasks, "task", "in its way has", "in its way have")
             ),
+            Self::Taint { agents, taint } => {
+                write!(f, "{} a taint that it does not tolerate, such as {taint:?}", have(agents))
+            }
+            Self::OutsideTopology { agents } => {
+                write!(f, "{} a level of the topology", count(agents, "agent", "lacks", "lack"))
+            }
+            Self::Domain { level, wanted, room } => {
+                write!(f, "no {level} has room for more than {room} of the gang's {wanted} tasks")
+            }
+            Self::Fraction { agents, resource, wanted } => write!(
+                f,
+                "{} {resource} as devices, and {wanted} is neither a whole number nor a part of one",
+                have(agents)
+            ),
+            Self::Part { part } => write!(f, "part {part:?} has no room"),
+            Self::Parts => write!(f, "each part has room, but they do not fit together"),
             Self::Ahead { frameworks, first } => {
                 write!(f, "{} ahead, {first:?} first", count(frameworks, "framework", "is", "are"))
             }

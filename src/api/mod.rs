@@ -3,6 +3,8 @@
 mod config;
 mod event;
 mod explanation;
+mod fraction;
+mod gang;
 mod outcome;
 mod request;
 mod request_event;
@@ -11,6 +13,8 @@ mod status;
 
 pub use config::{Config, Ordering, RoleOrdering};
 pub use explanation::{Explanation, Reason, Verdict};
+pub use fraction::Fraction;
+pub use gang::Part;
 pub use outcome::{
     BrokenGang, Cause, Disruption, Eviction, Holding, InverseAnswer, InverseOffer, Lost, Offer,
     OfferRound, Placement, PlacementRound,
@@ -20,4 +24,6 @@ pub use spec::{AgentSpec, Answer, Capability, FrameworkSpec, Maintenance, Quota,
 pub use status::{AgentStatus, Counters, FrameworkStatus, RequestStatus, RoleStatus, Status};
 
 pub(crate) use event::{Event, Used};
+pub(crate) use fraction::{Fractions, NamedFractions};
+pub(crate) use gang::Topology;
 pub(crate) use request_event::{AdoptEvent, RequestEvent};

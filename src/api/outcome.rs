@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::{AgentId, FrameworkId, Maintenance, OfferId, Resources, Role, TaskId};
+use super::Fractions;
+use crate::resources::Name;
+use crate::{AgentId, Fraction, FrameworkId, Maintenance, OfferId, Resources, Role, TaskId};
 
 /// Resources on one agent that one framework may use in one role. They count as used until the
 /// offer is answered.
@@ -79,14 +81,27 @@ pub struct Placement {
     pub number: u64,
     /// Where it runs.
     pub agent: AgentId,
-    /// Exactly what it gets, with the devices and ports that were picked for it.
+    /// Exactly what it gets, with the devices and ports that were picked for it, apart from its
+    /// [`fractions`](Self::fractions).
     pub resources: Resources,
+    pub(crate) fractions: Fractions,
+    pub(crate) part: Option<Name>,
 }
 
 impl Placement {
     /// The request's name and the number, such as `web.1`.
     pub fn name(&self) -> String {
         format!("{}.{}", self.request, self.number)
+    }
+
+    /// The parts of devices that it gets.
+    pub fn fractions(&self) -> &[Fraction] {
+        &self.fractions
+    }
+
+    /// The name of its [part](crate::Part), if its gang has parts.
+    pub fn part(&self) -> Option<&str> {
+        self.part.as_ref().map(Name::as_str)
     }
 }
 

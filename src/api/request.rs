@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, Constraints, Resources};
+use super::{NamedFractions, Topology};
+use crate::{AgentId, Constraints, Part, Quantity, Resources};
 
 /// A shape of task, and how many are still wanted.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,6 +23,12 @@ pub struct Request {
     pub(crate) gang: bool,
     pub(crate) preemptible: bool,
     pub(crate) priority: i32,
+    pub(crate) parts: Vec<Part>,
+    pub(crate) min_count: Option<u64>,
+    pub(crate) topology: Topology,
+    pub(crate) prefer: Constraints,
+    pub(crate) tolerates: Vec<String>,
+    pub(crate) duration: Option<Duration>,
 }
 
 impl Request {
@@ -29,7 +36,9 @@ impl Request {
     ///
     /// A scalar is met from scalars, set members or ranges, so `gpu:2` picks the two lowest free
     /// names. A set or ranges asks for exactly those. Name no reservations: those that the role can
-    /// use are taken first. A task that asks for nothing fits any agent, any number of times.
+    /// use are taken first. An ask under 1 that is met from a set takes that
+    /// [part of one member](crate::Fraction). A task that asks for nothing fits any agent, any
+    /// number of times.
     pub fn new(name: impl Into<String>, resources: Resources) -> Self {
         Self {
             name: name.into(),
@@ -44,7 +53,19 @@ impl Request {
             gang: false,
             preemptible: false,
             priority: 0,
+            parts: Vec::new(),
+            min_count: None,
+            topology: Topology::default(),
+            prefer: Constraints::default(),
+            tolerates: Vec::new(),
+            duration: None,
         }
+    }
+
+    /// A gang of several shapes, such as a leader and its workers. Its tasks are numbered through the
+    /// parts. What is set on the request holds for every part, and a count of zero withdraws it.
+    pub fn of_parts(name: impl Into<String>, parts: impl IntoIterator<Item = Part>) -> Self {
+        Self { parts: parts.into_iter().collect(), ..Self::new(name, Resources::default()).gang() }
     }
 
     /// The role to run in, which is needed if the framework has several.
@@ -66,6 +87,17 @@ impl Request {
     /// Which agents will do.
     pub fn constraints(self, constraints: Constraints) -> Self {
         Self { constraints, ..self }
+    }
+
+    /// Which agents to use first. The strategy chooses among them.
+    pub fn prefer(self, prefer: Constraints) -> Self {
+        Self { prefer, ..self }
+    }
+
+    /// Tolerates a [taint](crate::AgentSpec::taint).
+    pub fn tolerates(mut self, taint: impl Into<String>) -> Self {
+        self.tolerates.push(taint.into());
+        self
     }
 
     /// How to choose among the agents that fit.
@@ -92,6 +124,33 @@ impl Request {
         Self { gang: true, ..self }
     }
 
+    /// Makes it an elastic gang, which starts once so many tasks fit. The others join one at a time,
+    /// and are evicted singly. Those that still wait when the gang ends are withdrawn.
+    pub fn min_count(self, least: u64) -> Self {
+        Self { min_count: Some(least), ..self.gang() }
+    }
+
+    /// Makes it a gang that lies in one domain of this level of the
+    /// [topology](crate::Config::topology): the tightest that has room.
+    pub fn required_level(mut self, level: impl Into<String>) -> Self {
+        self.topology.required = Some(level.into());
+        self.gang()
+    }
+
+    /// Makes it a gang that spans as few domains as can be, from the widest level of the
+    /// [topology](crate::Config::topology) down to this one.
+    pub fn preferred_level(mut self, level: impl Into<String>) -> Self {
+        self.topology.preferred = Some(level.into());
+        self.gang()
+    }
+
+    /// The longest that each task will run. It lets the request start ahead of a
+    /// [booking](crate::Config::bookings), and keeps it off agents whose maintenance opens sooner.
+    /// The allocator ends nothing: see [`overdue`](crate::PlacementRound::overdue).
+    pub fn duration(self, duration: Duration) -> Self {
+        Self { duration: Some(duration), ..self }
+    }
+
     /// Lets [preemption](crate::Config::preemption) name these tasks as victims.
     pub fn preemptible(self) -> Self {
         Self { preemptible: true, ..self }
@@ -109,7 +168,8 @@ impl Request {
     }
 
     pub(crate) fn has_name_and_counts_of(&self, other: &Self) -> bool {
-        (&self.name, self.count) == (&other.name, other.count)
+        let [ours, theirs] = [self, other].map(|r| r.parts.iter().map(|p| (&p.name, p.count)));
+        (&self.name, self.count) == (&other.name, other.count) && ours.eq(theirs)
     }
 }
 
@@ -126,6 +186,9 @@ pub enum Strategy {
     Pack,
     /// The one with the fewest tasks of this request, then with the fewest tasks.
     Spread,
+    /// The agent and the device that leave the most GPU usable by the tasks that this cluster tends
+    /// to get. It learns those from its requests, and acts as `Pack` while none asks for a device.
+    LeastWaste,
 }
 
 /// A task that already runs, to [adopt](crate::Allocator::adopt).
@@ -140,6 +203,9 @@ pub struct Adoption {
     pub(crate) preemptible: bool,
     pub(crate) priority: i32,
     pub(crate) started: Option<Duration>,
+    pub(crate) fractions: NamedFractions,
+    pub(crate) part: Option<String>,
+    pub(crate) duration: Option<Duration>,
 }
 
 impl Adoption {
@@ -155,6 +221,9 @@ impl Adoption {
             preemptible: false,
             priority: 0,
             started: None,
+            fractions: NamedFractions::new(),
+            part: None,
+            duration: None,
         }
     }
 
@@ -176,6 +245,27 @@ impl Adoption {
     /// As [`Request::priority`].
     pub fn priority(self, priority: i32) -> Self {
         Self { priority, ..self }
+    }
+
+    /// Adds a part of the device `member` in the set `name`.
+    pub fn fraction(
+        mut self,
+        name: impl Into<String>,
+        member: impl Into<String>,
+        amount: Quantity,
+    ) -> Self {
+        self.fractions.entry(name.into()).or_default().insert(member.into(), amount);
+        self
+    }
+
+    /// The [part](Part) of its gang that it belongs to.
+    pub fn part(self, part: impl Into<String>) -> Self {
+        Self { part: Some(part.into()), ..self }
+    }
+
+    /// As [`Request::duration`], counted from when it started.
+    pub fn duration(self, duration: Duration) -> Self {
+        Self { duration: Some(duration), ..self }
     }
 
     /// When it started, on the allocator's clock. The default is now.

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::{NamedFractions, Topology};
 use crate::error::{Error, Result};
 use crate::time::optional_seconds;
-use crate::{Adoption, AgentId, Constraints, Request, Resources, Strategy};
+use crate::{Adoption, AgentId, Constraints, Part, Request, Resources, Strategy};
 
 /// A `request` line. An `amend` line has the same fields, apart from `count`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,6 +27,13 @@ pub(crate) struct RequestEvent {
     gang: Option<bool>,
     preemptible: Option<bool>,
     priority: Option<i32>,
+    parts: Option<Vec<Part>>,
+    min_count: Option<u64>,
+    topology: Option<Topology>,
+    prefer: Option<Constraints>,
+    tolerates: Option<Vec<String>>,
+    #[serde(default, with = "optional_seconds")]
+    duration: Option<Duration>,
     /// In an `amend` line, the fields that are left out go back to their defaults.
     replace: Option<bool>,
 }
@@ -50,6 +58,12 @@ impl RequestEvent {
             gang: unless_default(request.gang),
             preemptible: unless_default(request.preemptible),
             priority: unless_default(request.priority),
+            parts: unless_default(request.parts),
+            min_count: request.min_count,
+            topology: unless_default(request.topology),
+            prefer: unless_default(request.prefer),
+            tolerates: unless_default(request.tolerates),
+            duration: request.duration,
             replace: None,
         }
     }
@@ -71,9 +85,15 @@ impl RequestEvent {
             strategy: self.strategy.or(old.strategy),
             spread_over: self.spread_over.unwrap_or(old.spread_over),
             max_per_agent: self.max_per_agent.or(old.max_per_agent),
-            gang: self.gang.unwrap_or(old.gang),
+            gang: self.gang.unwrap_or(old.gang || self.parts.is_some()),
             preemptible: self.preemptible.unwrap_or(old.preemptible),
             priority: self.priority.unwrap_or(old.priority),
+            parts: self.parts.unwrap_or(old.parts),
+            min_count: self.min_count.or(old.min_count),
+            topology: self.topology.unwrap_or(old.topology),
+            prefer: self.prefer.unwrap_or(old.prefer),
+            tolerates: self.tolerates.unwrap_or(old.tolerates),
+            duration: self.duration.or(old.duration),
         }
     }
 
@@ -97,7 +117,10 @@ impl TryFrom<RequestEvent> for Request {
         if event.replace.is_some() {
             return Err(Error::invalid("request: `replace` is a field of `amend` only"));
         }
-        if event.resources.is_none() {
+        if event.parts.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Error::invalid("request: `parts` is empty"));
+        }
+        if event.resources.is_none() && event.parts.is_none() {
             return Err(Error::invalid("request: missing field `resources`"));
         }
         Ok(event.over(Request::new("", Resources::default())))
@@ -117,6 +140,10 @@ pub(crate) struct AdoptEvent {
     priority: Option<i32>,
     #[serde(default, with = "optional_seconds")]
     started: Option<Duration>,
+    fractions: Option<NamedFractions>,
+    part: Option<String>,
+    #[serde(default, with = "optional_seconds")]
+    duration: Option<Duration>,
 }
 
 impl AdoptEvent {
@@ -131,6 +158,9 @@ impl AdoptEvent {
             preemptible: unless_default(task.preemptible),
             priority: unless_default(task.priority),
             started: task.started,
+            fractions: unless_default(task.fractions),
+            part: task.part,
+            duration: task.duration,
         }
     }
 
@@ -145,6 +175,9 @@ impl AdoptEvent {
             preemptible: self.preemptible.unwrap_or_default(),
             priority: self.priority.unwrap_or_default(),
             started: self.started,
+            fractions: self.fractions.unwrap_or_default(),
+            part: self.part,
+            duration: self.duration,
         }
     }
 }

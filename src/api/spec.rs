@@ -20,13 +20,14 @@ pub struct AgentSpec {
     pub(crate) region: Option<String>,
     pub(crate) zone: Option<String>,
     pub(crate) used: Vec<(FrameworkId, String, Resources)>,
+    pub(crate) taints: Vec<String>,
 }
 
 impl AgentSpec {
     /// An agent with a name that no other has, and all its resources, used or not.
     pub fn new(name: impl Into<String>, resources: Resources) -> Self {
-        let (name, attributes) = (name.into(), Attributes::default());
-        Self { name, resources, attributes, hostname: None, region: None, zone: None, used: vec![] }
+        let (attributes, hostname, region, zone, used, taints) = Default::default();
+        Self { name: name.into(), resources, attributes, hostname, region, zone, used, taints }
     }
 
     /// What constraints can read.
@@ -48,6 +49,12 @@ impl AgentSpec {
     /// The zone.
     pub fn zone(self, zone: impl Into<String>) -> Self {
         Self { zone: Some(zone.into()), ..self }
+    }
+
+    /// Adds a taint. The agent is only for the requests and frameworks that tolerate all of its taints.
+    pub fn taint(mut self, taint: impl Into<String>) -> Self {
+        self.taints.push(taint.into());
+        self
     }
 
     /// Adds resources that a framework already runs on, as if it had accepted them.
@@ -77,6 +84,8 @@ pub struct FrameworkSpec {
     pub(crate) constraints: BTreeMap<String, Constraints>,
     #[serde(default)]
     pub(crate) priority: i32,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) tolerates: BTreeSet<String>,
 }
 
 impl FrameworkSpec {
@@ -122,6 +131,13 @@ impl FrameworkSpec {
     /// Which agents it is offered in one of its roles.
     pub fn constraints(mut self, role: impl AsRef<str>, constraints: Constraints) -> Self {
         self.constraints.insert(role.as_ref().into(), constraints);
+        self
+    }
+
+    /// Lets it be offered agents with this [taint](AgentSpec::taint). Its requests
+    /// [say so for themselves](crate::Request::tolerates).
+    pub fn tolerates(mut self, taint: impl Into<String>) -> Self {
+        self.tolerates.insert(taint.into());
         self
     }
 

@@ -141,6 +141,8 @@ pub struct AgentStatus<'a> {
     pub zone: Option<&'a str>,
     /// Its attributes.
     pub attributes: &'a Attributes,
+    /// Its taints, in order.
+    pub taints: &'a [String],
     /// Whether it is active.
     pub active: bool,
     /// All its resources, with the reservations and volumes that operations have made.

@@ -3,14 +3,15 @@
 use std::ops::Index;
 use std::sync::Arc;
 
+use super::groups::value_of;
 use super::{Admission, AgentLedger, Bits, Cluster, Dimensions, Groups, Position};
 use crate::error::{Error, Result};
 use crate::id::{AgentId, Slab};
-use crate::resources::{Amount, Facts, Name, Resource, Type};
+use crate::resources::{Amount, Facts, Name, Resource, Taints, Type};
 use crate::shared_table::Slot;
 use crate::{AgentSpec, Attributes, Resources};
 
-/// How many groupings for `spread_over` are kept up to date.
+/// How many groupings, for `spread_over` and the topology, are kept up to date.
 const GROUPINGS: usize = 16;
 
 /// What rounds seldom read of an agent. The rest is in its [`AgentLedger`].
@@ -21,6 +22,9 @@ pub(crate) struct Agent {
     pub facts: Facts,
     pub total: Resources,
     pub active: bool,
+    pub taints: Taints,
+    /// It has a value at every level of the topology.
+    pub has_topology: bool,
     pub(super) devices: Slot,
     pub(super) has_gpus: bool,
     pub(super) is_remote: bool,
@@ -89,7 +93,13 @@ impl Cluster {
     }
 
     /// Adds an active agent whose name is new, and on which only `free` is not in use.
-    pub fn add(&mut self, spec: AgentSpec, free: &Resources, dimensions: &Dimensions) -> AgentId {
+    pub fn add(
+        &mut self,
+        spec: AgentSpec,
+        taints: Taints,
+        free: &Resources,
+        dimensions: &Dimensions,
+    ) -> AgentId {
         let AgentSpec { name, resources, attributes, hostname, region, zone, .. } = spec;
         let (id, name): (_, Arc<str>) = (self.agents.next_id(), name.into());
         let total = self.equal_totals.share(&resources);
@@ -106,6 +116,8 @@ impl Cluster {
             name: name.clone(),
             total,
             active: true,
+            taints,
+            has_topology: false,
             devices: 0,
             has_gpus: false,
         });
@@ -129,6 +141,7 @@ impl Cluster {
         self.in_use.remove(&id);
         self.excess.remove(&id);
         self.withheld.remove(&id);
+        self.shared.remove(&id);
         self.is_irregular.remove(agent.position);
         self.pages.remove(agent.position);
         (self.pages.len() > self.agents.len() * 3 / 2 + 64).then(|| self.compact())
@@ -173,10 +186,18 @@ impl Cluster {
         self.add_to_indexes(id);
     }
 
+    pub fn set_taints(&mut self, id: AgentId, taints: Taints) {
+        self.remove_from_indexes(id);
+        self.agents[id].taints = taints;
+        self.add_to_indexes(id);
+    }
+
     fn add_to_indexes(&mut self, id: AgentId) {
         let agent = &mut self.agents[id];
         let is_gpus = |r: &Resource| r.name() == "gpus" && r.value.type_of() == Type::Scalar;
         agent.has_gpus = agent.total.iter().any(is_gpus);
+        agent.has_topology =
+            self.topology.iter().all(|level| value_of(&agent.facts, level).is_some());
         self.masks.insert(agent);
         self.groupings.retain(|groups| !groups.is_mostly_empty());
         self.groupings.iter_mut().for_each(|groups| Arc::make_mut(groups).insert(agent));
@@ -232,7 +253,9 @@ impl Cluster {
     /// visits every agent.
     pub fn groups(&self, attributes: &[String]) -> Arc<Groups> {
         let kept = self.groupings.iter().find(|groups| groups.attributes == attributes).cloned();
-        kept.unwrap_or_else(|| Arc::new(Groups::new(attributes, self.agents().map(|a| a.1))))
+        kept.unwrap_or_else(|| {
+            Arc::new(Groups::new(attributes, self.version, self.agents().map(|a| a.1)))
+        })
     }
 
     /// Keeps a grouping up to date from now on, in place of the one that was longest unused.

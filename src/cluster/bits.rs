@@ -91,6 +91,13 @@ impl Bits {
         }
     }
 
+    pub fn retain_all(&mut self, other: &Self) {
+        self.0.truncate(other.0.len());
+        for (ours, theirs) in self.0.iter_mut().zip(&other.0) {
+            *ours &= theirs;
+        }
+    }
+
     pub fn remove_all(&mut self, other: &Self) {
         for (ours, theirs) in self.0.iter_mut().zip(&other.0) {
             *ours &= !*theirs;

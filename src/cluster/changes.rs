@@ -26,6 +26,13 @@ impl ChangeLog {
         ChangeMark(self.dropped).after(self.positions.len())
     }
 
+    /// The agents that have changed since `mark`, some of them often. It is `None` if the log does
+    /// not reach back so far.
+    pub fn since(&self, mark: ChangeMark) -> Option<impl ExactSizeIterator<Item = Position>> {
+        let changes = self.positions.get(mark.0.checked_sub(self.dropped)? as usize..)?;
+        Some(changes.iter().map(|&position| position as Position))
+    }
+
     #[inline]
     pub(super) fn push(&mut self, position: Position) {
         self.positions.push(position as u32);

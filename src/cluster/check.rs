@@ -2,7 +2,7 @@
 
 use super::free::{exclusive, offered};
 use super::masks::device_names;
-use super::{Allotment, Cluster, Dimensions, Page};
+use super::{Allotment, Cluster, Dimensions, Page, SharedDevices};
 use crate::error::{Result, ensure};
 use crate::id::AgentId;
 use crate::resources::Resource;
@@ -23,8 +23,10 @@ impl Cluster {
         ensure(masks.open.count() == counted, "only agents are open")?;
         for (id, agent) in self.agents() {
             let (position, ledger) = (agent.position, self.pages.ledger(agent.position));
+            let mut shared = SharedDevices::default();
             let held =
-                in_use(id).iter().fold(offered(ledger), |sum, held| sum.plus(&held.resources));
+                in_use(id).iter().fold(offered(ledger), |sum, held| sum.plus(&shared.take(held)));
+            ensure(self.whole_room(position).shared == shared, "shared devices")?;
             let held = exclusive(&held);
             let excess = held.minus(&agent.total);
             ensure(ledger.agent == id && self.id_named(&agent.name) == Some(id), "agent's place")?;

@@ -28,6 +28,9 @@ impl Cluster {
         if let Some(excess) = self.excess.get(&self.id_at(position)) {
             room.excess = excess.clone();
         }
+        if let Some(shared) = self.shared.get(&self.id_at(position)) {
+            room.shared = shared.clone();
+        }
         room
     }
 
@@ -65,6 +68,7 @@ impl Cluster {
         let is_usual =
             self.withheld.is_empty() || !self.withheld.contains_key(&self.id_at(position));
         if !(is_usual
+            && allotment.fractions.is_empty()
             && !self.is_irregular.get(position)
             && allotment.resources.iter().all(is_plain))
         {
@@ -88,7 +92,11 @@ impl Cluster {
     #[inline(never)]
     pub fn take_from_ledger(&mut self, position: Position, allotment: &Allotment) {
         self.catch_up(position);
-        self.subtract(position, &allotment.resources);
+        let whole = match allotment.fractions.is_empty() {
+            true => Cow::Borrowed(&allotment.resources),
+            false => self.shared.entry(self.id_at(position)).or_default().take(allotment),
+        };
+        self.subtract(position, &whole);
         self.reindex(position);
     }
 
@@ -103,7 +111,14 @@ impl Cluster {
 
     /// Frees what a task or a holding had.
     pub fn give_back(&mut self, id: AgentId, allotment: &Allotment) {
-        let (position, resources) = (self.agents[id].position, exclusive(&allotment.resources));
+        let mut whole = Cow::Borrowed(&allotment.resources);
+        if let Some(shared) = self.shared.get_mut(&id) {
+            whole = shared.give_back(allotment);
+            if shared.is_empty() {
+                self.shared.remove(&id);
+            }
+        }
+        let (position, resources) = (self.agents[id].position, exclusive(&whole));
         match self.in_use.get_mut(&id) {
             Some(in_use) => {
                 in_use.subtract(&resources);
@@ -200,6 +215,11 @@ impl Cluster {
             true => self.excess.remove(&id),
             false => self.excess.insert(id, excess),
         };
+    }
+
+    /// Whether some task runs on a part of a device.
+    pub fn has_shared_devices(&self) -> bool {
+        !self.shared.is_empty()
     }
 
     /// What each agent that has shrunk holds beyond its total.

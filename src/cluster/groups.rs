@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use smallvec::SmallVec;
 
-use super::{Agent, Position};
+use super::{Agent, Bits, Position};
 use crate::resources::Facts;
 
 /// The number of a group. Numbers depend on the agents that have come and gone, so they must not
@@ -23,11 +23,33 @@ pub(crate) struct Group {
     /// Its agents, as the words of a bitset that are not zero, in order.
     pub words: SmallVec<[(usize, u64); 1]>,
     pub size: usize,
+    /// How many attributes its path has.
+    pub depth: usize,
+    pub children: Vec<GroupId>,
+}
+
+impl Group {
+    /// Its earliest agent, by which ties between groups are broken.
+    #[inline]
+    pub fn first(&self) -> Position {
+        self.words
+            .first()
+            .map_or(Position::MAX, |&(at, word)| at * 64 + word.trailing_zeros() as usize)
+    }
+
+    pub fn agents(&self) -> Bits {
+        let mut agents = Bits::default();
+        self.words.iter().rev().for_each(|&(at, word)| agents.insert_word(at, word));
+        agents
+    }
 }
 
 #[derive(Clone)]
 pub(crate) struct Groups {
     pub attributes: Vec<String>,
+    /// The version of the cluster that it was built from, which decides the numbers of the groups.
+    pub edition: u64,
+    by_depth: Vec<Vec<GroupId>>,
     ids: HashMap<(GroupId, Option<String>), GroupId>,
     groups: Vec<Group>,
     /// Each agent's narrowest group.
@@ -35,7 +57,7 @@ pub(crate) struct Groups {
 }
 
 /// An agent's attribute or, failing that, its field of the same name.
-fn value_of(facts: &Facts, name: &str) -> Option<String> {
+pub(super) fn value_of(facts: &Facts, name: &str) -> Option<String> {
     let field = match name {
         "hostname" => Some(&*facts.hostname),
         "region" => facts.region.as_deref(),
@@ -46,15 +68,38 @@ fn value_of(facts: &Facts, name: &str) -> Option<String> {
 }
 
 impl Groups {
-    pub(super) fn new<'a>(attributes: &[String], agents: impl Iterator<Item = &'a Agent>) -> Self {
+    pub(super) fn new<'a>(
+        attributes: &[String],
+        edition: u64,
+        agents: impl Iterator<Item = &'a Agent>,
+    ) -> Self {
         let (attributes, groups) = (attributes.to_vec(), vec![Group::default()]);
-        let mut this = Self { attributes, ids: HashMap::new(), groups, leaves: Vec::new() };
+        let mut by_depth = vec![Vec::new(); attributes.len() + 1];
+        by_depth[0].push(EVERYTHING);
+        let mut this =
+            Self { attributes, edition, by_depth, ids: HashMap::new(), groups, leaves: Vec::new() };
         agents.for_each(|agent| this.insert(agent));
         this
     }
 
     pub fn get(&self, id: GroupId) -> &Group {
         &self.groups[id as usize]
+    }
+
+    /// How many groups have been numbered.
+    pub fn len(&self) -> usize {
+        self.groups.len()
+    }
+
+    /// The groups at a depth, of which some may be empty.
+    pub fn at_depth(&self, depth: usize) -> &[GroupId] {
+        &self.by_depth[depth]
+    }
+
+    /// An agent's group at a depth.
+    #[inline]
+    pub fn ancestor(&self, position: Position, depth: usize) -> GroupId {
+        self.path(position).nth(self.attributes.len() - depth).unwrap_or(EVERYTHING)
     }
 
     /// The groups of an agent, from the narrowest to the widest, without [`EVERYTHING`].
@@ -70,10 +115,13 @@ impl Groups {
 
     pub(super) fn insert(&mut self, agent: &Agent) {
         let (mut id, at) = (EVERYTHING, agent.position / 64);
-        for name in &self.attributes {
+        for (depth, name) in (1..).zip(&self.attributes) {
             id = *self.ids.entry((id, value_of(&agent.facts, name))).or_insert_with(|| {
-                self.groups.push(Group { parent: id, ..Group::default() });
-                self.groups.len() as GroupId - 1
+                let new = self.groups.len() as GroupId;
+                self.groups.push(Group { parent: id, depth, ..Group::default() });
+                self.groups[id as usize].children.push(new);
+                self.by_depth[depth].push(new);
+                new
             });
             let group = &mut self.groups[id as usize];
             let index = group.words.binary_search_by_key(&at, |word| word.0).unwrap_or_else(|i| {

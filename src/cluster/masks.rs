@@ -1,7 +1,7 @@
 //! Bitsets over agents, each worked out once for all who have the same constraints.
 
 use super::{Agent, Bits, Position};
-use crate::resources::{Constraints, Name, Resources, Scalars, Type};
+use crate::resources::{Constraints, Name, Resources, Scalars, Taints, Type};
 use crate::shared_table::{SharedTable, Slot};
 
 /// So many masks for offers are also kept as one word for each agent.
@@ -13,7 +13,10 @@ const UNUSED_REQUEST_MASKS: usize = 64;
 /// All that decides whether a member or a request may use an agent, whatever is free on it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Admission {
-    pub constraints: Constraints,
+    /// Both must hold: those of a request or a member, and those of a part.
+    pub constraints: [Constraints; 2],
+    pub tolerates: Taints,
+    pub needs_topology: bool,
     pub scalars: Scalars,
     pub takes_gpu_agents: bool,
     pub takes_remote_agents: bool,
@@ -21,13 +24,31 @@ pub(crate) struct Admission {
 
 impl Admission {
     /// Capabilities do not apply to requests.
-    pub fn for_request(constraints: Constraints) -> Self {
-        let scalars = Scalars::ByValue;
-        Self { constraints, scalars, takes_gpu_agents: true, takes_remote_agents: true }
+    pub fn for_request(constraints: [Constraints; 2], tolerates: Taints) -> Self {
+        Self {
+            constraints,
+            tolerates,
+            needs_topology: false,
+            scalars: Scalars::ByValue,
+            takes_gpu_agents: true,
+            takes_remote_agents: true,
+        }
     }
 
     pub fn admits(&self, agent: &Agent) -> bool {
-        self.is_capable_of(agent) && self.constraints.admit(&agent.facts, self.scalars)
+        self.is_capable_of(agent)
+            && self.untolerated(agent).is_none()
+            && (agent.has_topology || !self.needs_topology)
+            && self.is_met_by(agent)
+    }
+
+    /// Whether the agent meets the constraints.
+    pub fn is_met_by(&self, agent: &Agent) -> bool {
+        self.constraints.iter().all(|all| all.admit(&agent.facts, self.scalars))
+    }
+
+    pub fn untolerated<'a>(&self, agent: &'a Agent) -> Option<&'a String> {
+        agent.taints.first_outside(&self.tolerates)
     }
 
     pub fn is_capable_of(&self, agent: &Agent) -> bool {

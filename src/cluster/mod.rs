@@ -38,13 +38,14 @@ use self::changes::ChangeLog;
 pub(crate) use self::changes::ChangeMark;
 pub(crate) use self::filters::{Column, FilterScratch};
 pub(crate) use self::free_index::{AmountIndex, Asked, FreeIndex, step};
-pub(crate) use self::groups::{GroupId, Groups};
+pub(crate) use self::groups::{EVERYTHING, GroupId, Groups};
 pub(crate) use self::intersection::{Intersection, Narrowing, ones};
 pub(crate) use self::ledger::{AgentLedger, OpenOffer, Parts};
 pub(crate) use self::levels::Levels;
 pub(crate) use self::masks::{Admission, Masks, WORD_MASKS};
 pub(crate) use self::page::{Page, Recipient, ReturnContext, Returned};
 pub(crate) use self::pages::{Coordinator, Pages, Position, Step};
+use self::room::SharedDevices;
 pub(crate) use self::room::{Allotment, Room, is_for_tasks, saturate};
 pub(crate) use self::vector::{Dimensions, HEAD_DIMENSIONS, ResourceVector};
 use crate::id::{AgentId, Slab};
@@ -57,6 +58,7 @@ pub(crate) struct Cluster {
     agents: Slab<AgentId, Agent>,
     names: HashMap<Arc<str>, AgentId>,
     home_region: Option<String>,
+    topology: Vec<String>,
     equal_totals: ResourceCache,
     /// For each name, how many agents have each amount of it in their total.
     sizes: FxHashMap<Name, BTreeMap<Amount, usize>>,
@@ -81,6 +83,7 @@ pub(crate) struct Cluster {
     is_irregular: Bits,
     excess: FxHashMap<AgentId, Resources>,
     withheld: FxHashMap<AgentId, Resources>,
+    shared: FxHashMap<AgentId, SharedDevices>,
     index: FreeIndex,
     /// The agents whose ledgers are behind the index, as a list and as a set.
     behind: Vec<Position>,
@@ -94,6 +97,7 @@ impl Cluster {
             agents: Slab::default(),
             names: HashMap::new(),
             home_region: config.region.clone(),
+            topology: config.topology.clone(),
             equal_totals: ResourceCache::default(),
             sizes: FxHashMap::default(),
             version: 0,
@@ -109,6 +113,7 @@ impl Cluster {
             is_irregular: Bits::default(),
             excess: FxHashMap::default(),
             withheld: FxHashMap::default(),
+            shared: FxHashMap::default(),
             index: FreeIndex::default(),
             behind: Vec::new(),
             is_behind: Bits::default(),

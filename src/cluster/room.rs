@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::resources::{Amount, Name, Quantity, Resource, Resources, Value};
+use crate::Fraction;
+use crate::api::Fractions;
+use crate::resources::{Amount, Name, Quantity, Resource, Resources, UNIT, Value};
 
 /// Tasks do not get revocable resources, volumes, or disks that come only whole.
 #[inline]
@@ -14,24 +16,35 @@ pub(crate) fn is_for_tasks(item: &Resource) -> bool {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Allotment {
     pub resources: Resources,
+    pub fractions: Fractions,
 }
 
 impl From<Resources> for Allotment {
+    #[inline]
     fn from(resources: Resources) -> Self {
-        Self { resources }
+        Self { resources, fractions: Fractions::default() }
     }
 }
 
 impl Allotment {
-    /// What counts toward shares and quota.
+    #[inline]
+    fn with_fractions(&self, as_resource: fn(&Fraction) -> Resource) -> Cow<'_, Resources> {
+        if self.fractions.is_empty() {
+            return Cow::Borrowed(&self.resources);
+        }
+        let items = self.resources.iter().cloned().chain(self.fractions.iter().map(as_resource));
+        Cow::Owned(Resources::sum(items.collect()))
+    }
+
+    /// What counts toward shares and quota. A fraction counts as a scalar.
     #[inline]
     pub fn charged(&self) -> Cow<'_, Resources> {
-        Cow::Borrowed(&self.resources)
+        self.with_fractions(|fraction| fraction.device.with_value(Value::Scalar(fraction.amount)))
     }
 
     /// What is not free for others, in whole or in part, while the task runs.
     pub fn occupied(&self) -> Cow<'_, Resources> {
-        Cow::Borrowed(&self.resources)
+        self.with_fractions(|fraction| fraction.device.clone())
     }
 
     /// What counts toward shares and quota as scalars, so that it adds up across agents.
@@ -45,58 +58,132 @@ impl Allotment {
     }
 }
 
+/// The devices of one agent that tasks share, each with how much of it they use. Such a device is
+/// not among the free resources, so it is neither offered nor given whole.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct SharedDevices(Vec<Fraction>);
+
+impl SharedDevices {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn find(&self, device: &Resource) -> Result<usize, usize> {
+        self.0.binary_search_by(|used| {
+            (&used.device.kind, &used.device.value).cmp(&(&device.kind, &device.value))
+        })
+    }
+
+    /// Enters an allotment's fractions. Returns what leaves the free resources with it.
+    pub fn take<'a>(&mut self, allotment: &'a Allotment) -> Cow<'a, Resources> {
+        let mut whole = Cow::Borrowed(&allotment.resources);
+        for fraction in allotment.fractions.iter() {
+            match self.find(&fraction.device) {
+                Ok(at) => {
+                    self.0[at].amount =
+                        Quantity::saturating(self.0[at].amount.amount() + fraction.amount.amount())
+                }
+                Err(at) => {
+                    self.0.insert(at, fraction.clone());
+                    whole.to_mut().add(&fraction.device.clone().into());
+                }
+            }
+        }
+        whole
+    }
+
+    /// The inverse of [`take`](Self::take).
+    pub fn give_back<'a>(&mut self, allotment: &'a Allotment) -> Cow<'a, Resources> {
+        let mut whole = Cow::Borrowed(&allotment.resources);
+        for fraction in allotment.fractions.iter() {
+            let at = self.find(&fraction.device).expect("the fraction was taken");
+            self.0[at].amount =
+                Quantity::saturating(self.0[at].amount.amount() - fraction.amount.amount());
+            if self.0[at].amount == Quantity::ZERO {
+                whole.to_mut().add(&self.0.remove(at).device.into());
+            }
+        }
+        whole
+    }
+}
+
 /// What is free on an agent, as a value that plans can change without touching the agent.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Room {
     pub free: Resources,
+    pub shared: SharedDevices,
     /// What the agent holds beyond its total. Resources that come back make up for this first.
     pub excess: Resources,
 }
 
 impl From<Resources> for Room {
+    #[inline]
     fn from(free: Resources) -> Self {
         Self { free, ..Self::default() }
     }
 }
 
+fn has_device(resources: &Resources, device: &Resource) -> bool {
+    resources.iter().any(|item| item.kind == device.kind && item.value.contains(&device.value))
+}
+
 impl Room {
-    /// How much of `name` there is for tasks of any role, and whether that is one unreserved
-    /// scalar or nothing, so that the amount says all about it.
+    /// Each shared device of this name that the agent still has, with how much of it is unused.
+    pub fn holes(&self, name: &Name) -> impl Iterator<Item = (&Resource, Amount)> {
+        let named = self.shared.0.iter().filter(move |used| used.device.kind.name == *name);
+        let present = named.filter(|used| !has_device(&self.excess, &used.device));
+        present.map(|used| (&used.device, UNIT - used.amount.amount()))
+    }
+
+    /// How much of `name` one task of any role could take at most: all that is free, and the largest
+    /// hole in a shared device. Also whether that is one unreserved scalar or nothing, so that the
+    /// amount says all about it.
     #[inline]
     pub fn measure(&self, name: &Name) -> (Amount, bool) {
         let items = self.free.iter().filter(|item| item.kind.name == *name && is_for_tasks(item));
-        items.fold((0, true), |(amount, is_plain), item| {
+        let hole = self.holes(name).map(|hole| hole.1).max();
+        items.fold((hole.unwrap_or(0), hole.is_none()), |(amount, is_plain), item| {
             (amount + item.amount(), is_plain && item.is_plain_scalar())
         })
     }
 
     pub fn contains(&self, allotment: &Allotment) -> bool {
-        self.free.contains(&allotment.resources)
+        let fits = |Fraction { device, amount }: &Fraction| {
+            has_device(&self.free, device)
+                || self
+                    .holes(&device.kind.name)
+                    .any(|hole| hole.0 == device && hole.1 >= amount.amount())
+        };
+        self.free.contains(&allotment.resources) && allotment.fractions.iter().all(fits)
     }
 
     /// Takes an allotment out. What is not free is added to the excess.
     pub fn take(&mut self, allotment: &Allotment) {
-        if !self.free.contains(&allotment.resources) {
-            self.excess.add(&allotment.resources.minus(&self.free));
+        let whole = self.shared.take(allotment);
+        if !self.free.contains(&whole) {
+            self.excess.add(&whole.minus(&self.free));
         }
-        self.free.subtract(&allotment.resources);
+        self.free.subtract(&whole);
     }
 
     /// The inverse of [`take`](Self::take).
     pub fn give_back(&mut self, allotment: &Allotment) {
-        self.free.add(&allotment.resources.minus(&self.excess));
+        let whole = self.shared.give_back(allotment);
+        self.free.add(&whole.minus(&self.excess));
         if !self.excess.is_empty() {
-            self.excess.subtract(&allotment.resources);
+            self.excess.subtract(&whole);
         }
     }
 
-    /// Hides resources that are kept for someone else.
+    /// Hides resources that are kept for someone else. A shared device is hidden whole.
     pub fn withhold(&mut self, kept: &Resources) {
         self.free = self.free.minus(kept);
+        self.shared.0.retain(|used| !has_device(kept, &used.device));
     }
 }
 
 /// An amount as the index stores it. A larger one is more than any task can ask for.
+#[inline]
 pub(crate) fn saturate(amount: Amount) -> u64 {
     Quantity::saturating(amount).thousandths()
 }

@@ -25,7 +25,7 @@ pub use line::Line;
 use self::warnings::{describe_withdrawn, warning};
 use crate::api::{Event, Used};
 use crate::error::{Error, Result, check_length};
-use crate::resources::Name;
+use crate::resources::{Name, Taints};
 use crate::{
     AgentSpec, Allocator, Config, Explanation, FrameworkId, Maintenance, OfferRound, Placement,
     PlacementRound, Quota, Status,
@@ -118,11 +118,21 @@ impl Replay {
                 config.region.iter().try_for_each(|region| check_length("region", region))?;
                 config.fairness_exclude.iter().try_for_each(|name| Name::new(name).map(drop))?;
                 config.check()?;
+                config.check_topology()?;
                 let Config { shards, parallel_threshold, .. } = *self.allocator.config();
                 self.allocator.reconfigure(Config { shards, parallel_threshold, ..config });
                 Ok(())
             }
-            Event::AddAgent { agent, resources, attributes, hostname, region, zone, used } => {
+            Event::AddAgent {
+                agent,
+                resources,
+                attributes,
+                hostname,
+                region,
+                zone,
+                used,
+                taints,
+            } => {
                 let entry = |Used { framework, role, resources }| {
                     let framework = self.framework(&framework)?;
                     Ok((framework, self.role(framework, role)?, resources))
@@ -130,13 +140,23 @@ impl Replay {
                 let used = used.into_iter().map(entry).collect::<Result<_>>()?;
                 let (slip, attributes) =
                     (self.check_total(&agent, &resources), attributes.unwrap_or_default());
-                let spec =
-                    AgentSpec { name: agent, resources, attributes, hostname, region, zone, used };
+                let spec = AgentSpec {
+                    name: agent,
+                    resources,
+                    attributes,
+                    hostname,
+                    region,
+                    zone,
+                    used,
+                    taints,
+                };
                 let id = self.allocator.add_agent(spec)?;
                 return Ok(warning([slip, self.check_attributes(id)]));
             }
-            Event::UpdateAgent { agent, resources, attributes } => {
+            Event::UpdateAgent { agent, resources, attributes, taints } => {
                 let (id, mut said) = (self.agent(&agent)?, Vec::new());
+                // Nothing may have changed if the taints are refused.
+                Taints::new(taints.iter().flatten())?;
                 if let Some(total) = resources {
                     said.push(self.check_total(&agent, &total));
                     let hit = self.allocator.resize_agent(id, total)?;
@@ -149,6 +169,9 @@ impl Replay {
                 if let Some(attributes) = attributes {
                     self.allocator.set_agent_attributes(id, attributes)?;
                     said.push(self.check_attributes(id));
+                }
+                if let Some(taints) = taints {
+                    self.allocator.set_agent_taints(id, taints)?;
                 }
                 return Ok(warning(said));
             }

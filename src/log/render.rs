@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::{Output, Replay};
+use crate::api::NamedFractions;
 use crate::{Cause, Explanation, Offer, Placement, Resources, Role, Status};
 
 /// An entry of any list of a round. Each list has some of the fields.
@@ -19,6 +20,10 @@ struct Entry<'a> {
     agent: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     resources: Option<&'a Resources>,
+    #[serde(skip_serializing_if = "NamedFractions::is_empty")]
+    fractions: NamedFractions,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    part: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -73,6 +78,8 @@ impl Replay {
             task: Some(task.name()),
             agent: self.allocator.agent_name(task.agent),
             resources: Some(&task.resources),
+            fractions: task.fractions.named(),
+            part: task.part(),
         }
     }
 

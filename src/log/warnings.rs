@@ -47,7 +47,7 @@ impl Replay {
     pub(super) fn check_attributes(&self, id: AgentId) -> Option<String> {
         let cluster = &self.allocator.cluster;
         let mut all = cluster.masks.for_offers.iter();
-        all.find_map(|(_, admission, _)| admission.constraints.passes_unread(&cluster[id].facts))
+        all.find_map(|(_, admission, _)| admission.constraints[0].passes_unread(&cluster[id].facts))
             .map(|constraint| unread(&constraint.to_string(), &cluster[id].name))
     }
 

@@ -16,6 +16,8 @@ struct Census {
     unavailable: usize,
     capability: usize,
     constraint: usize,
+    /// The number of agents with a taint that is not tolerated, and one of those taints.
+    tainted: Option<(usize, String)>,
     kept: Vec<Position>,
     own_offers: usize,
     full: usize,
@@ -113,6 +115,7 @@ impl Offers {
             count(census.reservation, |agents| Reason::Reservation { agents }),
             count(census.capability, |agents| Reason::Capability { agents }),
             count(census.constraint, |agents| Reason::Constraint { agents, failing: None }),
+            census.tainted.map(|(agents, taint)| Reason::Taint { agents, taint }),
             count(census.unavailable, |agents| Reason::Unavailable { agents }),
         ];
         let has_room_somewhere = census.filtered.is_some() || !census.cut.is_empty();
@@ -154,6 +157,9 @@ impl Offers {
             match filtered {
                 _ if !cluster.masks.open.get(agent.position) => census.unavailable += 1,
                 _ if !admission.is_capable_of(agent) => census.capability += 1,
+                _ if let Some(taint) = admission.untolerated(agent) => {
+                    census.tainted.get_or_insert_with(|| (0, taint.clone())).0 += 1;
+                }
                 _ if !is_admitted => census.constraint += 1,
                 _ if keeper.keeps(agent.position) => census.kept.push(agent.position),
                 _ if !is_enough(&seen) && ledger.offers.iter().any(|open| is_own(open.member)) => {

@@ -10,7 +10,7 @@ use crate::cluster::{
 };
 use crate::fairness::{Fairness, Usage, View};
 use crate::id::{AgentId, FrameworkId, Id, NodeId, OfferId};
-use crate::resources::{Resources, Scalars, Shapes};
+use crate::resources::{Resources, Scalars, Shapes, Taints};
 use crate::shared_table::{SharedTable, Slot};
 
 /// How many offers have ended, and for how long they were open in all.
@@ -238,7 +238,12 @@ impl Offers {
         let (spec, role) = (&fairness.framework_of(member).spec, fairness.tree.role(member));
         let can = |capability| spec.capabilities.contains(&capability);
         let mask = cluster.acquire_offer_mask(Admission {
-            constraints: spec.constraints.get(role.as_str()).cloned().unwrap_or_default(),
+            constraints: [
+                spec.constraints.get(role.as_str()).cloned().unwrap_or_default(),
+                Default::default(),
+            ],
+            tolerates: Taints::new(&spec.tolerates).expect("the specification was checked"),
+            needs_topology: false,
             scalars: Scalars::Pass,
             takes_gpu_agents: can(Capability::Gpu) || !self.config.filter_gpu_resources,
             takes_remote_agents: can(Capability::RegionAware),

@@ -1,14 +1,14 @@
 //! Entering tasks that already run, and finding those that a shrunken agent has hit.
 
-use super::gangs::Gang;
+use super::spec::check_duration;
 use super::tasks::{Standing, Task};
 use super::{Placer, State, World};
-use crate::cluster::{Allotment, is_for_tasks};
+use crate::cluster::{Allotment, Cluster, is_for_tasks};
 use crate::error::{Error, ErrorKind, Quoted, Result, check_label, check_limit};
 use crate::id::{AgentId, FrameworkId, NodeId, TaskId};
-use crate::resources::{Resource, Role};
+use crate::resources::{Name, Resource, Role, UNIT};
 use crate::time::Time;
-use crate::{Adoption, Limits};
+use crate::{Adoption, Fraction, Limits};
 
 /// Task numbers stay below this, so that numbering can go on after any of them.
 pub(super) const MAX_NUMBER: u64 = 1 << 61;
@@ -29,8 +29,28 @@ impl Adoption {
         })
     }
 
-    fn allotment(&self) -> Allotment {
-        self.resources.clone().into()
+    /// A fraction is of the agent's device of that name, whatever that is reserved to.
+    fn allotment(&self, cluster: &Cluster) -> Result<Allotment> {
+        check_limit("fractions", self.fractions.len(), Limits::RESOURCE_NAMES)?;
+        let mut fractions = Vec::new();
+        for (name, members) in &self.fractions {
+            let mut members = members.iter();
+            let only = members.next().filter(|(_, amount)| {
+                members.next().is_none() && (1..UNIT).contains(&amount.amount())
+            });
+            let name = Name::new(name)?;
+            let (member, &amount) = only.filter(|_| self.resources.amount(&name) == 0).ok_or_else(|| {
+                Error::invalid(format_args!("a fraction is a part, between 0 and 1, of one {name}, and is all the {name} that a task has"))
+            })?;
+            let wanted = Resource::set(name.as_str(), [member])?;
+            let mut sets = cluster[self.agent].total.iter();
+            let set = sets.find(|set| set.kind.name == name && set.value.contains(&wanted.value));
+            let set = set.ok_or_else(|| {
+                Error::new(ErrorKind::Insufficient, format_args!("the agent has no {wanted:?}"))
+            })?;
+            fractions.push(Fraction { device: set.with_value(wanted.value), amount });
+        }
+        Ok(Allotment { resources: self.resources.clone(), fractions: fractions.into() })
     }
 }
 
@@ -53,15 +73,31 @@ impl State<'_> {
             return Err(Error::invalid("it cannot have started later than the allocator's clock"));
         }
         let is_barred = |r: &&Resource| !is_for_tasks(r) || !r.kind.is_usable_by(role);
-        if let Some(barred) = task.resources.iter().find(is_barred) {
+        check_duration(task.duration)?;
+        task.part.iter().try_for_each(|part| Name::new(part).map(drop))?;
+        let allotment = task.allotment(cluster)?;
+        if let Some(barred) = allotment.occupied().iter().find(is_barred) {
             return Err(Error::invalid(format_args!(
                 "a task in role {role} cannot use {barred:?}"
             )));
         }
         let on_agent = |error: Error| error.within(format_args!("agent {}", Quoted(&agent.name)));
         cluster.free(agent.position).require(&task.resources).map_err(on_agent)?;
-        let gang =
-            placer.requests.named(framework, request).and_then(|id| placer.requests[id].open_gang);
+        if !cluster.whole_room(agent.position).contains(&allotment) {
+            return Err(on_agent(Error::new(
+                ErrorKind::Insufficient,
+                "too little of the device is free",
+            )));
+        }
+        let request = placer.requests.named(framework, request).map(|id| &placer.requests[id]);
+        let (gang, waiting) =
+            (request.and_then(|r| r.open_gang), request.and_then(|r| r.waiting.as_ref()));
+        let is_unlike_its_request =
+            waiting.filter(|w| task.gang && w.spec.is_elastic()).is_some_and(|w| {
+                fairness.tree.role(w.member) != role
+                    || (w.spec.request.priority, w.spec.request.preemptible)
+                        != (task.priority, task.preemptible)
+            });
         let peer = gang.filter(|_| task.gang).and_then(|gang| placer.gangs[gang].tasks().next());
         let differs = |peer: &Task| {
             let is_preemptible = placer.config.preemption && task.preemptible;
@@ -69,7 +105,7 @@ impl State<'_> {
                 || peer.priority != task.priority
                 || (peer.standing != Standing::Firm) != is_preemptible
         };
-        match peer.is_some_and(|peer| differs(&placer.tasks[peer])) {
+        match is_unlike_its_request || peer.is_some_and(|peer| differs(&placer.tasks[peer])) {
             true => {
                 Err(Error::invalid("a gang's tasks must agree in role, priority and preemptible"))
             }
@@ -94,20 +130,29 @@ impl Placer {
     pub fn adopt(&mut self, member: NodeId, task: &Adoption, world: &mut World<'_>) -> TaskId {
         let (name, number) = task.request_and_number().expect("the name was checked");
         let request = self.requests.open(world.fairness.members[member].framework, name);
-        let (position, allotment) = (world.cluster[task.agent].position, task.allotment());
+        let position = world.cluster[task.agent].position;
+        let allotment = task.allotment(world.cluster).expect("the fractions were checked");
         // Claims count on the room that is free, and are made afresh in the next round.
         self.drop_claims_on(task.agent, world);
         world.cluster.take_from_ledger(position, &allotment);
         world.fairness.grant(member, &allotment.charged());
         let gang = task.gang.then(|| {
-            let open = &mut self.requests[request].open_gang;
-            let gang = *open.get_or_insert_with(|| self.gangs.insert(Gang::new(request, 0)));
-            self.gangs[gang].minimum =
-                self.gangs[gang].minimum.max(self.gangs[gang].len() as u64 + 1);
+            let gang = self.open_gang(request, 0);
+            // Only a request can say that a gang is elastic.
+            if !self.requests[request]
+                .waiting
+                .as_ref()
+                .is_some_and(|waiting| waiting.spec.is_elastic())
+            {
+                let core = self.gangs[gang].core.len() as u64;
+                self.gangs[gang].minimum = self.gangs[gang].minimum.max(core + 1);
+            }
+            self.gangs[gang].minimum = self.gangs[gang].minimum.max(1);
             gang
         });
         let entry = Task {
             started: task.started.map_or(world.cluster.now(), |time| Time::default().after(time)),
+            part: task.part.as_deref().map(Name::known),
             priority: task.priority,
             ..Task::new(request, number, member, task.agent, allotment)
         };
@@ -116,7 +161,14 @@ impl Placer {
             self.set_standing(id, Standing::Young, world.fairness);
             self.mature(world.cluster.now(), world.fairness);
         }
-        self.requeue(request, world);
+        match self.requests[request]
+            .waiting
+            .as_ref()
+            .is_some_and(|waiting| waiting.spec.is_elastic())
+        {
+            true => self.start_over(request, world),
+            false => self.requeue(request, world),
+        }
         id
     }
 }

@@ -11,7 +11,7 @@ use super::budget::Spent;
 use super::plan::{Assignment, Plan, SearchCache, plan};
 use super::round::Round;
 use super::tasks::Standing;
-use super::trial::Trial;
+
 use super::{Placer, State, World};
 use crate::cluster::{Allotment, Cluster, Position, Room};
 use crate::fairness::{Fairness, Note, Reach, Sign};
@@ -103,7 +103,10 @@ impl Placer {
     pub(super) fn is_fully_claimed(&self, id: RequestId) -> bool {
         !self.claims.all.is_empty() && {
             let (claimed, waiting) = (self.claims.tasks_of(id), self.requests[id].progress());
-            claimed > 0 && (waiting.spec.request.gang || claimed >= waiting.wanted())
+            let is_whole = waiting.spec.request.gang
+                && waiting.class.is_none_or(|class| !self.classes.key(class).joins_gang);
+            // The next task of another part would need a claim of another shape.
+            claimed > 0 && (is_whole || waiting.wanted.len() > 1 || claimed >= waiting.wanted())
         }
     }
 
@@ -356,7 +359,7 @@ impl Round<'_, '_> {
         let (state, request) = (self.state(), &self.placer.requests[request]);
         let budget = state.claimed_budget(member, self.placer.classes.key(class));
         let job = state.job(class, Some(request), &budget, &self.agents);
-        plan(&mut Trial::indexed(state), &job, &mut SearchCache::default()).ok()
+        plan(&mut self.trial(), &job, &mut SearchCache::default()).ok()
     }
 
     fn redeem(&mut self, id: ClaimId, plan: Plan) {

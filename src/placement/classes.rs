@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::requests::RequestState;
 use super::shape::{Needs, TaskShape};
+use super::topology::Levels;
 use crate::Config;
 use crate::cluster::{Admission, Asked, Bits, Cluster, Position, saturate};
 use crate::id::RequestId;
@@ -30,6 +31,7 @@ pub(super) struct Demand {
     pub tasks: u64,
     pub shape: TaskShape,
     pub admission: Admission,
+    pub preference: Option<Admission>,
     pub max_per_agent: Option<u64>,
 }
 
@@ -41,6 +43,11 @@ pub(super) struct ClassKey {
     pub totals: Needs,
     pub reserved_to: Option<Role>,
     pub preemptible: bool,
+    pub topology: Option<Levels>,
+    /// The cap on the tasks of all parts together.
+    pub max_per_agent: Option<u64>,
+    /// The batch is one more task for a gang that runs.
+    pub joins_gang: bool,
     /// A request has a class to itself if its running tasks limit where the next ones may go.
     pub owner: Option<RequestId>,
 }
@@ -49,16 +56,22 @@ impl ClassKey {
     pub fn of(request: &RequestState, reserved_to: Option<Role>, config: &Config) -> Self {
         let waiting = request.progress();
         let spec = &waiting.spec;
+        let joins_gang = spec.is_elastic() && request.open_gang.is_some();
         let parts = spec.parts.iter().zip(&waiting.wanted).enumerate();
-        let demands: SmallVec<[_; 1]> = parts
-            .map(|(index, (part, &wanted))| Demand {
-                part: index,
-                tasks: if spec.request.gang { wanted } else { 1 },
-                shape: part.shape.clone(),
-                admission: part.admission.clone(),
-                max_per_agent: part.max_per_agent,
-            })
-            .collect();
+        let demands = parts.map(|(index, (part, &wanted))| Demand {
+            part: index,
+            tasks: match spec.request.gang && !joins_gang {
+                true => part.min_count.unwrap_or(wanted).min(wanted),
+                false => wanted.min(1),
+            },
+            shape: part.shape.clone(),
+            admission: part.admission.clone(),
+            preference: part.preference.clone(),
+            max_per_agent: part.max_per_agent,
+        });
+        let mut demands: SmallVec<[_; 1]> = demands.filter(|demand| demand.tasks > 0).collect();
+        demands.truncate(if joins_gang { 1 } else { usize::MAX });
+        demands.sort_by_key(|demand| &spec.parts[demand.part].name);
         let mut totals = Needs::new();
         for demand in &demands {
             for (name, need) in &demand.shape.needs {
@@ -69,10 +82,24 @@ impl ClassKey {
                 }
             }
         }
-        let is_capped = demands.iter().any(|demand| demand.max_per_agent.is_some());
-        let owner = (is_capped && request.running > 0).then_some(request.id);
-        let preemptible = config.preemption && spec.request.preemptible;
-        Self { demands, totals, reserved_to, preemptible, owner }
+        let is_tied =
+            (spec.is_capped() && request.running > 0) || (joins_gang && spec.topology.is_some());
+        Self {
+            demands,
+            totals,
+            reserved_to,
+            preemptible: config.preemption && spec.request.preemptible,
+            topology: spec.topology,
+            max_per_agent: spec.request.max_per_agent,
+            joins_gang,
+            owner: is_tied.then_some(request.id),
+        }
+    }
+
+    /// The agents that each demand admits, and then those that some of them prefer.
+    pub fn admissions(&self) -> impl Iterator<Item = &Admission> {
+        let preferences = self.demands.iter().filter_map(|demand| demand.preference.as_ref());
+        self.demands.iter().map(|demand| &demand.admission).chain(preferences)
     }
 
     /// How many tasks the batch has.
@@ -90,7 +117,7 @@ impl ClassKey {
 
 #[derive(Clone)]
 pub(super) struct Class {
-    /// The mask of each demand.
+    /// The mask of each of the key's [admissions](ClassKey::admissions).
     pub masks: SmallVec<[Slot; 1]>,
     /// If the batch is one task that has failed: the only agents where it may fit now.
     pub only_on: Option<SmallVec<[Position; 2]>>,
@@ -141,13 +168,13 @@ impl Classes {
         let mut is_new = false;
         let slot = self.table.acquire(key.clone(), |key| {
             is_new = true;
-            let mask = |demand: &Demand| cluster.acquire_request_mask(demand.admission.clone());
+            let mask = |admission: &Admission| cluster.acquire_request_mask(admission.clone());
             let needs = match &key.demands[..] {
                 [only] => only.shape.needs.iter().map(|n| (n.0.clone(), saturate(n.1))).collect(),
                 _ => SmallVec::new(),
             };
             Class {
-                masks: key.demands.iter().map(mask).collect(),
+                masks: key.admissions().map(mask).collect(),
                 only_on: None,
                 could_fit: None,
                 needs,

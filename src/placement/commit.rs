@@ -25,13 +25,17 @@ impl Placer {
         let (member, priority) = (waiting.member, waiting.place.priority.0);
         let is_preemptible = self.config.preemption && waiting.spec.request.preemptible;
         let sweeps = waiting.spec.strategy() == Strategy::Spread;
-        let gang = (tasks > 1).then(|| self.gangs.insert(Gang::new(id, tasks)));
+        let gang = match waiting.spec.is_elastic() {
+            true => Some(self.open_gang(id, tasks)),
+            false => (tasks > 1).then(|| self.gangs.insert(Gang::new(id, tasks))),
+        };
         for assignment in plan {
             let (position, request) = (assignment.position, &mut self.requests[id]);
             world.cluster.take(position, &assignment.allotment);
             if sweeps {
                 self.tasks.prefetch_after(position);
             }
+            let part = request.progress().spec.parts[assignment.part].name.clone();
             // Cloning is atomic, so it comes before the writes to cold memory that it would wait for.
             let placement = Placement {
                 task: self.tasks.table.next_id(),
@@ -41,6 +45,8 @@ impl Placer {
                 number: request.numbered + 1,
                 agent: world.cluster.id_at(position),
                 resources: assignment.allotment.resources.clone(),
+                fractions: assignment.allotment.fractions.clone(),
+                part: part.clone(),
             };
             let waiting = request.waiting.as_mut().expect("the request is waiting");
             if request.tasks.in_order.is_empty() {
@@ -53,7 +59,7 @@ impl Placer {
             world.fairness.grant(member, &assignment.allotment.charged());
             let task =
                 Task::new(id, placement.number, member, placement.agent, assignment.allotment);
-            self.start(Task { started: now, priority, ..task }, position, gang);
+            self.start(Task { started: now, priority, part, ..task }, position, gang);
             if is_preemptible {
                 self.set_standing(placement.task, Standing::Young, world.fairness);
             }
@@ -84,14 +90,17 @@ impl Placer {
         let waiting = request.waiting.as_mut().expect("the request is waiting");
         let since = std::mem::replace(&mut waiting.since, now);
         let wanted = waiting.wanted();
-        let is_newly_capped = request.running == placed && waiting.spec.is_capped();
+        let may_change_class = match waiting.spec.is_elastic() {
+            true => !std::mem::replace(&mut waiting.is_remainder, true) || waiting.wanted.len() > 1,
+            false => request.running == placed && waiting.spec.is_capped(),
+        };
         if since != now {
             self.holds.count_waiting(since, false, &self.config);
             self.holds.count_waiting(now, true, &self.config);
         }
         if wanted == 0 {
             self.withdraw(id, world);
-        } else if is_newly_capped {
+        } else if may_change_class {
             self.requeue(id, world);
         }
     }
@@ -100,7 +109,9 @@ impl Placer {
     pub fn finish(&mut self, id: TaskId, world: &mut World<'_>) -> NodeId {
         let was_leaving = self.tasks[id].standing == Standing::Leaving;
         self.set_standing(id, Standing::Firm, world.fairness);
+        let gang = self.tasks[id].gang();
         self.leave_gang(id);
+        gang.into_iter().for_each(|gang| self.refill_core(gang));
         let task = self.tasks.remove(id, world.cluster[self.tasks[id].agent].position);
         world.fairness.charge(task.member, task.agent, &task.allotment.charged(), Sign::Minus);
         world.cluster.give_back(task.agent, &task.allotment);
@@ -110,6 +121,9 @@ impl Placer {
         let request = &mut self.requests[task.request];
         request.running -= 1;
         request.tasks.weed(request.running, |task| self.tasks.table.get(task).is_some());
+        if gang.is_some() {
+            self.follow_gang_end(task.request, world);
+        }
         self.requests.close_if_over(task.request);
         task.member
     }

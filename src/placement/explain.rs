@@ -11,11 +11,11 @@ use super::requests::RequestState;
 use super::search::Finder;
 use super::shape::usable;
 use super::trial::{Basis, Trial};
-use crate::cluster::{Position, Room};
+use crate::cluster::{Admission, Cluster, Position, Room};
 use crate::error::{Error, Quoted, Result};
 use crate::fairness::{Grant, View};
 use crate::id::{FrameworkId, NodeId, RequestId};
-use crate::resources::{Amount, Role};
+use crate::resources::{Amount, Name, Role, Type, UNIT};
 use crate::{Explanation, Quantity, Reason, Verdict};
 
 /// What keeps one task of a demand off each agent. An agent counts under one cause at most.
@@ -36,6 +36,14 @@ struct Census {
     admitted_and_usable: usize,
 }
 
+impl Census {
+    /// Whether the agents that lack room all have `name` as a set, if they have it at all.
+    fn has_devices_of(&self, name: &Name, cluster: &Cluster) -> bool {
+        let mut items = self.short.iter().flat_map(|&position| &cluster.at(position).total);
+        items.all(|item| item.kind.name != *name || item.value.type_of() == Type::Set)
+    }
+}
+
 impl State<'_> {
     pub fn explain(self, framework: FrameworkId, name: &str) -> Result<Explanation> {
         let State { placer, cluster, fairness } = self;
@@ -46,7 +54,7 @@ impl State<'_> {
             Error::not_found(format_args!("framework {owner} has no waiting request {name}"))
         })?;
         let (member, key) = (request.progress().member, placer.class_key(request.id, fairness));
-        let masks: Vec<_> = key.demands.iter().map(|d| cluster.admitted(&d.admission)).collect();
+        let masks: Vec<_> = key.admissions().map(|admission| cluster.admitted(admission)).collect();
         let (budget, agents) =
             (self.budget(member, &key, &self.corrections()), self.agents_for(request.id));
         let job = Job {
@@ -121,7 +129,8 @@ impl State<'_> {
         let is_held_back = !reasons.is_empty() && !is_limited;
         reasons.extend(room_reasons);
         if let Some(class) = request.progress().class.filter(|_| self.placer.config.preemption) {
-            match self.find_victims(request, class, job.budget, &mut VictimCache::unindexed()) {
+            match self.find_victims(request, class, job.budget, (&mut VictimCache::default(), None))
+            {
                 Some(found) => reasons.push(Reason::WouldEvict { tasks: found.victims.len() }),
                 None if is_held_back => {}
                 None => reasons.extend(self.protections(request, job.key, &short)),
@@ -146,8 +155,8 @@ impl State<'_> {
         }
         if reasons.is_empty() {
             // The batch needs no more than quota leaves, but `all_of` would take more.
-            let unit = crate::resources::UNIT;
-            let tight = |cap: &super::budget::Cap| (cap.limit.map(|room| room + unit), cap.index);
+
+            let tight = |cap: &super::budget::Cap| (cap.limit.map(|room| room + UNIT), cap.index);
             for (need, index) in budget.caps.iter().map(tight) {
                 let (resource, missing) = (quotas.name(index).to_string(), 1.into());
                 match need {
@@ -175,13 +184,24 @@ impl State<'_> {
         if self.cluster.table().len() == 0 {
             return (vec![Reason::NoAgents], Vec::new());
         }
-        let Rejection::NoRoom { demand: index, room } = rejection else {
+        let (Rejection::NoRoom { demand: index, room }
+        | Rejection::NoDomain { demand: index, room }) = rejection
+        else {
             return Default::default();
         };
         let (demand, census) = (&job.key.demands[index], self.take_census(trial, job, index));
-        let mut reasons = Vec::new();
-        if job.key.tasks() > 1 && (room > 0 || count_room(trial, job).is_ok()) {
-            reasons.push(Reason::Gang { wanted: demand.tasks, room });
+        let part = job.request.and_then(|r| r.progress().spec.parts[demand.part].name.as_ref());
+        let mut reasons = Vec::from_iter(part.map(|part| Reason::Part { part: part.to_string() }));
+        match (rejection, job.key.topology) {
+            _ if job.key.demands.len() > 1 && count_room(trial, job).is_ok() => {
+                reasons = vec![Reason::Parts]
+            }
+            (Rejection::NoDomain { .. }, Some(levels)) => {
+                let level = self.placer.levels[levels.required.saturating_sub(1)].clone();
+                reasons.push(Reason::Domain { level, wanted: demand.tasks, room });
+            }
+            _ if room > 0 => reasons.push(Reason::Gang { wanted: demand.tasks, room }),
+            _ => {}
         }
         reasons.extend(self.kept_for(&census.kept, job.request.map(|request| request.id)));
         let count = |agents, reason: fn(usize) -> Reason| (agents > 0).then(|| reason(agents));
@@ -198,12 +218,11 @@ impl State<'_> {
         names.sort_by_key(|(_, figures)| std::cmp::Reverse(figures.0));
         for ((name, need), &(agents, sum, most)) in names {
             let [wanted, free, most] = [*need, sum, most].map(Quantity::saturating);
-            reasons.push(Reason::TooLittle {
-                agents,
-                resource: name.to_string(),
-                wanted,
-                free,
-                most,
+            let resource = name.to_string();
+            let is_uneven = *need > UNIT && need % UNIT != 0 && most >= wanted;
+            reasons.push(match is_uneven && census.has_devices_of(name, self.cluster) {
+                true => Reason::Fraction { agents, resource, wanted },
+                false => Reason::TooLittle { agents, resource, wanted, free, most },
             });
         }
         let unavailable =
@@ -218,18 +237,30 @@ impl State<'_> {
         (reasons, census.short)
     }
 
-    /// Names the constraint, if the same one fails on all of the agents.
-    fn why_ruled_out(
-        self,
-        agents: &[Position],
-        admission: &crate::cluster::Admission,
-    ) -> Option<Reason> {
-        let first_failing = |&at: &Position| {
-            admission.constraints.first_failing(&self.cluster.at(at).facts, admission.scalars)
-        };
-        let first = first_failing(agents.first()?);
-        let failing = first.filter(|_| agents.iter().all(|at| first_failing(at) == first));
-        Some(Reason::Constraint { agents: agents.len(), failing: failing.map(ToString::to_string) })
+    /// Names the constraint, if the same one fails on all of the agents that fail any.
+    fn why_ruled_out(self, agents: &[Position], admission: &Admission) -> Vec<Reason> {
+        let agents = agents.iter().map(|&position| self.cluster.at(position));
+        let (others, failed): (Vec<_>, Vec<_>) =
+            agents.partition(|agent| admission.is_met_by(agent));
+        let taints: Vec<_> =
+            others.iter().filter_map(|agent| admission.untolerated(agent)).collect();
+        let mut failing = failed.iter().map(|agent| {
+            let unmet = admission
+                .constraints
+                .iter()
+                .find(|all| !all.admit(&agent.facts, admission.scalars));
+            unmet?.first_failing(&agent.facts, admission.scalars)
+        });
+        let constraint = failing.next().map(|first| Reason::Constraint {
+            agents: failed.len(),
+            failing: first.filter(|_| failing.all(|other| other == first)).map(ToString::to_string),
+        });
+        let taint = taints
+            .first()
+            .map(|&taint| Reason::Taint { agents: taints.len(), taint: taint.clone() });
+        let outside = others.len() - taints.len();
+        let outside = (outside > 0).then_some(Reason::OutsideTopology { agents: outside });
+        [taint, outside, constraint].into_iter().flatten().collect()
     }
 
     fn take_census(self, trial: &Trial<'_>, job: &Job<'_>, index: usize) -> Census {

@@ -289,7 +289,7 @@ impl Round<'_, '_> {
             let key = self.placer.classes.key(class);
             let budget = state.budget(request.progress().member, key, &self.corrections);
             let job = state.job(class, Some(request), &budget, &state.cluster.masks.usable);
-            let planned = plan(&mut Trial::indexed(state), &job, &mut SearchCache::default());
+            let planned = plan(&mut self.trial(), &job, &mut SearchCache::default());
             planned.ok().filter(|_| self.has_capacity_for(key.tasks()))
         });
         if let Some(plan) = planned {

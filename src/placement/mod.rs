@@ -18,10 +18,13 @@ mod check;
 mod claims;
 mod classes;
 mod commit;
+mod domains;
+mod elastic;
 mod explain;
 mod gangs;
 mod holds;
 mod pack;
+mod parts;
 mod plan;
 mod preempt;
 mod priorities;
@@ -36,8 +39,10 @@ mod shape;
 mod spec;
 mod spread;
 mod tasks;
+mod topology;
 mod trial;
 mod waiting;
+mod waste;
 
 pub(crate) use self::adopt::split_task_name;
 use self::claims::Claims;
@@ -49,6 +54,8 @@ use self::queue::Queue;
 use self::requests::Requests;
 pub(crate) use self::spec::Spec;
 use self::tasks::Tasks;
+use self::trial::Caches;
+use self::waste::Mix;
 use crate::cluster::{Cluster, Position};
 use crate::fairness::{Draws, Fairness, Hierarchy};
 use crate::id::{AgentId, FrameworkId, NodeId};
@@ -67,6 +74,11 @@ pub(crate) struct Placer {
     evictable: Evictable,
     claims: Claims,
     holds: Holds,
+    mix: Mix,
+    /// The levels of the topology, and whether some request has named one.
+    levels: Vec<String>,
+    uses_topology: bool,
+    caches: Caches,
     tasks_placed: u64,
     tasks_preempted: u64,
     /// The caller's revision as of the last round, if that round had nothing to do.
@@ -104,6 +116,10 @@ impl Placer {
             evictable: Evictable::default(),
             claims: Claims::default(),
             holds: Holds::default(),
+            mix: Mix::default(),
+            levels: config.levels(),
+            uses_topology: false,
+            caches: Caches::default(),
             tasks_placed: 0,
             tasks_preempted: 0,
             idle_at: None,

@@ -7,9 +7,11 @@ use super::balance::Balance;
 use super::budget::{Budget, Spent};
 use super::classes::{ClassId, ClassKey};
 use super::pack::PackCursor;
+use super::parts::plan_parts;
 use super::requests::RequestState;
 use super::search::Finder;
 use super::spread::SpreadCursor;
+use super::topology::{count_room_in_domains, plan_in_domains};
 use super::trial::Trial;
 use crate::cluster::{Allotment, Bits, Position};
 use crate::short_list::ShortList;
@@ -18,7 +20,7 @@ use crate::short_list::ShortList;
 #[derive(Clone)]
 pub(super) struct Job<'a> {
     pub key: &'a ClassKey,
-    /// The agents that each demand admits.
+    /// The agents that pass each of the key's [admissions](ClassKey::admissions).
     pub masks: ShortList<&'a Bits, 2>,
     /// Without a request, the job stands for its whole class, and any agent that fits will do.
     pub request: Option<&'a RequestState>,
@@ -65,6 +67,8 @@ pub(super) enum Rejection {
     Quota,
     /// There is `room` for only so many tasks of the demand at this index.
     NoRoom { demand: usize, room: u64 },
+    /// The same for the best domain of the level that the gang requires.
+    NoDomain { demand: usize, room: u64 },
 }
 
 /// How far the searches for one request have come. Agents only fill up during a pass, so what was
@@ -77,6 +81,8 @@ pub(super) struct SearchCache {
     pub balance: Option<Box<Balance>>,
     /// The agents that the index lets through, and that have turned out not to fit.
     pub misfits: Bits,
+    /// The preferred agents have no room left.
+    pub is_past_preferred: bool,
 }
 
 /// Chooses an agent for each task of the batch. It changes nothing but the trial and the cache.
@@ -89,31 +95,63 @@ pub(super) fn plan(
     if job.budget.forbids() {
         return Err(Rejection::Quota);
     }
-    let (mut plan, mut spent, tasks) = (Plan::new(), Spent::new(), job.key.tasks());
-    if tasks > 1 {
+    if job.key.tasks() > 1 || job.key.topology.is_some() {
         count_room(trial, job)?;
     }
-    for (index, demand) in job.key.demands.iter().enumerate() {
-        if index > 0 {
-            *cache = SearchCache::default();
+    match (job.key.topology, &job.key.demands[..]) {
+        (Some(levels), _) => plan_in_domains(trial, job, levels),
+        (None, [only]) => {
+            let mut planner = Planner::new(job);
+            planner.place(trial, job, (0, only.tasks), cache).map(|()| planner.plan)
         }
-        for room in 0..demand.tasks {
-            let found = Finder::new(trial, job, index, &spent).and_then(|f| f.choose(cache));
+        (None, demands) => plan_parts(trial, job, |planner, trial, index| {
+            planner.place(trial, job, (index, demands[index].tasks), &mut SearchCache::default())
+        }),
+    }
+}
+
+/// A plan in the making.
+pub(super) struct Planner {
+    pub plan: Plan,
+    spent: Spent,
+    /// How many of the batch's tasks are not in it yet.
+    left: u64,
+}
+
+impl Planner {
+    #[inline]
+    pub fn new(job: &Job<'_>) -> Self {
+        Self { plan: Plan::new(), spent: Spent::new(), left: job.key.tasks() }
+    }
+
+    /// Adds so many `tasks` of the demand at `index`, each where the strategy says.
+    #[inline]
+    pub fn place(
+        &mut self,
+        trial: &mut Trial<'_>,
+        job: &Job<'_>,
+        (index, tasks): (usize, u64),
+        cache: &mut SearchCache,
+    ) -> Result<(), Rejection> {
+        let part = job.key.demands[index].part;
+        for room in 0..tasks {
+            let found = Finder::new(trial, job, index, &self.spent).and_then(|f| f.choose(cache));
             let Some((position, allotment)) = found else {
                 return Err(match job.budget.depends_on_agent {
                     true => Rejection::Quota,
                     false => Rejection::NoRoom { demand: index, room },
                 });
             };
+            self.left -= 1;
             // Nothing reads the trial after the last task, so a single task never writes to it.
-            if plan.len() as u64 + 1 < tasks {
-                trial.place(position, demand.part, &allotment);
-                job.budget.spend(&mut spent, &allotment);
+            if self.left > 0 {
+                trial.place(position, part, &allotment);
+                job.budget.spend(&mut self.spent, &allotment);
             }
-            plan.push(Assignment { position, part: demand.part, allotment });
+            self.plan.push(Assignment { position, part, allotment });
         }
+        Ok(())
     }
-    Ok(plan)
 }
 
 /// Whether there would be a [`plan`]. Where the choice of agents cannot matter, it makes none.
@@ -135,15 +173,16 @@ pub(super) fn is_decided_by_counting(job: &Job<'_>) -> bool {
 
 /// Fails unless each demand by itself has room for all its tasks.
 pub(super) fn count_room(trial: &Trial<'_>, job: &Job<'_>) -> Result<(), Rejection> {
+    if job.key.topology.is_some() {
+        return count_room_in_domains(trial, job);
+    }
     for (index, demand) in job.key.demands.iter().enumerate() {
-        let (mut room, spent) = (0u64, Spent::new());
-        let enough = Finder::new(trial, job, index, &spent).and_then(|finder| {
-            finder.agents.find_map(0, |position| {
-                room = room.saturating_add(finder.capacity(position));
-                (room >= demand.tasks).then_some(())
-            })
-        });
-        enough.ok_or(Rejection::NoRoom { demand: index, room })?;
+        let spent = Spent::new();
+        let room =
+            Finder::new(trial, job, index, &spent).map_or(0, |f| f.count_up_to(demand.tasks));
+        if room < demand.tasks {
+            return Err(Rejection::NoRoom { demand: index, room });
+        }
     }
     Ok(())
 }

@@ -44,6 +44,8 @@ pub(super) struct Waiting {
     pub since: Time,
     /// It has no class, and is in no queue, while its framework is inactive.
     pub class: Option<ClassId>,
+    /// These are the tasks of an elastic gang that did not start with it.
+    pub is_remainder: bool,
 }
 
 impl Waiting {
@@ -51,7 +53,15 @@ impl Waiting {
     pub fn new(spec: Spec, member: NodeId, age: u64, since: Time) -> Self {
         let wanted = spec.parts.iter().map(|part| part.count).collect();
         let place = Place { priority: Reverse(spec.request.priority), age };
-        Self { spec: Arc::new(spec), member, wanted, place, since, class: None }
+        Self {
+            spec: Arc::new(spec),
+            member,
+            wanted,
+            place,
+            since,
+            class: None,
+            is_remainder: false,
+        }
     }
 
     #[inline]

@@ -9,6 +9,8 @@
 //! shrink the share of the roles above it, each pass starts, and starts again when agents are held,
 //! by setting members aside from the front of each nested role until one can act.
 
+use std::cell::RefCell;
+
 use super::budget::{Budget, Corrections};
 use super::classes::ClassId;
 use super::plan::{Job, Rejection, count_room, fits, is_decided_by_counting, plan};
@@ -16,7 +18,7 @@ use super::preempt::VictimCache;
 use super::priorities::Priorities;
 use super::queue::Entry;
 use super::saturation::Saturation;
-use super::trial::Trial;
+use super::trial::{Caches, Trial};
 use super::{Placer, State, World};
 use crate::cluster::{Bits, Position};
 use crate::fairness::{Pass, Seed, View};
@@ -38,6 +40,7 @@ pub(super) struct Round<'a, 'w> {
     pub agents: Bits,
     pub corrections: Corrections,
     pub victims: VictimCache,
+    pub caches: RefCell<Caches>,
     saturation: Saturation,
     priorities: Priorities,
     set_aside: Vec<NodeId>,
@@ -68,11 +71,14 @@ impl Placer {
         if self.classes.is_empty() || (self.idle_at == Some(revision) && !may_hold) {
             return outcome;
         }
+        self.keep_domains(world);
         self.follow_reservations(world);
         let corrections = self.state(world).corrections();
         let (agents, victims, saturation, priorities, set_aside, hopeful) = Default::default();
+        let caches = RefCell::new(std::mem::take(&mut self.caches));
         let mut round = Round {
             placer: self,
+            caches,
             world,
             outcome,
             agents,
@@ -86,13 +92,24 @@ impl Placer {
         };
         let claims = round.placer.claims.version;
         round.run();
-        let Round { mut outcome, .. } = round;
+        let Round { mut outcome, caches, .. } = round;
+        self.caches = caches.into_inner();
         world.cluster.end_placing();
+        for eviction in &outcome.evictions {
+            self.follow_gang_end(self.tasks[eviction.task.task].request, world);
+        }
         self.mature(world.cluster.now(), world.fairness);
         outcome.placements.shrink_to(4 * outcome.placements.len());
         let is_idle = outcome.placements.is_empty() && claims == self.claims.version;
         self.idle_at = is_idle.then_some(revision);
         outcome
+    }
+
+    /// Has the cluster keep the tree of domains up to date, once there is a use for it.
+    pub(super) fn keep_domains(&self, world: &mut World<'_>) {
+        if self.uses_topology {
+            world.cluster.keep_groups(&self.levels);
+        }
     }
 
     /// A class says whose reservations its tasks may use, so a new reservation may change classes.
@@ -114,6 +131,12 @@ impl Round<'_, '_> {
     #[inline]
     pub fn state(&self) -> State<'_> {
         self.placer.state(self.world)
+    }
+
+    /// A trial on the cluster as it is.
+    #[inline]
+    pub fn trial(&self) -> Trial<'_> {
+        Trial::indexed(self.state(), &self.caches)
     }
 
     fn run(&mut self) {
@@ -245,7 +268,7 @@ impl Round<'_, '_> {
         let job =
             Job { only_on: only_on.as_ref(), ..state.job(class, None, &budget, &self.agents) };
         // A class has no strategy, and the tasks of several parts may fit under one but not another.
-        let has_room = count_room(&Trial::indexed(state), &job).is_ok();
+        let has_room = count_room(&self.trial(), &job).is_ok();
         drop(job);
         if !has_room {
             self.placer.classes.block(class);
@@ -287,7 +310,9 @@ impl Round<'_, '_> {
                 return Err(Turn::Deferred);
             }
             let (state, key) = (self.state(), self.placer.classes.key(entry.class));
-            if self.placer.is_fully_claimed(entry.request) {
+            let has_lost_its_gang =
+                key.joins_gang && self.placer.requests[entry.request].open_gang.is_none();
+            if has_lost_its_gang || self.placer.is_fully_claimed(entry.request) {
                 self.placer.queues[member].promote_follower(entry);
             } else if pass == Pass::Everyone || state.goes_first(member, key) {
                 let budget = state.budget(member, key, &self.corrections);
@@ -314,7 +339,7 @@ impl Round<'_, '_> {
             if !is_blocked && !budget.forbids() && self.has_room(entry.class) {
                 let (state, request) = (self.state(), &self.placer.requests[entry.request]);
                 let job = state.job(entry.class, Some(request), &budget, &self.agents);
-                if is_decided_by_counting(&job) || fits(&Trial::indexed(state), &job).is_ok() {
+                if is_decided_by_counting(&job) || fits(&self.trial(), &job).is_ok() {
                     return None;
                 }
             }
@@ -372,7 +397,7 @@ impl Round<'_, '_> {
             let request = Some(&self.placer.requests[entry.request]);
             let mut job = state.job(entry.class, request, budget, &self.agents);
             job.only_on = only_on.as_ref();
-            plan(&mut Trial::indexed(state), &job, &mut cache)
+            plan(&mut self.trial(), &job, &mut cache)
         };
         match planned {
             Ok(plan) => {
@@ -384,7 +409,7 @@ impl Round<'_, '_> {
             }
             Err(rejection) => {
                 // The next request of this class may fit, if this one's own claims were in its way.
-                let is_certain = matches!(rejection, Rejection::NoRoom { .. })
+                let is_certain = rejection != Rejection::Quota
                     && self.placer.classes.key(entry.class).demands.len() == 1
                     && self.placer.claims.tasks_of(entry.request) == 0;
                 if is_certain {

@@ -13,15 +13,16 @@ use super::claims::{Claim, ClaimedTask};
 use super::gangs::Gang;
 use super::requests::Waiting;
 use super::tasks::{Standing, Task};
+use super::waste::Mix;
 use super::{Placer, Spec, State, World};
 use crate::api::RequestEvent;
 use crate::cluster::Allotment;
 use crate::error::{Error, Result, expect, expect_count, pick};
 use crate::fairness::Sign;
 use crate::id::{AgentId, FrameworkId, GangId, NodeId, RequestId, Slab, TaskId};
-use crate::resources::Pieces;
+use crate::resources::{Name, Pieces, Resources, Type, UNIT};
 use crate::time::Time;
-use crate::{Counters, Request};
+use crate::{Counters, Fraction, Quantity, Request};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -36,6 +37,50 @@ pub(crate) struct SavedRequest {
     /// Version 1 has here an agent for each claimed task, and the victims that they wait for.
     #[serde(default, skip_serializing)]
     claim: Option<(Vec<AgentId>, Vec<TaskId>)>,
+    /// What it waits for is the rest of an elastic gang.
+    #[serde(default, skip_serializing_if = "is_default")]
+    remainder: bool,
+}
+
+/// Each fraction's device and amount.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct SavedFractions(Vec<(Resources, Quantity)>);
+
+impl SavedFractions {
+    pub fn of(allotment: &Allotment) -> Self {
+        Self(allotment.fractions.iter().map(|f| (f.device.clone().into(), f.amount)).collect())
+    }
+
+    /// The allotment that has these fractions and `whole`.
+    pub fn with(&self, whole: &Pieces) -> Result<Allotment> {
+        let (resources, mut fractions) = (whole.sum(), Vec::<Fraction>::new());
+        for (device, amount) in &self.0 {
+            let [device] = device.items() else {
+                return Err(Error::invalid("a fraction has no device"));
+            };
+            let is_one = device.value.type_of() == Type::Set && device.amount() == UNIT;
+            let is_alone = resources.amount(&device.kind.name) == 0
+                && fractions.iter().all(|other| other.name() != device.name());
+            expect(is_one && is_alone && (1..UNIT).contains(&amount.amount()), "a fraction")?;
+            fractions.push(Fraction { device: device.clone(), amount: *amount });
+        }
+        Ok(Allotment { resources, fractions: fractions.into() })
+    }
+}
+
+/// A task of a claim or a booking: its agent, its part, and what it will get.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedPlace(AgentId, usize, Pieces, SavedFractions);
+
+impl SavedPlace {
+    pub fn of(task: &ClaimedTask) -> Self {
+        let ClaimedTask { agent, part, allotment } = task;
+        Self(*agent, *part, Pieces::of(&allotment.resources), SavedFractions::of(allotment))
+    }
+
+    pub fn task(&self) -> Result<ClaimedTask> {
+        Ok(ClaimedTask { agent: self.0, part: self.1, allotment: self.3.with(&self.2)? })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,6 +108,10 @@ pub(crate) struct SavedTask {
     gang: Option<usize>,
     #[serde(default, skip_serializing_if = "is_default")]
     extra: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    fractions: SavedFractions,
+    #[serde(default, skip_serializing_if = "is_default")]
+    part: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,8 +124,7 @@ struct SavedGang {
 #[derive(Serialize, Deserialize)]
 struct SavedClaim {
     request: usize,
-    /// Each task's agent, part and resources.
-    tasks: Vec<(AgentId, usize, Pieces)>,
+    tasks: Vec<SavedPlace>,
     victims: Vec<TaskId>,
 }
 
@@ -86,6 +134,7 @@ struct SavedClaim {
 pub(crate) struct SavedExtras {
     gangs: Vec<SavedGang>,
     claims: Vec<SavedClaim>,
+    mix: Mix,
 }
 
 /// All that is stored of placement, apart from its counters.
@@ -114,6 +163,7 @@ impl State<'_> {
                     .map(|w| (members[&w.member], w.place.age, w.since)),
                 numbered: request.numbered,
                 claim: None,
+                remainder: request.waiting.as_ref().is_some_and(|waiting| waiting.is_remainder),
             }
         };
         let mut tasks: Vec<_> = placer.tasks.table.iter().collect();
@@ -143,15 +193,13 @@ impl State<'_> {
             priority: task.priority,
             gang: task.gang().map(&mut index_of),
             extra: task.is_extra,
+            fractions: SavedFractions::of(&task.allotment),
+            part: task.part.as_ref().map(Name::to_string),
         });
         let tasks = tasks.collect();
         let claims = placer.claims.all.values().map(|claim| SavedClaim {
             request: request_index[&claim.request],
-            tasks: claim
-                .tasks
-                .iter()
-                .map(|t| (t.agent, t.part, Pieces::of(&t.allotment.resources)))
-                .collect(),
+            tasks: claim.tasks.iter().map(SavedPlace::of).collect(),
             victims: claim.victims.clone(),
         });
         let held = placer.holds.agents.iter().map(|position| cluster.id_at(position));
@@ -159,7 +207,7 @@ impl State<'_> {
             requests: ids.iter().map(request).collect(),
             tasks,
             hold: placer.holds.holder.map(|id| (request_index[&id], held.collect())),
-            extras: SavedExtras { gangs, claims: claims.collect() },
+            extras: SavedExtras { gangs, claims: claims.collect(), mix: placer.mix.clone() },
         }
     }
 }
@@ -189,19 +237,20 @@ impl Placer {
         (self.tasks_placed, self.tasks_preempted) =
             (counters.tasks_placed, counters.tasks_preempted);
         upgrade_gangs(&mut saved);
+        self.mix = saved.extras.mix.restored()?;
         let (mut requests, mut waiting, mut old_claims) = (Vec::new(), Vec::new(), Vec::new());
-        for SavedRequest { request, waiting: place, numbered, claim } in saved.requests {
+        for SavedRequest { request, waiting: place, numbered, claim, remainder } in saved.requests {
             let framework = world.fairness.framework_named(&request.framework);
             let framework =
                 framework.ok_or_else(|| Error::invalid("a request has no framework"))?;
-            let spec = Spec::new(request.try_into()?)?;
+            let spec = Spec::new(request.try_into()?, &self.config)?;
             self.check_room_for(framework, &spec.request.name)?;
             let is_new = self.requests.named(framework, &spec.request.name).is_none();
             expect(is_new && place.is_some() == (spec.count() > 0), "a request")?;
             let id = self.requests.open(framework, &spec.request.name);
             self.requests[id].numbered = expect_count(numbered)?;
             requests.push(id);
-            waiting.extend(place.map(|place| (id, spec, place)));
+            waiting.extend(place.map(|place| (id, spec, place, remainder)));
             old_claims.extend(claim.map(|claim| (id, claim)));
         }
         let mut gangs = vec![None; saved.extras.gangs.len()];
@@ -221,7 +270,7 @@ impl Placer {
         self.tasks.table.resume(serial);
         self.mature(world.cluster.now(), world.fairness);
         let mut ages = BTreeSet::new();
-        for (id, spec, (member, age, since)) in waiting {
+        for (id, spec, (member, age, since), is_remainder) in waiting {
             let member = pick(members, member)?;
             let owner = world.fairness.members[member];
             let is_its_own = owner.framework == self.requests[id].framework && owner.is_subscribed;
@@ -229,7 +278,14 @@ impl Placer {
             let is_in_line = age > 0 && ages.insert((member, expect_count(age)?));
             expect(is_its_own && is_in_line && since <= world.cluster.now(), "a waiting request")?;
             self.requests.latest_age = self.requests.latest_age.max(age);
-            self.start_waiting(id, Waiting::new(spec, member, age, since), world);
+            self.state(world).check_elastic(member, &spec)?;
+            let may_be_remainder = spec.is_elastic() && self.requests[id].open_gang.is_some();
+            expect(may_be_remainder || !is_remainder, "the rest of a gang")?;
+            self.start_waiting(
+                id,
+                Waiting { is_remainder, ..Waiting::new(spec, member, age, since) },
+                world,
+            );
         }
         let is_used =
             |&id: &RequestId| self.requests[id].waiting.is_some() || self.requests[id].running > 0;
@@ -238,12 +294,7 @@ impl Placer {
         let mut victims: BTreeSet<_> =
             saved.tasks.iter().filter(|task| task.doomed).map(|task| task.id).collect();
         for claim in saved.extras.claims {
-            let task = |(agent, part, pieces): (_, _, Pieces)| ClaimedTask {
-                agent,
-                part,
-                allotment: pieces.sum().into(),
-            };
-            let tasks = claim.tasks.into_iter().map(task).collect();
+            let tasks = claim.tasks.iter().map(SavedPlace::task).collect::<Result<_>>()?;
             self.restore_claim(
                 pick(&requests, claim.request)?,
                 tasks,
@@ -288,13 +339,14 @@ impl Placer {
             is_its_own && is_numbered && may_be_evicted && is_named_once && has_started,
             "a task",
         )?;
-        let allotment = Allotment::from(saved.resources.sum());
+        let allotment = saved.fractions.with(&saved.resources)?;
         world.fairness.add_names_of_holding(&allotment.charged())?;
         world.fairness.charge(member, saved.agent, &allotment.charged(), Sign::Plus);
         world.cluster.take_from_ledger(position, &allotment);
         let task = Task {
             started: saved.started,
             priority: saved.priority,
+            part: saved.part.as_deref().map(Name::new).transpose()?,
             ..Task::new(request, saved.number, member, saved.agent, allotment)
         };
         Ok(self.start(task, position, None))

@@ -10,7 +10,7 @@ use super::requests::RequestState;
 use super::shape::ReservedTo;
 use super::trial::{Basis, Trial};
 use crate::Strategy;
-use crate::cluster::{Allotment, AmountIndex, Intersection, Position, saturate, step};
+use crate::cluster::{Allotment, AmountIndex, Bits, Intersection, Position, saturate, step};
 use crate::short_list::ShortList;
 
 pub(super) type Found = (Position, Allotment);
@@ -28,6 +28,10 @@ pub(super) struct Finder<'a> {
     pub trial: &'a Trial<'a>,
     pub job: &'a Job<'a>,
     pub demand: &'a Demand,
+    /// The agents that the demand admits.
+    pub mask: &'a Bits,
+    /// The index of the demand.
+    index: usize,
     spent: &'a Spent,
     /// This is empty if the trial has no index.
     pub needs: ShortList<IndexedNeed<'a>, 4>,
@@ -49,8 +53,18 @@ impl<'a> Finder<'a> {
         let demand = &job.key.demands[index];
         let (needs, misfits) = (ShortList::Empty, RefCell::default());
         let agents = Intersection::new(job.agents);
-        let mut finder = Self { trial, job, demand, spent, needs, agents, misfits };
-        finder.agents.require(job.masks[index]);
+        let mut finder = Self {
+            trial,
+            job,
+            demand,
+            mask: job.masks[index],
+            index,
+            spent,
+            needs,
+            agents,
+            misfits,
+        };
+        finder.agents.require(finder.mask);
         if let Some(only_on) = job.only_on {
             finder.agents.require(only_on);
         }
@@ -103,12 +117,39 @@ impl<'a> Finder<'a> {
     /// How many more of its tasks `max_per_agent` allows on the agent.
     #[inline]
     pub fn allowed_on(&self, position: Position) -> u64 {
-        let Some(most) = self.demand.max_per_agent else { return u64::MAX };
-        let (state, request) = (self.trial.state, self.job.request);
-        let request = request.filter(|_| self.trial.basis != Basis::Empty);
-        let agent = state.cluster.id_at(position);
-        let claimed = request.map_or(0, |request| state.placer.claims.tasks_on(agent, request.id));
-        most.saturating_sub(self.own_tasks(position) + claimed)
+        match (self.job.key.max_per_agent, self.demand.max_per_agent) {
+            (None, None) => u64::MAX,
+            caps => self.allowed_under(caps, position),
+        }
+    }
+
+    /// `caps` are those of the request and of the part.
+    fn allowed_under(&self, caps: (Option<u64>, Option<u64>), position: Position) -> u64 {
+        let State { placer, cluster, .. } = self.trial.state;
+        let request = self.job.request.filter(|_| self.trial.basis != Basis::Empty);
+        let claimed = request
+            .map_or(0, |request| placer.claims.tasks_on(cluster.id_at(position), request.id));
+        let of_part = || {
+            let running = request.filter(|request| request.running > 0).map_or(0, |request| {
+                let name = &request.progress().spec.parts[self.demand.part].name;
+                let tasks = placer.tasks.on(position).iter().map(|id| &placer.tasks[id]);
+                tasks.filter(|task| task.request == request.id && task.part == *name).count()
+            });
+            running as u64 + self.trial.placed_on(position, Some(self.demand.part))
+        };
+        let in_all =
+            caps.0.map_or(u64::MAX, |most| most.saturating_sub(self.own_tasks(position) + claimed));
+        caps.1.map_or(in_all, |most| most.saturating_sub(of_part() + claimed).min(in_all))
+    }
+
+    /// How many tasks fit on all agents, quota aside. It stops counting at `enough`.
+    pub fn count_up_to(&self, enough: u64) -> u64 {
+        let mut room = 0u64;
+        self.agents.find_map(0, |position| {
+            room = room.saturating_add(self.capacity(position));
+            (room >= enough).then_some(())
+        });
+        room
     }
 
     /// How many tasks fit on the agent, quota aside.
@@ -149,17 +190,32 @@ impl<'a> Finder<'a> {
         self.job.request.map_or(Strategy::FirstFit, |request| request.progress().spec.strategy())
     }
 
-    /// The agent that the request's strategy takes.
+    /// The agent that the request's strategy takes, from the preferred ones while they have room.
     #[inline]
     pub fn choose(&self, cache: &mut SearchCache) -> Option<Found> {
-        let SearchCache { first_fit, spread, pack, balance, misfits } = cache;
+        if self.demand.preference.is_some() && !cache.is_past_preferred {
+            let (demands, masks) = (&self.job.key.demands, &self.job.masks);
+            let earlier = demands[..self.index].iter().filter(|d| d.preference.is_some()).count();
+            let found = self.choose_among(&self.agents.with(masks[demands.len() + earlier]), cache);
+            if found.is_some() {
+                return found;
+            }
+            *cache = SearchCache { is_past_preferred: true, ..SearchCache::default() };
+        }
+        self.choose_among(&self.agents, cache)
+    }
+
+    #[inline]
+    fn choose_among(&self, agents: &Intersection<'_>, cache: &mut SearchCache) -> Option<Found> {
+        let SearchCache { first_fit, spread, pack, balance, misfits, .. } = cache;
         let is_balanced = |r: &&RequestState| !r.progress().spec.request.spread_over.is_empty();
-        let mut choose_among = |agents: &Intersection<'_>| match (
+        let mut choose = |agents: &Intersection<'_>| match (
             self.job.request.filter(is_balanced),
             self.strategy(),
         ) {
             (Some(request), _) => self.balanced(agents, request, balance.get_or_insert_default()),
             (_, Strategy::Pack) => self.pack(agents, pack),
+            (_, Strategy::LeastWaste) => self.least_waste(agents, pack),
             (_, Strategy::Spread) => self.spread(agents, spread),
             (_, Strategy::FirstFit) => {
                 let found = agents.find_map(*first_fit, |position| self.try_agent(position));
@@ -167,8 +223,8 @@ impl<'a> Finder<'a> {
             }
         };
         let found = match misfits.is_empty() {
-            true => choose_among(&self.agents),
-            false => choose_among(&self.agents.without(misfits)),
+            true => choose(agents),
+            false => choose(&agents.without(misfits)),
         };
         misfits.extend(self.misfits.take());
         found

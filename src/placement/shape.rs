@@ -4,10 +4,12 @@
 
 use smallvec::SmallVec;
 
-use crate::Limits;
 use crate::cluster::{Allotment, Room, is_for_tasks};
 use crate::error::{Error, Result, check_limit};
-use crate::resources::{Amount, Name, Resource, Resources, Role, Scratch, Type, UNIT, Value};
+use crate::resources::{
+    Amount, Name, Quantity, Resource, Resources, Role, Scratch, Type, UNIT, Value,
+};
+use crate::{Fraction, Limits};
 
 /// Amounts by name, each name once.
 pub(super) type Needs = SmallVec<[(Name, Amount); 3]>;
@@ -36,10 +38,53 @@ fn sources<'a>(room: &'a Room, name: &Name, role: ReservedTo<'_>) -> SmallVec<[&
     sources
 }
 
-/// How much of `name` a task can take of `room`.
-pub(super) fn usable(name: &Name, room: &Room, role: ReservedTo<'_>) -> Amount {
+/// How much of `name` is free for a task, apart from shared devices.
+fn unshared(name: &Name, room: &Room, role: ReservedTo<'_>) -> Amount {
     let named = room.free.iter().filter(|item| item.kind.name == *name && is_usable(item, role));
     named.map(Resource::amount).sum()
+}
+
+fn holes<'a>(
+    name: &Name,
+    room: &'a Room,
+    role: ReservedTo<'_>,
+) -> impl Iterator<Item = (&'a Resource, Amount)> {
+    room.holes(name).filter(move |hole| is_usable(hole.0, role))
+}
+
+/// How much of `name` one task can take of `room` at most.
+pub(super) fn usable(name: &Name, room: &Room, role: ReservedTo<'_>) -> Amount {
+    unshared(name, room, role) + holes(name, room, role).map(|hole| hole.1).max().unwrap_or(0)
+}
+
+/// The fullest device that has `amount` unused and, if that is given, exactly `unused`.
+fn device_for(
+    name: &Name,
+    amount: Quantity,
+    room: &Room,
+    role: ReservedTo<'_>,
+    unused: Option<Amount>,
+) -> Option<Fraction> {
+    let fitting = holes(name, room, role)
+        .filter(|hole| hole.1 >= amount.amount() && unused.is_none_or(|unused| hole.1 == unused));
+    let shared =
+        fitting.min_by_key(|hole| (hole.1, hole.0.value.members())).map(|hole| hole.0.clone());
+    let whole = || {
+        let set =
+            sources(room, name, role).into_iter().find(|item| item.value.type_of() == Type::Set)?;
+        Some(set.with_value(set.value.lowest(UNIT)))
+    };
+    Some(Fraction { device: shared.or_else(whole)?, amount })
+}
+
+/// How many times `room` can meet an ask of `need`, which is under 1.
+fn fractions_in(name: &Name, need: Amount, room: &Room, role: ReservedTo<'_>) -> Amount {
+    let sources = sources(room, name, role);
+    let amount = |of: Type| -> Amount {
+        sources.iter().filter(|item| item.value.type_of() == of).map(|item| item.amount()).sum()
+    };
+    let in_holes: Amount = holes(name, room, role).map(|hole| hole.1 / need).sum();
+    amount(Type::Scalar) / need + amount(Type::Set) / UNIT * (UNIT / need) + in_holes
 }
 
 impl TaskShape {
@@ -88,9 +133,28 @@ impl TaskShape {
         self.resources.iter().find(|wanted| wanted.kind.name == *name)
     }
 
+    /// The ask for `name`, if a part of one device could meet it.
+    fn fraction(&self, name: &Name) -> Option<Quantity> {
+        match self.wanted(name)?.value {
+            Value::Scalar(amount) if amount.amount() < UNIT => Some(amount),
+            _ => None,
+        }
+    }
+
     /// What one task would take of `room`, if it fits.
     #[inline]
     pub fn take(&self, room: &Room, role: ReservedTo<'_>) -> Option<Allotment> {
+        self.take_from_hole(room, role, None)
+    }
+
+    /// As [`take`](Self::take). A fraction comes from a device that has so much `unused`.
+    #[inline]
+    pub fn take_from_hole(
+        &self,
+        room: &Room,
+        role: ReservedTo<'_>,
+        unused: Option<(&Name, Amount)>,
+    ) -> Option<Allotment> {
         // Nearly always each name is one unreserved item, and the task shares the shape's storage.
         let is_plainly_met = |wanted: &Resource| {
             let mut named = room.free.iter().filter(|item| item.kind.name == wanted.kind.name);
@@ -100,10 +164,16 @@ impl TaskShape {
         if self.all_of.is_empty() && self.resources.iter().all(is_plainly_met) {
             return Some(self.resources.clone().into());
         }
-        let mut taken = Scratch::new();
-        let mut names = self.needs.iter();
-        let is_met = names.all(|(name, _)| self.take_name(name, room, role, &mut taken) == 0);
-        is_met.then(|| Resources::sum(taken).into())
+        let (mut taken, mut fractions) = (Scratch::new(), Vec::new());
+        for (name, _) in &self.needs {
+            let before = taken.len();
+            if self.take_name(name, room, role, &mut taken) > 0 {
+                taken.truncate(before);
+                let unused = unused.filter(|unused| unused.0 == name).map(|unused| unused.1);
+                fractions.push(device_for(name, self.fraction(name)?, room, role, unused)?);
+            }
+        }
+        Some(Allotment { resources: Resources::sum(taken), fractions: fractions.into() })
     }
 
     /// Takes what it can toward the ask for `name`, and returns how much is still missing.
@@ -140,10 +210,17 @@ impl TaskShape {
     /// How much of `name` one task lacks in `room`.
     pub fn missing(&self, name: &Name, room: &Room, role: ReservedTo<'_>) -> Amount {
         match self.wanted(name).map(|wanted| &wanted.value) {
+            Some(Value::Scalar(need)) if need.amount() < UNIT => {
+                let largest = holes(name, room, role).map(|hole| hole.1).max().unwrap_or(0);
+                let items = sources(room, name, role)
+                    .into_iter()
+                    .filter(|item| item.value.type_of() != Type::Ranges);
+                return (need.amount() - largest.max(items.map(Resource::amount).sum())).max(0);
+            }
             Some(Value::Scalar(need)) if need.amount() % UNIT == 0 => {
                 let is_pool = |r: &Resource| r.kind.name != *name || r.kind.is_plain();
                 if room.free.iter().all(is_pool) {
-                    return (need.amount() - usable(name, room, role)).max(0);
+                    return (need.amount() - unshared(name, room, role)).max(0);
                 }
             }
             _ => {}
@@ -151,32 +228,24 @@ impl TaskShape {
         self.take_name(name, room, role, &mut Scratch::new())
     }
 
-    /// Whether some ask may be met from a part of a device.
-    pub fn has_fractions(&self) -> bool {
-        false
-    }
-
-    /// No less than this much of `name` must come back to `room` before a task fits.
-    pub fn least_missing(&self, name: &Name, room: &Room, role: ReservedTo<'_>) -> Amount {
-        self.missing(name, room, role)
-    }
-
     /// How many tasks fit in `room`, one after another.
     pub fn capacity(&self, room: &Room, role: ReservedTo<'_>) -> u64 {
         let times = |(name, need): &(Name, Amount)| {
             let is_count = self.wanted(name).is_some_and(|r| r.value.type_of() == Type::Scalar);
-            match self.missing(name, room, role) {
-                0 if is_count => u64::try_from(usable(name, room, role) / need).unwrap_or(u64::MAX),
+            let times = match self.missing(name, room, role) {
+                0 if is_count && *need < UNIT => fractions_in(name, *need, room, role),
+                0 if is_count => unshared(name, room, role) / need,
                 0 => 1,
                 _ => 0,
-            }
+            };
+            u64::try_from(times).unwrap_or(u64::MAX)
         };
         self.needs.iter().map(times).min().unwrap_or(u64::MAX)
     }
 
     /// Whether a task would come nearer to fitting in `room` if `freed` came back to it.
     pub fn is_helped_by(&self, freed: &Allotment, room: &Room, role: ReservedTo<'_>) -> bool {
-        freed.charged().iter().filter(|item| is_usable(item, role)).any(|item| {
+        freed.occupied().iter().filter(|item| is_usable(item, role)).any(|item| {
             let name = &item.kind.name;
             let is_wanted = match self.wanted(name).map(|wanted| &wanted.value) {
                 None => self.all_of.contains(name),

@@ -1,46 +1,109 @@
 //! A request that has passed its checks. It does not change as the request is served.
 
-use smallvec::{SmallVec, smallvec};
+use std::time::Duration;
+
+use smallvec::SmallVec;
 
 use super::shape::TaskShape;
+use super::topology::Levels;
 use crate::cluster::Admission;
-use crate::error::{Error, Result, check_label, check_limit};
-use crate::resources::Name;
-use crate::{Limits, Request, Strategy};
+use crate::error::{Error, Quoted, Result, check_label, check_limit};
+use crate::resources::{Constraints, Name, Taints};
+use crate::time::Time;
+use crate::{Config, Limits, Request, Strategy};
 
 pub(crate) struct Spec {
     /// The request as it was sent.
     pub request: Request,
+    /// A request that names no parts has one without a name.
     pub(super) parts: SmallVec<[Part; 1]>,
+    pub(super) topology: Option<Levels>,
 }
 
 /// The tasks of a request that are alike.
 pub(super) struct Part {
+    pub name: Option<Name>,
     pub shape: TaskShape,
     pub admission: Admission,
+    pub preference: Option<Admission>,
     pub max_per_agent: Option<u64>,
     pub count: u64,
+    pub min_count: Option<u64>,
 }
 
 impl Spec {
-    pub fn new(request: Request) -> Result<Self> {
+    pub fn new(request: Request, config: &Config) -> Result<Self> {
         check_label("request name", &request.name)?;
         check_limit("levels of spread_over", request.spread_over.len(), Limits::DEPTH)?;
         request.spread_over.iter().try_for_each(|name| Name::new(name).map(drop))?;
-        if request.gang {
-            let tasks = usize::try_from(request.count).unwrap_or(usize::MAX);
-            check_limit("tasks in a gang", tasks, Limits::PLACEMENTS)?;
+        check_limit("parts", request.parts.len(), Limits::PARTS)?;
+        check_cap(request.max_per_agent)?;
+        let topology = Levels::of(&request.topology, config)?;
+        let is_for_gangs =
+            topology.is_some() || request.min_count.is_some() || !request.parts.is_empty();
+        if is_for_gangs && !request.gang {
+            return Err(Error::invalid(
+                "`topology`, `min_count` and `parts` are for gangs; set `gang`",
+            ));
         }
-        if request.max_per_agent == Some(0) {
-            return Err(Error::invalid("max_per_agent is 0; leave it out for no cap"));
+        check_duration(request.duration)?;
+        let has_own_shape =
+            !request.resources.is_empty() || request.count > 1 || request.min_count.is_some();
+        if has_own_shape && !request.parts.is_empty() {
+            return Err(Error::invalid(
+                "`parts` stands in place of `resources`, `count` and `min_count`",
+            ));
         }
-        let part = Part {
-            shape: TaskShape::new(&request.resources, &request.all_of)?,
-            admission: Admission::for_request(request.constraints.clone()),
-            max_per_agent: request.max_per_agent,
-            count: request.count,
+        let parts: SmallVec<[_; 1]> = match &request.parts[..] {
+            [] => {
+                let whole = crate::Part::new("", request.resources.clone()).count(request.count);
+                let whole = crate::Part { min_count: request.min_count, ..whole };
+                [Part::new(None, &whole, &request, topology.is_some())?].into()
+            }
+            named => {
+                let check = |part: &crate::Part| {
+                    let checked = Name::new(&part.name)
+                        .and_then(|name| Part::new(Some(name), part, &request, topology.is_some()));
+                    checked
+                        .map_err(|error| error.within(format_args!("part {}", Quoted(&part.name))))
+                };
+                named.iter().map(check).collect::<Result<_>>()?
+            }
         };
-        Ok(Self { request, parts: smallvec![part] })
+        if let Some((_, twice)) = parts
+            .iter()
+            .enumerate()
+            .find(|(at, part)| parts[..*at].iter().any(|p| p.name == part.name))
+        {
+            let name = twice.name.as_ref().map_or("", Name::as_str);
+            return Err(Error::invalid(format_args!("there are two parts {}", Quoted(name))));
+        }
+        let spec = Self { request, parts, topology };
+        if spec.request.gang {
+            let tasks = spec.parts.iter().fold(0u64, |sum, part| sum.saturating_add(part.count));
+            check_limit(
+                "tasks in a gang",
+                usize::try_from(tasks).unwrap_or(usize::MAX),
+                Limits::PLACEMENTS,
+            )?;
+        }
+
+        Ok(spec)
+    }
+
+    /// Fails unless a gang could start from this request alone.
+    pub(super) fn check_minimum(&self) -> Result<()> {
+        for Part { min_count, count, .. } in &self.parts {
+            if let Some(least) = min_count.filter(|least| least > count) {
+                let message =
+                    format_args!("min_count is {least}, which is more than the count of {count}");
+                return Err(Error::invalid(message));
+            }
+        }
+        match self.parts.iter().all(|part| part.min_count.unwrap_or(part.count) == 0) {
+            true => Err(Error::invalid("the gang's minimum is 0; it must be at least 1")),
+            false => Ok(()),
+        }
     }
 
     /// How many tasks were asked for.
@@ -48,14 +111,62 @@ impl Spec {
         self.parts.iter().map(|part| part.count).sum()
     }
 
+    /// Whether tasks may join the gang after it has started.
+    #[inline]
+    pub(super) fn is_elastic(&self) -> bool {
+        self.parts.iter().any(|part| part.min_count.is_some())
+    }
+
     /// Whether the request's running tasks may limit where its next ones go.
     pub(super) fn is_capped(&self) -> bool {
-        self.parts.iter().any(|part| part.max_per_agent.is_some())
+        self.request.max_per_agent.is_some()
+            || self.parts.iter().any(|part| part.max_per_agent.is_some())
     }
 
     #[inline]
     pub(super) fn strategy(&self) -> Strategy {
         let is_balanced = !self.request.spread_over.is_empty();
         self.request.strategy.unwrap_or(if is_balanced { Strategy::Spread } else { Strategy::Pack })
+    }
+}
+
+pub(super) fn check_duration(duration: Option<Duration>) -> Result<()> {
+    match duration.map(|duration| Time::default().after(duration)) {
+        Some(Time(0)) => Err(Error::invalid("duration is 0; leave it out if it is not known")),
+        _ => Ok(()),
+    }
+}
+
+fn check_cap(max_per_agent: Option<u64>) -> Result<()> {
+    match max_per_agent {
+        Some(0) => Err(Error::invalid("max_per_agent is 0; leave it out for no cap")),
+        _ => Ok(()),
+    }
+}
+
+impl Part {
+    fn new(
+        name: Option<Name>,
+        part: &crate::Part,
+        request: &Request,
+        needs_topology: bool,
+    ) -> Result<Self> {
+        check_cap(part.max_per_agent)?;
+        let tolerates = Taints::new(request.tolerates.iter().chain(&part.tolerates))?;
+        let admission = |of_request: &Constraints, of_part: &Constraints| Admission {
+            needs_topology,
+            ..Admission::for_request([of_request.clone(), of_part.clone()], tolerates.clone())
+        };
+        let has_preference = !request.prefer.is_empty() || !part.prefer.is_empty();
+        Ok(Self {
+            name,
+            shape: TaskShape::new(&part.resources, &request.all_of)?,
+            admission: admission(&request.constraints, &part.constraints),
+            preference: has_preference.then(|| admission(&request.prefer, &part.prefer)),
+            max_per_agent: part.max_per_agent,
+            // A count of 0 withdraws the whole request.
+            count: if request.count == 0 { 0 } else { part.count },
+            min_count: part.min_count,
+        })
     }
 }

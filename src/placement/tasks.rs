@@ -9,6 +9,7 @@ use crate::Placement;
 use crate::cluster::{Allotment, Cluster, Levels, Position};
 use crate::fairness::{Fairness, Note};
 use crate::id::{AgentId, FrameworkId, GangId, NodeId, RequestId, Slab, TaskId};
+use crate::resources::Name;
 use crate::time::Time;
 
 /// Where a task stands with preemption.
@@ -41,6 +42,7 @@ pub(super) struct Task {
     pub member: NodeId,
     pub agent: AgentId,
     pub allotment: Allotment,
+    pub part: Option<Name>,
     pub started: Time,
     pub priority: i32,
     pub standing: Standing,
@@ -70,6 +72,7 @@ impl Task {
             member,
             agent,
             allotment,
+            part: None,
             started,
             priority,
             standing,
@@ -210,6 +213,8 @@ impl Placer {
             number: task.number,
             agent: task.agent,
             resources: task.allotment.resources.clone(),
+            fractions: task.allotment.fractions.clone(),
+            part: task.part.clone(),
         }
     }
 

@@ -1,9 +1,13 @@
 //! A small overlay on the cluster, in which a planner takes room and gives it back.
 
+use std::cell::RefCell;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::State;
+use super::domains::DomainCache;
+use super::waste::WasteCache;
 use crate::cluster::{Allotment, Bits, ChangeMark, FreeIndex, Position, Room};
 
 /// The cluster that a trial starts from.
@@ -17,6 +21,20 @@ pub(super) enum Basis {
     Empty,
 }
 
+/// What searches keep from round to round. All of it follows from the cluster, so a copy of the
+/// allocator starts without it.
+#[derive(Default)]
+pub(super) struct Caches {
+    pub domains: DomainCache,
+    pub waste: WasteCache,
+}
+
+impl Clone for Caches {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
 struct Changed {
     room: Room,
     /// How many tasks of each part the trial has put there.
@@ -28,6 +46,8 @@ pub(super) struct Trial<'a> {
     pub basis: Basis,
     /// With the index, a search skips agents that lack room. Without it, each is looked at.
     pub index: Option<&'a FreeIndex>,
+    /// These are at hand whenever the index is.
+    pub caches: Option<&'a RefCell<Caches>>,
     changed: FxHashMap<Position, Changed>,
     /// The agents in `changed`. The index may show more room for these than they have.
     pub touched: Bits,
@@ -37,14 +57,18 @@ pub(super) struct Trial<'a> {
 impl<'a> Trial<'a> {
     /// A trial on the cluster as it is, during a round, when its index is up to date.
     #[inline]
-    pub fn indexed(state: State<'a>) -> Self {
-        Self { index: Some(state.cluster.index()), ..Self::new(state, Basis::Now) }
+    pub fn indexed(state: State<'a>, caches: &'a RefCell<Caches>) -> Self {
+        Self {
+            index: Some(state.cluster.index()),
+            caches: Some(caches),
+            ..Self::new(state, Basis::Now)
+        }
     }
 
     #[inline]
     pub fn new(state: State<'a>, basis: Basis) -> Self {
         let (changed, touched) = Default::default();
-        Self { state, basis, index: None, changed, touched, taken: 0 }
+        Self { state, basis, index: None, caches: None, changed, touched, taken: 0 }
     }
 
     #[inline]

@@ -29,13 +29,19 @@ impl Placer {
         // The old class is kept alive meanwhile, so that what is known of it is not lost.
         let kept = old_key.clone().map(|key| self.classes.acquire(key, world.cluster));
         let old = self.stop_waiting(id, world);
+        self.follow_elastic_request(id, &spec);
+        for part in spec.parts.iter().filter(|part| old.is_none() && part.count > 0) {
+            self.mix.learn(part, world.cluster.table().len());
+        }
         self.requests.latest_age += 1;
         let fresh = (self.requests.latest_age, world.cluster.now());
         let (age, since) = old.as_ref().map_or(fresh, |old| (old.place.age, old.since));
         if !spec.request.spread_over.is_empty() {
             world.cluster.keep_groups(&spec.request.spread_over);
         }
-        let waiting = Waiting::new(spec, member, age, since);
+        let mut waiting = Waiting::new(spec, member, age, since);
+        waiting.is_remainder = waiting.spec.is_elastic()
+            && old.as_ref().is_some_and(|old| old.is_remainder && old.wanted == waiting.wanted);
         let wanted = waiting.wanted();
         self.start_waiting(id, waiting, world);
         if let (Some(old), Some(old_key), Some(kept)) = (old, old_key, kept) {
@@ -74,10 +80,15 @@ impl Placer {
     /// Follows a framework's becoming active or inactive. Nothing is kept for an inactive one.
     pub fn update_activity(&mut self, framework: FrameworkId, world: &mut World<'_>) {
         for id in self.waiting_of(framework) {
-            self.trim_claims(id, 0, world);
-            self.holds.end(id);
-            self.requeue(id, world);
+            self.start_over(id, world);
         }
+    }
+
+    /// Lets go of the room that is kept for a waiting request, and puts it in the class that fits it.
+    pub(super) fn start_over(&mut self, id: RequestId, world: &mut World<'_>) {
+        self.trim_claims(id, 0, world);
+        self.holds.end(id);
+        self.requeue(id, world);
     }
 
     /// Puts a waiting request in the class that fits it now.
@@ -94,6 +105,7 @@ impl Placer {
             self.count_wanted(member, mem, tasks.into(), world.fairness);
         }
         let since = waiting.since;
+        self.uses_topology |= waiting.spec.topology.is_some();
         self.requests[id].waiting = Some(Waiting { class: None, ..waiting });
         if world.fairness.framework_of(member).active {
             let class = self.classes.acquire(self.class_key(id, world.fairness), world.cluster);
@@ -199,6 +211,8 @@ impl Placer {
 impl Waiting {
     /// The request with the count that is still wanted.
     pub(super) fn remainder(&self) -> Request {
-        self.spec.request.clone().count(self.wanted())
+        let mut request = self.spec.request.clone();
+        request.parts.iter_mut().zip(&self.wanted).for_each(|(part, &wanted)| part.count = wanted);
+        if request.parts.is_empty() { request.count(self.wanted()) } else { request }
     }
 }

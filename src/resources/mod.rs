@@ -21,6 +21,7 @@ mod ranges;
 mod re2;
 mod resource;
 mod role;
+mod taints;
 mod text;
 mod value;
 
@@ -42,4 +43,5 @@ pub(crate) use operation::check_volume_ids;
 #[cfg(feature = "snapshot")]
 pub(crate) use pieces::Pieces;
 pub(crate) use quantity::{Amount, UNIT};
+pub(crate) use taints::Taints;
 pub(crate) use value::{Type, Value, join};

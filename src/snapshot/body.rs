@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::id::{AgentId, FrameworkId, NodeId, OfferId};
 use crate::offers::Notice;
 use crate::placement::saved::{Saved, SavedExtras, SavedRequest, SavedTask};
-use crate::resources::Pieces;
+use crate::resources::{Pieces, Taints};
 use crate::time::Time;
 use crate::{
     Allocator, Attributes, Config, FrameworkSpec, Maintenance, Ordering, Quota, Resources, Role,
@@ -86,6 +86,8 @@ pub(super) struct SavedAgent {
     /// Each filter's member, deadline, and index in `refused`.
     pub filters: Vec<(u32, Time, u32)>,
     pub window: Option<(Maintenance, Vec<(FrameworkId, Notice)>)>,
+    #[serde(default, skip_serializing_if = "Taints::is_empty")]
+    pub taints: Taints,
 }
 
 impl Body {
@@ -188,6 +190,7 @@ impl SavedAgent {
             region: agent.facts.region.clone().map(Into::into),
             zone: agent.facts.zone.clone().map(Into::into),
             active: agent.active,
+            taints: agent.taints.clone(),
             running: accepted.map(|(member, held)| (members[member], Pieces::of(held))).collect(),
             offers: open.collect(),
             refused: refused.iter().map(Pieces::of).collect(),

@@ -128,7 +128,8 @@ fn restore_agent(this: &mut Allocator, saved: &SavedAgent) -> Result<()> {
         AgentSpec::new(&saved.name, saved.total.clone()).attributes(saved.attributes.clone());
     let (region, zone) = (saved.region.clone(), saved.zone.clone());
     let hostname = Some(saved.hostname.clone()).filter(|hostname| *hostname != saved.name);
-    let id = this.add_agent(AgentSpec { hostname, region, zone, ..spec })?;
+    let taints = saved.taints.names().to_vec();
+    let id = this.add_agent(AgentSpec { hostname, region, zone, taints, ..spec })?;
     if saved.active { Ok(()) } else { this.deactivate_agent(id) }
 }
 

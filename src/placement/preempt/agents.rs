@@ -13,7 +13,7 @@ use super::victims::Search;
 use crate::cluster::{Bits, Intersection, Position, saturate, step};
 use crate::id::NodeId;
 use crate::placement::classes::Demand;
-use crate::resources::Amount;
+use crate::resources::{Amount, UNIT};
 
 /// The next task of each rival.
 #[derive(Default)]
@@ -63,12 +63,16 @@ pub(super) struct AgentQueue {
 }
 
 impl AgentQueue {
-    pub fn new(search: &Search<'_>) -> Self {
-        Self {
-            walk: Walk::over(search, search.rivals.keys().copied()),
-            fewest: 1,
-            ..Self::default()
+    /// A queue for the demand at `index`. The few agents of a domain are all looked at at once.
+    pub fn new(search: &Search<'_>, index: usize) -> Self {
+        let mut queue = Self { fewest: 1, ..Self::default() };
+        match search.job.only_on {
+            Some(agents) => {
+                agents.iter().for_each(|position| queue.look_at(position, search, index))
+            }
+            None => queue.walk = Walk::over(search, search.rivals.keys().copied()),
         }
+        queue
     }
 
     /// Looks at an agent for the first time, or again because its room or its tasks have changed.
@@ -147,14 +151,16 @@ impl AgentQueue {
         let mut agents =
             Intersection::new(search.job.agents).with(search.job.masks[index]).without(&self.seen);
         let mut least_free = Vec::new();
-        for (name, need) in demand.shape.needs.iter().filter(|_| !demand.shape.has_fractions()) {
+        for (name, need) in &demand.shape.needs {
             let largest = search
                 .rivals
                 .keys()
                 .filter_map(|m| by_member.get(m))
                 .map(|t| t.largest(name))
                 .max();
-            let free = saturate(need - (victims as Amount - 1) * largest.unwrap_or(0));
+            // A task on a part of a device may leave all of it free.
+            let device = if state.cluster.has_shared_devices() { UNIT } else { 0 };
+            let free = saturate(need - (victims as Amount - 1) * largest.unwrap_or(0).max(device));
             let Some(amounts) = search.index.and_then(|i| i.amounts(name)).filter(|_| free > 0)
             else {
                 continue;

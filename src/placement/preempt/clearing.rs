@@ -64,7 +64,7 @@ impl Search<'_> {
         }
         let (mut harm, room) = (harm?, self.trial.room(position));
         for (name, _) in &demand.shape.needs {
-            let missing = demand.shape.least_missing(name, &room, self.reserved_to());
+            let missing = demand.shape.missing(name, &room, self.reserved_to());
             if missing > 0 {
                 let held = self
                     .candidates_on(position)

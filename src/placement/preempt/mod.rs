@@ -7,6 +7,7 @@
 //! | `rules` | says whether one task or gang may be evicted for the batch, and why |
 //! | `clearing` | chooses the victims that make room for one more task on one agent |
 //! | `agents` | finds the agent where that does the least harm |
+//! | `domains` | tries the likeliest domains, for a gang that must lie in one |
 //! | `victims` | repeats that for the whole batch, and spares whoever is not needed after all |
 //!
 //! All but the first only read. They judge the cluster as it will be once earlier victims have
@@ -14,6 +15,7 @@
 
 mod agents;
 mod clearing;
+mod domains;
 mod evictable;
 mod rivals;
 mod rules;
@@ -38,8 +40,6 @@ use crate::id::NodeId;
 /// What the searches for victims have learned in one round.
 #[derive(Default)]
 pub(super) struct VictimCache {
-    /// The cluster's index may be out of date, as it is outside rounds.
-    is_unindexed: bool,
     rivals: Option<RivalTable>,
     /// The agents whose room or victims a claim has changed, in order. It begins with all that have
     /// a claim or a victim on them.
@@ -65,8 +65,12 @@ impl Round<'_, '_> {
     pub fn try_to_claim(&mut self, entry: Entry, budget: &Budget) -> bool {
         let (state, id) = (self.placer.state(self.world), entry.request);
         let request = &self.placer.requests[id];
-        let Some(found) = state.find_victims(request, entry.class, budget, &mut self.victims)
-        else {
+        let Some(found) = state.find_victims(
+            request,
+            entry.class,
+            budget,
+            (&mut self.victims, Some(&self.caches)),
+        ) else {
             return false;
         };
         for &(task, cause) in &found.victims {
@@ -98,11 +102,6 @@ impl Round<'_, '_> {
 }
 
 impl VictimCache {
-    /// A cache for a search outside a round.
-    pub fn unindexed() -> Self {
-        Self { is_unindexed: true, ..Self::default() }
-    }
-
     fn note_claim(&mut self, agents: impl Iterator<Item = Position>) {
         self.changed.get_or_insert_default().extend(agents);
         self.failed.clear();

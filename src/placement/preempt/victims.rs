@@ -1,5 +1,7 @@
 //! Finding the victims for a whole batch, and its plan once they are gone.
 
+use std::cell::RefCell;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::VictimCache;
@@ -13,18 +15,19 @@ use crate::id::{NodeId, TaskId};
 use crate::placement::State;
 use crate::placement::budget::{Budget, Spent};
 use crate::placement::classes::ClassId;
+use crate::placement::parts::hardest_first;
 use crate::placement::plan::{Job, Plan, SearchCache, fits, is_decided_by_counting, plan};
 use crate::placement::requests::RequestState;
 use crate::placement::search::Finder;
 use crate::placement::shape::ReservedTo;
-use crate::placement::trial::{Basis, Trial};
+use crate::placement::trial::{Basis, Caches, Trial};
 use crate::resources::Amount;
 
 /// Victims, and where the batch will go once they have stopped.
 pub(in crate::placement) struct Found {
     pub victims: Vec<(TaskId, Cause)>,
     pub plan: Plan,
-    harm: Option<Harm>,
+    pub(super) harm: Option<Harm>,
 }
 
 /// One search for the victims of one batch.
@@ -34,6 +37,7 @@ pub(super) struct Search<'a> {
     pub rivals: &'a FxHashMap<NodeId, Relation>,
     /// The cluster's index, if it is up to date.
     pub index: Option<&'a FreeIndex>,
+    pub caches: Option<&'a RefCell<Caches>>,
     /// The cluster with the victims gone, and as many of the batch's tasks on it as fit.
     pub trial: Trial<'a>,
     pub gone: FxHashSet<TaskId>,
@@ -44,13 +48,13 @@ pub(super) struct Search<'a> {
 }
 
 impl<'a> State<'a> {
-    /// `budget` is the batch's budget as things are now.
+    /// `budget` is the batch's budget as things are now. Outside a round there are no `caches`.
     pub(in crate::placement) fn find_victims(
         self,
         request: &'a RequestState,
         class: ClassId,
         budget: &Budget,
-        cache: &mut VictimCache,
+        (cache, caches): (&mut VictimCache, Option<&RefCell<Caches>>),
     ) -> Option<Found> {
         let (key, waiting) = (self.placer.classes.key(class), request.progress());
         let (member, priority) = (waiting.member, waiting.place.priority.0);
@@ -96,17 +100,11 @@ impl<'a> State<'a> {
         let agents = self.agents_for(request.id);
         let job = self.job(class, Some(request), budget, &agents);
         let found = tries.iter().filter_map(|(mode, rivals)| {
-            let mut search = Search {
-                judge: judge(*mode),
-                job: &job,
-                rivals,
-                index: (!cache.is_unindexed).then(|| self.cluster.index()),
-                trial: Trial::new(self, Basis::AfterVictims),
-                gone: FxHashSet::default(),
-                victims: Vec::new(),
-                useful: Bits::default(),
-            };
-            search.run(class, cache)
+            let mut search = Search::new(judge(*mode), &job, rivals, caches);
+            match key.topology.is_some_and(|levels| levels.required > 0) {
+                true => search.run_in_domains(class, cache),
+                false => search.run(class, cache),
+            }
         });
         let best = found.min_by_key(|found| found.harm);
         if best.is_none() && key.owner.is_none() && self.placer.holds.holder != Some(request.id) {
@@ -117,6 +115,25 @@ impl<'a> State<'a> {
 }
 
 impl<'a> Search<'a> {
+    pub fn new(
+        judge: Judge<'a>,
+        job: &'a Job<'a>,
+        rivals: &'a FxHashMap<NodeId, Relation>,
+        caches: Option<&'a RefCell<Caches>>,
+    ) -> Self {
+        let (state, (gone, victims, useful)) = (judge.state, Default::default());
+        let (index, trial) =
+            (caches.map(|_| state.cluster.index()), Trial::new(state, Basis::AfterVictims));
+        Self { judge, job, rivals, index, caches, trial, gone, victims, useful }
+    }
+
+    /// A trial on the cluster as it is.
+    pub fn now(&self) -> Trial<'a> {
+        let state = self.judge.state;
+        self.caches
+            .map_or_else(|| Trial::new(state, Basis::Now), |caches| Trial::indexed(state, caches))
+    }
+
     pub fn reserved_to(&self) -> ReservedTo<'a> {
         self.job.key.reserved_to.as_ref()
     }
@@ -130,15 +147,16 @@ impl<'a> Search<'a> {
         })
     }
 
-    fn run(&mut self, class: ClassId, cache: &mut VictimCache) -> Option<Found> {
-        let is_simple = self.job.key.demands.len() == 1;
+    pub fn run(&mut self, class: ClassId, cache: &mut VictimCache) -> Option<Found> {
+        let is_simple = self.job.key.demands.len() == 1 && self.job.only_on.is_none();
         let key = (class, self.judge.member, self.judge.priority, self.judge.mode);
         if !self.may_get_within_limits() {
             return None;
         }
         let mut queue = cache.queues.remove(&key);
-        for index in 0..self.job.key.demands.len() {
-            let mut fresh = queue.take().unwrap_or_else(|| AgentQueue::new(self));
+        let order = if is_simple { vec![0] } else { hardest_first(&self.now(), self.job) };
+        for index in order {
+            let mut fresh = queue.take().unwrap_or_else(|| AgentQueue::new(self, index));
             self.make_room(class, index, &mut fresh, cache)?;
             queue = Some(fresh).filter(|_| is_simple);
         }
@@ -212,8 +230,7 @@ impl<'a> Search<'a> {
         let is_holder =
             job.request.is_some_and(|request| state.placer.holds.holder == Some(request.id));
         let has_none = self.index.is_some() && state.placer.classes.is_blocked(class) && !is_holder;
-        let mut now = Trial::new(state, Basis::Now);
-        now.index = self.index;
+        let now = self.now();
         if let Some(finder) =
             Finder::new(&now, &job, index, &spent).filter(|_| !has_none || wanted > 2)
         {
@@ -339,11 +356,12 @@ impl<'a> Search<'a> {
             let tasks = victim.here.iter().map(|&id| &placer.tasks[id]);
             tasks.map(|task| (cluster[task.agent].position, &task.allotment)).collect::<Vec<_>>()
         };
-        let (mut trial, useful) =
+        let (mut trial, mut useful) =
             (Trial::new(self.judge.state, Basis::AfterVictims), std::mem::take(&mut self.useful));
         for (position, allotment) in self.victims.iter().flat_map(|(victim, _)| held(victim)) {
             trial.give_back(position, allotment);
         }
+        self.job.only_on.into_iter().for_each(|domain| useful.retain_all(domain));
         let job = Job { only_on: Some(&useful), ..self.job.clone() };
         let capacity = |trial: &Trial<'_>, agents: &Bits| -> u64 {
             let spent = Spent::new();
