@@ -78,7 +78,7 @@ mod time;
 pub use allocator::Allocator;
 pub use api::{
     Adoption, AgentSpec, AgentStatus, Answer, BrokenGang, Capability, Cause, Config, Counters,
-    Disruption, Eviction, Explanation, Fraction, FrameworkSpec, FrameworkStatus, Holding,
+    Disruption, Eviction, Explanation, Forecast, Fraction, FrameworkSpec, FrameworkStatus, Holding,
     InverseAnswer, InverseOffer, Lost, Maintenance, Offer, OfferRound, Ordering, Part, Placement,
     PlacementRound, Quota, Reason, Refuse, Request, RequestStatus, RoleOrdering, RoleStatus,
     Status, Strategy, Verdict,

@@ -25,6 +25,33 @@ impl Time {
     }
 }
 
+/// For how many microseconds a task runs at most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct RunTime(u64);
+
+impl RunTime {
+    /// It counts as running for ever.
+    pub const UNKNOWN: Self = Self(u64::MAX);
+
+    pub fn of(duration: Option<Duration>) -> Self {
+        duration.map_or(Self::UNKNOWN, |duration| Self(Time::default().after(duration).0))
+    }
+
+    /// The latest start from which it ends by `end`, or zero if even that is too late.
+    pub fn latest_start_for(self, end: Time) -> Option<Time> {
+        (self != Self::UNKNOWN).then(|| Time(end.0.saturating_sub(self.0)))
+    }
+}
+
+impl std::ops::Add<RunTime> for Time {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, duration: RunTime) -> Self {
+        Self(self.0.saturating_add(duration.0))
+    }
+}
+
 /// A duration as a number of seconds, for `#[serde(with)]`.
 pub(crate) mod seconds {
     use serde::{Deserializer, Serializer, de};

@@ -97,7 +97,7 @@ impl Allocator {
         let owners = self.with_placer(|placer, world| placer.clear_agent(id, world));
         self.fairness.add_total(&self.cluster[id].total, Sign::Minus);
         if let Some(old_positions) = self.cluster.remove(id) {
-            self.placer.compact(&old_positions);
+            self.placer.compact(&old_positions, &mut self.cluster);
         }
         owners.into_iter().for_each(|member| self.remove_if_idle(member));
         self.remove_idle_members();

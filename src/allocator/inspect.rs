@@ -131,7 +131,11 @@ impl Allocator {
     /// Usage, share and quota by role and by framework. Its cost does not depend on the agents.
     pub fn status(&self) -> Status {
         let tree = &self.fairness.tree;
-        let roles = tree.roles().map(|(role, _)| role).chain(tree.weights().keys());
+        let roles = tree
+            .roles()
+            .map(|(role, _)| role)
+            .chain(tree.weights().keys())
+            .chain(tree.departed_roles());
         let roles: BTreeSet<_> =
             roles.chain(self.fairness.quotas.iter().map(|(role, _)| role)).collect();
         Status {
@@ -153,6 +157,7 @@ impl Allocator {
             weight: tree.weights().get(role).copied().unwrap_or(1.0),
             usage: self.fairness.quantities(usage),
             share: tree.share(usage),
+            average_usage: self.fairness.average_of_role(role),
             quota: self.fairness.quotas.get(role).cloned().unwrap_or_default(),
         }
     }
@@ -175,6 +180,7 @@ impl Allocator {
                 .collect(),
             usage: fairness.quantities(&usage),
             share: tree.share(&usage),
+            average_usage: fairness.average_of_members(members()),
             tasks: members().map(|member| placer.task_count(member)).sum(),
             waiting_tasks: members()
                 .map(|member| placer.wanted_by(member))

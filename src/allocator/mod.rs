@@ -5,6 +5,7 @@
 
 mod agents;
 mod answers;
+mod forecast;
 mod frameworks;
 mod inspect;
 mod policy;
@@ -83,6 +84,7 @@ impl Allocator {
             return Err(Error::new(ErrorKind::LimitExceeded, message));
         }
         self.write(|_| Event::Advance { seconds: by });
+        self.fairness.tree.advance_to(now);
         let is_changed = self.cluster.advance_to(now)
             | self.offers.rescind_overdue(&mut self.cluster, &mut self.fairness)
             | self.placer.mature(now, &mut self.fairness);

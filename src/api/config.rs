@@ -192,6 +192,11 @@ impl Config {
         Self { usage_half_life: Some(half_life.max(TICK)), ..self }
     }
 
+    #[inline]
+    pub(crate) fn most_bookings(&self) -> usize {
+        self.bookings.unwrap_or(1) as usize
+    }
+
     /// The levels of the topology, with `hostname` as the last.
     pub(crate) fn levels(&self) -> Vec<String> {
         let named = self.topology.iter().take(Limits::DEPTH).filter(|level| *level != "hostname");

@@ -89,6 +89,7 @@ pub(crate) enum Event {
     Finish { framework: String, task: String },
     Explain { framework: String, request: Option<String> },
     Status {},
+    Forecast {},
     Tasks { framework: Option<String>, agent: Option<String> },
 }
 

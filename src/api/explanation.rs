@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::resources::join;
-use crate::time::seconds;
+use crate::time::{optional_seconds, seconds};
 use crate::{Quantity, Role};
 
 /// The causes as data. It prints as a sentence, whose wording may improve.
@@ -18,11 +18,14 @@ pub struct Explanation {
     /// The causes, with the one that binds first. What is no obstacle is left out. An agent counts
     /// under one cause, except that it counts under each resource that it has too little of.
     pub reasons: Vec<Reason>,
+    /// When the request is booked to start, on the allocator's clock, as of the last round.
+    #[serde(with = "optional_seconds", skip_serializing_if = "Option::is_none")]
+    pub starts_at: Option<Duration>,
 }
 
 impl Explanation {
     pub(crate) fn new(verdict: Verdict, reasons: Vec<Reason>) -> Self {
-        Self { verdict, reasons }
+        Self { verdict, reasons, starts_at: None }
     }
 }
 
@@ -67,7 +70,7 @@ pub enum Reason {
     /// Needing a capability that the framework lacks.
     #[non_exhaustive]
     Capability { agents: usize },
-    /// Kept for another `request` of `framework`, by its hold or its preemption.
+    /// Kept for another `request` of `framework`, by its booking or its preemption.
     #[non_exhaustive]
     Held { agents: usize, framework: String, request: String },
     /// Declined. The first of them comes back after `until`, on the allocator's clock.
@@ -146,6 +149,9 @@ pub enum Reason {
     Part { part: String },
     /// Each part of the gang has room, but no way was found to place them together.
     Parts,
+    /// Going into maintenance before the request's duration would end.
+    #[non_exhaustive]
+    Maintenance { agents: usize },
 }
 
 impl fmt::Display for Explanation {
@@ -156,7 +162,8 @@ impl fmt::Display for Explanation {
             Verdict::Never => "never fits",
         })?;
         f.write_str(if self.reasons.is_empty() { "" } else { ": " })?;
-        join(f, &self.reasons, "; ", |f, reason| reason.fmt(f))
+        join(f, &self.reasons, "; ", |f, reason| reason.fmt(f))?;
+        self.starts_at.iter().try_for_each(|time| write!(f, "; it is booked to start at {time:?}"))
     }
 }
 
@@ -270,6 +277,9 @@ impl fmt::Display for Reason {
                 "{} {resource} as devices, and {wanted} is neither a whole number nor a part of one",
                 have(agents)
             ),
+            Self::Maintenance { agents } => {
+                write!(f, "{} maintenance before it would end", have(agents))
+            }
             Self::Part { part } => write!(f, "part {part:?} has no room"),
             Self::Parts => write!(f, "each part has room, but they do not fit together"),
             Self::Ahead { frameworks, first } => {

@@ -118,6 +118,9 @@ pub struct PlacementRound {
     pub preemptions: Vec<Placement>,
     /// The same tasks in the same order, each with why it must stop and for whom.
     pub evictions: Vec<Eviction>,
+    /// The tasks that have outlasted their [duration](crate::Request::duration). Each is listed once,
+    /// and stays charged until it is finished.
+    pub overdue: Vec<Placement>,
 }
 
 /// A task that must stop to make room for a request.
@@ -145,6 +148,20 @@ pub enum Cause {
     Priority,
     /// Its side has more than its fair share, and still has no less than the request's afterwards.
     Share,
+    /// It was placed on agents that were already held for the request, and is now all that is in the way.
+    Booking,
+}
+
+/// When a waiting request is expected to start, from [`Allocator::forecast`](crate::Allocator::forecast).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Forecast {
+    /// Whose it is.
+    pub framework: FrameworkId,
+    /// Its name.
+    pub request: Arc<str>,
+    /// The time on the allocator's clock, unless durations do not tell.
+    pub starts_at: Option<Duration>,
 }
 
 /// A gang that is left with fewer tasks than it needs. Its other tasks go on running until you

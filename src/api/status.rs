@@ -23,7 +23,7 @@ pub struct Status {
     pub total: Quantities,
     /// How much of that is offered or running.
     pub usage: Quantities,
-    /// Each role with members, a weight or a quota, by path.
+    /// Each role with members, a weight, a quota or a past that has not faded, by path.
     pub roles: Vec<RoleStatus>,
     /// Each framework, in the order of adding.
     pub frameworks: Vec<FrameworkStatus>,
@@ -43,6 +43,9 @@ pub struct RoleStatus {
     pub usage: Quantities,
     /// The greatest fraction of the cluster that it uses of any name, not divided by its weight.
     pub share: f64,
+    /// Its usage averaged over the past, if there is a [half-life](crate::Config::usage_half_life).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub average_usage: Option<Quantities>,
     /// Its quota, as it was set.
     pub quota: Quota,
 }
@@ -65,6 +68,9 @@ pub struct FrameworkStatus {
     pub usage: Quantities,
     /// The greatest fraction of the cluster that it uses of any name.
     pub share: f64,
+    /// Its usage averaged over the past, if there is a [half-life](crate::Config::usage_half_life).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub average_usage: Option<Quantities>,
     /// Its placed tasks that are not finished.
     pub tasks: u64,
     /// The tasks that its requests still want.

@@ -1,8 +1,9 @@
 //! Which agents are in service: deactivation, the allow list, and maintenance as the clock moves.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
-use super::{Agent, Cluster};
+use super::{Agent, Cluster, Position};
 use crate::Maintenance;
 use crate::id::AgentId;
 use crate::time::Time;
@@ -68,6 +69,17 @@ impl Cluster {
         self.windows.get(&id).copied()
     }
 
+    /// When the agent's maintenance is, if it has any.
+    #[inline]
+    pub fn maintenance_at(&self, position: Position) -> Option<Range<Time>> {
+        let may_have_some = self.masks.closing.get(position) || !self.masks.usable.get(position);
+        may_have_some.then(|| self.maintenance(self.id_at(position)))?.map(Maintenance::span)
+    }
+
+    pub fn next_maintenance_edge(&self) -> Option<Time> {
+        self.window_edges.first().map(|edge| edge.0)
+    }
+
     /// The agents that have maintenance set, in the order of adding.
     pub fn windows(&self) -> impl Iterator<Item = (AgentId, Maintenance)> {
         self.windows.iter().map(|(&id, &maintenance)| (id, maintenance))
@@ -86,6 +98,10 @@ impl Cluster {
         let (position, (is_open, is_usable)) = (self.agents[id].position, self.availability(id));
         self.masks.open.set(position, is_open);
         self.masks.usable.set(position, is_usable);
+        let span = self.maintenance(id).map(Maintenance::span);
+        self.masks
+            .closing
+            .set(position, span.is_some_and(|span| span.start > self.now && !span.is_empty()));
         match is_usable {
             true => self.unusable.remove(&id),
             false => self.unusable.insert(id),

@@ -1,4 +1,5 @@
-//! A log of the agents whose room has changed, so that a cache can catch up instead of starting over.
+//! A log of the agents whose room, or what is kept of it, has changed. With it a cache can catch up
+//! instead of starting over.
 
 use super::Position;
 
@@ -34,7 +35,7 @@ impl ChangeLog {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, position: Position) {
+    pub fn push(&mut self, position: Position) {
         self.positions.push(position as u32);
     }
 

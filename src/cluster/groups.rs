@@ -37,6 +37,10 @@ impl Group {
             .map_or(Position::MAX, |&(at, word)| at * 64 + word.trailing_zeros() as usize)
     }
 
+    pub fn positions(&self) -> impl Iterator<Item = Position> {
+        self.words.iter().flat_map(|&(at, word)| super::ones(at, word))
+    }
+
     pub fn agents(&self) -> Bits {
         let mut agents = Bits::default();
         self.words.iter().rev().for_each(|&(at, word)| agents.insert_word(at, word));

@@ -71,6 +71,8 @@ pub(crate) struct Masks {
     pub open: Bits,
     /// The open agents that may take a task: those that are not inside their maintenance.
     pub usable: Bits,
+    /// The agents whose maintenance has yet to begin.
+    pub closing: Bits,
     pub for_offers: SharedTable<Admission, Bits>,
     /// For each agent, its bits of the first masks for offers. The bits of free slots mean nothing.
     pub words: Vec<u64>,
@@ -81,9 +83,9 @@ pub(crate) struct Masks {
 
 impl Default for Masks {
     fn default() -> Self {
-        let (open, usable, for_offers, words, devices) = Default::default();
+        let (open, usable, closing, for_offers, words, devices) = Default::default();
         let for_requests = SharedTable::keeping_unused(UNUSED_REQUEST_MASKS);
-        Self { open, usable, for_offers, words, for_requests, devices }
+        Self { open, usable, closing, for_offers, words, for_requests, devices }
     }
 }
 
@@ -103,7 +105,7 @@ impl Masks {
         first.map(|(slot, _, bits)| u64::from(bits.get(position)) << slot).sum()
     }
 
-    /// Sets the agent's bits, apart from `open` and `usable`, and notes its slot in `devices`.
+    /// Sets the agent's bits, apart from those of availability, and notes its slot in `devices`.
     pub(super) fn insert(&mut self, agent: &mut Agent) {
         for (_, admission, bits) in self.for_offers.iter_mut().chain(self.for_requests.iter_mut()) {
             bits.set(agent.position, admission.admits(agent));
@@ -120,6 +122,7 @@ impl Masks {
         }
         self.open.remove(agent.position);
         self.usable.remove(agent.position);
+        self.closing.remove(agent.position);
         self.devices.value_mut(agent.devices).remove(agent.position);
         self.devices.release(agent.devices);
     }
@@ -130,7 +133,7 @@ impl Masks {
         let admitted = self.for_offers.iter_mut().chain(self.for_requests.iter_mut());
         let devices = self.devices.iter_mut().map(|entry| entry.2);
         let shared = admitted.map(|entry| entry.2).chain(devices);
-        for bits in shared.chain([&mut self.open, &mut self.usable]) {
+        for bits in shared.chain([&mut self.open, &mut self.usable, &mut self.closing]) {
             *bits = (0..old.len()).filter(|&new| bits.get(old[new])).collect();
         }
     }

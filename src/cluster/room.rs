@@ -132,7 +132,7 @@ impl Room {
     pub fn holes(&self, name: &Name) -> impl Iterator<Item = (&Resource, Amount)> {
         let named = self.shared.0.iter().filter(move |used| used.device.kind.name == *name);
         let present = named.filter(|used| !has_device(&self.excess, &used.device));
-        present.map(|used| (&used.device, UNIT - used.amount.amount()))
+        present.map(|used| (&used.device, (UNIT - used.amount.amount()).max(0)))
     }
 
     /// How much of `name` one task of any role could take at most: all that is free, and the largest
@@ -173,6 +173,30 @@ impl Room {
         if !self.excess.is_empty() {
             self.excess.subtract(&whole);
         }
+    }
+
+    /// Whether no device is shared, and the agent holds no more than it has.
+    pub fn is_ordinary(&self) -> bool {
+        self.shared.is_empty() && self.excess.is_empty()
+    }
+
+    /// Keeps only what `other` has too.
+    pub fn narrow_to(&mut self, other: &Self) {
+        let used_in = |room: &Self, device: &Resource| match room.shared.find(device) {
+            _ if has_device(&room.excess, device) => None,
+            Ok(at) => Some(room.shared.0[at].amount),
+            Err(_) => has_device(&room.free, device).then_some(Quantity::ZERO),
+        };
+        let mut shared = SharedDevices::default();
+        for Fraction { device, .. } in self.shared.0.iter().chain(&other.shared.0) {
+            if let (Err(at), Some((ours, theirs))) =
+                (shared.find(device), used_in(self, device).zip(used_in(other, device)))
+            {
+                shared.0.insert(at, Fraction { device: device.clone(), amount: ours.max(theirs) });
+            }
+        }
+        self.shared = shared;
+        self.free = self.free.minus(&self.free.minus(&other.free));
     }
 
     /// Hides resources that are kept for someone else. A shared device is hidden whole.

@@ -37,7 +37,9 @@ impl Allowance {
                 let owed_elsewhere = line.firmly_owed() - self.due;
                 room(line.firm() + owed_elsewhere).filter(|_| owed_elsewhere > 0)
             }
-            Grant::AnyTask => room(line.consumed + (line.claimed - line.leaving).max(0)),
+            Grant::AnyTask => {
+                room(line.consumed + line.booked + (line.claimed - line.leaving).max(0))
+            }
             Grant::ClaimedTask => room(line.consumed),
         };
         self.room = room.into_iter().chain(self.room).min();
@@ -51,7 +53,7 @@ pub(crate) enum Grant {
     Offer,
     /// The further bounds on a task that could not be evicted, which must leave what is owed to others.
     FirmTask,
-    /// The bounds on every task: the limits, less what is held or claimed under them.
+    /// The bounds on every task: the limits, less what is held, claimed or booked under them.
     AnyTask,
     /// A task that has passed the checks when it made its claim. Only limits can stop it.
     ClaimedTask,
@@ -145,6 +147,10 @@ impl Quotas {
             let (firm, claimed, leaving) = match note {
                 Note::Preemptible if is_lent() => (-amount, 0, 0),
                 Note::Preemptible => continue,
+                Note::Booked => {
+                    self.amend(role, index, |_, line| line.booked += amount);
+                    continue;
+                }
                 Note::Leaving => (-amount, 0, amount),
                 Note::Claimed { preemptible: true } if is_lent() => (0, amount, 0),
                 Note::Claimed { .. } => (amount, amount, 0),

@@ -6,6 +6,7 @@ mod cut;
 mod draw;
 mod frameworks;
 mod hierarchy;
+pub(crate) mod history;
 mod order;
 mod outlook;
 mod quota;
@@ -83,7 +84,7 @@ impl Fairness {
             frameworks: Slab::default(),
             framework_names: HashMap::new(),
             members: Vec::new(),
-            tree: Tree::new(config.ordering, config.role_ordering),
+            tree: Tree::new(config),
             quotas: Quotas::default(),
             dimensions: Arc::default(),
             shared: FxHashMap::default(),
@@ -121,8 +122,12 @@ impl Fairness {
         }
         let dimensions = Arc::make_mut(&mut self.dimensions);
         let named: Vec<_> = resources.iter().filter_map(|r| dimensions.get(&r.kind.name)).collect();
-        dimensions
-            .retain(|dimension| self.tree.exposure(dimension) > 0 || named.contains(&dimension));
+        let is_unused =
+            |dimension: &usize| self.tree.exposure(*dimension) == 0 && !named.contains(dimension);
+        let unused: Vec<_> =
+            dimensions.iter().map(|(dimension, _)| dimension).filter(is_unused).collect();
+        dimensions.retain(|dimension| !unused.contains(&dimension));
+        unused.into_iter().for_each(|dimension| self.tree.forget_past_of(dimension));
         let fits =
             check_limit("resource names", dimensions.len() + new.len(), Limits::RESOURCE_NAMES);
         if fits.is_ok() {

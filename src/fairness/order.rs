@@ -31,9 +31,11 @@ pub(crate) enum View {
 impl View {
     pub(super) const COUNT: usize = 3;
     pub(super) const ALL: u8 = (1 << Self::COUNT) - 1;
+    /// Beside the views' bits, this one says that history has yet to look at a node.
+    pub(super) const HISTORY: u8 = 1 << Self::COUNT;
     const EACH: [Self; Self::COUNT] = [Self::Offers, Self::UnderQuota, Self::Placement];
 
-    fn bit(self) -> u8 {
+    pub(super) fn bit(self) -> u8 {
         1 << self as u8
     }
 }
@@ -156,7 +158,7 @@ impl Tree {
 
     #[inline]
     pub(super) fn touch(&mut self, node: NodeId) {
-        self.mark(node, View::ALL);
+        self.mark(node, View::ALL | View::HISTORY);
     }
 
     #[inline]
@@ -170,6 +172,7 @@ impl Tree {
     #[inline(never)]
     fn mark_afresh(&mut self, node: NodeId, views: u8) {
         self.nodes[node].stale |= views;
+        self.unsettled.extend((views & View::HISTORY != 0).then_some(node));
         for view in View::EACH.into_iter().filter(|view| views & view.bit() != 0) {
             self.stale[view as usize].push(node);
         }
@@ -234,7 +237,7 @@ impl Tree {
     /// Counts an offer. `view` must be up to date, and stays so.
     #[inline(always)]
     pub fn grant(&mut self, member: NodeId, vector: &ResourceVector, view: View) {
-        let (mut id, others) = (member, View::ALL & !view.bit());
+        let (mut id, others) = (member, View::ALL & !view.bit() | View::HISTORY);
         while id != ROOT {
             let node = &mut self.nodes[id];
             node.usage.charge(vector, Sign::Plus);

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::quota::Line;
 use super::{Fairness, Sign, Usage};
+use crate::cluster::ResourceVector;
 use crate::id::NodeId;
 use crate::resources::{Amount, Name, Resources, Role};
 
@@ -20,6 +21,8 @@ pub(crate) enum Note {
     Leaving,
     /// They are not held yet, but a request has a claim to them.
     Claimed { preemptible: bool },
+    /// They are not held yet, but a request has booked them. Only limits count this.
+    Booked,
 }
 
 /// The notes on what is held beneath a node, added up.
@@ -27,6 +30,7 @@ pub(crate) enum Note {
 pub(super) struct Noted {
     pub claimed: Usage,
     pub leaving: Usage,
+    pub booked: Usage,
 }
 
 impl Fairness {
@@ -42,6 +46,21 @@ impl Fairness {
             let noted = self.tree.labels[node].noted.get_or_insert_default();
             let sum = if note == Note::Leaving { &mut noted.leaving } else { &mut noted.claimed };
             sum.charge(&vector, sign);
+            self.tree.touch(node);
+        }
+    }
+
+    /// Counts a booking toward limits, and as `vector` in the order of placement.
+    pub fn book(
+        &mut self,
+        member: NodeId,
+        (resources, vector): (&Resources, &ResourceVector),
+        sign: Sign,
+    ) {
+        self.quotas.note(self.tree.role(member), resources, Note::Booked, sign);
+        self.tree.has_notes = true;
+        for node in self.tree.path(member).collect::<SmallVec<[_; 8]>>() {
+            self.tree.labels[node].noted.get_or_insert_default().booked.charge(vector, sign);
             self.tree.touch(node);
         }
     }

@@ -29,6 +29,7 @@ pub(super) struct Line {
     pub children_firmly_owed: Amount,
     pub claimed: Amount,
     pub leaving: Amount,
+    pub booked: Amount,
 }
 
 impl Line {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Sign;
+use super::history::{History, Past};
 use super::order::{OrderInputs, View};
 use super::outlook::Noted;
 use super::ranking::{Key, Ranking};
@@ -17,7 +18,7 @@ use super::usage::{Divisors, Usage};
 use crate::cluster::ResourceVector;
 use crate::id::NodeId;
 use crate::resources::Role;
-use crate::{Ordering, RoleOrdering};
+use crate::{Config, Ordering, RoleOrdering};
 
 pub(crate) const ROOT: NodeId = NodeId(0);
 const DOT: &str = ".";
@@ -57,6 +58,7 @@ pub(super) struct Label {
     pub version: u64,
     pub order_inputs: OrderInputs,
     pub noted: Option<Box<Noted>>,
+    pub past: Option<Box<Past>>,
 }
 
 #[derive(Clone)]
@@ -73,6 +75,9 @@ pub(crate) struct Tree {
     pub(super) has_random_order: bool,
     /// Some label has had notes. Until then, ordering need not read the labels.
     pub(super) has_notes: bool,
+    pub(super) history: Option<History>,
+    /// The nodes whose usage may have changed since the clock last moved.
+    pub(super) unsettled: Vec<NodeId>,
     total: Usage,
     excluded: Vec<usize>,
     free: Vec<NodeId>,
@@ -85,7 +90,8 @@ pub(crate) struct Tree {
 }
 
 impl Tree {
-    pub fn new(default_ordering: Ordering, role_ordering: RoleOrdering) -> Self {
+    pub fn new(config: &Config) -> Self {
+        let (default_ordering, role_ordering) = (config.ordering, config.role_ordering);
         let mut tree = Self {
             nodes: Vec::new(),
             labels: Vec::new(),
@@ -98,6 +104,8 @@ impl Tree {
             has_random_order: default_ordering == Ordering::Random
                 || role_ordering == RoleOrdering::Random,
             has_notes: false,
+            history: config.usage_half_life.map(History::new),
+            unsettled: Vec::new(),
             total: Usage::default(),
             excluded: Vec::new(),
             free: Vec::new(),
@@ -175,7 +183,8 @@ impl Tree {
         &self.nodes[node].usage
     }
 
-    /// The usage that orders a node for placement: what it holds, and what it has claimed.
+    /// The usage that orders a node for placement: what it holds, has claimed and has booked,
+    /// blended with its past.
     #[inline]
     pub(super) fn placement_usage(&self, node: NodeId) -> Cow<'_, Usage> {
         let mut usage = Cow::Borrowed(self.usage(node));
@@ -183,6 +192,10 @@ impl Tree {
             && let Some(noted) = &self.labels[node].noted
         {
             usage.to_mut().add(&noted.claimed);
+            usage.to_mut().add(&noted.booked);
+        }
+        if self.history.is_some() {
+            self.blend_history(node, usage.to_mut());
         }
         usage
     }
@@ -317,6 +330,7 @@ impl Tree {
             self.nodes[dot].usage = self.nodes[parent].usage.clone();
             self.nodes[dot].grants = self.nodes[parent].grants;
             self.labels[dot].noted = self.labels[parent].noted.clone();
+            self.labels[dot].past = self.labels[parent].past.clone();
             self.move_members(parent, dot);
             self.attach(dot, parent);
         }
@@ -324,6 +338,7 @@ impl Tree {
         let node = self.add_child(parent, role, name.into());
         self.nodes[node].weight = self.weights.get(role).copied().unwrap_or(1.0);
         self.by_role.insert(role.clone(), node);
+        self.resume_past(node, role);
         node
     }
 
@@ -418,6 +433,7 @@ impl Tree {
         self.note_children(parent);
         if self.is_role(node) {
             self.by_role.remove(&self.role(node).clone());
+            self.keep_past(node);
         }
         self.free_node(node);
     }

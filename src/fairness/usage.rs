@@ -67,7 +67,7 @@ impl Usage {
         self.dimension(dimension).iter().sum()
     }
 
-    fn dimensions(&self) -> usize {
+    pub(super) fn dimensions(&self) -> usize {
         self.tail.len().max(HEAD_DIMENSIONS)
     }
 }

@@ -27,8 +27,8 @@ use crate::api::{Event, Used};
 use crate::error::{Error, Result, check_length};
 use crate::resources::{Name, Taints};
 use crate::{
-    AgentSpec, Allocator, Config, Explanation, FrameworkId, Maintenance, OfferRound, Placement,
-    PlacementRound, Quota, Status,
+    AgentSpec, Allocator, Config, Explanation, Forecast, FrameworkId, Maintenance, OfferRound,
+    Placement, PlacementRound, Quota, Status,
 };
 
 /// Runs an event log on an allocator. A line that fails changes nothing, and the next may follow.
@@ -63,6 +63,8 @@ pub enum Output {
     Warning(String),
     /// From `tasks`.
     Tasks(Vec<Placement>),
+    /// From `forecast`.
+    Forecast(Vec<Forecast>),
 }
 
 impl Replay {
@@ -98,6 +100,7 @@ impl Replay {
             Event::Allocate {} => return Ok(Some(Output::Offers(self.allocator.allocate()))),
             Event::Place {} => return Ok(Some(Output::Placements(self.allocator.place()))),
             Event::Status {} => return Ok(Some(Output::Status(self.allocator.status()))),
+            Event::Forecast {} => return Ok(Some(Output::Forecast(self.allocator.forecast()))),
             Event::Tasks { framework, agent } => {
                 return Ok(Some(Output::Tasks(
                     self.tasks(framework.as_deref(), agent.as_deref())?,

@@ -35,6 +35,14 @@ struct Victim<'a> {
 }
 
 #[derive(Serialize)]
+struct Start<'a> {
+    #[serde(flatten)]
+    request: Entry<'a>,
+    #[serde(with = "crate::time::optional_seconds")]
+    starts_at: Option<std::time::Duration>,
+}
+
+#[derive(Serialize)]
 #[serde(untagged)]
 enum Printed<'a> {
     Offers {
@@ -50,9 +58,14 @@ enum Printed<'a> {
         placements: Vec<Entry<'a>>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         preemptions: Vec<Victim<'a>>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        overdue: Vec<Entry<'a>>,
     },
     Tasks {
         tasks: Vec<Entry<'a>>,
+    },
+    Forecast {
+        forecast: Vec<Start<'a>>,
     },
     Explanation {
         #[serde(flatten)]
@@ -116,6 +129,11 @@ impl Replay {
                     round: round.number,
                     placements: round.placements.iter().map(|task| self.entry(task)).collect(),
                     preemptions: victims.collect(),
+                    overdue: round
+                        .overdue
+                        .iter()
+                        .map(|task| Entry { task: Some(task.name()), ..of(task.framework) })
+                        .collect(),
                 }
             }
             Output::Tasks(tasks) => {
@@ -126,6 +144,13 @@ impl Replay {
                 data: explanation,
                 explanation: explanation.to_string(),
             },
+            Output::Forecast(forecasts) => {
+                let starts = forecasts.iter().map(|f| Start {
+                    request: Entry { request: Some(&f.request), ..of(f.framework) },
+                    starts_at: f.starts_at,
+                });
+                Printed::Forecast { forecast: starts.collect() }
+            }
             Output::Status(status) => Printed::Status { status },
             Output::Warning(warning) => Printed::Warning { warning },
         };

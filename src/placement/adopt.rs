@@ -7,7 +7,7 @@ use crate::cluster::{Allotment, Cluster, is_for_tasks};
 use crate::error::{Error, ErrorKind, Quoted, Result, check_label, check_limit};
 use crate::id::{AgentId, FrameworkId, NodeId, TaskId};
 use crate::resources::{Name, Resource, Role, UNIT};
-use crate::time::Time;
+use crate::time::{RunTime, Time};
 use crate::{Adoption, Fraction, Limits};
 
 /// Task numbers stay below this, so that numbering can go on after any of them.
@@ -150,8 +150,10 @@ impl Placer {
             self.gangs[gang].minimum = self.gangs[gang].minimum.max(1);
             gang
         });
+        let started = task.started.map_or(world.cluster.now(), |time| Time::default().after(time));
         let entry = Task {
-            started: task.started.map_or(world.cluster.now(), |time| Time::default().after(time)),
+            started,
+            ends: started + RunTime::of(task.duration),
             part: task.part.as_deref().map(Name::known),
             priority: task.priority,
             ..Task::new(request, number, member, task.agent, allotment)
@@ -169,6 +171,7 @@ impl Placer {
             true => self.start_over(request, world),
             false => self.requeue(request, world),
         }
+        self.replan_booking(request, world);
         id
     }
 }

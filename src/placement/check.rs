@@ -66,8 +66,7 @@ impl State<'_> {
         let State { placer, cluster, fairness } = self;
         let mut by_member = BTreeMap::<_, (usize, Amount)>::new();
         let mut agents = cluster.masks.usable.clone();
-        agents.remove_all(&placer.holds.agents);
-        agents.remove_all(&placer.holds.released.iter().copied().collect());
+        agents.retain_all(&placer.unkept);
         agents
             .remove_all(&cluster.positions().filter(|&at| cluster.pages.has_changed(at)).collect());
         for (id, request) in placer.requests.table.iter() {
@@ -85,7 +84,8 @@ impl State<'_> {
             (*queued, *wanted) =
                 (*queued + usize::from(is_active), *wanted + Amount::from(waiting.wanted()));
             let Some(class) = waiting.class else { continue };
-            let entry = Entry { place: waiting.place, request: id, class };
+            let entry =
+                Entry { place: waiting.place, request: id, class, duration: waiting.duration };
             ensure(placer.queues[waiting.member].reaches(entry), "queues")?;
             ensure(
                 placer.classes.key(class).demands == placer.class_key(id, fairness).demands,
@@ -116,7 +116,13 @@ impl State<'_> {
     fn check_kept_room(self) -> Result<()> {
         let State { placer, cluster, .. } = self;
         let wanted = |id| Some(placer.requests.table.get(id)?.waiting.as_ref()?.wanted());
-        ensure(placer.holds.holder.is_none_or(|id| wanted(id).is_some()), "the holder waits")?;
+        ensure(
+            placer.bookings.iter().all(|booking| wanted(booking.request).is_some()),
+            "a booked request waits",
+        )?;
+        let is_its_end =
+            |&(end, id): &_| placer.tasks.table.get(id).is_some_and(|task| task.ends == end);
+        ensure(placer.ends.iter().all(is_its_end), "the ends of tasks")?;
         for claim in placer.claims.all.values() {
             let claimed = placer.claims.tasks_of(claim.request);
             ensure(wanted(claim.request).is_some_and(|wanted| claimed <= wanted), "claims")?;

@@ -22,12 +22,18 @@ use crate::resources::Resources;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct ClaimId(u64);
 
-/// One task of a claim.
+/// One task of a claim or a booking.
 #[derive(Clone)]
 pub(super) struct ClaimedTask {
     pub agent: AgentId,
     pub part: usize,
     pub allotment: Allotment,
+}
+
+impl ClaimedTask {
+    pub fn of(Assignment { position, part, allotment }: Assignment, cluster: &Cluster) -> Self {
+        Self { agent: cluster.id_at(position), part, allotment }
+    }
 }
 
 #[derive(Clone)]
@@ -72,6 +78,10 @@ impl Claims {
     /// The request of each claimed task on an agent.
     pub fn requests_on(&self, agent: AgentId) -> impl Iterator<Item = RequestId> {
         self.by_agent.get(&agent).into_iter().flat_map(|pending| &pending.claimed).map(|c| c.1)
+    }
+
+    pub fn allotments_on(&self, agent: AgentId) -> impl Iterator<Item = &Allotment> {
+        self.by_agent.get(&agent).into_iter().flat_map(|pending| &pending.claimed).map(|c| &c.2)
     }
 
     pub fn tasks_on(&self, agent: AgentId, request: RequestId) -> u64 {
@@ -211,14 +221,16 @@ impl Placer {
         }
     }
 
-    /// Drops the claims to an agent that has changed, so that the next round makes them afresh.
+    /// Drops the claims and the booked times on an agent that has changed, so that the next round makes
+    /// them afresh.
     pub fn drop_claims_on(&mut self, agent: AgentId, world: &mut World<'_>) {
+        self.bookings.clear_times_on(agent, world.cluster);
         while let Some(task) = self.claims.by_agent.get(&agent).and_then(|p| p.claimed.last()) {
             self.drop_claim(task.0, world);
         }
     }
 
-    /// All that `fairness` has been told of preemptible tasks, victims and claims.
+    /// All that `fairness` has been told of preemptible tasks, victims, claims and bookings.
     pub fn notes(&self) -> Vec<(NodeId, Resources, Note)> {
         let tasks = self.tasks.table.iter().filter(|_| self.config.preemption);
         let tasks = tasks
@@ -230,6 +242,7 @@ impl Placer {
         tasks
             .chain(claimed)
             .map(|(member, held, note)| (member, held.charged().into_owned(), note))
+            .chain(self.bookings.notes())
             .collect()
     }
 
@@ -292,7 +305,9 @@ impl State<'_> {
         let Some(class) = placer.requests[claim.request].progress().class else {
             return Readiness::Lapsed;
         };
-        if claim.tasks.iter().any(|task| !cluster.masks.usable.get(cluster[task.agent].position)) {
+        let window = self.window_of(&placer.requests[claim.request]);
+        let is_closed = |at| !cluster.masks.usable.get(at) || window.meets_maintenance(at, cluster);
+        if claim.tasks.iter().any(|task| is_closed(cluster[task.agent].position)) {
             return Readiness::Lapsed;
         }
         // A claim whose own victims have all stopped goes before those that still wait for some.
@@ -358,7 +373,7 @@ impl Round<'_, '_> {
         }
         let (state, request) = (self.state(), &self.placer.requests[request]);
         let budget = state.claimed_budget(member, self.placer.classes.key(class));
-        let job = state.job(class, Some(request), &budget, &self.agents);
+        let job = state.job(class, Some(request), &budget, &self.placer.unkept);
         plan(&mut self.trial(), &job, &mut SearchCache::default()).ok()
     }
 

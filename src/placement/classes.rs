@@ -23,6 +23,13 @@ const FEW_AGENTS: usize = 16;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct ClassId(Slot);
 
+impl ClassId {
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// The tasks of one part that a batch must place.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Demand {
@@ -138,6 +145,8 @@ pub(super) struct Classes {
     exact: FxHashMap<Resource, usize>,
     /// Moves on whenever a class comes or goes.
     pub version: u64,
+    /// How many classes have been made. While this stays the same, no id is used again.
+    pub made: u64,
     /// The [version of the reservations](crate::fairness::Quotas::reservations_version) that the
     /// keys were made for.
     pub reservations_version: u64,
@@ -181,6 +190,7 @@ impl Classes {
             }
         });
         if is_new {
+            self.made += 1;
             self.blocked.remove(slot as usize);
             self.count_asks(&key, true);
         }

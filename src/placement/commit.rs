@@ -8,6 +8,7 @@ use crate::cluster::Position;
 use crate::fairness::Sign;
 use crate::id::{GangId, NodeId, RequestId, TaskId};
 use crate::resources::Amount;
+use crate::time::Time;
 use crate::{Placement, Strategy};
 
 impl Placer {
@@ -21,9 +22,11 @@ impl Placer {
         placements: &mut Vec<Placement>,
     ) {
         let (now, tasks) = (world.cluster.now(), plan.len() as u64);
+        self.end_booking(id, world);
         let waiting = self.requests[id].progress();
         let (member, priority) = (waiting.member, waiting.place.priority.0);
         let is_preemptible = self.config.preemption && waiting.spec.request.preemptible;
+        let ends = now + waiting.duration;
         let sweeps = waiting.spec.strategy() == Strategy::Spread;
         let gang = match waiting.spec.is_elastic() {
             true => Some(self.open_gang(id, tasks)),
@@ -59,7 +62,7 @@ impl Placer {
             world.fairness.grant(member, &assignment.allotment.charged());
             let task =
                 Task::new(id, placement.number, member, placement.agent, assignment.allotment);
-            self.start(Task { started: now, priority, part, ..task }, position, gang);
+            self.start(Task { started: now, ends, priority, part, ..task }, position, gang);
             if is_preemptible {
                 self.set_standing(placement.task, Standing::Young, world.fairness);
             }
@@ -76,6 +79,10 @@ impl Placer {
         request.numbered = request.numbered.max(task.number);
         request.running += 1;
         request.tasks.insert(task.number, self.tasks.table.next_id());
+        if task.ends != Time::NEVER {
+            self.ends.insert((task.ends, self.tasks.table.next_id()));
+            self.bookings.has_seen_durations = true;
+        }
         let id = self.tasks.insert(task, position);
         if let Some(gang) = gang {
             self.join_gang(id, gang);
@@ -88,16 +95,17 @@ impl Placer {
     fn follow_progress(&mut self, id: RequestId, placed: u64, world: &mut World<'_>) {
         let (request, now) = (&mut self.requests[id], world.cluster.now());
         let waiting = request.waiting.as_mut().expect("the request is waiting");
-        let since = std::mem::replace(&mut waiting.since, now);
+        if waiting.since != now || waiting.is_newcomer {
+            self.bookings.count_waiting(id, waiting, Sign::Minus, &self.config);
+            (waiting.since, waiting.is_newcomer) = (now, false);
+            self.bookings.count_waiting(id, waiting, Sign::Plus, &self.config);
+        }
         let wanted = waiting.wanted();
         let may_change_class = match waiting.spec.is_elastic() {
             true => !std::mem::replace(&mut waiting.is_remainder, true) || waiting.wanted.len() > 1,
             false => request.running == placed && waiting.spec.is_capped(),
         };
-        if since != now {
-            self.holds.count_waiting(since, false, &self.config);
-            self.holds.count_waiting(now, true, &self.config);
-        }
+
         if wanted == 0 {
             self.withdraw(id, world);
         } else if may_change_class {
@@ -115,6 +123,9 @@ impl Placer {
         let task = self.tasks.remove(id, world.cluster[self.tasks[id].agent].position);
         world.fairness.charge(task.member, task.agent, &task.allotment.charged(), Sign::Minus);
         world.cluster.give_back(task.agent, &task.allotment);
+        if task.ends != Time::NEVER {
+            self.ends.remove(&(task.ends, id));
+        }
         if was_leaving {
             self.forget_victim(id, task.agent, world.cluster);
         }

@@ -72,7 +72,10 @@ impl Trial<'_> {
     pub fn domain_counts(&self, job: &Job<'_>, index: usize, groups: &Groups) -> Arc<DomainCounts> {
         let unbounded = Budget::default();
         let job = &Job { budget: &unbounded, ..job.clone() };
-        let is_shared = self.is_unchanged() && job.only_on.is_none() && job.key.owner.is_none();
+        let is_shared = self.is_unchanged()
+            && self.window.is_none()
+            && job.only_on.is_none()
+            && job.key.owner.is_none();
         let Some(caches) = self.caches.filter(|_| is_shared) else {
             return Arc::new(DomainCounts::new(self, job, index, groups));
         };

@@ -23,6 +23,7 @@ use crate::{Explanation, Quantity, Reason, Verdict};
 struct Census {
     /// These agents would have room but for the cause.
     kept: Vec<Position>,
+    maintenance: usize,
     own_offers: usize,
     max_per_agent: usize,
     reservation: usize,
@@ -55,8 +56,11 @@ impl State<'_> {
         })?;
         let (member, key) = (request.progress().member, placer.class_key(request.id, fairness));
         let masks: Vec<_> = key.admissions().map(|admission| cluster.admitted(admission)).collect();
-        let (budget, agents) =
-            (self.budget(member, &key, &self.corrections()), self.agents_for(request.id));
+        let (budget, mut agents) =
+            (self.budget_of(request, &key, &self.corrections()), self.agents_for(request));
+        if key.preemptible && placer.lends_held_agents() {
+            agents.clone_from(&cluster.masks.usable);
+        }
         let job = Job {
             key: &key,
             masks: masks.iter().collect(),
@@ -64,6 +68,8 @@ impl State<'_> {
             budget: &budget,
             agents: &agents,
             only_on: None,
+            first: None,
+            any_agent: false,
         };
 
         let mut reasons = Vec::from_iter((!owner.active).then_some(Reason::Inactive));
@@ -80,7 +86,10 @@ impl State<'_> {
         victims.dedup();
         let can_start = match self.can_redeem(request.id) {
             Some(can_redeem) => can_redeem,
-            None => fits(&Trial::new(self, Basis::Now), &job).is_ok(),
+            None => {
+                fits(&Trial::new(self, Basis::Now).for_request(request), &job).is_ok()
+                    || self.due_plan(request.id, &budget).is_some()
+            }
         };
         if can_start && owner.active {
             return Ok(Explanation::new(
@@ -93,7 +102,9 @@ impl State<'_> {
         } else if !can_start {
             reasons.extend(self.why_not_now(&job, request));
         }
-        Ok(Explanation::new(Verdict::NotNow, reasons))
+        let start = placer.bookings.of(request.id).and_then(|booking| booking.start());
+        let starts_at = start.map(|start| start.max(cluster.now()).elapsed());
+        Ok(Explanation { starts_at, ..Explanation::new(Verdict::NotNow, reasons) })
     }
 
     /// Why the batch would not start even if nothing else ran, if that is so.
@@ -116,7 +127,8 @@ impl State<'_> {
     }
 
     fn why_not_now(self, job: &Job<'_>, request: &RequestState) -> Vec<Reason> {
-        let (trial, unbounded) = (Trial::new(self, Basis::Now), Budget::default());
+        let (trial, unbounded) =
+            (Trial::new(self, Basis::Now).for_request(request), Budget::default());
         let role = self.fairness.tree.role(request.progress().member);
         let free_job = Job { budget: &unbounded, ..job.clone() };
         let room = fits(&trial, &free_job)
@@ -205,6 +217,7 @@ impl State<'_> {
         }
         reasons.extend(self.kept_for(&census.kept, job.request.map(|request| request.id)));
         let count = |agents, reason: fn(usize) -> Reason| (agents > 0).then(|| reason(agents));
+        reasons.extend(count(census.maintenance, |agents| Reason::Maintenance { agents }));
         reasons.extend(count(census.own_offers, |agents| Reason::OwnOffers { agents }));
         reasons.extend(count(census.max_per_agent, |agents| Reason::MaxPerAgent { agents }));
         reasons.extend(count(census.reservation, |agents| Reason::Reservation { agents }));
@@ -295,6 +308,7 @@ impl State<'_> {
                 (false, true, true) => census.ruled_out.push(position),
                 (true, false, true) => census.unavailable += 1,
                 (false, ..) | (_, false, _) => continue,
+                (.., true) if finder.meets_maintenance(position) => census.maintenance += 1,
                 (.., true) if finder.allowed_on(position) == 0 => census.max_per_agent += 1,
                 (.., true) if !job.agents.get(position) || !has_room(&trial.room(position)) => {
                     census.kept.push(position)
@@ -351,9 +365,9 @@ impl State<'_> {
 
     /// The request, other than `except`, that room on an agent is kept for.
     fn keeper_of(self, position: Position, except: Option<RequestId>) -> Option<RequestId> {
-        let holder = self.placer.holds.holder.filter(|_| self.placer.holds.agents.get(position));
-        let claims = self.placer.claims.requests_on(self.cluster.id_at(position));
-        claims.chain(holder).find(|&id| Some(id) != except)
+        let agent = self.cluster.id_at(position);
+        let booked = self.placer.bookings.requests_on(agent, self.cluster);
+        self.placer.claims.requests_on(agent).chain(booked).find(|&id| Some(id) != except)
     }
 
     pub fn is_kept(self, position: Position) -> bool {

@@ -8,21 +8,22 @@
 //! - [`Placer::commit`] starts the tasks of a plan, and makes their ids.
 //!
 //! [`round`] decides whose turn it is. A request that does not fit at its turn may name victims
-//! ([`preempt`]) and *claim* their room ([`claims`]), or *hold* agents until they drain ([`holds`]).
+//! ([`preempt`]) and *claim* their room ([`claims`]), or *book* room for later ([`booking`]).
 
 mod adopt;
 mod agent_tasks;
 mod balance;
+mod booking;
 mod budget;
 mod check;
 mod claims;
 mod classes;
 mod commit;
 mod domains;
+mod durations;
 mod elastic;
 mod explain;
 mod gangs;
-mod holds;
 mod pack;
 mod parts;
 mod plan;
@@ -44,11 +45,13 @@ mod trial;
 mod waiting;
 mod waste;
 
+use std::collections::BTreeSet;
+
 pub(crate) use self::adopt::split_task_name;
+use self::booking::Bookings;
 use self::claims::Claims;
 use self::classes::Classes;
 use self::gangs::Gangs;
-use self::holds::Holds;
 use self::preempt::Evictable;
 use self::queue::Queue;
 use self::requests::Requests;
@@ -56,9 +59,10 @@ pub(crate) use self::spec::Spec;
 use self::tasks::Tasks;
 use self::trial::Caches;
 use self::waste::Mix;
-use crate::cluster::{Cluster, Position};
+use crate::cluster::{Bits, Cluster, Position};
 use crate::fairness::{Draws, Fairness, Hierarchy};
-use crate::id::{AgentId, FrameworkId, NodeId};
+use crate::id::{AgentId, FrameworkId, NodeId, TaskId};
+use crate::time::Time;
 use crate::{Config, Counters};
 
 /// All of placement's state.
@@ -73,7 +77,12 @@ pub(crate) struct Placer {
     gangs: Gangs,
     evictable: Evictable,
     claims: Claims,
-    holds: Holds,
+    bookings: Bookings,
+    /// When each task with a duration is to end, until it has been listed as overdue.
+    ends: BTreeSet<(Time, TaskId)>,
+    /// The usable agents on which nothing was kept as of the last round. Classes remember their
+    /// failures on these.
+    unkept: Bits,
     mix: Mix,
     /// The levels of the topology, and whether some request has named one.
     levels: Vec<String>,
@@ -81,8 +90,8 @@ pub(crate) struct Placer {
     caches: Caches,
     tasks_placed: u64,
     tasks_preempted: u64,
-    /// The caller's revision as of the last round, if that round had nothing to do.
-    idle_at: Option<u64>,
+    /// The caller's revision and the time as of the last round, if that round had nothing to do.
+    idle_at: Option<(u64, Time)>,
 
     // Rounds keep these only to save allocating them again.
     hierarchy: Hierarchy,
@@ -115,7 +124,9 @@ impl Placer {
             gangs: Gangs::default(),
             evictable: Evictable::default(),
             claims: Claims::default(),
-            holds: Holds::default(),
+            bookings: Bookings::default(),
+            ends: BTreeSet::new(),
+            unkept: Bits::default(),
             mix: Mix::default(),
             levels: config.levels(),
             uses_topology: false,
@@ -165,14 +176,14 @@ impl Placer {
         tasks.sort_unstable();
         let members = tasks.into_iter().map(|task| self.finish(task, world)).collect();
         self.tasks.remove_agent(position);
-        self.holds.remove_agent(position);
+        self.bookings.remove_agent(id, world.cluster);
         members
     }
 
     /// Follows a compaction of the cluster, in which the agents came from the `old` positions.
-    pub fn compact(&mut self, old: &[Position]) {
+    pub fn compact(&mut self, old: &[Position], cluster: &mut Cluster) {
         self.tasks.compact(old);
-        self.holds.compact(old);
+        self.bookings.compact(cluster);
         self.classes.forget_failures();
     }
 

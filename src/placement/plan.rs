@@ -1,4 +1,4 @@
-//! Finding agents for one batch. Rounds, claims, holds and explanations all ask here.
+//! Finding agents for one batch. Rounds, claims, bookings and explanations all ask here.
 
 use smallvec::SmallVec;
 
@@ -29,6 +29,10 @@ pub(super) struct Job<'a> {
     pub agents: &'a Bits,
     /// If it is known that no others have room, the agents that are worth looking at.
     pub only_on: Option<&'a Bits>,
+    /// The agents to use first, after those that the request prefers.
+    pub first: Option<&'a Bits>,
+    /// Whichever agents fit will do, whatever the request's strategy and preferences.
+    pub any_agent: bool,
 }
 
 impl<'a> State<'a> {
@@ -44,7 +48,7 @@ impl<'a> State<'a> {
         let (key, slots) = (self.placer.classes.key(class), &self.placer.classes.get(class).masks);
         let masks = slots.iter().map(|&slot| self.cluster.masks.for_requests.get(slot).1).collect();
         let request = request.or_else(|| key.owner.map(|owner| &self.placer.requests[owner]));
-        Job { key, masks, request, budget, agents, only_on: None }
+        Job { key, masks, request, budget, agents, only_on: None, first: None, any_agent: false }
     }
 }
 
@@ -81,8 +85,8 @@ pub(super) struct SearchCache {
     pub balance: Option<Box<Balance>>,
     /// The agents that the index lets through, and that have turned out not to fit.
     pub misfits: Bits,
-    /// The preferred agents have no room left.
-    pub is_past_preferred: bool,
+    /// How many of the tiers of agents that go first have no room left.
+    pub full_tiers: usize,
 }
 
 /// Chooses an agent for each task of the batch. It changes nothing but the trial and the cache.

@@ -1,6 +1,6 @@
 //! One member's waiting requests, in the order that they are tried.
 //!
-//! If a request does not fit, neither does a later one of the same class. So a round walks only the
+//! If a request does not fit, neither does a later one of the same class and duration. So a round walks only the
 //! *heads*, and any number of requests that are alike cost it no more than one.
 
 use std::cmp::Reverse;
@@ -12,6 +12,7 @@ use super::plan::SearchCache;
 use super::shape::Needs;
 use crate::id::RequestId;
 use crate::resources::Amount;
+use crate::time::RunTime;
 
 /// A request's place in its queue: the highest priority first, and then the oldest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +26,17 @@ pub(super) struct Entry {
     pub place: Place,
     pub request: RequestId,
     pub class: ClassId,
+    pub duration: RunTime,
+}
+
+/// Requests of one kind fit, or do not fit, alike.
+pub(super) type Kind = (ClassId, RunTime);
+
+impl Entry {
+    #[inline]
+    pub fn kind(self) -> Kind {
+        (self.class, self.duration)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -33,10 +45,10 @@ pub(super) struct Queue {
     pub cursor: Cursor,
     /// How many tasks its requests want, whether or not the framework is active.
     pub wanted: Amount,
-    /// The first request of each class and priority, and any other that follows one which failed for a reason
-    /// of its own.
-    heads: BTreeMap<Place, (RequestId, ClassId)>,
-    by_class: BTreeMap<(ClassId, Place), RequestId>,
+    /// The first request of each kind and priority, and any other that follows one which failed for
+    /// a reason of its own.
+    heads: BTreeMap<Place, (RequestId, Kind)>,
+    by_kind: BTreeMap<(Kind, Place), RequestId>,
     /// Every request in the queue needs at least this much. It only serves to refuse early.
     pub least: Needs,
 }
@@ -51,15 +63,15 @@ pub(super) struct Cursor {
     pub current: Option<Entry>,
     /// How far the searches for that request have come.
     cache: SearchCache,
-    /// The cache holds only while the same agents are held. This is the version of the holds.
-    holds: u64,
+    /// The cache holds only while the same room is kept. This is the version of the bookings.
+    bookings: u64,
 }
 
 impl Cursor {
     #[inline]
-    pub fn take_cache(&mut self, holds: u64) -> SearchCache {
+    pub fn take_cache(&mut self, bookings: u64) -> SearchCache {
         let cache = std::mem::take(&mut self.cache);
-        if std::mem::replace(&mut self.holds, holds) == holds {
+        if std::mem::replace(&mut self.bookings, bookings) == bookings {
             cache
         } else {
             SearchCache::default()
@@ -85,31 +97,31 @@ impl Queue {
             let need = needs.iter().find(|need| need.0 == *name);
             need.inspect(|need| *least = need.1.min(*least)).is_some()
         });
-        let before = self.by_class.range(..(entry.class, entry.place)).next_back();
+        let before = self.by_kind.range(..(entry.kind(), entry.place)).next_back();
         if before
-            .is_none_or(|(key, _)| (key.0, key.1.priority) != (entry.class, entry.place.priority))
+            .is_none_or(|(key, _)| (key.0, key.1.priority) != (entry.kind(), entry.place.priority))
         {
-            self.heads.insert(entry.place, (entry.request, entry.class));
+            self.heads.insert(entry.place, (entry.request, entry.kind()));
         }
-        self.by_class.insert((entry.class, entry.place), entry.request);
+        self.by_kind.insert((entry.kind(), entry.place), entry.request);
         self.forget_current();
     }
 
     pub fn remove(&mut self, entry: Entry) {
-        self.by_class.remove(&(entry.class, entry.place));
+        self.by_kind.remove(&(entry.kind(), entry.place));
         if self.heads.remove(&entry.place).is_some() {
             self.promote_follower(entry);
         }
         self.forget_current();
     }
 
-    /// Gives a turn to the next request of the same class as `entry`.
+    /// Gives a turn to the next request of the same kind as `entry`.
     pub fn promote_follower(&mut self, entry: Entry) {
-        let mut later = self.by_class.range((Excluded((entry.class, entry.place)), Unbounded));
-        if let Some((&(class, place), &request)) =
-            later.next().filter(|next| next.0.0 == entry.class)
+        let mut later = self.by_kind.range((Excluded((entry.kind(), entry.place)), Unbounded));
+        if let Some((&(kind, place), &request)) =
+            later.next().filter(|next| next.0.0 == entry.kind())
         {
-            self.heads.insert(place, (request, class));
+            self.heads.insert(place, (request, kind));
         }
     }
 
@@ -119,9 +131,13 @@ impl Queue {
         }
     }
 
-    /// The first request that has not had its turn in `pass`, and whose class is worth one.
+    /// The first request that has not had its turn in `pass`, and whose kind is worth one.
     #[inline]
-    pub fn next(&mut self, pass: u64, is_worth_a_turn: impl Fn(ClassId) -> bool) -> Option<Entry> {
+    pub fn next(
+        &mut self,
+        pass: u64,
+        mut is_worth_a_turn: impl FnMut(Kind) -> bool,
+    ) -> Option<Entry> {
         if self.cursor.pass != pass {
             self.cursor = Cursor { pass, ..Cursor::default() };
         }
@@ -129,8 +145,12 @@ impl Queue {
             let mut later =
                 self.heads.range((self.cursor.passed.map_or(Unbounded, Excluded), Unbounded));
             let found = later.find(|(_, head)| is_worth_a_turn(head.1));
-            self.cursor.current =
-                found.map(|(&place, &(request, class))| Entry { place, request, class });
+            self.cursor.current = found.map(|(&place, &(request, (class, duration)))| Entry {
+                place,
+                request,
+                class,
+                duration,
+            });
         }
         self.cursor.current
     }
@@ -147,13 +167,13 @@ impl Queue {
 
     /// Whether the queue has the entry, and a round would come to it or to an earlier one like it.
     pub fn reaches(&self, entry: Entry) -> bool {
-        let before = self.by_class.range(..(entry.class, entry.place)).next_back();
-        self.by_class.get(&(entry.class, entry.place)) == Some(&entry.request)
+        let before = self.by_kind.range(..(entry.kind(), entry.place)).next_back();
+        self.by_kind.get(&(entry.kind(), entry.place)) == Some(&entry.request)
             && (self.heads.contains_key(&entry.place)
-                || before.is_some_and(|b| b.0.0 == entry.class))
+                || before.is_some_and(|b| b.0.0 == entry.kind()))
     }
 
     pub fn len(&self) -> usize {
-        self.by_class.len()
+        self.by_kind.len()
     }
 }

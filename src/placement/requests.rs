@@ -9,10 +9,10 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::classes::ClassId;
-use super::queue::Place;
+use super::queue::{Entry, Place};
 use super::spec::Spec;
 use crate::id::{FrameworkId, GangId, NodeId, RequestId, Slab, TaskId};
-use crate::time::Time;
+use crate::time::{RunTime, Time};
 
 /// A framework's task numbers go on for this many requests that are over.
 const ENDED_REQUESTS: usize = 256;
@@ -46,6 +46,11 @@ pub(super) struct Waiting {
     pub class: Option<ClassId>,
     /// These are the tasks of an elastic gang that did not start with it.
     pub is_remainder: bool,
+    pub duration: RunTime,
+    /// No round has yet seen that it has waited `hold_after`.
+    pub is_newcomer: bool,
+    /// It gets no booking before this, since its hold has lapsed.
+    pub barred_until: Time,
 }
 
 impl Waiting {
@@ -53,6 +58,7 @@ impl Waiting {
     pub fn new(spec: Spec, member: NodeId, age: u64, since: Time) -> Self {
         let wanted = spec.parts.iter().map(|part| part.count).collect();
         let place = Place { priority: Reverse(spec.request.priority), age };
+        let duration = RunTime::of(spec.request.duration);
         Self {
             spec: Arc::new(spec),
             member,
@@ -61,6 +67,9 @@ impl Waiting {
             since,
             class: None,
             is_remainder: false,
+            duration,
+            is_newcomer: true,
+            barred_until: Time::default(),
         }
     }
 
@@ -75,6 +84,17 @@ impl RequestState {
     #[inline]
     pub fn progress(&self) -> &Waiting {
         self.waiting.as_ref().expect("the request is waiting")
+    }
+
+    /// Its entry in its member's queue, if it is in that.
+    pub fn entry(&self) -> Option<Entry> {
+        let Waiting { place, class, duration, .. } = *self.waiting.as_ref()?;
+        Some(Entry { place, request: self.id, class: class?, duration })
+    }
+
+    #[inline]
+    pub fn progress_mut(&mut self) -> &mut Waiting {
+        self.waiting.as_mut().expect("the request is waiting")
     }
 }
 

@@ -2,27 +2,33 @@
 //!
 //! A round first serves the requests that room was kept for. It then makes one pass for requests
 //! that are owed what they ask for, and one for all. At its turn a request is placed if it fits;
-//! otherwise it claims room by naming victims; otherwise it may hold agents.
+//! otherwise it claims room by naming victims; otherwise it may book room.
 //!
 //! For H-DRF, a member counts as able to place until it is *set aside*, which happens when its turn
 //! comes and none of its requests can do any of those. So that a request which cannot fit does not
-//! shrink the share of the roles above it, each pass starts, and starts again when agents are held,
+//! shrink the share of the roles above it, each pass starts, and starts again when the hold is taken,
 //! by setting members aside from the front of each nested role until one can act.
 
 use std::cell::RefCell;
 
+use rustc_hash::FxHashSet;
+
+use super::booking::{Gaps, Ranked};
 use super::budget::{Budget, Corrections};
 use super::classes::ClassId;
-use super::plan::{Job, Rejection, count_room, fits, is_decided_by_counting, plan};
+use super::plan::{
+    Job, Plan, Rejection, SearchCache, count_room, fits, is_decided_by_counting, plan,
+};
 use super::preempt::VictimCache;
 use super::priorities::Priorities;
-use super::queue::Entry;
+use super::queue::{Entry, Kind};
 use super::saturation::Saturation;
 use super::trial::{Caches, Trial};
 use super::{Placer, State, World};
 use crate::cluster::{Bits, Position};
 use crate::fairness::{Pass, Seed, View};
-use crate::id::NodeId;
+use crate::id::{NodeId, RequestId};
+use crate::time::RunTime;
 use crate::{Limits, PlacementRound, prefetch};
 
 /// From this many placements on, it pays to count how many more are wanted.
@@ -36,8 +42,12 @@ pub(super) struct Round<'a, 'w> {
     pub placer: &'a mut Placer,
     pub world: &'a mut World<'w>,
     pub outcome: PlacementRound,
-    /// The usable agents that are not held.
-    pub agents: Bits,
+    /// The usable agents that are not held, and those that are kept in any way.
+    unheld: Bits,
+    kept: Bits,
+    pub ranked: Ranked,
+    /// The kinds of request for which the holds have left too few agents.
+    pub unbookable: FxHashSet<Kind>,
     pub corrections: Corrections,
     pub victims: VictimCache,
     pub caches: RefCell<Caches>,
@@ -55,8 +65,8 @@ pub(super) struct Round<'a, 'w> {
 enum Turn {
     /// It has taken room, by a placement or a claim. If that is on one agent, this is the agent.
     Took(Option<Position>),
-    /// It has taken agents to hold, or has let go of them.
-    ChangedHolds,
+    /// It has got a booking, or has let go of one.
+    ChangedBookings,
     /// Its next request must wait for those of a higher priority in its role.
     Deferred,
     Nothing,
@@ -65,23 +75,34 @@ enum Turn {
 impl Placer {
     /// Runs round `number`. `revision` must move on whenever anything but the clock has changed.
     pub fn place(&mut self, number: u64, revision: u64, world: &mut World<'_>) -> PlacementRound {
-        let outcome = PlacementRound { number, ..PlacementRound::default() };
+        let now = world.cluster.now();
+        let overdue = self.take_overdue(now, world.fairness);
+        let outcome = PlacementRound { number, overdue, ..PlacementRound::default() };
+        let (newcomers, bookings) = (self.take_newcomers(now), self.bookings.version);
         self.yield_hold(world);
-        let may_hold = self.holds.is_open(world.cluster.now(), &self.config);
-        if self.classes.is_empty() || (self.idle_at == Some(revision) && !may_hold) {
+        self.lapse_holds(world);
+        let is_timeless = !self.uses_time() || self.bookings.is_empty();
+        let is_idle =
+            self.idle_at.is_some_and(|idle| idle.0 == revision && (idle.1 == now || is_timeless));
+        let may_book =
+            self.bookings.is_open(now, &self.config) || bookings != self.bookings.version;
+        if self.classes.is_empty() || (is_idle && !may_book) {
             return outcome;
         }
-        self.keep_domains(world);
         self.follow_reservations(world);
         let corrections = self.state(world).corrections();
-        let (agents, victims, saturation, priorities, set_aside, hopeful) = Default::default();
+        let (unheld, kept, ranked, unbookable, victims, saturation, priorities, set_aside, hopeful) =
+            Default::default();
         let caches = RefCell::new(std::mem::take(&mut self.caches));
         let mut round = Round {
             placer: self,
             caches,
             world,
             outcome,
-            agents,
+            unheld,
+            kept,
+            ranked,
+            unbookable,
             corrections,
             victims,
             saturation,
@@ -91,7 +112,7 @@ impl Placer {
             hopeful_at: None,
         };
         let claims = round.placer.claims.version;
-        round.run();
+        round.run(newcomers);
         let Round { mut outcome, caches, .. } = round;
         self.caches = caches.into_inner();
         world.cluster.end_placing();
@@ -101,7 +122,7 @@ impl Placer {
         self.mature(world.cluster.now(), world.fairness);
         outcome.placements.shrink_to(4 * outcome.placements.len());
         let is_idle = outcome.placements.is_empty() && claims == self.claims.version;
-        self.idle_at = is_idle.then_some(revision);
+        self.idle_at = is_idle.then_some((revision, now));
         outcome
     }
 
@@ -139,10 +160,14 @@ impl Round<'_, '_> {
         Trial::indexed(self.state(), &self.caches)
     }
 
-    fn run(&mut self) {
+    fn run(&mut self, newcomers: Vec<RequestId>) {
         self.catch_up();
         self.redeem_claims();
-        self.serve_holder();
+        if !self.placer.bookings.is_empty() {
+            self.catch_up();
+            self.renew_bookings(newcomers);
+            self.ranked = Ranked::default();
+        }
         if self.world.fairness.quotas.is_anything_owed() {
             self.run_pass(Pass::Guarantees);
         }
@@ -152,12 +177,33 @@ impl Round<'_, '_> {
     /// Brings the index up to date, and lets the classes try again where room has been gained.
     pub fn catch_up(&mut self) {
         let (placer, cluster) = (&mut *self.placer, &mut *self.world.cluster);
-        let mut gained = cluster.refresh_index(&placer.classes.asked(cluster));
-        gained.append(&mut placer.holds.released);
-        self.agents.clone_from(&cluster.masks.usable);
-        self.agents.remove_all(&placer.holds.agents);
-        gained.retain(|&position| self.agents.get(position));
+        let gained = cluster.refresh_index(&placer.classes.asked(cluster));
+        self.follow_kept_agents(gained);
+    }
+
+    /// Follows a change in which agents are kept, and a gain of room on the `gained` ones.
+    fn follow_kept_agents(&mut self, mut gained: Vec<Position>) {
+        let (placer, cluster) = (&mut *self.placer, &*self.world.cluster);
+        self.unheld.clone_from(&cluster.masks.usable);
+        self.unheld.remove_all(&placer.bookings.held);
+        self.kept = placer.booked_agents();
+        if placer.bookings.has_seen_durations {
+            self.kept.insert_all(&cluster.masks.closing);
+        }
+        self.kept.retain_all(&cluster.masks.usable);
+        let before = std::mem::replace(&mut placer.unkept, cluster.masks.usable.clone());
+        placer.unkept.remove_all(&self.kept);
+        gained.retain(|&position| placer.unkept.get(position) && before.get(position));
+        gained.extend(placer.unkept.difference(&before));
         placer.classes.note_gains(&gained, cluster);
+        if placer.uses_time() {
+            let (state, caches) = (self.placer.state(self.world), self.caches.get_mut());
+            if caches.outlines.follow_names(state) {
+                caches.gaps = Gaps::default();
+            }
+            caches.gaps.catch_up(&self.kept, &mut caches.outlines, state);
+            caches.gaps.renew();
+        }
     }
 
     fn run_pass(&mut self, pass: Pass) {
@@ -176,10 +222,16 @@ impl Round<'_, '_> {
             let turn = self.take_turn(member, pass);
             self.follow_turn(member, turn);
             is_open = match turn {
-                Turn::ChangedHolds => self.start_pass(pass),
+                Turn::ChangedBookings if !self.placer.uses_time() => self.start_pass(pass),
+                Turn::ChangedBookings => {
+                    self.follow_kept_agents(Vec::new());
+                    self.hopeful = self.placer.classes.unblocked();
+                    self.hopeful_at = None;
+                    self.may_anyone_act()
+                }
                 Turn::Took(only) => {
                     let state = self.placer.state(self.world);
-                    let is_changed = self.saturation.update(state, &self.agents, only);
+                    let is_changed = self.saturation.update(state, &self.unheld, only);
                     let is_open = !is_changed || self.may_anyone_act();
                     if is_changed && is_open {
                         self.restart_hierarchy();
@@ -203,7 +255,7 @@ impl Round<'_, '_> {
         if !self.may_anyone_act() {
             return false;
         }
-        self.saturation = Saturation::new(self.state(), &self.agents);
+        self.saturation = Saturation::new(self.state(), &self.unheld);
         self.world.fairness.tree.refresh(View::Placement);
         let branches = self.world.fairness.tree.waiting_branches();
         for (branch, _) in branches.into_iter().filter(|(_, is_nested)| *is_nested) {
@@ -247,7 +299,10 @@ impl Round<'_, '_> {
     /// Whether the pass is worth going on with. Once no class has room, the members that have not
     /// had their turn need none, however long their queues are.
     fn may_anyone_act(&mut self) -> bool {
-        if self.may_anyone_hold() || self.state().may_anyone_evict() {
+        if self.may_anyone_book()
+            || self.state().may_anyone_evict()
+            || !self.caches.get_mut().gaps.is_empty()
+        {
             return true;
         }
         let placed = Some(self.outcome.placements.len());
@@ -262,11 +317,13 @@ impl Round<'_, '_> {
         false
     }
 
-    /// Whether the class has room, quota aside. A failure is remembered.
+    /// Whether the class has room on the agents that are not kept, quota aside. A failure is remembered.
     pub fn has_room(&mut self, class: ClassId) -> bool {
         let (state, budget, only_on) = (self.state(), Budget::default(), self.only_on(class));
-        let job =
-            Job { only_on: only_on.as_ref(), ..state.job(class, None, &budget, &self.agents) };
+        let job = Job {
+            only_on: only_on.as_ref(),
+            ..state.job(class, None, &budget, &self.placer.unkept)
+        };
         // A class has no strategy, and the tasks of several parts may fit under one but not another.
         let has_room = count_room(&self.trial(), &job).is_ok();
         drop(job);
@@ -299,11 +356,17 @@ impl Round<'_, '_> {
         pass: Pass,
         may_evict: bool,
     ) -> Result<(Entry, Budget), Turn> {
-        let wants_blocked_too = may_evict || self.may_anyone_hold();
+        let wants_blocked_too = may_evict || self.may_anyone_book();
         let has_quota = self.world.fairness.quotas.are_set();
         loop {
             let Placer { queues, classes, passes, .. } = &mut *self.placer;
-            let is_worth_a_turn = |class| wants_blocked_too || !classes.is_blocked(class);
+            let (Caches { gaps, outlines, .. }, now) =
+                (self.caches.get_mut(), self.world.cluster.now());
+            let is_worth_a_turn = |kind: Kind| {
+                wants_blocked_too
+                    || !classes.is_blocked(kind.0)
+                    || gaps.may_suit(kind, now, classes, outlines)
+            };
             let entry = queues[member].next(*passes, is_worth_a_turn).ok_or(Turn::Nothing)?;
             let (priority, tree) = (entry.place.priority.0, &mut self.world.fairness.tree);
             if self.priorities.defer_if_below(member, priority, tree) {
@@ -315,7 +378,14 @@ impl Round<'_, '_> {
             if has_lost_its_gang || self.placer.is_fully_claimed(entry.request) {
                 self.placer.queues[member].promote_follower(entry);
             } else if pass == Pass::Everyone || state.goes_first(member, key) {
-                let budget = state.budget(member, key, &self.corrections);
+                let budget = match has_quota {
+                    true => state.budget_of(
+                        &self.placer.requests[entry.request],
+                        key,
+                        &self.corrections,
+                    ),
+                    false => Budget::default(),
+                };
                 if has_quota && !may_evict && budget.forbids() && state.is_at_limit(member) {
                     return Err(Turn::Nothing);
                 }
@@ -335,19 +405,80 @@ impl Round<'_, '_> {
                 Ok(next) => next,
                 Err(turn) => return Some(turn),
             };
-            let is_blocked = self.placer.classes.is_blocked(entry.class);
-            if !is_blocked && !budget.forbids() && self.has_room(entry.class) {
-                let (state, request) = (self.state(), &self.placer.requests[entry.request]);
-                let job = state.job(entry.class, Some(request), &budget, &self.agents);
-                if is_decided_by_counting(&job) || fits(&self.trial(), &job).is_ok() {
-                    return None;
-                }
-            }
-            if may_evict || self.may_hold(member, entry, &budget) {
+            if self.fits(entry, &budget) || may_evict || self.may_book(member, entry, &budget) {
                 return None;
             }
             self.placer.queues[member].pass_over(entry);
         }
+    }
+
+    /// Whether the request's next batch could start now.
+    fn fits(&mut self, entry: Entry, budget: &Budget) -> bool {
+        if budget.forbids() {
+            return false;
+        }
+        if let Some(planned) = self.plan_in_gaps(entry, budget, &mut SearchCache::default()) {
+            return planned.is_ok();
+        }
+        !self.placer.classes.is_blocked(entry.class) && self.has_room(entry.class) && {
+            let request = Some(&self.placer.requests[entry.request]);
+            let job = self.state().job(entry.class, request, budget, &self.placer.unkept);
+            is_decided_by_counting(&job) || fits(&self.trial(), &job).is_ok()
+        }
+    }
+
+    pub fn fits_now(&mut self, id: RequestId) -> bool {
+        let request = &self.placer.requests[id];
+        request.entry().is_some_and(|entry| {
+            let budget = self.state().budget_of(
+                &self.placer.requests[id],
+                self.placer.classes.key(entry.class),
+                &self.corrections,
+            );
+            self.fits(entry, &budget)
+        })
+    }
+
+    /// Plans a batch on the kept agents as well as the others. It is `None` if none of them suits it.
+    ///
+    /// A task with a duration takes booked room first, which leaves the rest to longer ones. A
+    /// preemptible task takes held room last, since it may be evicted there.
+    #[inline]
+    fn plan_in_gaps(
+        &mut self,
+        entry: Entry,
+        budget: &Budget,
+        cache: &mut SearchCache,
+    ) -> Option<Result<Plan, Rejection>> {
+        let (state, Caches { gaps, outlines, .. }) =
+            (self.placer.state(self.world), self.caches.get_mut());
+        let (classes, bookings, now) =
+            (&state.placer.classes, &state.placer.bookings, state.cluster.now());
+        if !gaps.may_suit(entry.kind(), now, classes, outlines) {
+            return None;
+        }
+        gaps.catch_up(&self.kept, outlines, state);
+        let (key, request) = (classes.key(entry.class), &state.placer.requests[entry.request]);
+        let mut agents = gaps.agents_for(key, entry.duration, now, outlines);
+        let planned = (!agents.is_empty()).then(|| {
+            agents.insert_all(&state.placer.unkept);
+            let first = match key.preemptible && !bookings.held.is_empty() {
+                true => Some(&self.unheld),
+                false => (entry.duration != RunTime::UNKNOWN).then_some(&bookings.calendar.agents),
+            };
+            let job = Job { first, ..state.job(entry.class, Some(request), budget, &agents) };
+            plan(&mut Trial::indexed(state, &self.caches).for_request(request), &job, cache)
+        });
+        // Others of its class may fit where this one's own claims make a difference.
+        let is_like_others =
+            state.placer.claims.tasks_of(request.id) == 0 && key.demands.len() == 1;
+        if planned.as_ref().is_none_or(
+            |planned| matches!(planned, Err(why) if *why != Rejection::Quota && is_like_others),
+        ) {
+            let Caches { gaps, outlines, .. } = self.caches.get_mut();
+            gaps.note_failure(entry.kind(), now, classes, outlines);
+        }
+        planned
     }
 
     #[inline]
@@ -362,20 +493,26 @@ impl Round<'_, '_> {
                 self.placer.queues[member].pass_over(entry);
                 continue;
             }
+            let bookings = self.placer.bookings.version;
             if let Some(only) = self.try_to_place(member, entry, &budget) {
-                return Turn::Took(only);
+                return if bookings == self.placer.bookings.version {
+                    Turn::Took(only)
+                } else {
+                    Turn::ChangedBookings
+                };
             }
             if may_evict && self.try_to_claim(entry, &budget) {
                 self.world.fairness.tree.refresh(View::Placement);
-                let was_holder = self.placer.holds.holder == Some(entry.request);
-                self.placer.holds.end(entry.request);
-                return if was_holder { Turn::ChangedHolds } else { Turn::Took(None) };
+                return if bookings == self.placer.bookings.version {
+                    Turn::Took(None)
+                } else {
+                    Turn::ChangedBookings
+                };
             }
-            let may_hold = self.may_hold(member, entry, &budget);
+            let may_book = self.may_book(member, entry, &budget);
             self.placer.queues[member].pass_over(entry);
-            if may_hold {
-                self.placer.hold(entry.request, self.world);
-                return Turn::ChangedHolds;
+            if may_book && self.book(member, entry) {
+                return Turn::ChangedBookings;
             }
         }
     }
@@ -388,16 +525,20 @@ impl Round<'_, '_> {
         entry: Entry,
         budget: &Budget,
     ) -> Option<Option<Position>> {
-        if self.placer.classes.is_blocked(entry.class) || budget.forbids() {
+        if budget.forbids() {
             return None;
         }
-        let mut cache = self.placer.queues[member].cursor.take_cache(self.placer.holds.version);
-        let planned = {
-            let (state, only_on) = (self.state(), self.only_on(entry.class));
-            let request = Some(&self.placer.requests[entry.request]);
-            let mut job = state.job(entry.class, request, budget, &self.agents);
-            job.only_on = only_on.as_ref();
-            plan(&mut self.trial(), &job, &mut cache)
+        let mut cache = self.placer.queues[member].cursor.take_cache(self.placer.bookings.version);
+        let planned = match self.plan_in_gaps(entry, budget, &mut cache) {
+            Some(planned) => planned,
+            None if self.placer.classes.is_blocked(entry.class) => return None,
+            None => {
+                let (request, only_on) =
+                    (Some(&self.placer.requests[entry.request]), self.only_on(entry.class));
+                let mut job = self.state().job(entry.class, request, budget, &self.placer.unkept);
+                job.only_on = only_on.as_ref();
+                plan(&mut self.trial(), &job, &mut cache)
+            }
         };
         match planned {
             Ok(plan) => {
@@ -414,7 +555,7 @@ impl Round<'_, '_> {
                     && self.placer.claims.tasks_of(entry.request) == 0;
                 if is_certain {
                     self.placer.classes.block(entry.class);
-                } else if self.has_room(entry.class) {
+                } else if self.has_room(entry.class) || !self.caches.get_mut().gaps.is_empty() {
                     self.placer.queues[member].promote_follower(entry);
                 }
                 None

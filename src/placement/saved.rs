@@ -9,9 +9,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::booking::saved::SavedKept;
 use super::claims::{Claim, ClaimedTask};
+use super::classes::Demand;
 use super::gangs::Gang;
 use super::requests::Waiting;
+use super::shape::usable;
 use super::tasks::{Standing, Task};
 use super::waste::Mix;
 use super::{Placer, Spec, State, World};
@@ -40,6 +43,10 @@ pub(crate) struct SavedRequest {
     /// What it waits for is the rest of an elastic gang.
     #[serde(default, skip_serializing_if = "is_default")]
     remainder: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    newcomer: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    barred_until: Time,
 }
 
 /// Each fraction's device and amount.
@@ -112,6 +119,11 @@ pub(crate) struct SavedTask {
     fractions: SavedFractions,
     #[serde(default, skip_serializing_if = "is_default")]
     part: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    ends: Option<Time>,
+    /// It has been listed as overdue.
+    #[serde(default, skip_serializing_if = "is_default")]
+    overdue: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -135,6 +147,9 @@ pub(crate) struct SavedExtras {
     gangs: Vec<SavedGang>,
     claims: Vec<SavedClaim>,
     mix: Mix,
+    /// The line, each booking with its request.
+    bookings: Vec<(usize, SavedKept)>,
+    has_seen_durations: bool,
 }
 
 /// All that is stored of placement, apart from its counters.
@@ -147,7 +162,7 @@ pub(crate) struct Saved {
 
 impl State<'_> {
     pub fn save(self, members: &FxHashMap<NodeId, usize>) -> Saved {
-        let State { placer, cluster, fairness } = self;
+        let State { placer, fairness, .. } = self;
         let mut ids: Vec<RequestId> = placer.requests.table.iter().map(|(id, _)| id).collect();
         ids.sort_unstable();
         let request_index: FxHashMap<_, _> = ids.iter().copied().zip(0..).collect();
@@ -164,6 +179,8 @@ impl State<'_> {
                 numbered: request.numbered,
                 claim: None,
                 remainder: request.waiting.as_ref().is_some_and(|waiting| waiting.is_remainder),
+                newcomer: request.waiting.as_ref().is_some_and(|waiting| waiting.is_newcomer),
+                barred_until: request.waiting.as_ref().map(|w| w.barred_until).unwrap_or_default(),
             }
         };
         let mut tasks: Vec<_> = placer.tasks.table.iter().collect();
@@ -193,6 +210,8 @@ impl State<'_> {
             priority: task.priority,
             gang: task.gang().map(&mut index_of),
             extra: task.is_extra,
+            ends: Some(task.ends).filter(|&ends| ends != Time::NEVER),
+            overdue: task.ends != Time::NEVER && !placer.ends.contains(&(task.ends, id)),
             fractions: SavedFractions::of(&task.allotment),
             part: task.part.as_ref().map(Name::to_string),
         });
@@ -202,12 +221,19 @@ impl State<'_> {
             tasks: claim.tasks.iter().map(SavedPlace::of).collect(),
             victims: claim.victims.clone(),
         });
-        let held = placer.holds.agents.iter().map(|position| cluster.id_at(position));
+        let bookings =
+            placer.bookings.iter().map(|b| (request_index[&b.request], SavedKept::of(b)));
         Saved {
             requests: ids.iter().map(request).collect(),
             tasks,
-            hold: placer.holds.holder.map(|id| (request_index[&id], held.collect())),
-            extras: SavedExtras { gangs, claims: claims.collect(), mix: placer.mix.clone() },
+            hold: None,
+            extras: SavedExtras {
+                gangs,
+                claims: claims.collect(),
+                mix: placer.mix.clone(),
+                bookings: bookings.collect(),
+                has_seen_durations: placer.bookings.has_seen_durations,
+            },
         }
     }
 }
@@ -238,8 +264,18 @@ impl Placer {
             (counters.tasks_placed, counters.tasks_preempted);
         upgrade_gangs(&mut saved);
         self.mix = saved.extras.mix.restored()?;
+        self.bookings.has_seen_durations = saved.extras.has_seen_durations;
         let (mut requests, mut waiting, mut old_claims) = (Vec::new(), Vec::new(), Vec::new());
-        for SavedRequest { request, waiting: place, numbered, claim, remainder } in saved.requests {
+        for SavedRequest {
+            request,
+            waiting: place,
+            numbered,
+            claim,
+            remainder,
+            newcomer,
+            barred_until,
+        } in saved.requests
+        {
             let framework = world.fairness.framework_named(&request.framework);
             let framework =
                 framework.ok_or_else(|| Error::invalid("a request has no framework"))?;
@@ -250,7 +286,8 @@ impl Placer {
             let id = self.requests.open(framework, &spec.request.name);
             self.requests[id].numbered = expect_count(numbered)?;
             requests.push(id);
-            waiting.extend(place.map(|place| (id, spec, place, remainder)));
+            waiting
+                .extend(place.map(|place| (id, spec, place, (remainder, newcomer, barred_until))));
             old_claims.extend(claim.map(|claim| (id, claim)));
         }
         let mut gangs = vec![None; saved.extras.gangs.len()];
@@ -270,7 +307,7 @@ impl Placer {
         self.tasks.table.resume(serial);
         self.mature(world.cluster.now(), world.fairness);
         let mut ages = BTreeSet::new();
-        for (id, spec, (member, age, since), is_remainder) in waiting {
+        for (id, spec, (member, age, since), (is_remainder, is_newcomer, barred_until)) in waiting {
             let member = pick(members, member)?;
             let owner = world.fairness.members[member];
             let is_its_own = owner.framework == self.requests[id].framework && owner.is_subscribed;
@@ -281,9 +318,15 @@ impl Placer {
             self.state(world).check_elastic(member, &spec)?;
             let may_be_remainder = spec.is_elastic() && self.requests[id].open_gang.is_some();
             expect(may_be_remainder || !is_remainder, "the rest of a gang")?;
+            self.restore_bar(barred_until);
             self.start_waiting(
                 id,
-                Waiting { is_remainder, ..Waiting::new(spec, member, age, since) },
+                Waiting {
+                    is_remainder,
+                    is_newcomer,
+                    barred_until,
+                    ..Waiting::new(spec, member, age, since)
+                },
                 world,
             );
         }
@@ -307,17 +350,19 @@ impl Placer {
             self.upgrade_claim(id, &agents, awaited, &mut victims, world)?;
         }
         victims.into_iter().for_each(|victim| self.name_victim(victim, None, world.fairness));
-        if let Some((holder, agents)) = saved.hold {
-            let holder = pick(&requests, holder)?;
-            expect(self.is_queued(holder), "the hold")?;
-            let positions =
-                agents.iter().filter_map(|&id| Some(world.cluster.table().get(id)?.position));
-            (self.holds.holder, self.holds.agents) = (Some(holder), positions.collect());
+        let old_hold = saved.hold.map(|(holder, mut agents)| {
+            agents.sort_unstable();
+            agents.dedup();
+            let agents = agents.into_iter().map(|id| (id, serial)).collect();
+            (holder, SavedKept::Hold { since: world.cluster.now(), agents })
+        });
+        for (request, kept) in saved.extras.bookings.into_iter().chain(old_hold) {
+            self.restore_booking(pick(&requests, request)?, kept, world)?;
         }
         Ok(())
     }
 
-    fn is_queued(&self, id: RequestId) -> bool {
+    pub(super) fn is_queued(&self, id: RequestId) -> bool {
         self.requests[id].waiting.as_ref().is_some_and(|waiting| waiting.class.is_some())
     }
 
@@ -334,7 +379,8 @@ impl Placer {
         let is_numbered = is_new && (1..=owner.numbered).contains(&saved.number);
         let may_be_evicted = self.config.preemption || !(saved.preemptible || saved.doomed);
         let is_named_once = !(saved.preemptible && saved.doomed);
-        let has_started = saved.started <= world.cluster.now();
+        let has_started = saved.started <= world.cluster.now()
+            && saved.ends.is_none_or(|ends| ends > saved.started && ends.0 < 1 << 62);
         expect(
             is_its_own && is_numbered && may_be_evicted && is_named_once && has_started,
             "a task",
@@ -345,11 +391,16 @@ impl Placer {
         world.cluster.take_from_ledger(position, &allotment);
         let task = Task {
             started: saved.started,
+            ends: saved.ends.unwrap_or(Time::NEVER),
             priority: saved.priority,
             part: saved.part.as_deref().map(Name::new).transpose()?,
             ..Task::new(request, saved.number, member, saved.agent, allotment)
         };
-        Ok(self.start(task, position, None))
+        let id = self.start(task, position, None);
+        if saved.overdue {
+            self.ends.remove(&(self.tasks[id].ends, id));
+        }
+        Ok(id)
     }
 
     /// Puts a task into its gang, which is made unless it is `known`.
@@ -388,30 +439,43 @@ impl Placer {
         world: &mut World<'_>,
     ) -> Result<()> {
         expect(self.is_queued(request) && !self.is_fully_claimed(request), "a claim")?;
-        let (member, key) =
-            (self.requests[request].progress().member, self.class_key(request, world.fairness));
-        let of_part = |part| tasks.iter().filter(|task| task.part == part).count() as u64;
-        let is_whole = key.demands.iter().all(|demand| of_part(demand.part) == demand.tasks);
+        self.check_batch(request, &tasks, world)?;
         let are_victims =
             victims.iter().all(|victim| !self.is_running(*victim) || unclaimed.remove(victim));
-        expect(is_whole && tasks.len() as u64 == key.tasks() && are_victims, "a claim")?;
-        for task in &tasks {
-            world.cluster.agent(task.agent)?;
-            let is_what_it_asks = |demand: &super::classes::Demand| {
-                let room = task.allotment.occupied().into_owned().into();
-                demand.part == task.part
-                    && demand.shape.needs.iter().all(|(name, need)| {
-                        super::shape::usable(name, &room, Some(world.fairness.tree.role(member)))
-                            >= *need
-                    })
-            };
-            expect(key.demands.iter().any(is_what_it_asks), "a claimed task")?;
-            world.fairness.add_names_of_holding(&task.allotment.charged())?;
-        }
+        expect(are_victims, "a claim")?;
+        let (member, key) =
+            (self.requests[request].progress().member, self.class_key(request, world.fairness));
         self.add_claim(
             Claim { request, member, preemptible: key.preemptible, tasks, victims },
             world,
         );
+        Ok(())
+    }
+
+    /// Fails unless the tasks of a claim or a booking are the request's next batch.
+    pub(super) fn check_batch(
+        &self,
+        request: RequestId,
+        tasks: &[ClaimedTask],
+        world: &mut World<'_>,
+    ) -> Result<()> {
+        let (member, key) =
+            (self.requests[request].progress().member, self.class_key(request, world.fairness));
+        let of_part = |part| tasks.iter().filter(|task| task.part == part).count() as u64;
+        let is_whole = key.demands.iter().all(|demand| of_part(demand.part) == demand.tasks);
+        expect(is_whole && tasks.len() as u64 == key.tasks(), "a batch")?;
+        for task in tasks {
+            world.cluster.agent(task.agent)?;
+            let (room, role) =
+                (task.allotment.occupied().into_owned().into(), world.fairness.tree.role(member));
+            let is_what_it_asks = |demand: &Demand| {
+                let mut needs = demand.shape.needs.iter();
+                demand.part == task.part
+                    && needs.all(|(name, need)| usable(name, &room, Some(role)) >= *need)
+            };
+            expect(key.demands.iter().any(is_what_it_asks), "a task of a batch")?;
+            world.fairness.add_names_of_holding(&task.allotment.charged())?;
+        }
         Ok(())
     }
 

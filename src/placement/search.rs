@@ -13,6 +13,9 @@ use crate::Strategy;
 use crate::cluster::{Allotment, AmountIndex, Bits, Intersection, Position, saturate, step};
 use crate::short_list::ShortList;
 
+/// The agents that are both preferred and first go first, then the preferred, and then the first.
+const TIERS: usize = 3;
+
 pub(super) type Found = (Position, Allotment);
 
 /// One name that the task asks for, with the index of it.
@@ -101,7 +104,7 @@ impl<'a> Finder<'a> {
     fn is_plain(&self, position: Position) -> bool {
         self.trial.index.is_some()
             && self.demand.shape.scalars().is_some()
-            && (self.trial.is_unchanged() || !self.trial.touched.get(position))
+            && !self.trial.differs_on(position)
             && self.needs.iter().all(|need| need.index.plain.get(position))
     }
 
@@ -114,13 +117,21 @@ impl<'a> Finder<'a> {
         running.map_or(0, |request| tasks.count(request.id)) + self.trial.placed_on(position, None)
     }
 
-    /// How many more of its tasks `max_per_agent` allows on the agent.
+    /// How many more of its tasks `max_per_agent` and maintenance allow on the agent.
     #[inline]
     pub fn allowed_on(&self, position: Position) -> u64 {
         match (self.job.key.max_per_agent, self.demand.max_per_agent) {
+            _ if self.meets_maintenance(position) => 0,
             (None, None) => u64::MAX,
             caps => self.allowed_under(caps, position),
         }
+    }
+
+    #[inline]
+    pub fn meets_maintenance(&self, position: Position) -> bool {
+        self.trial
+            .window
+            .is_some_and(|window| window.meets_maintenance(position, self.trial.state.cluster))
     }
 
     /// `caps` are those of the request and of the part.
@@ -187,20 +198,38 @@ impl<'a> Finder<'a> {
     }
 
     pub fn strategy(&self) -> Strategy {
-        self.job.request.map_or(Strategy::FirstFit, |request| request.progress().spec.strategy())
+        self.job
+            .request
+            .filter(|_| !self.job.any_agent)
+            .map_or(Strategy::FirstFit, |request| request.progress().spec.strategy())
     }
 
     /// The agent that the request's strategy takes, from the preferred ones while they have room.
     #[inline]
     pub fn choose(&self, cache: &mut SearchCache) -> Option<Found> {
-        if self.demand.preference.is_some() && !cache.is_past_preferred {
+        if (self.demand.preference.is_some() || self.job.first.is_some()) && !self.job.any_agent {
             let (demands, masks) = (&self.job.key.demands, &self.job.masks);
             let earlier = demands[..self.index].iter().filter(|d| d.preference.is_some()).count();
-            let found = self.choose_among(&self.agents.with(masks[demands.len() + earlier]), cache);
-            if found.is_some() {
-                return found;
+            let preferred = self.demand.preference.as_ref().map(|_| masks[demands.len() + earlier]);
+            let with = |bits: Option<&'a Bits>| bits.map(|bits| self.agents.with(bits));
+            let tiers = [
+                with(preferred).zip(self.job.first).map(|(agents, first)| agents.with(first)),
+                with(preferred),
+                with(self.job.first),
+            ];
+            for (tier, agents) in tiers.iter().enumerate().skip(cache.full_tiers) {
+                let Some(agents) = agents else { continue };
+                if std::mem::replace(&mut cache.full_tiers, tier) != tier {
+                    *cache = SearchCache { full_tiers: tier, ..SearchCache::default() };
+                }
+                if let Some(found) = self.choose_among(agents, cache) {
+                    return Some(found);
+                }
             }
-            *cache = SearchCache { is_past_preferred: true, ..SearchCache::default() };
+        }
+        // What was passed over in a tier says nothing of the other agents.
+        if std::mem::replace(&mut cache.full_tiers, TIERS) != TIERS {
+            *cache = SearchCache { full_tiers: TIERS, ..SearchCache::default() };
         }
         self.choose_among(&self.agents, cache)
     }
@@ -208,7 +237,9 @@ impl<'a> Finder<'a> {
     #[inline]
     fn choose_among(&self, agents: &Intersection<'_>, cache: &mut SearchCache) -> Option<Found> {
         let SearchCache { first_fit, spread, pack, balance, misfits, .. } = cache;
-        let is_balanced = |r: &&RequestState| !r.progress().spec.request.spread_over.is_empty();
+        let is_balanced = |r: &&RequestState| {
+            !self.job.any_agent && !r.progress().spec.request.spread_over.is_empty()
+        };
         let mut choose = |agents: &Intersection<'_>| match (
             self.job.request.filter(is_balanced),
             self.strategy(),

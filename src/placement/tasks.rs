@@ -44,6 +44,8 @@ pub(super) struct Task {
     pub allotment: Allotment,
     pub part: Option<Name>,
     pub started: Time,
+    /// When its duration is over, which is never if it has none.
+    pub ends: Time,
     pub priority: i32,
     pub standing: Standing,
     /// It is beyond the minimum of its gang.
@@ -74,6 +76,7 @@ impl Task {
             allotment,
             part: None,
             started,
+            ends: Time::NEVER,
             priority,
             standing,
             is_extra,

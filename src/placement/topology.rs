@@ -57,7 +57,7 @@ impl State<'_> {
     }
 
     /// An agent of the running gang that the batch joins, if it joins one.
-    fn anchor(self, job: &Job<'_>) -> Option<Position> {
+    pub(super) fn anchor(self, job: &Job<'_>) -> Option<Position> {
         let gang = &self.placer.gangs[job.request.filter(|_| job.key.joins_gang)?.open_gang?];
         Some(self.cluster[self.placer.tasks[gang.tasks().next()?].agent].position)
     }

@@ -6,7 +6,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::State;
+use super::booking::{Gaps, Outlines, Window};
 use super::domains::DomainCache;
+use super::requests::RequestState;
 use super::waste::WasteCache;
 use crate::cluster::{Allotment, Bits, ChangeMark, FreeIndex, Position, Room};
 
@@ -17,6 +19,8 @@ pub(super) enum Basis {
     Now,
     /// The cluster once all victims have stopped and all claims have started.
     AfterVictims,
+    /// The cluster as it will be throughout the trial's window, if each task ends at its duration.
+    Booked,
     /// The agents with nothing on them.
     Empty,
 }
@@ -27,6 +31,8 @@ pub(super) enum Basis {
 pub(super) struct Caches {
     pub domains: DomainCache,
     pub waste: WasteCache,
+    pub outlines: Outlines,
+    pub gaps: Gaps,
 }
 
 impl Clone for Caches {
@@ -44,9 +50,11 @@ struct Changed {
 pub(super) struct Trial<'a> {
     pub state: State<'a>,
     pub basis: Basis,
+    /// When the batch would run. With this, it keeps out of the way of bookings and maintenance.
+    pub window: Option<Window>,
     /// With the index, a search skips agents that lack room. Without it, each is looked at.
     pub index: Option<&'a FreeIndex>,
-    /// These are at hand whenever the index is.
+    /// These are at hand during a round, when the cluster's index is up to date.
     pub caches: Option<&'a RefCell<Caches>>,
     changed: FxHashMap<Position, Changed>,
     /// The agents in `changed`. The index may show more room for these than they have.
@@ -68,7 +76,24 @@ impl<'a> Trial<'a> {
     #[inline]
     pub fn new(state: State<'a>, basis: Basis) -> Self {
         let (changed, touched) = Default::default();
-        Self { state, basis, index: None, caches: None, changed, touched, taken: 0 }
+        Self { state, basis, window: None, index: None, caches: None, changed, touched, taken: 0 }
+    }
+
+    pub fn booked(state: State<'a>, window: Window) -> Self {
+        Self { window: Some(window), ..Self::new(state, Basis::Booked) }
+    }
+
+    /// The trial for a batch of the request that would start now.
+    pub fn for_request(self, request: &RequestState) -> Self {
+        let has_times = self.state.placer.bookings.has_seen_durations;
+        Self { window: has_times.then(|| self.state.window_of(request)), ..self }
+    }
+
+    /// Whether the index may show more room on the agent than the trial has.
+    #[inline]
+    pub fn differs_on(&self, position: Position) -> bool {
+        (!self.is_unchanged() && self.touched.get(position))
+            || (self.window.is_some() && self.state.placer.bookings.calendar.agents.get(position))
     }
 
     #[inline]
@@ -79,12 +104,33 @@ impl<'a> Trial<'a> {
     #[inline]
     pub fn room(&self, position: Position) -> Room {
         let State { placer, cluster, .. } = self.state;
-        match (self.changed.get(&position), self.basis) {
-            (Some(changed), _) => changed.room.clone(),
-            (None, Basis::Now) => cluster.room(position),
-            (None, Basis::AfterVictims) => placer.room_after_victims(position, cluster),
-            (None, Basis::Empty) => cluster.at(position).total.clone().into(),
+        match (self.changed.get(&position), self.basis, &self.window) {
+            (Some(changed), ..) => changed.room.clone(),
+            (None, Basis::Now | Basis::Booked, None) => cluster.room(position),
+            (None, Basis::Now, Some(window)) => {
+                self.state.room_throughout(position, cluster.room(position), window)
+            }
+            (None, Basis::Booked, Some(window)) => self.state.room_throughout(
+                position,
+                self.state.room_at(position, window.start, window),
+                window,
+            ),
+            (None, Basis::AfterVictims, _) => placer.room_after_victims(position, cluster),
+            (None, Basis::Empty, _) => cluster.at(position).total.clone().into(),
         }
+    }
+
+    /// Works out an agent's room once, for a trial that will read it often.
+    pub fn load(&mut self, position: Position) {
+        self.change(position);
+    }
+
+    pub fn loaded(&self) -> usize {
+        self.changed.len()
+    }
+
+    pub fn suppose_room(&mut self, position: Position, room: Room) {
+        self.change(position).room = room;
     }
 
     fn change(&mut self, position: Position) -> &mut Changed {

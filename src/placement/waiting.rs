@@ -7,9 +7,10 @@ use super::queue::Entry;
 use super::requests::Waiting;
 use super::{Placer, Spec, World};
 use crate::error::{Result, check_limit};
-use crate::fairness::{Fairness, OrderInputs, View};
+use crate::fairness::{Fairness, OrderInputs, Sign, View};
 use crate::id::{FrameworkId, NodeId, RequestId};
 use crate::resources::Amount;
+use crate::time::RunTime;
 use crate::{Limits, Request, RequestStatus};
 
 impl Placer {
@@ -42,11 +43,20 @@ impl Placer {
         let mut waiting = Waiting::new(spec, member, age, since);
         waiting.is_remainder = waiting.spec.is_elastic()
             && old.as_ref().is_some_and(|old| old.is_remainder && old.wanted == waiting.wanted);
-        let wanted = waiting.wanted();
+        if let Some(old) = &old {
+            // A request that gains priority is compared with the bookings again.
+            waiting.is_newcomer = old.is_newcomer || waiting.place < old.place;
+            waiting.barred_until = old.barred_until;
+        }
+        let (wanted, duration) = (waiting.wanted(), waiting.duration);
         self.start_waiting(id, waiting, world);
         if let (Some(old), Some(old_key), Some(kept)) = (old, old_key, kept) {
-            let is_same = old.member == member && old_key == self.class_key(id, world.fairness);
+            let is_same = (old.member, old.duration) == (member, duration)
+                && old_key == self.class_key(id, world.fairness);
             self.trim_claims(id, if is_same { wanted } else { 0 }, world);
+            if !is_same {
+                self.replan_booking(id, world);
+            }
             self.classes.release(kept, world.cluster);
         }
     }
@@ -61,7 +71,7 @@ impl Placer {
     pub(super) fn withdraw(&mut self, id: RequestId, world: &mut World<'_>) {
         self.stop_waiting(id, world);
         self.trim_claims(id, 0, world);
-        self.holds.end(id);
+        self.end_booking(id, world);
         self.requests.close_if_over(id);
     }
 
@@ -87,7 +97,7 @@ impl Placer {
     /// Lets go of the room that is kept for a waiting request, and puts it in the class that fits it.
     pub(super) fn start_over(&mut self, id: RequestId, world: &mut World<'_>) {
         self.trim_claims(id, 0, world);
-        self.holds.end(id);
+        self.end_booking(id, world);
         self.requeue(id, world);
     }
 
@@ -104,34 +114,34 @@ impl Placer {
             let mem = part.shape.need(&world.fairness.mem);
             self.count_wanted(member, mem, tasks.into(), world.fairness);
         }
-        let since = waiting.since;
+        let duration = waiting.duration;
+        self.bookings.has_seen_durations |= duration != RunTime::UNKNOWN;
         self.uses_topology |= waiting.spec.topology.is_some();
         self.requests[id].waiting = Some(Waiting { class: None, ..waiting });
         if world.fairness.framework_of(member).active {
             let class = self.classes.acquire(self.class_key(id, world.fairness), world.cluster);
             let needs = &self.classes.key(class).totals;
-            self.queues[member].insert(Entry { place, request: id, class }, needs);
+            self.queues[member].insert(Entry { place, request: id, class, duration }, needs);
             self.classes.count_priority(place.priority.0, true);
-            self.holds.count_waiting(since, true, &self.config);
-            if let Some(waiting) = &mut self.requests[id].waiting {
-                waiting.class = Some(class);
-            }
+            let waiting = self.requests[id].progress_mut();
+            waiting.class = Some(class);
+            self.bookings.count_waiting(id, waiting, Sign::Plus, &self.config);
         }
         self.list_member(member, world.fairness);
     }
 
     pub(super) fn stop_waiting(&mut self, id: RequestId, world: &mut World<'_>) -> Option<Waiting> {
         let waiting = self.requests[id].waiting.take()?;
-        let Waiting { member, place, .. } = waiting;
+        let Waiting { member, place, duration, .. } = waiting;
         for (part, &tasks) in waiting.spec.parts.iter().zip(&waiting.wanted) {
             let mem = part.shape.need(&world.fairness.mem);
             self.count_wanted(member, mem, -Amount::from(tasks), world.fairness);
         }
         if let Some(class) = waiting.class {
-            self.queues[member].remove(Entry { place, request: id, class });
+            self.queues[member].remove(Entry { place, request: id, class, duration });
             self.classes.release(class, world.cluster);
             self.classes.count_priority(place.priority.0, false);
-            self.holds.count_waiting(waiting.since, false, &self.config);
+            self.bookings.count_waiting(id, &waiting, Sign::Minus, &self.config);
         }
         self.list_member(member, world.fairness);
         Some(waiting)
@@ -172,6 +182,10 @@ impl Placer {
         ids.retain(|&id| self.requests[id].waiting.is_some());
         ids.sort_unstable_by_key(|&id| self.requests[id].progress().place);
         ids
+    }
+
+    pub fn waiting_names(&self, framework: FrameworkId) -> impl Iterator<Item = Arc<str>> {
+        self.waiting_of(framework).into_iter().map(|id| self.requests[id].name.clone())
     }
 
     /// How many tasks a member's requests still want.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::fairness::history::saved::{SavedPast, SavedPasts};
 use crate::id::{AgentId, FrameworkId, NodeId, OfferId};
 use crate::offers::Notice;
 use crate::placement::saved::{Saved, SavedExtras, SavedRequest, SavedTask};
@@ -41,11 +42,14 @@ pub(super) struct Body {
     pub agents: Vec<SavedAgent>,
     pub requests: Vec<SavedRequest>,
     pub tasks: Vec<SavedTask>,
-    #[serde(default)]
+    /// Version 1 has here the request with the hold, and its agents.
+    #[serde(default, skip_serializing)]
     pub hold: Option<(usize, Vec<AgentId>)>,
     pub rescinded: Vec<(OfferId, FrameworkId, Role, AgentId, Pieces)>,
     #[serde(default)]
     pub placement: SavedExtras,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pasts: SavedPasts,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +70,8 @@ pub(super) struct SavedMember {
     pub role: Role,
     pub suppressed: bool,
     pub grants: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub past: Option<SavedPast>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -102,6 +108,7 @@ impl Body {
             role: tree.role(member).clone(),
             suppressed: offers.is_suppressed(member),
             grants: tree.grants(member),
+            past: fairness.saved_past(member),
         };
         let framework = |(id, _)| {
             let (framework, closed) =
@@ -162,6 +169,7 @@ impl Body {
             hold,
             rescinded: offers.rescinded().iter().map(rescinded).collect(),
             placement: extras,
+            pasts: fairness.saved_pasts(),
         }
     }
 }

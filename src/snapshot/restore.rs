@@ -59,6 +59,7 @@ pub(super) fn restore(body: Body, shards: usize) -> Result<Allocator> {
     }
     this.fairness.frameworks.resume(body.serials[1]);
     this.cluster.advance_to(body.now);
+    this.fairness.tree.advance_to(body.now);
     let members: Vec<_> =
         body.members.iter().map(|m| restore_member(&mut this, m)).collect::<Result<_>>()?;
     for (role, (grants, dot_grants)) in body.grants {
@@ -83,6 +84,10 @@ pub(super) fn restore(body: Body, shards: usize) -> Result<Allocator> {
     this.with_placer(|placer, world| {
         placer.restore(saved, (task_slots, body.serials[2], counters), &members, world)
     })?;
+    this.fairness.restore_pasts(body.pasts)?;
+    let mut pasts =
+        members.iter().zip(body.members).filter_map(|(&member, saved)| Some((member, saved.past?)));
+    pasts.try_for_each(|(member, past)| this.fairness.restore_past(member, past))?;
     let rescinded = body.rescinded.into_iter().map(|(id, framework, role, agent, pieces)| Offer {
         id,
         framework,

@@ -7,6 +7,7 @@
 //! | `rules` | says whether one task or gang may be evicted for the batch, and why |
 //! | `clearing` | chooses the victims that make room for one more task on one agent |
 //! | `agents` | finds the agent where that does the least harm |
+//! | `guests` | evicts the tasks that were lent the agents of a hold |
 //! | `domains` | tries the likeliest domains, for a gang that must lie in one |
 //! | `victims` | repeats that for the whole batch, and spares whoever is not needed after all |
 //!
@@ -17,6 +18,7 @@ mod agents;
 mod clearing;
 mod domains;
 mod evictable;
+mod guests;
 mod rivals;
 mod rules;
 mod victims;
@@ -28,14 +30,15 @@ pub(super) use self::evictable::Evictable;
 use self::rivals::RivalTable;
 use self::rules::Mode;
 pub(super) use self::rules::Protection;
+use self::victims::Found;
 use super::budget::Budget;
 use super::claims::{Claim, ClaimedTask};
 use super::classes::ClassId;
-use super::queue::Entry;
+use super::queue::{Entry, Kind};
 use super::round::Round;
 use crate::Eviction;
 use crate::cluster::Position;
-use crate::id::NodeId;
+use crate::id::{NodeId, RequestId};
 
 /// What the searches for victims have learned in one round.
 #[derive(Default)]
@@ -47,10 +50,10 @@ pub(super) struct VictimCache {
     /// For each class: how much of `changed` has been read, and where it showed room.
     future_room: FxHashMap<ClassId, (usize, Vec<Position>)>,
     /// The searches that have succeeded, to go on with for the next batch of the same kind.
-    queues: FxHashMap<(ClassId, NodeId, i32, Mode), AgentQueue>,
+    queues: FxHashMap<(Kind, NodeId, i32, Mode), AgentQueue>,
     /// The classes and priorities for which nothing was found, by the node whose members have the
     /// same rights.
-    failed: FxHashSet<(ClassId, NodeId, i32)>,
+    failed: FxHashSet<(Kind, NodeId, i32)>,
 }
 
 impl Round<'_, '_> {
@@ -73,6 +76,14 @@ impl Round<'_, '_> {
         ) else {
             return false;
         };
+        self.claim(id, entry.class, found);
+        true
+    }
+
+    /// Names the victims, and claims their room in place of any booking.
+    fn claim(&mut self, id: RequestId, class: ClassId, found: Found) {
+        self.placer.end_booking(id, self.world);
+        let request = &self.placer.requests[id];
         for &(task, cause) in &found.victims {
             let task = self.placer.placement(task, self.world.fairness);
             let (framework, request) = (request.framework, request.name.clone());
@@ -83,21 +94,16 @@ impl Round<'_, '_> {
         let hosts =
             found.victims.iter().map(|victim| cluster[self.placer.tasks[victim.0].agent].position);
         self.victims.note_claim(hosts.chain(found.plan.iter().map(|task| task.position)));
-        let tasks = found.plan.into_iter().map(|task| ClaimedTask {
-            agent: cluster.id_at(task.position),
-            part: task.part,
-            allotment: task.allotment,
-        });
+        let tasks = found.plan.into_iter().map(|task| ClaimedTask::of(task, cluster));
         let claim = Claim {
             request: id,
             member: request.progress().member,
-            preemptible: self.placer.classes.key(entry.class).preemptible,
+            preemptible: self.placer.classes.key(class).preemptible,
             tasks: tasks.collect(),
             victims: found.victims.into_iter().map(|victim| victim.0).collect(),
         };
         self.placer.tasks_preempted += claim.victims.len() as u64;
         self.placer.add_claim(claim, self.world);
-        true
     }
 }
 

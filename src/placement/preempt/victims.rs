@@ -92,12 +92,16 @@ impl<'a> State<'a> {
         let is_inside = |rival: &NodeId| self.fairness.tree.parent(*rival) == branch;
         let has_own_rights =
             tries.iter().any(|(mode, rivals)| *mode == Mode::Share && rivals.keys().any(is_inside));
-        let failure = (class, if has_own_rights { member } else { branch }, priority);
-        if key.is_too_large(self.cluster) || cache.failed.contains(&failure) {
+        let failure =
+            ((class, waiting.duration), if has_own_rights { member } else { branch }, priority);
+        let is_booked = self.placer.bookings.of(request.id).is_some();
+        if key.is_too_large(self.cluster) || (cache.failed.contains(&failure) && !is_booked) {
             return None;
         }
 
-        let agents = self.agents_for(request.id);
+        let is_owed =
+            self.fairness.tree.role(member).lineage().any(|role| self.would_cover(role, key));
+        let agents = self.agents_to_clear(request, is_owed);
         let job = self.job(class, Some(request), budget, &agents);
         let found = tries.iter().filter_map(|(mode, rivals)| {
             let mut search = Search::new(judge(*mode), &job, rivals, caches);
@@ -107,7 +111,7 @@ impl<'a> State<'a> {
             }
         });
         let best = found.min_by_key(|found| found.harm);
-        if best.is_none() && key.owner.is_none() && self.placer.holds.holder != Some(request.id) {
+        if best.is_none() && key.owner.is_none() && !is_booked {
             cache.failed.insert(failure);
         }
         best
@@ -148,12 +152,20 @@ impl<'a> Search<'a> {
     }
 
     pub fn run(&mut self, class: ClassId, cache: &mut VictimCache) -> Option<Found> {
-        let is_simple = self.job.key.demands.len() == 1 && self.job.only_on.is_none();
-        let key = (class, self.judge.member, self.judge.priority, self.judge.mode);
+        let (bookings, request) = (&self.judge.state.placer.bookings, self.job.request?);
+        let is_simple = self.job.key.demands.len() == 1
+            && self.job.only_on.is_none()
+            && bookings.of(request.id).is_none();
+        let key = (
+            (class, request.progress().duration),
+            self.judge.member,
+            self.judge.priority,
+            self.judge.mode,
+        );
         if !self.may_get_within_limits() {
             return None;
         }
-        let mut queue = cache.queues.remove(&key);
+        let mut queue = is_simple.then(|| cache.queues.remove(&key)).flatten();
         let order = if is_simple { vec![0] } else { hardest_first(&self.now(), self.job) };
         for index in order {
             let mut fresh = queue.take().unwrap_or_else(|| AgentQueue::new(self, index));
@@ -167,6 +179,20 @@ impl<'a> Search<'a> {
             queue.filter(|_| found.victims.len() == self.gone.len()).map(|queue| (key, queue)),
         );
         Some(found)
+    }
+
+    /// Makes room on the `agents` by evicting only the `guests`, whatever the rules say.
+    pub fn run_on(&mut self, guests: &[TaskId], agents: &Bits) -> Option<Found> {
+        for &guest in guests {
+            let is_gone = |task| self.gone.contains(&task);
+            if let Some(victim) =
+                Victim::with(self.judge.state, guest, is_gone).filter(|_| !is_gone(guest))
+            {
+                self.evict(victim, Cause::Booking, &mut Vec::new());
+            }
+        }
+        self.useful.clone_from(agents);
+        self.spare_and_plan()
     }
 
     /// Evicts until all tasks of the demand at `index` have room.
@@ -227,9 +253,9 @@ impl<'a> Search<'a> {
         let mut distinct = FxHashSet::default();
         agents.extend(later.filter(|&at| distinct.insert(at)).take(wanted));
 
-        let is_holder =
-            job.request.is_some_and(|request| state.placer.holds.holder == Some(request.id));
-        let has_none = self.index.is_some() && state.placer.classes.is_blocked(class) && !is_holder;
+        let is_within_unkept = || job.agents.difference(&state.placer.unkept).next().is_none();
+        let has_none =
+            self.index.is_some() && state.placer.classes.is_blocked(class) && is_within_unkept();
         let now = self.now();
         if let Some(finder) =
             Finder::new(&now, &job, index, &spent).filter(|_| !has_none || wanted > 2)

@@ -1,0 +1,89 @@
+//! Looking ahead: when the clock will next matter, and when each waiting request will start.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::Allocator;
+use crate::time::Time;
+use crate::{AgentId, Forecast, Limits};
+
+/// Once nothing is due to end, holds may lapse and be taken again for ever. A forecast stops after so
+/// many such rounds that start nothing.
+const IDLE_ROUNDS: usize = 64;
+
+impl Allocator {
+    /// The next time, on the allocator's clock, at which a placement round may have something to do
+    /// though no call has been made: a task becomes overdue or evictable, maintenance begins or ends,
+    /// a request may book, or a hold lapses.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        let now = self.cluster.now();
+        let overdue = self.placer.next_end().map(|(end, _)| Time(end.max(now).0 + 1));
+        overdue.into_iter().chain(self.state().next_deadline()).min().map(Time::elapsed)
+    }
+
+    /// The agents on which some [booking](crate::Config::bookings) keeps room, in the order of adding.
+    pub fn booked_agents(&self) -> Vec<AgentId> {
+        self.placer.booked_agents().iter().map(|position| self.cluster.id_at(position)).collect()
+    }
+
+    /// When each waiting request would next have a task placed, if every task ended at its
+    /// [duration](crate::Request::duration), victims stopped at once, and nothing new arrived.
+    ///
+    /// It runs a copy forward, and changes nothing. To ask "what if?", change a clone and ask that:
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use fairshard::{AgentSpec, Allocator, FrameworkSpec, Request};
+    /// # let mut allocator = Allocator::default();
+    /// # let team = allocator.add_framework(FrameworkSpec::new("team"))?;
+    /// let node = allocator.add_agent(AgentSpec::new("n1", "gpu:8".parse()?))?;
+    /// for name in ["first", "second"] {
+    ///     allocator.request(team, Request::new(name, "gpu:8".parse()?).duration(Duration::from_secs(60)))?;
+    /// }
+    /// assert_eq!(allocator.forecast()[1].starts_at, Some(Duration::from_secs(60)));
+    ///
+    /// let mut drained = allocator.clone();
+    /// drained.deactivate_agent(node)?;
+    /// assert_eq!(drained.forecast()[1].starts_at, None);
+    /// # Ok::<(), fairshard::Error>(())
+    /// ```
+    pub fn forecast(&self) -> Vec<Forecast> {
+        let names = self
+            .frameworks()
+            .flat_map(|(id, _)| self.placer.waiting_names(id).map(move |name| (id, name)));
+        let mut forecasts: Vec<_> = names
+            .map(|(framework, request)| Forecast { framework, request, starts_at: None })
+            .collect();
+        let mut unstarted: HashMap<_, _> =
+            forecasts.iter().map(|f| (f.framework, f.request.clone())).zip(0..).collect();
+        let (mut copy, mut steps, mut idle_rounds) = (self.clone(), 0, 0);
+        let mut ending = copy.placer.ending_tasks(copy.cluster.now());
+        while !unstarted.is_empty() && steps < Limits::FORECAST_STEPS && idle_rounds < IDLE_ROUNDS {
+            ending.drain(..).for_each(|task| _ = copy.finish(task));
+            while let Some((_, task)) =
+                copy.placer.next_end().filter(|next| next.0 <= copy.cluster.now())
+            {
+                copy.finish(task).expect("the task runs");
+            }
+            let round = copy.place();
+            steps += 1 + round.placements.len();
+            for task in &round.placements {
+                if let Some(index) = unstarted.remove(&(task.framework, task.request.clone())) {
+                    forecasts[index].starts_at = Some(copy.now());
+                }
+            }
+            ending.extend(round.preemptions.iter().map(|victim| victim.task));
+            if ending.is_empty() {
+                let end = copy.placer.next_end().map(|next| next.0);
+                let is_idle =
+                    round.placements.is_empty() && end.or(copy.state().next_change()).is_none();
+                idle_rounds = if is_idle { idle_rounds + 1 } else { 0 };
+                let next = end.into_iter().chain(copy.state().next_deadline()).min();
+                if next.is_none_or(|next| copy.advance(next.elapsed() - copy.now()).is_err()) {
+                    break;
+                }
+            }
+        }
+        forecasts
+    }
+}

@@ -1,0 +1,240 @@
+//! Usage averaged over the past, with a half-life.
+//!
+//! While a node's usage stays the same, its average approaches that usage along a known curve. So a
+//! node is written to only when the clock moves on after its usage has changed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::order::View;
+use super::{Fairness, Tree, Usage};
+use crate::id::NodeId;
+use crate::resources::{Quantities, Role};
+use crate::time::Time;
+
+/// One node's past.
+#[derive(Clone, Default)]
+pub(super) struct Past {
+    since: Time,
+    /// By dimension, in thousandths: the average at that time, and the usage from then on.
+    amounts: SmallVec<[(f64, i64); 4]>,
+}
+
+#[derive(Clone)]
+pub(super) struct History {
+    half_life: Time,
+    now: Time,
+    /// The pasts of roles that have no node any more.
+    departed: BTreeMap<Role, Past>,
+    /// Those that have faded are dropped once there are so many.
+    weed_at: usize,
+}
+
+impl History {
+    pub fn new(half_life: Duration) -> Self {
+        let half_life = Time::default().after(half_life);
+        Self { half_life, now: Time::default(), departed: BTreeMap::new(), weed_at: 64 }
+    }
+
+    fn averages(&self, past: &Past) -> impl Iterator<Item = f64> {
+        let weight = libm::exp2(-((self.now.0 - past.since.0) as f64) / self.half_life.0 as f64);
+        past.amounts
+            .iter()
+            .map(move |&(average, usage)| usage as f64 + (average - usage as f64) * weight)
+    }
+
+    /// Notes that the usage is `usage` from now on.
+    fn follow(&self, past: &mut Past, usage: &Usage) {
+        let dimensions = usage.dimensions().max(past.amounts.len());
+        past.amounts.resize(dimensions, (0.0, 0));
+        if (0..dimensions).any(|dimension| past.amounts[dimension].1 != usage.both(dimension)) {
+            let amounts = self
+                .averages(past)
+                .enumerate()
+                .map(|(dimension, average)| (average, usage.both(dimension)));
+            *past = Past { amounts: amounts.collect(), since: self.now };
+        }
+    }
+
+    fn has_faded(&self, past: &Past) -> bool {
+        self.averages(past).all(|average| average < 0.5)
+    }
+}
+
+impl Tree {
+    /// Moves the clock on, at a cost that follows the nodes whose usage has changed.
+    pub fn advance_to(&mut self, now: Time) {
+        let Some(history) = self.history.as_mut().filter(|history| history.now != now) else {
+            return;
+        };
+        for node in self.unsettled.drain(..) {
+            self.nodes[node].stale &= !View::HISTORY;
+            history.follow(self.labels[node].past.get_or_insert_default(), &self.nodes[node].usage);
+        }
+        history.now = now;
+        self.all_stale |= View::Placement.bit();
+    }
+
+    /// Turns a node's `usage` into the mean of that and its average.
+    pub(super) fn blend_history(&self, node: NodeId, usage: &mut Usage) {
+        let Some(history) = &self.history else { return };
+        let mut averages = self.labels[node].past.iter().flat_map(|past| history.averages(past));
+        let known = self.labels[node].past.as_ref().map_or(0, |past| past.amounts.len());
+        for dimension in 0..usage.dimensions().max(known) {
+            let average = averages.next().unwrap_or(0.0).round() as i128;
+            usage.suppose(dimension, (average - i128::from(usage.both(dimension))).div_euclid(2));
+        }
+    }
+
+    /// Keeps the past of a role whose node is about to go.
+    pub(super) fn keep_past(&mut self, node: NodeId) {
+        let (role, past) = (self.role(node).clone(), self.labels[node].past.take());
+        let (Some(history), Some(mut past)) = (&mut self.history, past) else { return };
+        history.follow(&mut past, &Usage::default());
+        history.departed.insert(role, *past);
+        if history.departed.len() >= history.weed_at {
+            let mut departed = std::mem::take(&mut history.departed);
+            departed.retain(|_, past| !history.has_faded(past));
+            (history.weed_at, history.departed) = (2 * departed.len() + 64, departed);
+        }
+    }
+
+    /// Gives a role's new node the past that the role had, unless that has faded.
+    pub(super) fn resume_past(&mut self, node: NodeId, role: &Role) {
+        if let Some(history) = &mut self.history {
+            let past = history.departed.remove(role);
+            self.labels[node].past = past.filter(|past| !history.has_faded(past)).map(Box::new);
+        }
+    }
+
+    /// Forgets the past of a dimension that is about to stand for another name.
+    pub(super) fn forget_past_of(&mut self, dimension: usize) {
+        let Some(history) = &mut self.history else { return };
+        let pasts = self.labels.iter_mut().filter_map(|label| label.past.as_deref_mut());
+        for past in pasts.chain(history.departed.values_mut()) {
+            past.amounts.get_mut(dimension).into_iter().for_each(|amounts| *amounts = (0.0, 0));
+        }
+    }
+
+    /// The roles that have no node, and whose past has not faded.
+    pub fn departed_roles(&self) -> impl Iterator<Item = &Role> {
+        let histories = self.history.iter();
+        histories.flat_map(|history| {
+            history.departed.iter().filter(|entry| !history.has_faded(entry.1)).map(|entry| entry.0)
+        })
+    }
+}
+
+impl Fairness {
+    fn average_of<'a>(&self, pasts: impl Iterator<Item = &'a Past>) -> Option<Quantities> {
+        let (history, mut sum) = (self.tree.history.as_ref()?, Usage::default());
+        for (dimension, average) in pasts.flat_map(|past| history.averages(past).enumerate()) {
+            sum.suppose(dimension, average.round() as i128);
+        }
+        Some(self.quantities(&sum))
+    }
+
+    /// The average usage of some members together, if history is kept.
+    pub fn average_of_members(&self, members: impl Iterator<Item = NodeId>) -> Option<Quantities> {
+        self.average_of(members.filter_map(|member| self.tree.labels[member].past.as_deref()))
+    }
+
+    /// The same for a role and all beneath it.
+    pub fn average_of_role(&self, role: &Role) -> Option<Quantities> {
+        let present =
+            self.tree.node_of(role).and_then(|node| self.tree.labels[node].past.as_deref());
+        self.average_of(present.or(self.tree.history.as_ref()?.departed.get(role)).into_iter())
+    }
+}
+
+#[cfg(feature = "snapshot")]
+pub(crate) mod saved {
+    use serde::{Deserialize, Serialize};
+
+    use super::*;
+    use crate::error::{Result, expect};
+    use crate::resources::Name;
+
+    /// A past by name, since dimensions are numbered afresh on restoring.
+    #[derive(Serialize, Deserialize)]
+    pub(crate) struct SavedPast(Time, BTreeMap<String, (f64, i64)>);
+
+    /// The past of each role, and of its dot.
+    pub(crate) type SavedPasts = BTreeMap<Role, [Option<SavedPast>; 2]>;
+
+    impl Fairness {
+        fn save_past(&self, past: &Past) -> SavedPast {
+            let named = self.dimensions.iter().filter_map(|(dimension, name)| {
+                Some((name.to_string(), *past.amounts.get(dimension)?))
+            });
+            SavedPast(past.since, named.collect())
+        }
+
+        pub fn saved_past(&self, node: NodeId) -> Option<SavedPast> {
+            self.tree.labels[node].past.as_ref().map(|past| self.save_past(past))
+        }
+
+        pub fn saved_pasts(&self) -> SavedPasts {
+            let Some(history) = &self.tree.history else { return SavedPasts::new() };
+            let of_role = |(role, node): (&Role, _)| {
+                (
+                    role.clone(),
+                    [Some(node), self.tree.dot_of(role)].map(|node| self.saved_past(node?)),
+                )
+            };
+            let departed = self
+                .tree
+                .departed_roles()
+                .map(|role| (role.clone(), [Some(self.save_past(&history.departed[role])), None]));
+            self.tree.roles().map(of_role).chain(departed).collect()
+        }
+
+        fn read_past(&self, SavedPast(since, named): SavedPast) -> Result<Past> {
+            let is_amount = |amount: f64| (0.0..=2f64.powi(62)).contains(&amount);
+            let is_sane = named
+                .values()
+                .all(|&(average, usage)| is_amount(average) && is_amount(usage as f64));
+            expect(
+                is_sane && self.tree.history.as_ref().is_some_and(|history| since <= history.now),
+                "a past usage",
+            )?;
+            let mut past = Past { since, amounts: SmallVec::new() };
+            for (name, amounts) in named {
+                if let Some(dimension) = self.dimensions.get(&Name::new(&name)?) {
+                    past.amounts.resize(past.amounts.len().max(dimension + 1), (0.0, 0));
+                    past.amounts[dimension] = amounts;
+                }
+            }
+            Ok(past)
+        }
+
+        pub fn restore_past(&mut self, node: NodeId, saved: SavedPast) -> Result<()> {
+            self.tree.labels[node].past = Some(Box::new(self.read_past(saved)?));
+            self.tree.touch(node);
+            Ok(())
+        }
+
+        pub fn restore_pasts(&mut self, pasts: SavedPasts) -> Result<()> {
+            for (role, [own, of_dot]) in pasts {
+                self.tree
+                    .dot_of(&role)
+                    .zip(of_dot)
+                    .into_iter()
+                    .try_for_each(|(dot, past)| self.restore_past(dot, past))?;
+                match (self.tree.node_of(&role), own) {
+                    (_, None) => {}
+                    (Some(node), Some(past)) => self.restore_past(node, past)?,
+                    (None, Some(past)) => {
+                        let past = self.read_past(past)?;
+                        self.tree.history.iter_mut().for_each(|history| {
+                            _ = history.departed.insert(role.clone(), past.clone())
+                        });
+                    }
+                }
+            }
+            Ok(())
+        }
+    }
+}

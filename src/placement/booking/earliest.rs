@@ -1,0 +1,359 @@
+//! The earliest time at which a batch will have room, around the bookings ahead of it.
+//!
+//! The search sweeps through the moments at which some agent's capacity changes, and stops as soon
+//! as one domain has enough. It books the agents that were ready last, and leaves those that are idle
+//! now to others.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+use super::outline::{Ask, Outlines};
+use super::{Rank, Window};
+use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Intersection, Position};
+use crate::placement::State;
+use crate::placement::budget::Spent;
+use crate::placement::plan::{Job, Plan, SearchCache, plan};
+use crate::placement::search::Finder;
+use crate::placement::trial::Trial;
+use crate::resources::{Resources, Type};
+use crate::time::{RunTime, Time};
+
+/// So many agents beyond those that a search has needed are remembered as near.
+const SPARE: usize = 24;
+
+/// The parts of a gang may each have room and not fit together. It is tried so many times.
+const TRIES: usize = 64;
+
+/// A moment at which an agent's capacity may fall, or else may rise. Falls come first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Event {
+    pub time: Time,
+    is_rise: bool,
+    pub position: Position,
+}
+
+/// The agents that a later search must look at, as long as it ends before the horizon.
+#[derive(Clone)]
+pub(super) struct Near {
+    agents: Vec<Position>,
+    /// No other agent has room before this. `None` means that none ever has.
+    horizon: Option<Event>,
+}
+
+impl Near {
+    /// Follows a change of an agent, whose first event is now `first`.
+    pub fn note(&mut self, first: Event) {
+        if self.horizon.is_none_or(|horizon| first < horizon) {
+            if self.agents.len() == self.agents.capacity() {
+                self.agents.sort_unstable();
+                self.agents.dedup();
+                self.agents.reserve(self.agents.len());
+            }
+            self.agents.push(first.position);
+        }
+    }
+}
+
+/// What a sweep comes to.
+enum Swept {
+    Found(Time, Plan),
+    Nothing,
+    PassedHorizon,
+}
+
+/// The searches for one booking.
+pub(super) struct Search<'a> {
+    state: State<'a>,
+    /// Its agents are the open ones that no hold ahead has.
+    job: Job<'a>,
+    rank: Rank,
+    duration: RunTime,
+    outlines: &'a mut Outlines,
+    asks: SmallVec<[Ask; 1]>,
+    /// The tree and the depth, if the batch must lie in one domain.
+    domains: Option<(Arc<Groups>, usize)>,
+}
+
+/// What one domain has room for at the moment that a sweep has reached.
+#[derive(Default)]
+struct Tally {
+    /// By demand: in all, and on the agents whose capacity has risen at `risen_at`.
+    tasks: SmallVec<[u64; 1]>,
+    risen: SmallVec<[u64; 1]>,
+    risen_at: Time,
+    /// The agents in the order that their capacity has risen.
+    agents: Vec<Position>,
+}
+
+type Capacities = FxHashMap<Position, SmallVec<[u64; 1]>>;
+
+impl<'a> Search<'a> {
+    pub fn new(
+        state: State<'a>,
+        job: Job<'a>,
+        (rank, duration): (Rank, RunTime),
+        outlines: &'a mut Outlines,
+    ) -> Self {
+        outlines.catch_up(state);
+        let asks = job.key.demands.iter().map(|demand| outlines.ask(&demand.shape)).collect();
+        let depth = job.key.topology.map(|levels| levels.required).filter(|&depth| depth > 0);
+        let domains = depth.map(|depth| (state.domains(), depth));
+        Self { state, job: Job { any_agent: true, ..job }, rank, duration, outlines, asks, domains }
+    }
+
+    /// No task of the batch can start on the agent before this.
+    #[inline]
+    pub fn first_event(&mut self, position: Position) -> Option<Event> {
+        let admitted =
+            self.asks.iter().zip(&*self.job.masks).filter(|(_, mask)| mask.get(position));
+        let mut admitted = admitted.map(|(ask, _)| ask).peekable();
+        admitted.peek().filter(|_| self.job.agents.get(position))?;
+        let (outline, now) =
+            (self.outlines.of(position, self.rank, self.state), self.state.cluster.now());
+        let time = admitted.filter_map(|ask| outline.earliest(ask, now, self.duration)).min()?;
+        Some(Event { time, is_rise: true, position })
+    }
+
+    fn next_event(&mut self, last: Event) -> Option<Event> {
+        let (outline, position) =
+            (self.outlines.of(last.position, self.rank, self.state), last.position);
+        let entries = self
+            .state
+            .placer
+            .bookings
+            .calendar
+            .on(position)
+            .iter()
+            .filter(|entry| entry.rank < self.rank);
+        let maintenance = self.state.cluster.maintenance_at(position);
+        // From these times on, a task would run into a booking or into maintenance.
+        let runs_into =
+            |time: Time| self.duration.latest_start_for(time).map(|start| Time(start.0 + 1));
+        let closes = maintenance.iter().map(|span| runs_into(span.start).unwrap_or(span.start));
+        let falls = entries.filter_map(|entry| runs_into(entry.span.start)).chain(closes);
+        let rises =
+            outline.steps.iter().map(|step| step.0).chain(maintenance.iter().map(|span| span.end));
+        let events = falls.map(|time| (time, false)).chain(rises.map(|time| (time, true)));
+        events
+            .map(|(time, is_rise)| Event { time, is_rise, position })
+            .filter(|&event| event > last && event.time <= Time::END)
+            .min()
+    }
+
+    fn trial_at(&self, start: Time) -> Trial<'a> {
+        Trial::booked(self.state, Window::of_booking(self.rank, start, self.duration))
+    }
+
+    /// How many tasks of each demand could start on the agent at `start`.
+    fn capacities(&mut self, position: Position, start: Time) -> SmallVec<[u64; 1]> {
+        let (trial, spent, job) = (self.trial_at(start), Spent::new(), &self.job);
+        let outline = self.outlines.of(position, self.rank, self.state);
+        let capacity = |(index, ask): (usize, &Ask)| {
+            let finder =
+                Finder::new(&trial, job, index, &spent).filter(|finder| finder.mask.get(position));
+            let tasks = finder.map_or(0, |finder| {
+                match outline.capacity(ask, start, start + self.duration) {
+                    (tasks @ 0, _) | (tasks, true) => tasks.min(finder.allowed_on(position)),
+                    (_, false) => finder.capacity(position),
+                }
+            });
+            tasks.min(job.key.demands[index].tasks)
+        };
+        self.asks.iter().enumerate().map(capacity).collect()
+    }
+
+    /// Whether the tasks of a booking could start where they are booked, at `start`.
+    pub fn is_possible(&self, start: Time, tasks: &Plan) -> bool {
+        let (mut trial, window) =
+            (self.trial_at(start), Window::of_booking(self.rank, start, self.duration));
+        tasks.iter().all(|task| {
+            let has_room = self.job.agents.get(task.position)
+                && !window.meets_maintenance(task.position, self.state.cluster)
+                && trial.room(task.position).contains(&task.allotment);
+            trial.place(task.position, task.part, &task.allotment);
+            has_room
+        })
+    }
+
+    /// The earliest start before `limit`. If it is known that only the `gained` agents can have made
+    /// one possible, the search may keep to their domains.
+    pub fn run(
+        &mut self,
+        limit: Time,
+        gained: Option<&[Position]>,
+        near: &mut Option<Near>,
+    ) -> Option<(Time, Plan)> {
+        let around = |positions: &[Position], (groups, depth): &(Arc<Groups>, usize)| {
+            let mut domains: Vec<_> =
+                positions.iter().map(|&at| groups.ancestor(at, *depth)).collect();
+            domains.sort_unstable();
+            domains.dedup();
+            let agents =
+                domains.into_iter().flat_map(|domain| groups.get(domain).positions()).collect();
+            Near { agents, horizon: None }
+        };
+        let anchor = self.state.anchor(&self.job).map(|anchor| [anchor]);
+        let few = anchor.as_ref().map(|anchor| &anchor[..]).or(gained).zip(self.domains.as_ref());
+        let mut few = few.map(|(positions, domains)| around(positions, domains));
+        if let Some(near) = few.as_mut().or(near.as_mut()) {
+            near.agents.sort_unstable();
+            near.agents.dedup();
+            let firsts: Vec<_> =
+                near.agents.iter().filter_map(|&at| self.first_event(at)).collect();
+            let within =
+                firsts.iter().filter(|&&first| near.horizon.is_none_or(|horizon| first < horizon));
+            near.agents = within.map(|first| first.position).collect();
+            match self.sweep(firsts, limit, near.horizon).0 {
+                Swept::Found(start, plan) => return Some((start, plan)),
+                Swept::Nothing => return None,
+                Swept::PassedHorizon => {}
+            }
+        }
+        let (mut firsts, agents) = (Vec::new(), self.job.agents);
+        Intersection::new(agents).for_each(|position| firsts.extend(self.first_event(position)));
+        let (swept, last) = self.sweep(firsts.clone(), limit, None);
+        let needed = firsts.iter().filter(|&&first| last.is_some_and(|last| first <= last)).count();
+        let kept = needed + SPARE + self.job.key.tasks() as usize;
+        let horizon = (kept < firsts.len()).then(|| *firsts.select_nth_unstable(kept).1);
+        *near = Some(Near {
+            agents: firsts.iter().take(kept).map(|first| first.position).collect(),
+            horizon,
+        });
+        match swept {
+            Swept::Found(start, plan) => Some((start, plan)),
+            _ => None,
+        }
+    }
+
+    /// Also returns the last event that it has taken.
+    fn sweep(
+        &mut self,
+        firsts: Vec<Event>,
+        limit: Time,
+        horizon: Option<Event>,
+    ) -> (Swept, Option<Event>) {
+        let mut events: BinaryHeap<_> = firsts.into_iter().map(Reverse).collect();
+        let (mut tallies, mut capacities) =
+            (FxHashMap::<GroupId, Tally>::default(), Capacities::default());
+        let demands = &self.job.key.demands;
+        let is_enough =
+            |tasks: &[u64]| tasks.iter().zip(demands).all(|(tasks, demand)| *tasks >= demand.tasks);
+        // Once a domain has enough, the agents that are ready at the same moment still count.
+        let (mut last, mut ready, mut tries) = (None::<Event>, Vec::<GroupId>::new(), 0);
+        loop {
+            let next = events.peek().map(|next| next.0).into_iter().chain(horizon).min();
+            if let Some(Event { time, .. }) = last
+                && let Some(&domain) = ready.first()
+                && (next.is_none_or(|next| next.time > time) || is_enough(&tallies[&domain].risen))
+            {
+                if let Some(plan) = self.plan_on(&tallies[&domain].agents, &capacities, time) {
+                    return (Swept::Found(time, plan), last);
+                }
+                (_, tries) = (ready.remove(0), tries + 1);
+                continue;
+            }
+            let Some(event) = next.filter(|next| next.time < limit && tries < TRIES) else {
+                return (Swept::Nothing, last);
+            };
+            if next == horizon {
+                return (Swept::PassedHorizon, last);
+            }
+            (_, last) = (events.pop(), Some(event));
+            events.extend(self.next_event(event).map(Reverse));
+            let domain = self
+                .domains
+                .as_ref()
+                .map_or(EVERYTHING, |(groups, depth)| groups.ancestor(event.position, *depth));
+            let (tally, new) =
+                (tallies.entry(domain).or_default(), self.capacities(event.position, event.time));
+            let old = capacities.entry(event.position).or_insert_with(|| smallvec![0; new.len()]);
+            if tally.follow(event, old, &new) && is_enough(&tally.tasks) && !ready.contains(&domain)
+            {
+                ready.push(domain);
+            }
+        }
+    }
+
+    /// Plans the batch on as few of the `agents`, the last first, as have room for it.
+    fn plan_on(&self, agents: &[Position], capacities: &Capacities, start: Time) -> Option<Plan> {
+        let demands = &self.job.key.demands;
+        let (mut chosen, mut room) = (Bits::default(), 0);
+        let mut trial = self.trial_at(start);
+        for &position in agents.iter().rev() {
+            if !chosen.get(position) && capacities[&position].iter().any(|&tasks| tasks > 0) {
+                chosen.insert(position);
+                trial.load(position);
+                room += capacities[&position][0];
+            }
+            // Parts may compete for an agent, so they get some to spare.
+            if (demands.len() == 1 && room >= demands[0].tasks)
+                || trial.loaded() as u64 > 64 * self.job.key.tasks()
+            {
+                break;
+            }
+        }
+        let job = Job { only_on: Some(&chosen), ..self.job.clone() };
+        let mut plan = plan(&mut trial.branch(), &job, &mut SearchCache::default()).ok()?;
+        plan.sort_by_key(|task| task.position);
+        plan.chunk_by_mut(|a, b| a.position == b.position)
+            .for_each(|tasks| self.spare_idle_devices(tasks, &trial));
+        plan.sort_by_key(|task| task.part);
+        Some(plan)
+    }
+
+    /// Gives one agent's tasks, where there is a choice, the devices that are busy now.
+    fn spare_idle_devices(
+        &self,
+        tasks: &mut [crate::placement::plan::Assignment],
+        trial: &Trial<'_>,
+    ) {
+        let (position, key) = (tasks[0].position, self.job.key);
+        let idle =
+            self.state.cluster.free(position).filter(|item| item.value.type_of() == Type::Set);
+        if idle.is_empty() {
+            return;
+        }
+        let (mut room, mut left) = (trial.room(position), trial.room(position));
+        tasks.iter().for_each(|task| left.take(&task.allotment));
+        let spared = |item: &crate::Resource| {
+            item.with_value(item.value.lowest(left.free.amount(&item.kind.name)))
+        };
+        let idle = idle.minus(&idle.minus(&room.free));
+        room.free.subtract(&Resources::sum(idle.iter().map(spared).collect()));
+        let retaken = tasks.iter().map(|task| {
+            let demand = key.demands.iter().find(|demand| demand.part == task.part)?;
+            let allotment = demand
+                .shape
+                .take(&room, key.reserved_to.as_ref())
+                .filter(|_| !demand.shape.is_open_ended());
+            allotment.inspect(|allotment| room.take(allotment))
+        });
+        for (allotment, task) in
+            retaken.collect::<Option<Vec<_>>>().into_iter().flatten().zip(tasks)
+        {
+            task.allotment = allotment;
+        }
+    }
+}
+
+impl Tally {
+    /// Follows an agent's capacities from `old` to `new`. Returns whether any has risen.
+    fn follow(&mut self, event: Event, old: &mut [u64], new: &[u64]) -> bool {
+        if self.tasks.is_empty() || self.risen_at != event.time {
+            (self.risen, self.risen_at) = (smallvec![0; new.len()], event.time);
+            self.tasks.resize(new.len(), 0);
+        }
+        let has_risen = event.is_rise && old.iter().zip(new).any(|(old, new)| new > old);
+        for (index, (old, &new)) in old.iter_mut().zip(new).enumerate() {
+            let new = if event.is_rise { new } else { new.min(*old) };
+            self.tasks[index] = self.tasks[index] - std::mem::replace(old, new) + new;
+            self.risen[index] += if has_risen { new } else { 0 };
+        }
+        self.agents.extend(has_risen.then_some(event.position));
+        has_risen
+    }
+}

@@ -1,0 +1,213 @@
+//! Outlines: how much of each of a few names an agent will have free, from one moment to the next.
+//!
+//! An outline never shows less than there will be, and on a plain agent it is exact. Outlines are
+//! kept between rounds, and one is redone when its agent has changed.
+
+use smallvec::SmallVec;
+
+use super::Rank;
+use super::calendar::Entry;
+use crate::cluster::{Allotment, ChangeMark, Position, is_for_tasks, saturate};
+use crate::placement::State;
+use crate::placement::shape::TaskShape;
+use crate::resources::{Name, Resources, Type, UNIT};
+use crate::time::{RunTime, Time};
+
+/// So many names are outlined. Asks for others are checked agent by agent.
+const NAMES: usize = 5;
+
+/// Thousandths of each outlined name.
+pub(super) type Amounts = [i64; NAMES];
+
+/// Larger amounts count as this, so that sums cannot overflow. It is more than any task can ask for.
+const MOST: i64 = 1 << 61;
+
+#[inline]
+pub(super) fn covers(have: &Amounts, need: &Amounts) -> bool {
+    have.iter().zip(need).fold(true, |all, (have, need)| all & (have >= need))
+}
+
+pub(super) fn lesser(a: &Amounts, b: &Amounts) -> Amounts {
+    std::array::from_fn(|name| a[name].min(b[name]))
+}
+
+/// What one task asks for, in the terms of outlines.
+#[derive(Clone, Copy)]
+pub(super) struct Ask {
+    pub amounts: Amounts,
+    /// Outlines have all that it asks for, and it names no particular device or port.
+    is_counted: bool,
+    /// A bit for each name of which it asks for no whole number.
+    uneven: u8,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Outline {
+    /// What is free from each time on. The first is what is free now, without what is overdue.
+    pub steps: Vec<(Time, Amounts)>,
+    /// How many of the agent's entries in the calendar it allows for. `None` means out of date.
+    entries: Option<usize>,
+    /// Whether the amounts are exact, and a bit for each name that comes in whole pieces.
+    is_plain: bool,
+    in_pieces: u8,
+}
+
+impl Outline {
+    /// The steps from the one that holds at `time`.
+    #[inline]
+    pub fn from(&self, time: Time) -> &[(Time, Amounts)] {
+        let passed = self.steps[1..].iter().take_while(|step| step.0 <= time).count();
+        &self.steps[passed..]
+    }
+
+    /// No task can start earlier than this and run for its `duration`.
+    #[inline]
+    pub fn earliest(&self, ask: &Ask, now: Time, duration: RunTime) -> Option<Time> {
+        let mut start = None;
+        for (time, amounts) in self.from(now) {
+            let is_enough = covers(amounts, &ask.amounts);
+            match start {
+                Some(start) if self.entries == Some(0) || start + duration <= *time => break,
+                Some(_) if is_enough => {}
+                _ => start = is_enough.then_some(now.max(*time)),
+            }
+        }
+        start
+    }
+
+    /// How many tasks fit at most from `start` until `end`, and whether that is exact.
+    pub fn capacity(&self, ask: &Ask, start: Time, end: Time) -> (u64, bool) {
+        let steps = self.from(start).iter().take_while(|step| step.0 < end);
+        let least = steps.fold([MOST; NAMES], |least, step| lesser(&least, &step.1));
+        let times = least
+            .iter()
+            .zip(ask.amounts)
+            .filter(|(_, need)| *need > 0)
+            .map(|(have, need)| (have / need).max(0) as u64);
+        (
+            times.min().unwrap_or(u64::MAX),
+            self.is_plain && ask.is_counted && ask.uneven & self.in_pieces == 0,
+        )
+    }
+}
+
+#[derive(Default)]
+pub(in crate::placement) struct Outlines {
+    names: SmallVec<[Name; NAMES]>,
+    agents: Vec<Outline>,
+    read: ChangeMark,
+}
+
+impl Outlines {
+    /// Takes up the names that are newly asked for, while there is room. Returns whether it has.
+    pub fn follow_names(&mut self, state: State<'_>) -> bool {
+        let known = self.names.len();
+        for name in state
+            .cluster
+            .resource_names()
+            .filter(|name| state.placer.classes.smallest_ask(name).is_some())
+        {
+            if self.names.len() < NAMES && !self.names.contains(name) {
+                self.names.push(name.clone());
+                self.agents.clear();
+            }
+        }
+        self.names.len() > known
+    }
+
+    /// Marks the outlines of the agents that have changed as out of date.
+    pub(super) fn catch_up(&mut self, state: State<'_>) {
+        let changes = &state.cluster.changes;
+        self.agents.resize_with(state.cluster.pages.len(), Outline::default);
+        match changes.since(std::mem::replace(&mut self.read, changes.mark())) {
+            Some(changed) => changed.for_each(|position| self.agents[position].entries = None),
+            None => self.agents.iter_mut().for_each(|outline| outline.entries = None),
+        }
+    }
+
+    pub(super) fn ask(&self, shape: &TaskShape) -> Ask {
+        let mut ask = Ask { amounts: [0; NAMES], is_counted: shape.scalars().is_some(), uneven: 0 };
+        for (name, need) in &shape.needs {
+            match self.names.iter().position(|other| other == name) {
+                Some(at) => {
+                    ask.amounts[at] = saturate(*need).min(MOST as u64) as i64;
+                    ask.uneven |= u8::from(need % UNIT != 0) << at;
+                }
+                None => ask.is_counted = false,
+            }
+        }
+        ask
+    }
+
+    /// An agent's outline around the bookings ahead of `rank`.
+    #[inline]
+    pub(super) fn of(&mut self, position: Position, rank: Rank, state: State<'_>) -> &Outline {
+        let entries = state.placer.bookings.calendar.on(position);
+        let ahead = entries.iter().take_while(|entry| entry.rank < rank).count();
+        if self.agents[position].entries != Some(ahead) {
+            self.redo(position, &entries[..ahead], state);
+        }
+        &self.agents[position]
+    }
+
+    #[inline(never)]
+    fn redo(&mut self, position: Position, entries: &[Entry], state: State<'_>) {
+        let (State { placer, cluster, .. }, names) = (state, &self.names);
+        let amounts = |resources: &Resources, sign: i64| {
+            let mut amounts = [0i64; NAMES];
+            for item in resources.iter().filter(|item| is_for_tasks(item)) {
+                if let Some(at) = names.iter().position(|name| *name == item.kind.name) {
+                    amounts[at] = amounts[at]
+                        .saturating_add(sign * saturate(item.amount()).min(MOST as u64) as i64);
+                }
+            }
+            amounts
+        };
+        let (room, total, outline) =
+            (cluster.whole_room(position), &cluster.at(position).total, &mut self.agents[position]);
+        let mut free = amounts(&room.free, 1);
+        for (free, name) in free.iter_mut().zip(names) {
+            *free = free.saturating_add(room.holes(name).map(|hole| hole.1 as i64).sum());
+        }
+        outline.steps.clear();
+        let tasks = placer.tasks.on(position).iter().map(|id| &placer.tasks[id]);
+        for task in tasks.filter(|task| task.ends != Time::NEVER) {
+            outline.steps.push((task.ends, amounts(&task.allotment.charged(), 1)));
+        }
+        for Entry { span, allotment, .. } in entries {
+            outline.steps.push((span.start, amounts(&allotment.charged(), -1)));
+            outline.steps.extend(
+                (span.end != Time::NEVER).then(|| (span.end, amounts(&allotment.charged(), 1))),
+            );
+        }
+        outline.steps.sort_unstable_by_key(|step| step.0);
+        let mut sum = free;
+        for step in &mut outline.steps {
+            sum = std::array::from_fn(|name| sum[name].saturating_add(step.1[name]));
+            step.1 = sum;
+        }
+        // Of several changes at one moment only the outcome counts.
+        outline.steps.dedup_by(|later, earlier| {
+            later.0 == earlier.0 && {
+                *earlier = *later;
+                true
+            }
+        });
+        outline.steps.insert(0, (Time::default(), free));
+
+        let is_scalars = |allotment: &Allotment| {
+            allotment.occupied().iter().all(|item| item.value.type_of() == Type::Scalar)
+        };
+        outline.entries = Some(entries.len());
+        outline.is_plain = room.is_ordinary()
+            && total.iter().all(|item| item.kind.is_plain() && is_for_tasks(item))
+            && sum.iter().all(|&amount| amount < MOST / 2)
+            && entries.iter().all(|entry| is_scalars(&entry.allotment))
+            && placer.claims.requests_on(cluster.id_at(position)).next().is_none();
+        let is_in_pieces = |name: &Name| {
+            total.iter().any(|item| item.kind.name == *name && item.value.type_of() != Type::Scalar)
+        };
+        outline.in_pieces =
+            names.iter().enumerate().map(|(at, name)| u8::from(is_in_pieces(name)) << at).sum();
+    }
+}
