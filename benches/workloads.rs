@@ -1,7 +1,8 @@
-//! One cycle of each built-in workload, at 10,000 agents and 1,000 frameworks.
+//! The built-in workloads, at the sizes that `fairshard bench` gives them by default.
 #![allow(missing_docs, reason = "criterion's macros make undocumented functions")]
 
-#[path = "../src/cli/workloads.rs"]
+#[path = "../src/cli/workloads/mod.rs"]
+#[allow(dead_code, reason = "only the command prints descriptions and figures")]
 mod workloads;
 
 use std::time::Duration;
@@ -9,7 +10,8 @@ use std::time::Duration;
 use clap::ValueEnum;
 use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 use fairshard::Config;
-use workloads::{Answers, Cluster, Workload};
+use workloads::cycles::{Answers, Cluster, Workload};
+use workloads::scenarios::SCENARIOS;
 
 #[global_allocator]
 static GLOBAL: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -47,5 +49,22 @@ fn cycles(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, cycles);
+fn scenarios(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("scenarios");
+    group
+        .sampling_mode(SamplingMode::Flat)
+        .sample_size(10)
+        .warm_up_time(Duration::from_millis(100));
+    for scenario in SCENARIOS {
+        let timed_steps = || -> Duration {
+            let record = scenario.play(scenario.default_agents, Config::default(), 1).unwrap();
+            record.steps.iter().map(|step| step.time).sum()
+        };
+        group.bench_function(scenario.name, |bencher| {
+            bencher.iter_custom(|iterations| (0..iterations).map(|_| timed_steps()).sum());
+        });
+    }
+}
+
+criterion_group!(benches, cycles, scenarios);
 criterion_main!(benches);

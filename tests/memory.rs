@@ -1,6 +1,6 @@
 //! Guards on memory and on the number of allocations. They count, and never time.
 
-#[path = "../src/cli/workloads.rs"]
+#[path = "../src/cli/workloads/cycles.rs"]
 #[allow(dead_code, reason = "the times are not read here")]
 mod workloads;
 

@@ -1,4 +1,4 @@
-//! The built-in workloads, shared by `fairshard bench` and the criterion benches.
+//! Workloads that repeat one cycle for as many rounds as are asked for.
 
 use std::time::{Duration, Instant};
 

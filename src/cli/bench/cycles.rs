@@ -1,54 +1,17 @@
-//! `fairshard bench`.
+//! Runs a workload's cycle again and again, and prints its throughput and latency.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-use clap::builder::RangedU64ValueParser;
-use fairshard::{Config, Limits};
+use fairshard::Config;
 use hdrhistogram::Histogram;
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
+use super::{Args, DEFAULT_AGENTS, counted, progress_bar};
 use crate::report::{self, RoundSample};
-use crate::workloads::{Answers, Cluster, Cycle, Workload};
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// What to run
-    #[arg(default_value = "decline-offers")]
-    workload: Workload,
-    /// Agents in the cluster
-    #[arg(long, default_value_t = 10_000, value_parser = up_to(Limits::AGENTS))]
-    agents: usize,
-    /// Frameworks in the cluster
-    #[arg(long, default_value_t = 1000, value_parser = up_to(Limits::MEMBERS))]
-    frameworks: usize,
-    /// Rounds to run [default: 100; 20 for task-churn and quota-roles; 5 for swarm-fill]
-    #[arg(long, value_parser = up_to(1_000_000))]
-    rounds: Option<usize>,
-    /// Threads to share the work; it changes no answer
-    #[arg(long, default_value_t = 1, value_parser = crate::shard_count)]
-    shards: usize,
-    /// Seed of the workload's random choices
-    #[arg(long, default_value_t = 1)]
-    seed: u64,
-    /// How offers are declined
-    #[arg(long, default_value = "all")]
-    answers: Answers,
-    /// Print every round's figures as JSON
-    #[arg(long)]
-    json: bool,
-    /// Also write charts, as one HTML file that works offline
-    #[arg(long, value_name = "FILE.html")]
-    report: Option<PathBuf>,
-}
-
-fn up_to(most: usize) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=most as u64)
-}
+use crate::workloads::cycles::{Answers, Cluster, Cycle, Workload};
 
 struct Sample {
     cycle: Cycle,
@@ -57,21 +20,25 @@ struct Sample {
     cpus_used: f64,
 }
 
-pub fn run(args: Args) -> crate::Outcome {
-    let rounds = args.rounds.unwrap_or(match args.workload {
+pub fn run(workload: Workload, args: &Args) -> crate::Outcome {
+    if args.runs.is_some() {
+        return Err("--runs is for scenarios; this workload takes --rounds".into());
+    }
+    let (agents, frameworks) =
+        (args.agents.unwrap_or(DEFAULT_AGENTS), args.frameworks.unwrap_or(1000));
+    let rounds = args.rounds.unwrap_or(match workload {
         Workload::SwarmFill => 5,
         Workload::TaskChurn | Workload::QuotaRoles => 20,
         _ => 100,
     });
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")?;
-    let progress = ProgressBar::new(rounds as u64).with_style(style).with_message("adding agents");
-    progress.tick();
-    let (size, config) = ((args.agents, args.frameworks), Config::default().shards(args.shards));
-    let mut cluster = Cluster::new(args.workload, size, config, args.seed)?;
+    let progress = progress_bar(rounds)?;
+    progress.set_message("adding agents");
+    let (size, config) = ((agents, frameworks), Config::default().shards(args.shards));
+    let mut cluster = Cluster::new(workload, size, config, args.seed)?;
     progress.set_message("running rounds");
     let mut samples = Vec::new();
     for _ in 0..rounds {
-        let cycle = cluster.cycle(args.answers)?;
+        let cycle = cluster.cycle(args.answers.unwrap_or(Answers::All))?;
         let status = cluster.allocator.status();
         let [used, total] =
             [status.usage, status.total].map(|q| q.get("cpus").unwrap_or_default().to_f64());
@@ -85,16 +52,13 @@ pub fn run(args: Args) -> crate::Outcome {
     }
     progress.finish_and_clear();
 
-    let name = args.workload.to_possible_value().unwrap_or_default();
+    let name = workload.to_possible_value().unwrap_or_default();
     let title = format!(
-        "{}: {} agents, {} frameworks, {rounds} rounds, {} shard{}",
+        "{}: {agents} agents, {frameworks} frameworks, {rounds} rounds, {}",
         name.get_name(),
-        args.agents,
-        args.frameworks,
-        args.shards,
-        if args.shards == 1 { "" } else { "s" }
+        counted(args.shards, "shard"),
     );
-    let is_placement = matches!(args.workload, Workload::SwarmFill | Workload::TaskChurn);
+    let is_placement = matches!(workload, Workload::SwarmFill | Workload::TaskChurn);
     let text = match args.json {
         true => as_json(&title, &samples, idle_round(&mut cluster, is_placement)),
         false => as_table(&title, &samples, is_placement)?,
