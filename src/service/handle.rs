@@ -10,8 +10,8 @@ use super::reply::{self, Pending};
 use super::{Shared, Stream, View};
 use crate::sync::thread::ThreadId;
 use crate::{
-    AgentId, AgentSpec, Allocator, FrameworkId, FrameworkSpec, Lost, OfferId, Refuse, Request,
-    Resources, TaskId,
+    Adoption, AgentId, AgentSpec, Allocator, FrameworkId, FrameworkSpec, Lost, OfferId, Refuse,
+    Request, Resources, TaskId,
 };
 
 /// Calls a [`Service`](super::Service) from any thread. It is cheap to clone.
@@ -95,7 +95,7 @@ impl Handle {
     /// framework is deactivated before the service's next round.
     ///
     /// Any older stream ends, and the framework's offers and filters are dropped. The new stream
-    /// starts with the losses, preemptions and inverse offers that no stream has read.
+    /// starts with the losses, victims and other notices that no stream has read.
     pub fn subscribe(&self, framework: FrameworkId) -> Result<Stream, Error> {
         self.drive(move |driver| {
             let mailbox = driver.delivery.subscribe(&mut driver.allocator, framework)?;
@@ -126,6 +126,22 @@ impl Handle {
     /// Calls [`Allocator::request`].
     pub fn request(&self, framework: FrameworkId, request: Request) -> Result<(), Error> {
         Ok(self.call(move |allocator| allocator.request(framework, request))??)
+    }
+
+    /// Calls [`Allocator::amend`]. `change` runs on the service's thread, so keep it short.
+    pub fn amend(
+        &self,
+        framework: FrameworkId,
+        request: &str,
+        change: impl FnOnce(Request) -> Request + Send + 'static,
+    ) -> Result<(), Error> {
+        let request = request.to_owned();
+        Ok(self.call(move |allocator| allocator.amend(framework, &request, change))??)
+    }
+
+    /// Calls [`Allocator::adopt`]. The task already runs, so no stream gets it as a placement.
+    pub fn adopt(&self, framework: FrameworkId, task: Adoption) -> Result<TaskId, Error> {
+        Ok(self.call(move |allocator| allocator.adopt(framework, task))??)
     }
 
     /// Calls [`Allocator::finish`].

@@ -1,12 +1,14 @@
 //! The service, through its public API. Tests move the allocator's clock instead of sleeping.
 
 mod calls;
+mod details;
 mod load;
 mod metrics;
 #[cfg(all(feature = "log", feature = "snapshot"))]
 mod recording;
 mod rounds;
 mod streams;
+mod tasks;
 
 use std::time::Duration;
 
@@ -36,6 +38,11 @@ fn start(config: Config, options: Options) -> (Service, Handle) {
 /// As [`start`], with only the rounds that the test asks for.
 fn paused() -> (Service, Handle) {
     start(Config::default(), Options::default().paused(true))
+}
+
+/// No offers, and only the rounds that the test asks for.
+fn requests_only() -> Options {
+    Options::default().offers(false).paused(true)
 }
 
 fn join(handle: &Handle, name: &str) -> Stream {

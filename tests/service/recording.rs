@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use fairshard::log::Replay;
 use fairshard::service::Error;
-use fairshard::{Refuse, Request, Status};
+use fairshard::{Adoption, Refuse, Request, Status};
 use tempfile::NamedTempFile;
 
 use super::*;
@@ -45,6 +45,21 @@ fn a_log_from_the_start_replays_to_the_same_state() {
     assert!(handle.view().is_recording);
     let status = service.shutdown().unwrap().status();
     assert_eq!(status.counters.tasks_placed, 2);
+    assert_eq!(replayed(Replay::new(Config::default()), &log), status);
+}
+
+#[test]
+fn adoptions_and_amendments_are_in_the_log() {
+    let log = NamedTempFile::new().unwrap();
+    let (service, handle) = paused_with(requests_only().record(log.reopen().unwrap()));
+    let (agent, mut stream) = (handle.add_agent(agent("a")).unwrap(), join(&handle, "f"));
+    let id = stream.framework();
+    handle.adopt(id, Adoption::new("web.1", agent, cpus(3))).unwrap();
+    handle.request(id, Request::new("web", cpus(3))).unwrap();
+    handle.amend(id, "web", |request| request.resources(cpus(1))).unwrap();
+    handle.run_round().unwrap();
+    assert_eq!(next_tasks(&mut stream)[0].name(), "web.2");
+    let status = service.shutdown().unwrap().status();
     assert_eq!(replayed(Replay::new(Config::default()), &log), status);
 }
 
