@@ -4,14 +4,20 @@
 #[allow(dead_code, reason = "the times are not read here")]
 mod workloads;
 
+use std::ops::Range;
+use std::sync::RwLock;
 use std::time::Duration;
 
 use allocation_counter::measure;
 use fairshard::{
-    AgentSpec, Allocator, Config, Constraint, Constraints, Field, FrameworkSpec, Quota, Refuse,
-    Request, Reservation, Resource, Resources, Result,
+    AgentSpec, Allocator, Config, Constraint, Constraints, Field, FrameworkSpec, Quantities, Quota,
+    Refuse, Request, Reservation, Resource, Resources, Result, Role,
 };
 use workloads::{Answers, Cluster, Workload};
+
+/// All threads share the tables of names, but each counts only the memory that it frees itself.
+/// A test that counts what is left in those tables takes this for writing, and the others for reading.
+static SHARED_TABLES: RwLock<()> = RwLock::new(());
 
 /// Adds an agent and a framework whose every name is new, and removes those of ten rounds ago.
 fn come_and_go(allocator: &mut Allocator, round: u32) -> Result<()> {
@@ -39,24 +45,62 @@ fn come_and_go(allocator: &mut Allocator, round: u32) -> Result<()> {
     allocator.set_quota(role, Quota::default())
 }
 
+/// Unused names are freed in batches, which moves the total by far more than a slow leak would in
+/// a short test. This makes new values of each kind until a batch is freed. A value keeps the
+/// values that it is made of, so the larger kinds go first.
+fn free_unused_names() {
+    let kinds: [fn(&str); 4] = [
+        |name| drop(Constraints::all([Constraint::equals(Field::Hostname, name).unwrap()])),
+        |name| {
+            let reservation = Reservation::dynamic("r".parse().unwrap()).with_principal(name);
+            drop(Resource::scalar("cpus", 1).unwrap().reserved(reservation));
+        },
+        |name| drop(name.parse::<Role>()),
+        |name| drop(format!("{name}:1").parse::<Quantities>()),
+    ];
+    // A role keeps its parent, which only a second batch frees.
+    for (pass, make) in kinds.iter().flat_map(|make| [make; 2]).enumerate() {
+        let frees = |n| measure(|| make(&format!("unused{pass}-{n}"))).bytes_current < 0;
+        assert!((0..100_000).any(frees), "unused values are never freed");
+    }
+}
+
 #[test]
 fn memory_levels_off_under_ever_new_names() {
+    const ROUNDS: u32 = 1100;
     let mut allocator = Allocator::default();
     // An agent and a framework that stay, so that filters pile up on one and for the other.
     allocator.add_agent(AgentSpec::new("old", "cpus:8".parse().unwrap())).unwrap();
     allocator.add_framework(FrameworkSpec::new("old")).unwrap();
-    let mut growth = |rounds: std::ops::Range<u32>| {
-        measure(|| rounds.for_each(|round| come_and_go(&mut allocator, round).unwrap()))
-            .bytes_current
+    // The bounded caches are full after the first half. The second is as long, so that any list
+    // which keeps growing has to double in it.
+    (0..ROUNDS).for_each(|round| come_and_go(&mut allocator, round).unwrap());
+    let _alone = SHARED_TABLES.write();
+    let mut in_use = 0;
+    let mut run = |rounds: Range<u32>| {
+        let change = measure(|| {
+            rounds.for_each(|round| come_and_go(&mut allocator, round).unwrap());
+            free_unused_names();
+        });
+        in_use += change.bytes_current;
+        in_use
     };
-    let (early, late) = (growth(0..2000), growth(2000..10_000));
-    println!("{early} bytes after 2,000 rounds, and {late} more after 10,000");
-    assert!(late < 100_000, "{early} bytes, then {late} more");
+    // Removed agents are also freed in batches, so each reading is the least of a hundred rounds.
+    let mut least_after = |skipped: Range<u32>| {
+        let starts = (skipped.end..skipped.end + 100).step_by(5);
+        run(skipped);
+        starts.map(|start| run(start..start + 5)).min().unwrap()
+    };
+    let (early, late) = (least_after(ROUNDS..ROUNDS), least_after(ROUNDS + 100..2 * ROUNDS));
+    let each = (late - early) as f64 / f64::from(ROUNDS);
+    println!("{each:.1} more bytes a round");
+    assert!(each < 12.0, "{each:.1} more bytes a round");
     allocator.check_invariants().unwrap();
 }
 
 #[test]
 fn the_usual_paths_allocate_little_for_each_grant() {
+    let _shared = SHARED_TABLES.read();
     for (workload, most) in [
         (Workload::DeclineOffers, 0.3),
         (Workload::MixedFleet, 1.0),
@@ -78,6 +122,7 @@ fn the_usual_paths_allocate_little_for_each_grant() {
 
 #[test]
 fn a_filter_costs_under_sixteen_bytes() {
+    let _shared = SHARED_TABLES.read();
     let mut cluster =
         Cluster::new(Workload::DeclineOffers, (100, 1000), Config::default(), 1).unwrap();
     let used =
