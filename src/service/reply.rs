@@ -1,4 +1,7 @@
 //! The way back for one call's result.
+//!
+//! The `oneshot` crate would not do: its receiver is not `Sync`, and cannot block once it has been
+//! polled. A [`Pending`] is `Sync`, and may be waited for after it has been polled.
 
 use std::fmt;
 use std::pin::Pin;

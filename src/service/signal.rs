@@ -1,4 +1,7 @@
 //! A value that the service changes and one reader waits on, by blocking or as a future.
+//!
+//! The `event-listener` crate would not do: under loom it panics on a wait with a timeout, and it
+//! runs the runtime's waker while it holds its own lock.
 
 use std::ops::DerefMut;
 use std::sync::PoisonError;

@@ -91,6 +91,21 @@ fn a_panic_outside_a_closure_stops_the_service_and_leaves_nobody_waiting() {
 }
 
 #[test]
+fn a_pending_call_is_sync_and_can_be_waited_for_after_it_was_polled() {
+    fn shareable<T: Sync>(value: T) -> T {
+        value
+    }
+
+    let (_service, handle) = paused();
+    let (release, released) = mpsc::channel();
+    let mut pending = shareable(handle.try_call(move |_| released.recv()).unwrap());
+    let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+    assert!(std::pin::Pin::new(&mut pending).poll(&mut context).is_pending());
+    release.send(7).unwrap();
+    assert_eq!(pending.wait().unwrap(), Ok(7));
+}
+
+#[test]
 fn a_closure_that_waits_for_the_service_gets_an_error_and_no_deadlock() {
     let (service, handle) = paused();
     let inner = handle.clone();
