@@ -107,6 +107,24 @@ fn every_agent_is_offered_in_each_round_under_guarantees() {
 }
 
 #[test]
+fn a_gang_starts_only_once_two_agents_of_one_rack_are_free() {
+    assert_grants_without_victims("rack-gangs", &[0, 0, 0, 2]);
+}
+
+#[test]
+fn tasks_start_around_bookings_when_others_end_early() {
+    let Outcome { grants, victims, .. } = play("bookings");
+    assert_eq!(victims, [0; 5]);
+    // Each of the five tasks frees four cpus, and each waiting task wants at least one.
+    assert!((1..=20).contains(&grants.iter().sum::<u64>()), "{grants:?}");
+}
+
+#[test]
+fn a_clone_has_every_running_task() {
+    assert_eq!(play("clone").figures["tasks_copied"], 800.0);
+}
+
+#[test]
 fn a_shared_day_keeps_the_gpus_busy_and_evicts_only_when_they_are_scarce() {
     let Outcome { grants, victims, figures } = play("shared-day");
     assert_eq!(grants.len(), 360);

@@ -1,9 +1,11 @@
 //! Workloads that follow a script: they set a cluster up, and time only the steps that matter.
 
 mod backlog;
+mod bookings;
 mod contested;
 mod guaranteed_offers;
 mod hopeless;
+mod rack_gangs;
 mod run;
 mod services;
 mod shared_day;
@@ -139,6 +141,21 @@ pub const SCENARIOS: &[Scenario] = &[
         "offers-cpu-guarantees",
         "Offers to roles that are guaranteed cpus and memory",
         guaranteed_offers::cpus,
+    ),
+    Scenario::new(
+        "rack-gangs",
+        "1,000 gangs that each need one rack wait in a full cluster",
+        rack_gangs::play,
+    ),
+    Scenario::new(
+        "bookings",
+        "A backlog with durations, and a booking for every 20 agents",
+        bookings::early_ends,
+    ),
+    Scenario::new(
+        "clone",
+        "A clone of the allocator that has those bookings",
+        bookings::clone_allocator,
     ),
     Scenario {
         default_agents: 512,

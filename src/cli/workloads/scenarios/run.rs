@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use fairshard::log::Replay;
 use fairshard::{
     AgentSpec, Allocator, Config, FrameworkId, FrameworkSpec, Placement, PlacementRound, Resources,
     Result,
@@ -37,6 +38,14 @@ impl Run {
     /// Starts again on an empty allocator with changed settings.
     pub fn configure(&mut self, change: impl FnOnce(Config) -> Config) {
         self.allocator = Allocator::new(change(self.allocator.config().clone()));
+    }
+
+    /// Makes the call that a line of an event log describes.
+    pub fn apply(&mut self, event: serde_json::Value) -> Result<()> {
+        let mut replay = Replay::from(std::mem::take(&mut self.allocator));
+        let outcome = replay.apply(&event.to_string());
+        self.allocator = replay.into_allocator();
+        outcome.map(drop)
     }
 
     /// The size of something that comes once for every `agents` agents, and at least once.

@@ -1,0 +1,57 @@
+//! A full cluster in which every task has a duration, and many waiting requests have a booking.
+
+use fairshard::{Placement, Result};
+use serde_json::json;
+
+use super::run::Run;
+
+/// One task ends early before each round, which may move bookings up.
+pub fn early_ends(run: &mut Run) -> Result<()> {
+    let running = book(run)?;
+    for task in running.iter().step_by(running.len().div_ceil(5).max(1)) {
+        run.allocator.finish(task.task)?;
+        drop(run.time_placement_round());
+    }
+    Ok(())
+}
+
+pub fn clone_allocator(run: &mut Run) -> Result<()> {
+    book(run)?;
+    let (copy, _) = run.time(|allocator| allocator.clone());
+    let tasks: u64 = copy.status().frameworks.iter().map(|framework| framework.tasks).sum();
+    run.record.figures = vec![("tasks_copied", tasks as f64)];
+    Ok(())
+}
+
+/// Fills the cluster, queues ten requests for each agent, and returns the tasks that run.
+fn book(run: &mut Run) -> Result<Vec<Placement>> {
+    run.apply(json!({"op": "configure", "hold_after": 0, "bookings": run.one_per(20)}))?;
+    run.add_equal_agents("cpus:32;mem:131072")?;
+    let tenant_count = run.one_per(10);
+    for number in 0..tenant_count {
+        run.add_tenant(&format!("u{number}"))?;
+    }
+    let request = |run: &mut Run, number: usize, shape: &str, count: u64| {
+        let seconds = 60 * run.dice.u32(10..=240);
+        run.apply(json!({
+            "op": "request",
+            "framework": format!("u{}", number % tenant_count),
+            "request": format!("j{number}"),
+            "resources": shape,
+            "count": count,
+            "duration": seconds,
+        }))
+    };
+    for number in 0..run.agents {
+        request(run, number, "cpus:4;mem:16384", 8)?;
+    }
+    let running = run.allocator.place().placements;
+
+    for number in run.agents..11 * run.agents {
+        let count = [1, 1, 1, 4, 20][run.dice.usize(..5)];
+        let shape = format!("cpus:{};mem:{}", run.dice.u32(1..=16), run.dice.u32(4..=256) * 256);
+        request(run, number, &shape, count)?;
+    }
+    drop(run.allocator.place());
+    Ok(running)
+}
