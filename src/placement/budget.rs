@@ -113,16 +113,27 @@ impl State<'_> {
         corrections: &Corrections,
     ) -> Budget {
         match self.fairness.quotas.are_set() {
-            true => self.budget_under_quota(self.fairness.tree.role(member), key, corrections),
+            true => {
+                self.budget_under_quota(self.fairness.tree.role(member), key, corrections, |role| {
+                    self.would_cover(role, key)
+                })
+            }
             false => Budget::default(),
         }
     }
 
-    fn budget_under_quota(self, role: &Role, key: &ClassKey, corrections: &Corrections) -> Budget {
+    /// `covers` says whether a role on the path would cover the batch.
+    pub(super) fn budget_under_quota(
+        self,
+        role: &Role,
+        key: &ClassKey,
+        corrections: &Corrections,
+        covers: impl Fn(&Role) -> bool,
+    ) -> Budget {
         let quotas = &self.fairness.quotas;
         // A preemptible batch is lent nothing that a covering guarantee would then protect.
         let covering: SmallVec<[_; 4]> =
-            role.lineage().filter(|role| key.preemptible && self.would_cover(role, key)).collect();
+            role.lineage().filter(|role| key.preemptible && covers(role)).collect();
         let cap = |mut cap: Cap| {
             cap.limit = quotas.allowance(role, cap.index, Grant::AnyTask).room;
             if !key.preemptible || covering.iter().any(|r| !quotas.is_guaranteed(r, cap.index)) {

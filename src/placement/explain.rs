@@ -85,7 +85,15 @@ impl State<'_> {
         victims.sort_unstable();
         victims.dedup();
         let can_start = match self.can_redeem(request.id) {
-            Some(can_redeem) => can_redeem,
+            // A batch whose own room is not free yet starts on any other that is.
+            Some(can_redeem) => {
+                can_redeem || {
+                    let (budget, unkept) =
+                        (self.claimed_budget(member, &key), self.unkept_agents());
+                    let job = Job { budget: &budget, agents: &unkept, ..job.clone() };
+                    fits(&Trial::new(self, Basis::Now), &job).is_ok()
+                }
+            }
             None => {
                 fits(&Trial::new(self, Basis::Now).for_request(request), &job).is_ok()
                     || self.due_plan(request.id, &budget).is_some()

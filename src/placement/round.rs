@@ -183,16 +183,13 @@ impl Round<'_, '_> {
 
     /// Follows a change in which agents are kept, and a gain of room on the `gained` ones.
     fn follow_kept_agents(&mut self, mut gained: Vec<Position>) {
+        let unkept = self.state().unkept_agents();
         let (placer, cluster) = (&mut *self.placer, &*self.world.cluster);
         self.unheld.clone_from(&cluster.masks.usable);
         self.unheld.remove_all(&placer.bookings.held);
-        self.kept = placer.booked_agents();
-        if placer.bookings.has_seen_durations {
-            self.kept.insert_all(&cluster.masks.closing);
-        }
-        self.kept.retain_all(&cluster.masks.usable);
-        let before = std::mem::replace(&mut placer.unkept, cluster.masks.usable.clone());
-        placer.unkept.remove_all(&self.kept);
+        self.kept.clone_from(&cluster.masks.usable);
+        self.kept.remove_all(&unkept);
+        let before = std::mem::replace(&mut placer.unkept, unkept);
         gained.retain(|&position| placer.unkept.get(position) && before.get(position));
         gained.extend(placer.unkept.difference(&before));
         placer.classes.note_gains(&gained, cluster);
@@ -470,8 +467,9 @@ impl Round<'_, '_> {
             plan(&mut Trial::indexed(state, &self.caches).for_request(request), &job, cache)
         });
         // Others of its class may fit where this one's own claims make a difference.
-        let is_like_others =
-            state.placer.claims.tasks_of(request.id) == 0 && key.demands.len() == 1;
+        let is_like_others = state.placer.claims.tasks_of(request.id) == 0
+            && key.demands.len() == 1
+            && !budget.depends_on_agent;
         if planned.as_ref().is_none_or(
             |planned| matches!(planned, Err(why) if *why != Rejection::Quota && is_like_others),
         ) {
@@ -550,7 +548,8 @@ impl Round<'_, '_> {
             }
             Err(rejection) => {
                 // The next request of this class may fit, if this one's own claims were in its way.
-                let is_certain = rejection != Rejection::Quota
+                let is_certain = !budget.depends_on_agent
+                    && rejection != Rejection::Quota
                     && self.placer.classes.key(entry.class).demands.len() == 1
                     && self.placer.claims.tasks_of(entry.request) == 0;
                 if is_certain {

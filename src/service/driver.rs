@@ -163,6 +163,7 @@ impl Driver {
         let (now, delivery) = (self.now(), &mut self.delivery);
         delivery.deliver(now, offered.rescinded, |offer| offer.framework, Event::Rescinded);
         delivery.deliver(now, placed.placements, |task| task.framework, Event::Placements);
+        delivery.deliver(now, placed.overdue, |task| task.framework, Event::Overdue);
         match self.options.details {
             true => delivery.deliver(now, placed.evictions, |e| e.task.framework, Event::Evictions),
             false => delivery.deliver(now, placed.preemptions, |t| t.framework, Event::Preemptions),

@@ -50,6 +50,10 @@ impl Schedule {
         self.earliest = end + (end - start);
         let next =
             start.saturating_add(allocator.config().allocation_interval.max(SHORTEST_INTERVAL));
+        let next = allocator
+            .next_deadline()
+            .filter(|_| self.rounds() == Rounds::Running)
+            .map_or(next, |deadline| next.min(deadline));
         self.due = self.wait.as_ref().map_or(next, |wait| next.min(wait.until));
     }
 

@@ -41,6 +41,9 @@ pub enum Event {
     BrokenGangs(Vec<BrokenGang>),
     /// Requests that were withdrawn because the framework has left their role.
     Withdrawn(Vec<RequestStatus>),
+    /// Tasks that have outlasted their [duration](crate::Request::duration). They stay charged until
+    /// finished.
+    Overdue(Vec<Placement>),
 }
 
 /// Why a [`Stream`] has ended.

@@ -119,3 +119,15 @@ fn extreme_settings_still_serve() {
         handle.decline(offers[0].id, Refuse::MAX).unwrap();
     }
 }
+
+#[test]
+fn time_alone_brings_a_round() {
+    let options = Options::default().offers(false).coalesce(HOUR);
+    let (_service, handle) = start(hourly(), options);
+    let mut stream = join(&handle, "f");
+    let brief = Request::new("brief", cpus(1)).duration(Duration::from_millis(20));
+    handle.request(stream.framework(), brief).unwrap();
+    handle.run_round().unwrap();
+    let tasks = next_tasks(&mut stream);
+    assert_eq!(crate::next(&mut stream), Event::Overdue(tasks));
+}

@@ -148,6 +148,17 @@ impl State<'_> {
         agents
     }
 
+    /// The usable agents that are not booked or held, and await no maintenance that a duration could meet.
+    pub(in crate::placement) fn unkept_agents(self) -> Bits {
+        let (State { placer, cluster, .. }, mut agents) = (self, self.cluster.masks.usable.clone());
+        agents.remove_all(&placer.bookings.held);
+        agents.remove_all(&placer.bookings.calendar.agents);
+        if placer.bookings.has_seen_durations {
+            agents.remove_all(&cluster.masks.closing);
+        }
+        agents
+    }
+
     /// The agents where a request may name victims. It leaves alone those that are booked ahead of
     /// it before it would end, unless it `is_owed`, since a guarantee must come back.
     pub(in crate::placement) fn agents_to_clear(

@@ -133,8 +133,8 @@ impl Round<'_, '_> {
         self.placer.bookings.read = self.world.cluster.changes.mark();
     }
 
-    /// Starts a booked batch where its strategy says if that delays no other booking, or else where
-    /// it is booked. It keeps off the agents that are `held` ahead of it.
+    /// Starts a booked batch where it is booked, or where its strategy says if that delays no other
+    /// booking. It keeps off the agents that are `held` ahead of it.
     fn start_booked(&mut self, id: RequestId, held: &Bits) -> bool {
         let (state, request) = (self.state(), &self.placer.requests[id]);
         let planned = request.progress().class.and_then(|class| {

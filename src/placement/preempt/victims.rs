@@ -21,7 +21,7 @@ use crate::placement::requests::RequestState;
 use crate::placement::search::Finder;
 use crate::placement::shape::ReservedTo;
 use crate::placement::trial::{Basis, Caches, Trial};
-use crate::resources::Amount;
+use crate::resources::{Amount, Name, Role};
 
 /// Victims, and where the batch will go once they have stopped.
 pub(in crate::placement) struct Found {
@@ -105,12 +105,17 @@ impl<'a> State<'a> {
         let job = self.job(class, Some(request), budget, &agents);
         let found = tries.iter().filter_map(|(mode, rivals)| {
             let mut search = Search::new(judge(*mode), &job, rivals, caches);
-            match key.topology.is_some_and(|levels| levels.required > 0) {
+            let found = match key.topology.is_some_and(|levels| levels.required > 0) {
                 true => search.run_in_domains(class, cache),
                 false => search.run(class, cache),
-            }
+            };
+            Some((*mode, found?))
         });
-        let best = found.min_by_key(|found| found.harm);
+        let (chosen, best) = found.min_by_key(|(_, found)| found.harm).unzip();
+        // The queue of a search that has lost supposes victims gone that will stay.
+        for (mode, _) in tries.iter().filter(|(mode, _)| Some(*mode) != chosen) {
+            cache.queues.remove(&((class, waiting.duration), member, priority, *mode));
+        }
         if best.is_none() && key.owner.is_none() && !is_booked {
             cache.failed.insert(failure);
         }
@@ -303,7 +308,7 @@ impl<'a> Search<'a> {
     }
 
     /// The limits that the batch would pass: whose each is, the index of its name, and by how much.
-    fn passed_limits(&self) -> impl Iterator<Item = (&'a crate::Role, usize, Amount)> {
+    fn passed_limits(&self) -> impl Iterator<Item = (&'a Role, usize, Amount)> {
         self.judge.outlook.limits(self.judge.role()).filter_map(|(role, index, room)| {
             let cap = self.job.budget.caps.iter().find(|cap| cap.index == index)?;
             (cap.need > room).then_some((role, index, cap.need - room))
@@ -355,7 +360,17 @@ impl<'a> Search<'a> {
 
     /// The batch's budget once the victims so far have stopped.
     fn budget(&self) -> Budget {
-        let (fairness, mut budget) = (self.judge.state.fairness, self.job.budget.clone());
+        let Judge { state, key, ref outlook, .. } = self.judge;
+        let (fairness, role) = (state.fairness, self.judge.role());
+        let need = |name: &Name| key.totals.iter().find(|need| need.0 == *name).map(|need| need.1);
+        let covers = |role: &Role| outlook.covers(role, need);
+        // Victims beneath a guarantee may bring the batch within it, so that it could not be evicted.
+        let is_newly_covered = key.preemptible
+            && role.lineage().any(|role| covers(role) && !state.would_cover(role, key));
+        let mut budget = match is_newly_covered {
+            true => state.budget_under_quota(role, key, &state.corrections(), covers),
+            false => self.job.budget.clone(),
+        };
         for cap in &mut budget.caps {
             let limits = self.judge.outlook.limits(self.judge.role());
             cap.limit = limits.filter(|limit| limit.1 == cap.index).map(|limit| limit.2).min();
