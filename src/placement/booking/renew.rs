@@ -143,12 +143,19 @@ impl Round<'_, '_> {
             agents.remove_all(held);
             let budget = state.budget_of(request, key, &self.corrections);
             let job = state.job(class, Some(request), &budget, &agents);
-            let planned =
-                plan(&mut self.trial().for_request(request), &job, &mut SearchCache::default());
-            planned
-                .ok()
-                .or_else(|| state.due_plan(id, &budget))
-                .filter(|_| self.has_capacity_for(key.tasks()))
+            let by_strategy = || {
+                plan(&mut self.trial().for_request(request), &job, &mut SearchCache::default()).ok()
+            };
+            // Going elsewhere could let the next booking move up, at the cost of the one after it.
+            let behind =
+                self.placer.bookings.rank_of(id).map_or(0, |rank| {
+                    self.placer.bookings.line.range(rank..).skip(1).take(2).count()
+                });
+            let planned = match behind {
+                0 | 1 => by_strategy().or_else(|| state.due_plan(id, &budget)),
+                _ => state.due_plan(id, &budget).or_else(by_strategy),
+            };
+            planned.filter(|_| self.has_capacity_for(key.tasks()))
         });
         planned
             .map(|plan| self.placer.commit(id, plan, self.world, &mut self.outcome.placements))
