@@ -82,6 +82,10 @@ impl Bits {
         self.0.iter().all(is_clear)
     }
 
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
     pub fn count(&self) -> usize {
         self.0.iter().map(|block| block.count_ones()).sum()
     }

@@ -63,8 +63,8 @@ pub(crate) struct Narrowing<'a> {
     pub all_of: &'a [&'a Bits],
     /// A bit that is set in any of these is ruled out.
     pub none_of: &'a [&'a Bits],
-    /// A bit that is set in all of these is ruled out, if there are any.
-    pub not_all_of: &'a [&'a Bits],
+    /// A bit that is set in all of any one of these lists is ruled out.
+    pub not_all_of: &'a [ShortList<&'a Bits, 4>],
 }
 
 impl<'a> Narrowing<'a> {
@@ -167,9 +167,9 @@ impl<'a> Intersection<'a> {
             if is_clear(&block) {
                 continue;
             }
-            if !narrowing.not_all_of.is_empty() {
+            for rows in narrowing.not_all_of {
                 let mut common = full;
-                for row in narrowing.not_all_of {
+                for row in rows.iter() {
                     combine(&mut common, row.0.get(index).unwrap_or(&Block::ZERO), |a, b| a & b);
                 }
                 combine(&mut block, &common, |a, b| a & !b);

@@ -25,6 +25,7 @@ impl Allowance {
     }
 
     /// Takes one more role of the path into account, and returns what its own limit leaves.
+    #[inline(always)]
     fn climb(&mut self, line: &Line, grant: Grant) -> Option<Amount> {
         let room = |taken: Amount| line.limit.map(|limit| limit - taken);
         let room = match grant {
@@ -59,6 +60,20 @@ pub(crate) enum Grant {
     ClaimedTask,
 }
 
+/// The lines of a role and of its ancestors, looked up once for several names.
+pub(crate) struct Path<'a>(SmallVec<[&'a [Line]; 8]>);
+
+impl Path<'_> {
+    #[inline]
+    pub fn allowance(&self, index: usize, grant: Grant) -> Allowance {
+        let mut allowance = Allowance::default();
+        for line in self.0.iter().filter_map(|lines| lines.get(index)) {
+            allowance.climb(line, grant);
+        }
+        allowance
+    }
+}
+
 /// One limit on a role's path.
 pub(crate) struct Limit<'a> {
     pub role: &'a Role,
@@ -81,11 +96,12 @@ impl Quotas {
 
     /// What `role` may be given of the metered name at `index`.
     pub fn allowance(&self, role: &Role, index: usize, grant: Grant) -> Allowance {
-        let mut allowance = Allowance::default();
-        for line in role.lineage().filter_map(|role| self.lines(role).get(index)) {
-            allowance.climb(line, grant);
-        }
-        allowance
+        self.path(role).allowance(index, grant)
+    }
+
+    #[inline]
+    pub fn path(&self, role: &Role) -> Path<'_> {
+        Path(role.lineage().map(|role| self.lines(role)).collect())
     }
 
     /// Each limit on a role's path, of the metered name at `index`.

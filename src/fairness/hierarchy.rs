@@ -88,75 +88,85 @@ impl Tree {
 
 impl Hierarchy {
     pub fn start(&mut self, tree: &Tree, saturated: impl Iterator<Item = usize>) {
-        for node in self.entered.drain(..) {
-            self.branches[node] = Branch::default();
-        }
         self.branches.resize_with(tree.nodes.len(), Branch::default);
-        self.branches[ROOT] = Branch::default();
+        for node in self.entered.drain(..) {
+            let Branch { key, terms, live, sums, .. } = &mut self.branches[node];
+            *key = Key::ABSENT;
+            terms.clear();
+            sums.clear();
+            if !live.is_empty() {
+                *live = Ranking::default();
+            }
+        }
         self.divisors.clone_from(&tree.divisors[1]);
         saturated.for_each(|dimension| self.divisors.leave_out(dimension));
-        for (branch, _) in tree.waiting_branches() {
-            self.entered.extend(tree.path(branch));
-            self.update_from(tree, branch);
+        // Parents are listed before their children, and are worked out after them.
+        self.entered.push(ROOT);
+        let mut next = 0;
+        while let Some(&node) = self.entered.get(next) {
+            if !tree.nodes[node].has_members {
+                self.entered
+                    .extend(tree.rankings[View::Placement as usize][node].iter().map(Key::node));
+            }
+            next += 1;
+        }
+        for at in (1..self.entered.len()).rev() {
+            self.update_branch(tree, self.entered[at]);
         }
     }
 
     /// Follows a change in the usage of `member`, or in whether it can place.
     pub fn update(&mut self, tree: &Tree, member: NodeId) {
-        self.update_from(tree, tree.nodes[member].parent);
+        tree.path(tree.nodes[member].parent).for_each(|branch| self.update_branch(tree, branch));
     }
 
-    fn update_from(&mut self, tree: &Tree, branch: NodeId) {
+    #[inline]
+    fn update_branch(&mut self, tree: &Tree, id: NodeId) {
         let mut fractions = SmallVec::<[f64; 8]>::new();
-        for id in tree.path(branch) {
-            let (node, usage) = (&tree.nodes[id], tree.placement_usage(id));
-            let least = self.branches[id].live.first().map(|child| self.branches[child].share);
-            let [own, parent] = self
-                .branches
-                .get_disjoint_mut([id.0 as usize, node.parent.0 as usize])
-                .expect("a node is not its own parent");
-            let is_live = least.is_some() || (node.has_members && tree.first_waiting(id).is_some());
-            let fraction = |(dimension, total): (usize, &f64)| {
-                let (scaled, live_usage) = own.sums.get(dimension).copied().unwrap_or_default();
-                let rest = (usage.both(dimension) - live_usage) as f64 / total;
-                // A sum nearly always fits in 64 bits, which convert far faster.
-                let scaled = i64::try_from(scaled).map_or_else(|_| wide(scaled), |s| s as f64);
-                rest + least.unwrap_or(0.0) * (scaled / ONE)
-            };
-            let share = if node.has_members && node.parent == ROOT {
-                self.divisors.share(&usage)
-            } else {
-                fractions.clear();
-                self.divisors
-                    .all()
-                    .iter()
-                    .enumerate()
-                    .for_each(|dimension| fractions.push(fraction(dimension)));
-                fractions.iter().copied().fold(0.0, larger)
-            } / node.weight;
+        let (node, usage) = (&tree.nodes[id], tree.placement_usage(id));
+        let least = self.branches[id].live.first().map(|child| self.branches[child].share);
+        let [own, parent] = self
+            .branches
+            .get_disjoint_mut([id.0 as usize, node.parent.0 as usize])
+            .expect("a node is not its own parent");
+        let is_live = least.is_some() || (node.has_members && tree.first_waiting(id).is_some());
+        let fraction = |(dimension, total): (usize, &f64)| {
+            let (scaled, live_usage) = own.sums.get(dimension).copied().unwrap_or_default();
+            let rest = (usage.both(dimension) - live_usage) as f64 / total;
+            // A sum nearly always fits in 64 bits, which convert far faster.
+            let scaled = i64::try_from(scaled).map_or_else(|_| wide(scaled), |s| s as f64);
+            rest + least.unwrap_or(0.0) * (scaled / ONE)
+        };
+        let share = if node.has_members && node.parent == ROOT {
+            self.divisors.share(&usage)
+        } else {
+            self.divisors
+                .all()
+                .iter()
+                .enumerate()
+                .for_each(|dimension| fractions.push(fraction(dimension)));
+            fractions.iter().copied().fold(0.0, larger)
+        } / node.weight;
 
-            let rounded = (share.to_bits() + (1 << (NOISE_BITS - 1))) >> NOISE_BITS;
-            let key = if is_live {
-                Key::new(rounded, node.grants, node.rank.into(), id)
-            } else {
-                Key::ABSENT
-            };
-            parent.live.replace(std::mem::replace(&mut own.key, key), key);
-            own.share = share;
-            if node.parent != ROOT {
-                let scale = if is_live && share > 0.0 { ONE / share } else { 0.0 };
-                own.terms.resize(fractions.len(), (0, 0));
-                parent.sums.resize(fractions.len(), (0, 0));
-                for (dimension, (old, sum)) in
-                    own.terms.iter_mut().zip(&mut parent.sums).enumerate()
-                {
-                    let new = (
-                        (fractions[dimension] * scale + 0.5) as i64,
-                        if is_live { usage.both(dimension) } else { 0 },
-                    );
-                    *sum = (sum.0 + i128::from(new.0 - old.0), sum.1 + new.1 - old.1);
-                    *old = new;
-                }
+        let rounded = (share.to_bits() + (1 << (NOISE_BITS - 1))) >> NOISE_BITS;
+        let key = if is_live {
+            Key::new(rounded, node.grants, node.rank.into(), id)
+        } else {
+            Key::ABSENT
+        };
+        parent.live.replace(std::mem::replace(&mut own.key, key), key);
+        own.share = share;
+        if node.parent != ROOT {
+            let scale = if is_live && share > 0.0 { ONE / share } else { 0.0 };
+            own.terms.resize(fractions.len(), (0, 0));
+            parent.sums.resize(fractions.len(), (0, 0));
+            for (dimension, (old, sum)) in own.terms.iter_mut().zip(&mut parent.sums).enumerate() {
+                let new = (
+                    (fractions[dimension] * scale + 0.5) as i64,
+                    if is_live { usage.both(dimension) } else { 0 },
+                );
+                *sum = (sum.0 + i128::from(new.0 - old.0), sum.1 + new.1 - old.1);
+                *old = new;
             }
         }
     }

@@ -151,11 +151,13 @@ impl Fairness {
 
 #[cfg(feature = "snapshot")]
 pub(crate) mod saved {
+    use std::collections::BTreeSet;
+
     use serde::{Deserialize, Serialize};
 
     use super::*;
     use crate::error::{Result, expect};
-    use crate::resources::Name;
+    use crate::resources::{Name, Resource, Resources};
 
     /// A past by name, since dimensions are numbered afresh on restoring.
     #[derive(Serialize, Deserialize)]
@@ -217,6 +219,11 @@ pub(crate) mod saved {
         }
 
         pub fn restore_pasts(&mut self, pasts: SavedPasts) -> Result<()> {
+            // A past may outlive the last agent that had one of its names.
+            let names: BTreeSet<_> =
+                pasts.values().flatten().flatten().flat_map(|past| past.1.keys()).collect();
+            let units = names.into_iter().map(|name| Resource::scalar(name, 1));
+            self.add_names_of_holding(&Resources::new(units.collect::<Result<Vec<_>>>()?)?)?;
             for (role, [own, of_dot]) in pasts {
                 self.tree
                     .dot_of(&role)

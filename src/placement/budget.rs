@@ -134,11 +134,14 @@ impl State<'_> {
         // A preemptible batch is lent nothing that a covering guarantee would then protect.
         let covering: SmallVec<[_; 4]> =
             role.lineage().filter(|role| key.preemptible && covers(role)).collect();
+        let path = quotas.path(role);
         let cap = |mut cap: Cap| {
-            cap.limit = quotas.allowance(role, cap.index, Grant::AnyTask).room;
-            if !key.preemptible || covering.iter().any(|r| !quotas.is_guaranteed(r, cap.index)) {
-                let firm = quotas.allowance(role, cap.index, Grant::FirmTask);
-                let owed = quotas.firmly_owed(cap.index);
+            cap.limit = path.allowance(cap.index, Grant::AnyTask).room;
+            let owed = quotas.firmly_owed(cap.index);
+            let is_firm =
+                || !key.preemptible || covering.iter().any(|r| !quotas.is_guaranteed(r, cap.index));
+            if owed > 0 && is_firm() {
+                let firm = path.allowance(cap.index, Grant::FirmTask);
                 let spare = quotas.not_firmly_held(cap.index) + corrections.0[cap.index];
                 (cap.limit_less_owed, cap.due, cap.promised) =
                     (firm.room, firm.due, owed - firm.due);

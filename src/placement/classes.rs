@@ -129,7 +129,7 @@ pub(super) struct Class {
     /// If the batch is one task that has failed: the only agents where it may fit now.
     pub only_on: Option<SmallVec<[Position; 2]>>,
     /// Whether the batch would fit on empty agents, as of a version of the cluster.
-    pub could_fit: Option<(u64, bool)>,
+    pub could_fit: Option<((u64, bool), bool)>,
     /// What a task of the first demand needs. It is copied here so that a pass over all classes
     /// reads little memory, and is empty if there are several demands.
     needs: SmallVec<[(Name, u64); 3]>,

@@ -14,6 +14,10 @@ use smallvec::SmallVec;
 use super::search::{Finder, Found};
 use crate::cluster::{Bits, ChangeMark, Intersection, Narrowing, Position, saturate, step};
 use crate::resources::Name;
+use crate::short_list::ShortList;
+
+/// From so many agents that rank no better than the best, a search learns to skip others like them.
+const RULED_OUT: usize = 10;
 
 /// The second and third keys of the rank.
 type Slack = (usize, usize);
@@ -107,7 +111,7 @@ impl Finder<'_> {
         Some((self.try_agent(best?.1)?, indexed))
     }
 
-    /// Each better agent narrows the search, so few agents are looked at one by one. If no agent
+    /// Each agent that is looked at narrows the search, so few agents are looked at one by one. If no agent
     /// can rank before `bound`, the first that equals it is the answer.
     #[inline]
     fn fullest_in_index(
@@ -128,19 +132,39 @@ impl Finder<'_> {
                 return Some(equal);
             }
         }
-        let (mut emptier, mut as_empty) = (SmallVec::new(), SmallVec::<[_; 4]>::new());
-        let (mut best, mut best_slack) = (None, (usize::MAX, 0));
+        let (mut emptier, mut no_better) = (SmallVec::new(), SmallVec::<[_; RULED_OUT]>::new());
+        let (mut best, mut best_slack, mut start) = (None, (usize::MAX, 0), 0);
         while best_slack != (0, 0) {
-            let narrowing = Narrowing { all_of: &[], none_of: &emptier, not_all_of: &as_empty };
-            let better = agents.find_through(narrowing, best.map_or(0, |best| best + 1), |at| {
-                Some((at, slack_at(at))).filter(|&(_, slack)| slack < best_slack && fits(at))
+            let narrowing = Narrowing { all_of: &[], none_of: &emptier, not_all_of: &no_better };
+            let next = agents.find_through(narrowing, start, |at| {
+                let slack = slack_at(at);
+                let is_of_use =
+                    if slack < best_slack { fits(at) } else { no_better.len() < RULED_OUT };
+                is_of_use.then_some((at, slack))
             });
-            let Some((position, slack)) = better else { break };
-            (best, best_slack, emptier) = (Some(position), slack, emptier_than(slack));
-            as_empty.clear();
-            as_empty
-                .extend(needs.iter().filter_map(|n| n.index.row(step(n.index.amount(position)))));
+            let Some((position, slack)) = next else { break };
+            if slack < best_slack {
+                (best, best_slack, emptier) = (Some(position), slack, emptier_than(slack));
+                no_better.clear();
+            }
+            no_better.push(self.rows_as_empty_as(position, slack.1.saturating_sub(best_slack.1)));
+            start = position + 1;
         }
         best.map(|position| (best_slack, position))
+    }
+
+    /// The rows of the agents that are at least as empty as this one would be with `excess` steps less
+    /// free, and the same greatest slack. None of those agents ranks better than that.
+    fn rows_as_empty_as(&self, position: Position, mut excess: usize) -> ShortList<&Bits, 4> {
+        let slacks =
+            self.needs.iter().map(|need| (step(need.index.amount(position)) - need.step, need));
+        let mut slacks: SmallVec<[_; 4]> = slacks.collect();
+        if excess > 0 {
+            slacks.sort_unstable_by_key(|slack| std::cmp::Reverse(slack.0));
+            for (slack, _) in &mut slacks[1..] {
+                (*slack, excess) = (slack.saturating_sub(excess), excess.saturating_sub(*slack));
+            }
+        }
+        slacks.iter().filter_map(|(slack, need)| need.index.row(need.step + slack)).collect()
     }
 }

@@ -25,7 +25,7 @@ use super::queue::{Entry, Kind};
 use super::saturation::Saturation;
 use super::trial::{Caches, Trial};
 use super::{Placer, State, World};
-use crate::cluster::{Bits, Position};
+use crate::cluster::{Bits, ChangeMark, Position};
 use crate::fairness::{Pass, Seed, View};
 use crate::id::{NodeId, RequestId};
 use crate::time::RunTime;
@@ -54,10 +54,10 @@ pub(super) struct Round<'a, 'w> {
     saturation: Saturation,
     priorities: Priorities,
     set_aside: Vec<NodeId>,
-    /// The classes that may still have room, and how many tasks had been placed when the last of
-    /// them was seen to have some.
+    /// The classes that may still have room.
     hopeful: Vec<ClassId>,
-    hopeful_at: Option<usize>,
+    /// The classes that have been seen to have room since the cluster last changed.
+    with_room: (ChangeMark, Bits),
 }
 
 /// What a member's turn comes to.
@@ -109,7 +109,7 @@ impl Placer {
             priorities,
             set_aside,
             hopeful,
-            hopeful_at: None,
+            with_room: Default::default(),
         };
         let claims = round.placer.claims.version;
         round.run(newcomers);
@@ -223,7 +223,7 @@ impl Round<'_, '_> {
                 Turn::ChangedBookings => {
                     self.follow_kept_agents(Vec::new());
                     self.hopeful = self.placer.classes.unblocked();
-                    self.hopeful_at = None;
+
                     self.may_anyone_act()
                 }
                 Turn::Took(only) => {
@@ -248,7 +248,7 @@ impl Round<'_, '_> {
     /// Returns whether anyone may be able to act.
     fn start_pass(&mut self, pass: Pass) -> bool {
         self.catch_up();
-        (self.hopeful, self.hopeful_at) = (self.placer.classes.unblocked(), None);
+        self.hopeful = self.placer.classes.unblocked();
         if !self.may_anyone_act() {
             return false;
         }
@@ -302,20 +302,24 @@ impl Round<'_, '_> {
         {
             return true;
         }
-        let placed = Some(self.outcome.placements.len());
         while let Some(&class) = self.hopeful.last() {
-            let is_known = self.hopeful_at == placed;
-            if !self.placer.classes.is_blocked(class) && (is_known || self.has_room(class)) {
-                self.hopeful_at = placed;
+            if !self.placer.classes.is_blocked(class) && self.has_room(class) {
                 return true;
             }
-            (_, self.hopeful_at) = (self.hopeful.pop(), None);
+            self.hopeful.pop();
         }
         false
     }
 
     /// Whether the class has room on the agents that are not kept, quota aside. A failure is remembered.
     pub fn has_room(&mut self, class: ClassId) -> bool {
+        let mark = self.world.cluster.changes.mark();
+        if std::mem::replace(&mut self.with_room.0, mark) != mark {
+            self.with_room.1.clear();
+        }
+        if self.with_room.1.get(class.index()) {
+            return true;
+        }
         let (state, budget, only_on) = (self.state(), Budget::default(), self.only_on(class));
         let job = Job {
             only_on: only_on.as_ref(),
@@ -324,8 +328,9 @@ impl Round<'_, '_> {
         // A class has no strategy, and the tasks of several parts may fit under one but not another.
         let has_room = count_room(&self.trial(), &job).is_ok();
         drop(job);
-        if !has_room {
-            self.placer.classes.block(class);
+        match has_room {
+            true => self.with_room.1.insert(class.index()),
+            false => self.placer.classes.block(class),
         }
         has_room
     }

@@ -140,17 +140,29 @@ impl<'a> Finder<'a> {
         let request = self.job.request.filter(|_| self.trial.basis != Basis::Empty);
         let claimed = request
             .map_or(0, |request| placer.claims.tasks_on(cluster.id_at(position), request.id));
-        let of_part = || {
+        let start = self
+            .trial
+            .window
+            .filter(|_| self.trial.basis == Basis::Booked)
+            .map(|window| window.start);
+        let left_of = |most: Option<u64>, part: Option<usize>| {
+            let Some(most) = most else { return u64::MAX };
             let running = request.filter(|request| request.running > 0).map_or(0, |request| {
-                let name = &request.progress().spec.parts[self.demand.part].name;
-                let tasks = placer.tasks.on(position).iter().map(|id| &placer.tasks[id]);
-                tasks.filter(|task| task.request == request.id && task.part == *name).count()
+                let tasks = placer.tasks.on(position);
+                if part.is_none() && start.is_none() {
+                    return tasks.count(request.id);
+                }
+                let name = part.map(|part| &request.progress().spec.parts[part].name);
+                let own = tasks
+                    .iter()
+                    .map(|id| &placer.tasks[id])
+                    .filter(|task| task.request == request.id);
+                let staying = own.filter(|task| start.is_none_or(|start| task.ends > start));
+                staying.filter(|task| name.is_none_or(|name| task.part == *name)).count() as u64
             });
-            running as u64 + self.trial.placed_on(position, Some(self.demand.part))
+            most.saturating_sub(running + self.trial.placed_on(position, part) + claimed)
         };
-        let in_all =
-            caps.0.map_or(u64::MAX, |most| most.saturating_sub(self.own_tasks(position) + claimed));
-        caps.1.map_or(in_all, |most| most.saturating_sub(of_part() + claimed).min(in_all))
+        left_of(caps.0, None).min(left_of(caps.1, Some(self.demand.part)))
     }
 
     /// How many tasks fit on all agents, quota aside. It stops counting at `enough`.

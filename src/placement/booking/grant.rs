@@ -171,7 +171,7 @@ impl Round<'_, '_> {
     fn could_ever_fit(&mut self, id: RequestId) -> bool {
         let (state, request) = (self.state(), &self.placer.requests[id]);
         let Some(class) = request.progress().class else { return false };
-        let known = (state.cluster.version(), state.could_ever_fit(request, class));
+        let known = (state.agents_version(), state.could_ever_fit(request, class));
         self.placer.classes.get_mut(class).could_fit = Some(known);
         known.1
     }

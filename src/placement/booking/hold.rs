@@ -129,17 +129,31 @@ impl Placer {
 }
 
 impl<'a> State<'a> {
-    /// Whether the batch would fit on the usable agents if only its request's tasks ran there.
+    /// What [`could_ever_fit`](Self::could_ever_fit) depends on, besides the class.
+    pub(super) fn agents_version(self) -> (u64, bool) {
+        (self.cluster.version(), self.placer.bookings.has_seen_durations)
+    }
+
+    /// Whether the batch would fit on the usable agents if only its request's tasks ran there. Once
+    /// there are durations, those tasks may end too, and so may maintenance.
     pub(super) fn could_ever_fit(self, request: &RequestState, class: ClassId) -> bool {
         let (key, budget, spent) =
             (self.placer.classes.key(class), Budget::default(), Spent::new());
-        let job = self.job(class, Some(request), &budget, &self.cluster.masks.usable);
+        let (masks, has_times) = (&self.cluster.masks, self.placer.bookings.has_seen_durations);
+        let job = self.job(
+            class,
+            Some(request),
+            &budget,
+            if has_times { &masks.open } else { &masks.usable },
+        );
         match self.placer.classes.get(class).could_fit {
-            Some((version, could)) if version == self.cluster.version() && key.owner.is_none() => {
+            Some((version, could))
+                if version == self.agents_version() && (has_times || key.owner.is_none()) =>
+            {
                 could
             }
             _ if key.is_too_large(self.cluster) => false,
-            _ if key.demands.len() > 1 || key.topology.is_some() => {
+            _ if has_times || key.demands.len() > 1 || key.topology.is_some() => {
                 fits(&Trial::new(self, Basis::Empty), &Job { any_agent: true, ..job }).is_ok()
             }
             _ => {
