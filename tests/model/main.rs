@@ -59,7 +59,12 @@ fn placements_among_offer_rounds_equal_the_reference() {
 }
 
 #[test]
-fn holds_and_preemption_keep_the_rules_and_come_to_rest() {
+fn rounds_with_holds_equal_the_reference() {
+    check(Theme::Holds, 16, |counters| counters.tasks_placed);
+}
+
+#[test]
+fn preemption_on_any_resources_keeps_limits_and_comes_to_rest() {
     check(Theme::Contention, 12, |counters| counters.tasks_preempted);
 }
 

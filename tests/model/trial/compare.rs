@@ -1,10 +1,12 @@
 //! Compares what the engine returns and reports with what the reference expects.
 
-use fairshard::{Allocator, Lost, Offer, OfferRound, PlacementRound, Reason, Verdict};
+use std::collections::BTreeSet;
+
+use fairshard::{Allocator, Lost, Offer, OfferRound, PlacementRound, Verdict};
 
 use super::Trial;
-use super::call::{AgentNo, FrameworkNo, TaskNo};
-use super::reference::{self, Outcome, Placed, Purpose};
+use super::call::{AgentNo, Call, FrameworkNo, TaskNo};
+use super::reference::{self, Hold, Outcome, Placed, Purpose};
 
 fn number<T: PartialEq>(ids: &[T], id: T) -> usize {
     ids.iter().position(|known| *known == id).expect("the engine has given this id out")
@@ -51,6 +53,25 @@ impl Trial {
         assert_eq!(sorted(offers.iter().map(|offer| offer.id)), sorted(expected), "{what} offers");
     }
 
+    /// Runs the reference's offer round, and keeps the holds under which it gives these offers.
+    pub(super) fn expect_offers(&mut self, round: &OfferRound) -> Outcome {
+        let state = &self.reference;
+        let mut holds: BTreeSet<_> = state.holds.iter().map(|hold| state.renewed(hold)).collect();
+        let agrees = |hold: &Hold| {
+            let mut state = state.clone();
+            state.holds = [hold.clone()].into();
+            let offers = state.call(&Call::Allocate).unwrap().offers;
+            let agents = offers.iter().map(|offer| self.ids.agents[offer.agent.0]);
+            agents.eq(round.offers.iter().map(|offer| offer.agent))
+        };
+        if holds.len() > 1 {
+            holds.retain(agrees);
+        }
+        assert!(!holds.is_empty(), "the offers agree with none of {:?}", state.holds);
+        self.reference.holds = holds;
+        self.reference.call(&Call::Allocate).unwrap()
+    }
+
     pub(super) fn check_offers(&mut self, round: &OfferRound, expected: &Outcome) {
         assert_eq!(round.number, self.reference.rounds);
         assert!(
@@ -93,13 +114,14 @@ impl Trial {
         self.ids.tasks.extend(round.placements.iter().map(|task| task.task));
         let victims =
             round.preemptions.iter().map(|task| TaskNo(number(&self.ids.tasks, task.task)));
-        self.reference.follow_preemptions(&Vec::from_iter(victims));
+        self.reference.mark_victims(&Vec::from_iter(victims), round.placements.len());
     }
 
-    /// Verdicts agree with the reference, and after a round nothing that fits waits without a reason.
-    pub(super) fn check_explanations(&self, is_after_round: bool) {
+    /// Every engine gives the same explanation, and its verdict agrees with the reference.
+    pub(super) fn check_explanations(&mut self) {
         let (state, empty) = (&self.reference, self.reference.emptied());
-        let (ledger, empty_ledger) = (state.ledger(), empty.ledger());
+        let (ledger, empty_ledger) = (state.task_ledger(), empty.task_ledger());
+        let (mut holds, no_hold) = (state.holds.clone(), Hold::default());
         for (framework, ask) in state.waiting() {
             let explain = |engine: &Allocator| {
                 engine.explain_request(self.ids.frameworks[framework.0], ask.name).unwrap()
@@ -107,32 +129,18 @@ impl Trial {
             let explanation = explain(&self.engines[0]);
             self.engines[1..].iter().for_each(|engine| assert_eq!(explain(engine), explanation));
             let about = format!("{} of {framework:?}: {explanation}", ask.name);
-            let fits = state.seats(framework, ask, &ledger).is_some();
-            let is_kept_out = explanation
-                .reasons
-                .iter()
-                .any(|r| matches!(r, Reason::Held { .. } | Reason::Victims { .. }));
-            assert!(!is_kept_out || state.may_keep_agents(), "nothing is held, but {about}");
-            if is_after_round {
-                assert!(!fits || is_kept_out, "left waiting: {about}");
-            }
-            // Under quota, an explanation takes the best case for each name by itself.
-            let is_estimate =
-                ask.needs().keys().filter(|name| ledger.names.contains(*name)).count()
-                    > usize::from(!ask.gang);
-            match explanation.verdict {
-                Verdict::Fits => {
-                    assert!(fits || state.may_keep_agents() || is_estimate, "does not fit: {about}")
-                }
-                _ => assert!(
-                    !explanation.reasons.is_empty() && (!fits || is_kept_out),
-                    "fits: {about}"
-                ),
+            let says_fits = explanation.verdict == Verdict::Fits;
+            assert!(says_fits || !explanation.reasons.is_empty(), "no reason: {about}");
+            if !state.settings.preemption {
+                holds.retain(|h| state.seats(framework, ask, &ledger, h).is_some() == says_fits);
+                assert!(!holds.is_empty(), "wrong under {:?}: {about}", state.holds);
             }
             if explanation.verdict == Verdict::Never {
-                assert!(empty.seats(framework, ask, &empty_ledger).is_none(), "would fit: {about}");
+                let seats = empty.seats(framework, ask, &empty_ledger, &no_hold);
+                assert!(seats.is_none(), "would fit: {about}");
             }
         }
+        self.reference.holds = holds;
     }
 
     /// What is free, who holds and wants what, and each role's usage.

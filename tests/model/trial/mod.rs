@@ -92,11 +92,9 @@ impl Trial {
     /// Makes a call everywhere, and returns whether it was valid.
     pub fn step(&mut self, call: Call) -> bool {
         self.latest = Some(call.clone());
-        let keeps_agents =
-            self.reference.may_keep_agents() && self.reference.waiting().next().is_some();
         let expected = match call {
             Call::Place => {
-                self.check_explanations(false);
+                self.check_explanations();
                 None
             }
             Call::Allocate => None,
@@ -126,20 +124,14 @@ impl Trial {
             Returned::Framework(id) => self.ids.frameworks.push(id),
             Returned::Lost(lost) => self.check_lost(&lost, &expected.unwrap().unwrap()),
             Returned::Offers(round) => {
-                // A hold may explain an agent without offers. All other agents must match.
-                let is_skipped =
-                    |id| keeps_agents && round.offers.iter().all(|offer| offer.agent != id);
-                let agents = self.reference.agents.keys().copied();
-                self.reference.kept =
-                    agents.filter(|agent| is_skipped(self.ids.agents[agent.0])).collect();
-                let expected = self.reference.call(&call).unwrap();
+                let expected = self.expect_offers(&round);
                 self.check_offers(&round, &expected);
                 self.rounds.push(Output::Offers(round));
                 self.check_state();
             }
             Returned::Placements(round) => {
                 self.check_placements(&round);
-                self.check_explanations(true);
+                self.check_explanations();
                 self.rounds.push(Output::Placements(round));
                 self.check_state();
             }

@@ -206,7 +206,10 @@ impl Choices<'_> {
             (Field::Attribute("rack"), Test::Matches("r1|r2", |text| text == "r1" || text == "r2")),
             (Field::Attribute("level"), Test::Exists),
             (Field::Attribute("level"), Test::Equals("2.0")),
-            (Field::Attribute("level"), Test::Matches("7", |text| text == "7")),
+            (
+                Field::Attribute("level"),
+                Test::Matches("2|.1-2.", |text| text == "2" || text == "[1-2]"),
+            ),
             (Field::Attribute("os"), Test::Equals("linux")),
             (Field::Hostname, Test::Matches("h.", |text| text.starts_with('h'))),
             (Field::Hostname, Test::Equals("a1")),

@@ -28,6 +28,16 @@ fn holds(rule: &Rule, machine: &Machine, purpose: Purpose) -> bool {
             {
                 return (text.parse() == Ok(value as f64)) != rule.negated;
             }
+            (Some(Attribute::Scalar(value)), Test::Matches(_, matches))
+                if purpose == Purpose::Placement =>
+            {
+                return matches(&value.to_string()) != rule.negated;
+            }
+            (Some(Attribute::Range(low, high)), Test::Matches(_, matches))
+                if purpose == Purpose::Placement =>
+            {
+                return matches(&format!("[{low}-{high}]")) != rule.negated;
+            }
             (Some(_), _) => return true,
         },
         other => unreachable!("{other:?} is never generated"),

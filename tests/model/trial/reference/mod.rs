@@ -2,10 +2,12 @@
 
 mod answers;
 mod constraints;
+mod holds;
 mod offers;
 mod order;
 mod placement;
 mod quota;
+mod round;
 mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,11 +15,13 @@ use std::time::Duration;
 
 use fairshard::{Maintenance, Ordering};
 
-use super::bag::{Bag, Role};
+use super::bag::{Bag, Name, Role};
 use super::call::*;
+pub use holds::Hold;
 use order::Node;
 pub use order::Purpose;
-pub use placement::{Placed, Task};
+pub use placement::Task;
+pub use round::Placed;
 
 /// A call that must fail and change nothing.
 #[derive(Debug)]
@@ -94,8 +98,12 @@ pub struct Reference {
     pub frameworks_made: usize,
     pub offers_made: usize,
     pub tasks_made: usize,
-    /// Agents that the next offer round skips.
-    pub kept: BTreeSet<AgentNo>,
+    /// Each hold that the rules allow and that no result has contradicted. Mostly there is one.
+    pub holds: BTreeSet<Hold>,
+    /// When each request began to wait, or last had a task placed.
+    waiting_since: BTreeMap<(FrameworkNo, Name), Duration>,
+    /// Whether the latest placement round left victims running.
+    had_victims: bool,
     allowlist: Option<Vec<String>>,
     weights: BTreeMap<Role, f64>,
     orderings: BTreeMap<Role, Ordering>,
@@ -122,7 +130,7 @@ impl Agent {
 
 impl Reference {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, ..Self::default() }
+        Self { settings, holds: [Hold::default()].into(), ..Self::default() }
     }
 
     pub fn offers(&self) -> impl Iterator<Item = &Offer> {
@@ -137,6 +145,14 @@ impl Reference {
         let hostname = agent.machine.hostname.unwrap_or(&agent.machine.name);
         agent.active
             && self.allowlist.as_ref().is_none_or(|list| list.iter().any(|h| h == hostname))
+    }
+
+    /// Whether tasks may start on the agent. Maintenance stops tasks, but not offers.
+    pub fn is_usable(&self, agent: &Agent) -> bool {
+        let is_under_way = |window: Maintenance| {
+            window.start <= self.now && window.duration.is_none_or(|d| self.now < window.start + d)
+        };
+        self.is_open(agent) && !agent.maintenance.is_some_and(is_under_way)
     }
 
     /// Any call but [`Call::Place`], which is followed task by task.
@@ -241,6 +257,7 @@ impl Reference {
             Call::Place => unreachable!("placement rounds go through `follow`"),
         }
         self.prune_tree();
+        self.end_idle_holds();
         Ok(outcome)
     }
 

@@ -1,16 +1,13 @@
-//! Requests, and a placement round that follows the engine's task by task.
-//!
-//! Without holds and preemption, each task must be the very one that the rules give: its request,
-//! its agent and its resources. With them it must be one that the rules allow.
+//! Requests, and the agent and resources that a task gets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fairshard::{Resources, Strategy};
+use fairshard::Strategy;
 
-use super::super::bag::{Bag, Kind, Name, ONE, Piece, Role, is_within, lineage};
+use super::super::bag::{Bag, Kind, Name, ONE, Piece, Role};
 use super::super::call::*;
 use super::quota::Ledger;
-use super::{Agent, Purpose, Reference, Refused, constraints, require};
+use super::{Agent, Hold, Purpose, Reference, Refused, constraints, require};
 
 #[derive(Debug, Clone)]
 pub struct Task {
@@ -19,15 +16,7 @@ pub struct Task {
     pub bag: Bag,
     pub is_victim: bool,
     /// The first task of its gang, or itself.
-    leader: TaskNo,
-}
-
-/// A task that the engine has placed.
-pub struct Placed<'a> {
-    pub framework: FrameworkNo,
-    pub request: &'a str,
-    pub agent: AgentNo,
-    pub resources: &'a Resources,
+    pub(super) leader: TaskNo,
 }
 
 pub type Seats = Vec<(AgentNo, Bag)>;
@@ -39,16 +28,22 @@ impl Ask {
         named.chain(self.all_of.map(|name| (name, ONE))).collect()
     }
 
-    fn batch(&self) -> usize {
+    pub(super) fn batch(&self) -> usize {
         if self.gang { self.count as usize } else { 1 }
     }
 
-    /// What a task takes of `free`: what is reserved nearest to its role first.
     pub fn take(&self, free: &Bag) -> Option<Bag> {
+        let (taken, lacking) = self.gather(free);
+        let has_members = self.all_of.is_none_or(|name| taken.named(name) > 0);
+        (lacking.is_empty() && has_members).then_some(taken)
+    }
+
+    /// What a task finds in `free`, what is reserved nearest to its role first, and what it lacks.
+    pub(super) fn gather(&self, free: &Bag) -> (Bag, Bag) {
         let mut sources: Vec<_> =
             free.iter().filter(|(k, _)| serves_tasks(k) && k.is_usable_by(self.role)).collect();
         sources.sort_by_key(|(kind, _)| std::cmp::Reverse(kind.owner().map_or(0, str::len)));
-        let mut taken = Bag::default();
+        let (mut taken, mut lacking) = (Bag::default(), Bag::default());
         for (wanted, mut missing) in self.shape.iter() {
             for (kind, amount) in &sources {
                 if kind.name == wanted.name && (wanted.is_scalar() || wanted.piece == kind.piece) {
@@ -57,12 +52,12 @@ impl Ask {
                     missing -= part;
                 }
             }
-            require(missing == 0).ok()?;
+            lacking.put(wanted.clone(), missing);
         }
         for (kind, amount) in sources.iter().filter(|(kind, _)| Some(kind.name) == self.all_of) {
             taken.put((*kind).clone(), *amount);
         }
-        self.all_of.is_none_or(|name| taken.named(name) > 0).then_some(taken)
+        (taken, lacking)
     }
 }
 
@@ -84,13 +79,10 @@ fn fullness(agent: &Agent, free: &Bag, ask: &Ask) -> [u64; 3] {
     [unwanted.len() as u64, slack.clone().max().unwrap_or(0), slack.sum()]
 }
 
-fn is_within_quota(ledger: &Ledger, role: Role, taken: &Bag, may_borrow: bool) -> bool {
+fn is_within_quota(ledger: &Ledger, role: Role, taken: &Bag) -> bool {
     let plain = ledger.plain(taken);
     ledger.names.iter().all(|name| {
         let amount = plain.named(name);
-        if may_borrow {
-            return amount <= ledger.room_if_lent(role, name);
-        }
         let unpromised = ledger.spare(name).saturating_sub(ledger.owed("", name));
         amount <= ledger.room(role, name) && amount <= ledger.claim(role, name) + unpromised
     })
@@ -100,32 +92,39 @@ impl Reference {
     pub(super) fn request(&mut self, number: FrameworkNo, ask: Ask) -> Result<(), Refused> {
         let framework = self.framework(number)?;
         require(framework.profile.roles.contains(ask.role) && ask.max_per_agent != Some(0))?;
-        match framework.requests.iter_mut().find(|old| old.name == ask.name) {
-            Some(old) => *old = ask,
+        let old = framework.requests.iter().position(|old| old.name == ask.name);
+        let name = ask.name;
+        match old {
+            Some(index) => framework.requests[index] = ask,
             None => framework.requests.push(ask),
         }
         framework.requests.retain(|ask| ask.count > 0);
+        if old.is_none() {
+            self.waiting_since.insert((number, name), self.now);
+        }
         Ok(())
     }
 
     /// The requests of active frameworks, each framework's oldest first.
-    pub fn waiting(&self) -> impl Iterator<Item = (FrameworkNo, &Ask)> {
+    pub fn waiting(&self) -> impl Iterator<Item = (FrameworkNo, &Ask)> + Clone {
         let active = self.frameworks.iter().filter(|(_, framework)| framework.active);
         active.flat_map(|(number, framework)| framework.requests.iter().map(|ask| (*number, ask)))
     }
 
-    /// Whether the engine may keep agents for a request, which the reference does not model.
-    pub fn may_keep_agents(&self) -> bool {
-        self.settings.preemption || self.settings.hold_after.is_some()
-    }
-
     /// Where the request's next task, or its whole gang, would go without borrowing.
-    pub fn seats(&self, framework: FrameworkNo, ask: &Ask, ledger: &Ledger) -> Option<Seats> {
+    pub fn seats(
+        &self,
+        framework: FrameworkNo,
+        ask: &Ask,
+        ledger: &Ledger,
+        hold: &Hold,
+    ) -> Option<Seats> {
         let (mut ledger, mut seats) = (ledger.clone(), Seats::new());
+        let open = self.agents.keys().filter(|agent| !hold.keeps_out(framework, ask, **agent));
         for _ in 0..ask.batch() {
-            let candidates = self.agents.keys().filter_map(|&number| {
+            let candidates = open.clone().filter_map(|&number| {
                 let bag = self.fit(framework, ask, number, &seats)?;
-                is_within_quota(&ledger, ask.role, &bag, false).then_some((number, bag))
+                is_within_quota(&ledger, ask.role, &bag).then_some((number, bag))
             });
             let seat =
                 candidates.min_by_key(|(number, _)| self.rank(framework, ask, *number, &seats))?;
@@ -135,12 +134,18 @@ impl Reference {
         Some(seats)
     }
 
-    fn free_after(&self, agent: AgentNo, seats: &Seats) -> Bag {
+    pub(super) fn free_after(&self, agent: AgentNo, seats: &Seats) -> Bag {
         let here = seats.iter().filter(|seat| seat.0 == agent);
         here.fold(self.agents[&agent].free(), |free, seat| free.minus(&seat.1))
     }
 
-    fn tasks_of(&self, framework: FrameworkNo, ask: &Ask, agent: AgentNo, seats: &Seats) -> u64 {
+    pub(super) fn tasks_of(
+        &self,
+        framework: FrameworkNo,
+        ask: &Ask,
+        agent: AgentNo,
+        seats: &Seats,
+    ) -> u64 {
         let running = self.agents[&agent]
             .tasks
             .values()
@@ -149,7 +154,7 @@ impl Reference {
     }
 
     /// What one more task would take on an agent, quota aside.
-    fn fit(
+    pub(super) fn fit(
         &self,
         framework: FrameworkNo,
         ask: &Ask,
@@ -157,7 +162,7 @@ impl Reference {
         seats: &Seats,
     ) -> Option<Bag> {
         let agent = &self.agents[&number];
-        let is_allowed = self.is_open(agent)
+        let is_allowed = self.is_usable(agent)
             && constraints::admit(&ask.constraints, &agent.machine, Purpose::Placement)
             && ask
                 .max_per_agent
@@ -189,104 +194,6 @@ impl Reference {
             _ => {}
         }
         rank
-    }
-
-    /// Checks a round's placements, and books them.
-    pub fn follow(&mut self, placements: &[Placed<'_>]) {
-        self.rounds += 1;
-        let mut done = 0;
-        while let Some(first) = placements.get(done) {
-            let framework = first.framework;
-            let found =
-                self.waiting().find(|(of, ask)| *of == framework && ask.name == first.request);
-            let ask =
-                found.unwrap_or_else(|| panic!("placement {done} was not asked for")).1.clone();
-            let batch = placements.get(done..done + ask.batch()).expect("a gang is placed whole");
-            let is_whole =
-                batch.iter().all(|task| (task.framework, task.request) == (framework, ask.name));
-            assert!(is_whole, "placement {done} starts a partial gang");
-
-            let seats = if self.may_keep_agents() {
-                self.allowed_seats(&ask, batch)
-            } else {
-                self.check_turn((framework, &ask), done);
-                self.seats(framework, &ask, &self.ledger()).expect("it has its turn")
-            };
-            let leader = TaskNo(self.tasks_made);
-            for ((agent, bag), placed) in seats.into_iter().zip(batch) {
-                assert_eq!(
-                    (placed.agent, placed.resources),
-                    (agent, &bag.to_resources()),
-                    "placement {done}"
-                );
-                let task = Task {
-                    member: (framework, ask.role),
-                    ask: ask.clone(),
-                    bag,
-                    is_victim: false,
-                    leader,
-                };
-                self.count_grant(task.member);
-                self.agents.get_mut(&agent).unwrap().tasks.insert(TaskNo(self.tasks_made), task);
-                self.tasks_made += 1;
-                done += 1;
-            }
-            self.request(framework, Ask { count: ask.count - batch.len() as u64, ..ask }).unwrap();
-        }
-    }
-
-    /// The engine's own choice of agents, if they have the room and quota allows it.
-    fn allowed_seats(&self, ask: &Ask, batch: &[Placed<'_>]) -> Seats {
-        let (mut ledger, mut seats) = (self.ledger(), Seats::new());
-        for placed in batch {
-            let bag = self.fit(placed.framework, ask, placed.agent, &seats);
-            let bag =
-                bag.unwrap_or_else(|| panic!("{} does not fit on {:?}", ask.name, placed.agent));
-            let may_borrow = self.settings.preemption && ask.preemptible;
-            assert!(
-                is_within_quota(&ledger, ask.role, &bag, may_borrow),
-                "{} passes quota",
-                ask.name
-            );
-            ledger.charge(ask.role, &bag);
-            seats.push((placed.agent, bag));
-        }
-        seats
-    }
-
-    /// Checks a round's victims, and marks them.
-    pub fn follow_preemptions(&mut self, victims: &[TaskNo]) {
-        assert!(
-            victims.is_empty() || (self.settings.preemption && self.waiting().next().is_some())
-        );
-        let ledger = self.ledger();
-        let mut lost: BTreeMap<(Role, Name), u64> = BTreeMap::new();
-        for victim in victims {
-            let task =
-                self.agents.values_mut().find_map(|agent| agent.tasks.get_mut(victim)).unwrap();
-            assert!(task.ask.preemptible, "{victim:?} is not preemptible");
-            assert!(!std::mem::replace(&mut task.is_victim, true), "{victim:?} is named twice");
-            for (kind, amount) in ledger.plain(&task.bag).iter() {
-                lineage(task.member.1)
-                    .for_each(|role| *lost.entry((role, kind.name)).or_default() += amount);
-            }
-        }
-        let gangs: BTreeSet<_> =
-            self.tasks().filter(|(_, t)| t.is_victim).map(|(_, t)| t.leader).collect();
-        assert!(
-            self.tasks().all(|(_, t)| t.is_victim || !gangs.contains(&t.leader)),
-            "half a gang is preempted"
-        );
-        for ((role, name), lost) in lost {
-            let guarantee = self.quotas.get(role).and_then(|quota| quota.guarantees.get(name));
-            let may_get_it_back = self.waiting().any(|(_, ask)| is_within(ask.role, role));
-            let keeps_enough =
-                guarantee.is_none_or(|least| ledger.consumed(role, name) - lost >= *least);
-            assert!(
-                keeps_enough || may_get_it_back,
-                "{role} is taken below its guarantee of {name}"
-            );
-        }
     }
 
     /// The same cluster with nothing held on it.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::super::bag::{Amounts, Bag, Kind, Name, Role, amount, is_within, lineage, parent};
 use super::super::call::Quota;
-use super::{Reference, Refused, is_role, require};
+use super::{Agent, Reference, Refused, is_role, require};
 
 /// The quotas, with what is consumed under them and what is spare.
 #[derive(Debug, Clone)]
@@ -38,6 +38,15 @@ impl Reference {
     }
 
     pub fn ledger(&self) -> Ledger {
+        self.ledger_with_room_on(|_| true)
+    }
+
+    /// For tasks, only what is free on usable agents can meet a guarantee.
+    pub fn task_ledger(&self) -> Ledger {
+        self.ledger_with_room_on(|agent| self.is_usable(agent))
+    }
+
+    fn ledger_with_room_on(&self, is_room: impl Fn(&Agent) -> bool) -> Ledger {
         let mut ledger = Ledger::new(self.quotas.clone());
         for agent in self.agents.values() {
             for (kind, amount) in agent.machine.total.iter() {
@@ -51,7 +60,7 @@ impl Reference {
                     .iter()
                     .for_each(|(kind, n)| ledger.consume(member.1, kind.name, n));
             }
-            for (kind, amount) in ledger.plain(&agent.free()).iter() {
+            for (kind, amount) in ledger.plain(&agent.free()).iter().filter(|_| is_room(agent)) {
                 *ledger.spare.entry(kind.name).or_default() += amount;
             }
         }

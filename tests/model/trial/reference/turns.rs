@@ -7,7 +7,7 @@ use super::super::call::{Ask, FrameworkNo};
 use super::super::choices::mix;
 use super::order::{Node, ROOT, Usage};
 use super::placement::serves_tasks;
-use super::{Purpose, Reference};
+use super::{Hold, Purpose, Reference};
 
 struct Standing<'a> {
     state: &'a Reference,
@@ -18,19 +18,35 @@ struct Standing<'a> {
 }
 
 impl Reference {
-    /// Checks that `chosen` is next, when `placed` tasks have been placed in this round.
-    pub(super) fn check_turn(&self, chosen: (FrameworkNo, &Ask), placed: usize) {
-        let ledger = self.ledger();
-        let mut ready: Vec<_> =
-            self.waiting().filter(|(of, ask)| self.seats(*of, ask, &ledger).is_some()).collect();
+    /// The requests that fit or may take the hold. If some of them are owed, it is only those.
+    pub(super) fn ready(&self, hold: &Hold) -> Vec<(FrameworkNo, &Ask)> {
+        let ledger = self.task_ledger();
+        let can_act = |(of, ask): &(FrameworkNo, &Ask)| {
+            self.seats(*of, ask, &ledger, hold).is_some()
+                || (hold.holder.is_none() && self.may_hold(*of, ask, &ledger))
+        };
+        let mut ready: Vec<_> = self.waiting().filter(can_act).collect();
         let is_owed = |ask: &Ask| ask.needs().keys().any(|name| ledger.claim(ask.role, name) > 0);
         if ready.iter().any(|(_, ask)| is_owed(ask)) {
             ready.retain(|(_, ask)| is_owed(ask));
         }
+        ready
+    }
+
+    /// Checks that `chosen` is next of the `ready`, when this round has `placed` so many tasks.
+    pub(super) fn check_turn(
+        &self,
+        chosen: (FrameworkNo, &Ask),
+        ready: &[(FrameworkNo, &Ask)],
+        hold: &Hold,
+        placed: usize,
+    ) -> Result<(), String> {
         let member = (chosen.0, chosen.1.role);
         let oldest =
             ready.iter().find(|(of, ask)| (*of, ask.role) == member).map(|(_, ask)| ask.name);
-        assert_eq!(Some(chosen.1.name), oldest, "the request of placement {placed}");
+        if oldest != Some(chosen.1.name) {
+            return Err(format!("its framework's next request is {oldest:?}"));
+        }
 
         let live: BTreeSet<_> =
             ready.iter().flat_map(|(of, ask)| self.path((*of, ask.role))).collect();
@@ -46,7 +62,7 @@ impl Reference {
         let standing = Standing {
             state: self,
             usage: self.usage(Purpose::Placement),
-            saturated: self.saturated(),
+            saturated: self.saturated(hold),
             live,
         };
         let (mut node, dice) = (ROOT, mix(self.dice(), placed as u64));
@@ -55,18 +71,19 @@ impl Reference {
             order.retain(|child| {
                 standing.live.contains(child) && (*child == step || !unsettled.contains(child))
             });
-            assert!(
-                order[0] == step || unsettled.contains(&step),
-                "placement {placed} went to {step:?} of {order:?}"
-            );
+            if order[0] != step && !unsettled.contains(&step) {
+                return Err(format!("the turn went to {step:?} of {order:?}"));
+            }
             node = step;
         }
+        Ok(())
     }
 
-    fn saturated(&self) -> BTreeSet<Name> {
+    fn saturated(&self, hold: &Hold) -> BTreeSet<Name> {
         let needs: Vec<_> = self.waiting().flat_map(|(_, ask)| ask.needs()).collect();
-        let open = self.agents.values().filter(|agent| self.is_open(agent));
-        let free: Vec<_> = open.map(|agent| agent.free().only(serves_tasks)).collect();
+        let open =
+            self.agents.iter().filter(|(n, a)| self.is_usable(a) && !hold.agents.contains(n));
+        let free: Vec<_> = open.map(|(_, agent)| agent.free().only(serves_tasks)).collect();
         let is_met = |name| {
             needs
                 .iter()
