@@ -1,18 +1,23 @@
 //! A snapshot is refused, or gives an allocator that works. The input is tried as a file, and as a
-//! body under a good header, since the checksum would otherwise stop nearly everything.
+//! body under a good header of each version, since the checksum would otherwise stop nearly
+//! everything.
 #![no_main]
 
 use fairshard::{Allocator, Refuse};
 
+const VERSIONS: [u32; 2] = [1, 2];
+
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     let (length, checksum) =
         ((body.len() as u64).to_le_bytes(), crc32fast::hash(body).to_le_bytes());
-    let file = [b"FAIRSHRD\x01\0\0\0", &length[..], &checksum, body].concat();
-    let Ok(mut allocator) =
-        Allocator::restore(body, 1).or_else(|_| Allocator::restore(&file[..], 1))
-    else {
-        return;
-    };
+    check(body);
+    for version in VERSIONS {
+        check(&[b"FAIRSHRD", &version.to_le_bytes()[..], &length, &checksum, body].concat());
+    }
+});
+
+fn check(file: &[u8]) {
+    let Ok(mut allocator) = Allocator::restore(file, 1) else { return };
     allocator.check_invariants().unwrap();
     drop(allocator.allocate());
     allocator.decline_all(Refuse::default());
@@ -23,4 +28,4 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
         allocator.remove_framework(id).unwrap();
     }
     allocator.check_invariants().unwrap();
-});
+}
