@@ -1,11 +1,15 @@
 //! Call sequences, chosen by the input, on which the engine must equal the reference.
 #![no_main]
 
+#[path = "../../tests/model/choices.rs"]
+#[allow(dead_code, reason = "the tests use more of it")]
+mod choices;
 #[path = "../../tests/model/trial/mod.rs"]
 #[allow(dead_code, reason = "the tests use more of it")]
 mod trial;
 
-use trial::{Choices, Theme};
+use choices::Choices;
+use trial::Theme;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let themes = Theme::ALL;

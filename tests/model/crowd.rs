@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use fairshard::Ordering;
 
+use crate::choices::Choices;
 use crate::seeds;
+use crate::trial::Trial;
 use crate::trial::bag::Bag;
 use crate::trial::call::{Call, FrameworkNo, Profile, Reply, Settings};
 use crate::trial::values::scalar;
-use crate::trial::{Choices, Trial};
 
 #[test]
 fn offers_to_crowded_roles_equal_the_reference() {

@@ -5,15 +5,19 @@
 
 #![cfg(all(feature = "log", feature = "snapshot"))]
 
+mod choices;
+mod contest;
 mod crowd;
 mod lottery;
+mod preemption;
 mod quota;
 mod trial;
 
 use std::ops::Range;
 
+use choices::Choices;
 use fairshard::Counters;
-use trial::{Choices, Theme};
+use trial::Theme;
 
 fn seeds(usual: u64) -> Range<u64> {
     let Ok(text) = std::env::var("FAIRSHARD_SEEDS") else { return 0..usual };

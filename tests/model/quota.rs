@@ -6,8 +6,8 @@ use fairshard::{
     AgentSpec, Allocator, Config, FrameworkSpec, Quota, Refuse, Request, Resources, Role,
 };
 
+use crate::choices::Choices;
 use crate::seeds;
-use crate::trial::Choices;
 
 const ROLES: [&str; 8] = ["eng", "eng/a", "eng/a/x", "eng/a/y", "eng/b", "web", "web/a", "db"];
 const NAMES: [&str; 2] = ["cpus", "gpu"];

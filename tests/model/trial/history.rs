@@ -6,9 +6,9 @@ use fairshard::Maintenance;
 
 use super::bag::{Bag, Name, ONE, Role};
 use super::call::*;
-use super::choices::Choices;
 use super::reference::{Offer, Reference};
 use super::values::scalar;
+use crate::choices::Choices;
 
 /// What a history dwells on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

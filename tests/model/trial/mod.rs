@@ -1,12 +1,11 @@
 //! Runs a generated history on the reference and on engines with 1, 2 and 7 shards, and panics at
 //! the first difference, printing the event log that leads to it.
 //!
-//! This folder stands alone, so that a fuzz target can take it in with `#[path]` and call
-//! `run(Theme::ALL[n], Choices::Bytes(data))`. It needs the features `log` and `snapshot`.
+//! A fuzz target can take in this folder and `choices.rs` with `#[path]`, and call
+//! `run(Theme::ALL[n], Choices::Bytes(data))`. They need the features `log` and `snapshot`.
 
 pub mod bag;
 pub mod call;
-mod choices;
 mod compare;
 mod engine;
 mod history;
@@ -16,8 +15,8 @@ pub mod values;
 use fairshard::Allocator;
 use fairshard::log::{Output, Replay};
 
+use crate::choices::Choices;
 use call::{Ask, Call, Settings};
-pub use choices::Choices;
 use engine::{Ids, Returned};
 use history::History;
 pub use history::Theme;
@@ -34,10 +33,7 @@ const LARGE: usize = 30;
 
 /// Runs one history, and returns how much happened in it.
 pub fn run(theme: Theme, choices: Choices<'_>) -> fairshard::Counters {
-    let origin = match choices {
-        Choices::Seed(seed) => format!("{theme:?}, seed {seed}"),
-        Choices::Bytes(bytes) => format!("{theme:?}, {} bytes", bytes.len()),
-    };
+    let origin = format!("{theme:?}, {}", choices.origin());
     let mut history = History::new(theme, choices);
     let mut trial = Trial::new(origin, history.settings.clone());
     let restart = history.choices.below(theme.steps());

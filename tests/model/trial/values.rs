@@ -6,7 +6,7 @@ use fairshard::{Capability, Field, Ordering, RoleOrdering, Strategy};
 
 use super::bag::{Amounts, Bag, Kind, Name, ONE, Piece, Reservation, Role, Source, is_within};
 use super::call::*;
-use super::choices::Choices;
+use crate::choices::Choices;
 
 /// `eng/+ops` sorts before `eng/.`, and `eng-x` between `eng` and its children.
 pub const ROLES: [Role; 10] =

@@ -6,10 +6,10 @@ use fairshard::Capability;
 
 use super::super::bag::{Amounts, Bag, amount};
 use super::super::call::*;
-use super::super::choices::mix;
 use super::order::Usage;
 use super::quota::Ledger;
 use super::{Agent, Offer, Outcome, Purpose, Reference, constraints};
+use crate::choices::mix;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {

@@ -6,8 +6,8 @@ use fairshard::{Ordering, RoleOrdering};
 
 use super::super::bag::{Amounts, Bag, Kind, Name, ONE, Piece, Role, amount, lineage, parent};
 use super::super::call::{AgentNo, Member};
-use super::super::choices::mix;
 use super::Reference;
+use crate::choices::mix;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Node {

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::super::bag::Name;
 use super::super::call::{Ask, FrameworkNo};
-use super::super::choices::mix;
 use super::order::{Node, ROOT, Usage};
 use super::placement::serves_tasks;
 use super::{Hold, Purpose, Reference};
+use crate::choices::mix;
 
 struct Standing<'a> {
     state: &'a Reference,

@@ -7,6 +7,14 @@ pub enum Choices<'a> {
 }
 
 impl Choices<'_> {
+    /// What to report with a failure. It must be asked before the first decision.
+    pub fn origin(&self) -> String {
+        match self {
+            Self::Seed(seed) => format!("seed {seed}"),
+            Self::Bytes(bytes) => format!("{} bytes", bytes.len()),
+        }
+    }
+
     pub fn is_spent(&self) -> bool {
         matches!(self, Self::Bytes([]))
     }
