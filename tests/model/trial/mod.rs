@@ -1,12 +1,11 @@
 //! Runs a generated history on the reference and on engines with 1, 2 and 7 shards, and panics at
 //! the first difference, printing the event log that leads to it.
 //!
-//! This folder stands alone, so that a fuzz target can take it in with `#[path]` and call
-//! `run(Theme::ALL[n], Choices::Bytes(data))`. It needs the features `log` and `snapshot`.
+//! A fuzz target can take in this folder and `choices.rs` with `#[path]`, and call
+//! `run(Theme::ALL[n], Choices::Bytes(data))`. They need the features `log` and `snapshot`.
 
 pub mod bag;
 pub mod call;
-mod choices;
 mod compare;
 mod engine;
 mod history;
@@ -16,8 +15,8 @@ pub mod values;
 use fairshard::Allocator;
 use fairshard::log::{Output, Replay};
 
+use crate::choices::Choices;
 use call::{Ask, Call, Settings};
-pub use choices::Choices;
 use engine::{Ids, Returned};
 use history::History;
 pub use history::Theme;
@@ -34,10 +33,7 @@ const LARGE: usize = 30;
 
 /// Runs one history, and returns how much happened in it.
 pub fn run(theme: Theme, choices: Choices<'_>) -> fairshard::Counters {
-    let origin = match choices {
-        Choices::Seed(seed) => format!("{theme:?}, seed {seed}"),
-        Choices::Bytes(bytes) => format!("{theme:?}, {} bytes", bytes.len()),
-    };
+    let origin = format!("{theme:?}, {}", choices.origin());
     let mut history = History::new(theme, choices);
     let mut trial = Trial::new(origin, history.settings.clone());
     let restart = history.choices.below(theme.steps());
@@ -92,11 +88,9 @@ impl Trial {
     /// Makes a call everywhere, and returns whether it was valid.
     pub fn step(&mut self, call: Call) -> bool {
         self.latest = Some(call.clone());
-        let keeps_agents =
-            self.reference.may_keep_agents() && self.reference.waiting().next().is_some();
         let expected = match call {
             Call::Place => {
-                self.check_explanations(false);
+                self.check_explanations();
                 None
             }
             Call::Allocate => None,
@@ -126,20 +120,14 @@ impl Trial {
             Returned::Framework(id) => self.ids.frameworks.push(id),
             Returned::Lost(lost) => self.check_lost(&lost, &expected.unwrap().unwrap()),
             Returned::Offers(round) => {
-                // A hold may explain an agent without offers. All other agents must match.
-                let is_skipped =
-                    |id| keeps_agents && round.offers.iter().all(|offer| offer.agent != id);
-                let agents = self.reference.agents.keys().copied();
-                self.reference.kept =
-                    agents.filter(|agent| is_skipped(self.ids.agents[agent.0])).collect();
-                let expected = self.reference.call(&call).unwrap();
+                let expected = self.expect_offers(&round);
                 self.check_offers(&round, &expected);
                 self.rounds.push(Output::Offers(round));
                 self.check_state();
             }
             Returned::Placements(round) => {
                 self.check_placements(&round);
-                self.check_explanations(true);
+                self.check_explanations();
                 self.rounds.push(Output::Placements(round));
                 self.check_state();
             }

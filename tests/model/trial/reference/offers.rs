@@ -6,10 +6,10 @@ use fairshard::Capability;
 
 use super::super::bag::{Amounts, Bag, amount};
 use super::super::call::*;
-use super::super::choices::mix;
 use super::order::Usage;
 use super::quota::Ledger;
 use super::{Agent, Offer, Outcome, Purpose, Reference, constraints};
+use crate::choices::mix;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
@@ -31,11 +31,11 @@ impl Reference {
         for agent in self.agents.values_mut() {
             agent.filters.retain(|filter| filter.deadline >= self.now);
         }
-        let ledger = self.ledger();
+        let (ledger, hold) = (self.ledger(), self.holds.first().expect("there is one"));
         let open = self
             .agents
             .iter()
-            .filter(|(number, agent)| self.is_open(agent) && !self.kept.contains(number));
+            .filter(|(number, agent)| self.is_open(agent) && !hold.agents.contains(number));
         let mut round = Round {
             owed: ledger.names.iter().map(|name| (*name, ledger.owed("", name))).collect(),
             ledger,
