@@ -14,6 +14,7 @@ use super::ranking::{Key, Ranking};
 use super::usage::{Divisors, larger};
 use super::{Draws, ROOT, Seed, Tree};
 use crate::id::NodeId;
+use crate::resources::wide;
 
 /// The fixed-point unit. A term is at most a weight, below 2^20, so it fits in 63 bits.
 const ONE: f64 = (1u64 << 40) as f64;
@@ -193,10 +194,4 @@ impl Hierarchy {
         }
         Some(node)
     }
-}
-
-#[cold]
-#[inline(never)]
-fn wide(sum: i128) -> f64 {
-    sum as f64
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::queue::Entry;
 use super::requests::RequestState;
 use super::shape::{Needs, TaskShape};
 use super::topology::Levels;
@@ -16,6 +17,7 @@ use crate::cluster::{Admission, Asked, Bits, Cluster, Position, saturate};
 use crate::id::RequestId;
 use crate::resources::{Amount, Name, Resource, Role};
 use crate::shared_table::{SharedTable, Slot};
+use crate::time::RunTime;
 
 /// With more agents than this to look at, a search of the index is quicker.
 const FEW_AGENTS: usize = 16;
@@ -109,6 +111,11 @@ impl ClassKey {
         self.demands.iter().map(|demand| &demand.admission).chain(preferences)
     }
 
+    /// The depth of the level in one domain of which the batch must lie, if there is one.
+    pub fn required_depth(&self) -> Option<usize> {
+        self.topology.map(|levels| levels.required).filter(|&depth| depth > 0)
+    }
+
     /// How many tasks the batch has.
     #[inline]
     pub fn tasks(&self) -> u64 {
@@ -135,6 +142,14 @@ pub(super) struct Class {
     needs: SmallVec<[(Name, u64); 3]>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Brief {
+    /// Unlike its id, this is never used again. It is 0 once the class is gone.
+    pub serial: u64,
+    /// The shortest duration of its queued requests.
+    pub shortest: RunTime,
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Classes {
     table: SharedTable<Arc<ClassKey>, Class>,
@@ -145,8 +160,12 @@ pub(super) struct Classes {
     exact: FxHashMap<Resource, usize>,
     /// Moves on whenever a class comes or goes.
     pub version: u64,
-    /// How many classes have been made. While this stays the same, no id is used again.
-    pub made: u64,
+    /// How many classes have been made.
+    made: u64,
+    /// By class. These are apart from the table, so that a pass over all classes reads little memory.
+    briefs: Vec<Brief>,
+    /// How many queued requests of each class have each duration.
+    durations: BTreeMap<(ClassId, RunTime), usize>,
     /// The [version of the reservations](crate::fairness::Quotas::reservations_version) that the
     /// keys were made for.
     pub reservations_version: u64,
@@ -191,6 +210,9 @@ impl Classes {
         });
         if is_new {
             self.made += 1;
+            let brief = Brief { serial: self.made, shortest: RunTime::UNKNOWN };
+            self.briefs.resize(self.briefs.len().max(slot as usize + 1), brief);
+            self.briefs[slot as usize] = brief;
             self.blocked.remove(slot as usize);
             self.count_asks(&key, true);
         }
@@ -202,6 +224,7 @@ impl Classes {
             class.masks.into_iter().for_each(|mask| _ = cluster.masks.for_requests.release(mask));
             self.blocked.insert(id.0 as usize);
             self.count_asks(&key, false);
+            self.briefs[id.index()].serial = 0;
         }
     }
 
@@ -248,8 +271,31 @@ impl Classes {
         }
     }
 
-    pub fn count_priority(&mut self, priority: i32, is_added: bool) {
-        if priority != 0 {
+    #[inline]
+    pub fn brief(&self, id: ClassId) -> Brief {
+        self.briefs[id.index()]
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = ClassId> {
+        self.table.slots().map(ClassId).filter(|&id| self.brief(id).serial > 0)
+    }
+
+    /// Follows a request's entering or leaving its queue.
+    pub fn count_queued(&mut self, entry: Entry, is_added: bool) {
+        if entry.duration != RunTime::UNKNOWN {
+            let count = self.durations.entry(entry.kind()).or_default();
+            *count = if is_added { *count + 1 } else { *count - 1 };
+            if *count == 0 {
+                self.durations.remove(&entry.kind());
+            }
+            let shortest = self
+                .durations
+                .range((entry.class, RunTime::ZERO)..=(entry.class, RunTime::UNKNOWN))
+                .next();
+            self.briefs[entry.class.index()].shortest =
+                shortest.map_or(RunTime::UNKNOWN, |first| first.0.1);
+        }
+        if entry.place.priority.0 != 0 {
             self.prioritised = if is_added { self.prioritised + 1 } else { self.prioritised - 1 };
         }
     }

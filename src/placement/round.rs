@@ -56,6 +56,8 @@ pub(super) struct Round<'a, 'w> {
     set_aside: Vec<NodeId>,
     /// The classes that may still have room.
     hopeful: Vec<ClassId>,
+    /// The same for the gaps. It is made when it is first needed.
+    hopeful_in_gaps: Option<Vec<ClassId>>,
     /// The classes that have been seen to have room since the cluster last changed.
     with_room: (ChangeMark, Bits),
 }
@@ -89,6 +91,7 @@ impl Placer {
         if self.classes.is_empty() || (is_idle && !may_book) {
             return outcome;
         }
+        self.keep_domains(world);
         self.follow_reservations(world);
         let corrections = self.state(world).corrections();
         let (unheld, kept, ranked, unbookable, victims, saturation, priorities, set_aside, hopeful) =
@@ -110,6 +113,7 @@ impl Placer {
             set_aside,
             hopeful,
             with_room: Default::default(),
+            hopeful_in_gaps: None,
         };
         let claims = round.placer.claims.version;
         round.run(newcomers);
@@ -163,11 +167,7 @@ impl Round<'_, '_> {
     fn run(&mut self, newcomers: Vec<RequestId>) {
         self.catch_up();
         self.redeem_claims();
-        if !self.placer.bookings.is_empty() {
-            self.catch_up();
-            self.renew_bookings(newcomers);
-            self.ranked = Ranked::default();
-        }
+        self.renew_bookings(newcomers);
         if self.world.fairness.quotas.is_anything_owed() {
             self.run_pass(Pass::Guarantees);
         }
@@ -200,6 +200,7 @@ impl Round<'_, '_> {
             }
             caches.gaps.catch_up(&self.kept, &mut caches.outlines, state);
             caches.gaps.renew();
+            self.hopeful_in_gaps = None;
         }
     }
 
@@ -296,10 +297,7 @@ impl Round<'_, '_> {
     /// Whether the pass is worth going on with. Once no class has room, the members that have not
     /// had their turn need none, however long their queues are.
     fn may_anyone_act(&mut self) -> bool {
-        if self.may_anyone_book()
-            || self.state().may_anyone_evict()
-            || !self.caches.get_mut().gaps.is_empty()
-        {
+        if self.may_anyone_book() || self.state().may_anyone_evict() {
             return true;
         }
         while let Some(&class) = self.hopeful.last() {
@@ -308,7 +306,21 @@ impl Round<'_, '_> {
             }
             self.hopeful.pop();
         }
-        false
+        !self.caches.get_mut().gaps.is_empty() && self.may_anyone_fit_a_gap()
+    }
+
+    fn may_anyone_fit_a_gap(&mut self) -> bool {
+        let (state, Caches { gaps, outlines, .. }) =
+            (self.placer.state(self.world), self.caches.get_mut());
+        let (classes, now) = (&state.placer.classes, state.cluster.now());
+        gaps.catch_up(&self.kept, outlines, state);
+        gaps.renew_if_filled();
+        let hopeful = self.hopeful_in_gaps.get_or_insert_with(|| classes.all().collect());
+        while hopeful
+            .pop_if(|&mut class| !gaps.may_suit_any_of(class, now, classes, outlines))
+            .is_some()
+        {}
+        !hopeful.is_empty()
     }
 
     /// Whether the class has room on the agents that are not kept, quota aside. A failure is remembered.

@@ -121,8 +121,9 @@ impl Placer {
         if world.fairness.framework_of(member).active {
             let class = self.classes.acquire(self.class_key(id, world.fairness), world.cluster);
             let needs = &self.classes.key(class).totals;
-            self.queues[member].insert(Entry { place, request: id, class, duration }, needs);
-            self.classes.count_priority(place.priority.0, true);
+            let entry = Entry { place, request: id, class, duration };
+            self.queues[member].insert(entry, needs);
+            self.classes.count_queued(entry, true);
             let waiting = self.requests[id].progress_mut();
             waiting.class = Some(class);
             self.bookings.count_waiting(id, waiting, Sign::Plus, &self.config);
@@ -138,9 +139,11 @@ impl Placer {
             self.count_wanted(member, mem, -Amount::from(tasks), world.fairness);
         }
         if let Some(class) = waiting.class {
-            self.queues[member].remove(Entry { place, request: id, class, duration });
+            let entry = Entry { place, request: id, class, duration };
+            self.queues[member].remove(entry);
+            self.classes.count_queued(entry, false);
             self.classes.release(class, world.cluster);
-            self.classes.count_priority(place.priority.0, false);
+
             self.bookings.count_waiting(id, &waiting, Sign::Minus, &self.config);
         }
         self.list_member(member, world.fairness);

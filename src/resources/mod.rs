@@ -42,6 +42,6 @@ pub(crate) use name::Name;
 pub(crate) use operation::check_volume_ids;
 #[cfg(feature = "snapshot")]
 pub(crate) use pieces::Pieces;
-pub(crate) use quantity::{Amount, UNIT};
+pub(crate) use quantity::{Amount, UNIT, wide};
 pub(crate) use taints::Taints;
 pub(crate) use value::{Type, Value, join};

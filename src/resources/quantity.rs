@@ -91,6 +91,13 @@ pub(crate) type Amount = i128;
 /// One set member or port, in thousandths.
 pub(crate) const UNIT: Amount = 1000;
 
+/// Converts an amount that does not fit in 64 bits. It is kept out of line, since it is slow.
+#[cold]
+#[inline(never)]
+pub(crate) fn wide(amount: Amount) -> f64 {
+    amount as f64
+}
+
 pub(super) fn too_large(what: impl fmt::Display) -> Error {
     let message = format_args!("{what} is too large; the limit is {}", Quantity::MAX_SCALAR);
     Error::new(ErrorKind::LimitExceeded, message)

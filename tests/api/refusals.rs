@@ -77,3 +77,54 @@ fn a_stale_id_is_never_someone_elses() {
     assert_eq!(allocator.answer_all(&answers).unwrap_err().kind(), ErrorKind::NotFound);
     assert_eq!(allocator.offers(new.framework).unwrap(), [new]);
 }
+
+#[test]
+fn a_job_that_makes_no_sense_is_refused_with_the_cause() {
+    let mut replay = Replay::new(Config::default().topology(["block", "rack"]));
+    replay.apply(r#"{"op":"add_agent","agent":"n","resources":"gpu:{a}"}"#).unwrap();
+    replay.apply(r#"{"op":"add_framework","framework":"f"}"#).unwrap();
+    let part = r#"{"part":"p","resources":"gpu:1"}"#;
+    let requests = [
+        (
+            r#""resources":"gpu:1","gang":true,"topology":{"required":"row"}"#,
+            "block, rack, hostname",
+        ),
+        (
+            r#""resources":"gpu:1","gang":true,"topology":{"required":"rack","preferred":"block"}"#,
+            "wider",
+        ),
+        (r#""resources":"gpu:1","topology":{"required":"rack"}"#, "set `gang`"),
+        (r#""resources":"gpu:1","gang":true,"count":2,"min_count":3"#, "more than the count"),
+        (r#""resources":"gpu:1","gang":true,"min_count":0"#, "at least 1"),
+        (r#""resources":"gpu:1","duration":0"#, "duration is 0"),
+        (r#""resources":"gpu:1","tolerates":[""]"#, "taint is empty"),
+        (r#""parts":[]"#, "is empty"),
+        (&format!(r#""resources":"gpu:1","parts":[{part}]"#), "in place of"),
+        (&format!(r#""parts":[{part},{part}]"#), "two parts"),
+        (&format!(r#""parts":[{}]"#, [part; 65].join(",")), "too many parts"),
+    ];
+    let adoptions = [(r#"{"gpu":{"a":1}}"#, "between 0 and 1"), (r#"{"gpu":{"b":0.5}}"#, "has no")];
+    let request = |fields| format!(r#"{{"op":"request","framework":"f","request":"j",{fields}}}"#);
+    let adoption = |fractions| {
+        format!(
+            r#"{{"op":"adopt","framework":"f","task":"j.1","agent":"n","resources":"","fractions":{fractions}}}"#
+        )
+    };
+    let lines = requests.map(|(fields, cause)| (request(fields), cause)).into_iter();
+    let before = snapshot(&replay);
+    for (line, cause) in
+        lines.chain(adoptions.map(|(fractions, cause)| (adoption(fractions), cause)))
+    {
+        let error = replay.apply(&line).unwrap_err().to_string();
+        assert!(error.contains(cause) && snapshot(&replay) == before, "{line}: {error}");
+    }
+    for (setting, cause) in [
+        (r#""topology":["rack","rack"]"#, "twice"),
+        (r#""hold_limit":0"#, "is 0"),
+        (r#""bookings":1000000"#, "limit"),
+    ] {
+        let line = format!(r#"{{"op":"configure",{setting}}}"#);
+        let error = Replay::new(Config::default()).apply(&line).unwrap_err().to_string();
+        assert!(error.contains(cause), "{line}: {error}");
+    }
+}

@@ -6,14 +6,10 @@ use crate::choices::Choices;
 use crate::contest::{self, Tally};
 use crate::seeds;
 
-/// These seeds lead to cycles that the allocator does not end yet. In each, an eviction inside a
-/// role leaves the role owed room, and those who give that room take it back.
-const OPEN_CYCLES: [u64; 4] = [17, 18, 50, 140];
-
 /// Each cause must have come up often, or the clusters were not contested.
-fn check(usual: u64, skipped: &[u64], run: fn(Choices<'_>, &mut Tally)) -> Tally {
+fn check(usual: u64, run: fn(Choices<'_>, &mut Tally)) -> Tally {
     let mut tally = Tally::default();
-    for seed in seeds(usual).filter(|seed| !skipped.contains(seed)) {
+    for seed in seeds(usual) {
         run(Choices::Seed(seed), &mut tally);
     }
     for cause in [Cause::Guarantee, Cause::Priority, Cause::Share] {
@@ -25,13 +21,13 @@ fn check(usual: u64, skipped: &[u64], run: fn(Choices<'_>, &mut Tally)) -> Tally
 
 #[test]
 fn contested_rounds_keep_every_rule() {
-    let tally = check(120, &[], contest::check_rounds);
+    let tally = check(120, contest::check_rounds);
     assert!(tally.unchecked_rounds * 20 <= tally.checked_rounds, "{tally:?}");
 }
 
 #[test]
 fn evictions_stop_when_demand_is_fixed() {
-    check(150, &OPEN_CYCLES, contest::check_settling);
+    check(150, contest::check_settling);
 }
 
 #[test]

@@ -45,6 +45,11 @@ pub(super) struct Near {
 }
 
 impl Near {
+    /// First events after this time are of no interest.
+    pub fn cutoff(&self) -> Time {
+        self.horizon.map_or(Time::NEVER, |horizon| horizon.time)
+    }
+
     /// Follows a change of an agent, whose first event is now `first`.
     pub fn note(&mut self, first: Event) {
         if self.horizon.is_none_or(|horizon| first < horizon) {
@@ -100,22 +105,49 @@ impl<'a> Search<'a> {
     ) -> Self {
         outlines.catch_up(state);
         let asks = job.key.demands.iter().map(|demand| outlines.ask(&demand.shape)).collect();
-        let depth = job.key.topology.map(|levels| levels.required).filter(|&depth| depth > 0);
+        let depth = job.key.required_depth();
         let domains = depth.map(|depth| (state.domains(), depth));
         Self { state, job: Job { any_agent: true, ..job }, rank, duration, outlines, asks, domains }
     }
 
-    /// No task of the batch can start on the agent before this.
+    /// No task of the batch can start on the agent before this. It is as late as outlines can tell,
+    /// unless it is after the `cutoff`.
     #[inline]
-    pub fn first_event(&mut self, position: Position) -> Option<Event> {
-        let admitted =
-            self.asks.iter().zip(&*self.job.masks).filter(|(_, mask)| mask.get(position));
-        let mut admitted = admitted.map(|(ask, _)| ask).peekable();
-        admitted.peek().filter(|_| self.job.agents.get(position))?;
-        let (outline, now) =
-            (self.outlines.of(position, self.rank, self.state), self.state.cluster.now());
-        let time = admitted.filter_map(|ask| outline.earliest(ask, now, self.duration)).min()?;
-        Some(Event { time, is_rise: true, position })
+    pub fn first_event(&mut self, position: Position, cutoff: Time) -> Option<Event> {
+        let (mut first, now) = (None::<Time>, self.state.cluster.now());
+        for (ask, mask) in self.asks.iter().zip(&*self.job.masks) {
+            if mask.get(position) && self.job.agents.get(position) {
+                let outline = self.outlines.of(position, self.rank, self.state);
+                first = outline
+                    .earliest(ask, (now, cutoff.max(now)), self.duration)
+                    .into_iter()
+                    .chain(first)
+                    .min();
+            }
+        }
+        first.map(|time| Event { time, is_rise: true, position })
+    }
+
+    /// The `count` agents whose first events are the earliest.
+    fn nearest(&mut self, count: usize) -> Near {
+        let (mut firsts, mut horizon) = (Vec::new(), None::<Event>);
+        let trim = |firsts: &mut Vec<Event>| {
+            let horizon = *firsts.select_nth_unstable(count).1;
+            firsts.truncate(count);
+            Some(horizon)
+        };
+        Intersection::new(self.job.agents).for_each(|position| {
+            let first =
+                self.first_event(position, horizon.map_or(Time::NEVER, |horizon| horizon.time));
+            firsts.extend(first.filter(|&first| horizon.is_none_or(|horizon| first < horizon)));
+            if firsts.len() > count.saturating_mul(2) {
+                horizon = trim(&mut firsts);
+            }
+        });
+        if firsts.len() > count {
+            horizon = trim(&mut firsts);
+        }
+        Near { agents: firsts.iter().map(|first| first.position).collect(), horizon }
     }
 
     fn next_event(&mut self, last: Event) -> Option<Event> {
@@ -199,43 +231,28 @@ impl<'a> Search<'a> {
         let anchor = self.state.anchor(&self.job).map(|anchor| [anchor]);
         let few = anchor.as_ref().map(|anchor| &anchor[..]).or(gained).zip(self.domains.as_ref());
         let mut few = few.map(|(positions, domains)| around(positions, domains));
-        if let Some(near) = few.as_mut().or(near.as_mut()) {
-            near.agents.sort_unstable();
-            near.agents.dedup();
-            let firsts: Vec<_> =
-                near.agents.iter().filter_map(|&at| self.first_event(at)).collect();
-            let within =
-                firsts.iter().filter(|&&first| near.horizon.is_none_or(|horizon| first < horizon));
-            near.agents = within.map(|first| first.position).collect();
-            match self.sweep(firsts, limit, near.horizon).0 {
+        let known = if few.is_some() { &mut few } else { near };
+        let mut count = SPARE + 2 * self.job.key.tasks() as usize;
+        loop {
+            let near = known.get_or_insert_with(|| self.nearest(count));
+            match self.sweep(near, limit) {
                 Swept::Found(start, plan) => return Some((start, plan)),
                 Swept::Nothing => return None,
-                Swept::PassedHorizon => {}
+                Swept::PassedHorizon => count = 4 * near.agents.len().max(count / 4),
             }
-        }
-        let (mut firsts, agents) = (Vec::new(), self.job.agents);
-        Intersection::new(agents).for_each(|position| firsts.extend(self.first_event(position)));
-        let (swept, last) = self.sweep(firsts.clone(), limit, None);
-        let needed = firsts.iter().filter(|&&first| last.is_some_and(|last| first <= last)).count();
-        let kept = needed + SPARE + self.job.key.tasks() as usize;
-        let horizon = (kept < firsts.len()).then(|| *firsts.select_nth_unstable(kept).1);
-        *near = Some(Near {
-            agents: firsts.iter().take(kept).map(|first| first.position).collect(),
-            horizon,
-        });
-        match swept {
-            Swept::Found(start, plan) => Some((start, plan)),
-            _ => None,
+
+            *known = None;
         }
     }
 
-    /// Also returns the last event that it has taken.
-    fn sweep(
-        &mut self,
-        firsts: Vec<Event>,
-        limit: Time,
-        horizon: Option<Event>,
-    ) -> (Swept, Option<Event>) {
+    fn sweep(&mut self, near: &mut Near, limit: Time) -> Swept {
+        near.agents.sort_unstable();
+        near.agents.dedup();
+        let (horizon, cutoff) = (near.horizon, near.cutoff());
+        let mut firsts: Vec<_> =
+            near.agents.iter().filter_map(|&at| self.first_event(at, cutoff)).collect();
+        firsts.retain(|&first| horizon.is_none_or(|horizon| first < horizon));
+        near.agents = firsts.iter().map(|first| first.position).collect();
         let mut events: BinaryHeap<_> = firsts.into_iter().map(Reverse).collect();
         let (mut tallies, mut capacities) =
             (FxHashMap::<GroupId, Tally>::default(), Capacities::default());
@@ -251,16 +268,16 @@ impl<'a> Search<'a> {
                 && (next.is_none_or(|next| next.time > time) || is_enough(&tallies[&domain].risen))
             {
                 if let Some(plan) = self.plan_on(&tallies[&domain].agents, &capacities, time) {
-                    return (Swept::Found(time, plan), last);
+                    return Swept::Found(time, plan);
                 }
                 (_, tries) = (ready.remove(0), tries + 1);
                 continue;
             }
             let Some(event) = next.filter(|next| next.time < limit && tries < TRIES) else {
-                return (Swept::Nothing, last);
+                return Swept::Nothing;
             };
             if next == horizon {
-                return (Swept::PassedHorizon, last);
+                return Swept::PassedHorizon;
             }
             (_, last) = (events.pop(), Some(event));
             events.extend(self.next_event(event).map(Reverse));

@@ -48,8 +48,8 @@ impl Gap {
     }
 
     #[inline]
-    fn suits(&self, asks: &[Amounts], key: &ClassKey) -> bool {
-        (key.preemptible || !self.is_held) && asks.iter().any(|ask| covers(&self.amounts, ask))
+    fn suits(&self, asks: &[Amounts], is_preemptible: bool) -> bool {
+        (is_preemptible || !self.is_held) && asks.iter().any(|ask| covers(&self.amounts, ask))
     }
 }
 
@@ -66,9 +66,20 @@ pub(in crate::placement) struct Gaps {
     /// The kept agents, and the cluster's changes, as of which the gaps are right.
     kept: Bits,
     read: ChangeMark,
-    /// By class, as of a version of the classes: how far the gaps that suit it reach at most.
-    reaches: Vec<Option<Reach>>,
-    classes_version: u64,
+    classes: Vec<Known>,
+    /// Moves on whenever the reaches of the classes must be worked out again.
+    edition: u64,
+}
+
+/// What is known of one class.
+#[derive(Clone, Default)]
+struct Known {
+    serial: u64,
+    /// The least that any of its tasks asks for.
+    least: Amounts,
+    is_preemptible: bool,
+    /// How far the gaps that suit it reach at most, as of an edition.
+    reach: (u64, Reach),
 }
 
 impl Gaps {
@@ -102,7 +113,7 @@ impl Gaps {
                 let gaps = gaps_on(position, outlines, state);
                 if gaps.iter().fold(false, |is_new, gap| add_if_best(&mut self.best, gap) | is_new)
                 {
-                    self.reaches.clear();
+                    self.edition += 1;
                 }
                 self.by_agent.insert(position, gaps);
             }
@@ -115,26 +126,59 @@ impl Gaps {
             self.best.clear();
             self.by_agent.values().flatten().for_each(|gap| _ = add_if_best(&mut self.best, gap));
         }
-        self.reaches.clear();
+        self.edition += 1;
+    }
+
+    pub fn renew_if_filled(&mut self) {
+        if self.is_best_stale {
+            self.renew();
+        }
     }
 
     #[inline]
     fn reach_of(&mut self, class: ClassId, classes: &Classes, outlines: &Outlines) -> &mut Reach {
-        if std::mem::replace(&mut self.classes_version, classes.made) != classes.made {
-            self.reaches.clear();
+        if self.classes.len() <= class.index() {
+            self.classes.resize(class.index() + 1, Known::default());
         }
-        self.reaches.resize(self.reaches.len().max(class.index() + 1), None);
-        self.reaches[class.index()].get_or_insert_with(|| {
+        let (known, serial) = (&mut self.classes[class.index()], classes.brief(class).serial);
+        if known.serial != serial {
             let key = classes.key(class);
-            let asks = asks_of(key, outlines);
-            self.best.iter().filter(|gap| gap.suits(&asks, key)).fold(
-                Reach::default(),
-                |most, gap| Reach {
-                    until: most.until.max(gap.reach.until),
-                    is_endless: most.is_endless || gap.reach.is_endless,
-                },
-            )
-        })
+            let least = asks_of(key, outlines)
+                .into_iter()
+                .reduce(|a, b| lesser(&a, &b))
+                .unwrap_or_default();
+            *known = Known {
+                serial,
+                least,
+                is_preemptible: key.preemptible,
+                reach: (u64::MAX, Reach::default()),
+            };
+        }
+        if known.reach.0 != self.edition {
+            let suits = |gap: &&Gap| gap.suits(&[known.least], known.is_preemptible);
+            let further = |most: Reach, gap: &Gap| Reach {
+                until: most.until.max(gap.reach.until),
+                is_endless: most.is_endless || gap.reach.is_endless,
+            };
+            known.reach =
+                (self.edition, self.best.iter().filter(suits).fold(Reach::default(), further));
+        }
+        &mut known.reach.1
+    }
+
+    /// Whether a task of any request of the class might fit a gap. The class may be gone.
+    pub fn may_suit_any_of(
+        &mut self,
+        class: ClassId,
+        now: Time,
+        classes: &Classes,
+        outlines: &Outlines,
+    ) -> bool {
+        let brief = classes.brief(class);
+        brief.serial > 0 && {
+            let reach = self.reach_of(class, classes, outlines);
+            reach.is_endless || reach.admits(now, brief.shortest)
+        }
     }
 
     /// Whether a task of the class might fit a gap. It errs toward yes.
@@ -158,7 +202,8 @@ impl Gaps {
         outlines: &Outlines,
     ) -> Bits {
         let asks = asks_of(key, outlines);
-        let suits = |gap: &Gap| gap.reach.admits(now, duration) && gap.suits(&asks, key);
+        let suits =
+            |gap: &Gap| gap.reach.admits(now, duration) && gap.suits(&asks, key.preemptible);
         self.by_agent
             .iter()
             .rev()
@@ -175,9 +220,7 @@ impl Gaps {
         classes: &Classes,
         outlines: &Outlines,
     ) {
-        if self.is_best_stale {
-            self.renew();
-        }
+        self.renew_if_filled();
         let reach = self.reach_of(class, classes, outlines);
         match duration {
             RunTime::UNKNOWN => reach.is_endless = false,

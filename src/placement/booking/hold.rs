@@ -1,9 +1,8 @@
 //! Choosing the agents of a hold: the fewest that will do, the nearest to having room first.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Booking, Kept};
 use crate::cluster::{Bits, ChangeMark, EVERYTHING, GroupId, Position, Room};
@@ -17,7 +16,7 @@ use crate::placement::shape::usable;
 use crate::placement::tasks::Standing;
 use crate::placement::trial::{Basis, Trial};
 use crate::placement::{Placer, State};
-use crate::resources::{Amount, Name};
+use crate::resources::{Amount, Name, wide};
 
 /// An agent that could take tasks of a demand once it has drained. The least is the nearest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,9 +33,11 @@ pub(super) type Farthest = (Candidate, u64);
 /// The candidates for each demand of a class, in order. Holds of one class that follow each other in
 /// a round share them, since each has only fewer agents to choose from than the last.
 #[derive(Default)]
-pub(in crate::placement) struct Ranked(
-    Option<((ClassId, u64), ChangeMark, Rc<Vec<Vec<Candidate>>>)>,
-);
+pub(in crate::placement) struct Ranked {
+    /// The serial number of the class, and how far the cluster had changed.
+    valid_for: (u64, ChangeMark),
+    by_demand: Vec<Vec<Candidate>>,
+}
 
 /// Works out the candidates for one demand.
 struct Rater<'a> {
@@ -84,10 +85,20 @@ impl<'a> Rater<'a> {
                     (need - usable(name, room, role)).max(shape.missing(name, room, role))
                 }
             };
-            (missing as f64 / need as f64).to_bits()
+            // Amounts nearly always fit in 64 bits, which convert far faster.
+            let float = |amount: Amount| {
+                i64::try_from(amount).map_or_else(|_| wide(amount), |amount| amount as f64)
+            };
+            (float(missing) / float(need)).to_bits()
         };
         Some(Candidate { lack: shape.needs.iter().map(lack).max().unwrap_or(0), position, tasks })
     }
+}
+
+/// How many agents a choice holds, what the farthest of them lacks, and what they lack in all.
+fn cost(chosen: &[Candidate]) -> (usize, u64, u64) {
+    let lacks = || chosen.iter().map(|candidate| candidate.lack);
+    (chosen.len(), lacks().max().unwrap_or(0), lacks().map(f64::from_bits).sum::<f64>().to_bits())
 }
 
 /// The fewest of the `candidates` that take so many `tasks`.
@@ -196,22 +207,42 @@ impl<'a> State<'a> {
         else {
             return true;
         };
-        let spent = Spent::new();
-        let Some(mut rater) = Rater::new(trial, job, 0, &spent) else { return true };
-        let is_own = |position| {
-            booking
-                .held()
-                .binary_search_by_key(&self.cluster.id_at(position), |held| held.0)
-                .is_ok()
+        let (spent, is_in_one_domain) = (Spent::new(), job.key.required_depth().is_some());
+        let is_better = |other: Candidate| match self.placer.uses_time() {
+            true => other.lack < farthest.lack || (is_in_one_domain && other.lack == farthest.lack),
+            false => other < farthest,
         };
-        let is_simple = job.key.demands.len() == 1
-            && job.key.topology.is_none_or(|levels| levels.required == 0);
-        changed.iter().any(|&position| {
-            is_own(position)
-                || !is_simple
-                || (rater.finder.agents.contains(position)
-                    && rater.candidate(position).is_some_and(|other| other < farthest))
-        })
+        changed.iter().any(|&position| booking.holds(self.cluster.id_at(position)))
+            || (0..job.key.demands.len())
+                .filter_map(|index| Rater::new(trial, job, index, &spent))
+                .any(|mut rater| {
+                    changed.iter().any(|&at| {
+                        rater.finder.agents.contains(at)
+                            && rater.candidate(at).is_some_and(is_better)
+                    })
+                })
+    }
+
+    /// If a hold must lie in one domain and its own agents are as they were: the agents of that domain
+    /// and of those that have `changed`. No other domain can have become better.
+    pub(super) fn domains_to_compare(
+        self,
+        job: &Job<'_>,
+        booking: &Booking,
+        changed: &[Position],
+    ) -> Option<Bits> {
+        let (depth, own) =
+            (job.key.required_depth()?, self.cluster[booking.held().first()?.0].position);
+        let is_intact =
+            !changed.iter().any(|&position| booking.holds(self.cluster.id_at(position)));
+        booking.farthest.filter(|known| is_intact && known.1 == self.cluster.version())?;
+        let groups = self.domains();
+        let domains: FxHashSet<_> = changed
+            .iter()
+            .chain([&own])
+            .map(|&position| groups.ancestor(position, depth))
+            .collect();
+        Some(domains.into_iter().flat_map(|domain| groups.get(domain).positions()).collect())
     }
 
     /// The hold that a booking would take among the job's agents. `trial` must have no index.
@@ -242,16 +273,30 @@ impl<'a> State<'a> {
             candidates.sort_unstable();
             candidates
         };
-        let (key, mark) = ((class, self.placer.classes.made), self.cluster.changes.mark());
-        let is_shared = trial.is_unchanged();
-        let known = ranked.0.take().filter(|known| is_shared && (known.0, known.1) == (key, mark));
-        let candidates = known.map_or_else(
-            || Rc::new((0..job.key.demands.len()).map(rank).collect()),
-            |known| known.2,
+        // Serial numbers start at 1, so that no class finds candidates that are not to be shared.
+        let is_shared = trial.is_unchanged() && job.only_on.is_none();
+        let valid_for = (
+            if is_shared { self.placer.classes.brief(class).serial } else { 0 },
+            self.cluster.changes.mark(),
         );
-        ranked.0 = is_shared.then(|| (key, mark, candidates.clone()));
-
-        let chosen = self.choose_in_one_domain(job, &candidates);
+        if !is_shared || ranked.valid_for != valid_for {
+            *ranked =
+                Ranked { valid_for, by_demand: (0..job.key.demands.len()).map(rank).collect() };
+        }
+        let mut chosen = self.choose_in_one_domain(job, &ranked.by_demand);
+        // A move for no gain would only make each hold behind this one move too.
+        if self.placer.uses_time() && !booking.held().is_empty() {
+            let own: Bits =
+                booking.held().iter().map(|held| self.cluster[held.0].position).collect();
+            let own_of = |all: &Vec<Candidate>| {
+                all.iter().filter(|c| own.get(c.position)).copied().collect()
+            };
+            let current = self.choose_in_one_domain(
+                job,
+                &ranked.by_demand.iter().map(own_of).collect::<Vec<_>>(),
+            );
+            chosen = current.into_iter().chain(chosen).min_by_key(|chosen| cost(chosen));
+        }
         let farthest =
             chosen.iter().flatten().max().map(|&farthest| (farthest, self.cluster.version()));
         let positions: Bits = match chosen {
@@ -303,8 +348,7 @@ impl<'a> State<'a> {
             }
             Some(chosen)
         };
-        let Some(depth) = job.key.topology.map(|levels| levels.required).filter(|&depth| depth > 0)
-        else {
+        let Some(depth) = job.key.required_depth() else {
             return choose(candidates);
         };
         let (groups, mut by_domain) =
@@ -321,15 +365,15 @@ impl<'a> State<'a> {
             }
         }
         let choices = by_domain.values().filter_map(|candidates| choose(candidates));
-        choices.min_by_key(|chosen| (chosen.len(), chosen.iter().max().copied()))
+        choices.min_by_key(|chosen| (cost(chosen), chosen.iter().max().copied()))
     }
 }
 
 impl Ranked {
     /// Lets the candidates outlast changes that have only kept room, from `before` on.
     pub(super) fn follow_booking(&mut self, before: ChangeMark, after: ChangeMark) {
-        if let Some((_, mark, _)) = self.0.as_mut().filter(|known| known.1 == before) {
-            *mark = after;
+        if self.valid_for.1 == before {
+            self.valid_for.1 = after;
         }
     }
 }

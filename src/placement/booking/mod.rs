@@ -287,6 +287,10 @@ impl Booking {
         }
     }
 
+    fn holds(&self, id: AgentId) -> bool {
+        self.held().binary_search_by_key(&id, |held| held.0).is_ok()
+    }
+
     fn lapses_at(&self, config: &Config) -> Option<Time> {
         match self.kept {
             Kept::Hold { since, .. } => Some(since.after(config.hold_limit?)),

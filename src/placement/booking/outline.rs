@@ -45,6 +45,9 @@ pub(super) struct Ask {
 pub(super) struct Outline {
     /// What is free from each time on. The first is what is free now, without what is overdue.
     pub steps: Vec<(Time, Amounts)>,
+    /// Copies of the first step's amounts, and of the second step's time.
+    free: Amounts,
+    first_change: Time,
     /// How many of the agent's entries in the calendar it allows for. `None` means out of date.
     entries: Option<usize>,
     /// Whether the amounts are exact, and a bit for each name that comes in whole pieces.
@@ -60,11 +63,24 @@ impl Outline {
         &self.steps[passed..]
     }
 
-    /// No task can start earlier than this and run for its `duration`.
+    /// No task can start earlier than this and run for its `duration`. A time after the `cutoff` may
+    /// be given as the first change after that.
     #[inline]
-    pub fn earliest(&self, ask: &Ask, now: Time, duration: RunTime) -> Option<Time> {
+    pub fn earliest(
+        &self,
+        ask: &Ask,
+        (now, cutoff): (Time, Time),
+        duration: RunTime,
+    ) -> Option<Time> {
+        // Most agents are told by this, without a visit to their steps.
+        if self.first_change > cutoff && !covers(&self.free, &ask.amounts) {
+            return (self.first_change != Time::NEVER).then_some(self.first_change);
+        }
         let mut start = None;
         for (time, amounts) in self.from(now) {
+            if start.is_none() && *time > cutoff {
+                return Some(*time);
+            }
             let is_enough = covers(amounts, &ask.amounts);
             match start {
                 Some(start) if self.entries == Some(0) || start + duration <= *time => break,
@@ -193,6 +209,8 @@ impl Outlines {
                 true
             }
         });
+        (outline.free, outline.first_change) =
+            (free, outline.steps.first().map_or(Time::NEVER, |step| step.0));
         outline.steps.insert(0, (Time::default(), free));
 
         let is_scalars = |allotment: &Allotment| {

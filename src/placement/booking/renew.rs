@@ -94,6 +94,15 @@ impl State<'_> {
 
 impl Round<'_, '_> {
     pub fn renew_bookings(&mut self, newcomers: Vec<RequestId>) {
+        if !self.placer.bookings.is_empty() {
+            self.catch_up();
+            self.go_down_the_line(newcomers);
+            self.ranked = Ranked::default();
+        }
+        self.placer.bookings.read = self.world.cluster.changes.mark();
+    }
+
+    fn go_down_the_line(&mut self, newcomers: Vec<RequestId>) {
         self.end_futile_bookings();
         if self.placer.uses_time() && !newcomers.is_empty() {
             self.admit_newcomers(newcomers);
@@ -121,7 +130,8 @@ impl Round<'_, '_> {
                 continue;
             }
             let is_due = self.placer.bookings.line[&rank].start() == Some(self.world.cluster.now());
-            if !(is_due && self.start_booked(id, &held)) && !self.evict_guests(id, &held) {
+            let has_started = is_due && self.start_booked(id, &held);
+            if !has_started && !self.evict_guests(id, &held) {
                 held.extend(
                     self.placer.bookings.line[&rank]
                         .held()
@@ -130,7 +140,6 @@ impl Round<'_, '_> {
                 );
             }
         }
-        self.placer.bookings.read = self.world.cluster.changes.mark();
     }
 
     /// Starts a booked batch where it is booked, or where its strategy says if that delays no other
@@ -196,7 +205,9 @@ impl Round<'_, '_> {
 
         let (old_start, mut gained) = (booking.start().unwrap_or(Time::NEVER), Vec::new());
         if let Some(near) = &mut near {
-            for first in changed.iter().filter_map(|&position| search.first_event(position)) {
+            let cutoff = near.cutoff().max(old_start);
+            for first in changed.iter().filter_map(|&position| search.first_event(position, cutoff))
+            {
                 near.note(first);
                 gained.extend((first.time < old_start).then_some(first.position));
             }
@@ -251,12 +262,14 @@ impl Round<'_, '_> {
             return false;
         };
         agents.remove_all(held);
-        let (job, mut trial) =
+        let (mut job, mut trial) =
             (state.job(class, Some(request), &unbounded, &agents), Trial::new(state, Basis::Now));
         trial.caches = Some(&self.caches);
         if !state.may_prefer(&trial, &job, booking, changed) {
             return true;
         }
+        let few = state.domains_to_compare(&job, booking, changed);
+        job.only_on = few.as_ref();
         let Some((kept, farthest)) =
             state.choose_hold(trial, (&job, class), booking, &mut self.ranked)
         else {

@@ -190,6 +190,9 @@ impl<'a> Judge<'a> {
     /// The first cause that lets the batch evict `victim`.
     pub fn cause(&self, victim: &Victim, relation: Relation) -> Result<Cause, Protection> {
         let unless = |is_allowed: bool, cause| is_allowed.then_some(cause).ok_or(Protection::Equal);
+        if !relation.is_owed && self.would_displace_a_guarantee(victim) {
+            return Err(Protection::Guarantee);
+        }
         if relation.is_same_role && victim.priority != self.priority {
             return unless(
                 victim.priority < self.priority && self.mode == Mode::Priority,
@@ -208,9 +211,7 @@ impl<'a> Judge<'a> {
         }
         unless(self.is_fair(relation, victim.amounts()), Cause::Share)?;
         let mut apart = roles_apart(role, self.role());
-        match apart.all(|above| {
-            self.keeps_a_guarantee(above, victim) && !self.would_pass_it_on(above, victim)
-        }) {
+        match apart.all(|above| self.keeps_a_guarantee(above, victim)) {
             true => Ok(Cause::Share),
             false => Err(Protection::Guarantee),
         }
@@ -223,22 +224,21 @@ impl<'a> Judge<'a> {
         held.peek().is_none() || held.any(|g| g.consumed - lost(g.name) >= g.amount)
     }
 
-    /// Whether the victim could evict a task of its own role by priority, which `role` would then
-    /// cover, so that it could evict the batch in turn. Allowing that would never settle.
-    fn would_pass_it_on(&self, role: &Role, victim: &Victim) -> bool {
-        let State { placer, fairness, .. } = self.state;
-        let has_lower = |member: &NodeId| {
-            let tasks = placer.evictable.by_member.get(member);
-            tasks
-                .and_then(|tasks| tasks.ranks.first())
-                .is_some_and(|rank| rank.priority < victim.priority)
-        };
-        self.outlook.guarantees(role).any(|g| g.consumed <= g.amount)
-            && fairness
-                .tree
-                .members_beneath(fairness.tree.parent(victim.member))
-                .iter()
-                .any(has_lower)
+    /// Whether a role above both covers the victim, and could not cover the batch in its place: the
+    /// batch holds no name that the role is guaranteed, or too much of one that the victim lacks.
+    /// The batch could then be evicted from outside, and the victim would be owed that room again.
+    fn would_displace_a_guarantee(&self, victim: &Victim) -> bool {
+        let need = |name: &Name| self.key.totals.iter().find(|n| n.0 == *name).map_or(0, |n| n.1);
+        let held =
+            |name: &Name| (victim.held.amount(name) > 0).then(|| -victim.extras_held.amount(name));
+        let role = self.state.fairness.tree.role(victim.member);
+        role.lineage().filter(|above| self.role().is_within(above)).any(|above| {
+            let mut asked = self.outlook.guarantees(above).filter(|g| need(g.name) > 0).peekable();
+            self.outlook.covers(above, held)
+                && (asked.peek().is_none()
+                    || asked
+                        .any(|g| held(g.name).is_none() && g.consumed + need(g.name) > g.amount))
+        })
     }
 
     pub fn suppose(&mut self, victim: &Victim, sign: Sign) {

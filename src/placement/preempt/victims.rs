@@ -105,7 +105,7 @@ impl<'a> State<'a> {
         let job = self.job(class, Some(request), budget, &agents);
         let found = tries.iter().filter_map(|(mode, rivals)| {
             let mut search = Search::new(judge(*mode), &job, rivals, caches);
-            let found = match key.topology.is_some_and(|levels| levels.required > 0) {
+            let found = match key.required_depth().is_some() {
                 true => search.run_in_domains(class, cache),
                 false => search.run(class, cache),
             };

@@ -7,6 +7,8 @@
 //! A task changes one agent. So each shape keeps a short list of its best agents, and scores only
 //! the agents that have changed since it last looked.
 
+#![allow(clippy::mutable_key_type, reason = "a pattern is hashed by its text, not by its cache")]
+
 mod measure;
 mod mix;
 

@@ -71,7 +71,12 @@ fn no_claims() -> Option<Possibilities> {
 }
 
 /// Runs one cluster, checks each round, and panics with the event log if a rule is broken.
-pub fn check_rounds(mut choices: Choices<'_>, tally: &mut Tally) {
+pub fn check_rounds(choices: Choices<'_>, tally: &mut Tally) {
+    run_rounds(choices, tally, true);
+}
+
+/// As [`check_rounds`]. A few clusters are known never to settle, so a fuzzer must not insist on it.
+pub fn run_rounds(mut choices: Choices<'_>, tally: &mut Tally, must_settle: bool) {
     let (origin, c) = (choices.origin(), &mut choices);
     let mut contest = Contest::new(&origin, c, None);
     let slowness = c.of(&[1, 2, 4]);
@@ -89,7 +94,9 @@ pub fn check_rounds(mut choices: Choices<'_>, tally: &mut Tally) {
         contest.stop_victims(c, slowness);
         contest.advance(c.between(0, 1));
     }
-    contest.settle(c, |contest| contest.check_round(tally));
+    if !contest.settle(c, |contest| contest.check_round(tally)) && must_settle {
+        contest.engine.fail("preemption does not settle");
+    }
 }
 
 /// Checks only that preemption stops. That is quick enough for many clusters, and allows holds.
@@ -101,11 +108,14 @@ pub fn check_settling(mut choices: Choices<'_>, tally: &mut Tally) {
         contest.change_something(c);
         contest.add_job(c);
         contest.add_job(c);
-        contest.settle(c, |contest| {
+        let has_settled = contest.settle(c, |contest| {
             let report = contest.engine.place(&contest.cluster);
             contest.enter(&report, tally);
             report
         });
+        if !has_settled {
+            contest.engine.fail("preemption does not settle");
+        }
     }
 }
 
@@ -180,18 +190,22 @@ impl Contest {
         }
     }
 
-    /// With demand fixed and victims asked for again, there comes a round that has nothing to do.
-    fn settle(&mut self, choices: &mut Choices<'_>, mut round: impl FnMut(&mut Self) -> Report) {
+    /// Whether, with demand fixed and victims asked for again, there comes a round that has nothing to do.
+    fn settle(
+        &mut self,
+        choices: &mut Choices<'_>,
+        mut round: impl FnMut(&mut Self) -> Report,
+    ) -> bool {
         let slowness = choices.of(&[1, 1, 3]);
         for _ in 0..ROUNDS_TO_SETTLE {
             let is_idle = round(self).is_empty() && !self.cluster.has_victims();
             let Cluster { now, min_runtime, tasks, .. } = &self.cluster;
             if is_idle && tasks.iter().all(|task| task.started + min_runtime <= *now) {
-                return;
+                return true;
             }
             self.stop_victims(choices, slowness);
             self.advance(1);
         }
-        self.engine.fail("preemption does not settle");
+        false
     }
 }

@@ -83,6 +83,18 @@ impl Cluster {
             own <= theirs.share_with(after, none - loser.need())
                 && own < theirs.share_with(after, none)
         };
+        let is_owed = job.role.apart_from(loser.role).any(|role| self.would_cover(role, job));
+        // The job could be evicted from outside the role, and the victim would be owed that room.
+        let displaces_a_guarantee = |role| {
+            let left = self.quotas.guarantee(role) - after.usage(role, When::Later) - job.need();
+            let mut asked = self.quotas.guaranteed(role, job.shape).peekable();
+            job.role.is_within(role)
+                && after.covers(role, loser.shape, none)
+                && (asked.peek().is_none() || asked.any(|n| loser.shape[n] == 0 && left[n] < 0))
+        };
+        if !is_owed && loser.role.lineage().any(displaces_a_guarantee) {
+            return None;
+        }
         if loser.role == job.role {
             if loser.priority != job.priority {
                 return (loser.priority < job.priority).then_some(Cause::Priority);
@@ -94,28 +106,15 @@ impl Cluster {
         if their_roles().any(|role| after.covers(role, loser.shape, none)) {
             return None;
         }
-        if job.role.apart_from(loser.role).any(|role| self.would_cover(role, job)) {
+        if is_owed {
             return Some(Cause::Guarantee);
         }
         let may_lose = |role| {
             let excess = after.usage(role, When::Later) - self.quotas.guarantee(role);
             let mut held = self.quotas.guaranteed(role, loser.shape).peekable();
-            let keeps_a_guarantee =
-                held.peek().is_none() || held.any(|name| excess[name] >= loser.need()[name]);
-            // The victim would evict the lower task, whose role would then be owed it. That is a
-            // cycle, and this rule ends it.
-            let could_pass_it_on = self.quotas.guarantee(role).names().any(|n| excess[n] <= 0)
-                && self.runs_a_lower_task(loser);
-            keeps_a_guarantee && !could_pass_it_on
+            held.peek().is_none() || held.any(|name| excess[name] >= loser.need()[name])
         };
         (is_fair() && their_roles().all(may_lose)).then_some(Cause::Share)
-    }
-
-    fn runs_a_lower_task(&self, job: &Job) -> bool {
-        self.tasks.iter().any(|task| {
-            let other = &self.jobs[task.job];
-            other.role == job.role && other.priority < job.priority && self.is_evictable(task)
-        })
     }
 
     /// Whether the victims have these causes in some order, each with the earlier ones gone.
