@@ -52,6 +52,7 @@ pub(super) struct Round<'a, 'w> {
     pub victims: VictimCache,
     pub caches: RefCell<Caches>,
     saturation: Saturation,
+    counts_saturated_names: bool,
     priorities: Priorities,
     set_aside: Vec<NodeId>,
     /// The classes that may still have room.
@@ -113,6 +114,7 @@ impl Placer {
             set_aside,
             hopeful,
             with_room: Default::default(),
+            counts_saturated_names: false,
             hopeful_in_gaps: None,
         };
         let claims = round.placer.claims.version;
@@ -224,8 +226,11 @@ impl Round<'_, '_> {
                 Turn::ChangedBookings => {
                     self.follow_kept_agents(Vec::new());
                     self.hopeful = self.placer.classes.unblocked();
-
-                    self.may_anyone_act()
+                    let is_open = self.may_anyone_act();
+                    if is_open && self.counts_saturated_names != self.can_book_saturated_names() {
+                        self.restart_hierarchy();
+                    }
+                    is_open
                 }
                 Turn::Took(only) => {
                     let state = self.placer.state(self.world);
@@ -266,10 +271,21 @@ impl Round<'_, '_> {
         true
     }
 
+    /// A name that can still be booked does not count as saturated, so that what a role has booked of
+    /// it counts in the order.
+    fn can_book_saturated_names(&self) -> bool {
+        self.placer.uses_time() && self.may_anyone_book()
+    }
+
     fn restart_hierarchy(&mut self) {
+        self.counts_saturated_names = self.can_book_saturated_names();
         let fairness = &mut *self.world.fairness;
         fairness.tree.refresh(View::Placement);
-        let saturated = self.saturation.names().filter_map(|name| fairness.dimensions.get(name));
+        let saturated = self
+            .saturation
+            .names()
+            .filter(|_| !self.counts_saturated_names)
+            .filter_map(|name| fairness.dimensions.get(name));
         self.placer.hierarchy.start(&fairness.tree, saturated);
     }
 
