@@ -7,8 +7,8 @@ use super::Allocator;
 use crate::time::Time;
 use crate::{AgentId, Forecast, Limits};
 
-/// Once nothing is due to end, holds may lapse and be taken again for ever. A forecast stops after so
-/// many such rounds that start nothing.
+/// Holds may lapse and be taken again for ever. After so many rounds that start nothing, a forecast
+/// skips to the next end of a task or other change.
 const IDLE_ROUNDS: usize = 64;
 
 impl Allocator {
@@ -58,12 +58,13 @@ impl Allocator {
             forecasts.iter().map(|f| (f.framework, f.request.clone())).zip(0..).collect();
         let (mut copy, mut steps, mut idle_rounds) = (self.clone(), 0, 0);
         let mut ending = copy.placer.ending_tasks(copy.cluster.now());
-        while !unstarted.is_empty() && steps < Limits::FORECAST_STEPS && idle_rounds < IDLE_ROUNDS {
+        while !unstarted.is_empty() && steps < Limits::FORECAST_STEPS {
             ending.drain(..).for_each(|task| _ = copy.finish(task));
             while let Some((_, task)) =
                 copy.placer.next_end().filter(|next| next.0 <= copy.cluster.now())
             {
                 copy.finish(task).expect("the task runs");
+                idle_rounds = 0;
             }
             let round = copy.place();
             steps += 1 + round.placements.len();
@@ -75,10 +76,14 @@ impl Allocator {
             ending.extend(round.preemptions.iter().map(|victim| victim.task));
             if ending.is_empty() {
                 let end = copy.placer.next_end().map(|next| next.0);
-                let is_idle =
-                    round.placements.is_empty() && end.or(copy.state().next_change()).is_none();
-                idle_rounds = if is_idle { idle_rounds + 1 } else { 0 };
-                let next = end.into_iter().chain(copy.state().next_deadline()).min();
+                idle_rounds = if round.placements.is_empty() { idle_rounds + 1 } else { 0 };
+                let state = copy.state();
+                let other = if idle_rounds < IDLE_ROUNDS {
+                    state.next_deadline()
+                } else {
+                    state.next_change()
+                };
+                let next = end.into_iter().chain(other).min();
                 if next.is_none_or(|next| copy.advance(next.elapsed() - copy.now()).is_err()) {
                     break;
                 }

@@ -207,11 +207,14 @@ impl Config {
         check_limit("levels of the topology", self.topology.len(), Limits::DEPTH)?;
         for (at, level) in self.topology.iter().enumerate() {
             Name::new(level).map_err(|error| error.within("topology"))?;
-            if self.topology[..at].iter().any(|above| above == level || above == "hostname") {
-                return Err(Error::invalid(format_args!(
-                    "topology: {level} comes twice, or after hostname, which is the narrowest level"
-                )));
-            }
+            let fault = match &self.topology[..at] {
+                above if above.contains(level) => "comes twice",
+                [.., last] if last == "hostname" => {
+                    "comes after hostname, which is the narrowest level"
+                }
+                _ => continue,
+            };
+            return Err(Error::invalid(format_args!("topology: {level} {fault}")));
         }
         Ok(())
     }

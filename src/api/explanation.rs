@@ -90,7 +90,7 @@ pub enum Reason {
     #[non_exhaustive]
     BelowMinimum { agents: usize },
     /// Having less of `resource` than is `wanted`, or not the very members or ports. Over the
-    /// agents that pass the constraints, `free` is the sum and `most` the greatest.
+    /// agents that lack room, `free` is the sum of what one task could take, and `most` the greatest.
     #[non_exhaustive]
     TooLittle { agents: usize, resource: String, wanted: Quantity, free: Quantity, most: Quantity },
     /// Running as many of the request's tasks as it allows.
@@ -149,7 +149,7 @@ pub enum Reason {
     Part { part: String },
     /// Each part of the gang has room, but no way was found to place them together.
     Parts,
-    /// Going into maintenance before the request's duration would end.
+    /// In maintenance, or going into it before the request's duration would end.
     #[non_exhaustive]
     Maintenance { agents: usize },
 }
@@ -191,7 +191,7 @@ impl fmt::Display for Reason {
                 write!(f, "{} only for frameworks with a capability that it lacks", are(agents))
             }
             Self::Held { agents, framework, request } => {
-                write!(f, "{} held for request {request:?} of {framework:?}", are(agents))
+                write!(f, "{} booked or held for request {request:?} of {framework:?}", are(agents))
             }
             Self::Filter { agents, until } => {
                 write!(f, "{} under a decline filter, the first until {until:?}", are(agents))
@@ -278,7 +278,7 @@ impl fmt::Display for Reason {
                 have(agents)
             ),
             Self::Maintenance { agents } => {
-                write!(f, "{} maintenance before it would end", have(agents))
+                write!(f, "{} maintenance now or before it would end", have(agents))
             }
             Self::Part { part } => write!(f, "part {part:?} has no room"),
             Self::Parts => write!(f, "each part has room, but they do not fit together"),

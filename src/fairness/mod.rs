@@ -196,6 +196,11 @@ impl Fairness {
         }
     }
 
+    /// Whether some agent has `name` as a set.
+    pub fn has_members_of(&self, name: &Name) -> bool {
+        self.dimensions.get(name).is_some_and(|dimension| self.tree.total().members(dimension) > 0)
+    }
+
     /// How many times a shared volume is held.
     pub fn holders(&self, agent: AgentId, volume: &Resource) -> u32 {
         self.shared.get(&(Scope::Cluster, agent, volume.clone())).copied().unwrap_or(0)

@@ -61,6 +61,10 @@ impl Usage {
         [self.head.get(dimension).copied().unwrap_or(scalars), members]
     }
 
+    pub fn members(&self, dimension: usize) -> i64 {
+        self.dimension(dimension)[1]
+    }
+
     /// Scalars and set members together.
     #[inline]
     pub fn both(&self, dimension: usize) -> i64 {

@@ -22,7 +22,7 @@ mod warnings;
 
 pub use line::Line;
 
-use self::warnings::{describe_withdrawn, warning};
+use self::warnings::{check_settings, describe_withdrawn, warning};
 use crate::api::{Event, Used};
 use crate::error::{Error, Result, check_length};
 use crate::resources::{Name, Taints};
@@ -124,7 +124,7 @@ impl Replay {
                 config.check_topology()?;
                 let Config { shards, parallel_threshold, .. } = *self.allocator.config();
                 self.allocator.reconfigure(Config { shards, parallel_threshold, ..config });
-                Ok(())
+                return Ok(warning(check_settings(self.allocator.config())));
             }
             Event::AddAgent {
                 agent,

@@ -2,7 +2,9 @@
 
 use super::{Output, Replay};
 use crate::error::Quoted;
-use crate::{AgentId, BrokenGang, FrameworkId, Ordering, Placement, RequestStatus, Resources};
+use crate::{
+    AgentId, BrokenGang, Config, FrameworkId, Ordering, Placement, RequestStatus, Resources,
+};
 
 /// A warning names so many tasks or requests, and counts the rest.
 const NAMED: usize = 20;
@@ -89,6 +91,16 @@ impl Replay {
             (!gangs.is_empty()).then(|| format!("gangs below their minimum: {}", list(broken))),
         ]
     }
+}
+
+pub(super) fn check_settings(config: &Config) -> [Option<String>; 2] {
+    let books = config.bookings.is_some() || config.hold_limit.is_some();
+    [
+        (books && config.hold_after.is_none())
+            .then(|| "nothing is booked or held without `hold_after`".into()),
+        (!config.min_runtime.is_zero() && !config.preemption)
+            .then(|| "`min_runtime` does nothing without `preemption`".into()),
+    ]
 }
 
 pub(super) fn describe_withdrawn(requests: &[RequestStatus]) -> Option<String> {

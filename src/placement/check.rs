@@ -66,7 +66,7 @@ impl State<'_> {
         let State { placer, cluster, fairness } = self;
         let mut by_member = BTreeMap::<_, (usize, Amount)>::new();
         let mut agents = cluster.masks.usable.clone();
-        agents.retain_all(&placer.unkept);
+        agents.retain_all(&placer.unrestricted);
         agents
             .remove_all(&cluster.positions().filter(|&at| cluster.pages.has_changed(at)).collect());
         for (id, request) in placer.requests.table.iter() {

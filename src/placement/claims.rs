@@ -24,13 +24,13 @@ pub(super) struct ClaimId(u64);
 
 /// One task of a claim or a booking.
 #[derive(Clone)]
-pub(super) struct ClaimedTask {
+pub(super) struct PlannedTask {
     pub agent: AgentId,
     pub part: usize,
     pub allotment: Allotment,
 }
 
-impl ClaimedTask {
+impl PlannedTask {
     pub fn of(Assignment { position, part, allotment }: Assignment, cluster: &Cluster) -> Self {
         Self { agent: cluster.id_at(position), part, allotment }
     }
@@ -41,7 +41,7 @@ pub(super) struct Claim {
     pub request: RequestId,
     pub member: NodeId,
     pub preemptible: bool,
-    pub tasks: Vec<ClaimedTask>,
+    pub tasks: Vec<PlannedTask>,
     /// The victims that were named for it, stopped or not. It has none if it counts on what the
     /// victims of other claims leave over.
     pub victims: Vec<TaskId>,
@@ -315,7 +315,7 @@ impl State<'_> {
             !claim.victims.is_empty() && claim.victims.iter().all(|&v| !placer.is_running(v));
         let budget = self.claimed_budget(claim.member, placer.classes.key(class));
         let (mut rooms, mut spent, mut plan) = (FxHashMap::default(), Spent::new(), Plan::new());
-        for ClaimedTask { agent, part, allotment } in claim.tasks.iter().cloned() {
+        for PlannedTask { agent, part, allotment } in claim.tasks.iter().cloned() {
             let position = cluster[agent].position;
             let room = rooms.entry(agent).or_insert_with(|| {
                 let mut room = cluster.whole_room(position);
@@ -373,7 +373,7 @@ impl Round<'_, '_> {
         }
         let (state, request) = (self.state(), &self.placer.requests[request]);
         let budget = state.claimed_budget(member, self.placer.classes.key(class));
-        let job = state.job(class, Some(request), &budget, &self.placer.unkept);
+        let job = state.job(class, Some(request), &budget, &self.placer.unrestricted);
         plan(&mut self.trial(), &job, &mut SearchCache::default()).ok()
     }
 

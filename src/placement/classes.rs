@@ -12,12 +12,12 @@ use super::queue::Entry;
 use super::requests::RequestState;
 use super::shape::{Needs, TaskShape};
 use super::topology::Levels;
-use crate::Config;
 use crate::cluster::{Admission, Asked, Bits, Cluster, Position, saturate};
 use crate::id::RequestId;
 use crate::resources::{Amount, Name, Resource, Role};
 use crate::shared_table::{SharedTable, Slot};
 use crate::time::RunTime;
+use crate::{Config, Strategy};
 
 /// With more agents than this to look at, a search of the index is quicker.
 const FEW_AGENTS: usize = 16;
@@ -57,6 +57,11 @@ pub(super) struct ClassKey {
     pub max_per_agent: Option<u64>,
     /// The batch is one more task for a gang that runs.
     pub joins_gang: bool,
+    /// The shapes of an elastic gang's other parts. The index covers them too, since the request may
+    /// go on to them within a round.
+    later: Vec<TaskShape>,
+    /// Whether several parts fit together may depend on this.
+    strategy: Option<Strategy>,
     /// A request has a class to itself if its running tasks limit where the next ones may go.
     pub owner: Option<RequestId>,
 }
@@ -93,7 +98,18 @@ impl ClassKey {
         }
         let is_tied =
             (spec.is_capped() && request.running > 0) || (joins_gang && spec.topology.is_some());
+        let is_later = |(index, _): &(usize, _)| {
+            waiting.wanted[*index] > 0 && demands.iter().all(|demand| demand.part != *index)
+        };
         Self {
+            later: spec
+                .parts
+                .iter()
+                .enumerate()
+                .filter(is_later)
+                .map(|(_, part)| part.shape.clone())
+                .collect(),
+            strategy: (demands.len() > 1).then(|| spec.strategy()),
             demands,
             totals,
             reserved_to,
@@ -233,7 +249,7 @@ impl Classes {
             *count = if is_added { *count + 1 } else { *count - 1 };
             *count > 0
         };
-        for shape in key.demands.iter().map(|demand| &demand.shape) {
+        for shape in key.demands.iter().map(|demand| &demand.shape).chain(&key.later) {
             for (name, need) in &shape.needs {
                 let amounts = self.amounts.entry(name.clone()).or_default();
                 if !is_left(amounts.entry(*need).or_default()) {

@@ -6,6 +6,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::budget::{Budget, Spent};
 use super::classes::Demand;
 use super::plan::Job;
@@ -17,22 +19,32 @@ use crate::{Limits, Role};
 /// So many shapes keep their counts.
 const KEPT_COUNTS: usize = 32;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct DomainCounts {
     by_agent: Vec<u32>,
     by_group: Vec<u64>,
+    /// Counts for a few agents are here instead, so that they cost no pass over the cluster.
+    few: FxHashMap<GroupId, u64>,
 }
 
 impl DomainCounts {
     fn new(trial: &Trial<'_>, job: &Job<'_>, index: usize, groups: &Groups) -> Self {
-        let agents = trial.state.cluster.pages.len();
-        let mut counts = Self { by_agent: vec![0; agents], by_group: vec![0; groups.len()] };
-        let spent = Spent::new();
-        if let Some(finder) = Finder::new(trial, job, index, &spent) {
-            finder
-                .agents
-                .for_each(|position| counts.set(position, finder.capacity(position), groups));
+        let (mut counts, spent) = (Self::default(), Spent::new());
+        if job.only_on.is_none() {
+            (counts.by_agent, counts.by_group) =
+                (vec![0; trial.state.cluster.pages.len()], vec![0; groups.len()]);
         }
+        let Some(finder) = Finder::new(trial, job, index, &spent) else { return counts };
+        finder.agents.for_each(|position| match job.only_on {
+            None => counts.set(position, finder.capacity(position), groups),
+            Some(_) => {
+                let tasks = finder.capacity(position).min(Limits::PLACEMENTS as u64);
+                groups
+                    .path(position)
+                    .chain([EVERYTHING])
+                    .for_each(|group| *counts.few.entry(group).or_default() += tasks);
+            }
+        });
         counts
     }
 
@@ -47,12 +59,12 @@ impl DomainCounts {
 
     #[inline]
     pub fn of(&self, group: GroupId) -> u64 {
-        self.by_group[group as usize]
+        self.by_group.get(group as usize).or_else(|| self.few.get(&group)).copied().unwrap_or(0)
     }
 }
 
 #[derive(Clone)]
-struct Kept {
+struct CachedCounts {
     counts: Arc<DomainCounts>,
     /// What the counts are as of: the cluster's changes and its grouping, and the agents in use.
     mark: ChangeMark,
@@ -63,7 +75,7 @@ struct Kept {
 
 #[derive(Clone, Default)]
 pub(super) struct DomainCache {
-    kept: HashMap<(Demand, Option<u64>, Option<Role>), Kept>,
+    kept: HashMap<(Demand, Option<u64>, Option<Role>), CachedCounts>,
     uses: u64,
 }
 
@@ -106,7 +118,9 @@ impl Trial<'_> {
         }
         let counts = Arc::new(DomainCounts::new(self, job, index, groups));
         let (agents, last_used) = (job.agents.clone(), cache.uses);
-        cache.kept.insert(key, Kept { counts: counts.clone(), mark, version, agents, last_used });
+        cache
+            .kept
+            .insert(key, CachedCounts { counts: counts.clone(), mark, version, agents, last_used });
         counts
     }
 }

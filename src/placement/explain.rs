@@ -33,6 +33,7 @@ struct Census {
     short: Vec<Position>,
     /// For each name: how many of those lack it, and the sum and the greatest of what is free.
     by_name: Vec<(usize, Amount, Amount)>,
+    in_maintenance: usize,
     admitted: usize,
     admitted_and_usable: usize,
 }
@@ -59,7 +60,9 @@ impl State<'_> {
         let (budget, mut agents) =
             (self.budget_of(request, &key, &self.corrections()), self.agents_for(request));
         if key.preemptible && placer.lends_held_agents() {
-            agents.clone_from(&cluster.masks.usable);
+            let mut lent = cluster.masks.usable.clone();
+            lent.remove_all(&placer.bookings.unlent);
+            agents.insert_all(&lent);
         }
         let job = Job {
             key: &key,
@@ -88,9 +91,9 @@ impl State<'_> {
             // A batch whose own room is not free yet starts on any other that is.
             Some(can_redeem) => {
                 can_redeem || {
-                    let (budget, unkept) =
-                        (self.claimed_budget(member, &key), self.unkept_agents());
-                    let job = Job { budget: &budget, agents: &unkept, ..job.clone() };
+                    let (budget, unrestricted) =
+                        (self.claimed_budget(member, &key), self.unrestricted_agents());
+                    let job = Job { budget: &budget, agents: &unrestricted, ..job.clone() };
                     fits(&Trial::new(self, Basis::Now), &job).is_ok()
                 }
             }
@@ -225,7 +228,12 @@ impl State<'_> {
         }
         reasons.extend(self.kept_for(&census.kept, job.request.map(|request| request.id)));
         let count = |agents, reason: fn(usize) -> Reason| (agents > 0).then(|| reason(agents));
-        reasons.extend(count(census.maintenance, |agents| Reason::Maintenance { agents }));
+        let maintenance = if census.admitted_and_usable == 0 {
+            census.in_maintenance
+        } else {
+            census.maintenance
+        };
+        reasons.extend(count(maintenance, |agents| Reason::Maintenance { agents }));
         reasons.extend(count(census.own_offers, |agents| Reason::OwnOffers { agents }));
         reasons.extend(count(census.max_per_agent, |agents| Reason::MaxPerAgent { agents }));
         reasons.extend(count(census.reservation, |agents| Reason::Reservation { agents }));
@@ -246,8 +254,12 @@ impl State<'_> {
                 false => Reason::TooLittle { agents, resource, wanted, free, most },
             });
         }
-        let unavailable =
-            if census.admitted_and_usable == 0 { census.admitted } else { census.unavailable };
+        let is_all_closed = census.admitted_and_usable == 0;
+        let unavailable = if is_all_closed {
+            census.admitted - census.in_maintenance
+        } else {
+            census.unavailable
+        };
         reasons.extend(count(unavailable, |agents| Reason::Unavailable { agents }));
         let ruled_out = if census.admitted == 0 {
             self.cluster.positions().collect()
@@ -297,6 +309,8 @@ impl State<'_> {
             let (is_admitted, is_usable) =
                 (job.masks[index].get(position), !is_now || cluster.masks.usable.get(position));
             census.admitted += usize::from(is_admitted);
+            census.in_maintenance +=
+                usize::from(is_admitted && !is_usable && cluster.masks.open.get(position));
             census.admitted_and_usable += usize::from(is_admitted && is_usable);
             let with_own_offers = || {
                 let (ledger, mut room) = (cluster.pages.ledger(position), room.clone());
@@ -314,8 +328,11 @@ impl State<'_> {
             };
             match (is_admitted, is_usable, has_room(&room)) {
                 (false, true, true) => census.ruled_out.push(position),
+                (true, false, _) if cluster.masks.open.get(position) => {
+                    census.maintenance += usize::from(has_room(&room))
+                }
                 (true, false, true) => census.unavailable += 1,
-                (false, ..) | (_, false, _) => continue,
+                (false, ..) | (_, false, _) => {}
                 (.., true) if finder.meets_maintenance(position) => census.maintenance += 1,
                 (.., true) if finder.allowed_on(position) == 0 => census.max_per_agent += 1,
                 (.., true) if !job.agents.get(position) || !has_room(&trial.room(position)) => {
@@ -328,14 +345,10 @@ impl State<'_> {
                     census.short.push(position);
                     for (need, figures) in shape.needs.iter().zip(&mut census.by_name) {
                         figures.0 += usize::from(is_short(need));
+                        let free = usable(&need.0, &room, role);
+                        (figures.1, figures.2) = (figures.1 + free, figures.2.max(free));
                     }
                 }
-            }
-            for ((name, _), figures) in
-                shape.needs.iter().zip(&mut census.by_name).filter(|_| is_admitted && is_usable)
-            {
-                let free = usable(name, &room, role);
-                (figures.1, figures.2) = (figures.1 + free, figures.2.max(free));
             }
         }
         census

@@ -82,7 +82,7 @@ pub(crate) struct Placer {
     ends: BTreeSet<(Time, TaskId)>,
     /// The usable agents on which nothing was kept as of the last round. Classes remember their
     /// failures on these.
-    unkept: Bits,
+    unrestricted: Bits,
     mix: Mix,
     /// The levels of the topology, and whether some request has named one.
     levels: Vec<String>,
@@ -126,7 +126,7 @@ impl Placer {
             claims: Claims::default(),
             bookings: Bookings::default(),
             ends: BTreeSet::new(),
-            unkept: Bits::default(),
+            unrestricted: Bits::default(),
             mix: Mix::default(),
             levels: config.levels(),
             uses_topology: false,

@@ -30,11 +30,11 @@ pub(super) struct Entry {
 }
 
 /// Requests of one kind fit, or do not fit, alike.
-pub(super) type Kind = (ClassId, RunTime);
+pub(super) type QueueKind = (ClassId, RunTime);
 
 impl Entry {
     #[inline]
-    pub fn kind(self) -> Kind {
+    pub fn kind(self) -> QueueKind {
         (self.class, self.duration)
     }
 }
@@ -47,8 +47,8 @@ pub(super) struct Queue {
     pub wanted: Amount,
     /// The first request of each kind and priority, and any other that follows one which failed for
     /// a reason of its own.
-    heads: BTreeMap<Place, (RequestId, Kind)>,
-    by_kind: BTreeMap<(Kind, Place), RequestId>,
+    heads: BTreeMap<Place, (RequestId, QueueKind)>,
+    by_kind: BTreeMap<(QueueKind, Place), RequestId>,
     /// Every request in the queue needs at least this much. It only serves to refuse early.
     pub least: Needs,
 }
@@ -136,7 +136,7 @@ impl Queue {
     pub fn next(
         &mut self,
         pass: u64,
-        mut is_worth_a_turn: impl FnMut(Kind) -> bool,
+        mut is_worth_a_turn: impl FnMut(QueueKind) -> bool,
     ) -> Option<Entry> {
         if self.cursor.pass != pass {
             self.cursor = Cursor { pass, ..Cursor::default() };

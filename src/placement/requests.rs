@@ -50,7 +50,7 @@ pub(super) struct Waiting {
     /// No round has yet seen that it has waited `hold_after`.
     pub is_newcomer: bool,
     /// It gets no booking before this, since its hold has lapsed.
-    pub barred_until: Time,
+    pub cooldown_until: Time,
 }
 
 impl Waiting {
@@ -69,7 +69,7 @@ impl Waiting {
             is_remainder: false,
             duration,
             is_newcomer: true,
-            barred_until: Time::default(),
+            cooldown_until: Time::default(),
         }
     }
 

@@ -6,14 +6,15 @@
 //!
 //! For H-DRF, a member counts as able to place until it is *set aside*, which happens when its turn
 //! comes and none of its requests can do any of those. So that a request which cannot fit does not
-//! shrink the share of the roles above it, each pass starts, and starts again when the hold is taken,
+//! shrink the share of the roles above it, each pass starts, and starts again when the
+//! [one hold](Placer::uses_time) is taken,
 //! by setting members aside from the front of each nested role until one can act.
 
 use std::cell::RefCell;
 
 use rustc_hash::FxHashSet;
 
-use super::booking::{Gaps, Ranked};
+use super::booking::{Gaps, HoldCandidates};
 use super::budget::{Budget, Corrections};
 use super::classes::ClassId;
 use super::plan::{
@@ -21,7 +22,7 @@ use super::plan::{
 };
 use super::preempt::VictimCache;
 use super::priorities::Priorities;
-use super::queue::{Entry, Kind};
+use super::queue::{Entry, QueueKind};
 use super::saturation::Saturation;
 use super::trial::{Caches, Trial};
 use super::{Placer, State, World};
@@ -42,12 +43,12 @@ pub(super) struct Round<'a, 'w> {
     pub placer: &'a mut Placer,
     pub world: &'a mut World<'w>,
     pub outcome: PlacementRound,
-    /// The usable agents that are not held, and those that are kept in any way.
+    /// The usable agents that are not held, and those that are restricted in any way.
     unheld: Bits,
-    kept: Bits,
-    pub ranked: Ranked,
+    restricted: Bits,
+    pub hold_candidates: HoldCandidates,
     /// The kinds of request for which the holds have left too few agents.
-    pub unbookable: FxHashSet<Kind>,
+    pub unbookable: FxHashSet<QueueKind>,
     pub corrections: Corrections,
     pub victims: VictimCache,
     pub caches: RefCell<Caches>,
@@ -95,8 +96,17 @@ impl Placer {
         self.keep_domains(world);
         self.follow_reservations(world);
         let corrections = self.state(world).corrections();
-        let (unheld, kept, ranked, unbookable, victims, saturation, priorities, set_aside, hopeful) =
-            Default::default();
+        let (
+            unheld,
+            restricted,
+            hold_candidates,
+            unbookable,
+            victims,
+            saturation,
+            priorities,
+            set_aside,
+            hopeful,
+        ) = Default::default();
         let caches = RefCell::new(std::mem::take(&mut self.caches));
         let mut round = Round {
             placer: self,
@@ -104,8 +114,8 @@ impl Placer {
             world,
             outcome,
             unheld,
-            kept,
-            ranked,
+            restricted,
+            hold_candidates,
             unbookable,
             corrections,
             victims,
@@ -180,27 +190,27 @@ impl Round<'_, '_> {
     pub fn catch_up(&mut self) {
         let (placer, cluster) = (&mut *self.placer, &mut *self.world.cluster);
         let gained = cluster.refresh_index(&placer.classes.asked(cluster));
-        self.follow_kept_agents(gained);
+        self.follow_restrictions(gained);
     }
 
-    /// Follows a change in which agents are kept, and a gain of room on the `gained` ones.
-    fn follow_kept_agents(&mut self, mut gained: Vec<Position>) {
-        let unkept = self.state().unkept_agents();
+    /// Follows a change in which agents are restricted, and a gain of room on the `gained` ones.
+    fn follow_restrictions(&mut self, mut gained: Vec<Position>) {
+        let unrestricted = self.state().unrestricted_agents();
         let (placer, cluster) = (&mut *self.placer, &*self.world.cluster);
         self.unheld.clone_from(&cluster.masks.usable);
         self.unheld.remove_all(&placer.bookings.held);
-        self.kept.clone_from(&cluster.masks.usable);
-        self.kept.remove_all(&unkept);
-        let before = std::mem::replace(&mut placer.unkept, unkept);
-        gained.retain(|&position| placer.unkept.get(position) && before.get(position));
-        gained.extend(placer.unkept.difference(&before));
+        self.restricted.clone_from(&cluster.masks.usable);
+        self.restricted.remove_all(&unrestricted);
+        let before = std::mem::replace(&mut placer.unrestricted, unrestricted);
+        gained.retain(|&position| placer.unrestricted.get(position) && before.get(position));
+        gained.extend(placer.unrestricted.difference(&before));
         placer.classes.note_gains(&gained, cluster);
         if placer.uses_time() {
             let (state, caches) = (self.placer.state(self.world), self.caches.get_mut());
             if caches.outlines.follow_names(state) {
                 caches.gaps = Gaps::default();
             }
-            caches.gaps.catch_up(&self.kept, &mut caches.outlines, state);
+            caches.gaps.catch_up(&self.restricted, &mut caches.outlines, state);
             caches.gaps.renew();
             self.hopeful_in_gaps = None;
         }
@@ -224,7 +234,7 @@ impl Round<'_, '_> {
             is_open = match turn {
                 Turn::ChangedBookings if !self.placer.uses_time() => self.start_pass(pass),
                 Turn::ChangedBookings => {
-                    self.follow_kept_agents(Vec::new());
+                    self.follow_restrictions(Vec::new());
                     self.hopeful = self.placer.classes.unblocked();
                     let is_open = self.may_anyone_act();
                     if is_open && self.counts_saturated_names != self.can_book_saturated_names() {
@@ -329,7 +339,7 @@ impl Round<'_, '_> {
         let (state, Caches { gaps, outlines, .. }) =
             (self.placer.state(self.world), self.caches.get_mut());
         let (classes, now) = (&state.placer.classes, state.cluster.now());
-        gaps.catch_up(&self.kept, outlines, state);
+        gaps.catch_up(&self.restricted, outlines, state);
         gaps.renew_if_filled();
         let hopeful = self.hopeful_in_gaps.get_or_insert_with(|| classes.all().collect());
         while hopeful
@@ -339,7 +349,7 @@ impl Round<'_, '_> {
         !hopeful.is_empty()
     }
 
-    /// Whether the class has room on the agents that are not kept, quota aside. A failure is remembered.
+    /// Whether the class has room on the agents that are not restricted, quota aside. A failure is remembered.
     pub fn has_room(&mut self, class: ClassId) -> bool {
         let mark = self.world.cluster.changes.mark();
         if std::mem::replace(&mut self.with_room.0, mark) != mark {
@@ -351,7 +361,7 @@ impl Round<'_, '_> {
         let (state, budget, only_on) = (self.state(), Budget::default(), self.only_on(class));
         let job = Job {
             only_on: only_on.as_ref(),
-            ..state.job(class, None, &budget, &self.placer.unkept)
+            ..state.job(class, None, &budget, &self.placer.unrestricted)
         };
         // A class has no strategy, and the tasks of several parts may fit under one but not another.
         let has_room = count_room(&self.trial(), &job).is_ok();
@@ -392,7 +402,7 @@ impl Round<'_, '_> {
             let Placer { queues, classes, passes, .. } = &mut *self.placer;
             let (Caches { gaps, outlines, .. }, now) =
                 (self.caches.get_mut(), self.world.cluster.now());
-            let is_worth_a_turn = |kind: Kind| {
+            let is_worth_a_turn = |kind: QueueKind| {
                 wants_blocked_too
                     || !classes.is_blocked(kind.0)
                     || gaps.may_suit(kind, now, classes, outlines)
@@ -452,7 +462,7 @@ impl Round<'_, '_> {
         }
         !self.placer.classes.is_blocked(entry.class) && self.has_room(entry.class) && {
             let request = Some(&self.placer.requests[entry.request]);
-            let job = self.state().job(entry.class, request, budget, &self.placer.unkept);
+            let job = self.state().job(entry.class, request, budget, &self.placer.unrestricted);
             is_decided_by_counting(&job) || fits(&self.trial(), &job).is_ok()
         }
     }
@@ -469,7 +479,7 @@ impl Round<'_, '_> {
         })
     }
 
-    /// Plans a batch on the kept agents as well as the others. It is `None` if none of them suits it.
+    /// Plans a batch on the restricted agents as well as the others. It is `None` if none of them suits it.
     ///
     /// A task with a duration takes booked room first, which leaves the rest to longer ones. A
     /// preemptible task takes held room last, since it may be evicted there.
@@ -487,11 +497,11 @@ impl Round<'_, '_> {
         if !gaps.may_suit(entry.kind(), now, classes, outlines) {
             return None;
         }
-        gaps.catch_up(&self.kept, outlines, state);
+        gaps.catch_up(&self.restricted, outlines, state);
         let (key, request) = (classes.key(entry.class), &state.placer.requests[entry.request]);
         let mut agents = gaps.agents_for(key, entry.duration, now, outlines);
         let planned = (!agents.is_empty()).then(|| {
-            agents.insert_all(&state.placer.unkept);
+            agents.insert_all(&state.placer.unrestricted);
             let first = match key.preemptible && !bookings.held.is_empty() {
                 true => Some(&self.unheld),
                 false => (entry.duration != RunTime::UNKNOWN).then_some(&bookings.calendar.agents),
@@ -525,9 +535,9 @@ impl Round<'_, '_> {
                 continue;
             }
             let bookings = self.placer.bookings.version;
-            if let Some(only) = self.try_to_place(member, entry, &budget) {
+            if let Some(turn) = self.try_to_place(member, entry, &budget) {
                 return if bookings == self.placer.bookings.version {
-                    Turn::Took(only)
+                    turn
                 } else {
                     Turn::ChangedBookings
                 };
@@ -548,15 +558,12 @@ impl Round<'_, '_> {
         }
     }
 
-    /// Places the request's next batch if it fits. If that is one task, this gives its agent.
+    /// Places the request's next batch if it fits.
     #[inline]
-    fn try_to_place(
-        &mut self,
-        member: NodeId,
-        entry: Entry,
-        budget: &Budget,
-    ) -> Option<Option<Position>> {
-        if budget.forbids() {
+    fn try_to_place(&mut self, member: NodeId, entry: Entry, budget: &Budget) -> Option<Turn> {
+        // Parts that fit no empty cluster together would be searched for in every round.
+        let has_parts = self.placer.classes.key(entry.class).demands.len() > 1;
+        if budget.forbids() || (has_parts && !self.could_ever_fit(entry.request)) {
             return None;
         }
         let mut cache = self.placer.queues[member].cursor.take_cache(self.placer.bookings.version);
@@ -566,7 +573,8 @@ impl Round<'_, '_> {
             None => {
                 let (request, only_on) =
                     (Some(&self.placer.requests[entry.request]), self.only_on(entry.class));
-                let mut job = self.state().job(entry.class, request, budget, &self.placer.unkept);
+                let mut job =
+                    self.state().job(entry.class, request, budget, &self.placer.unrestricted);
                 job.only_on = only_on.as_ref();
                 plan(&mut self.trial(), &job, &mut cache)
             }
@@ -577,7 +585,7 @@ impl Round<'_, '_> {
                 let only = (plan.len() == 1).then(|| plan[0].position);
                 self.reserve_placements();
                 self.placer.commit(entry.request, plan, self.world, &mut self.outcome.placements);
-                Some(only)
+                Some(Turn::Took(only))
             }
             Err(rejection) => {
                 // The next request of this class may fit, if this one's own claims were in its way.

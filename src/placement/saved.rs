@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::booking::saved::SavedKept;
-use super::claims::{Claim, ClaimedTask};
+use super::claims::{Claim, PlannedTask};
 use super::classes::Demand;
 use super::gangs::Gang;
 use super::requests::Waiting;
@@ -46,7 +46,7 @@ pub(crate) struct SavedRequest {
     #[serde(default, skip_serializing_if = "is_default")]
     newcomer: bool,
     #[serde(default, skip_serializing_if = "is_default")]
-    barred_until: Time,
+    cooldown_until: Time,
 }
 
 /// Each fraction's device and amount.
@@ -80,13 +80,13 @@ impl SavedFractions {
 pub(super) struct SavedPlace(AgentId, usize, Pieces, SavedFractions);
 
 impl SavedPlace {
-    pub fn of(task: &ClaimedTask) -> Self {
-        let ClaimedTask { agent, part, allotment } = task;
+    pub fn of(task: &PlannedTask) -> Self {
+        let PlannedTask { agent, part, allotment } = task;
         Self(*agent, *part, Pieces::of(&allotment.resources), SavedFractions::of(allotment))
     }
 
-    pub fn task(&self) -> Result<ClaimedTask> {
-        Ok(ClaimedTask { agent: self.0, part: self.1, allotment: self.3.with(&self.2)? })
+    pub fn task(&self) -> Result<PlannedTask> {
+        Ok(PlannedTask { agent: self.0, part: self.1, allotment: self.3.with(&self.2)? })
     }
 }
 
@@ -180,7 +180,11 @@ impl State<'_> {
                 claim: None,
                 remainder: request.waiting.as_ref().is_some_and(|waiting| waiting.is_remainder),
                 newcomer: request.waiting.as_ref().is_some_and(|waiting| waiting.is_newcomer),
-                barred_until: request.waiting.as_ref().map(|w| w.barred_until).unwrap_or_default(),
+                cooldown_until: request
+                    .waiting
+                    .as_ref()
+                    .map(|w| w.cooldown_until)
+                    .unwrap_or_default(),
             }
         };
         let mut tasks: Vec<_> = placer.tasks.table.iter().collect();
@@ -273,7 +277,7 @@ impl Placer {
             claim,
             remainder,
             newcomer,
-            barred_until,
+            cooldown_until,
         } in saved.requests
         {
             let framework = world.fairness.framework_named(&request.framework);
@@ -286,8 +290,9 @@ impl Placer {
             let id = self.requests.open(framework, &spec.request.name);
             self.requests[id].numbered = expect_count(numbered)?;
             requests.push(id);
-            waiting
-                .extend(place.map(|place| (id, spec, place, (remainder, newcomer, barred_until))));
+            waiting.extend(
+                place.map(|place| (id, spec, place, (remainder, newcomer, cooldown_until))),
+            );
             old_claims.extend(claim.map(|claim| (id, claim)));
         }
         let mut gangs = vec![None; saved.extras.gangs.len()];
@@ -307,7 +312,8 @@ impl Placer {
         self.tasks.table.resume(serial);
         self.mature(world.cluster.now(), world.fairness);
         let mut ages = BTreeSet::new();
-        for (id, spec, (member, age, since), (is_remainder, is_newcomer, barred_until)) in waiting {
+        for (id, spec, (member, age, since), (is_remainder, is_newcomer, cooldown_until)) in waiting
+        {
             let member = pick(members, member)?;
             let owner = world.fairness.members[member];
             let is_its_own = owner.framework == self.requests[id].framework && owner.is_subscribed;
@@ -318,13 +324,13 @@ impl Placer {
             self.state(world).check_elastic(member, &spec)?;
             let may_be_remainder = spec.is_elastic() && self.requests[id].open_gang.is_some();
             expect(may_be_remainder || !is_remainder, "the rest of a gang")?;
-            self.restore_bar(barred_until);
+            self.restore_cooldown(cooldown_until);
             self.start_waiting(
                 id,
                 Waiting {
                     is_remainder,
                     is_newcomer,
-                    barred_until,
+                    cooldown_until,
                     ..Waiting::new(spec, member, age, since)
                 },
                 world,
@@ -433,7 +439,7 @@ impl Placer {
     fn restore_claim(
         &mut self,
         request: RequestId,
-        tasks: Vec<ClaimedTask>,
+        tasks: Vec<PlannedTask>,
         victims: Vec<TaskId>,
         unclaimed: &mut BTreeSet<TaskId>,
         world: &mut World<'_>,
@@ -456,7 +462,7 @@ impl Placer {
     pub(super) fn check_batch(
         &self,
         request: RequestId,
-        tasks: &[ClaimedTask],
+        tasks: &[PlannedTask],
         world: &mut World<'_>,
     ) -> Result<()> {
         let (member, key) =
@@ -505,7 +511,7 @@ impl Placer {
                 });
                 let allotment = key.demands[0].shape.take(room, key.reserved_to.as_ref())?;
                 room.take(&allotment);
-                Some(ClaimedTask { agent, part: 0, allotment })
+                Some(PlannedTask { agent, part: 0, allotment })
             };
             if let Some(tasks) = batch.iter().map(&mut take).collect::<Option<Vec<_>>>() {
                 let victims = awaited

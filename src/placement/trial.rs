@@ -93,7 +93,9 @@ impl<'a> Trial<'a> {
     #[inline]
     pub fn differs_on(&self, position: Position) -> bool {
         (!self.is_unchanged() && self.touched.get(position))
-            || (self.window.is_some() && self.state.placer.bookings.calendar.agents.get(position))
+            || self.window.is_some_and(|window| {
+                window.meets_a_booking(position, &self.state.placer.bookings.calendar)
+            })
     }
 
     #[inline]

@@ -32,7 +32,7 @@ impl Placer {
         let old = self.stop_waiting(id, world);
         self.follow_elastic_request(id, &spec);
         for part in spec.parts.iter().filter(|part| old.is_none() && part.count > 0) {
-            self.mix.learn(part, world.cluster.table().len());
+            self.mix.learn(part, world.cluster.table().len(), world.fairness);
         }
         self.requests.latest_age += 1;
         let fresh = (self.requests.latest_age, world.cluster.now());
@@ -46,7 +46,7 @@ impl Placer {
         if let Some(old) = &old {
             // A request that gains priority is compared with the bookings again.
             waiting.is_newcomer = old.is_newcomer || waiting.place < old.place;
-            waiting.barred_until = old.barred_until;
+            waiting.cooldown_until = old.cooldown_until;
         }
         let (wanted, duration) = (waiting.wanted(), waiting.duration);
         self.start_waiting(id, waiting, world);

@@ -79,6 +79,15 @@ impl Window {
         entry.rank < self.before && Some(entry.rank) != self.own
     }
 
+    /// Whether some booking on the agent begins before the window ends.
+    #[inline]
+    pub fn meets_a_booking(&self, position: Position, calendar: &Calendar) -> bool {
+        calendar
+            .on(position)
+            .iter()
+            .any(|entry| entry.span.start < self.end && self.respects(entry))
+    }
+
     /// A task that does not say how long it runs only has to start outside maintenance.
     #[inline]
     pub fn meets_maintenance(&self, position: Position, cluster: &Cluster) -> bool {
@@ -99,7 +108,7 @@ impl State<'_> {
         }
     }
 
-    /// The agent's room at `time`. A task that is overdue counts as ended.
+    /// The agent's room at `time`, with all tasks gone that are due to end by then, overdue ones too.
     pub(in crate::placement) fn room_at(
         self,
         position: Position,
@@ -149,7 +158,7 @@ impl State<'_> {
     }
 
     /// The usable agents that are not booked or held, and await no maintenance that a duration could meet.
-    pub(in crate::placement) fn unkept_agents(self) -> Bits {
+    pub(in crate::placement) fn unrestricted_agents(self) -> Bits {
         let (State { placer, cluster, .. }, mut agents) = (self, self.cluster.masks.usable.clone());
         agents.remove_all(&placer.bookings.held);
         agents.remove_all(&placer.bookings.calendar.agents);
@@ -159,6 +168,13 @@ impl State<'_> {
         agents
     }
 
+    /// The agents whose maintenance would open before a batch that starts now has ended.
+    pub(super) fn closing_too_soon(self, request: &RequestState) -> impl Iterator<Item = Position> {
+        let window = self.window_of(request);
+        let closing = (window.end != Time::NEVER).then(|| self.cluster.masks.closing.iter());
+        closing.into_iter().flatten().filter(move |&at| window.meets_maintenance(at, self.cluster))
+    }
+
     /// The agents where a request may name victims. It leaves alone those that are booked ahead of
     /// it before it would end, unless it `is_owed`, since a guarantee must come back.
     pub(in crate::placement) fn agents_to_clear(
@@ -166,19 +182,16 @@ impl State<'_> {
         request: &RequestState,
         is_owed: bool,
     ) -> Bits {
-        let (State { placer, cluster, .. }, mut agents) = (self, self.agents_for(request));
+        let (placer, mut agents) = (self.placer, self.agents_for(request));
         if !placer.bookings.has_seen_durations {
             return agents;
         }
         let window = self.window_of(request);
         let window = Window { before: window.own.unwrap_or(Rank::LAST), ..window };
-        let is_in_the_way = |entry: &Entry| window.respects(entry) && entry.span.start < window.end;
-        let entries = placer.bookings.calendar.entries.iter().filter(|_| !is_owed);
+        let calendar = &placer.bookings.calendar;
         let booked =
-            entries.filter(|(_, entries)| entries.iter().any(is_in_the_way)).map(|(&at, _)| at);
-        let closing =
-            cluster.masks.closing.iter().filter(|&at| window.meets_maintenance(at, cluster));
-        booked.chain(closing).for_each(|position| agents.remove(position));
+            calendar.agents.iter().filter(|&at| !is_owed && window.meets_a_booking(at, calendar));
+        booked.chain(self.closing_too_soon(request)).for_each(|position| agents.remove(position));
         agents
     }
 }

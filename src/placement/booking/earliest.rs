@@ -22,7 +22,7 @@ use crate::placement::trial::Trial;
 use crate::resources::{Resources, Type};
 use crate::time::{RunTime, Time};
 
-/// So many agents beyond those that a search has needed are remembered as near.
+/// So many agents beyond those that a search has needed are put on the shortlist.
 const SPARE: usize = 24;
 
 /// The parts of a gang may each have room and not fit together. It is tried so many times.
@@ -38,13 +38,13 @@ pub(super) struct Event {
 
 /// The agents that a later search must look at, as long as it ends before the horizon.
 #[derive(Clone)]
-pub(super) struct Near {
+pub(super) struct Shortlist {
     agents: Vec<Position>,
     /// No other agent has room before this. `None` means that none ever has.
     horizon: Option<Event>,
 }
 
-impl Near {
+impl Shortlist {
     /// First events after this time are of no interest.
     pub fn cutoff(&self) -> Time {
         self.horizon.map_or(Time::NEVER, |horizon| horizon.time)
@@ -129,7 +129,7 @@ impl<'a> Search<'a> {
     }
 
     /// The `count` agents whose first events are the earliest.
-    fn nearest(&mut self, count: usize) -> Near {
+    fn nearest(&mut self, count: usize) -> Shortlist {
         let (mut firsts, mut horizon) = (Vec::new(), None::<Event>);
         let trim = |firsts: &mut Vec<Event>| {
             let horizon = *firsts.select_nth_unstable(count).1;
@@ -147,7 +147,7 @@ impl<'a> Search<'a> {
         if firsts.len() > count {
             horizon = trim(&mut firsts);
         }
-        Near { agents: firsts.iter().map(|first| first.position).collect(), horizon }
+        Shortlist { agents: firsts.iter().map(|first| first.position).collect(), horizon }
     }
 
     fn next_event(&mut self, last: Event) -> Option<Event> {
@@ -217,7 +217,7 @@ impl<'a> Search<'a> {
         &mut self,
         limit: Time,
         gained: Option<&[Position]>,
-        near: &mut Option<Near>,
+        shortlist: &mut Option<Shortlist>,
     ) -> Option<(Time, Plan)> {
         let around = |positions: &[Position], (groups, depth): &(Arc<Groups>, usize)| {
             let mut domains: Vec<_> =
@@ -226,33 +226,33 @@ impl<'a> Search<'a> {
             domains.dedup();
             let agents =
                 domains.into_iter().flat_map(|domain| groups.get(domain).positions()).collect();
-            Near { agents, horizon: None }
+            Shortlist { agents, horizon: None }
         };
         let anchor = self.state.anchor(&self.job).map(|anchor| [anchor]);
         let few = anchor.as_ref().map(|anchor| &anchor[..]).or(gained).zip(self.domains.as_ref());
         let mut few = few.map(|(positions, domains)| around(positions, domains));
-        let known = if few.is_some() { &mut few } else { near };
+        let known = if few.is_some() { &mut few } else { shortlist };
         let mut count = SPARE + 2 * self.job.key.tasks() as usize;
         loop {
-            let near = known.get_or_insert_with(|| self.nearest(count));
-            match self.sweep(near, limit) {
+            let shortlist = known.get_or_insert_with(|| self.nearest(count));
+            match self.sweep(shortlist, limit) {
                 Swept::Found(start, plan) => return Some((start, plan)),
                 Swept::Nothing => return None,
-                Swept::PassedHorizon => count = 4 * near.agents.len().max(count / 4),
+                Swept::PassedHorizon => count = 4 * shortlist.agents.len().max(count / 4),
             }
 
             *known = None;
         }
     }
 
-    fn sweep(&mut self, near: &mut Near, limit: Time) -> Swept {
-        near.agents.sort_unstable();
-        near.agents.dedup();
-        let (horizon, cutoff) = (near.horizon, near.cutoff());
+    fn sweep(&mut self, shortlist: &mut Shortlist, limit: Time) -> Swept {
+        shortlist.agents.sort_unstable();
+        shortlist.agents.dedup();
+        let (horizon, cutoff) = (shortlist.horizon, shortlist.cutoff());
         let mut firsts: Vec<_> =
-            near.agents.iter().filter_map(|&at| self.first_event(at, cutoff)).collect();
+            shortlist.agents.iter().filter_map(|&at| self.first_event(at, cutoff)).collect();
         firsts.retain(|&first| horizon.is_none_or(|horizon| first < horizon));
-        near.agents = firsts.iter().map(|first| first.position).collect();
+        shortlist.agents = firsts.iter().map(|first| first.position).collect();
         let mut events: BinaryHeap<_> = firsts.into_iter().map(Reverse).collect();
         let (mut tallies, mut capacities) =
             (FxHashMap::<GroupId, Tally>::default(), Capacities::default());

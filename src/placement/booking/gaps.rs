@@ -1,6 +1,6 @@
-//! Gaps: the room on kept agents that others may use meanwhile.
+//! Gaps: the room on restricted agents that others may use meanwhile.
 //!
-//! An agent is *kept* if it is booked, is held, or awaits maintenance. Classes remember their
+//! An agent is *restricted* if it is booked, is held, or awaits maintenance. Classes remember their
 //! failures on the other agents only. Whether a request may fit a gap is told by the few gaps that
 //! no other is better than, so a long queue costs little.
 
@@ -63,8 +63,8 @@ pub(in crate::placement) struct Gaps {
     /// Every gap is no better than one of these. Some of them may have been filled since.
     best: Vec<Gap>,
     is_best_stale: bool,
-    /// The kept agents, and the cluster's changes, as of which the gaps are right.
-    kept: Bits,
+    /// The restricted agents, and the cluster's changes, as of which the gaps are right.
+    restricted: Bits,
     read: ChangeMark,
     classes: Vec<Known>,
     /// Moves on whenever the reaches of the classes must be worked out again.
@@ -88,28 +88,30 @@ impl Gaps {
         self.best.is_empty()
     }
 
-    /// Follows the changes of the cluster, and of which agents are `kept`.
-    pub fn catch_up(&mut self, kept: &Bits, outlines: &mut Outlines, state: State<'_>) {
+    /// Follows the changes of the cluster, and of which agents are `restricted`.
+    pub fn catch_up(&mut self, restricted: &Bits, outlines: &mut Outlines, state: State<'_>) {
         let changes = &state.cluster.changes;
         let mut changed: Vec<_> =
             match changes.since(std::mem::replace(&mut self.read, changes.mark())) {
-                Some(changed) => changed.filter(|&position| kept.get(position)).collect(),
+                Some(changed) => changed.filter(|&position| restricted.get(position)).collect(),
                 None => {
-                    (self.by_agent, self.kept, self.is_best_stale) =
+                    (self.by_agent, self.restricted, self.is_best_stale) =
                         (BTreeMap::new(), Bits::default(), true);
                     Vec::new()
                 }
             };
-        changed.extend(kept.difference(&self.kept).chain(self.kept.difference(kept)));
+        changed.extend(
+            restricted.difference(&self.restricted).chain(self.restricted.difference(restricted)),
+        );
         changed.sort_unstable();
         changed.dedup();
-        self.kept.clone_from(kept);
+        self.restricted.clone_from(restricted);
         if !changed.is_empty() {
             outlines.catch_up(state);
         }
         for position in changed {
             self.is_best_stale |= self.by_agent.remove(&position).is_some();
-            if kept.get(position) {
+            if restricted.get(position) {
                 let gaps = gaps_on(position, outlines, state);
                 if gaps.iter().fold(false, |is_new, gap| add_if_best(&mut self.best, gap) | is_new)
                 {
@@ -193,7 +195,7 @@ impl Gaps {
         !self.is_empty() && self.reach_of(class, classes, outlines).admits(now, duration)
     }
 
-    /// The kept agents on which a task of the class might fit.
+    /// The restricted agents on which a task of the class might fit.
     pub fn agents_for(
         &self,
         key: &ClassKey,
@@ -242,7 +244,7 @@ fn add_if_best(best: &mut Vec<Gap>, gap: &Gap) -> bool {
 fn gaps_on(position: Position, outlines: &mut Outlines, state: State<'_>) -> SmallVec<[Gap; 2]> {
     let (State { placer, cluster, .. }, mut gaps) = (state, SmallVec::new());
     let is_held = placer.bookings.held.get(position);
-    if is_held && !placer.lends_held_agents() {
+    if is_held && (!placer.lends_held_agents() || placer.bookings.unlent.get(position)) {
         return gaps;
     }
     let closes = cluster.maintenance_at(position).filter(|_| cluster.masks.closing.get(position));

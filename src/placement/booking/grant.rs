@@ -21,7 +21,7 @@ impl State<'_> {
     fn has_waited(self, request: &RequestState) -> bool {
         let (waiting, now) = (request.progress(), self.cluster.now());
         let wait = self.placer.config.hold_after;
-        waiting.barred_until <= now && wait.is_some_and(|wait| waiting.since.after(wait) <= now)
+        waiting.cooldown_until <= now && wait.is_some_and(|wait| waiting.since.after(wait) <= now)
     }
 
     /// The budget of a waiting request that is in a queue. Its own booking does not count against it.
@@ -131,10 +131,10 @@ impl Placer {
             .filter(|b| b.lapses_at(&self.config).is_some_and(|time| time <= now));
         for id in lapsed.map(|booking| booking.request).collect::<Vec<_>>() {
             self.end_booking(id, world);
-            self.requests[id].progress_mut().barred_until = now.after(limit);
-            self.bookings.bars.insert(now.after(limit));
+            self.requests[id].progress_mut().cooldown_until = now.after(limit);
+            self.bookings.cooldowns.insert(now.after(limit));
         }
-        self.bookings.bars.retain(|&until| until > now);
+        self.bookings.cooldowns.retain(|&until| until > now);
     }
 
     /// Without time, a hold for one more task of a request that already runs some gives way to a gang
@@ -168,7 +168,7 @@ impl Round<'_, '_> {
         self.placer.bookings.is_open(self.world.cluster.now(), &self.placer.config)
     }
 
-    fn could_ever_fit(&mut self, id: RequestId) -> bool {
+    pub fn could_ever_fit(&mut self, id: RequestId) -> bool {
         let (state, request) = (self.state(), &self.placer.requests[id]);
         let Some(class) = request.progress().class else { return false };
         let known = (state.agents_version(), state.could_ever_fit(request, class));
@@ -185,10 +185,10 @@ impl Round<'_, '_> {
         let has_room_kept = self.placer.claims.tasks_of(request.id) > 0
             || self.placer.bookings.of(request.id).is_some();
         if !state.has_waited(request) || has_room_kept {
-            // Those behind it came later, unless it has been served or has had room kept.
+            // Later requests of this kind have waited less, unless this one is out for a reason of its own.
             if request.numbered > 0
                 || has_room_kept
-                || request.progress().barred_until != Time::default()
+                || request.progress().cooldown_until != Time::default()
             {
                 self.placer.queues[member].promote_follower(entry);
             }

@@ -17,6 +17,7 @@ use crate::placement::tasks::Standing;
 use crate::placement::trial::{Basis, Trial};
 use crate::placement::{Placer, State};
 use crate::resources::{Amount, Name, wide};
+use crate::time::RunTime;
 
 /// An agent that could take tasks of a demand once it has drained. The least is the nearest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,14 +29,14 @@ pub(super) struct Candidate {
 }
 
 /// The farthest agent of a hold for one shape, and the version of the cluster that it was chosen in.
-pub(super) type Farthest = (Candidate, u64);
+pub(super) type WorstChosen = (Candidate, u64);
 
 /// The candidates for each demand of a class, in order. Holds of one class that follow each other in
 /// a round share them, since each has only fewer agents to choose from than the last.
 #[derive(Default)]
-pub(in crate::placement) struct Ranked {
-    /// The serial number of the class, and how far the cluster had changed.
-    valid_for: (u64, ChangeMark),
+pub(in crate::placement) struct HoldCandidates {
+    /// The serial number of the class with the duration, and how far the cluster had changed.
+    valid_for: ((u64, Option<RunTime>), ChangeMark),
     by_demand: Vec<Vec<Candidate>>,
 }
 
@@ -165,7 +166,9 @@ impl<'a> State<'a> {
             }
             _ if key.is_too_large(self.cluster) => false,
             _ if has_times || key.demands.len() > 1 || key.topology.is_some() => {
-                fits(&Trial::new(self, Basis::Empty), &Job { any_agent: true, ..job }).is_ok()
+                [true, false].into_iter().any(|any_agent| {
+                    fits(&Trial::new(self, Basis::Empty), &Job { any_agent, ..job.clone() }).is_ok()
+                })
             }
             _ => {
                 let (trial, mut room) = (Trial::new(self, Basis::Now), 0);
@@ -194,6 +197,23 @@ impl<'a> State<'a> {
         })
     }
 
+    /// Whether a hold's agents are as they were, and are still among the job's.
+    fn is_intact(self, job: &Job<'_>, booking: &Booking, changed: &[Position]) -> bool {
+        booking.held().iter().all(|held| job.agents.get(self.cluster[held.0].position))
+            && !changed.iter().any(|&position| booking.holds(self.cluster.id_at(position)))
+    }
+
+    /// Whether a hold would be met if all its guests were gone, however young they are.
+    pub(super) fn has_only_guests_in_the_way(self, job: &Job<'_>, booking: &Booking) -> bool {
+        let mut trial = Trial::new(self, Basis::AfterVictims);
+        for guest in self.guests(booking).map(|id| &self.placer.tasks[id]) {
+            if guest.standing != Standing::Leaving {
+                trial.give_back(self.cluster[guest.agent].position, &guest.allotment);
+            }
+        }
+        !trial.is_unchanged() && fits(&trial, job).is_ok()
+    }
+
     /// Whether a hold might choose otherwise because of the `changed` agents.
     pub(super) fn may_prefer(
         self,
@@ -212,7 +232,7 @@ impl<'a> State<'a> {
             true => other.lack < farthest.lack || (is_in_one_domain && other.lack == farthest.lack),
             false => other < farthest,
         };
-        changed.iter().any(|&position| booking.holds(self.cluster.id_at(position)))
+        !self.is_intact(job, booking, changed)
             || (0..job.key.demands.len())
                 .filter_map(|index| Rater::new(trial, job, index, &spent))
                 .any(|mut rater| {
@@ -233,8 +253,7 @@ impl<'a> State<'a> {
     ) -> Option<Bits> {
         let (depth, own) =
             (job.key.required_depth()?, self.cluster[booking.held().first()?.0].position);
-        let is_intact =
-            !changed.iter().any(|&position| booking.holds(self.cluster.id_at(position)));
+        let is_intact = self.is_intact(job, booking, changed);
         booking.farthest.filter(|known| is_intact && known.1 == self.cluster.version())?;
         let groups = self.domains();
         let domains: FxHashSet<_> = changed
@@ -251,8 +270,8 @@ impl<'a> State<'a> {
         mut trial: Trial<'_>,
         (job, class): (&Job<'_>, ClassId),
         booking: &Booking,
-        ranked: &mut Ranked,
-    ) -> Option<(Kept, Option<Farthest>)> {
+        ranked: &mut HoldCandidates,
+    ) -> Option<(Kept, Option<WorstChosen>)> {
         for guest in self.guests(booking).map(|id| &self.placer.tasks[id]) {
             let position = self.cluster[guest.agent].position;
             // What is withheld is left out, since a shared device could not be given back otherwise.
@@ -275,13 +294,16 @@ impl<'a> State<'a> {
         };
         // Serial numbers start at 1, so that no class finds candidates that are not to be shared.
         let is_shared = trial.is_unchanged() && job.only_on.is_none();
+        let serial = if is_shared { self.placer.classes.brief(class).serial } else { 0 };
         let valid_for = (
-            if is_shared { self.placer.classes.brief(class).serial } else { 0 },
+            (serial, job.request.map(|request| request.progress().duration)),
             self.cluster.changes.mark(),
         );
         if !is_shared || ranked.valid_for != valid_for {
-            *ranked =
-                Ranked { valid_for, by_demand: (0..job.key.demands.len()).map(rank).collect() };
+            *ranked = HoldCandidates {
+                valid_for,
+                by_demand: (0..job.key.demands.len()).map(rank).collect(),
+            };
         }
         let mut chosen = self.choose_in_one_domain(job, &ranked.by_demand);
         // A move for no gain would only make each hold behind this one move too.
@@ -369,7 +391,7 @@ impl<'a> State<'a> {
     }
 }
 
-impl Ranked {
+impl HoldCandidates {
     /// Lets the candidates outlast changes that have only kept room, from `before` on.
     pub(super) fn follow_booking(&mut self, before: ChangeMark, after: ChangeMark) {
         if self.valid_for.1 == before {

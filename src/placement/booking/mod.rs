@@ -13,7 +13,7 @@
 //! | `hold` | chooses the agents of a *hold*, for when durations tell no time |
 //! | `calendar` | says exactly what room an agent has from one time to another |
 //! | `outline` | bounds that room with a few numbers, so that most agents need no exact look |
-//! | `gaps` | finds the kept agents on which others may start meanwhile |
+//! | `gaps` | finds the restricted agents on which others may start meanwhile |
 
 mod calendar;
 mod earliest;
@@ -31,11 +31,11 @@ use rustc_hash::FxHashMap;
 
 use self::calendar::Calendar;
 pub(super) use self::calendar::Window;
-use self::earliest::Near;
+use self::earliest::Shortlist;
 pub(super) use self::gaps::Gaps;
-pub(super) use self::hold::Ranked;
+pub(super) use self::hold::HoldCandidates;
 pub(super) use self::outline::Outlines;
-use super::claims::ClaimedTask;
+use super::claims::PlannedTask;
 use super::requests::Waiting;
 use super::{Placer, World};
 use crate::Config;
@@ -60,7 +60,7 @@ pub(super) enum Kept {
     #[default]
     Nothing,
     /// These resources, from `start` until `end`.
-    Timed { start: Time, end: Time, tasks: Vec<ClaimedTask> },
+    Timed { start: Time, end: Time, tasks: Vec<PlannedTask> },
     /// Whole agents, in the order of adding. Each comes with the serial number of the newest task as
     /// of when it was taken, which tells the tasks that were placed on it afterwards.
     Hold { since: Time, agents: Vec<(AgentId, u64)> },
@@ -80,8 +80,8 @@ pub(super) struct Booking {
     pub kept: Kept,
     charge: Option<Charge>,
     /// What the last search has learned, of times and of holds. Neither changes any answer.
-    near: Option<Near>,
-    farthest: Option<hold::Farthest>,
+    shortlist: Option<Shortlist>,
+    farthest: Option<hold::WorstChosen>,
 }
 
 #[derive(Clone, Default)]
@@ -91,6 +91,8 @@ pub(super) struct Bookings {
     pub calendar: Calendar,
     /// The agents of all holds.
     pub held: Bits,
+    /// The held agents that take no more guests, since only guests keep their hold from being met.
+    pub unlent: Bits,
     /// An agent is in two holds for a moment, when the one ahead takes it from the other.
     holders: FxHashMap<AgentId, smallvec::SmallVec<[Rank; 1]>>,
     /// Moves on whenever room is kept or let go.
@@ -106,7 +108,7 @@ pub(super) struct Bookings {
     /// The requests that no round has yet seen to have waited long enough.
     newcomers: BTreeSet<(Time, RequestId)>,
     /// When requests whose holds have lapsed may book again.
-    bars: BTreeSet<Time>,
+    cooldowns: BTreeSet<Time>,
 }
 
 impl Bookings {
@@ -162,15 +164,15 @@ impl Bookings {
             && self.waiting_since.keys().next().is_some_and(|since| since.after(wait) <= now)
     }
 
-    /// When a request will next have waited long enough, or a hold or a bar will lapse.
+    /// When a request will next have waited long enough, or a hold or a cooldown will lapse.
     pub fn next_deadline(&self, now: Time, config: &Config) -> Option<Time> {
         let wait = Time::default().after(config.hold_after?);
         let first_unripe = Time((now.0 + 1).saturating_sub(wait.0));
         let ripens =
             self.waiting_since.range(first_unripe..).next().map(|entry| Time(entry.0.0 + wait.0));
         let lapses = self.iter().filter_map(|booking| booking.lapses_at(config));
-        let unbarred = self.bars.range(Time(now.0 + 1)..).next().copied();
-        lapses.filter(|&time| time > now).chain(ripens).chain(unbarred).min()
+        let cooled = self.cooldowns.range(Time(now.0 + 1)..).next().copied();
+        lapses.filter(|&time| time > now).chain(ripens).chain(cooled).min()
     }
 
     /// The agents of the holds that are ahead of `rank`.
@@ -235,7 +237,7 @@ impl Bookings {
         self.ranks.insert(request, rank);
         self.line.insert(
             rank,
-            Booking { request, kept: Kept::Nothing, charge: None, near: None, farthest: None },
+            Booking { request, kept: Kept::Nothing, charge: None, shortlist: None, farthest: None },
         );
         rank
     }
@@ -250,6 +252,7 @@ impl Bookings {
     /// Takes an agent that is about to go out of the holds.
     pub fn remove_agent(&mut self, id: AgentId, cluster: &Cluster) {
         self.held.remove(cluster[id].position);
+        self.unlent.remove(cluster[id].position);
         for rank in self.holders.remove(&id).unwrap_or_default() {
             if let Kept::Hold { agents, .. } = &mut self.at(rank).kept {
                 agents.retain(|agent| agent.0 != id);
@@ -259,7 +262,7 @@ impl Bookings {
 
     /// Follows a change of the agents' positions.
     pub fn compact(&mut self, cluster: &mut Cluster) {
-        (self.calendar, self.held, self.holders) = Default::default();
+        (self.calendar, self.held, self.unlent, self.holders) = Default::default();
         for rank in self.line.keys().copied().collect::<Vec<_>>() {
             self.index(rank, Sign::Plus, cluster);
         }
@@ -335,7 +338,7 @@ impl Placer {
         }
         let booking = self.bookings.at(rank);
         booking.count(Sign::Minus, world.fairness);
-        (booking.charge, booking.near, booking.farthest) = (None, None, None);
+        (booking.charge, booking.shortlist, booking.farthest) = (None, None, None);
         self.charge_booking(rank, world.fairness);
     }
 }

@@ -43,7 +43,7 @@ pub(super) struct Ask {
 
 #[derive(Clone, Default)]
 pub(super) struct Outline {
-    /// What is free from each time on. The first is what is free now, without what is overdue.
+    /// What is free from each time on. The first is what is free now, where overdue tasks still run.
     pub steps: Vec<(Time, Amounts)>,
     /// Copies of the first step's amounts, and of the second step's time.
     free: Amounts,

@@ -4,20 +4,20 @@
 //! that have changed can bring either about, so the others are not looked at.
 
 use super::earliest::Search;
-use super::hold::Ranked;
+use super::hold::HoldCandidates;
 use super::{Kept, Rank};
 use crate::cluster::{Bits, Cluster, Position};
 use crate::id::RequestId;
 use crate::placement::budget::{Budget, Spent};
-use crate::placement::claims::ClaimedTask;
+use crate::placement::claims::PlannedTask;
 use crate::placement::plan::{Assignment, Plan, SearchCache, plan};
 use crate::placement::round::Round;
 use crate::placement::trial::{Basis, Trial};
 use crate::placement::{Placer, State, World};
 use crate::time::Time;
 
-fn plan_of(tasks: &[ClaimedTask], cluster: &Cluster) -> Plan {
-    let assignment = |task: &ClaimedTask| Assignment {
+fn plan_of(tasks: &[PlannedTask], cluster: &Cluster) -> Plan {
+    let assignment = |task: &PlannedTask| Assignment {
         position: cluster[task.agent].position,
         part: task.part,
         allotment: task.allotment.clone(),
@@ -54,7 +54,7 @@ impl Placer {
                     Trial::new(state, Basis::Now),
                     (&job, class),
                     &self.bookings.line[&rank],
-                    &mut Ranked::default(),
+                    &mut HoldCandidates::default(),
                 )
             });
             self.bookings.at(rank).farthest = None;
@@ -97,9 +97,35 @@ impl Round<'_, '_> {
         if !self.placer.bookings.is_empty() {
             self.catch_up();
             self.go_down_the_line(newcomers);
-            self.ranked = Ranked::default();
+            self.hold_candidates = HoldCandidates::default();
         }
+        self.stop_lending();
         self.placer.bookings.read = self.world.cluster.changes.mark();
+    }
+
+    /// Guests that are too young to evict could otherwise follow each other for ever.
+    fn stop_lending(&mut self) {
+        let (state, budget, mut unlent) = (self.state(), Budget::default(), Bits::default());
+        for booking in
+            self.placer.bookings.iter().filter(|booking| state.guests(booking).next().is_some())
+        {
+            let request = &self.placer.requests[booking.request];
+            let agents: Bits =
+                booking.held().iter().map(|held| state.cluster[held.0].position).collect();
+            let job = request
+                .progress()
+                .class
+                .map(|class| state.job(class, Some(request), &budget, &agents));
+            if job.is_some_and(|job| state.has_only_guests_in_the_way(&job, booking)) {
+                unlent.insert_all(&agents);
+            }
+        }
+        let before = std::mem::replace(&mut self.placer.bookings.unlent, unlent);
+        let now = &self.placer.bookings.unlent;
+        before
+            .difference(now)
+            .chain(now.difference(&before))
+            .for_each(|position| self.world.cluster.changes.push(position));
     }
 
     fn go_down_the_line(&mut self, newcomers: Vec<RequestId>) {
@@ -155,7 +181,8 @@ impl Round<'_, '_> {
             let by_strategy = || {
                 plan(&mut self.trial().for_request(request), &job, &mut SearchCache::default()).ok()
             };
-            // Going elsewhere could let the next booking move up, at the cost of the one after it.
+            // Going elsewhere frees the booked room. The next booking could then move up, and take room
+            // that the one after it was promised. That needs two bookings behind this one.
             let behind =
                 self.placer.bookings.rank_of(id).map_or(0, |rank| {
                     self.placer.bookings.line.range(rank..).skip(1).take(2).count()
@@ -181,7 +208,7 @@ impl Round<'_, '_> {
     ) -> bool {
         let booking = self.placer.bookings.at(rank);
         if changed.is_none() {
-            (booking.near, booking.farthest) = (None, None);
+            (booking.shortlist, booking.farthest) = (None, None);
         }
         let changed = changed.unwrap_or_default();
         (self.placer.bookings.has_seen_durations && self.plan_time(rank, held, changed))
@@ -190,7 +217,7 @@ impl Round<'_, '_> {
 
     /// Returns whether the booking has a time.
     fn plan_time(&mut self, rank: Rank, held: &Bits, changed: &[Position]) -> bool {
-        let mut near = self.placer.bookings.at(rank).near.take();
+        let mut shortlist = self.placer.bookings.at(rank).shortlist.take();
         let (state, booking) = (self.placer.state(self.world), &self.placer.bookings.line[&rank]);
         let (request, now, unbounded) =
             (&self.placer.requests[booking.request], state.cluster.now(), Budget::default());
@@ -204,11 +231,11 @@ impl Round<'_, '_> {
         let mut search = Search::new(state, job, (rank, duration), &mut caches.outlines);
 
         let (old_start, mut gained) = (booking.start().unwrap_or(Time::NEVER), Vec::new());
-        if let Some(near) = &mut near {
-            let cutoff = near.cutoff().max(old_start);
+        if let Some(shortlist) = &mut shortlist {
+            let cutoff = shortlist.cutoff().max(old_start);
             for first in changed.iter().filter_map(|&position| search.first_event(position, cutoff))
             {
-                near.note(first);
+                shortlist.note(first);
                 gained.extend((first.time < old_start).then_some(first.position));
             }
         }
@@ -221,7 +248,7 @@ impl Round<'_, '_> {
                     state.placer.bookings.calendar.on(position).iter().any(|e| e.rank == rank)
                 };
                 let is_unchanged =
-                    near.is_some() && start == old_start && !changed.iter().any(is_booked_on);
+                    shortlist.is_some() && start == old_start && !changed.iter().any(is_booked_on);
                 is_unchanged || {
                     let plan = plan_of(tasks, state.cluster);
                     let is_possible = search.is_possible(start, &plan);
@@ -231,16 +258,16 @@ impl Round<'_, '_> {
             }
         };
         let found = match is_sound {
-            false => search.run(Time::NEVER, None, &mut near),
-            true if start == now || (near.is_some() && gained.is_empty()) => None,
-            true => search.run(start, near.is_some().then_some(&gained[..]), &mut near),
+            false => search.run(Time::NEVER, None, &mut shortlist),
+            true if start == now || (shortlist.is_some() && gained.is_empty()) => None,
+            true => search.run(start, shortlist.is_some().then_some(&gained[..]), &mut shortlist),
         };
         drop(search);
         drop(caches);
         let is_timed = found.is_some() || (is_sound && old_start != Time::NEVER);
         if let Some((start, plan)) = found.or(moved) {
             let tasks =
-                plan.into_iter().map(|task| ClaimedTask::of(task, self.world.cluster)).collect();
+                plan.into_iter().map(|task| PlannedTask::of(task, self.world.cluster)).collect();
             self.placer.bookings.keep(
                 rank,
                 Kept::Timed { start, end: start + duration, tasks },
@@ -248,7 +275,7 @@ impl Round<'_, '_> {
             );
             self.placer.bookings.at(rank).farthest = None;
         }
-        self.placer.bookings.at(rank).near = near;
+        self.placer.bookings.at(rank).shortlist = shortlist;
         is_timed
     }
 
@@ -262,6 +289,7 @@ impl Round<'_, '_> {
             return false;
         };
         agents.remove_all(held);
+        state.closing_too_soon(request).for_each(|position| agents.remove(position));
         let (mut job, mut trial) =
             (state.job(class, Some(request), &unbounded, &agents), Trial::new(state, Basis::Now));
         trial.caches = Some(&self.caches);
@@ -271,7 +299,7 @@ impl Round<'_, '_> {
         let few = state.domains_to_compare(&job, booking, changed);
         job.only_on = few.as_ref();
         let Some((kept, farthest)) =
-            state.choose_hold(trial, (&job, class), booking, &mut self.ranked)
+            state.choose_hold(trial, (&job, class), booking, &mut self.hold_candidates)
         else {
             return false;
         };
@@ -280,7 +308,7 @@ impl Round<'_, '_> {
         if !is_same {
             let before = self.world.cluster.changes.mark();
             self.placer.bookings.keep(rank, kept, self.world.cluster);
-            self.ranked.follow_booking(before, self.world.cluster.changes.mark());
+            self.hold_candidates.follow_booking(before, self.world.cluster.changes.mark());
         }
         self.placer.bookings.at(rank).farthest = farthest;
         true

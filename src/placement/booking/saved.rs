@@ -63,7 +63,7 @@ impl Placer {
         Ok(())
     }
 
-    pub(in crate::placement) fn restore_bar(&mut self, until: Time) {
-        self.bookings.bars.insert(until);
+    pub(in crate::placement) fn restore_cooldown(&mut self, until: Time) {
+        self.bookings.cooldowns.insert(until);
     }
 }

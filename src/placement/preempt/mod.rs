@@ -32,9 +32,9 @@ use self::rules::Mode;
 pub(super) use self::rules::Protection;
 use self::victims::Found;
 use super::budget::Budget;
-use super::claims::{Claim, ClaimedTask};
+use super::claims::{Claim, PlannedTask};
 use super::classes::ClassId;
-use super::queue::{Entry, Kind};
+use super::queue::{Entry, QueueKind};
 use super::round::Round;
 use crate::Eviction;
 use crate::cluster::Position;
@@ -50,10 +50,10 @@ pub(super) struct VictimCache {
     /// For each class: how much of `changed` has been read, and where it showed room.
     future_room: FxHashMap<ClassId, (usize, Vec<Position>)>,
     /// The searches that have succeeded, to go on with for the next batch of the same kind.
-    queues: FxHashMap<(Kind, NodeId, i32, Mode), AgentQueue>,
+    queues: FxHashMap<(QueueKind, NodeId, i32, Mode), AgentQueue>,
     /// The classes and priorities for which nothing was found, by the node whose members have the
     /// same rights.
-    failed: FxHashSet<(Kind, NodeId, i32)>,
+    failed: FxHashSet<(QueueKind, NodeId, i32)>,
 }
 
 impl Round<'_, '_> {
@@ -94,7 +94,7 @@ impl Round<'_, '_> {
         let hosts =
             found.victims.iter().map(|victim| cluster[self.placer.tasks[victim.0].agent].position);
         self.victims.note_claim(hosts.chain(found.plan.iter().map(|task| task.position)));
-        let tasks = found.plan.into_iter().map(|task| ClaimedTask::of(task, cluster));
+        let tasks = found.plan.into_iter().map(|task| PlannedTask::of(task, cluster));
         let claim = Claim {
             request: id,
             member: request.progress().member,

@@ -258,9 +258,9 @@ impl<'a> Search<'a> {
         let mut distinct = FxHashSet::default();
         agents.extend(later.filter(|&at| distinct.insert(at)).take(wanted));
 
-        let is_within_unkept = || job.agents.difference(&state.placer.unkept).next().is_none();
+        let is_unrestricted = || job.agents.difference(&state.placer.unrestricted).next().is_none();
         let has_none =
-            self.index.is_some() && state.placer.classes.is_blocked(class) && is_within_unkept();
+            self.index.is_some() && state.placer.classes.is_blocked(class) && is_unrestricted();
         let now = self.now();
         if let Some(finder) =
             Finder::new(&now, &job, index, &spent).filter(|_| !has_none || wanted > 2)

@@ -15,7 +15,7 @@ use super::mix::{KINDS, Kind, Mix};
 use crate::cluster::{Admission, Agent, Room, saturate};
 use crate::resources::{Name, UNIT};
 
-/// Waste, in thousandths of a device times [`ALL`].
+/// Waste, in thousandths of a device times ten times [`ALL`].
 pub(super) type Waste = i64;
 
 /// The weights of the mix's kinds add up to about this.
@@ -28,7 +28,7 @@ const STAYS: i64 = ALL / 100;
 pub(super) const WHOLE: u16 = UNIT as u16;
 
 /// No agent counts as having more idle devices than this, which keeps the sums from overflowing.
-const MOST_DEVICES: u64 = 1 << 20;
+pub(super) const MOST_DEVICES: u64 = 1 << 20;
 
 /// A set of the mix's kinds.
 type Kinds = u128;

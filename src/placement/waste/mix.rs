@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Admission, saturate};
+use crate::fairness::Fairness;
 use crate::placement::spec::Part;
 use crate::resources::{Constraints, Name, Taints};
 
@@ -29,14 +30,14 @@ const RENEW_AFTER: u64 = 4096;
 pub(super) struct Kind {
     pub cpus: u64,
     pub mem: u64,
-    /// The name and the amount of the first device that they ask for.
+    /// The name and the amount of one device that they ask for: a set before a scalar, and then a GPU.
     pub device: Option<(String, u64)>,
     constraints: [Constraints; 2],
     tolerates: Taints,
 }
 
 impl Kind {
-    fn of(part: &Part) -> Self {
+    fn of(part: &Part, fairness: &Fairness) -> Self {
         let need = |name| {
             part.shape
                 .needs
@@ -49,7 +50,10 @@ impl Kind {
             amount & u64::MAX << amount.checked_ilog2().unwrap_or(0).saturating_sub(3)
         };
         let is_device = |name: &Name| !matches!(name.as_str(), "cpus" | "mem" | "disk" | "ports");
-        let device = part.shape.needs.iter().find(|need| is_device(&need.0));
+        let devices = part.shape.needs.iter().filter(|need| is_device(&need.0));
+        let device = devices.min_by_key(|(name, _)| {
+            (!fairness.has_members_of(name), !name.as_str().starts_with("gpu"))
+        });
         Self {
             cpus: rounded(need("cpus")),
             mem: rounded(need("mem")),
@@ -81,8 +85,8 @@ pub(in crate::placement) struct Mix {
 
 impl Mix {
     /// Counts the tasks of a new request, in a cluster of so many `agents`.
-    pub fn learn(&mut self, part: &Part, agents: usize) {
-        let (kind, tasks) = (Kind::of(part), part.count.min(TASKS_PER_REQUEST));
+    pub fn learn(&mut self, part: &Part, agents: usize, fairness: &Fairness) {
+        let (kind, tasks) = (Kind::of(part, fairness), part.count.min(TASKS_PER_REQUEST));
         let at = self.index.get(&kind).copied().unwrap_or_else(|| self.make_room_for(kind));
         self.counts[at].1 += tasks as u32;
         (self.total, self.seen) = (self.total + tasks as u32, self.seen + tasks);

@@ -15,7 +15,7 @@ mod mix;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
-use self::measure::{Idle, Measure, WHOLE, Waste};
+use self::measure::{Idle, MOST_DEVICES, Measure, WHOLE, Waste};
 pub(super) use self::mix::Mix;
 use super::State;
 use super::pack::PackCursor;
@@ -29,7 +29,7 @@ const LISTS: usize = 1024;
 type Ask = [u64; 3];
 
 /// The waste that a task adds on an agent, what is idle there, and the agent. The least is the best.
-type Rank = (Waste, i64, Position);
+type Score = (Waste, i64, Position);
 
 /// An agent as the measure sees it, with its waste.
 #[derive(Clone, Default)]
@@ -48,13 +48,17 @@ impl Scored {
     fn add(&self, [cpus, mem, devices]: Ask, measure: &Measure) -> Option<(Waste, u16)> {
         let (idle, unit) = (&self.idle, u64::from(WHOLE));
         let (cpus, mem) = (idle.cpus.checked_sub(cpus)?, idle.mem.checked_sub(mem)?);
-        let (whole, fraction) = (idle.whole.checked_sub(devices / unit)?, (devices % unit) as u16);
+        let (whole, fraction) =
+            (idle.whole.checked_sub((devices / unit).min(MOST_DEVICES))?, (devices % unit) as u16);
         if whole == 0 && idle.holes.last().map_or(0, |&hole| hole) < fraction {
             return None;
         }
         let (kinds, fed) = measure.host(cpus, mem, idle.admitted);
-        let (mut sum, mut best) =
-            (measure.unfed(idle.devices() - devices as i64, fed) - self.waste, None);
+        let (mut sum, mut best) = (
+            measure.unfed(idle.devices() - devices.min(MOST_DEVICES * unit) as i64, fed)
+                - self.waste,
+            None,
+        );
         for &hole in &idle.holes {
             let before = measure.of_hole(hole, kinds);
             sum += before;
@@ -77,7 +81,7 @@ impl Scored {
     }
 
     #[inline]
-    fn rank(&self, position: Position, ask: Ask, measure: &Measure) -> Option<Rank> {
+    fn rank(&self, position: Position, ask: Ask, measure: &Measure) -> Option<Score> {
         Some((self.add(ask, measure)?.0, self.idle.devices(), position))
     }
 }
@@ -85,9 +89,9 @@ impl Scored {
 /// One shape's best agents, by ranks that may be out of date.
 #[derive(Clone, Default)]
 struct List {
-    best: BinaryHeap<Reverse<Rank>>,
+    best: BinaryHeap<Reverse<Score>>,
     /// Every agent that is not listed under its present rank ranks after this, or does not fit.
-    bound: Option<Rank>,
+    bound: Option<Score>,
     mark: ChangeMark,
 }
 
@@ -140,9 +144,9 @@ impl List {
         &mut self,
         admitted: &Bits,
         agents: &[Scored],
-        rank: impl Fn(Position) -> Option<Rank>,
+        rank: impl Fn(Position) -> Option<Score>,
     ) {
-        let (mut ranks, mut last) = (Vec::new(), None::<(Position, Option<Rank>)>);
+        let (mut ranks, mut last) = (Vec::new(), None::<(Position, Option<Score>)>);
         Intersection::new(admitted).for_each(|position| {
             // Agents in equal states score alike, and empty ones mostly stand side by side.
             let alike = last.filter(|last| agents[last.0].idle == agents[position].idle);
@@ -164,9 +168,9 @@ impl List {
     /// The best listed agent that `accept` takes.
     fn first(
         &mut self,
-        rank: impl Fn(Position) -> Option<Rank>,
+        rank: impl Fn(Position) -> Option<Score>,
         accept: impl Fn(Position) -> bool,
-    ) -> Option<Rank> {
+    ) -> Option<Score> {
         let mut refused = Vec::new();
         while let Some(&Reverse(first)) = self.best.peek() {
             let is_current =
@@ -209,7 +213,7 @@ impl Finder<'_> {
             Scored::new(measure.idle(&trial.room(position), admitted), measure)
         };
         let fits = |position| agents.contains(position) && self.try_agent(position).is_some();
-        let best_of = |agents: &Intersection<'_>, rank: &dyn Fn(Position) -> Option<Rank>| {
+        let best_of = |agents: &Intersection<'_>, rank: &dyn Fn(Position) -> Option<Score>| {
             let mut best = None;
             agents.for_each(|position| {
                 let better = rank(position).filter(|&rank| best.is_none_or(|best| rank < best));
@@ -256,9 +260,9 @@ impl Finder<'_> {
         &self,
         lists: &mut HashMap<(Ask, Admission), List>,
         (ask, scored): (Ask, &[Scored]),
-        rank: impl Fn(Position) -> Option<Rank> + Copy,
+        rank: impl Fn(Position) -> Option<Score> + Copy,
         accept: impl Fn(Position) -> bool + Copy,
-    ) -> Option<Option<Rank>> {
+    ) -> Option<Option<Score>> {
         let (changes, admitted) = (&self.trial.state.cluster.changes, self.mask);
         if lists.len() >= LISTS {
             lists.clear();
