@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use fairshard::Ordering;
 use fairshard::simulate::{Input, Policy, Run, Trace, TraceReader};
+use fairshard::{Limits, Ordering};
 
 use self::progress::Progress;
 
@@ -46,7 +46,10 @@ pub struct Args {
     /// Let a job that has waited this long hold nodes until it fits [default: never]
     #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     hold_after: Option<Duration>,
-    /// An event log that sets weights and quotas; give it several times to compare policies
+    /// Book room for the first N jobs that wait, and let others start if their time limits delay none
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=Limits::BOOKINGS as i64))]
+    backfill: Option<u32>,
+    /// An event log that sets weights, quotas, preemption, topology and the like; give it several times to compare policies
     #[arg(long, value_name = "LOG")]
     policy: Vec<PathBuf>,
     /// Print JSON instead of a table
@@ -93,7 +96,11 @@ pub fn run(args: Args) -> crate::Outcome {
             };
             let mut progress = Progress::new(&label, trace.job_count())?;
             let policy = policy.clone().ordering(ordering);
-            let run = trace.run_with_progress(&policy, |ended| progress.show(ended))?;
+            let run = trace.run_with_progress(&policy, |ended| progress.show(ended));
+            let run = run.map_err(|error| match path {
+                Some(path) => format!("under {path}: {error}"),
+                None => error.to_string(),
+            })?;
             scenarios.push(Scenario { label, policy: path.clone(), run });
         }
     }
@@ -104,8 +111,8 @@ pub fn run(args: Args) -> crate::Outcome {
         writeln!(io::stdout(), "{:#}", summary::json(&scenarios))?;
         notes.iter().try_for_each(|note| writeln!(io::stderr(), "note: {note}"))?;
     } else {
-        let table = summary::table(&trace, &scenarios);
-        write!(io::stdout(), "{}", summary::text(&setting, &table, &notes))?;
+        let tables = [summary::table(&trace, &scenarios), summary::hours_table(&scenarios)];
+        write!(io::stdout(), "{}", summary::text(&setting, &tables, &notes))?;
     }
     if let Some(path) = &args.jobs {
         rows::save(path, &trace, &scenarios)
@@ -151,7 +158,10 @@ fn read_trace(args: &Args) -> Result<Trace, Box<dyn Error>> {
 
 /// Each policy with its path, or else the default one.
 fn read_policies(args: &Args) -> Result<Vec<(Option<String>, Policy)>, fairshard::simulate::Error> {
-    let with_holds = |policy| args.hold_after.into_iter().fold(policy, Policy::hold_after);
+    let with_holds = |policy| {
+        let policy = args.backfill.into_iter().fold(policy, Policy::backfill);
+        args.hold_after.into_iter().fold(policy, Policy::hold_after)
+    };
     if args.policy.is_empty() {
         return Ok(vec![(None, with_holds(Policy::default()))]);
     }

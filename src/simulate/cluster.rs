@@ -1,11 +1,20 @@
 //! The nodes of a trace, and how they become agents.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::iter::repeat_n;
 
-use crate::{AgentSpec, Allocator, Attributes, Limits, Quantity, Resources};
+use super::topology::Topology;
+use crate::{AgentId, AgentSpec, Allocator, Limits, Quantity, Resource, Resources};
 
 /// The attribute that holds the model of an agent's GPUs.
 pub const MODEL: &str = "gpu_model";
+
+/// One GPU, in thousandths.
+const WHOLE: u64 = 1000;
+
+/// Numbers the nodes that are not cordoned, in the order of their file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct NodeId(pub usize);
 
 /// So many identical nodes.
 #[derive(Debug, Default)]
@@ -34,46 +43,71 @@ impl Cluster {
         self.groups.iter().filter(|group| !group.is_cordoned)
     }
 
+    /// Each node that takes jobs.
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &NodeGroup)> {
+        let groups = self.open_groups().flat_map(|group| repeat_n(group, group.count));
+        (0..).map(NodeId).zip(groups)
+    }
+
     pub fn total(&self, resource: &str) -> f64 {
         let of = |group: &NodeGroup| group.resources.quantity(resource).to_f64();
         self.open_groups().map(|group| of(group) * group.count as f64).sum()
     }
 
-    /// The part of one GPU that a task of this shape asks for, unless it asks for whole ones.
-    pub fn gpu_fraction(&self, shape: &Resources) -> Option<Quantity> {
-        let gpus = shape.quantity(self.gpus.as_deref()?);
-        (Quantity::ZERO < gpus && gpus < Quantity::from(1)).then_some(gpus)
+    /// Whether a task of this shape asks for GPUs that are not a whole number.
+    pub fn splits_a_gpu(&self, shape: &Resources) -> bool {
+        self.gpus.as_ref().is_some_and(|gpus| !is_whole(shape.quantity(gpus)))
+    }
+
+    /// Whether the nodes' GPUs can be sets of devices. Otherwise each node's are one pool.
+    pub fn can_name_gpus(&self) -> bool {
+        let is_countable = |gpus| is_whole(gpus) && gpus <= Quantity::from(Limits::ITEMS as u32);
+        self.gpus.as_ref().is_some_and(|name| {
+            self.open_groups().all(|group| is_countable(group.resources.quantity(name)))
+        })
     }
 
     /// Cordoned nodes are left out, so that they count toward no share.
-    pub fn add_agents(&self, allocator: &mut Allocator) -> crate::Result<()> {
+    pub fn add_agents(
+        &self,
+        allocator: &mut Allocator,
+        topology: &Topology,
+        as_devices: bool,
+    ) -> crate::Result<HashMap<AgentId, NodeId>> {
+        let devices = self.gpus.as_deref().filter(|_| as_devices && self.can_name_gpus());
+        let mut nodes = HashMap::new();
         for group in self.open_groups() {
-            let attributes = group.attributes()?;
+            let resources = group.resources_with(devices)?;
+            let model = group.model.as_ref().map(|model| format!("{MODEL}:{}", word(model)));
             for _ in 0..group.count {
-                let name = format!("node{}", allocator.agent_count());
-                let spec = AgentSpec::new(name, group.resources.clone());
-                allocator.add_agent(spec.attributes(attributes.clone()))?;
+                let node = NodeId(nodes.len());
+                let attributes = model.iter().cloned().chain(topology.attributes(node));
+                let spec = AgentSpec::new(format!("node{}", node.0), resources.clone())
+                    .attributes(Vec::from_iter(attributes).join(";").parse()?);
+                let spec = group.taints.iter().fold(spec, AgentSpec::taint);
+                nodes.insert(allocator.add_agent(spec)?, node);
             }
         }
-        Ok(())
+        Ok(nodes)
     }
 }
 
 impl NodeGroup {
-    /// A constraint reads the first attribute of a name, so the model comes before any label.
-    fn attributes(&self) -> crate::Result<Attributes> {
-        let model = self.model.iter().map(|model| format!("{MODEL}:{}", word(model)));
-        let taints = self.taints.iter().map(|key| taint_attribute(key));
-        let labels = self.labels.iter().filter(|(name, _)| !name.is_empty() && *name != MODEL);
-        let labels = labels.map(|(name, value)| format!("{}:{}", word(name), word(value)));
-        let all: Vec<_> = model.chain(taints).chain(labels).collect();
-        Ok(all.join(";").parse()?)
+    /// Its resources, with the one that `devices` names as a set.
+    fn resources_with(&self, devices: Option<&str>) -> crate::Result<Resources> {
+        let convert = |resource: &Resource| match devices == Some(resource.name()) {
+            true => {
+                let members = 0..resource.quantity().thousandths() / WHOLE;
+                Resource::set(resource.name(), members.map(|number| format!("g{number}")))
+            }
+            false => Ok(resource.clone()),
+        };
+        Resources::new(self.resources.iter().map(convert).collect::<crate::Result<Vec<_>>>()?)
     }
 }
 
-/// The attribute that marks an agent with this taint.
-pub fn taint_attribute(key: &str) -> String {
-    word(&format!("taint/{key}"))
+fn is_whole(amount: Quantity) -> bool {
+    amount.thousandths().is_multiple_of(WHOLE)
 }
 
 /// Text that the grammar of attributes takes as one name or one value.

@@ -4,14 +4,19 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::driver::{Fate, Schedule};
+use super::idle::Obstacle;
+use super::schedule::{Fate, Schedule};
+use super::topology::Topology;
 use super::trace::{TenantId, Trace};
 use crate::Ordering;
 
 /// Shorter jobs count as this long in the slowdown, or they would swamp it. Ten seconds is customary.
 const SLOWDOWN_BOUND: f64 = 10.0;
 
-/// A run in figures. Waits are over the jobs that ran, and are `None` if none did.
+const SECONDS_PER_HOUR: f64 = 3600.0;
+
+/// A run in figures. Waits are over the jobs that ran, and are `None` if none did. An evicted job
+/// counts as waiting until its last start, and the work that it lost is no utilization.
 ///
 /// Its serde form is what `fairshard simulate --json` prints for each run.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -41,12 +46,61 @@ pub struct Figures {
     pub median_wait_seconds: Option<f64>,
     /// The least wait that 95% of the jobs do not exceed.
     pub p95_wait_seconds: Option<f64>,
+    /// The longest wait.
+    pub longest_wait_seconds: Option<f64>,
     /// The mean of max(1, (wait + run time) / max(run time, 10 s)).
     pub mean_bounded_slowdown: Option<f64>,
     /// The tenant with the longest mean wait, if anyone waited.
     pub worst_served_tenant: Option<String>,
     /// Each tenant that ran a job.
     pub tenants: BTreeMap<String, TenantFigures>,
+    /// How many times a job was evicted and had to start over.
+    pub evictions: usize,
+    /// What became of the cluster's time.
+    pub hours: ResourceHours,
+    /// How far jobs were spread, if the nodes have racks.
+    pub racks: Option<RackFigures>,
+}
+
+/// The hours of one resource over the makespan. The parts add up to the total.
+///
+/// Idle hours are divided among bookings, guarantees, limits and fragmentation by a sample of
+/// moments and of waiting jobs, so in a long run those four are estimates. Their sum is exact.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ResourceHours {
+    /// The GPUs if the jobs ask for any, and otherwise the cpus or the resource in most demand.
+    pub resource: String,
+    /// All that the cluster had.
+    pub total: f64,
+    /// Used by jobs that ran to their end.
+    pub used: f64,
+    /// Used by jobs that were then evicted.
+    pub lost: f64,
+    /// Idle, and more than the waiting jobs asked for. A job that can never run asks for nothing.
+    pub no_demand: f64,
+    /// Idle, but too few, too scattered or on the wrong nodes for the jobs that waited.
+    pub fragmentation: f64,
+    /// Idle, and kept from a waiting job for another's booking, hold or preemption.
+    pub booking: f64,
+    /// Idle, and kept from a waiting job for another role's guarantee.
+    pub guarantee: f64,
+    /// Idle, and kept from a waiting job by its own role's limit.
+    pub limit: f64,
+}
+
+/// The racks that jobs of several tasks spanned.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct RackFigures {
+    /// The level that counts as racks: the narrowest of the policy's topology, or else `rack`.
+    pub level: String,
+    /// The jobs of several tasks that ran.
+    pub jobs: usize,
+    /// Those that were in more than one rack.
+    pub jobs_across_racks: usize,
+    /// The mean number of racks that one was in.
+    pub mean_spanned: Option<f64>,
 }
 
 /// One tenant in the [`Figures`].
@@ -57,14 +111,23 @@ pub struct TenantFigures {
     pub jobs: usize,
     /// Their mean wait.
     pub mean_wait_seconds: f64,
+    /// How many times they were evicted.
+    pub evictions: usize,
 }
 
 impl Figures {
-    pub(super) fn new(trace: &Trace, ordering: Ordering, schedule: &Schedule) -> Self {
+    pub(super) fn new(
+        trace: &Trace,
+        ordering: Ordering,
+        topology: &Topology,
+        schedule: &Schedule,
+    ) -> Self {
         let (mut waits, mut slowdowns, mut makespan) = (Vec::new(), Vec::new(), 0.0_f64);
         let mut by_tenant = BTreeMap::<TenantId, Vec<f64>>::new();
         let mut work = vec![0.0; trace.capacities.len()];
-        for (job, fate) in trace.jobs.iter().zip(&schedule.fates) {
+        let mut evictions = vec![0; trace.tenants.len()];
+        for ((job, fate), loss) in trace.jobs.iter().zip(&schedule.fates).zip(&schedule.losses) {
+            evictions[trace.user_of(job).tenant.0] += loss.evictions;
             let Fate::Ran(stay) = fate else { continue };
             let [wait, duration] = [stay.start - job.submit, job.duration].map(|t| t.as_secs_f64());
             waits.push(wait);
@@ -80,7 +143,11 @@ impl Figures {
         let used = |work: f64| if makespan > 0.0 { work / makespan } else { 0.0 };
         let resources = trace.capacities.iter().zip(&work);
         let tenants = by_tenant.iter().filter_map(|(tenant, waits)| {
-            let figures = TenantFigures { jobs: waits.len(), mean_wait_seconds: mean(waits)? };
+            let figures = TenantFigures {
+                jobs: waits.len(),
+                mean_wait_seconds: mean(waits)?,
+                evictions: evictions[tenant.0],
+            };
             Some((trace.tenants[tenant.0].clone(), figures))
         });
         let tenants: Vec<_> = tenants.collect();
@@ -102,9 +169,54 @@ impl Figures {
             mean_wait_seconds: mean(&waits),
             median_wait_seconds: percentile(&waits, 50),
             p95_wait_seconds: percentile(&waits, 95),
+            longest_wait_seconds: waits.last().copied(),
             mean_bounded_slowdown: mean(&slowdowns),
             worst_served_tenant: worst_served.map(|(name, _)| name.clone()),
             tenants: tenants.into_iter().collect(),
+            evictions: evictions.iter().sum(),
+            hours: ResourceHours::new(trace, schedule, makespan),
+            racks: topology.rack_level().map(|level| RackFigures::new(trace, schedule, level)),
+        }
+    }
+}
+
+impl ResourceHours {
+    fn new(trace: &Trace, schedule: &Schedule, makespan: f64) -> Self {
+        let (resource, wanted) = (trace.metered_resource(), schedule.wanted_idle_seconds);
+        let (total, mut used, mut lost) = (trace.cluster.total(resource) * makespan, 0.0, 0.0);
+        for ((job, fate), loss) in trace.jobs.iter().zip(&schedule.fates).zip(&schedule.losses) {
+            lost += job.size(resource) * loss.time.as_secs_f64();
+            if matches!(fate, Fate::Ran(_)) {
+                used += job.size(resource) * job.duration.as_secs_f64();
+            }
+        }
+        let hours = |seconds: f64| seconds.max(0.0) / SECONDS_PER_HOUR;
+        Self {
+            resource: resource.into(),
+            total: hours(total),
+            used: hours(used),
+            lost: hours(lost),
+            no_demand: hours(total - used - lost - wanted.sum()),
+            fragmentation: hours(wanted.get(Obstacle::Fragmentation)),
+            booking: hours(wanted.get(Obstacle::Booking)),
+            guarantee: hours(wanted.get(Obstacle::Guarantee)),
+            limit: hours(wanted.get(Obstacle::Limit)),
+        }
+    }
+}
+
+impl RackFigures {
+    fn new(trace: &Trace, schedule: &Schedule, level: &str) -> Self {
+        let spans = trace.jobs.iter().zip(&schedule.fates).filter_map(|(job, fate)| match fate {
+            Fate::Ran(stay) if job.tasks > 1 => stay.racks.map(|racks| racks as f64),
+            _ => None,
+        });
+        let spans: Vec<_> = spans.collect();
+        Self {
+            level: level.into(),
+            jobs: spans.len(),
+            jobs_across_racks: spans.iter().filter(|&&racks| racks > 1.0).count(),
+            mean_spanned: mean(&spans),
         }
     }
 }

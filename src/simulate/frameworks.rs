@@ -15,6 +15,8 @@ pub struct Frameworks<'a> {
     /// One for each user of the trace.
     users: Vec<Option<UserFramework>>,
     idle: BTreeSet<UserId>,
+    /// Under `fifo` all jobs are requests of this one.
+    queue: Option<FrameworkId>,
 }
 
 #[derive(Clone, Copy)]
@@ -26,13 +28,15 @@ struct UserFramework {
 
 impl<'a> Frameworks<'a> {
     pub fn new(trace: &'a Trace, ordering: Ordering) -> Self {
-        Self { trace, ordering, users: vec![None; trace.users.len()], idle: BTreeSet::new() }
+        let users = vec![None; trace.users.len()];
+        Self { trace, ordering, users, idle: BTreeSet::new(), queue: None }
     }
 
-    /// The framework of a job that arrives. Under `fifo` each job has its own, and all are in one role.
+    /// The framework of a job that arrives.
     pub fn join(&mut self, allocator: &mut Allocator, id: JobId) -> crate::Result<FrameworkId> {
         if self.ordering == Ordering::Fifo {
-            return allocator.add_framework(FrameworkSpec::new(self.name_in_queue(id)));
+            let add = || allocator.add_framework(FrameworkSpec::new("the queue"));
+            return Ok(*self.queue.insert(self.queue.map_or_else(add, Ok)?));
         }
         let job = self.trace.job(id);
         let framework = match &mut self.users[job.user.0] {
@@ -50,23 +54,10 @@ impl<'a> Frameworks<'a> {
         Ok(framework.id)
     }
 
-    /// Explanations name the framework, so it is named for the job's line. A JSON file may have
-    /// many jobs on one line.
-    fn name_in_queue(&self, id: JobId) -> String {
-        format!("job {} on line {}", id.0 + 1, self.trace.job(id).line)
-    }
-
-    /// Follows the end of a job that had joined `framework`.
-    pub fn leave(
-        &mut self,
-        allocator: &mut Allocator,
-        id: JobId,
-        framework: FrameworkId,
-    ) -> crate::Result<()> {
+    /// Follows the end of a job.
+    pub fn leave(&mut self, allocator: &mut Allocator, id: JobId) -> crate::Result<()> {
         let user = self.trace.job(id).user;
-        let Some(shared) = &mut self.users[user.0] else {
-            return allocator.remove_framework(framework).map(drop);
-        };
+        let Some(shared) = &mut self.users[user.0] else { return Ok(()) };
         shared.jobs -= 1;
         if shared.jobs == 0 && self.ordering == Ordering::Random {
             self.idle.insert(user);

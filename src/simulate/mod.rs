@@ -21,20 +21,22 @@
 //!
 //! The same trace and policy give the same run.
 
-mod backlog;
 mod cluster;
 mod driver;
 mod figures;
 mod frameworks;
+mod idle;
 mod input;
 mod policy;
 mod read;
 mod requests;
 mod run;
+mod schedule;
+mod topology;
 mod trace;
 mod wording;
 
-pub use figures::{Figures, TenantFigures};
+pub use figures::{Figures, RackFigures, ResourceHours, TenantFigures};
 pub use input::Input;
 pub use policy::Policy;
 pub use read::TraceReader;

@@ -1,10 +1,18 @@
 //! What the allocator is asked for each job.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use super::cluster::{MODEL, taint_attribute, word};
+use super::Policy;
+use super::cluster::{MODEL, word};
+use super::policy::JobSettings;
 use super::trace::{Job, JobId, NodeFilter, Trace};
-use crate::{Constraint, Constraints, Field, Ordering, Quantity, Request, Resource, Resources};
+use crate::{
+    Constraint, Constraints, Field, Ordering, Quantity, Request, Resource, Resources, Strategy,
+};
+
+/// The allocator takes no duration of zero, and can tell none shorter than this.
+const LEAST_DURATION: Duration = Duration::from_micros(1);
 
 /// On one machine, a job fits as one large task exactly when it fits as a gang. Ties between
 /// roles go by the number of tasks granted, though, so up to this width a gang stays a gang.
@@ -18,15 +26,16 @@ pub struct Requests<'a> {
     bundle: u64,
     /// One for each of the trace's filters.
     constraints: Vec<Constraints>,
-    /// The smallest part of a GPU that any job asks for.
-    least_fraction: Quantity,
+    /// Those that some node has.
+    taints: BTreeSet<&'a String>,
+    /// One for each of the trace's users.
+    settings: Vec<JobSettings>,
+    states_durations: bool,
 }
 
 impl<'a> Requests<'a> {
-    pub fn new(trace: &'a Trace, ordering: Ordering) -> crate::Result<Self> {
-        let taints = trace.cluster.open_groups().flat_map(|group| &group.taints).collect();
-        let constraints = trace.filters.iter().map(|filter| constraints(filter, &taints));
-        let fractions = trace.jobs.iter().filter_map(|job| trace.cluster.gpu_fraction(&job.shape));
+    pub fn new(trace: &'a Trace, policy: &Policy) -> crate::Result<Self> {
+        let ordering = policy.ordering;
         Ok(Self {
             trace,
             widest_gang: match (trace.is_one_machine, ordering) {
@@ -35,9 +44,18 @@ impl<'a> Requests<'a> {
                 (true, _) => WIDEST_GANG,
             },
             bundle: bundle(trace, ordering),
-            constraints: constraints.collect::<crate::Result<_>>()?,
-            least_fraction: fractions.min().unwrap_or_default(),
+            constraints: trace.filters.iter().map(constraints).collect::<crate::Result<_>>()?,
+            taints: trace.cluster.open_groups().flat_map(|group| &group.taints).collect(),
+            settings: policy.settings_by_user(trace),
+            states_durations: policy.bookings.is_some() && policy.hold_after.is_some(),
         })
+    }
+
+    /// Whether it matters that GPUs are named devices. Otherwise a count places jobs in the same
+    /// way, and costs less.
+    pub fn need_devices(&self) -> bool {
+        self.settings.iter().any(|settings| settings.strategy == Some(Strategy::LeastWaste))
+            || self.trace.jobs.iter().any(|job| self.trace.cluster.splits_a_gpu(&job.shape))
     }
 
     pub fn name(id: JobId) -> String {
@@ -50,11 +68,31 @@ impl<'a> Requests<'a> {
 
     pub fn of(&self, id: JobId) -> crate::Result<Request> {
         let job = self.trace.job(id);
-        let request = Request::new(Self::name(id), self.shape(job)?)
+        let settings = &self.settings[job.user.0];
+        let mut request = Request::new(Self::name(id), self.shape(job)?)
             .count(self.tasks(job))
             .constraints(self.constraints[job.filter.0].clone())
+            .priority(settings.priority_of(job))
             .gang();
-        Ok(if job.is_one_per_node { request.max_per_agent(1) } else { request })
+        let tolerated = self.trace.filters[job.filter.0].tolerates.iter();
+        request =
+            tolerated.filter(|key| self.taints.contains(key)).fold(request, Request::tolerates);
+        request = settings.strategy.into_iter().fold(request, Request::strategy);
+        if let Some(levels) = settings.levels_of(job) {
+            request = levels.required.iter().fold(request, Request::required_level);
+            request = levels.preferred.iter().fold(request, Request::preferred_level);
+        }
+        if job.is_one_per_node {
+            request = request.max_per_agent(1);
+        }
+        if settings.is_preemptible(job) {
+            request = request.preemptible();
+        }
+        if self.states_durations {
+            let limit = job.time_limit.unwrap_or_default();
+            request = request.duration(limit.max(job.duration).max(LEAST_DURATION));
+        }
+        Ok(request)
     }
 
     /// How many tasks the job is asked for as.
@@ -63,21 +101,12 @@ impl<'a> Requests<'a> {
     }
 
     fn shape(&self, job: &Job) -> crate::Result<Resources> {
-        let (cluster, merged) = (&self.trace.cluster, job.tasks / self.tasks(job));
-        // A node's GPUs are one pool to the allocator. A part of a GPU that no other part could lie
-        // beside has a device to itself, so it is asked for as a whole one.
-        let whole = Quantity::from(1);
-        let is_alone = cluster.gpu_fraction(&job.shape).is_some_and(|part| {
-            part.thousandths() + self.least_fraction.thousandths() > whole.thousandths()
-        });
-        if merged == 1 && !is_alone {
+        let merged = job.tasks / self.tasks(job);
+        if merged == 1 {
             return Ok(job.shape.clone());
         }
         let ask = |resource: &Resource| {
-            let amount = match is_alone && cluster.gpus.as_deref() == Some(resource.name()) {
-                true => whole,
-                false => Quantity::from_thousandths(resource.quantity().thousandths() * merged),
-            };
+            let amount = Quantity::from_thousandths(resource.quantity().thousandths() * merged);
             Resource::scalar(resource.name(), amount)
         };
         Resources::new(job.shape.iter().map(ask).collect::<crate::Result<Vec<_>>>()?)
@@ -98,21 +127,11 @@ fn greatest_common_divisor(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
-/// Any of the models, and none of the cluster's taints but those that are tolerated.
-fn constraints(filter: &NodeFilter, taints: &BTreeSet<&String>) -> crate::Result<Constraints> {
-    let untainted = taints
-        .iter()
-        .filter(|key| !filter.tolerates.contains(**key))
-        .map(|key| Ok(Constraint::exists(Field::Attribute(&taint_attribute(key)))?.negated()))
-        .collect::<crate::Result<Vec<_>>>()?;
-    let with_model = |model: &String| {
-        let model = Constraint::equals(Field::Attribute(MODEL), &word(model))?;
-        Ok([vec![model], untainted.clone()].concat())
-    };
-    let groups = filter.models.iter().map(with_model).collect::<crate::Result<Vec<_>>>()?;
-    match (groups.is_empty(), untainted.is_empty()) {
-        (true, true) => Ok(Constraints::default()),
-        (true, false) => Constraints::any([untainted]),
-        (false, _) => Constraints::any(groups),
+/// Any of the models.
+fn constraints(filter: &NodeFilter) -> crate::Result<Constraints> {
+    if filter.models.is_empty() {
+        return Ok(Constraints::default());
     }
+    let group = |model: &String| Ok([Constraint::equals(Field::Attribute(MODEL), &word(model))?]);
+    Constraints::any(filter.models.iter().map(group).collect::<crate::Result<Vec<_>>>()?)
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::driver::{Fate, Schedule};
+use super::schedule::{Fate, Loss, Schedule};
+use super::topology::Topology;
 use super::trace::Job;
 use super::{Figures, Policy, Trace, wording};
 use crate::Resources;
@@ -15,6 +16,7 @@ pub struct Run<'a> {
     trace: &'a Trace,
     schedule: Schedule,
     hold_after: Option<Duration>,
+    bookings: Option<u32>,
     figures: Figures,
     notes: Vec<String>,
 }
@@ -47,14 +49,20 @@ pub struct JobRow<'a> {
     pub submit_seconds: f64,
     /// The run time that it needs.
     pub duration_seconds: f64,
-    /// When it started, if it did.
+    /// When it started for the last time, if it ran to its end.
     pub start_seconds: Option<f64>,
     /// When it ended, if it did.
     pub end_seconds: Option<f64>,
-    /// How long it waited, if it started.
+    /// The time from its arrival to that start.
     pub wait_seconds: Option<f64>,
     /// How many nodes it ran on.
     pub nodes: usize,
+    /// How many racks it ran in, if it ran and the nodes have racks.
+    pub racks: Option<usize>,
+    /// How often it was evicted and started over.
+    pub evictions: usize,
+    /// The run time that those evictions threw away.
+    pub lost_seconds: f64,
     /// If it never started, the cause, as in [`Figures::never_placed_by_cause`].
     pub never_placed: Option<&'a str>,
 }
@@ -67,15 +75,29 @@ impl JobRow<'_> {
 }
 
 impl<'a> Run<'a> {
-    pub(super) fn new(trace: &'a Trace, policy: &Policy, schedule: Schedule) -> Self {
+    pub(super) fn new(
+        trace: &'a Trace,
+        policy: &Policy,
+        topology: &Topology,
+        schedule: Schedule,
+    ) -> Self {
         let mut notes = policy.notes(trace);
+        if let (Some(level), outside @ 1..) = (topology.rack_level(), topology.nodes_outside()) {
+            notes.push(format!(
+                "Nodes that are in no {}: {outside} of {}. They take no job that asks for a level, \
+                 and each counts as one where spans are counted.",
+                wording::quoted(level),
+                trace.node_count()
+            ));
+        }
         for (cause, group) in &schedule.stranded {
             let why = &group.explanation[..group.explanation.floor_char_boundary(500)];
             let (jobs, line) = (wording::jobs(group.jobs), group.line);
             notes.push(format!("{jobs} never placed: {cause}. Line {line}: {why}."));
         }
-        let figures = Figures::new(trace, policy.ordering, &schedule);
-        Self { trace, schedule, hold_after: policy.hold_after, figures, notes }
+        let figures = Figures::new(trace, policy.ordering, topology, &schedule);
+        let (hold_after, bookings) = (policy.hold_after, policy.bookings);
+        Self { trace, schedule, hold_after, bookings, figures, notes }
     }
 
     /// The run in figures.
@@ -85,7 +107,8 @@ impl<'a> Run<'a> {
 
     /// Each job that was not skipped, in order of submission.
     pub fn jobs(&self) -> impl ExactSizeIterator<Item = JobRow<'a>> {
-        self.trace.jobs.iter().zip(&self.schedule.fates).map(|(job, &fate)| self.row(job, fate))
+        let outcomes = self.schedule.fates.iter().zip(&self.schedule.losses);
+        self.trace.jobs.iter().zip(outcomes).map(|(job, (&fate, &loss))| self.row(job, fate, loss))
     }
 
     /// How long a job had to wait before it could hold nodes, if it could at all.
@@ -93,12 +116,17 @@ impl<'a> Run<'a> {
         self.hold_after
     }
 
+    /// How many jobs could have a booking at once, if the run had [backfill](Policy::backfill).
+    pub fn bookings(&self) -> Option<u32> {
+        self.bookings.filter(|_| self.hold_after.is_some())
+    }
+
     /// Sentences on what of the policy had no effect, and on why jobs never started.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
 
-    fn row(&self, job: &'a Job, fate: Fate) -> JobRow<'a> {
+    fn row(&self, job: &'a Job, fate: Fate, loss: Loss) -> JobRow<'a> {
         let (stay, never_placed) = match fate {
             Fate::Ran(stay) => (Some(stay), None),
             Fate::NeverPlaced { cause } => (None, Some(cause)),
@@ -121,6 +149,9 @@ impl<'a> Run<'a> {
             end_seconds: stay.map(|stay| stay.end.as_secs_f64()),
             wait_seconds: stay.map(|stay| (stay.start - job.submit).as_secs_f64()),
             nodes: stay.map_or(0, |stay| stay.nodes),
+            racks: stay.and_then(|stay| stay.racks),
+            evictions: loss.evictions,
+            lost_seconds: loss.time.as_secs_f64(),
             never_placed,
         }
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::cluster::Cluster;
+use super::topology::Topology;
 use super::{Error, Policy, Run, driver};
 use crate::{Resources, Role};
 
@@ -50,8 +51,8 @@ pub struct Column {
 }
 
 impl Trace {
-    /// Plays every job to a new allocator. It fails if the allocator refuses a node or a job, or if
-    /// the jobs outlast its clock.
+    /// Plays every job to a new allocator. It fails if the nodes lack a level of the policy's
+    /// topology, if the allocator refuses a node or a job, or if the jobs outlast its clock.
     pub fn run(&self, policy: &Policy) -> Result<Run<'_>, Error> {
         self.run_with_progress(policy, |_| {})
     }
@@ -62,9 +63,10 @@ impl Trace {
         policy: &Policy,
         mut progress: impl FnMut(usize),
     ) -> Result<Run<'_>, Error> {
-        let schedule = driver::run(self, policy, &mut progress)
+        let topology = Topology::new(&self.cluster, policy).map_err(Error)?;
+        let schedule = driver::run(self, policy, &topology, &mut progress)
             .map_err(|error| Error(format!("{}: {error}", self.name)))?;
-        Ok(Run::new(self, policy, schedule))
+        Ok(Run::new(self, policy, &topology, schedule))
     }
 
     /// The number of jobs, less those that were skipped. It is at least 1.
@@ -95,6 +97,13 @@ impl Trace {
     /// Sentences on what was skipped, ignored or adjusted. Show them with the figures.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    /// The resource whose hours are accounted for: GPUs, or else cpus, or else that in most demand.
+    pub(super) fn metered_resource(&self) -> &str {
+        let named = |name: &str| self.capacities.iter().find(|capacity| capacity.name == name);
+        let gpus = self.cluster.gpus.as_deref().and_then(named);
+        &gpus.or_else(|| named("cpus")).unwrap_or(&self.capacities[0]).name
     }
 
     pub(super) fn job(&self, id: JobId) -> &Job {
@@ -151,19 +160,22 @@ pub(super) struct Job {
     pub is_preemptible: Option<bool>,
 }
 
-/// Jobs of one kind make the same request. Whatever of a job goes into its request belongs here.
+/// Jobs of one kind get the same answer on an empty cluster. Whatever of a job goes into its request
+/// belongs here, but for its priority and its time limit, which only matter beside other jobs.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct JobKind<'a> {
+    user: UserId,
     tasks: u64,
     shape: &'a Resources,
     is_one_per_node: bool,
     filter: FilterId,
+    is_preemptible: Option<bool>,
 }
 
 impl Job {
     pub fn kind(&self) -> JobKind<'_> {
-        let Self { tasks, ref shape, is_one_per_node, filter, .. } = *self;
-        JobKind { tasks, shape, is_one_per_node, filter }
+        let Self { user, tasks, ref shape, is_one_per_node, filter, is_preemptible, .. } = *self;
+        JobKind { user, tasks, shape, is_one_per_node, filter, is_preemptible }
     }
 
     /// What all its tasks need of a resource.

@@ -6,6 +6,11 @@ pub fn quoted(text: &str) -> String {
     format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
 }
 
+/// A parser's message, which may quote a user's text whole and raw.
+pub fn printable(message: &str) -> String {
+    message.chars().take(600).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
+}
+
 /// A sentence that lists the first few names, if there are any.
 pub fn list<'a>(lead: &str, mut names: impl Iterator<Item = &'a str>) -> Option<String> {
     let shown = names.by_ref().take(5).map(quoted).collect::<Vec<_>>().join(", ");

@@ -105,3 +105,19 @@ fn two_devices_hold_two_tasks_that_each_need_over_half_of_one() {
     let jobs = format!("submit,duration,tenant,gpus\n{}", "0,100,a,0.6\n".repeat(3));
     assert_eq!(waits(&read(&jobs, "gpus\n2\n")), [Some(0.0), Some(0.0), Some(100.0)]);
 }
+
+#[test]
+fn what_is_left_of_two_devices_does_not_add_up() {
+    let jobs = "submit,duration,tenant,gpus\n0,100,a,0.7\n0,100,a,0.7\n0,100,a,0.5\n0,100,a,0.3\n";
+    assert_eq!(waits(&read(jobs, "gpus\n2\n")), [0.0, 0.0, 100.0, 0.0].map(Some));
+    let pool = read(jobs, "gpus\n2.5\n");
+    assert_eq!(waits(&pool), [Some(0.0); 4]);
+    assert_noted(&pool, "not a whole number");
+}
+
+#[test]
+fn an_ask_of_one_gpu_and_a_part_takes_two() {
+    let trace = read("submit,duration,tenant,gpus\n0,100,a,1.5\n0,100,a,0.5\n", "gpus\n0\n2\n");
+    assert_eq!(waits(&trace), [Some(0.0), Some(100.0)]);
+    assert_noted(&trace, "1 job rounded up to whole GPUs");
+}

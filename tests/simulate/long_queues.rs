@@ -1,38 +1,15 @@
 //! What keeps a long trace cheap changes no start.
 
-use std::time::Duration;
-
-use fairshard::Ordering;
-
 use super::*;
 
-fn starts(trace: &Trace, policy: &Policy) -> Vec<Option<f64>> {
-    trace.run(policy).unwrap().jobs().map(|job| job.start_seconds).collect()
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 12,
-        rng_seed: RngSeed::Fixed(6),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
-    #[test]
-    fn jobs_kept_from_the_allocator_start_as_if_it_knew_them(
-        jobs in prop::collection::vec([0..50_u32, 0..30, 0..3, 1..6], 400),
-    ) {
-        let rows = jobs.iter().map(|[submit, duration, user, cpus]| {
-            format!("{submit},{duration},t{},u{user},{cpus}\n", user % 2)
-        });
-        let jobs = format!("submit,duration,tenant,user,cpus\n{}", rows.collect::<String>());
-        let trace = read(&jobs, "cpus\n4\n3\n");
-        for ordering in [Ordering::Drf, Ordering::Fifo, Ordering::Fair, Ordering::Random] {
-            let policy = Policy::default().ordering(ordering);
-            // Nothing is kept back under holds, and nobody waits long enough for this one.
-            let with_all_known = policy.clone().hold_after(Duration::from_secs(1 << 30));
-            prop_assert_eq!(starts(&trace, &policy), starts(&trace, &with_all_known));
-        }
+#[test]
+fn a_long_queue_of_like_jobs_is_served_in_order() {
+    let trace =
+        read(&format!("submit,duration,tenant,cpus\n{}", "0,1,t,2\n".repeat(3000)), "cpus\n3\n");
+    for ordering in ORDERINGS {
+        let run = trace.run(&Policy::default().ordering(ordering)).unwrap();
+        let mut starts = (0..).zip(run.jobs());
+        assert!(starts.all(|(n, job)| job.start_seconds == Some(n.into())), "{ordering}");
     }
 }
 

@@ -1,16 +1,21 @@
 //! `fairshard simulate`, through the binary and through the library.
 #![cfg(feature = "cli")]
 
+mod backfill;
 mod columns;
 mod gpu_traces;
+mod idle;
 mod kubernetes;
 mod long_queues;
 mod policies;
+mod preemption;
 mod slurm;
+mod topology;
 
 use std::io::Write;
 use std::process::{Command, Output};
 
+use fairshard::Ordering;
 use fairshard::simulate::{Input, Policy, Trace, TraceReader};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -26,6 +31,9 @@ j2,10,50.5,eng/ml,4,1,512
 j3,20,30,ops,1,1,512
 ";
 const CSV: &str = "jobs.csv --nodes nodes.csv";
+
+const ORDERINGS: [Ordering; 5] =
+    [Ordering::Drf, Ordering::Fifo, Ordering::Fair, Ordering::SizeBasedFair, Ordering::Random];
 
 /// A folder of input files to run in.
 struct Folder(TempDir);
@@ -113,6 +121,16 @@ fn described(trace: &Trace) -> Vec<String> {
 
 fn waits(trace: &Trace) -> Vec<Option<f64>> {
     trace.run(&Policy::default()).unwrap().jobs().map(|job| job.wait_seconds).collect()
+}
+
+#[track_caller]
+fn policy(text: &str) -> Policy {
+    Policy::read(&Input::text("policy", text).unwrap()).unwrap()
+}
+
+/// When each job started for the last time under a policy, or -1 if it was never placed.
+fn starts(trace: &Trace, text: &str) -> Vec<f64> {
+    trace.run(&policy(text)).unwrap().jobs().map(|job| job.start_seconds.unwrap_or(-1.0)).collect()
 }
 
 /// Jobs are submit time, run time, processors and user, all in one group.
@@ -391,4 +409,17 @@ fn the_example_runs_every_job_under_every_ordering() {
     let runs: Vec<Value> = serde_json::from_str(&text).unwrap();
     assert_eq!(runs.iter().map(|run| &run["jobs"]).collect::<Vec<_>>(), [250; 5]);
     assert_eq!(folder.text(&args), text, "a second run differs");
+}
+
+#[test]
+fn the_example_policies_run_every_job_and_differ() {
+    let folder = Folder::with("jobs.csv", include_str!("../../examples/data/jobs.csv"))
+        .and("nodes.csv", include_str!("../../examples/data/nodes.csv"))
+        .and("reserve", include_str!("../../examples/data/reserve.jsonl"))
+        .and("lend", include_str!("../../examples/data/lend.jsonl"));
+    let text = folder.text(&format!("{CSV} --policy reserve --policy lend --json"));
+    let [reserve, lend]: [Value; 2] = serde_json::from_str(&text).unwrap();
+    assert_eq!([&reserve["jobs"], &lend["jobs"]], [250; 2]);
+    assert!(reserve["hours"]["guarantee"].as_f64() > lend["hours"]["guarantee"].as_f64());
+    assert!(reserve["evictions"] == 0 && lend["evictions"] != 0);
 }

@@ -35,16 +35,64 @@ fn a_setting_that_is_ignored_or_overridden_gets_a_note() {
 }
 
 #[test]
+fn a_setting_that_needs_another_gets_a_note() {
+    let trace = read("submit,duration,tenant,cpus\n0,1,a,1\n", "cpus\n1\n");
+    for (line, note) in [
+        (r#""configure","min_runtime":5"#, r#""min_runtime" has no effect without "preemption""#),
+        (
+            r#""simulate","grace_seconds":5"#,
+            r#""grace_seconds" has no effect without "preemption""#,
+        ),
+        (r#""set_jobs","preemptible":true"#, r#""preemptible" has no effect without "preemption""#),
+        (r#""configure","preemption":true"#, "No job is preemptible"),
+        (r#""configure","bookings":2"#, r#""bookings" has no effect without "hold_after""#),
+        (r#""configure","hold_limit":2"#, r#""hold_limit" has no effect without "hold_after""#),
+        (r#""configure","usage_half_life":2"#, "has no effect under fifo"),
+        (r#""set_jobs","strategy":"spread""#, r#""strategy" has no effect on one machine"#),
+        (r#""set_jobs","topology":{"required":"hostname"}"#, r#""topology" has no effect"#),
+        (r#""set_jobs","role":"b","priority":1"#, r#"roles that have no jobs: "b""#),
+    ] {
+        let policy = policy(&format!(r#"{{"op":{line}}}"#)).ordering(Ordering::Fifo);
+        let run = trace.run(&policy).unwrap();
+        assert!(matches!(run.notes(), [only] if only.contains(note)), "{:?}", run.notes());
+    }
+}
+
+#[test]
+fn a_bad_policy_is_refused_with_the_cause() {
+    for (line, cause) in [
+        (r#""set_jobs","preemptable":true"#, "line 2: set_jobs.preemptable: unknown field"),
+        (r#""set_jobs","strategy":"best""#, "set_jobs.strategy: unknown variant `best`"),
+        (r#""set_jobs","priority":1.5"#, "set_jobs.priority: invalid type"),
+        (r#""set_jobs","role":"a b""#, "line 2: role \"a b\" holds white space"),
+        (r#""set_jobs","topology":"rack""#, r#"expected levels such as {"preferred":"rack"}"#),
+        (r#""set_jobs","topology":{"required":"row"}"#, "line 2: \"row\" is not a level"),
+        (r#""set_jobs","topology":{"required":"rack","preferred":"block"}"#, "is wider"),
+        (r#""simulate","grace_seconds":-1"#, "line 2: grace_seconds: -1.0 seconds is negative"),
+        (r#""simulate","nodes_per":{"rack":0}"#, "simulate.nodes_per.rack: invalid value"),
+        (r#""simulate","nodes_per":{"row":4}"#, "nodes_per: \"row\" is not a level"),
+        (r#""simulate","nodes_per":{"block":6,"rack":4}"#, "is not a multiple of the 4"),
+    ] {
+        let first = r#"{"op":"configure","topology":["block","rack"]}"#;
+        let text = Input::text("p", format!("{first}\n{{\"op\":{line}}}")).unwrap();
+        let message = Policy::read(&text).unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+    let folder = with_policies().and("p", r#"{"op":"configure","hold_limit":0.001}"#);
+    folder.refuses(&format!("{CSV} --policy p"), "hold_limit of at least 1 second");
+}
+
+#[test]
 fn each_job_gets_a_row_in_which_no_text_is_a_formula() {
     let folder = Folder::with_jobs(format!("{JOBS}=1+1;-2,30,1,@x,1,9,1\n"));
     folder.text(&format!("{CSV} --jobs out.csv"));
     let expected = "\
 policy,ordering,line,id,tenant,user,submit_seconds,start_seconds,end_seconds,wait_seconds,\
-duration_seconds,never_placed,nodes,tasks,cpus_per_task,mem_per_task
-,drf,2,j1,eng/web,,0,0,100,0,100,,1,2,1,512
-,drf,3,j2,eng/ml,,10,100,150.5,90,50.5,,1,4,1,512
-,drf,4,j3,ops,,20,20,50,0,30,,1,1,1,512
-,drf,5,'=1+1;'-2,'@x,,30,,,,1,too large for the nodes,0,1,9,1
+duration_seconds,never_placed,nodes,tasks,racks,evictions,lost_seconds,cpus_per_task,mem_per_task
+,drf,2,j1,eng/web,,0,0,100,0,100,,1,2,,0,0,1,512
+,drf,3,j2,eng/ml,,10,100,150.5,90,50.5,,1,4,,0,0,1,512
+,drf,4,j3,ops,,20,20,50,0,30,,1,1,,0,0,1,512
+,drf,5,'=1+1;'-2,'@x,,30,,,,1,too large for the nodes,0,1,,0,0,9,1
 ";
     assert_eq!(std::fs::read_to_string(folder.0.path().join("out.csv")).unwrap(), expected);
 }

@@ -88,6 +88,10 @@ pub fn plot(size: (u32, u32), x: &Axis, y: &Axis, mark: Mark, series: &[Series])
     })
 }
 
+pub fn longest(rows: &[Bars]) -> f64 {
+    rows.iter().flat_map(|row| &row.bars).map(|bar| bar.1).fold(0.0, f64::max)
+}
+
 pub fn bars(x: &Axis, rows: &[Bars]) -> String {
     const BAR: i32 = 13;
     let each = rows.iter().map(|row| row.bars.len()).max().unwrap_or(0) as i32;

@@ -3,6 +3,7 @@
 mod axis;
 mod bench;
 mod chart;
+mod losses;
 mod page;
 mod simulation;
 mod timeline;

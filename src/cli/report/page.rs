@@ -1,5 +1,7 @@
 //! The page around the charts. The template escapes everything but the SVG and the style sheet.
 
+use std::fmt;
+
 use askama::Template;
 
 use super::chart::Colour;
@@ -13,19 +15,20 @@ use super::chart::Colour;
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{{ title }}</title>
+<title>{{ page.title }}</title>
 <style>{{ Self::STYLE|safe }}</style>
 </head>
 <body>
-<h1>{{ title }}</h1>
-<p>{{ lead }}</p>
-<div class="table"><table>
+<h1>{{ page.title }}</h1>
+<p>{{ page.lead }}</p>
+{% for table in tables %}<div class="table"><table>
 <tr>{% for cell in table.header %}<th scope="col">{{ cell }}</th>{% endfor %}</tr>
 {% for row in table.rows %}<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>
 {% endfor %}</table></div>
-{% for note in notes %}<p class="note">{{ note }}</p>
 {% endfor %}
-{% for section in sections %}<section>
+{% for note in page.notes %}<p class="note">{{ note }}</p>
+{% endfor %}
+{% for section in page.sections %}<section>
 <h2>{{ section.heading }}</h2>
 <p class="note">{{ section.about }}</p>
 <ul class="legend">{% for (colour, name) in section.legend %}
@@ -39,6 +42,15 @@ use super::chart::Colour;
 </html>
 "#
 )]
+struct Html<'a> {
+    page: &'a Page,
+    tables: Vec<&'a Table>,
+}
+
+impl Html<'_> {
+    const STYLE: &'static str = include_str!("page.css");
+}
+
 pub struct Page {
     pub title: String,
     pub lead: String,
@@ -48,7 +60,16 @@ pub struct Page {
 }
 
 impl Page {
-    const STYLE: &str = include_str!("page.css");
+    /// The page, with another table under its own.
+    pub fn with_table(&self, second: &Table) -> String {
+        Html { page: self, tables: vec![&self.table, second] }.to_string()
+    }
+}
+
+impl fmt::Display for Page {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Html { page: self, tables: vec![&self.table] }.fmt(f)
+    }
 }
 
 pub struct Table {

@@ -6,7 +6,8 @@ use std::ops::Range;
 use fairshard::simulate::{Capacity, JobRow, Run, Trace};
 
 use super::axis::Axis;
-use super::chart::{Bars, Colour, Mark, SMALL, Series, WIDE, bars, plot};
+use super::chart::{Bars, Colour, Mark, SMALL, Series, WIDE, bars, longest, plot};
+use super::losses::{self, legend};
 use super::page::{Figure, Page, Section};
 use super::timeline::{STEPS, Timeline};
 use super::units::{counted, grouped, shortened, timespan};
@@ -16,9 +17,11 @@ use crate::simulate::{Scenario, summary};
 const TENANT_LINES: usize = 5;
 const TENANT_BARS: usize = 6;
 
-const TERMS: &str = "Waits run from submission to start; p95 is the 95th percentile. Slowdown is the mean of \
+const TERMS: &str = "Waits run from submission to the last start; p95 is the 95th percentile. Slowdown is the mean of \
     (wait + run time) ÷ run time, with a run time of at least 10 s as divisor. The worst served tenant has \
-    the longest mean wait.";
+    the longest mean wait. Hours are lost when a job is evicted and starts over. Idle hours had no demand, or \
+    were too few or too scattered for the waiting jobs (fragmentation), or were kept from them by a booking \
+    or hold, by another role's guarantee or by their own limit.";
 
 pub fn simulation(
     name: &str,
@@ -29,20 +32,22 @@ pub fn simulation(
 ) -> String {
     let span = scenarios.iter().map(|s| s.run.figures().makespan_seconds).fold(1.0, f64::max);
     let report = Report { trace, scenarios, span, largest: largest_tenants(trace, scenarios) };
+    let sections = [
+        report.utilisation(),
+        report.queue(),
+        report.shares(),
+        report.waits(),
+        report.who_waits(),
+        losses::idle_time(scenarios),
+    ];
     Page {
         title: format!("Simulation of {name}"),
         lead: setting.into(),
         table: summary::table(trace, scenarios),
         notes: [&[TERMS.into()], notes].concat(),
-        sections: vec![
-            report.utilisation(),
-            report.queue(),
-            report.shares(),
-            report.waits(),
-            report.who_waits(),
-        ],
+        sections: sections.into_iter().chain(losses::racks(scenarios)).collect(),
     }
-    .to_string()
+    .with_table(&summary::hours_table(scenarios))
 }
 
 /// The tenants, by how much of the cluster they ask for and for how long.
@@ -86,7 +91,8 @@ impl Report<'_> {
         };
         let y = |_| Axis::percent(&format!("{} in use", shortened(name)), 1.0);
         let about = format!(
-            "Use of the resource in most demand. In all charts over time, a point is a mean over {}.",
+            "Use of the resource in most demand, less the work that evictions threw away. \
+             In all charts over time, a point is a mean over {}.",
             timespan(self.span / STEPS as f64)
         );
         let figures = self.over_time(Mark::Area, y, series);
@@ -190,7 +196,7 @@ impl Report<'_> {
         Section {
             heading: "Distribution of waits",
             about,
-            legend: self.legend(),
+            legend: legend(self.scenarios),
             figures: vec![Figure { caption: String::new(), svg }],
         }
     }
@@ -222,7 +228,7 @@ impl Report<'_> {
         Section {
             heading: "Who waits",
             about: "Mean wait in each run, in the order of the legend. Shorter is better.".into(),
-            legend: self.legend(),
+            legend: legend(self.scenarios),
             figures: vec![
                 Figure { caption: tenants, svg: by_tenant },
                 Figure {
@@ -257,16 +263,11 @@ impl Report<'_> {
             bars: runs.iter().enumerate().map(bar).collect(),
         };
         let rows: Vec<Bars> = classes.iter().map(row).collect();
-        let longest = rows.iter().flat_map(|row| &row.bars).map(|bar| bar.1).fold(0.0, f64::max);
-        bars(&Axis::time("mean wait", longest), &rows)
+        bars(&Axis::time("mean wait", longest(&rows)), &rows)
     }
 
     fn coloured(&self) -> impl Iterator<Item = (Colour, &Scenario<'_>)> {
         self.scenarios.iter().enumerate().map(|(index, scenario)| (Colour::nth(index), scenario))
-    }
-
-    fn legend(&self) -> Vec<(Colour, String)> {
-        self.coloured().map(|(colour, scenario)| (colour, scenario.label.clone())).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use fairshard::Ordering;
-use fairshard::simulate::{Column, Trace};
+use fairshard::simulate::{Column, ResourceHours, Run, Trace};
 use serde_json::{Value, json};
 
 use super::Scenario;
@@ -21,16 +21,25 @@ pub fn setting(trace: &Trace, scenarios: &[Scenario<'_>]) -> String {
         1 => totals.join(", "),
         nodes => format!("{} ({})", counted(nodes, "node"), totals.join(", ")),
     };
-    let mut holds: Vec<_> = scenarios.iter().map(|scenario| scenario.run.hold_after()).collect();
+    let mut holds: Vec<_> = scenarios.iter().map(|scenario| holds(&scenario.run)).collect();
     holds.dedup();
-    let holds = match holds[..] {
-        [None] => "no holds".into(),
-        [Some(wait)] => format!("holds after {}", timespan(wait.as_secs_f64())),
-        _ => "holds as each policy sets them".into(),
+    let holds = match &holds[..] {
+        [same] => same,
+        _ => "holds as each policy sets them",
     };
     let (jobs, tenants) =
         (counted(trace.job_count(), "job"), counted(trace.tenants().len(), "tenant"));
     format!("{jobs} of {tenants} on {machine}, with {holds}.")
+}
+
+fn holds(run: &Run<'_>) -> String {
+    let Some(wait) = run.hold_after() else { return "no holds".into() };
+    let after = timespan(wait.as_secs_f64());
+    match run.bookings().map(|bookings| counted(bookings as usize, "booking")) {
+        None => format!("holds after {after}"),
+        Some(bookings) if wait.is_zero() => format!("backfill around {bookings}"),
+        Some(bookings) => format!("backfill around {bookings} made after {after}"),
+    }
 }
 
 pub fn table(trace: &Trace, scenarios: &[Scenario<'_>]) -> Table {
@@ -58,6 +67,61 @@ pub fn table(trace: &Trace, scenarios: &[Scenario<'_>]) -> Table {
     let used = format!("{} used", shortened(&trace.capacities()[0].name));
     let header = [first, &used, "mean wait", "median", "p95", "slowdown", "worst served"];
     let header = header.into_iter().chain(["skipped", "never placed"]).map(String::from).collect();
+    Table { header, rows: scenarios.iter().map(row).collect() }
+}
+
+/// The first so many of the [`hour_parts`] are nothing that a policy could win back.
+pub const PARTS_THAT_ARE_NO_WASTE: usize = 2;
+
+/// The parts of the cluster's time, by name.
+pub fn hour_parts(hours: &ResourceHours) -> [(&'static str, f64); 7] {
+    [
+        ("used", hours.used),
+        ("no demand", hours.no_demand),
+        ("fragmentation", hours.fragmentation),
+        ("booking", hours.booking),
+        ("guarantee", hours.guarantee),
+        ("limit", hours.limit),
+        ("lost", hours.lost),
+    ]
+}
+
+/// "GPU-hours", or the like for another resource.
+pub fn hour_unit(hours: &ResourceHours) -> String {
+    match hours.resource.as_str() {
+        "gpus" | "gpu" => "GPU-hours".into(),
+        "cpus" | "cpu" => "CPU-hours".into(),
+        "mem" => "MB-hours".into(),
+        other => format!("{} hours", shortened(other)),
+    }
+}
+
+/// Hours, to at least three digits of the greatest total.
+pub fn rounded_hours(hours: f64, scenarios: &[Scenario<'_>]) -> String {
+    let scale = match scenarios.iter().map(|s| s.run.figures().hours.total).fold(0.0, f64::max) {
+        1000.0.. => 1.0,
+        10.0.. => 10.0,
+        _ => 1000.0,
+    };
+    grouped((hours * scale).round() / scale)
+}
+
+/// What became of the cluster's time in each run, with the evictions and the racks spanned.
+pub fn hours_table(scenarios: &[Scenario<'_>]) -> Table {
+    let has_racks = scenarios.iter().any(|scenario| scenario.run.figures().racks.is_some());
+    let row = |Scenario { label, run, .. }: &Scenario<'_>| {
+        let figures = run.figures();
+        let hours = hour_parts(&figures.hours).map(|(_, h)| rounded_hours(h, scenarios));
+        let racks = figures.racks.as_ref().and_then(|racks| racks.mean_spanned);
+        let racks = racks.map_or("-".into(), |mean| format!("{mean:.2}"));
+        let counts =
+            [grouped(figures.evictions as f64)].into_iter().chain(has_racks.then_some(racks));
+        [label.clone()].into_iter().chain(hours).chain(counts).collect()
+    };
+    let hours = &scenarios[0].run.figures().hours;
+    let names = hour_parts(hours).map(|(name, _)| name).into_iter().chain(["evictions"]);
+    let names = names.chain(has_racks.then_some("racks spanned")).map(String::from);
+    let header = [hour_unit(hours)].into_iter().chain(names).collect();
     Table { header, rows: scenarios.iter().map(row).collect() }
 }
 
@@ -114,17 +178,23 @@ pub fn columns(trace: &Trace) -> Vec<String> {
     lines
 }
 
-pub fn text(setting: &str, table: &Table, notes: &[String]) -> String {
+pub fn text(setting: &str, tables: &[Table], notes: &[String]) -> String {
+    let mut text = format!("{setting}\n");
+    text.extend(tables.iter().map(|table| format!("\n{}", aligned(table))));
+    text += if notes.is_empty() { "" } else { "\n" };
+    text.extend(notes.iter().map(|note| format!("{note}\n")));
+    text
+}
+
+fn aligned(table: &Table) -> String {
     let rows = || std::iter::once(&table.header).chain(&table.rows);
     let width = |column: usize| rows().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let mut text = format!("{setting}\n\n");
+    let mut text = String::new();
     for row in rows() {
         text += &format!("{:1$}", row[0], width(0));
         text.extend((1..row.len()).map(|column| format!("  {:>1$}", row[column], width(column))));
         text.push('\n');
     }
-    text += if notes.is_empty() { "" } else { "\n" };
-    text.extend(notes.iter().map(|note| format!("{note}\n")));
     text
 }
 

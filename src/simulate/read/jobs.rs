@@ -14,7 +14,7 @@ use super::{TableOptions, philly};
 use crate::simulate::cluster::Cluster;
 use crate::simulate::wording::{list, quoted};
 use crate::simulate::{Error, Input, Trace};
-use crate::{Quantity, Resource, Resources};
+use crate::{Limits, Quantity, Resource, Resources};
 
 pub fn read(jobs: &Input, nodes_input: &Input, options: &TableOptions) -> Result<Trace, Error> {
     let (sheet, format) = open(jobs, options)?;
@@ -39,6 +39,7 @@ pub fn read(jobs: &Input, nodes_input: &Input, options: &TableOptions) -> Result
     }
     let mut reader = RowReader::new(&layout, &cluster, &resources, options.date_format.as_deref());
     sheet.read(|row| reader.read(row, &mut draft))?;
+    round_up_to_devices(&mut draft, &cluster).map_err(|error| jobs.fault(error))?;
     let meanings = layout.meanings(&sheet);
     draft.columns = [sheet.account(&meanings), columns].concat();
     draft.notes = [layout.notes(&sheet, &meanings), notes(&draft, &cluster)].concat();
@@ -102,13 +103,33 @@ fn check_day_numbers(sheet: &Sheet<'_>, layout: &Layout, draft: &mut Draft) -> R
     Ok(())
 }
 
+/// A task gets whole devices or a part of one, so an ask such as 1.5 takes two.
+fn round_up_to_devices(draft: &mut Draft, cluster: &Cluster) -> crate::Result<()> {
+    let Some(name) = cluster.gpus.as_deref().filter(|_| cluster.can_name_gpus()) else {
+        return Ok(());
+    };
+    for at in 0..draft.jobs.len() {
+        let shape = &mut draft.jobs[at].shape;
+        let gpus = shape.quantity(name);
+        if gpus > Quantity::from(1) && cluster.splits_a_gpu(shape) {
+            let whole = Quantity::from_thousandths(gpus.thousandths().next_multiple_of(1000));
+            *shape = with_amount(shape, name, whole)?;
+            draft.remark("rounded up to whole GPUs, as a task cannot have a part of a second one");
+        }
+    }
+    Ok(())
+}
+
 /// Makes memory up in proportion to the cpus, so that the fair orderings have some to weigh and it
 /// never limits a job.
 fn with_memory_for_cpus(resources: &Resources) -> crate::Result<Resources> {
     let memory = resources.quantity("cpus").thousandths() * u64::from(MB_PER_PROCESSOR);
-    let memory = Resource::scalar(Kind::Memory.name(), Quantity::from_thousandths(memory))?;
-    let others = resources.iter().filter(|resource| resource.name() != memory.name()).cloned();
-    Resources::new(others.chain([memory.clone()]))
+    with_amount(resources, Kind::Memory.name(), Quantity::from_thousandths(memory))
+}
+
+fn with_amount(resources: &Resources, name: &str, amount: Quantity) -> crate::Result<Resources> {
+    let others = resources.iter().filter(|resource| resource.name() != name).cloned();
+    Resources::new(others.chain([Resource::scalar(name, amount)?]))
 }
 
 /// What of the nodes and of the jobs is not simulated as a reader might expect.
@@ -121,14 +142,12 @@ fn notes(draft: &Draft, cluster: &Cluster) -> Vec<String> {
     let taints = cluster.open_groups().flat_map(|group| &group.taints).map(String::as_str);
     let taints = BTreeSet::from_iter(taints).into_iter();
     notes.extend(list("Taints keep off the jobs that do not tolerate them", taints));
-    let mut fractions = draft.jobs.iter().filter_map(|job| cluster.gpu_fraction(&job.shape));
-    if fractions.any(|part| part.to_f64() <= 0.5) {
-        let note = "Parts of a GPU that are small enough to share a device are drawn from all the \
-                    GPUs of a node, so they may pack better than they would on real devices.";
-        notes.push(note.into());
-    }
-    if draft.jobs.iter().any(|job| job.priority != 0 || job.is_preemptible == Some(true)) {
-        notes.push("Priority and preemption of jobs are not simulated.".into());
+    if !cluster.can_name_gpus() && draft.jobs.iter().any(|job| cluster.splits_a_gpu(&job.shape)) {
+        notes.push(format!(
+            "Some node's GPUs are not a whole number up to {}, so parts of a GPU are drawn from \
+             all the GPUs of a node and may pack better than on real devices.",
+            Limits::ITEMS
+        ));
     }
     notes
 }

@@ -1,0 +1,169 @@
+//! Reads a policy: an event log that may also hold two ops which only a simulation has.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::jobs::GangLevels;
+use super::{JobSettings, Policy};
+use crate::log::{Line, Replay};
+use crate::simulate::read::time::duration;
+use crate::simulate::topology::NODE_LEVEL;
+use crate::simulate::wording::{printable, quoted};
+use crate::simulate::{Error, Input};
+use crate::{Config, Quota, Role, Strategy};
+
+/// The allocator's ops that bear on a simulation. Any other gets a note.
+const OPS_IN_USE: [&str; 3] = ["configure", "set_weight", "set_quota"];
+
+/// Each lapse of a hold costs a round, so a shorter limit would keep a long trace from ending.
+const LEAST_HOLD_LIMIT: Duration = Duration::from_secs(1);
+
+type Fault = Box<dyn std::error::Error>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SetJobs {
+    role: Option<String>,
+    priority: Option<i32>,
+    preemptible: Option<bool>,
+    strategy: Option<Strategy>,
+    topology: Option<GangLevels>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Simulate {
+    grace_seconds: Option<f64>,
+    nodes_per: Option<BTreeMap<String, NonZeroUsize>>,
+}
+
+struct Reader {
+    policy: Policy,
+    replay: Replay,
+    /// The levels that jobs ask for, by line. They are checked once the topology is known.
+    asked: BTreeMap<usize, GangLevels>,
+}
+
+pub fn read(log: &Input) -> Result<Policy, Error> {
+    let (policy, asked) = Default::default();
+    let mut reader = Reader { policy, replay: Replay::new(Config::default()), asked };
+    for (line, text) in log.lines() {
+        reader.read_line(line, text).map_err(|error| log.fault_at(line, error))?;
+    }
+    reader.take_settings().map_err(|error| log.fault(error))?;
+    for (&line, asked) in &reader.asked {
+        check_levels(asked, &reader.policy.levels).map_err(|error| log.fault_at(line, error))?;
+    }
+    Ok(reader.policy)
+}
+
+impl Reader {
+    fn read_line(&mut self, line: usize, text: &str) -> Result<(), Fault> {
+        // The event log's parser says what is wrong with a line that is no object.
+        let mut fields: Map<String, Value> =
+            serde_json::from_str(text.trim_start_matches('\u{feff}').trim()).unwrap_or_default();
+        match fields.remove("op").as_ref().and_then(Value::as_str) {
+            Some(op @ "set_jobs") => self.set_jobs(line, parse(op, fields)?),
+            Some(op @ "simulate") => self.simulate(parse(op, fields)?),
+            _ => self.replay(text),
+        }
+    }
+
+    fn replay(&mut self, text: &str) -> Result<(), Fault> {
+        let Some(line) = Line::parse(text)? else { return Ok(()) };
+        if !OPS_IN_USE.contains(&line.op()) {
+            self.policy.unused_ops.insert(line.op().into());
+        }
+        Ok(self.replay.run(line).map(drop)?)
+    }
+
+    fn set_jobs(&mut self, line: usize, op: SetJobs) -> Result<(), Fault> {
+        let SetJobs { role, priority, preemptible, strategy, topology } = op;
+        let role = role.map(|role| role.parse::<Role>()).transpose()?;
+        self.asked.extend(topology.clone().map(|levels| (line, levels)));
+        self.policy.jobs.set(role, JobSettings { priority, preemptible, strategy, topology });
+        Ok(())
+    }
+
+    fn simulate(&mut self, Simulate { grace_seconds, nodes_per }: Simulate) -> Result<(), Fault> {
+        if let Some(seconds) = grace_seconds {
+            self.policy.grace = duration(seconds).map_err(|why| format!("grace_seconds: {why}"))?;
+        }
+        self.policy.nodes_per.extend(nodes_per.into_iter().flatten());
+        Ok(())
+    }
+
+    /// Copies what is in force at the end of the log into the policy.
+    fn take_settings(&mut self) -> Result<(), Fault> {
+        let (policy, allocator) = (&mut self.policy, self.replay.allocator());
+        let config = allocator.config();
+        if config.hold_limit.is_some_and(|limit| limit < LEAST_HOLD_LIMIT) {
+            return Err("a simulation needs a hold_limit of at least 1 second".into());
+        }
+        policy.hold_after = config.hold_after.map(|t| duration(t.as_secs_f64())).transpose()?;
+        (policy.ordering, policy.bookings) = (config.ordering, config.bookings);
+        policy.levels = levels(config, &policy.nodes_per)?;
+        policy.config = config.clone();
+        policy.roles = allocator.status().roles;
+        policy.roles.retain(|role| role.weight != 1.0 || role.quota != Quota::default());
+        Ok(policy.config_in_force().check_topology()?)
+    }
+}
+
+fn parse<T: DeserializeOwned>(op: &str, fields: Map<String, Value>) -> Result<T, String> {
+    serde_path_to_error::deserialize(Value::Object(fields))
+        .map_err(|error| printable(&format!("{op}.{}: {}", error.path(), error.inner())))
+}
+
+/// The levels that `configure` names, or else those that are made up.
+fn levels(
+    config: &Config,
+    nodes_per: &BTreeMap<String, NonZeroUsize>,
+) -> Result<Vec<String>, String> {
+    let mut levels = config.topology.clone();
+    if levels.is_empty() {
+        levels.extend(nodes_per.keys().cloned());
+        levels.sort_by_key(|level| Reverse(nodes_per[level]));
+    }
+    levels.retain(|level| level != NODE_LEVEL);
+    if let Some(level) = nodes_per.keys().find(|level| !levels.contains(level)) {
+        let level = quoted(level);
+        return Err(format!("nodes_per: {level} is not a level of the topology above the nodes"));
+    }
+    let sizes: Vec<_> = levels.iter().filter_map(|level| nodes_per.get_key_value(level)).collect();
+    for (&(wide, wide_size), &(narrow, narrow_size)) in sizes.iter().zip(sizes.iter().skip(1)) {
+        if wide_size.get() % narrow_size.get() != 0 {
+            let (wide, narrow) = (quoted(wide), quoted(narrow));
+            return Err(format!(
+                "nodes_per: the {wide_size} of {wide} is not a multiple of the {narrow_size} of {narrow}"
+            ));
+        }
+    }
+    Ok(levels)
+}
+
+fn check_levels(asked: &GangLevels, levels: &[String]) -> Result<(), String> {
+    let depth = |name: &String| {
+        let mut all = levels.iter().map(String::as_str).chain([NODE_LEVEL]);
+        all.position(|level| level == name).ok_or_else(|| {
+            format!(
+                "{} is not a level of the topology; name it in the \"topology\" of configure, \
+                 or in the \"nodes_per\" of simulate",
+                quoted(name)
+            )
+        })
+    };
+    let [required, preferred] = [&asked.required, &asked.preferred].map(|l| l.as_ref().map(depth));
+    match required.transpose()?.zip(preferred.transpose()?) {
+        Some((required, preferred)) if preferred < required => {
+            Err("the preferred level is wider than the required one".into())
+        }
+        _ => Ok(()),
+    }
+}
