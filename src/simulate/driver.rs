@@ -59,7 +59,8 @@ struct Driver<'a> {
     live: HashMap<JobId, LiveJob>,
     /// It is a set, so that an event can be called off.
     events: BTreeSet<(Duration, Event)>,
-    /// When each job will have waited `hold_after`. A real cluster would run a round about then.
+    /// When each job will have waited `hold_after`. A round runs then even if it can book nothing,
+    /// because the random ordering draws by the number of the round, and a seed must keep its figures.
     alarms: VecDeque<(Duration, JobId)>,
     /// For each job that has ended, its stay.
     stays: Vec<Option<Stay>>,
@@ -134,7 +135,7 @@ impl<'a> Driver<'a> {
         // On an empty cluster the clock alone starts nothing, so it does not keep the run going.
         let next = arrival.into_iter().chain(self.events.first().map(|&(at, _)| at)).min()?;
         let alarm = self.alarms.front().map(|&(at, _)| at);
-        let deadline = None::<Duration>.filter(|&at| at > now); // DEADLINE
+        let deadline = self.allocator.next_deadline().filter(|&at| at > now);
         [Some(next), alarm, deadline].into_iter().flatten().min()
     }
 
