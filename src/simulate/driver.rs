@@ -102,7 +102,7 @@ impl<'a> Driver<'a> {
         let requests =
             Requests::new(trace, policy).map_err(|error| format!("the GPU models: {error}"))?;
         let agents = trace.cluster.add_agents(&mut allocator, topology, requests.need_devices());
-        let total = trace.cluster.total(trace.metered_resource());
+        let total = trace.cluster.total(&trace.metered);
         Ok(Self {
             trace,
             policy,
@@ -267,7 +267,7 @@ impl<'a> Driver<'a> {
 
     fn size(&self, id: JobId) -> JobSize {
         let job = self.trace.job(id);
-        JobSize::new(job.tasks, job.shape.quantity(self.trace.metered_resource()))
+        JobSize::new(job.tasks, job.shape.quantity(&self.trace.metered))
     }
 
     fn is_waiting(&self, id: JobId) -> bool {

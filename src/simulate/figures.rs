@@ -182,7 +182,7 @@ impl Figures {
 
 impl ResourceHours {
     fn new(trace: &Trace, schedule: &Schedule, makespan: f64) -> Self {
-        let (resource, wanted) = (trace.metered_resource(), schedule.wanted_idle_seconds);
+        let (resource, wanted) = (trace.metered.as_str(), schedule.wanted_idle_seconds);
         let (total, mut used, mut lost) = (trace.cluster.total(resource) * makespan, 0.0, 0.0);
         for ((job, fate), loss) in trace.jobs.iter().zip(&schedule.fates).zip(&schedule.losses) {
             lost += job.size(resource) * loss.time.as_secs_f64();

@@ -22,6 +22,8 @@ pub struct Trace {
     /// The cluster is one pool of processors, and a job has a task for each that it needs.
     pub(super) is_one_machine: bool,
     pub(super) capacities: Vec<Capacity>,
+    /// The resource whose hours are accounted for.
+    pub(super) metered: String,
     /// How many jobs could not be run, by cause.
     pub(super) skipped: BTreeMap<&'static str, usize>,
     pub(super) columns: Vec<Column>,
@@ -97,13 +99,6 @@ impl Trace {
     /// Sentences on what was skipped, ignored or adjusted. Show them with the figures.
     pub fn notes(&self) -> &[String] {
         &self.notes
-    }
-
-    /// The resource whose hours are accounted for: GPUs, or else cpus, or else that in most demand.
-    pub(super) fn metered_resource(&self) -> &str {
-        let named = |name: &str| self.capacities.iter().find(|capacity| capacity.name == name);
-        let gpus = self.cluster.gpus.as_deref().and_then(named);
-        &gpus.or_else(|| named("cpus")).unwrap_or(&self.capacities[0]).name
     }
 
     pub(super) fn job(&self, id: JobId) -> &Job {

@@ -138,7 +138,7 @@ fn jobs_without_a_limit_are_pointed_out_and_may_take_no_time() {
 fn a_hold_lapses_at_its_limit_though_nothing_else_happens() {
     let policy = r#"{"op":"configure","hold_after":5,"hold_limit":25}"#;
     let folder = Folder::with_jobs(JOBS).and("p", policy);
-    assert_eq!(folder.wait_of("ops", &format!("{CSV} --policy p")), 20.0);
+    assert_eq!(folder.wait_of("ops", &format!("{CSV} --policy p --ordering fifo")), 20.0);
 }
 
 #[test]

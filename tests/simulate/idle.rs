@@ -66,4 +66,6 @@ fn a_trace_without_gpus_counts_the_hours_of_its_cpus() {
     let folder = Folder::with("t.swf", swf(4, &[[0, 3600, 3, 1]]));
     assert_eq!(folder.figures("t.swf")["hours"]["no_demand"], 1.0);
     assert!(folder.text("t.swf").contains("\nCPU-hours  used"));
+    let trace = read("submit,duration,tenant,cpus,gpus\n0,9,a,1,0\n", GPU_NODES);
+    assert_eq!(trace.run(&Policy::default()).unwrap().figures().hours.resource, "cpus");
 }

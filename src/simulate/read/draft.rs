@@ -90,6 +90,10 @@ impl Draft {
             return Err(input.fault("the nodes have none of the resources that the jobs ask for"));
         }
         loads.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let in_demand =
+            |name: &str| loads.iter().find(|(load, capacity)| *load > 0.0 && capacity.name == name);
+        let gpus = cluster.gpus.as_deref().and_then(in_demand);
+        let metered = gpus.or_else(|| in_demand("cpus")).unwrap_or(&loads[0]).1.name.clone();
 
         let skips =
             skipped.iter().map(|(cause, &n)| format!("{} skipped: {cause}.", wording::jobs(n)));
@@ -107,6 +111,7 @@ impl Draft {
             cluster,
             is_one_machine: self.is_one_machine,
             capacities: loads.into_iter().map(|(_, capacity)| capacity).collect(),
+            metered,
             skipped,
             columns: self.columns,
         })
