@@ -26,13 +26,6 @@ impl Bits {
         self.block_mut(index / BLOCK_BITS).set(index % BLOCK_BITS, true);
     }
 
-    /// Returns whether the bit was clear.
-    pub fn insert_new(&mut self, index: usize) -> bool {
-        let is_new = !self.get(index);
-        self.insert(index);
-        is_new
-    }
-
     #[inline]
     pub fn remove(&mut self, index: usize) {
         if let Some(block) = self.0.get_mut(index / BLOCK_BITS) {

@@ -120,37 +120,55 @@ impl Finder<'_> {
         bound: Option<(Slack, Position)>,
         fits: impl Fn(Position) -> bool,
     ) -> Option<(Slack, Position)> {
-        let needs = &self.needs[..];
-        let slack_at = |at| slack_of(needs.iter().map(|n| step(n.index.amount(at)) - n.step));
-        let emptier_than = |slack: Slack| -> SmallVec<[_; 4]> {
-            needs.iter().filter_map(|need| need.index.row(need.step + slack.0 + 1)).collect()
-        };
         if let Some((slack, start)) = bound {
-            let narrowing = Narrowing { none_of: &emptier_than(slack), ..Narrowing::default() };
-            let is_equal = |at| (slack_at(at) == slack && fits(at)).then_some((slack, at));
-            if let Some(equal) = agents.find_through(narrowing, start, is_equal) {
+            let is_equal = |at| self.slack_at(at) == slack && fits(at);
+            if let Some(equal) =
+                self.next_below((slack.0, slack.1 + 1), (agents, start), None, is_equal)
+            {
                 return Some(equal);
             }
         }
-        let (mut emptier, mut no_better) = (SmallVec::new(), SmallVec::<[_; RULED_OUT]>::new());
-        let (mut best, mut best_slack, mut start) = (None, (usize::MAX, 0), 0);
-        while best_slack != (0, 0) {
+        let mut best = agents.find_map(0, |at| fits(at).then(|| (self.slack_at(at), at)))?;
+        while best.0 != (0, 0)
+            && let Some(better) = self.next_below(best.0, (agents, best.1 + 1), Some(best.1), &fits)
+        {
+            best = better;
+        }
+        Some(best)
+    }
+
+    #[inline]
+    fn slack_at(&self, position: Position) -> Slack {
+        slack_of(self.needs.iter().map(|need| step(need.index.amount(position)) - need.step))
+    }
+
+    /// The first of the `agents` from `start` on that fits and has less slack than `limit`. The agent
+    /// `at_limit` has just that much.
+    #[inline]
+    fn next_below(
+        &self,
+        limit: Slack,
+        (agents, mut start): (&Intersection<'_>, Position),
+        at_limit: Option<Position>,
+        fits: impl Fn(Position) -> bool,
+    ) -> Option<(Slack, Position)> {
+        let emptier: SmallVec<[_; 4]> =
+            self.needs.iter().filter_map(|need| need.index.row(need.step + limit.0 + 1)).collect();
+        let mut no_better = SmallVec::<[_; RULED_OUT]>::new();
+        no_better.extend(at_limit.map(|position| self.rows_as_empty_as(position, 0)));
+        loop {
             let narrowing = Narrowing { all_of: &[], none_of: &emptier, not_all_of: &no_better };
-            let next = agents.find_through(narrowing, start, |at| {
-                let slack = slack_at(at);
-                let is_of_use =
-                    if slack < best_slack { fits(at) } else { no_better.len() < RULED_OUT };
-                is_of_use.then_some((at, slack))
-            });
-            let Some((position, slack)) = next else { break };
-            if slack < best_slack {
-                (best, best_slack, emptier) = (Some(position), slack, emptier_than(slack));
-                no_better.clear();
+            let (slack, position) = agents.find_through(narrowing, start, |at| {
+                let slack = self.slack_at(at);
+                let is_of_use = if slack < limit { fits(at) } else { no_better.len() < RULED_OUT };
+                is_of_use.then_some((slack, at))
+            })?;
+            if slack < limit {
+                return Some((slack, position));
             }
-            no_better.push(self.rows_as_empty_as(position, slack.1.saturating_sub(best_slack.1)));
+            no_better.push(self.rows_as_empty_as(position, slack.1 - limit.1));
             start = position + 1;
         }
-        best.map(|position| (best_slack, position))
     }
 
     /// The rows of the agents that are at least as empty as this one would be with `excess` steps less

@@ -614,7 +614,8 @@ impl Round<'_, '_> {
             let most = (8 * placed).max(FIRST_RESERVE).min(Limits::PLACEMENTS - placed);
             let more = wanted.min(most as i128) as usize;
             placements.reserve(more);
-            placer.tasks.table.reserve(more);
+            // A little to spare keeps the next small round from having to move the whole table.
+            placer.tasks.table.reserve(more + more / 4);
         }
     }
 

@@ -1,10 +1,11 @@
 //! Who gets a booking, where in the line it stands, and when it is lost.
 //!
 //! A booking is granted at its request's turn, and stands last. It keeps its place however shares
-//! change afterwards, so it is met in the end. Only a *newcomer* can pass it: a request that has just
-//! waited long enough, and is ahead of it in the order.
+//! change afterwards. Only a *newcomer* can pass it: a request that has just waited long enough, and is
+//! ahead of it in the order. A lower share alone does not pass anyone's first booking, or a stream of
+//! small newcomers could put that off for ever.
 
-use super::{Charge, Rank};
+use super::{Booking, Charge, Rank};
 use crate::cluster::ResourceVector;
 use crate::fairness::{Fairness, Sign, View};
 use crate::id::{NodeId, RequestId};
@@ -15,7 +16,7 @@ use crate::placement::round::Round;
 use crate::placement::{Placer, State, World};
 use crate::resources::{Amount, Name};
 use crate::time::Time;
-use crate::{Quantity, Resource, Resources};
+use crate::{Ordering, Quantity, Resource, Resources};
 
 impl State<'_> {
     fn has_waited(self, request: &RequestState) -> bool {
@@ -66,6 +67,24 @@ impl State<'_> {
             self.is_within_quota_to_book(waiting.member, &budget)
                 && self.could_ever_fit(request, class)
         })
+    }
+
+    /// Whether a newcomer may pass the booking at `rank`.
+    fn passes(self, id: RequestId, rank: Rank) -> bool {
+        let (line, tree) = (&self.placer.bookings.line, &self.fairness.tree);
+        let member_of = |id: RequestId| self.placer.requests[id].progress().member;
+        let [ours, theirs] =
+            [id, line[&rank].request].map(|id| self.placer.requests[id].progress());
+        let is_same_role = tree.parent(ours.member) == tree.parent(theirs.member);
+        let is_by_share = !is_same_role
+            || (ours.place.priority == theirs.place.priority
+                && tree.ordering(ours.member) != Ordering::Fifo);
+        let is_of_their_side = |other: &Booking| match is_same_role {
+            true => member_of(other.request) == theirs.member,
+            false => tree.parent(member_of(other.request)) == tree.parent(theirs.member),
+        };
+        self.precedes(id, line[&rank].request)
+            && (!is_by_share || line.range(..rank).rev().any(|(_, other)| is_of_their_side(other)))
     }
 
     /// Whether one waiting request comes before another, by summed shares.
@@ -203,7 +222,10 @@ impl Round<'_, '_> {
         let held = self.placer.bookings.held.clone();
         let rank = self.placer.bookings.insert(entry.request, None);
         self.placer.charge_booking(rank, self.world.fairness);
+        self.placer.bookings.read_changes(self.world.cluster);
         let is_booked = self.plan_booking(rank, &held, None);
+        // What the last booking keeps makes no difference to those ahead of it.
+        self.placer.bookings.read = self.world.cluster.changes.mark();
         if is_booked {
             self.placer.queues[member].promote_follower(entry);
         } else {
@@ -236,8 +258,8 @@ impl Round<'_, '_> {
 
     /// Gives places in the line to the newcomers that do not fit, and are ahead of some booking.
     pub(super) fn admit_newcomers(&mut self, mut newcomers: Vec<RequestId>) {
-        let Some((&last, booking)) = self.placer.bookings.line.last_key_value() else { return };
-        let (last_request, most) = (booking.request, self.placer.config.most_bookings());
+        let Some((&last, _)) = self.placer.bookings.line.last_key_value() else { return };
+        let most = self.placer.config.most_bookings();
         self.placer.bookings.at(last).count(Sign::Minus, self.world.fairness);
         let state = self.state();
         newcomers.retain(|&id| {
@@ -246,7 +268,7 @@ impl Round<'_, '_> {
             request.is_some_and(|request| state.has_waited(request))
                 && state.placer.claims.tasks_of(id) == 0
                 && state.placer.bookings.of(id).is_none()
-                && state.precedes(id, last_request)
+                && state.passes(id, last)
         });
         // Members take turns, so that one with many newcomers does not use up all the tries.
         let waiting = |id: RequestId| state.placer.requests[id].progress();
@@ -290,7 +312,7 @@ impl Round<'_, '_> {
         let mut passed = None;
         for (&rank, booking) in self.placer.bookings.line.iter().rev() {
             booking.count(Sign::Minus, self.world.fairness);
-            if !self.placer.state(self.world).precedes(id, booking.request) {
+            if !self.placer.state(self.world).passes(id, rank) {
                 booking.count(Sign::Plus, self.world.fairness);
                 break;
             }

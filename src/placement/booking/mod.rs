@@ -39,7 +39,7 @@ use super::claims::PlannedTask;
 use super::requests::Waiting;
 use super::{Placer, World};
 use crate::Config;
-use crate::cluster::{Bits, ChangeMark, Cluster, ResourceVector};
+use crate::cluster::{Bits, ChangeMark, Cluster, Position, ResourceVector};
 use crate::fairness::{Fairness, Note, Sign};
 use crate::id::{AgentId, NodeId, RequestId};
 use crate::resources::Resources;
@@ -97,7 +97,9 @@ pub(super) struct Bookings {
     holders: FxHashMap<AgentId, smallvec::SmallVec<[Rank; 1]>>,
     /// Moves on whenever room is kept or let go.
     pub version: u64,
-    /// The bookings allow for the cluster's changes up to here.
+    /// The agents that have changed since the line was last renewed, as far as the cluster's log has
+    /// been read. `None` means that any may have.
+    changed: Option<Vec<Position>>,
     read: ChangeMark,
     /// Whether any request or task has had a duration.
     pub has_seen_durations: bool,
@@ -210,6 +212,20 @@ impl Bookings {
             }
             cluster.changes.push(position);
         }
+    }
+
+    fn read_changes(&mut self, cluster: &Cluster) {
+        let unread =
+            cluster.changes.since(std::mem::replace(&mut self.read, cluster.changes.mark()));
+        self.changed = self.changed.take().zip(unread).map(|(mut changed, unread)| {
+            if unread.len() > 0 {
+                changed.extend(unread);
+                // The stable sort finds the run that is in order already.
+                changed.sort();
+                changed.dedup();
+            }
+            changed
+        });
     }
 
     fn at(&mut self, rank: Rank) -> &mut Booking {

@@ -100,6 +100,7 @@ impl Round<'_, '_> {
             self.hold_candidates = HoldCandidates::default();
         }
         self.stop_lending();
+        self.placer.bookings.changed = Some(Vec::new());
         self.placer.bookings.read = self.world.cluster.changes.mark();
     }
 
@@ -134,24 +135,21 @@ impl Round<'_, '_> {
             self.admit_newcomers(newcomers);
             self.end_futile_bookings();
         }
-        let (mut changed, mut is_changed, mut held) =
-            (Some(Vec::new()), Bits::default(), Bits::default());
+        let mut held = Bits::default();
         for (rank, id) in
             self.placer.bookings.line.iter().map(|(&rank, b)| (rank, b.request)).collect::<Vec<_>>()
         {
-            let log = &self.world.cluster.changes;
-            let unread = log.since(std::mem::replace(&mut self.placer.bookings.read, log.mark()));
-            changed = changed.zip(unread).map(|(mut changed, unread)| {
-                changed.extend(unread.filter(|&position| is_changed.insert_new(position)));
-                changed
-            });
             let booking = &self.placer.bookings.line[&rank];
             // The search for a time may miss a way in which the parts of a gang fit now.
             let has_parts = self.placer.requests[id].progress().wanted.len() > 1;
             if (booking.start().is_none() || has_parts) && self.start_booked(id, &held) {
                 continue;
             }
-            if !self.plan_booking(rank, &held, changed.as_deref()) {
+            self.placer.bookings.read_changes(self.world.cluster);
+            let changed = self.placer.bookings.changed.take();
+            let keeps_something = self.plan_booking(rank, &held, changed.as_deref());
+            self.placer.bookings.changed = changed;
+            if !keeps_something {
                 self.placer.end_booking(id, self.world);
                 continue;
             }

@@ -23,7 +23,7 @@ mod rivals;
 mod rules;
 mod victims;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use self::agents::AgentQueue;
 pub(super) use self::evictable::Evictable;
@@ -39,6 +39,28 @@ use super::round::Round;
 use crate::Eviction;
 use crate::cluster::Position;
 use crate::id::{NodeId, RequestId};
+use crate::time::RunTime;
+
+/// Which durations a failed search for victims also speaks for.
+#[derive(Clone, Copy)]
+enum Failure {
+    /// No agent was left out because of the duration.
+    All,
+    /// A longer batch would have to leave out those agents and more. One without a duration would
+    /// not, since it pays no heed to maintenance.
+    From(RunTime),
+}
+
+impl Failure {
+    fn covers(self, duration: RunTime) -> bool {
+        match self {
+            Self::All => true,
+            Self::From(failed) => {
+                failed == duration || (failed..RunTime::UNKNOWN).contains(&duration)
+            }
+        }
+    }
+}
 
 /// What the searches for victims have learned in one round.
 #[derive(Default)]
@@ -53,7 +75,7 @@ pub(super) struct VictimCache {
     queues: FxHashMap<(QueueKind, NodeId, i32, Mode), AgentQueue>,
     /// The classes and priorities for which nothing was found, by the node whose members have the
     /// same rights.
-    failed: FxHashSet<(QueueKind, NodeId, i32)>,
+    failed: FxHashMap<(ClassId, NodeId, i32), Failure>,
 }
 
 impl Round<'_, '_> {

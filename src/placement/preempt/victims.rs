@@ -4,10 +4,10 @@ use std::cell::RefCell;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::VictimCache;
 use super::agents::{AgentQueue, Walk};
 use super::clearing::{Harm, Victims};
 use super::rules::{Judge, Mode, Relation, Victim};
+use super::{Failure, VictimCache};
 use crate::Cause;
 use crate::cluster::{Bits, FreeIndex, Position};
 use crate::fairness::{Note, Sign, plain_amount};
@@ -72,6 +72,17 @@ impl<'a> State<'a> {
         if is_held_back && self.fairness.quotas.names().count() == 1 {
             return None;
         }
+        let is_booked = self.placer.bookings.of(request.id).is_some();
+        let has_failed = |cache: &VictimCache, node| {
+            !is_booked
+                && cache
+                    .failed
+                    .get(&(class, node, priority))
+                    .is_some_and(|failure| failure.covers(waiting.duration))
+        };
+        if has_failed(cache, member) {
+            return None;
+        }
         let table = cache.rivals(self);
         let modes = [Mode::Priority, Mode::Share].into_iter();
         let modes = modes.filter(|&mode| {
@@ -92,10 +103,8 @@ impl<'a> State<'a> {
         let is_inside = |rival: &NodeId| self.fairness.tree.parent(*rival) == branch;
         let has_own_rights =
             tries.iter().any(|(mode, rivals)| *mode == Mode::Share && rivals.keys().any(is_inside));
-        let failure =
-            ((class, waiting.duration), if has_own_rights { member } else { branch }, priority);
-        let is_booked = self.placer.bookings.of(request.id).is_some();
-        if key.is_too_large(self.cluster) || (cache.failed.contains(&failure) && !is_booked) {
+        let peers = if has_own_rights { member } else { branch };
+        if key.is_too_large(self.cluster) || has_failed(cache, peers) {
             return None;
         }
 
@@ -117,7 +126,9 @@ impl<'a> State<'a> {
             cache.queues.remove(&((class, waiting.duration), member, priority, *mode));
         }
         if best.is_none() && key.owner.is_none() && !is_booked {
-            cache.failed.insert(failure);
+            let is_whole = self.agents_for(request).difference(&agents).next().is_none();
+            let failure = if is_whole { Failure::All } else { Failure::From(waiting.duration) };
+            cache.failed.extend([peers, member].map(|node| ((class, node, priority), failure)));
         }
         best
     }
