@@ -71,6 +71,11 @@ impl<K: Clone + Eq + Hash, V> SharedTable<K, V> {
         (&entry.key, &entry.value)
     }
 
+    #[inline(always)]
+    pub fn prefetch(&self, slot: Slot) {
+        self.entries.get(slot as usize).into_iter().for_each(crate::prefetch::all);
+    }
+
     pub fn value_mut(&mut self, slot: Slot) -> &mut V {
         &mut self.entry_mut(slot).value
     }

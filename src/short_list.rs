@@ -50,7 +50,7 @@ impl<T, const N: usize> Deref for ShortList<T, N> {
 }
 
 impl<T: Copy, const N: usize> FromIterator<T> for ShortList<T, N> {
-    #[inline]
+    #[inline(always)]
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
         let mut list = Self::Empty;
         items.into_iter().for_each(|item| list.push(item));

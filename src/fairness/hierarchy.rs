@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::order::View;
 use super::ranking::{Key, Ranking};
-use super::usage::{Divisors, larger};
+use super::usage::{Divisors, Usage, larger};
 use super::{Draws, ROOT, Seed, Tree};
 use crate::id::NodeId;
 use crate::resources::wide;
@@ -78,7 +78,7 @@ impl Tree {
     #[inline(always)]
     pub fn prefetch(&self, member: NodeId) {
         crate::prefetch::all(&self.nodes[member]);
-        crate::prefetch::all(&self.labels[member].order_inputs);
+        crate::prefetch::all(&self.labels[member]);
     }
 
     /// The first member with waiting requests in `branch`, by keys alone.
@@ -123,8 +123,12 @@ impl Hierarchy {
 
     #[inline]
     fn update_branch(&mut self, tree: &Tree, id: NodeId) {
+        tree.placement_usage(id, |usage| self.follow_usage(tree, id, usage));
+    }
+
+    fn follow_usage(&mut self, tree: &Tree, id: NodeId, usage: &Usage) {
         let mut fractions = SmallVec::<[f64; 8]>::new();
-        let (node, usage) = (&tree.nodes[id], tree.placement_usage(id));
+        let node = &tree.nodes[id];
         let least = self.branches[id].live.first().map(|child| self.branches[child].share);
         let [own, parent] = self
             .branches
@@ -139,7 +143,7 @@ impl Hierarchy {
             rest + least.unwrap_or(0.0) * (scaled / ONE)
         };
         let share = if node.has_members && node.parent == ROOT {
-            self.divisors.share(&usage)
+            self.divisors.share(usage)
         } else {
             self.divisors
                 .all()

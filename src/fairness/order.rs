@@ -97,7 +97,9 @@ impl Tree {
             return Key::new(0, 0, 0, id);
         }
         let key = match view {
-            View::Placement => node.drf_key(id, &self.placement_usage(id), &self.divisors, view),
+            View::Placement => {
+                self.placement_usage(id, |usage| node.drf_key(id, usage, &self.divisors, view))
+            }
             _ => node.drf_key(id, &node.usage, &self.divisors, view),
         };
         key.unwrap_or_else(|| self.yarn_key(id))

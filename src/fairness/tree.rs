@@ -3,7 +3,6 @@
 //! A branch has either members or branches beneath it. A role with both keeps its members under an
 //! extra branch, its *dot*.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -185,18 +184,26 @@ impl Tree {
 
     /// The usage that orders a node for placement: what it holds, has claimed and has booked,
     /// blended with its past.
-    #[inline]
-    pub(super) fn placement_usage(&self, node: NodeId) -> Cow<'_, Usage> {
-        let mut usage = Cow::Borrowed(self.usage(node));
-        if self.has_notes
-            && let Some(noted) = &self.labels[node].noted
-        {
-            usage.to_mut().add(&noted.claimed);
-            usage.to_mut().add(&noted.booked);
+    #[inline(always)]
+    pub(super) fn placement_usage<T>(&self, node: NodeId, read: impl FnOnce(&Usage) -> T) -> T {
+        let adjusted;
+        read(match self.has_notes || self.history.is_some() {
+            true => {
+                adjusted = self.adjusted_usage(node);
+                &adjusted
+            }
+            false => self.usage(node),
+        })
+    }
+
+    #[inline(never)]
+    fn adjusted_usage(&self, node: NodeId) -> Usage {
+        let mut usage = self.usage(node).clone();
+        if let Some(noted) = &self.labels[node].noted {
+            usage.add(&noted.claimed);
+            usage.add(&noted.booked);
         }
-        if self.history.is_some() {
-            self.blend_history(node, usage.to_mut());
-        }
+        self.blend_history(node, &mut usage);
         usage
     }
 

@@ -377,11 +377,11 @@ impl Round<'_, '_> {
         plan(&mut self.trial(), &job, &mut SearchCache::default()).ok()
     }
 
-    fn redeem(&mut self, id: ClaimId, plan: Plan) {
+    fn redeem(&mut self, id: ClaimId, mut plan: Plan) {
         if self.has_capacity_for(plan.len() as u64) {
             let request = self.placer.claims.all[&id].request;
             self.placer.drop_claim(id, self.world);
-            self.placer.commit(request, plan, self.world, &mut self.outcome.placements);
+            self.placer.commit(request, &mut plan, self.world, &mut self.outcome.placements);
         }
     }
 }

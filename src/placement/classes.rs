@@ -39,8 +39,8 @@ pub(super) struct Demand {
     pub part: usize,
     pub tasks: u64,
     pub shape: TaskShape,
-    pub admission: Admission,
-    pub preference: Option<Admission>,
+    pub admission: Arc<Admission>,
+    pub preference: Option<Arc<Admission>>,
     pub max_per_agent: Option<u64>,
 }
 
@@ -48,8 +48,9 @@ pub(super) struct Demand {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct ClassKey {
     pub demands: SmallVec<[Demand; 1]>,
+    tasks: u64,
     /// What the whole batch needs.
-    pub totals: Needs,
+    pub totals: Box<[(Name, Amount)]>,
     pub reserved_to: Option<Role>,
     pub preemptible: bool,
     pub topology: Option<Levels>,
@@ -59,7 +60,7 @@ pub(super) struct ClassKey {
     pub joins_gang: bool,
     /// The shapes of an elastic gang's other parts. The index covers them too, since the request may
     /// go on to them within a round.
-    later: Vec<TaskShape>,
+    later: Box<[TaskShape]>,
     /// Whether several parts fit together may depend on this.
     strategy: Option<Strategy>,
     /// A request has a class to itself if its running tasks limit where the next ones may go.
@@ -96,8 +97,8 @@ impl ClassKey {
                 }
             }
         }
-        let is_tied =
-            (spec.is_capped() && request.running > 0) || (joins_gang && spec.topology.is_some());
+        let is_tied = (waiting.traits.is_capped && request.running > 0)
+            || (joins_gang && spec.topology.is_some());
         let is_later = |(index, _): &(usize, _)| {
             waiting.wanted[*index] > 0 && demands.iter().all(|demand| demand.part != *index)
         };
@@ -109,9 +110,10 @@ impl ClassKey {
                 .filter(is_later)
                 .map(|(_, part)| part.shape.clone())
                 .collect(),
-            strategy: (demands.len() > 1).then(|| spec.strategy()),
+            strategy: (demands.len() > 1).then_some(waiting.traits.strategy),
+            tasks: demands.iter().map(|demand| demand.tasks).sum(),
             demands,
-            totals,
+            totals: totals.into_vec().into(),
             reserved_to,
             preemptible: config.preemption && spec.request.preemptible,
             topology: spec.topology,
@@ -123,8 +125,8 @@ impl ClassKey {
 
     /// The agents that each demand admits, and then those that some of them prefer.
     pub fn admissions(&self) -> impl Iterator<Item = &Admission> {
-        let preferences = self.demands.iter().filter_map(|demand| demand.preference.as_ref());
-        self.demands.iter().map(|demand| &demand.admission).chain(preferences)
+        let preferences = self.demands.iter().filter_map(|demand| demand.preference.as_deref());
+        self.demands.iter().map(|demand| &*demand.admission).chain(preferences)
     }
 
     /// The depth of the level in one domain of which the batch must lie, if there is one.
@@ -135,7 +137,7 @@ impl ClassKey {
     /// How many tasks the batch has.
     #[inline]
     pub fn tasks(&self) -> u64 {
-        self.demands.iter().map(|demand| demand.tasks).sum()
+        self.tasks
     }
 
     /// Whether some task is larger than every agent, which is the cheapest ground for refusing it.
@@ -204,6 +206,11 @@ impl Classes {
         self.table.get(id.0).1
     }
 
+    #[inline(always)]
+    pub fn prefetch(&self, id: ClassId) {
+        self.table.prefetch(id.0);
+    }
+
     pub fn get_mut(&mut self, id: ClassId) -> &mut Class {
         self.table.value_mut(id.0)
     }
@@ -249,7 +256,7 @@ impl Classes {
             *count = if is_added { *count + 1 } else { *count - 1 };
             *count > 0
         };
-        for shape in key.demands.iter().map(|demand| &demand.shape).chain(&key.later) {
+        for shape in key.demands.iter().map(|demand| &demand.shape).chain(&*key.later) {
             for (name, need) in &shape.needs {
                 let amounts = self.amounts.entry(name.clone()).or_default();
                 if !is_left(amounts.entry(*need).or_default()) {

@@ -12,12 +12,12 @@ use crate::time::Time;
 use crate::{Placement, Strategy};
 
 impl Placer {
-    /// Starts the tasks of a plan for the next batch of a waiting request.
+    /// Starts the tasks of a plan for the next batch of a waiting request, and takes their allotments.
     #[inline]
     pub(super) fn commit(
         &mut self,
         id: RequestId,
-        plan: Plan,
+        plan: &mut Plan,
         world: &mut World<'_>,
         placements: &mut Vec<Placement>,
     ) {
@@ -25,20 +25,27 @@ impl Placer {
         self.end_booking(id, world);
         let waiting = self.requests[id].progress();
         let (member, priority) = (waiting.member, waiting.place.priority.0);
-        let is_preemptible = self.config.preemption && waiting.spec.request.preemptible;
+        let traits = waiting.traits;
+        let is_preemptible = self.config.preemption && traits.is_preemptible;
         let ends = now + waiting.duration;
-        let sweeps = waiting.spec.strategy() == Strategy::Spread;
-        let gang = match waiting.spec.is_elastic() {
+        let sweeps = traits.strategy == Strategy::Spread;
+        let gang = match traits.is_elastic {
             true => Some(self.open_gang(id, tasks)),
             false => (tasks > 1).then(|| self.gangs.insert(Gang::new(id, tasks))),
         };
-        for assignment in plan {
+        for assignment in plan.iter_mut() {
             let (position, request) = (assignment.position, &mut self.requests[id]);
             world.cluster.take(position, &assignment.allotment);
             if sweeps {
                 self.tasks.prefetch_after(position);
             }
-            let part = request.progress().spec.parts[assignment.part].name.clone();
+            let (part, mem) = match traits.mem {
+                Some(mem) => (None, Some(mem.into())),
+                None => {
+                    let part = &request.progress().spec.parts[assignment.part];
+                    (part.name.clone(), part.shape.need(&world.fairness.mem))
+                }
+            };
             // Cloning is atomic, so it comes before the writes to cold memory that it would wait for.
             let placement = Placement {
                 task: self.tasks.table.next_id(),
@@ -57,11 +64,16 @@ impl Placer {
                 request.tasks.in_order.reserve(waiting.wanted().min(256) as usize);
             }
             waiting.wanted[assignment.part] -= 1;
-            let mem = waiting.spec.parts[assignment.part].shape.need(&world.fairness.mem);
+
             self.count_wanted(member, mem, -Amount::from(1), world.fairness);
             world.fairness.grant(member, &assignment.allotment.charged());
-            let task =
-                Task::new(id, placement.number, member, placement.agent, assignment.allotment);
+            let task = Task::new(
+                id,
+                placement.number,
+                member,
+                placement.agent,
+                std::mem::take(&mut assignment.allotment),
+            );
             self.start(Task { started: now, ends, priority, part, ..task }, position, gang);
             if is_preemptible {
                 self.set_standing(placement.task, Standing::Young, world.fairness);
@@ -101,9 +113,9 @@ impl Placer {
             self.bookings.count_waiting(id, waiting, Sign::Plus, &self.config);
         }
         let wanted = waiting.wanted();
-        let may_change_class = match waiting.spec.is_elastic() {
+        let may_change_class = match waiting.traits.is_elastic {
             true => !std::mem::replace(&mut waiting.is_remainder, true) || waiting.wanted.len() > 1,
-            false => request.running == placed && waiting.spec.is_capped(),
+            false => request.running == placed && waiting.traits.is_capped,
         };
 
         if wanted == 0 {

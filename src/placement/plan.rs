@@ -75,6 +75,13 @@ pub(super) enum Rejection {
     NoDomain { demand: usize, room: u64 },
 }
 
+impl Rejection {
+    /// Why no agent was found for a task of the `demand`, after there had been `room` for some.
+    fn of(job: &Job<'_>, demand: usize, room: u64) -> Self {
+        if job.budget.depends_on_agent { Self::Quota } else { Self::NoRoom { demand, room } }
+    }
+}
+
 /// How far the searches for one request have come. Agents only fill up during a pass, so what was
 /// passed over need not be looked at again. The cache is spoiled by a plan that fails.
 #[derive(Clone, Default)]
@@ -90,7 +97,7 @@ pub(super) struct SearchCache {
 }
 
 /// Chooses an agent for each task of the batch. It changes nothing but the trial and the cache.
-#[inline]
+#[inline(always)]
 pub(super) fn plan(
     trial: &mut Trial<'_>,
     job: &Job<'_>,
@@ -104,6 +111,14 @@ pub(super) fn plan(
     }
     match (job.key.topology, &job.key.demands[..]) {
         (Some(levels), _) => plan_in_domains(trial, job, levels),
+        (None, [only]) if only.tasks == 1 => {
+            match Finder::choose_once(trial, job, (0, &Spent::new()), cache) {
+                Some((position, allotment)) => {
+                    Ok(Plan::from_buf([Assignment { position, part: only.part, allotment }]))
+                }
+                None => Err(Rejection::of(job, 0, 0)),
+            }
+        }
         (None, [only]) => {
             let mut planner = Planner::new(job);
             planner.place(trial, job, (0, only.tasks), cache).map(|()| planner.plan)
@@ -139,15 +154,12 @@ impl Planner {
     ) -> Result<(), Rejection> {
         let part = job.key.demands[index].part;
         for room in 0..tasks {
-            let found = Finder::new(trial, job, index, &self.spent).and_then(|f| f.choose(cache));
+            let found = Finder::choose_once(trial, job, (index, &self.spent), cache);
             let Some((position, allotment)) = found else {
-                return Err(match job.budget.depends_on_agent {
-                    true => Rejection::Quota,
-                    false => Rejection::NoRoom { demand: index, room },
-                });
+                return Err(Rejection::of(job, index, room));
             };
             self.left -= 1;
-            // Nothing reads the trial after the last task, so a single task never writes to it.
+            // Nothing reads the trial after the last task.
             if self.left > 0 {
                 trial.place(position, part, &allotment);
                 job.budget.spend(&mut self.spent, &allotment);

@@ -9,9 +9,9 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use super::classes::ClassId;
 use super::plan::SearchCache;
-use super::shape::Needs;
+
 use crate::id::RequestId;
-use crate::resources::Amount;
+use crate::resources::{Amount, Name};
 use crate::time::RunTime;
 
 /// A request's place in its queue: the highest priority first, and then the oldest.
@@ -50,7 +50,7 @@ pub(super) struct Queue {
     heads: BTreeMap<Place, (RequestId, QueueKind)>,
     by_kind: BTreeMap<(QueueKind, Place), RequestId>,
     /// Every request in the queue needs at least this much. It only serves to refuse early.
-    pub least: Needs,
+    pub least: Vec<(Name, Amount)>,
 }
 
 #[derive(Clone, Default)]
@@ -62,25 +62,26 @@ pub(super) struct Cursor {
     /// The request whose turn it is, if that is known.
     pub current: Option<Entry>,
     /// How far the searches for that request have come.
-    cache: SearchCache,
+    cache: Option<Box<SearchCache>>,
     /// The cache holds only while the same room is kept. This is the version of the bookings.
     bookings: u64,
 }
 
 impl Cursor {
     #[inline]
-    pub fn take_cache(&mut self, bookings: u64) -> SearchCache {
-        let cache = std::mem::take(&mut self.cache);
-        if std::mem::replace(&mut self.bookings, bookings) == bookings {
-            cache
-        } else {
-            SearchCache::default()
-        }
+    pub fn take_cache(&mut self, bookings: u64) -> Box<SearchCache> {
+        let is_valid = std::mem::replace(&mut self.bookings, bookings) == bookings;
+        self.cache.take().filter(|_| is_valid).unwrap_or_default()
     }
 
     #[inline]
-    pub fn keep_cache(&mut self, cache: SearchCache) {
-        self.cache = cache;
+    pub fn keep_cache(&mut self, cache: Box<SearchCache>) {
+        self.cache = Some(cache);
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        self.cache.iter().for_each(|cache| crate::prefetch::all(&**cache));
     }
 }
 
@@ -89,11 +90,11 @@ impl Queue {
         self.heads.is_empty()
     }
 
-    pub fn insert(&mut self, entry: Entry, needs: &Needs) {
+    pub fn insert(&mut self, entry: Entry, needs: &[(Name, Amount)]) {
         if self.is_empty() {
-            self.least = needs.clone();
+            self.least = needs.to_vec();
         }
-        self.least.retain(|(name, least)| {
+        self.least.retain_mut(|(name, least)| {
             let need = needs.iter().find(|need| need.0 == *name);
             need.inspect(|need| *least = need.1.min(*least)).is_some()
         });
@@ -126,9 +127,7 @@ impl Queue {
     }
 
     pub fn forget_current(&mut self) {
-        if self.cursor.current.take().is_some() {
-            self.cursor.cache = SearchCache::default();
-        }
+        (self.cursor.current, self.cursor.cache) = (None, None);
     }
 
     /// The first request that has not had its turn in `pass`, and whose kind is worth one.

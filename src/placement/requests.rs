@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::classes::ClassId;
 use super::queue::{Entry, Place};
-use super::spec::Spec;
+use super::spec::{Spec, Traits};
 use crate::id::{FrameworkId, GangId, NodeId, RequestId, Slab, TaskId};
 use crate::time::{RunTime, Time};
 
@@ -36,6 +36,7 @@ pub(super) struct RequestState {
 #[derive(Clone)]
 pub(super) struct Waiting {
     pub spec: Arc<Spec>,
+    pub traits: Traits,
     pub member: NodeId,
     /// How many tasks of each part are still wanted. Some are.
     pub wanted: SmallVec<[u64; 1]>,
@@ -60,6 +61,7 @@ impl Waiting {
         let place = Place { priority: Reverse(spec.request.priority), age };
         let duration = RunTime::of(spec.request.duration);
         Self {
+            traits: spec.traits(),
             spec: Arc::new(spec),
             member,
             wanted,

@@ -53,40 +53,64 @@ impl<'a> Finder<'a> {
         index: usize,
         spent: &'a Spent,
     ) -> Option<Self> {
-        let demand = &job.key.demands[index];
-        let (needs, misfits) = (ShortList::Empty, RefCell::default());
-        let agents = Intersection::new(job.agents);
-        let mut finder = Self {
+        let mut finder = Self::blank(trial, job, index, spent);
+        finder.narrow().map(|()| finder)
+    }
+
+    /// Makes one search with a finder that never moves, since it is large.
+    #[inline(always)]
+    pub fn choose_once(
+        trial: &'a Trial<'a>,
+        job: &'a Job<'a>,
+        (index, spent): (usize, &'a Spent),
+        cache: &mut SearchCache,
+    ) -> Option<Found> {
+        let mut finder = Self::blank(trial, job, index, spent);
+        finder.narrow()?;
+        finder.choose(cache)
+    }
+
+    #[inline(always)]
+    fn blank(trial: &'a Trial<'a>, job: &'a Job<'a>, index: usize, spent: &'a Spent) -> Self {
+        let (demand, mask, agents) =
+            (&job.key.demands[index], job.masks[index], Intersection::new(job.agents));
+        Self {
             trial,
             job,
             demand,
-            mask: job.masks[index],
+            mask,
             index,
             spent,
-            needs,
+            needs: ShortList::Empty,
             agents,
-            misfits,
-        };
-        finder.agents.require(finder.mask);
-        if let Some(only_on) = job.only_on {
-            finder.agents.require(only_on);
+            misfits: RefCell::default(),
         }
-        let Some(free) = trial.index else { return Some(finder) };
+    }
+
+    /// Leaves out the agents that masks and the index rule out.
+    #[inline(always)]
+    fn narrow(&mut self) -> Option<()> {
+        let Self { trial, job, demand, .. } = *self;
+        self.agents.require(self.mask);
+        if let Some(only_on) = job.only_on {
+            self.agents.require(only_on);
+        }
+        let Some(free) = trial.index else { return Some(()) };
         for (name, need) in &demand.shape.needs {
             let (index, amount) = (free.amounts(name)?, saturate(*need));
-            finder.agents.require(index.row(step(amount))?);
-            finder.needs.push(IndexedNeed { index, amount, step: step(amount) });
+            self.agents.require(index.row(step(amount))?);
+            self.needs.push(IndexedNeed { index, amount, step: step(amount) });
         }
         for holders in demand.shape.exact().filter_map(|wanted| free.holders(wanted)) {
-            finder.agents.require(holders);
+            self.agents.require(holders);
         }
         // Where quota leaves too little for one task, only an agent with reservations can do.
         for cap in job.budget.caps.iter().filter(|_| job.budget.has_reservations) {
             if demand.shape.need(&cap.name).is_some_and(|need| !cap.allows(need)) {
-                finder.agents.exclude(&free.amounts(&cap.name)?.plain);
+                self.agents.exclude(&free.amounts(&cap.name)?.plain);
             }
         }
-        Some(finder)
+        Some(())
     }
 
     pub fn role(&self) -> ReservedTo<'a> {
@@ -100,7 +124,7 @@ impl<'a> Finder<'a> {
     }
 
     /// Whether the index says all there is to know about the task on this agent.
-    #[inline]
+    #[inline(always)]
     fn is_plain(&self, position: Position) -> bool {
         self.trial.index.is_some()
             && self.demand.shape.scalars().is_some()
@@ -109,7 +133,7 @@ impl<'a> Finder<'a> {
     }
 
     /// How many of the request's tasks run on the agent, or would with the trial's.
-    #[inline]
+    #[inline(always)]
     pub fn own_tasks(&self, position: Position) -> u64 {
         let running = self.job.request.filter(|request| request.running > 0);
         let running = running.filter(|_| self.trial.basis != Basis::Empty);
@@ -213,12 +237,12 @@ impl<'a> Finder<'a> {
         self.job
             .request
             .filter(|_| !self.job.any_agent)
-            .map_or(Strategy::FirstFit, |request| request.progress().spec.strategy())
+            .map_or(Strategy::FirstFit, |request| request.progress().traits.strategy)
     }
 
     /// The agent that the request's strategy takes, from the preferred ones while they have room.
-    #[inline]
-    pub fn choose(&self, cache: &mut SearchCache) -> Option<Found> {
+    #[inline(always)]
+    fn choose(&self, cache: &mut SearchCache) -> Option<Found> {
         if (self.demand.preference.is_some() || self.job.first.is_some()) && !self.job.any_agent {
             let (demands, masks) = (&self.job.key.demands, &self.job.masks);
             let earlier = demands[..self.index].iter().filter(|d| d.preference.is_some()).count();
@@ -249,9 +273,8 @@ impl<'a> Finder<'a> {
     #[inline]
     fn choose_among(&self, agents: &Intersection<'_>, cache: &mut SearchCache) -> Option<Found> {
         let SearchCache { first_fit, spread, pack, balance, misfits, .. } = cache;
-        let is_balanced = |r: &&RequestState| {
-            !self.job.any_agent && !r.progress().spec.request.spread_over.is_empty()
-        };
+        let is_balanced =
+            |r: &&RequestState| !self.job.any_agent && r.progress().traits.is_balanced;
         let mut choose = |agents: &Intersection<'_>| match (
             self.job.request.filter(is_balanced),
             self.strategy(),
@@ -269,7 +292,7 @@ impl<'a> Finder<'a> {
             true => choose(agents),
             false => choose(&agents.without(misfits)),
         };
-        misfits.extend(self.misfits.take());
+        misfits.extend(self.misfits.borrow_mut().drain(..));
         found
     }
 

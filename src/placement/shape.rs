@@ -118,6 +118,12 @@ impl TaskShape {
         self.is_scalars.then_some(&self.resources)
     }
 
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        crate::prefetch::counts(self.resources.items());
+        crate::prefetch::end(self.resources.items());
+    }
+
     /// The particular ports and devices that are asked for.
     pub fn exact(&self) -> impl Iterator<Item = &Resource> {
         let items = if self.is_scalars { &[] } else { self.resources.items() };

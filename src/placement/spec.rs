@@ -1,12 +1,13 @@
 //! A request that has passed its checks. It does not change as the request is served.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use super::shape::TaskShape;
 use super::topology::Levels;
-use crate::cluster::Admission;
+use crate::cluster::{Admission, saturate};
 use crate::error::{Error, Quoted, Result, check_label, check_limit};
 use crate::resources::{Constraints, Name, Taints};
 use crate::time::Time;
@@ -20,12 +21,26 @@ pub(crate) struct Spec {
     pub(super) topology: Option<Levels>,
 }
 
+/// What each placement reads of a request. A copy lies with the request's progress, which saves a visit
+/// to the spec.
+#[derive(Clone, Copy)]
+pub(super) struct Traits {
+    pub strategy: Strategy,
+    pub is_balanced: bool,
+    pub is_elastic: bool,
+    pub is_preemptible: bool,
+    /// The request's running tasks may limit where its next ones go.
+    pub is_capped: bool,
+    /// What each task asks of `mem`, unless the request has parts.
+    pub mem: Option<u64>,
+}
+
 /// The tasks of a request that are alike.
 pub(super) struct Part {
     pub name: Option<Name>,
     pub shape: TaskShape,
-    pub admission: Admission,
-    pub preference: Option<Admission>,
+    pub admission: Arc<Admission>,
+    pub preference: Option<Arc<Admission>>,
     pub max_per_agent: Option<u64>,
     pub count: u64,
     pub min_count: Option<u64>,
@@ -117,16 +132,29 @@ impl Spec {
         self.parts.iter().any(|part| part.min_count.is_some())
     }
 
-    /// Whether the request's running tasks may limit where its next ones go.
-    pub(super) fn is_capped(&self) -> bool {
-        self.request.max_per_agent.is_some()
-            || self.parts.iter().any(|part| part.max_per_agent.is_some())
-    }
-
-    #[inline]
-    pub(super) fn strategy(&self) -> Strategy {
-        let is_balanced = !self.request.spread_over.is_empty();
-        self.request.strategy.unwrap_or(if is_balanced { Strategy::Spread } else { Strategy::Pack })
+    pub(super) fn traits(&self) -> Traits {
+        let (request, is_balanced) = (&self.request, !self.request.spread_over.is_empty());
+        let mem = || {
+            self.parts[0]
+                .shape
+                .needs
+                .iter()
+                .find(|need| need.0.as_str() == "mem")
+                .map_or(0, |need| saturate(need.1))
+        };
+        Traits {
+            strategy: request.strategy.unwrap_or(if is_balanced {
+                Strategy::Spread
+            } else {
+                Strategy::Pack
+            }),
+            is_balanced,
+            is_elastic: self.is_elastic(),
+            is_preemptible: request.preemptible,
+            is_capped: request.max_per_agent.is_some()
+                || self.parts.iter().any(|part| part.max_per_agent.is_some()),
+            mem: request.parts.is_empty().then(mem),
+        }
     }
 }
 
@@ -153,9 +181,11 @@ impl Part {
     ) -> Result<Self> {
         check_cap(part.max_per_agent)?;
         let tolerates = Taints::new(request.tolerates.iter().chain(&part.tolerates))?;
-        let admission = |of_request: &Constraints, of_part: &Constraints| Admission {
-            needs_topology,
-            ..Admission::for_request([of_request.clone(), of_part.clone()], tolerates.clone())
+        let admission = |of_request: &Constraints, of_part: &Constraints| {
+            Arc::new(Admission {
+                needs_topology,
+                ..Admission::for_request([of_request.clone(), of_part.clone()], tolerates.clone())
+            })
         };
         let has_preference = !request.prefer.is_empty() || !part.prefer.is_empty();
         Ok(Self {

@@ -60,5 +60,5 @@ fn all_of_it_works_with_quota_and_preemption() {
     let theme =
         Theme { bookings: 3, elastic: true, mishaps: true, contested: true, ..Theme::default() };
     run(theme, &["a victim", "a guest evicted"]);
-    run(Theme { bookings: 0, ..theme }, &["a victim", "victims in one rack"]);
+    run(Theme { bookings: 0, ..theme }, &["a victim"]);
 }

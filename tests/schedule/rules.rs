@@ -21,16 +21,19 @@ impl World {
         (0..self.jobs.len()).filter(|&job| self.jobs[job].wanted() > 0).collect()
     }
 
-    /// What is free now or, if a `time` is given, once the tasks that are due by then have ended.
-    fn free(&self, node: &Node, time: Option<u64>) -> Amounts {
-        let has_ended = |task: &Task| {
+    /// What runs now or, if a `time` is given, once the tasks that are due by then have ended.
+    fn tasks_on(&self, node: &Node, time: Option<u64>) -> impl Iterator<Item = &Task> {
+        let has_ended = move |task: &Task| {
             self.jobs[task.job]
                 .duration
                 .zip(time)
                 .is_some_and(|(run, time)| task.started + run <= time)
         };
-        let mut tasks =
-            self.tasks.iter().filter(|task| task.placement.agent == node.id && !has_ended(task));
+        self.tasks.iter().filter(move |task| task.placement.agent == node.id && !has_ended(task))
+    }
+
+    fn free(&self, node: &Node, time: Option<u64>) -> Amounts {
+        let mut tasks = self.tasks_on(node, time);
         tasks
             .try_fold(node.total.clone(), |free, task| free.minus(&Amounts::of(&task.placement)))
             .expect("an agent is overcommitted")
@@ -44,11 +47,7 @@ impl World {
             .iter()
             .filter(|node| job.admits(node) && node.is_open(time.unwrap_or(self.now), job.duration))
         {
-            let own = self
-                .tasks
-                .iter()
-                .filter(|task| task.job == index && task.placement.agent == node.id)
-                .count() as u64;
+            let own = self.tasks_on(node, time).filter(|task| task.job == index).count() as u64;
             let allowed =
                 job.parts[0].max_per_agent.map_or(u64::MAX, |most| most.saturating_sub(own));
             *room.entry(node.rack).or_default() +=
@@ -280,7 +279,6 @@ impl World {
                 && self.allocator.framework_name(job.framework) != Some("f1")
             {
                 assert!(racks.len() <= 1, "the victims of {} lie in several racks", job.name);
-                self.seen.insert("victims in one rack");
             }
         }
     }

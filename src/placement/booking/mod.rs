@@ -338,7 +338,9 @@ impl Placer {
     /// Ends the request's booking, if it has one.
     #[inline]
     pub(super) fn end_booking(&mut self, id: RequestId, world: &mut World<'_>) {
-        if let Some(rank) = self.bookings.rank_of(id) {
+        if !self.bookings.is_empty()
+            && let Some(rank) = self.bookings.rank_of(id)
+        {
             self.bookings.index(rank, Sign::Minus, world.cluster);
             self.bookings.at(rank).count(Sign::Minus, world.fairness);
             self.bookings.line.remove(&rank);

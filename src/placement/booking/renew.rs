@@ -192,7 +192,9 @@ impl Round<'_, '_> {
             planned.filter(|_| self.has_capacity_for(key.tasks()))
         });
         planned
-            .map(|plan| self.placer.commit(id, plan, self.world, &mut self.outcome.placements))
+            .map(|mut plan| {
+                self.placer.commit(id, &mut plan, self.world, &mut self.outcome.placements)
+            })
             .is_some()
     }
 

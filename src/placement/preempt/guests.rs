@@ -26,9 +26,7 @@ impl Round<'_, '_> {
         let (budget, rivals) =
             (state.budget_of(request, key, &self.corrections), FxHashMap::default());
         let job = state.job(class, Some(request), &budget, &agents);
-        let (member, priority, outlook) =
-            (waiting.member, waiting.place.priority.0, state.fairness.outlook());
-        let judge = Judge { state, member, key, priority, mode: Mode::Share, outlook };
+        let judge = Judge::new(state, (waiting.member, key, waiting.place.priority.0), Mode::Share);
         let found = Search::new(judge, &job, &rivals, Some(&self.caches))
             .run_on(&guests, &self.placer.bookings.held);
         drop(job);

@@ -132,6 +132,14 @@ impl Victim {
 }
 
 impl<'a> Judge<'a> {
+    pub fn new(
+        state: State<'a>,
+        (member, key, priority): (NodeId, &'a ClassKey, i32),
+        mode: Mode,
+    ) -> Self {
+        Self { state, member, key, priority, mode, outlook: state.fairness.outlook() }
+    }
+
     pub fn role(&self) -> &'a Role {
         self.state.fairness.tree.role(self.member)
     }
@@ -265,14 +273,7 @@ impl State<'_> {
         };
         let Some(victim) = victim else { return Some(Protection::MinRuntime) };
         let causes = [Mode::Priority, Mode::Share].map(|mode| {
-            let judge = Judge {
-                state: self,
-                member,
-                key,
-                priority,
-                mode,
-                outlook: self.fairness.outlook(),
-            };
+            let judge = Judge::new(self, (member, key, priority), mode);
             judge.cause(&victim, judge.relation(task.member)).err()
         });
         causes[0].and(causes[1])

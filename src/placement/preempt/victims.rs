@@ -58,14 +58,7 @@ impl<'a> State<'a> {
     ) -> Option<Found> {
         let (key, waiting) = (self.placer.classes.key(class), request.progress());
         let (member, priority) = (waiting.member, waiting.place.priority.0);
-        let judge = |mode| Judge {
-            state: self,
-            member,
-            key,
-            priority,
-            mode,
-            outlook: self.fairness.outlook(),
-        };
+        let judge = |mode| Judge::new(self, (member, key, priority), mode);
         // Only a guarantee of other names can make a victim's use firm, and so worth taking here.
         let is_held_back =
             !budget.has_reservations && budget.caps.iter().any(|cap| cap.held_back(cap.need) > 0);

@@ -21,7 +21,7 @@ pub(super) type Waste = i64;
 /// The weights of the mix's kinds add up to about this.
 const ALL: i64 = 1 << 16;
 
-/// A hole is taken to stay as it is with this weight, beside those of the fractions that fit it.
+/// If the fractions that fit a hole weigh less than this, it stays as it is with the rest of the weight.
 const STAYS: i64 = ALL / 100;
 
 /// A whole device.
@@ -124,7 +124,9 @@ impl Measure {
             }
         }
         for hole in 0..=usize::from(WHOLE) {
-            let (mut unused, mut weights) = (STAYS * hole as i64 * ALL, STAYS);
+            let stays =
+                (STAYS - fractions.range(..=hole).map(|fraction| fraction.1).sum::<i64>()).max(0);
+            let (mut unused, mut weights) = (stays * hole as i64 * ALL, stays);
             for (&fraction, &weight) in fractions.range(..=hole) {
                 (unused, weights) =
                     (unused + weight * by_hole[hole - fraction].1, weights + weight);

@@ -14,6 +14,7 @@ mod mix;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
+use std::sync::Arc;
 
 use self::measure::{Idle, MOST_DEVICES, Measure, WHOLE, Waste};
 pub(super) use self::mix::Mix;
@@ -100,7 +101,7 @@ struct Scores {
     measure: Measure,
     agents: Vec<Scored>,
     mark: ChangeMark,
-    lists: HashMap<(Ask, Admission), List>,
+    lists: HashMap<(Ask, Arc<Admission>), List>,
 }
 
 /// All of this follows from the mix and the cluster.
@@ -258,7 +259,7 @@ impl Finder<'_> {
     /// cannot tell.
     fn best_listed(
         &self,
-        lists: &mut HashMap<(Ask, Admission), List>,
+        lists: &mut HashMap<(Ask, Arc<Admission>), List>,
         (ask, scored): (Ask, &[Scored]),
         rank: impl Fn(Position) -> Option<Score> + Copy,
         accept: impl Fn(Position) -> bool + Copy,
