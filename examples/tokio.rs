@@ -1,66 +1,65 @@
-//! The service used from tokio: `cargo run --example tokio`.
+//! The service used from tokio, with a state directory: `cargo run --example tokio [DIR]`.
 //!
-//! A framework takes offers until it runs five executors, while the view is read from another task.
+//! Two teams each want both GPUs to train, and half of one to evaluate. Give it a directory and kill it halfway: the
+//! next run finds the tasks that were running, and goes on from there.
 
 use std::error::Error;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use fairshard::service::{self, Event, Handle, Options, Service, Stream};
-use fairshard::{AgentSpec, Allocator, FrameworkSpec, Refuse, Resources};
-use tokio::task::spawn_blocking;
+use fairshard::service::{Event, Handle, Options, Service};
+use fairshard::store::Store;
+use fairshard::{AgentSpec, Allocator, Config, FrameworkSpec, Placement, Request};
+use tokio::task::{JoinSet, spawn_blocking};
 
 type Failure = Box<dyn Error + Send + Sync>;
 
-/// Makes a call without blocking the runtime, and backs off while the queue is full.
-async fn call<T: Send + 'static>(
-    handle: &Handle,
-    work: impl FnOnce(&mut Allocator) -> fairshard::Result<T> + Clone + Send + 'static,
-) -> Result<T, service::Error> {
-    loop {
-        match handle.try_call(work.clone()) {
-            Err(service::Error::Full) => tokio::time::sleep(Duration::from_millis(1)).await,
-            queued => return Ok(queued?.await??),
-        }
-    }
-}
-
-async fn launch(handle: Handle, mut stream: Stream, mut wanted: u32) -> Result<(), Failure> {
-    let executor: Resources = "cpus:3;mem:4096".parse()?;
-    while wanted > 0 {
-        let Event::Offers(offers) = stream.recv_async().await? else { continue };
-        for offer in offers {
-            if wanted > 0 && offer.resources.contains(&executor) {
-                let executor = executor.clone();
-                call(&handle, move |a| a.accept(offer.id, &executor, Refuse::NONE)).await?;
-                wanted -= 1;
-            } else {
-                call(&handle, move |a| a.decline(offer.id, Refuse::default())).await?;
-            }
-        }
+fn set_up(allocator: &mut Allocator) -> fairshard::Result<()> {
+    allocator.add_agent(AgentSpec::new("n1", "cpus:16;gpu:{g0,g1}".parse()?))?;
+    for team in ["vision", "speech"] {
+        let team = allocator.add_framework(FrameworkSpec::new(team).requests_only())?;
+        allocator.request(team, Request::new("train", "cpus:4;gpu:1".parse()?).count(2).gang())?;
+        allocator.request(team, Request::new("evaluate", "cpus:2;gpu:0.5".parse()?))?;
     }
     Ok(())
 }
 
+/// Stands in for running a task.
+async fn run(handle: Handle, task: Placement) -> Result<(), Failure> {
+    println!("{} runs on {}", task.name(), task.resources);
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    Ok(handle.call_async(move |allocator| allocator.finish(task.task)).await??)
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Failure> {
-    let service = Service::start(Allocator::default(), Options::default())?;
-    let handle = service.handle();
-    for name in ["a1", "a2", "a3"] {
-        let spec = AgentSpec::new(name, "cpus:8;mem:16384".parse()?);
-        call(&handle, |allocator| allocator.add_agent(spec)).await?;
+    let scratch = tempfile::tempdir()?;
+    let folder = std::env::args_os().nth(1).map_or_else(|| scratch.path().into(), PathBuf::from);
+    let (store, mut allocator) = Store::open(folder, Config::default())?;
+    if store.sequence() == 0 {
+        set_up(&mut allocator)?;
     }
+    // A stream does not repeat what an earlier process was told.
+    let recovered: Vec<_> =
+        allocator.frameworks().flat_map(|(id, _)| allocator.tasks(id)).flatten().collect();
+    let mut waiting: u64 =
+        allocator.status().frameworks.iter().map(|team| team.waiting_tasks).sum();
 
+    let service = Service::start(allocator, Options::default().store(store))?;
+    let (handle, subscriber) = (service.handle(), service.handle());
     // Calls that only have a blocking form are rare, and go to tokio's blocking pool.
-    let (spec, adder) = (FrameworkSpec::new("spark").role("analytics"), handle.clone());
-    let stream = spawn_blocking(move || adder.add_framework(spec)).await??;
-    let spark = tokio::spawn(launch(handle.clone(), stream, 5));
-    while !spark.is_finished() {
-        println!("offers so far: {}", handle.view().status.counters.offers_made);
-        tokio::time::sleep(Duration::from_millis(10)).await;
+    let mut events = spawn_blocking(move || subscriber.subscribe_all()).await??;
+    let mut running =
+        JoinSet::from_iter(recovered.into_iter().map(|task| run(handle.clone(), task)));
+    while waiting > 0 {
+        if let (_, Event::Placements(tasks)) = events.recv_async().await? {
+            waiting -= tasks.len() as u64;
+            running.extend(tasks.into_iter().map(|task| run(handle.clone(), task)));
+        }
     }
-    spark.await??;
+    running.join_all().await.into_iter().collect::<Result<(), _>>()?;
 
     let allocator = spawn_blocking(|| service.shutdown()).await??;
-    println!("in use: {}", allocator.status().usage);
+    println!("{} tasks have run", allocator.counters().tasks_placed);
     Ok(())
 }

@@ -15,7 +15,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error(Box<(ErrorKind, String)>);
 
 /// Why a call was refused.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The agent, framework, offer, request or task is unknown or gone.
@@ -28,6 +29,8 @@ pub enum ErrorKind {
     Invalid,
     /// The input is past one of the [`Limits`].
     LimitExceeded,
+    /// A command could not write its file.
+    Io,
 }
 
 impl Error {

@@ -42,8 +42,9 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `log` | the `log` module, which replays event logs |
+//! | `log` | the `log` module: calls as commands and replies, and event logs |
 //! | `snapshot` | saving and restoring an allocator |
+//! | `store` | the `store` module: a state directory, in which an allocator survives a crash |
 //! | `service` | the `service` module: an allocator on its own thread, with a view and metrics |
 //! | `simulate` | the `simulate` module, which plays job traces to an allocator |
 //! | `swarm` | the `swarm` module: Docker Swarm's generic resources and stacks |
@@ -70,6 +71,8 @@ mod short_list;
 pub mod simulate;
 #[cfg(feature = "snapshot")]
 mod snapshot;
+#[cfg(feature = "store")]
+pub mod store;
 #[cfg(feature = "swarm")]
 pub mod swarm;
 mod sync;
@@ -88,7 +91,7 @@ pub use id::{AgentId, FrameworkId, OfferId, TaskId};
 pub use limits::Limits;
 pub use resources::{
     AttributeValue, Attributes, Constraint, Constraints, Field, Operation, Quantities, Quantity,
-    Reservation, Resource, Resources, Role, Shapes,
+    Reservation, Resource, Resources, Role, Shapes, lock_for_fork,
 };
 #[cfg(feature = "snapshot")]
 pub use snapshot::SnapshotError;

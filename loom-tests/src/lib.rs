@@ -10,6 +10,7 @@ compile_error!("run this from loom-tests/, or add `--cfg fairshard_loom` to RUST
 mod races;
 mod shards;
 mod shutdown;
+mod stored;
 mod view;
 
 // The pool is private to fairshard, so its source is compiled here a second time.

@@ -121,3 +121,21 @@ fn a_stream_dropped_during_a_round_strands_nothing() {
         service.shutdown().unwrap().counters().tasks_placed
     });
 }
+
+#[test]
+fn calls_that_await_room_are_all_made() {
+    explore(2, [true, false], || {
+        let options = Options::default().queue_capacity(1).paused(true);
+        let service = start(cluster(Config::default(), 0), options);
+        let add = |name: &'static str| {
+            let handle = service.handle();
+            move || {
+                let added = handle.call_async(move |a| a.add_agent(fairshard::AgentSpec::new(name, cpus(1))));
+                loom::future::block_on(added).unwrap().unwrap()
+            }
+        };
+        drop(service.handle().try_call(|_| ()));
+        let racing = spawn(add("y"));
+        add("x")() < racing.join().unwrap()
+    });
+}

@@ -146,6 +146,7 @@ impl Allocator {
             roles: roles.into_iter().map(|role| self.role_status(role)).collect(),
             frameworks: self.frameworks().map(|(id, _)| self.framework_status(id)).collect(),
             counters: self.counters(),
+            sequence: self.recorder.sequence,
         }
     }
 

@@ -11,6 +11,7 @@ mod inspect;
 mod policy;
 mod recording;
 mod requests;
+mod rounds;
 
 use std::fmt;
 use std::time::Duration;
@@ -25,7 +26,7 @@ use crate::id::{FrameworkId, NodeId};
 use crate::offers::Offers;
 use crate::placement::{Placer, State, World};
 use crate::time::Time;
-use crate::{Config, OfferRound, PlacementRound, Role};
+use crate::{Config, Role};
 
 /// Decides who gets which resources in a cluster.
 ///
@@ -91,37 +92,6 @@ impl Allocator {
         self.recorder.revision += u64::from(is_changed);
         self.remove_idle_members();
         Ok(())
-    }
-
-    /// Runs a round of offers, as Mesos's allocator does.
-    ///
-    /// Its cost follows the offers made and the agents that have changed, so a round with nothing
-    /// to offer costs next to nothing.
-    pub fn allocate(&mut self) -> OfferRound {
-        self.write(|_| Event::Allocate {});
-        self.rounds += 1;
-        let kept = self.with_placer(|placer, world| placer.kept_agents(world));
-        let Self { cluster, fairness, offers, placer, .. } = self;
-        let mut round = offers.allocate(self.rounds, &kept, cluster, fairness);
-        let task_owners =
-            |id| placer.tasks_on(cluster[id].position).map(|task| placer.holder(task).0);
-        round.inverse_offers = offers.make_inverse_offers(task_owners, cluster, fairness);
-        self.recorder.revision += u64::from(!round.offers.is_empty());
-        tracing::debug!(round = round.number, offers = round.offers.len(), "offer round");
-        round
-    }
-
-    /// Runs a round of placements: starts tasks for waiting [requests](Self::request), in order,
-    /// until none fits, and names the victims that others need.
-    ///
-    /// Its cost follows what has changed since the last round, and not the length of the queue.
-    pub fn place(&mut self) -> PlacementRound {
-        self.write(|_| Event::Place {});
-        self.rounds += 1;
-        let (number, revision) = (self.rounds, self.recorder.revision);
-        let round = self.with_placer(|placer, world| placer.place(number, revision, world));
-        tracing::debug!(round = number, placements = round.placements.len(), "placement round");
-        round
     }
 
     #[inline]

@@ -1,11 +1,11 @@
-//! Recording calls: as lines of an event log, and as changes for a layer above to follow.
+//! Recording calls: as lines of an event log or a journal, and as changes for a layer above to follow.
 
 use std::sync::Arc;
 
 use super::Allocator;
 use crate::api::Event;
 use crate::time::Time;
-use crate::{AgentId, Disruption, FrameworkId, Lost, RequestStatus};
+use crate::{AgentId, Disruption, FrameworkId, Limits, Lost, RequestStatus};
 
 /// What a call has added or taken away. Whoever lets others make calls can follow these.
 #[cfg_attr(not(feature = "service"), expect(dead_code, reason = "nothing follows changes then"))]
@@ -23,6 +23,11 @@ pub(crate) struct Recorder {
     /// Moves on whenever anything but the clock changes, outside placement rounds.
     pub revision: u64,
     lines: Option<String>,
+    /// While a state directory follows the calls: the lines that it has not taken, and a token that
+    /// is shared with it. It is dropped at a call that has no line, so that a snapshot is stored.
+    pub journal: Option<(String, Arc<()>)>,
+    /// The number that the state directory has given to the latest change.
+    pub sequence: Option<u64>,
     /// While someone follows changes: those not yet taken, and a token that is shared with them.
     pub changes: Option<(Vec<Change>, Arc<()>)>,
 }
@@ -34,7 +39,37 @@ impl Clone for Recorder {
     }
 }
 
+/// Escaping at most doubles a line's text, since it is JSON already.
+const PIECE_BYTES: usize = Limits::LINE_BYTES / 4;
+
 impl Recorder {
+    #[inline]
+    pub(super) fn is_on(&self) -> bool {
+        self.lines.is_some() || self.journal.is_some()
+    }
+
+    #[inline(never)]
+    pub(super) fn write(&mut self, event: &Event) {
+        let line = event.to_line();
+        self.journal.take_if(|_| !event.is_readable());
+        if let Some((journal, _)) = &mut self.journal {
+            journal.push_str(&line);
+        }
+        self.write_to_log(&line);
+    }
+
+    fn write_to_log(&mut self, mut line: &str) {
+        let Some(lines) = &mut self.lines else { return };
+        if line.len() <= Limits::LINE_BYTES {
+            return lines.push_str(line);
+        }
+        while !line.is_empty() {
+            let (text, rest) = line.split_at(line.floor_char_boundary(PIECE_BYTES));
+            lines.push_str(&Event::Piece { text: text.into(), last: rest.is_empty() }.to_line());
+            line = rest;
+        }
+    }
+
     pub(super) fn report(&mut self, change: impl FnOnce() -> Change) {
         if let Some((changes, _)) = &mut self.changes {
             changes.push(change());
@@ -46,12 +81,13 @@ impl Allocator {
     /// Starts to record each successful call as a line of an event log.
     ///
     /// Begun on a new allocator, the log replays alone. Begun later, it replays on top of a snapshot
-    /// that was saved at that moment.
+    /// that was saved at that moment. A round's line carries what the round decided, so the log leads
+    /// to the same state under a release whose choices differ.
     pub fn start_recording(&mut self) {
         if self.recorder.lines.is_none() {
             self.recorder.lines = Some(String::new());
             if self.is_new() {
-                self.write(|this| Event::Configure(this.config.clone()));
+                self.recorder.write_to_log(&Event::Configure(self.config.clone()).to_line());
             }
         }
     }
@@ -69,7 +105,9 @@ impl Allocator {
     /// Starts afresh with other settings, and goes on recording if it was.
     #[cfg(feature = "log")]
     pub(crate) fn reconfigure(&mut self, config: crate::Config) {
-        if std::mem::replace(self, Self::new(config)).recorder.lines.is_some() {
+        let old = std::mem::replace(self, Self::new(config)).recorder;
+        self.recorder.sequence = old.sequence;
+        if old.lines.is_some() {
             self.start_recording();
         }
     }
@@ -87,9 +125,9 @@ impl Allocator {
 
     #[inline]
     pub(super) fn write(&mut self, event: impl FnOnce(&Self) -> Event) {
-        if let Some(mut lines) = self.recorder.lines.take() {
-            event(self).write_line(&mut lines);
-            self.recorder.lines = Some(lines);
+        if self.recorder.is_on() {
+            let event = event(self);
+            self.recorder.write(&event);
         }
     }
 

@@ -82,6 +82,12 @@ impl Default for Config {
 }
 
 impl Config {
+    /// These settings, with those of `other` that change no answer.
+    #[cfg(feature = "log")]
+    pub(crate) fn on_threads_of(self, other: &Self) -> Self {
+        Self { shards: other.shards, parallel_threshold: other.parallel_threshold, ..self }
+    }
+
     /// How many threads share bulk work, the caller's included, so that 1 (the default) starts
     /// none. Zero counts as 1. It changes no answer.
     pub fn shards(self, shards: usize) -> Self {

@@ -4,15 +4,15 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::{AdoptEvent, RequestEvent};
+use super::{AdoptEvent, Decision, RequestEvent};
 use crate::time::{optional_seconds, seconds};
 use crate::{
     Attributes, Config, FrameworkSpec, Operation, Ordering, Quantities, Refuse, Resources,
 };
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 #[rustfmt::skip]
 pub(crate) enum Event {
@@ -60,7 +60,7 @@ pub(crate) enum Event {
         #[serde(with = "seconds")]
         seconds: Duration,
     },
-    Allocate {},
+    Allocate { decisions: Option<Vec<Decision>> },
     Decline {
         framework: String,
         agent: String,
@@ -85,15 +85,25 @@ pub(crate) enum Event {
     Request(RequestEvent),
     Amend(RequestEvent),
     Adopt(AdoptEvent),
-    Place {},
+    Withdraw { framework: String, request: String },
+    Place { decisions: Option<Vec<Decision>> },
     Finish { framework: String, task: String },
     Explain { framework: String, request: Option<String> },
     Status {},
     Forecast {},
     Tasks { framework: Option<String>, agent: Option<String> },
+    Requests { framework: String },
+    Offers { framework: String },
+    Holdings { framework: String },
+    Agents { agent: Option<String> },
+    InverseAnswers { agent: String },
+    NextDeadline {},
+    Save { file: String },
+    /// A part of a recorded line that is too long. The `last` piece runs the whole.
+    Piece { text: String, #[serde(default)] last: bool },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with framework, role and resources")]
 pub(crate) struct Used {
     pub framework: String,
@@ -102,17 +112,71 @@ pub(crate) struct Used {
 }
 
 impl Event {
-    /// Appends the event as a line, with `op` first and without absent fields.
-    pub fn write_line(&self, log: &mut String) {
-        use std::fmt::Write;
+    /// Its `op`, and its fields that are not absent.
+    pub fn to_fields(&self) -> (String, Map<String, Value>) {
         let tagged = serde_json::to_value(self).expect("events have string keys");
-        let (op, fields) = tagged.as_object().and_then(|o| o.iter().next()).expect("one variant");
-        let _ = write!(log, r#"{{"op":"{op}""#);
-        for (name, value) in fields.as_object().into_iter().flatten() {
-            if *value != Value::Null {
-                let _ = write!(log, r#","{name}":{value}"#);
+        let Value::Object(tagged) = tagged else { unreachable!("a variant with fields is a map") };
+        let Some((op, Value::Object(mut fields))) = tagged.into_iter().next() else {
+            unreachable!("every variant has fields")
+        };
+        fields.retain(|_, value| !value.is_null());
+        (op, fields)
+    }
+
+    /// The event as a line, with `op` first and without absent fields.
+    pub fn to_line(&self) -> String {
+        use std::fmt::Write;
+        // A round's decisions may be many, so they are written without building a tree of values.
+        let round = |op, decisions| {
+            let decisions = serde_json::to_string(decisions).expect("decisions have string keys");
+            format!("{{\"op\":\"{op}\",\"decisions\":{decisions}}}\n")
+        };
+        match self {
+            Self::Allocate { decisions: Some(decisions) } => round("allocate", decisions),
+            Self::Place { decisions: Some(decisions) } => round("place", decisions),
+            _ => {
+                let (op, fields) = self.to_fields();
+                let mut line = format!(r#"{{"op":"{op}""#);
+                fields.iter().for_each(|(name, value)| _ = write!(line, r#","{name}":{value}"#));
+                line + "}\n"
             }
         }
-        log.push_str("}\n");
+    }
+
+    #[cfg(feature = "log")]
+    pub fn is_query(&self) -> bool {
+        matches!(
+            self,
+            Self::Explain { .. }
+                | Self::Status {}
+                | Self::Forecast {}
+                | Self::Tasks { .. }
+                | Self::Requests { .. }
+                | Self::Offers { .. }
+                | Self::Holdings { .. }
+                | Self::Agents { .. }
+                | Self::InverseAnswers { .. }
+                | Self::NextDeadline {}
+                | Self::Save { .. }
+        )
+    }
+
+    /// Whether its line can be read back. Arithmetic can make resources that are past the limits on
+    /// input, and a caller may hand those in.
+    pub fn is_readable(&self) -> bool {
+        let fits = |resources: &Resources| resources.check().is_ok();
+        match self {
+            Self::AddAgent { resources, used, .. } => {
+                fits(resources) && used.iter().all(|used| fits(&used.resources))
+            }
+            Self::UpdateAgent { resources, .. } => resources.iter().all(fits),
+            Self::Accept { resources, operations, .. } => {
+                resources.iter().chain(operations.iter().map(Operation::resources)).all(fits)
+            }
+            Self::Apply { operations, .. } => operations.iter().map(Operation::resources).all(fits),
+            Self::Release { resources, .. } => fits(resources),
+            Self::Adopt(task) => fits(&task.resources),
+            _ => true,
+        }
     }
 }

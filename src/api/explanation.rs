@@ -52,7 +52,7 @@ pub enum Reason {
     Inactive,
     /// The framework subscribes to no role.
     NoRoles,
-    /// The framework has suppressed offers in `role`.
+    /// The framework has suppressed offers in `role`, or only makes requests.
     #[non_exhaustive]
     Suppressed { role: Role },
     /// The cluster has no agents.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Quantity, Resource};
+use crate::{Quantity, Resource, Resources};
 
 /// A part of one device, such as half of the GPU `a`. It is accounting, and isolates nothing.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,6 +44,11 @@ impl From<Vec<Fraction>> for Fractions {
 }
 
 impl Fractions {
+    /// Each fraction's device and amount, as they are stored.
+    pub fn by_device(&self) -> Vec<(Resources, Quantity)> {
+        self.iter().map(|fraction| (fraction.device.clone().into(), fraction.amount)).collect()
+    }
+
     #[cfg(feature = "log")]
     pub fn named(&self) -> NamedFractions {
         let mut named = NamedFractions::new();

@@ -1,6 +1,7 @@
 //! The plain values that go into the allocator and come out of it.
 
 mod config;
+mod decision;
 mod event;
 mod explanation;
 mod fraction;
@@ -23,6 +24,7 @@ pub use request::{Adoption, Request, Strategy};
 pub use spec::{AgentSpec, Answer, Capability, FrameworkSpec, Maintenance, Quota, Refuse};
 pub use status::{AgentStatus, Counters, FrameworkStatus, RequestStatus, RoleStatus, Status};
 
+pub(crate) use decision::{DecidedTask, DecidedVictim, Decision, RequestName};
 pub(crate) use event::{Event, Used};
 pub(crate) use fraction::{Fractions, NamedFractions};
 pub(crate) use gang::Topology;

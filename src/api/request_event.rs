@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::{NamedFractions, Topology};
 use crate::error::{Error, Result};
 use crate::time::optional_seconds;
-use crate::{Adoption, AgentId, Constraints, Part, Request, Resources, Strategy};
+use crate::{Adoption, Constraints, Part, Request, Resources, Strategy};
 
 /// A `request` line. An `amend` line has the same fields, apart from `count`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RequestEvent {
     pub framework: String,
@@ -127,14 +127,14 @@ impl TryFrom<RequestEvent> for Request {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AdoptEvent {
     pub framework: String,
     pub agent: String,
     role: Option<String>,
     task: String,
-    resources: Resources,
+    pub resources: Resources,
     gang: Option<bool>,
     preemptible: Option<bool>,
     priority: Option<i32>,
@@ -165,7 +165,7 @@ impl AdoptEvent {
     }
 
     #[cfg(feature = "log")]
-    pub fn into_adoption(self, agent: AgentId) -> Adoption {
+    pub fn into_adoption(self, agent: crate::AgentId) -> Adoption {
         Adoption {
             task: self.task,
             agent,

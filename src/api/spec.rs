@@ -86,6 +86,8 @@ pub struct FrameworkSpec {
     pub(crate) priority: i32,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) tolerates: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) requests_only: bool,
 }
 
 impl FrameworkSpec {
@@ -108,6 +110,13 @@ impl FrameworkSpec {
     /// Replaces the roles. With none, the framework gets nothing new.
     pub fn roles(self, roles: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self { roles: Some(roles.into_iter().map(|role| role.as_ref().into()).collect()), ..self }
+    }
+
+    /// Says that it only makes [requests](crate::Allocator::request), so that it is never offered
+    /// anything, whatever its roles and even if it revives. An offer counts as used until it is
+    /// answered, so one that nobody answers would keep the framework's own tasks from starting.
+    pub fn requests_only(self) -> Self {
+        Self { requests_only: true, ..self }
     }
 
     /// Starts with offers suppressed in one of its roles.

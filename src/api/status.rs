@@ -29,6 +29,9 @@ pub struct Status {
     pub frameworks: Vec<FrameworkStatus>,
     /// Running totals.
     pub counters: Counters,
+    /// The number of the latest change, if the allocator is kept in a state directory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<u64>,
 }
 
 /// One role in a [`Status`].

@@ -1,16 +1,18 @@
 //! `fairshard replay`.
 
-use std::collections::BTreeMap;
+mod session;
+
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use fairshard::log::{Line, Output, Replay};
+use fairshard::log::Replay;
+use fairshard::store::Store;
 use fairshard::{Allocator, Config, Limits};
-use serde_json::json;
+
+use self::session::{Session, Style};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +27,15 @@ pub struct Args {
     /// Print a bad line's error as JSON and go on
     #[arg(long)]
     keep_going: bool,
+    /// Answer every line with exactly one line of JSON, and go on after an error
+    #[arg(long, conflicts_with = "summary")]
+    replies: bool,
+    /// Keep the state in this directory, and sync each change before printing anything of it
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// Let a recording's rounds decide afresh, instead of doing what they did
+    #[arg(long)]
+    recompute: bool,
     /// Start from this snapshot
     #[arg(long, value_name = "FILE")]
     restore: Option<PathBuf>,
@@ -33,72 +44,26 @@ pub struct Args {
     save: Option<PathBuf>,
 }
 
-/// Warnings past this many are only counted, since one slip is often on every agent.
-const WARNINGS: usize = 10;
-
-struct Session {
-    replay: Replay,
-    summary: bool,
-    totals: BTreeMap<String, (u64, Duration)>,
-    warnings: usize,
-}
-
-fn micros(time: Duration) -> f64 {
-    time.as_nanos() as f64 / 1000.0
-}
-
-impl Session {
-    /// Runs a line, and returns what to print.
-    fn step(
-        &mut self,
-        number: u64,
-        bytes: &[u8],
-    ) -> Result<Option<String>, Box<dyn std::error::Error>> {
-        if bytes.len() > Limits::LINE_BYTES {
-            return Err(format!(
-                "the line is longer than the limit of {} bytes",
-                Limits::LINE_BYTES
-            )
-            .into());
-        }
-        let text =
-            str::from_utf8(bytes).map_err(|error| format!("the line is not UTF-8: {error}"))?;
-        let Some(line) = Line::parse(text)? else { return Ok(None) };
-        let op = line.op().to_owned();
-        let start = Instant::now();
-        let output = self.replay.run(line)?;
-        let time = start.elapsed();
-        let total = self.totals.entry(op).or_default();
-        *total = (total.0 + 1, total.1 + time);
-
-        let summary = |round: u64, counts: &[(&str, usize)]| {
-            let shown =
-                counts.iter().enumerate().filter(|(index, count)| *index == 0 || count.1 > 0);
-            let counts: String =
-                shown.map(|(_, (name, count))| format!(r#""{name}":{count},"#)).collect();
-            format!(r#"{{"round":{round},{counts}"micros":{:?}}}"#, micros(time))
-        };
-        Ok(match &output {
-            None => None,
-            Some(Output::Warning(warning)) => {
-                self.warnings += 1;
-                if self.warnings <= WARNINGS {
-                    eprintln!("warning: line {number}: {warning}");
-                }
-                None
-            }
-            Some(Output::Offers(r)) if self.summary => {
-                let others =
-                    [("inverse_offers", r.inverse_offers.len()), ("rescinded", r.rescinded.len())];
-                Some(summary(r.number, &[("offers", r.offers.len()), others[0], others[1]]))
-            }
-            Some(Output::Placements(r)) if self.summary => Some(summary(
-                r.number,
-                &[("placements", r.placements.len()), ("preemptions", r.preemptions.len())],
-            )),
-            Some(output) => Some(self.replay.render(output)),
-        })
+/// The allocator to start with, and its state directory if it has one.
+fn start(args: &Args) -> Result<(Allocator, Option<Store>), Box<dyn std::error::Error>> {
+    let config = Config::default().shards(args.shards);
+    let (mut store, stored) =
+        args.state.as_ref().map(|path| Store::open(path, config.clone())).transpose()?.unzip();
+    let Some(path) = &args.restore else {
+        return Ok((stored.unwrap_or_else(|| Allocator::new(config)), store));
+    };
+    if store.as_ref().is_some_and(|store| store.sequence() > 0) {
+        return Err(
+            "--restore would replace what the state directory holds; give an empty one".into()
+        );
     }
+    let restored =
+        File::open(path).map_err(Into::into).and_then(|file| Allocator::restore(file, args.shards));
+    let mut allocator = restored.map_err(|error| format!("{}: {error}", path.display()))?;
+    if let Some(store) = &mut store {
+        store.note(&mut allocator);
+    }
+    Ok((allocator, store))
 }
 
 pub fn run(args: Args) -> crate::Outcome {
@@ -110,25 +75,24 @@ pub fn run(args: Args) -> crate::Outcome {
         false => Box::new(File::open(&args.log).map_err(unreadable)?),
     };
     let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(source);
-    let (mut input, mut out) =
-        (BufReader::with_capacity(1 << 16, decoder), BufWriter::new(io::stdout().lock()));
-    let replay = match &args.restore {
-        Some(path) => {
-            let restored = File::open(path)
-                .map_err(Into::into)
-                .and_then(|file| Allocator::restore(file, args.shards));
-            restored.map_err(|error| format!("{}: {error}", path.display()))?.into()
-        }
-        None => Replay::new(Config::default().shards(args.shards)),
+    let mut input = BufReader::with_capacity(1 << 16, decoder);
+    let (allocator, store) = start(&args)?;
+    let style = match (args.replies, args.summary) {
+        (true, _) => Style::Replies,
+        (_, true) => Style::Summary,
+        _ => Style::Outputs,
     };
-    let mut session =
-        Session { replay, summary: args.summary, totals: BTreeMap::new(), warnings: 0 };
+    let mut session = Session::new(
+        Replay::from(allocator).may_save(true).recompute(args.recompute),
+        store,
+        style,
+    );
 
-    let mut line = Vec::new();
+    let (mut line, mut outcome) = (Vec::new(), Ok(()));
     for number in 1.. {
         // Whoever drives us may be waiting for an answer before sending more.
-        if !input.buffer().contains(&b'\n') {
-            out.flush()?;
+        if !input.buffer().contains(&b'\n') || session.holds_much() {
+            session.release()?;
         }
         line.clear();
         let mut bounded = input.by_ref().take(Limits::LINE_BYTES as u64 + 1);
@@ -137,28 +101,26 @@ pub fn run(args: Args) -> crate::Outcome {
         }
         let is_whole = line.pop_if(|last| *last == b'\n').is_some();
         match session.step(number, &line) {
-            Ok(printed) => printed.into_iter().try_for_each(|text| writeln!(out, "{text}"))?,
-            Err(error) if args.keep_going => {
-                writeln!(out, r#"{{"line":{number},"error":{}}}"#, json!(error.to_string()))?;
+            Ok(()) => {}
+            Err(refusal) if args.keep_going || args.replies => {
+                session.report(number, &refusal);
                 if !is_whole {
+                    session.release()?;
                     input.skip_until(b'\n').map_err(unreadable)?;
                 }
             }
-            Err(error) => return Err(format!("{name}, line {number}: {error}").into()),
+            Err(refusal) => {
+                outcome = Err(format!("{name}, line {number}: {}", refusal.message));
+                break;
+            }
         }
     }
+    session.release()?;
+    outcome?;
 
-    if session.warnings > WARNINGS {
-        eprintln!("warning: {} more warnings were not shown", session.warnings - WARNINGS);
-    }
-    if args.summary {
-        let total = |(op, (count, time))| (op, json!({"count": count, "micros": micros(time)}));
-        let totals: BTreeMap<_, _> = session.totals.into_iter().map(total).collect();
-        writeln!(out, "{}", json!({ "totals": totals }))?;
-    }
-    out.flush()?;
+    let replay = session.finish()?;
     if let Some(path) = &args.save {
-        let saved = session.replay.allocator().save_to_file(path);
+        let saved = replay.allocator().save_to_file(path);
         saved.map_err(|error| format!("cannot save {}: {error}", path.display()))?;
     }
     Ok(ExitCode::SUCCESS)

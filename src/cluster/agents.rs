@@ -54,6 +54,13 @@ impl Cluster {
         self.agents.get(id).ok_or_else(missing)
     }
 
+    #[cfg(feature = "log")]
+    pub fn require_named(&self, name: &str) -> Result<AgentId> {
+        self.id_named(name).ok_or_else(|| {
+            Error::not_found(format_args!("there is no agent {}", crate::error::Quoted(name)))
+        })
+    }
+
     pub fn id_named(&self, name: &str) -> Option<AgentId> {
         self.names.get(name).copied()
     }

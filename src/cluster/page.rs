@@ -190,7 +190,11 @@ impl Page {
 
     /// About how many agents a round at `now` would visit here.
     pub fn round_work(&self, now: Time) -> usize {
-        self.count(|summary| summary.due) + usize::from(self.next_deadline < now)
+        self.count(|summary| summary.due) + usize::from(self.has_expired_filters(now))
+    }
+
+    pub fn has_expired_filters(&self, now: Time) -> bool {
+        self.next_deadline < now
     }
 
     pub fn mark_all_due(&mut self) {

@@ -32,6 +32,12 @@ impl Fairness {
         self.frameworks.get(id).ok_or_else(missing)
     }
 
+    #[cfg(feature = "log")]
+    pub fn require_named(&self, name: &str) -> Result<FrameworkId> {
+        self.framework_named(name)
+            .ok_or_else(|| Error::not_found(format_args!("there is no framework {}", Quoted(name))))
+    }
+
     pub fn framework_named(&self, name: &str) -> Option<FrameworkId> {
         self.framework_names.get(name).copied()
     }

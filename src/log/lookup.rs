@@ -1,20 +1,18 @@
 //! Turning the names in a line into ids.
 
-use super::Replay;
+use super::Caller;
 use crate::cluster::OpenOffer;
 use crate::error::{Error, Quoted, Result};
 use crate::placement::split_task_name;
 use crate::{AgentId, Allocator, FrameworkId, OfferId, Placement, TaskId};
 
-impl Replay {
+impl Caller<'_> {
     pub(super) fn agent(&self, name: &str) -> Result<AgentId> {
-        let missing = || Error::not_found(format_args!("there is no agent {}", Quoted(name)));
-        self.allocator.agent_id(name).ok_or_else(missing)
+        self.allocator.cluster.require_named(name)
     }
 
     pub(super) fn framework(&self, name: &str) -> Result<FrameworkId> {
-        let missing = || Error::not_found(format_args!("there is no framework {}", Quoted(name)));
-        self.allocator.framework_id(name).ok_or_else(missing)
+        self.allocator.fairness.require_named(name)
     }
 
     pub(super) fn role(&self, framework: FrameworkId, named: Option<String>) -> Result<String> {
@@ -38,7 +36,7 @@ impl Replay {
         framework: Option<&str>,
         agent: Option<&str>,
     ) -> Result<Vec<Placement>> {
-        let Allocator { placer, fairness, .. } = &self.allocator;
+        let Allocator { placer, fairness, .. } = &*self.allocator;
         let framework = framework.map(|name| self.framework(name)).transpose()?;
         let mut tasks = match (agent, framework) {
             (Some(agent), _) => self.allocator.tasks_on(self.agent(agent)?)?,
@@ -57,7 +55,7 @@ impl Replay {
         role: Option<&str>,
         round: Option<u64>,
     ) -> Result<OfferId> {
-        let Allocator { cluster, fairness, .. } = &self.allocator;
+        let Allocator { cluster, fairness, .. } = &*self.allocator;
         let (id, position) = (self.framework(framework)?, cluster[self.agent(agent)?].position);
         let fits = |open: &&OpenOffer| {
             fairness.members[open.member].framework == id

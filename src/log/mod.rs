@@ -15,20 +15,27 @@
 //! # Ok::<(), fairshard::Error>(())
 //! ```
 
-mod line;
+mod call;
+mod command;
 mod lookup;
+mod recorded;
 mod render;
+mod reply;
 mod warnings;
 
-pub use line::Line;
+pub use command::{Command, Command as Line};
+pub use reply::Reply;
 
-use self::warnings::{check_settings, describe_withdrawn, warning};
-use crate::api::{Event, Used};
-use crate::error::{Error, Result, check_length};
-use crate::resources::{Name, Taints};
+pub(crate) use self::call::Caller;
+use self::call::Outcome;
+pub(crate) use self::command::parse_recorded;
+use self::recorded::Twin;
+use self::render::Names;
+use crate::api::Event;
+use crate::error::{Error, Result, check_limit};
 use crate::{
-    AgentSpec, Allocator, Config, Explanation, Forecast, FrameworkId, Maintenance, OfferRound,
-    Placement, PlacementRound, Quota, Status,
+    Allocator, Config, Explanation, Forecast, FrameworkId, Limits, OfferRound, Placement,
+    PlacementRound, Status,
 };
 
 /// Runs an event log on an allocator. A line that fails changes nothing, and the next may follow.
@@ -37,6 +44,11 @@ pub struct Replay {
     allocator: Allocator,
     /// No line has succeeded yet, so `configure` may still come.
     is_at_start: bool,
+    may_save: bool,
+    recomputes: bool,
+    twin: Twin,
+    /// The pieces of a long line that have come so far.
+    pieces: String,
 }
 
 /// What a line gives back.
@@ -65,6 +77,8 @@ pub enum Output {
     Tasks(Vec<Placement>),
     /// From `forecast`.
     Forecast(Vec<Forecast>),
+    /// From any other query, such as `requests` or `agents`.
+    Report(Reply),
 }
 
 impl Replay {
@@ -73,9 +87,27 @@ impl Replay {
         Allocator::new(config).into()
     }
 
+    /// Whether a `save` line may write its file (default false).
+    #[must_use]
+    pub fn may_save(self, may_save: bool) -> Self {
+        Self { may_save, ..self }
+    }
+
+    /// Whether a recording's rounds decide afresh, instead of doing what they did (default false).
+    /// That shows what an edited recording would have led to.
+    #[must_use]
+    pub fn recompute(self, recomputes: bool) -> Self {
+        Self { recomputes, ..self }
+    }
+
     /// The allocator, as the lines so far have left it.
     pub fn allocator(&self) -> &Allocator {
         &self.allocator
+    }
+
+    /// The allocator, for calls between lines.
+    pub fn allocator_mut(&mut self) -> &mut Allocator {
+        &mut self.allocator
     }
 
     /// Ends the replay.
@@ -85,230 +117,89 @@ impl Replay {
 
     /// Parses and runs one line. Blank lines and comments do nothing.
     pub fn apply(&mut self, line: &str) -> Result<Option<Output>> {
-        Line::parse(line)?.map_or(Ok(None), |line| self.run(line))
+        Command::parse(line)?.map_or(Ok(None), |command| self.run(command))
     }
 
     /// Runs a line that is already parsed.
-    pub fn run(&mut self, line: Line) -> Result<Option<Output>> {
-        let output = self.dispatch(line.event)?;
-        self.is_at_start = false;
-        Ok(output)
+    pub fn run(&mut self, line: Command) -> Result<Option<Output>> {
+        self.dispatch(line.event).map(|outcome| self.caller().output(outcome))
     }
 
-    fn dispatch(&mut self, event: Event) -> Result<Option<Output>> {
-        match event {
-            Event::Allocate {} => return Ok(Some(Output::Offers(self.allocator.allocate()))),
-            Event::Place {} => return Ok(Some(Output::Placements(self.allocator.place()))),
-            Event::Status {} => return Ok(Some(Output::Status(self.allocator.status()))),
-            Event::Forecast {} => return Ok(Some(Output::Forecast(self.allocator.forecast()))),
-            Event::Tasks { framework, agent } => {
-                return Ok(Some(Output::Tasks(
-                    self.tasks(framework.as_deref(), agent.as_deref())?,
-                )));
+    /// Runs a command, and answers with all that the call returns.
+    pub fn reply(&mut self, command: Command) -> Result<Reply> {
+        let mut reply = self.dispatch(command.event).map(|outcome| self.caller().reply(outcome))?;
+        reply.warning = reply.warning.or_else(|| self.take_difference());
+        Ok(reply)
+    }
+
+    /// If the last line was a recorded round in which this release would decide otherwise: how.
+    pub fn take_difference(&mut self) -> Option<String> {
+        self.twin.difference.take()
+    }
+
+    /// An output as one line of JSON. Call it before the next line runs, which may remove a name.
+    pub fn render(&self, output: &Output) -> String {
+        Names::of(&self.allocator).output(output)
+    }
+
+    fn caller(&mut self) -> Caller<'_> {
+        Caller { allocator: &mut self.allocator }
+    }
+
+    fn dispatch(&mut self, event: Event) -> Result<Outcome> {
+        self.twin.difference = None;
+        let outcome = match event {
+            Event::Piece { text, last } => return self.add_piece(&text, last),
+            Event::Save { file } if self.may_save => self.caller().save(&file),
+            Event::Configure(config) if !(self.is_at_start && self.allocator.is_new()) => {
+                self.confirm(config)
             }
-            Event::Explain { framework, request } => {
-                let framework = self.framework(&framework)?;
-                let explanation = match &request {
-                    Some(request) => self.allocator.explain_request(framework, request),
-                    None => self.allocator.explain_offers(framework),
-                }?;
-                return Ok(Some(Output::Explanation { framework, request, explanation }));
+            Event::Allocate { .. } if self.recomputes => {
+                self.caller().call(Event::Allocate { decisions: None })
             }
-            Event::Configure(_) if !self.is_at_start => Err(Error::invalid(
+            Event::Place { .. } if self.recomputes => {
+                self.caller().call(Event::Place { decisions: None })
+            }
+            event => self.twin.call(&mut self.allocator, event),
+        }?;
+        // A driver may ask where a state directory stands before it configures a new one.
+        self.is_at_start &= self.allocator.recorder.sequence == Some(0);
+        Ok(outcome)
+    }
+
+    /// Whoever drives a state directory may send its settings at each start.
+    fn confirm(&self, config: Config) -> Result<Outcome> {
+        let own = self.allocator.config();
+        match self.allocator.recorder.sequence {
+            Some(_) if config.on_threads_of(own) == *own => Ok(Outcome::default()),
+            Some(_) => Err(Error::invalid(format_args!(
+                "the state directory has other settings, which cannot change: {}",
+                Event::Configure(own.clone()).to_line().trim_end()
+            ))),
+            None => Err(Error::invalid(
                 "`configure` must come first, and a restored allocator has its own",
             )),
-            Event::Configure(config) => {
-                config.region.iter().try_for_each(|region| check_length("region", region))?;
-                config.fairness_exclude.iter().try_for_each(|name| Name::new(name).map(drop))?;
-                config.check()?;
-                config.check_topology()?;
-                let Config { shards, parallel_threshold, .. } = *self.allocator.config();
-                self.allocator.reconfigure(Config { shards, parallel_threshold, ..config });
-                return Ok(warning(check_settings(self.allocator.config())));
-            }
-            Event::AddAgent {
-                agent,
-                resources,
-                attributes,
-                hostname,
-                region,
-                zone,
-                used,
-                taints,
-            } => {
-                let entry = |Used { framework, role, resources }| {
-                    let framework = self.framework(&framework)?;
-                    Ok((framework, self.role(framework, role)?, resources))
-                };
-                let used = used.into_iter().map(entry).collect::<Result<_>>()?;
-                let (slip, attributes) =
-                    (self.check_total(&agent, &resources), attributes.unwrap_or_default());
-                let spec = AgentSpec {
-                    name: agent,
-                    resources,
-                    attributes,
-                    hostname,
-                    region,
-                    zone,
-                    used,
-                    taints,
-                };
-                let id = self.allocator.add_agent(spec)?;
-                return Ok(warning([slip, self.check_attributes(id)]));
-            }
-            Event::UpdateAgent { agent, resources, attributes, taints } => {
-                let (id, mut said) = (self.agent(&agent)?, Vec::new());
-                // Nothing may have changed if the taints are refused.
-                Taints::new(taints.iter().flatten())?;
-                if let Some(total) = resources {
-                    said.push(self.check_total(&agent, &total));
-                    let hit = self.allocator.resize_agent(id, total)?;
-                    said.extend(self.describe_loss(
-                        "that hold what is gone",
-                        &hit.tasks,
-                        &hit.broken_gangs,
-                    ));
-                }
-                if let Some(attributes) = attributes {
-                    self.allocator.set_agent_attributes(id, attributes)?;
-                    said.push(self.check_attributes(id));
-                }
-                if let Some(taints) = taints {
-                    self.allocator.set_agent_taints(id, taints)?;
-                }
-                return Ok(warning(said));
-            }
-            Event::RemoveAgent { agent } => {
-                let lost = self.allocator.remove_agent(self.agent(&agent)?)?;
-                return Ok(warning(self.describe_loss(
-                    "lost with the agent",
-                    &lost.tasks,
-                    &lost.broken_gangs,
-                )));
-            }
-            Event::ActivateAgent { agent } => self.allocator.activate_agent(self.agent(&agent)?),
-            Event::DeactivateAgent { agent } => {
-                self.allocator.deactivate_agent(self.agent(&agent)?)
-            }
-            Event::AddFramework(spec) => {
-                let id = self.allocator.add_framework(spec)?;
-                return Ok(warning(self.check_framework(id)));
-            }
-            Event::UpdateFramework(spec) => {
-                let id = self.framework(&spec.name)?;
-                let withdrawn = describe_withdrawn(&self.allocator.replace_framework(id, spec)?);
-                return Ok(warning(self.check_framework(id).into_iter().chain([withdrawn])));
-            }
-            Event::RemoveFramework { framework } => {
-                self.allocator.remove_framework(self.framework(&framework)?).map(drop)
-            }
-            Event::ActivateFramework { framework } => {
-                self.allocator.activate_framework(self.framework(&framework)?)
-            }
-            Event::DeactivateFramework { framework } => {
-                self.allocator.deactivate_framework(self.framework(&framework)?)
-            }
-            // As in Mesos, an empty list means all roles.
-            Event::Suppress { framework, roles } => self.allocator.set_suppressed(
-                self.framework(&framework)?,
-                roles.filter(|r| !r.is_empty()),
-                true,
-            ),
-            Event::Revive { framework, roles } => self.allocator.set_suppressed(
-                self.framework(&framework)?,
-                roles.filter(|r| !r.is_empty()),
-                false,
-            ),
-            Event::SetWeight { role, weight } => self.allocator.set_weight(role, weight),
-            Event::SetOrdering { role, ordering } => self.allocator.set_ordering(role, ordering),
-            Event::SetQuota { role, guarantees, limits } => {
-                let (guarantees, limits) =
-                    (guarantees.unwrap_or_default(), limits.unwrap_or_default());
-                self.allocator.set_quota(role, Quota { guarantees, limits })
-            }
-            Event::SetAllowlist { hostnames: Some(hostnames) } => {
-                self.allocator.set_allowlist(hostnames)
-            }
-            Event::SetAllowlist { hostnames: None } => {
-                self.allocator.clear_allowlist();
-                Ok(())
-            }
-            Event::SetMaintenance { start: None, duration: Some(_), .. } => Err(Error::invalid(
-                "`duration` needs a `start`; leave both out to clear maintenance",
-            )),
-            Event::SetMaintenance { agent, start, duration } => {
-                let maintenance = start.map(|start| Maintenance::new(start, duration));
-                self.allocator.set_maintenance(self.agent(&agent)?, maintenance)
-            }
-            Event::Advance { seconds } => self.allocator.advance(seconds),
-            Event::Decline { framework, agent, role, round, refuse_seconds } => {
-                let offer = self.offer(&framework, &agent, role.as_deref(), round)?;
-                self.allocator.decline(offer, refuse_seconds)
-            }
-            Event::Accept {
-                framework,
-                agent,
-                role,
-                round,
-                refuse_seconds,
-                resources,
-                operations,
-            } => {
-                let offer = self.offer(&framework, &agent, role.as_deref(), round)?;
-                self.allocator.accept_with(
-                    offer,
-                    &operations,
-                    &resources.unwrap_or_default(),
-                    refuse_seconds,
-                )
-            }
-            Event::DeclineAll { framework: Some(framework), refuse_seconds } => {
-                self.allocator.decline_all_of(self.framework(&framework)?, refuse_seconds)
-            }
-            Event::DeclineAll { framework: None, refuse_seconds } => {
-                self.allocator.decline_all(refuse_seconds);
-                Ok(())
-            }
-            Event::Release { framework, agent, role, resources } => {
-                let framework = self.framework(&framework)?;
-                self.allocator.release(
-                    framework,
-                    self.role(framework, role)?,
-                    self.agent(&agent)?,
-                    &resources,
-                )
-            }
-            Event::Apply { agent, operations } => {
-                self.allocator.apply(self.agent(&agent)?, &operations)
-            }
-            Event::AnswerInverseOffer { framework, agent, accept, refuse_seconds } => {
-                let (framework, agent) = (self.framework(&framework)?, self.agent(&agent)?);
-                self.allocator.answer_inverse_offer(framework, agent, accept, refuse_seconds)
-            }
-            Event::Request(request) => {
-                self.allocator.request(self.framework(&request.framework)?, request.try_into()?)
-            }
-            Event::Amend(change) => {
-                let (framework, name) =
-                    (self.framework(&change.framework)?, change.request.clone());
-                self.allocator.amend(framework, &name, change.into_change()?)
-            }
-            Event::Adopt(task) => {
-                let (framework, agent) =
-                    (self.framework(&task.framework)?, self.agent(&task.agent)?);
-                self.allocator.adopt(framework, task.into_adoption(agent)).map(drop)
-            }
-            Event::Finish { framework, task } => {
-                self.allocator.finish(self.task(&framework, &task)?)
-            }
         }
-        .map(|()| None)
+    }
+
+    fn add_piece(&mut self, text: &str, is_last: bool) -> Result<Outcome> {
+        let line = std::mem::take(&mut self.pieces) + text;
+        check_limit("bytes in the pieces of a line", line.len(), Limits::PIECED_BYTES)?;
+        if !is_last {
+            self.pieces = line;
+            return Ok(Outcome::default());
+        }
+        match parse_recorded(&line)? {
+            Event::Piece { .. } => Err(Error::invalid("pieces cannot make up a piece")),
+            event => self.dispatch(event),
+        }
     }
 }
 
 /// Goes on from where an allocator is, such as one that was restored.
 impl From<Allocator> for Replay {
     fn from(allocator: Allocator) -> Self {
-        Self { is_at_start: allocator.is_new(), allocator }
+        let (may_save, recomputes, twin, pieces) = Default::default();
+        Self { is_at_start: allocator.is_new(), allocator, may_save, recomputes, twin, pieces }
     }
 }

@@ -1,159 +1,198 @@
-//! What a replay prints: outputs as JSON, with names for ids.
+//! Outputs and replies as JSON, with names for ids.
 
-use serde::Serialize;
+mod printed;
 
-use super::{Output, Replay};
-use crate::api::NamedFractions;
-use crate::{Cause, Explanation, Offer, Placement, Resources, Role, Status};
+use self::printed::{Agent, Answered, Entry, Gang, Loss, Printed, Start, Victim, Waiting};
+use super::call::{Outcome, Returned};
+use super::{Caller, Output, Reply};
+use crate::{
+    AgentId, Allocator, BrokenGang, FrameworkId, Holding, InverseAnswer, Lost, Offer, Placement,
+    PlacementRound, RequestStatus,
+};
 
-/// An entry of any list of a round. Each list has some of the fields.
-#[derive(Default, Serialize)]
-struct Entry<'a> {
-    framework: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    role: Option<&'a Role>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    request: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    task: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    agent: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    resources: Option<&'a Resources>,
-    #[serde(skip_serializing_if = "NamedFractions::is_empty")]
-    fractions: NamedFractions,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    part: Option<&'a str>,
+#[derive(Clone, Copy)]
+pub(super) struct Names<'a> {
+    allocator: &'a Allocator,
+    /// The name of the agent or the framework that the call has removed.
+    removed: Option<&'a str>,
 }
 
-#[derive(Serialize)]
-struct Victim<'a> {
-    #[serde(flatten)]
-    task: Entry<'a>,
-    cause: Cause,
-    r#for: Entry<'a>,
+impl Caller<'_> {
+    pub(super) fn names(&self) -> Names<'_> {
+        Names::of(self.allocator)
+    }
+
+    pub(super) fn reply(&self, Outcome { returned, warnings }: Outcome) -> Reply {
+        let names = self.names();
+        let (mut lost, mut disrupted, mut withdrawn) = Default::default();
+        match &returned {
+            Returned::Output(output) => return Reply::new(names.output(output)),
+            Returned::LostWithAgent(name, all) | Returned::LostWithFramework(name, all) => {
+                lost = Names { removed: Some(name), ..names }.lost(all);
+            }
+            Returned::Disrupted(hit) => disrupted = names.loss(&hit.tasks, &hit.broken_gangs),
+            Returned::Withdrawn(requests) => {
+                withdrawn = requests.iter().map(Waiting::from).collect()
+            }
+            Returned::Nothing => {}
+        }
+        let mut reply =
+            Reply::new(Printed::Done { ok: true, lost, disrupted, withdrawn }.to_json());
+        reply.warning = (!warnings.is_empty()).then(|| warnings.join("; "));
+        reply
+    }
 }
 
-#[derive(Serialize)]
-struct Start<'a> {
-    #[serde(flatten)]
-    request: Entry<'a>,
-    #[serde(with = "crate::time::optional_seconds")]
-    starts_at: Option<std::time::Duration>,
-}
+impl<'a> Names<'a> {
+    pub fn of(allocator: &'a Allocator) -> Self {
+        Self { allocator, removed: None }
+    }
 
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Printed<'a> {
-    Offers {
-        round: u64,
-        offers: Vec<Entry<'a>>,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        inverse_offers: Vec<Entry<'a>>,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        rescinded: Vec<Entry<'a>>,
-    },
-    Placements {
-        round: u64,
-        placements: Vec<Entry<'a>>,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        preemptions: Vec<Victim<'a>>,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        overdue: Vec<Entry<'a>>,
-    },
-    Tasks {
-        tasks: Vec<Entry<'a>>,
-    },
-    Forecast {
-        forecast: Vec<Start<'a>>,
-    },
-    Explanation {
-        #[serde(flatten)]
-        subject: Entry<'a>,
-        #[serde(flatten)]
-        data: &'a Explanation,
-        explanation: String,
-    },
-    Status {
-        status: &'a Status,
-    },
-    Warning {
-        warning: &'a str,
-    },
-}
+    fn framework(self, id: FrameworkId) -> Entry<'a> {
+        Entry { framework: self.allocator.framework_name(id).or(self.removed), ..Entry::default() }
+    }
 
-impl Replay {
-    fn entry<'a>(&'a self, task: &'a Placement) -> Entry<'a> {
+    fn on_agent(self, framework: FrameworkId, agent: AgentId) -> Entry<'a> {
         Entry {
-            framework: self.allocator.framework_name(task.framework),
-            role: Some(&task.role),
-            request: Some(&task.request),
-            task: Some(task.name()),
-            agent: self.allocator.agent_name(task.agent),
-            resources: Some(&task.resources),
-            fractions: task.fractions.named(),
-            part: task.part(),
+            agent: self.allocator.agent_name(agent).or(self.removed),
+            ..self.framework(framework)
         }
     }
 
-    /// An output as one line of JSON. Call it before the next line runs, which may remove a name.
-    pub fn render(&self, output: &Output) -> String {
-        let of = |framework| Entry {
-            framework: self.allocator.framework_name(framework),
-            ..Entry::default()
+    fn task_name(self, task: &Placement) -> Entry<'a> {
+        Entry { task: Some(task.name()), ..self.framework(task.framework) }
+    }
+
+    fn tasks(self, tasks: &'a [Placement]) -> Vec<Entry<'a>> {
+        let entry = |task: &'a Placement| Entry {
+            role: Some(&task.role),
+            request: Some(&task.request),
+            task: Some(task.name()),
+            resources: Some(&task.resources),
+            fractions: task.fractions.named(),
+            part: task.part(),
+            ..self.on_agent(task.framework, task.agent)
         };
-        let on =
-            |framework, agent| Entry { agent: self.allocator.agent_name(agent), ..of(framework) };
+        tasks.iter().map(entry).collect()
+    }
+
+    fn offer_entries(self, offers: &'a [Offer]) -> Vec<Entry<'a>> {
+        let entry = |Offer { framework, role, agent, resources, .. }: &'a Offer| Entry {
+            role: Some(role),
+            resources: Some(resources),
+            ..self.on_agent(*framework, *agent)
+        };
+        offers.iter().map(entry).collect()
+    }
+
+    fn holding_entries(self, holdings: &'a [Holding]) -> Vec<Entry<'a>> {
+        let entry = |Holding { framework, role, agent, resources }: &'a Holding| Entry {
+            role: Some(role),
+            resources: Some(resources),
+            ..self.on_agent(*framework, *agent)
+        };
+        holdings.iter().map(entry).collect()
+    }
+
+    fn loss(self, tasks: &'a [Placement], gangs: &'a [BrokenGang]) -> Loss<'a> {
+        let gang = |gang: &'a BrokenGang| Gang {
+            request: Entry { request: Some(&gang.request), ..self.framework(gang.framework) },
+            minimum: gang.minimum,
+            tasks: self.tasks(&gang.tasks),
+        };
+        Loss {
+            tasks: self.tasks(tasks),
+            broken_gangs: gangs.iter().map(gang).collect(),
+            ..Loss::default()
+        }
+    }
+
+    fn lost(self, lost: &'a Lost) -> Loss<'a> {
+        Loss {
+            offers: self.offer_entries(&lost.offers),
+            rescinded: self.offer_entries(&lost.rescinded),
+            holdings: self.holding_entries(&lost.holdings),
+            ..self.loss(&lost.tasks, &lost.broken_gangs)
+        }
+    }
+
+    fn placements(self, round: &'a PlacementRound) -> Printed<'a> {
+        let victims = round.evictions.iter().map(|eviction| Victim {
+            task: self.task_name(&eviction.task),
+            cause: eviction.cause,
+            r#for: Entry { request: Some(&eviction.request), ..self.framework(eviction.framework) },
+        });
+        Printed::Placements {
+            round: round.number,
+            placements: self.tasks(&round.placements),
+            preemptions: victims.collect(),
+            overdue: round.overdue.iter().map(|task| self.task_name(task)).collect(),
+        }
+    }
+
+    pub fn output(self, output: &'a Output) -> String {
         let printed = match output {
-            Output::Offers(round) => {
-                let [offers, rescinded] =
-                    [&round.offers, &round.rescinded].map(|offers: &Vec<Offer>| {
-                        let entries = offers.iter().map(|o| Entry {
-                            role: Some(&o.role),
-                            resources: Some(&o.resources),
-                            ..on(o.framework, o.agent)
-                        });
-                        entries.collect()
-                    });
-                let inverse_offers =
-                    round.inverse_offers.iter().map(|o| on(o.framework, o.agent)).collect();
-                Printed::Offers { round: round.number, offers, inverse_offers, rescinded }
-            }
-            Output::Placements(round) => {
-                let victims = round.evictions.iter().map(|eviction| Victim {
-                    task: Entry { task: Some(eviction.task.name()), ..of(eviction.task.framework) },
-                    cause: eviction.cause,
-                    r#for: Entry { request: Some(&eviction.request), ..of(eviction.framework) },
-                });
-                Printed::Placements {
-                    round: round.number,
-                    placements: round.placements.iter().map(|task| self.entry(task)).collect(),
-                    preemptions: victims.collect(),
-                    overdue: round
-                        .overdue
-                        .iter()
-                        .map(|task| Entry { task: Some(task.name()), ..of(task.framework) })
-                        .collect(),
-                }
-            }
-            Output::Tasks(tasks) => {
-                Printed::Tasks { tasks: tasks.iter().map(|task| self.entry(task)).collect() }
-            }
+            Output::Offers(round) => Printed::OfferRound {
+                round: round.number,
+                offers: self.offer_entries(&round.offers),
+                inverse_offers: round
+                    .inverse_offers
+                    .iter()
+                    .map(|o| self.on_agent(o.framework, o.agent))
+                    .collect(),
+                rescinded: self.offer_entries(&round.rescinded),
+            },
+            Output::Placements(round) => self.placements(round),
+            Output::Tasks(tasks) => Printed::Tasks { tasks: self.tasks(tasks) },
             Output::Explanation { framework, request, explanation } => Printed::Explanation {
-                subject: Entry { request: request.as_deref(), ..of(*framework) },
+                subject: Entry { request: request.as_deref(), ..self.framework(*framework) },
                 data: explanation,
                 explanation: explanation.to_string(),
             },
             Output::Forecast(forecasts) => {
                 let starts = forecasts.iter().map(|f| Start {
-                    request: Entry { request: Some(&f.request), ..of(f.framework) },
+                    request: Entry { request: Some(&f.request), ..self.framework(f.framework) },
                     starts_at: f.starts_at,
                 });
                 Printed::Forecast { forecast: starts.collect() }
             }
             Output::Status(status) => Printed::Status { status },
             Output::Warning(warning) => Printed::Warning { warning },
+            Output::Report(reply) => return reply.to_string(),
         };
-        serde_json::to_string(&printed).expect("outputs have string keys")
+        printed.to_json()
+    }
+
+    pub fn requests(self, requests: &[RequestStatus]) -> String {
+        Printed::Requests { requests: requests.iter().map(Waiting::from).collect() }.to_json()
+    }
+
+    pub fn offers(self, offers: &'a [Offer]) -> String {
+        Printed::Offers { offers: self.offer_entries(offers) }.to_json()
+    }
+
+    pub fn holdings(self, holdings: &'a [Holding]) -> String {
+        Printed::Holdings { holdings: self.holding_entries(holdings) }.to_json()
+    }
+
+    pub fn agents(self, ids: impl IntoIterator<Item = AgentId>) -> String {
+        let booked = self.allocator.booked_agents();
+        let agents = ids.into_iter().filter_map(|id| self.allocator.agent(id));
+        let agents = agents.map(|agent| Agent::new(booked.binary_search(&agent.id).is_ok(), agent));
+        Printed::Agents { agents: agents.collect() }.to_json()
+    }
+
+    pub fn inverse_answers(self, answers: &[InverseAnswer]) -> String {
+        let answered = |&InverseAnswer { framework, accepted, at }| Answered {
+            framework: self.framework(framework),
+            accepted,
+            at,
+        };
+        Printed::InverseAnswers { inverse_answers: answers.iter().map(answered).collect() }
+            .to_json()
+    }
+
+    pub fn next_deadline(self) -> String {
+        Printed::NextDeadline { next_deadline: self.allocator.next_deadline() }.to_json()
     }
 }

@@ -1,6 +1,7 @@
 //! What a replay says of lines that work, but are probably mistakes or have cost something.
 
-use super::{Output, Replay};
+use super::call::{Outcome, Returned};
+use super::{Caller, Output};
 use crate::error::Quoted;
 use crate::{
     AgentId, BrokenGang, Config, FrameworkId, Ordering, Placement, RequestStatus, Resources,
@@ -9,12 +10,6 @@ use crate::{
 /// A warning names so many tasks or requests, and counts the rest.
 const NAMED: usize = 20;
 
-/// One warning with all that there is to say, if there is anything.
-pub(super) fn warning(parts: impl IntoIterator<Item = Option<String>>) -> Option<Output> {
-    let parts: Vec<_> = parts.into_iter().flatten().collect();
-    (!parts.is_empty()).then(|| Output::Warning(parts.join("; ")))
-}
-
 fn list(names: impl ExactSizeIterator<Item = String>) -> String {
     let more = names.len().checked_sub(NAMED).filter(|&more| more > 0);
     let names: Vec<_> =
@@ -22,7 +17,24 @@ fn list(names: impl ExactSizeIterator<Item = String>) -> String {
     names.join(", ")
 }
 
-impl Replay {
+impl Caller<'_> {
+    /// What a plain replay has to say of a call: its output, or else one warning with all else.
+    pub(super) fn output(&self, Outcome { returned, mut warnings }: Outcome) -> Option<Output> {
+        let losses = match returned {
+            Returned::Output(output) => return Some(*output),
+            Returned::LostWithAgent(_, lost) => {
+                self.describe_loss("lost with the agent", &lost.tasks, &lost.broken_gangs)
+            }
+            Returned::Disrupted(hit) => {
+                self.describe_loss("that hold what is gone", &hit.tasks, &hit.broken_gangs)
+            }
+            Returned::Withdrawn(requests) => [describe_withdrawn(&requests), None],
+            Returned::Nothing | Returned::LostWithFramework(..) => [None, None],
+        };
+        warnings.extend(losses.into_iter().flatten());
+        (!warnings.is_empty()).then(|| Output::Warning(warnings.join("; ")))
+    }
+
     pub(super) fn check_total(&self, agent: &str, total: &Resources) -> Option<String> {
         let is_misspelt = |name: &str| {
             let lower = name.to_ascii_lowercase();
@@ -72,7 +84,7 @@ impl Replay {
     }
 
     /// `what` says what has happened to the tasks.
-    pub(super) fn describe_loss(
+    fn describe_loss(
         &self,
         what: &str,
         tasks: &[Placement],
@@ -103,7 +115,7 @@ pub(super) fn check_settings(config: &Config) -> [Option<String>; 2] {
     ]
 }
 
-pub(super) fn describe_withdrawn(requests: &[RequestStatus]) -> Option<String> {
+fn describe_withdrawn(requests: &[RequestStatus]) -> Option<String> {
     let names = requests.iter().map(|request| Quoted(&request.name).to_string());
     (!requests.is_empty()).then(|| format!("requests withdrawn with their role: {}", list(names)))
 }

@@ -90,8 +90,9 @@ impl Offers {
 
         let mut reasons = Vec::new();
         reasons.extend((!fairness.framework_of(member).active).then_some(Reason::Inactive));
-        reasons
-            .extend(self.is_suppressed(member).then(|| Reason::Suppressed { role: role.clone() }));
+        let is_suppressed =
+            self.is_suppressed(member) || fairness.framework_of(member).spec.requests_only;
+        reasons.extend(is_suppressed.then(|| Reason::Suppressed { role: role.clone() }));
         reasons.extend((cluster.table().len() == 0).then_some(Reason::NoAgents));
         if census.offerable > 0 {
             return Explanation::new(verdict, reasons);

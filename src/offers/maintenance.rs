@@ -64,6 +64,20 @@ impl Offers {
         notices.for_each(Notice::drop_filter);
     }
 
+    #[cfg(feature = "log")]
+    pub(super) fn repeat_inverse_offer(
+        &mut self,
+        framework: FrameworkId,
+        agent: AgentId,
+        cluster: &Cluster,
+    ) -> crate::Result<InverseOffer> {
+        let missing =
+            || crate::Error::invalid("an inverse offer is for an agent with no maintenance");
+        let maintenance = cluster.maintenance(agent).ok_or_else(missing)?;
+        self.notices.entry(agent).or_default().entry(framework).or_default().unanswered = true;
+        Ok(InverseOffer { framework, agent, maintenance })
+    }
+
     /// `task_owners` gives the members that run tasks on an agent.
     pub fn make_inverse_offers<I: Iterator<Item = NodeId>>(
         &mut self,

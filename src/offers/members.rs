@@ -59,6 +59,8 @@ pub(super) struct Members {
     pub offerable: Bits,
     pub offerable_count: usize,
     pub by_column: Vec<NodeId>,
+    /// The offers that the latest round added to after making them, once for each addition.
+    pub added_to: Vec<OfferId>,
 }
 
 /// What a turn reads of each member that it passes.
@@ -273,7 +275,9 @@ impl Offers {
     }
 
     pub(super) fn is_offerable(&self, member: NodeId, fairness: &Fairness) -> bool {
-        fairness.framework_of(member).active
+        let framework = fairness.framework_of(member);
+        framework.active
+            && !framework.spec.requests_only
             && fairness.members[member].is_subscribed
             && !self.is_suppressed(member)
     }

@@ -6,12 +6,15 @@
 mod answers;
 mod check;
 mod columns;
+mod decisions;
 mod explain;
 mod holdings;
 mod maintenance;
 mod members;
 mod operations;
 mod quota_turn;
+#[cfg(feature = "log")]
+mod repeat;
 mod round;
 #[cfg(feature = "snapshot")]
 mod saved;

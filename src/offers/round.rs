@@ -42,6 +42,7 @@ impl Offers {
         cluster: &mut Cluster,
         fairness: &mut Fairness,
     ) -> OfferRound {
+        self.members.added_to.clear();
         let quotas = &mut fairness.quotas;
         let may_cut_otherwise = std::mem::take(&mut quotas.changed) && quotas.are_set();
         if std::mem::take(&mut self.has_new_demand) || may_cut_otherwise {

@@ -316,6 +316,7 @@ impl Turn<'_> {
         offers
             .iter()
             .rposition(|open| open.member == member && open.round == *round)
+            .inspect(|&index| self.members.added_to.push(offers[index].id))
             .unwrap_or_else(|| {
                 let id = self.members.open_offer(member, self.ledger.agent, made);
                 offers.push(OpenOffer::new(id, member, *round, *now));

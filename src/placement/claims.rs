@@ -11,8 +11,8 @@ use super::budget::Spent;
 use super::plan::{Assignment, Plan, SearchCache, plan};
 use super::round::Round;
 use super::tasks::Standing;
-
 use super::{Placer, State, World};
+use crate::api::Decision;
 use crate::cluster::{Allotment, Cluster, Position, Room};
 use crate::fairness::{Fairness, Note, Reach, Sign};
 use crate::id::{AgentId, NodeId, RequestId, TaskId};
@@ -23,7 +23,7 @@ use crate::resources::Resources;
 pub(super) struct ClaimId(u64);
 
 /// One task of a claim or a booking.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct PlannedTask {
     pub agent: AgentId,
     pub part: usize,
@@ -71,8 +71,13 @@ impl Claims {
         self.by_request.get(&request).map_or(0, |claims| claims.1)
     }
 
+    /// A request's claims, oldest first.
+    pub fn ids_of(&self, request: RequestId) -> impl Iterator<Item = ClaimId> + Clone {
+        self.by_request.get(&request).into_iter().flat_map(|claims| &claims.0).copied()
+    }
+
     pub fn of(&self, request: RequestId) -> impl Iterator<Item = &Claim> + Clone {
-        self.by_request.get(&request).into_iter().flat_map(|c| &c.0).map(|id| &self.all[id])
+        self.ids_of(request).map(|id| &self.all[&id])
     }
 
     /// The request of each claimed task on an agent.
@@ -197,8 +202,17 @@ impl Placer {
     }
 
     /// Drops a claim. Its victims have been told to stop, and stay victims.
-    fn drop_claim(&mut self, id: ClaimId, world: &mut World<'_>) {
+    pub(super) fn drop_claim(&mut self, id: ClaimId, world: &mut World<'_>) {
         let Some(claim) = self.claims.all.remove(&id) else { return };
+        self.note(world, |state| Decision::DropClaim {
+            request: state.name_of(claim.request),
+            index: state
+                .placer
+                .claims
+                .ids_of(claim.request)
+                .take_while(|&older| older < id)
+                .count(),
+        });
         self.claims.version += 1;
         claim.note(Sign::Minus, world.fairness);
         for agent in claim.agents() {

@@ -19,6 +19,7 @@ mod check;
 mod claims;
 mod classes;
 mod commit;
+mod decisions;
 mod domains;
 mod durations;
 mod elastic;
@@ -30,6 +31,8 @@ mod plan;
 mod preempt;
 mod priorities;
 mod queue;
+#[cfg(feature = "log")]
+mod repeat;
 mod requests;
 mod round;
 mod saturation;
@@ -47,6 +50,7 @@ mod waste;
 
 use std::collections::BTreeSet;
 
+#[cfg(feature = "log")]
 pub(crate) use self::adopt::split_task_name;
 use self::booking::Bookings;
 use self::claims::Claims;
@@ -59,6 +63,7 @@ pub(crate) use self::spec::Spec;
 use self::tasks::Tasks;
 use self::trial::Caches;
 use self::waste::Mix;
+use crate::api::Decision;
 use crate::cluster::{Bits, Cluster, Position};
 use crate::fairness::{Draws, Fairness, Hierarchy};
 use crate::id::{AgentId, FrameworkId, NodeId, TaskId};
@@ -92,6 +97,8 @@ pub(crate) struct Placer {
     tasks_preempted: u64,
     /// The caller's revision and the time as of the last round, if that round had nothing to do.
     idle_at: Option<(u64, Time)>,
+    /// What the round under way has decided, if it is to be recorded.
+    pub decisions: Option<Vec<Decision>>,
 
     // Rounds keep these only to save allocating them again.
     hierarchy: Hierarchy,
@@ -134,6 +141,7 @@ impl Placer {
             tasks_placed: 0,
             tasks_preempted: 0,
             idle_at: None,
+            decisions: None,
             hierarchy: Hierarchy::default(),
             draws: Draws::default(),
             passes: 0,

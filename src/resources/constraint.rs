@@ -13,6 +13,8 @@ use super::{AttributeValue, Attributes, Name, Quantity, number};
 use crate::Limits;
 use crate::error::{Error, Quoted, Result, check_length, check_limit};
 
+pub(super) static GROUPS: Table<Vec<Vec<Constraint>>> = Table::new();
+
 /// What a [`Constraint`] reads on an agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -250,7 +252,6 @@ impl Constraints {
     pub fn any(
         groups: impl IntoIterator<Item = impl IntoIterator<Item = Constraint>>,
     ) -> Result<Self> {
-        static GROUPS: Table<Vec<Vec<Constraint>>> = Table::new();
         let groups: Vec<Vec<_>> = groups.into_iter().map(Vec::from_iter).collect();
         check_size(&groups)?;
         Ok(Self((!groups.is_empty()).then(|| GROUPS.intern(groups))))
@@ -275,6 +276,7 @@ impl Constraints {
 
     /// A constraint, of any group, that passes for offers only because the attribute is a number
     /// or ranges. It would fail if the value were read.
+    #[cfg(feature = "log")]
     pub(crate) fn passes_unread(&self, facts: &Facts) -> Option<&Constraint> {
         self.groups().iter().flatten().find(|constraint| {
             let Subject::Attribute(name) = &constraint.subject else { return false };

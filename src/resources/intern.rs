@@ -23,6 +23,11 @@ impl<T: Eq + Hash> Table<T> {
         Self(Mutex::new(None))
     }
 
+    /// Keeps other threads out for as long as the result lives.
+    pub fn hold(&self) -> impl Sized {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn intern(&self, value: T) -> Interned<T> {
         let mut guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let entries = guard.get_or_insert_with(|| Entries { live: HashSet::new(), sweep_at: 0 });

@@ -5,6 +5,8 @@ use super::{Name, Role};
 use crate::Limits;
 use crate::error::{Error, Result, check_label, check_length, check_limit};
 
+pub(super) static KINDS: Table<Identity> = Table::new();
+
 pub(crate) type Kind = Interned<Identity>;
 
 /// The order of the fields is the canonical order of resources.
@@ -128,7 +130,6 @@ impl Identity {
     }
 
     pub fn intern(self) -> Result<Kind> {
-        static KINDS: Table<Identity> = Table::new();
         self.check().map_err(|error| error.within(&self.name))?;
         Ok(KINDS.intern(self))
     }

@@ -13,7 +13,6 @@ mod name;
 mod number;
 mod operation;
 mod pattern;
-#[cfg(feature = "snapshot")]
 mod pieces;
 mod quantities;
 mod quantity;
@@ -40,8 +39,21 @@ pub(crate) use cache::ResourceCache;
 pub(crate) use constraint::{Facts, Scalars};
 pub(crate) use name::Name;
 pub(crate) use operation::check_volume_ids;
-#[cfg(feature = "snapshot")]
 pub(crate) use pieces::Pieces;
 pub(crate) use quantity::{Amount, UNIT, wide};
 pub(crate) use taints::Taints;
 pub(crate) use value::{Type, Value, join};
+
+/// Takes the locks that all allocators in a process share, until the result is dropped.
+///
+/// A process that forks without `exec` holds this across the fork and drops it on both sides.
+/// Otherwise the child may wait for ever on a lock that another thread had. Make no call meanwhile.
+pub fn lock_for_fork() -> impl Sized {
+    (
+        name::NAMES.hold(),
+        role::ROLES.hold(),
+        kind::KINDS.hold(),
+        constraint::GROUPS.hold(),
+        pattern::PATTERNS.hold(),
+    )
+}

@@ -5,6 +5,8 @@ use std::fmt;
 use super::intern::{Interned, Table};
 use crate::error::{Error, Quoted, Result, check_label};
 
+pub(super) static NAMES: Table<Box<str>> = Table::new();
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Name(Interned<Box<str>>);
 
@@ -19,7 +21,6 @@ impl Name {
 
     /// Makes a name without checking it, for text that is known to be valid.
     pub fn known(text: &str) -> Self {
-        static NAMES: Table<Box<str>> = Table::new();
         Self(NAMES.intern(text.into()))
     }
 

@@ -22,6 +22,14 @@ pub enum Operation {
 }
 
 impl Operation {
+    pub(crate) fn resources(&self) -> &Resources {
+        let (Self::Reserve(resources)
+        | Self::Unreserve(resources)
+        | Self::CreateVolume(resources)
+        | Self::DestroyVolume(resources)) = self;
+        resources
+    }
+
     /// Returns the resources that the operation consumes, and those that it produces from them.
     pub(crate) fn conversion(&self) -> Result<(Resources, Resources)> {
         let undone = |named: &Resources, undo: fn(&Resource) -> Result<Resource>| {

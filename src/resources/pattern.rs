@@ -11,19 +11,20 @@ use super::re2;
 use crate::Limits;
 use crate::error::{Error, ErrorKind, Quoted, Result, check_length};
 
+pub(super) static PATTERNS: Table<Entry> = Table::new();
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Pattern(Interned<Entry>);
 
 /// An entry is found by its source and compiled afterwards, so that the table is not locked
 /// meanwhile.
-struct Entry {
+pub(super) struct Entry {
     source: Box<str>,
     compiled: OnceLock<Result<Regex>>,
 }
 
 impl Pattern {
     pub fn new(source: &str) -> Result<Self> {
-        static PATTERNS: Table<Entry> = Table::new();
         check_length("pattern", source)?;
         let entry = PATTERNS.intern(Entry { source: source.into(), compiled: OnceLock::new() });
         match entry.compiled() {
@@ -45,7 +46,11 @@ impl Pattern {
 
 impl Entry {
     fn compiled(&self) -> &Result<Regex> {
-        self.compiled.get_or_init(|| compile(&self.source))
+        self.compiled.get().unwrap_or_else(|| {
+            // It is put in under the table's lock, so that no fork finds the cell half set.
+            let (compiled, _table) = (compile(&self.source), PATTERNS.hold());
+            self.compiled.get_or_init(|| compiled)
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use crate::Limits;
 
 /// Resources that the allocator has added up or cut, in pieces that are each within the limits on
 /// input. Ports can fragment past those.
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Pieces(Vec<Resources>);
 
 impl Pieces {
@@ -26,6 +26,7 @@ impl Pieces {
         Self(resources.iter().flat_map(pieces).collect())
     }
 
+    #[cfg(feature = "snapshot")]
     pub fn sum(&self) -> Resources {
         match &self.0[..] {
             [whole] => whole.clone(),

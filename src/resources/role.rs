@@ -9,6 +9,8 @@ use super::text::{Token, serde_as_text};
 use crate::Limits;
 use crate::error::{Error, ParseError, Quoted, check_length, check_limit};
 
+pub(super) static ROLES: Table<Path> = Table::new();
+
 /// `*`, or a path such as `eng/ml`. Cheap to clone and to compare.
 ///
 /// No component is empty, `.`, `..` or `*`, starts with `-`, or holds white space or control
@@ -17,7 +19,7 @@ use crate::error::{Error, ParseError, Quoted, check_length, check_limit};
 pub struct Role(Interned<Path>);
 
 #[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct Path {
+pub(super) struct Path {
     text: Box<str>,
     parent: Option<Role>,
 }
@@ -64,7 +66,6 @@ impl Role {
     }
 
     fn intern(text: &str) -> Self {
-        static ROLES: Table<Path> = Table::new();
         let parent = text.rsplit_once('/').map(|(parent, _)| Self::intern(parent));
         Self(ROLES.intern(Path { text: text.into(), parent }))
     }

@@ -26,6 +26,10 @@ pub enum Error {
     /// A thread could not be started, or a recording or a snapshot could not be written.
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    /// The state directory could not be written, so the service makes no more calls. This one may or
+    /// may not be there after a restart.
+    #[error("the service has stopped, since it cannot store its changes: {0}")]
+    Store(#[from] crate::store::Error),
 }
 
 impl Error {

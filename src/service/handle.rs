@@ -7,7 +7,10 @@ use super::driver::Driver;
 use super::error::{Error, check_not_on};
 use super::queue::Call;
 use super::reply::{self, Pending};
-use super::{Shared, Stream, View};
+use super::signal::Signal;
+use super::stream::Mailbox;
+use super::{Shared, SharedStream, Stream, View};
+use crate::log::{Caller, Command, Reply};
 use crate::sync::thread::ThreadId;
 use crate::{
     Adoption, AgentId, AgentSpec, Allocator, FrameworkId, FrameworkSpec, Lost, OfferId, Refuse,
@@ -17,8 +20,9 @@ use crate::{
 /// Calls a [`Service`](super::Service) from any thread. It is cheap to clone.
 ///
 /// [`try_call`](Self::try_call), [`view`](Self::view) and the look-ups by name never wait for the
-/// service. Every other method blocks, first for room in the queue and then for its result. One
-/// thread's calls are made in the order it sent them.
+/// service, and [`call_async`](Self::call_async) and [`send`](Self::send) are awaited. Every other
+/// method blocks, first for room in the queue and then for its result. One thread's or task's calls
+/// are made in the order it sent them.
 #[derive(Clone)]
 pub struct Handle {
     pub(super) shared: Arc<Shared>,
@@ -53,6 +57,34 @@ impl Handle {
         self.shared.queue.try_send(call).map(|()| pending)
     }
 
+    /// As [`call`](Self::call), on any async runtime.
+    pub async fn call_async<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Allocator) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.send(work).await?.await
+    }
+
+    /// Awaits room in the queue, and returns the call's result to await apart. If it is cancelled
+    /// while it has no room, the call is not made.
+    pub async fn send<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Allocator) -> T + Send + 'static,
+    ) -> Result<Pending<T>, Error> {
+        let (call, pending) = self.prepare(|driver| work(&mut driver.allocator));
+        self.shared.queue.send_async(call).await.map(|()| pending)
+    }
+
+    /// Makes a call that has come as data, and answers with its sequence number if there is a
+    /// [store](super::Options::store). Rounds, `configure` and `save` are refused.
+    pub fn execute(&self, command: Command) -> Result<Reply, Error> {
+        self.drive(|driver| {
+            let mut reply = Caller { allocator: &mut driver.allocator }.execute(command)?;
+            reply.sequence = driver.note_change();
+            Ok(reply)
+        })?
+    }
+
     /// The latest published state, with no lock and no wait, even during a round or after shutdown.
     ///
     /// It is renewed after each round and [soon after](super::Options::coalesce) each change, so it
@@ -85,9 +117,9 @@ impl Handle {
     pub fn add_framework(&self, spec: FrameworkSpec) -> Result<Stream, Error> {
         self.drive(|driver| {
             let framework = driver.allocator.add_framework(spec)?;
-            driver.follow_changes();
-            let mailbox = driver.delivery.open(framework, driver.allocator.now());
-            Ok(Stream { framework, mailbox, shared: driver.shared.clone() })
+            driver.update_readers_clock();
+            let mailbox = driver.delivery.open(framework);
+            Ok(Stream { framework, events: driver.stream_of(mailbox) })
         })?
     }
 
@@ -98,9 +130,21 @@ impl Handle {
     /// starts with the losses, victims and other notices that no stream has read.
     pub fn subscribe(&self, framework: FrameworkId) -> Result<Stream, Error> {
         self.drive(move |driver| {
+            driver.prepare_to_subscribe();
             let mailbox = driver.delivery.subscribe(&mut driver.allocator, framework)?;
-            Ok(Stream { framework, mailbox, shared: driver.shared.clone() })
+            Ok(Stream { framework, events: driver.stream_of(mailbox) })
         })?
+    }
+
+    /// Opens one stream for all the frameworks that have none of their own: those that are there,
+    /// which it [subscribes](Self::subscribe), and those that [calls](Self::call) add later. Any
+    /// older shared stream ends.
+    pub fn subscribe_all(&self) -> Result<SharedStream, Error> {
+        self.drive(|driver| {
+            driver.prepare_to_subscribe();
+            let mailbox = driver.delivery.subscribe_all(&mut driver.allocator);
+            driver.stream_of(mailbox)
+        })
     }
 
     /// Calls [`Allocator::remove_framework`], which ends the framework's stream.
@@ -167,7 +211,7 @@ impl Handle {
         let (mut reply, pending) = reply::pair(self.thread);
         self.shared.queue.send(Call::new(move |driver| {
             driver.tick(true);
-            reply.send(Ok(()));
+            reply.send(driver.failure.clone().map_or(Ok(()), |error| Err(error.into())));
         }))?;
         pending.wait()
     }
@@ -176,13 +220,13 @@ impl Handle {
     /// that the log replays on top of the bytes that are returned. Any earlier recording ends there.
     ///
     /// For a snapshot alone, [`call`](Self::call) [`Allocator::save`].
-    #[cfg(feature = "snapshot")]
     pub fn snapshot_and_record(
         &self,
         log: impl std::io::Write + Send + 'static,
     ) -> Result<Vec<u8>, Error> {
         self.drive(|driver| {
             let mut snapshot = Vec::new();
+            driver.release();
             driver.allocator.save(&mut snapshot)?;
             driver.recorder.restart(&mut driver.allocator, Box::new(log));
             driver.run_soon();
@@ -195,6 +239,7 @@ impl Handle {
     pub fn stop_recording(&self) -> Result<(), Error> {
         self.drive(|driver| {
             driver.run_soon();
+            driver.release();
             driver.recorder.stop(&mut driver.allocator)
         })?
     }
@@ -215,6 +260,20 @@ impl Handle {
     ) -> (Call, Pending<T>) {
         let (reply, pending) = reply::pair(self.thread);
         (Call::new(|driver| driver.answer(work, reply)), pending)
+    }
+}
+
+impl Driver {
+    /// The streams must first have followed the calls that came earlier in the batch.
+    fn prepare_to_subscribe(&mut self) {
+        if self.watch.has_changes(&self.allocator) {
+            self.release();
+        }
+        self.update_readers_clock();
+    }
+
+    fn stream_of(&self, mailbox: Arc<Signal<Mailbox>>) -> SharedStream {
+        SharedStream { mailbox, shared: self.shared.clone() }
     }
 }
 

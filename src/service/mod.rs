@@ -25,15 +25,19 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod clock;
 mod delivery;
 mod driver;
 mod error;
+mod event;
+mod follow;
 mod handle;
 mod latency;
 mod open_metrics;
 mod options;
 mod queue;
 mod recorder;
+mod release;
 mod reply;
 mod schedule;
 mod signal;
@@ -46,11 +50,12 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 pub use error::Error;
+pub use event::{End, Event};
 pub use handle::Handle;
 pub use latency::Latency;
 pub use options::Options;
 pub use reply::Pending;
-pub use stream::{End, Event, Stream};
+pub use stream::{SharedStream, Stream};
 pub use view::{Rounds, View};
 
 use self::driver::Driver;
@@ -77,9 +82,10 @@ pub struct Service {
 impl Service {
     /// Moves `allocator`, new or restored, to a new thread. Its clock goes on from where it stands.
     ///
-    /// Fails with [`Error::Io`] if the system refuses the thread.
+    /// Fails with [`Error::Io`] if the system refuses the thread, and with [`Error::Store`] if a new
+    /// state directory cannot be written.
     pub fn start(allocator: Allocator, options: Options) -> Result<Self, Error> {
-        let (driver, calls) = Driver::new(allocator, options);
+        let (driver, calls) = Driver::new(allocator, options)?;
         let shared = driver.shared.clone();
         let builder = thread::Builder::new().name("fairshard-service".into());
         let thread = builder.spawn(move || driver.run(calls))?;
@@ -96,7 +102,8 @@ impl Service {
     /// Calls that are queued, or wait for room in the queue, are made and answered first. Later ones
     /// fail with [`Error::Stopped`]. Offers and placements that no stream has read are taken back.
     ///
-    /// Fails with [`Error::Panicked`] if a bug in fairshard had already stopped the service.
+    /// Fails with [`Error::Panicked`] if a bug in fairshard had already stopped the service, and
+    /// with [`Error::Store`] if a failed write had.
     pub fn shutdown(mut self) -> Result<Allocator, Error> {
         self.stop()
     }

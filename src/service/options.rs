@@ -5,6 +5,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use crate::Limits;
+use crate::store::Store;
 
 /// How a [`Service`](super::Service) behaves. The interval of its rounds is the allocator's
 /// [`allocation_interval`](crate::Config::allocation_interval), and at least a millisecond.
@@ -18,6 +19,7 @@ pub struct Options {
     pub(super) paused: bool,
     pub(super) expected_agents: Option<(usize, Duration)>,
     pub(super) log: Option<Box<dyn Write + Send>>,
+    pub(super) store: Option<Store>,
 }
 
 impl Default for Options {
@@ -31,6 +33,7 @@ impl Default for Options {
             paused: false,
             expected_agents: None,
             log: None,
+            store: None,
         }
     }
 }
@@ -48,13 +51,14 @@ impl Options {
     }
 
     /// How long a [`Stream`](super::Stream) may go unread while something waits in it, or while its
-    /// framework holds offers (default ten seconds, on the allocator's clock).
+    /// framework holds offers (default ten seconds, on the allocator's clock). Of a time in which the
+    /// service itself is held up, as by a long call, at most a tenth of this counts.
     pub fn read_timeout(self, timeout: Duration) -> Self {
         Self { read_timeout: timeout, ..self }
     }
 
-    /// Whether an offer round follows each placement round (default true). Turn it off if all
-    /// frameworks make requests, so that they need not suppress offers.
+    /// Whether an offer round follows each placement round (default true). It gives nothing
+    /// to a framework that [only makes requests](crate::FrameworkSpec::requests_only).
     pub fn offers(self, offers: bool) -> Self {
         Self { offers, ..self }
     }
@@ -82,10 +86,25 @@ impl Options {
     /// Writes every call, round and move of the clock to `log`, as an event log. It replays alone if
     /// the allocator is new or has been [recording](crate::Allocator::start_recording) since it was.
     ///
-    /// The service's thread does the writing, so a slow writer slows it. If a write fails, the
-    /// recording ends and the service goes on.
+    /// The service's thread writes and flushes a call's line before it answers, so a slow writer slows
+    /// it. If a write fails, the recording ends and the service goes on.
     pub fn record(self, log: impl Write + Send + 'static) -> Self {
         Self { log: Some(Box::new(log)), ..self }
+    }
+
+    /// Keeps the allocator in a state directory. No result, event, name or view then reaches anyone
+    /// before it is synced, and the calls that arrive together share a sync.
+    ///
+    /// ```
+    /// # use fairshard::service::{Options, Service};
+    /// # use fairshard::{Config, store::Store};
+    /// # let directory = tempfile::tempdir()?;
+    /// let (store, allocator) = Store::open(&directory, Config::default())?;
+    /// let service = Service::start(allocator, Options::default().store(store))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn store(self, store: Store) -> Self {
+        Self { store: Some(store), ..self }
     }
 }
 
@@ -99,6 +118,7 @@ impl fmt::Debug for Options {
             .field("details", &self.details)
             .field("paused", &self.paused)
             .field("expected_agents", &self.expected_agents)
+            .field("store", &self.store)
             .finish_non_exhaustive()
     }
 }

@@ -21,7 +21,6 @@ impl Recorder {
     }
 
     /// Starts a log that follows a snapshot, and so holds nothing from before it.
-    #[cfg(feature = "snapshot")]
     pub fn restart(&mut self, allocator: &mut Allocator, log: Box<dyn Write + Send>) {
         // A failure has been traced, and must not keep the next log from starting.
         drop(self.stop(allocator));

@@ -23,6 +23,14 @@ impl Watch {
         allocator.recorder.changes = None;
     }
 
+    pub fn is_of(&self, allocator: &Allocator) -> bool {
+        allocator.recorder.changes.as_ref().is_some_and(|(_, token)| Arc::ptr_eq(token, &self.0))
+    }
+
+    pub fn has_changes(&self, allocator: &Allocator) -> bool {
+        allocator.recorder.changes.as_ref().is_some_and(|(changes, _)| !changes.is_empty())
+    }
+
     /// The changes since the last call, or `None` if this is not the allocator that is watched.
     pub fn take_changes(&self, allocator: &mut Allocator) -> Option<Vec<Change>> {
         let (changes, token) = allocator.recorder.changes.as_mut()?;

@@ -3,14 +3,17 @@
 use std::path::{Path, PathBuf};
 
 /// Each layer may name only those in earlier rows.
-const LAYERS: [&[&str]; 7] = [
+const LAYERS: [&[&str]; 10] = [
     &["resources"],
     &["api"],
     &["cluster"],
     &["fairness"],
     &["offers", "placement"],
     &["allocator"],
-    &["log", "service", "snapshot", "swarm"],
+    &["snapshot", "swarm"],
+    &["log"],
+    &["store"],
+    &["service"],
 ];
 
 /// These are built on the layers, and nothing names them.

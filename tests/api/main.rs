@@ -6,8 +6,10 @@ mod conformance;
 mod grammar;
 mod layers;
 mod limits;
+mod recordings;
 mod refusals;
 mod release;
+mod replies;
 mod snapshots;
 mod values;
 

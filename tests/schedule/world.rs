@@ -44,6 +44,9 @@ pub struct World {
     pub theme: Theme,
     pub allocator: Allocator,
     pub dice: fastrand::Rng,
+    /// It repeats the recording, and so decides nothing itself.
+    follower: Replay,
+    log: String,
     pub now: u64,
     pub nodes: Vec<Node>,
     pub jobs: Vec<Job>,
@@ -59,9 +62,10 @@ impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!(
-                "seed {} of {:?}\n{}",
+                "seed {} of {:?}\n{}{}",
                 self.seed,
                 self.theme,
+                self.log,
                 self.allocator.take_recording()
             );
         }
@@ -89,8 +93,21 @@ impl World {
             allocator.set_quota("r1", Quota::default().limits("gpu:6".parse().unwrap())).unwrap();
         }
         let dice = fastrand::Rng::with_seed(seed);
-        let mut world =
-            Self { theme, allocator, dice, now: 0, nodes, jobs, tasks, seen, seed, names: 0 };
+        let (follower, log) = (Replay::new(Config::default()), String::new());
+        let mut world = Self {
+            theme,
+            allocator,
+            dice,
+            follower,
+            log,
+            now: 0,
+            nodes,
+            jobs,
+            tasks,
+            seen,
+            seed,
+            names: 0,
+        };
         (0..world.dice.u8(3..=7)).for_each(|_| world.add_node());
         world
     }
@@ -145,9 +162,12 @@ impl World {
                 self.mishap();
             }
             let mut restored = self.restored();
+            self.catch_up_follower();
+            let mut recovered = self.follower.allocator().clone();
             let verdicts = self.verdicts();
             let round = self.allocator.place();
             assert_eq!(restored.place(), round, "a restored allocator gives another round");
+            assert_eq!(recovered.place(), round, "repeated decisions lead to another round");
             assert_eq!(restored.status(), self.allocator.status());
             assert_eq!(restored.booked_agents(), self.allocator.booked_agents());
             self.allocator.check_invariants().unwrap();
@@ -156,19 +176,24 @@ impl World {
             self.now += 1;
             self.allocator.advance(Duration::from_secs(1)).unwrap();
         }
-        let mut replay = Replay::new(Config::default());
-        self.allocator.take_recording().lines().for_each(|line| _ = replay.apply(line).unwrap());
-        assert_eq!(
-            replay.allocator().status(),
-            self.allocator.status(),
+    }
+
+    fn catch_up_follower(&mut self) {
+        let recorded = self.allocator.take_recording();
+        self.log += &recorded;
+        for line in recorded.lines() {
+            self.follower.apply(line).unwrap_or_else(|error| panic!("{line}: {error}"));
+            assert_eq!(self.follower.take_difference(), None);
+        }
+        self.follower.allocator().check_invariants().unwrap();
+        assert!(
+            saved(self.follower.allocator()) == saved(&self.allocator),
             "the log replays otherwise"
         );
     }
 
     fn restored(&self) -> Allocator {
-        let mut bytes = Vec::new();
-        self.allocator.save(&mut bytes).unwrap();
-        Allocator::restore(&bytes[..], 1).unwrap()
+        Allocator::restore(&saved(&self.allocator)[..], 1).unwrap()
     }
 
     /// The tasks that wait to join an elastic gang go with the last of its tasks.
@@ -244,4 +269,10 @@ impl World {
             (self.allocator.adopt(old.framework, adoption).unwrap(), false);
         self.seen.insert("an adoption");
     }
+}
+
+fn saved(allocator: &Allocator) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    allocator.save(&mut bytes).unwrap();
+    bytes
 }

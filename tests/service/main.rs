@@ -1,12 +1,15 @@
 //! The service, through its public API. Tests move the allocator's clock instead of sleeping.
 
+mod awaiting;
 mod calls;
 mod details;
+mod kills;
 mod load;
 mod metrics;
-#[cfg(all(feature = "log", feature = "snapshot"))]
 mod recording;
 mod rounds;
+mod shared_stream;
+mod stored;
 mod streams;
 mod tasks;
 

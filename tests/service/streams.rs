@@ -201,3 +201,23 @@ fn shutdown_takes_back_what_is_unread_and_says_so() {
     assert!(matches!(next(&mut stream), Event::Lost(tasks) if tasks[0].name() == "web.1"));
     assert_eq!(stream.recv(), Err(End::Stopped));
 }
+
+#[test]
+fn a_stall_of_the_service_does_not_count_against_a_reader() {
+    let timeout = Duration::from_millis(400);
+    let service =
+        Service::start(Allocator::default(), Options::default().paused(true).read_timeout(timeout))
+            .unwrap();
+    let handle = service.handle();
+    handle.add_agent(agent("a")).unwrap();
+    let mut stream = join(&handle, "f");
+    handle.run_round().unwrap();
+    // The round is queued at once, so that no time but the stall's can pass.
+    handle.try_call(move |_| std::thread::sleep(2 * timeout)).unwrap();
+    handle.run_round().unwrap();
+    assert_eq!(next_offer(&mut stream).resources, cpus(4));
+    handle.run_round().unwrap();
+    skip(&handle, 2 * timeout);
+    handle.run_round().unwrap();
+    assert_eq!(stream.try_recv(), Err(End::Stalled));
+}

@@ -220,8 +220,7 @@ impl Round<'_, '_> {
     /// Books a request last in the line. It fails if the holds ahead have left too few agents.
     pub fn book(&mut self, member: NodeId, entry: Entry) -> bool {
         let held = self.placer.bookings.held.clone();
-        let rank = self.placer.bookings.insert(entry.request, None);
-        self.placer.charge_booking(rank, self.world.fairness);
+        let rank = self.placer.add_booking(entry.request, None, self.world);
         self.placer.bookings.read_changes(self.world.cluster);
         let is_booked = self.plan_booking(rank, &held, None);
         // What the last booking keeps makes no difference to those ahead of it.
@@ -327,8 +326,7 @@ impl Round<'_, '_> {
             .range(first..)
             .for_each(|(_, booking)| booking.count(Sign::Plus, self.world.fairness));
         if is_worth_booking {
-            let rank = self.placer.bookings.insert(id, passed);
-            self.placer.charge_booking(rank, self.world.fairness);
+            self.placer.add_booking(id, passed, self.world);
         }
     }
 }

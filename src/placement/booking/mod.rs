@@ -39,6 +39,7 @@ use super::claims::PlannedTask;
 use super::requests::Waiting;
 use super::{Placer, World};
 use crate::Config;
+use crate::api::Decision;
 use crate::cluster::{Bits, ChangeMark, Cluster, Position, ResourceVector};
 use crate::fairness::{Fairness, Note, Sign};
 use crate::id::{AgentId, NodeId, RequestId};
@@ -54,7 +55,7 @@ impl Rank {
 }
 
 /// What a booking keeps.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) enum Kept {
     /// It has yet to be planned.
     #[default]
@@ -335,12 +336,48 @@ impl Placer {
             || hold_limit.or(*usage_half_life).is_some()
     }
 
+    /// Gives a request a booking that keeps nothing yet, just ahead of `behind` or else last.
+    pub(super) fn add_booking(
+        &mut self,
+        id: RequestId,
+        behind: Option<Rank>,
+        world: &mut World<'_>,
+    ) -> Rank {
+        self.note(world, |state| Decision::Book {
+            request: state.name_of(id),
+            ahead_of: behind.map(|rank| state.name_of(state.placer.bookings.line[&rank].request)),
+        });
+        let rank = self.bookings.insert(id, behind);
+        self.charge_booking(rank, world.fairness);
+        rank
+    }
+
+    /// Makes a booking keep what a round has chosen for it.
+    pub(super) fn keep_for(&mut self, rank: Rank, kept: Kept, world: &mut World<'_>) {
+        let booking = &self.bookings.line[&rank];
+        if booking.kept != kept {
+            let id = booking.request;
+            self.note(world, |state| state.keeping(id, &kept));
+        }
+        self.bookings.keep(rank, kept, world.cluster);
+    }
+
+    /// Follows a round that was repeated from its decisions, and so has searched for nothing.
+    #[cfg(feature = "log")]
+    pub(super) fn forget_searches(&mut self, fairness: &mut Fairness) {
+        self.bookings.changed = None;
+        for rank in self.bookings.line.keys().copied().collect::<Vec<_>>() {
+            self.charge_booking(rank, fairness);
+        }
+    }
+
     /// Ends the request's booking, if it has one.
     #[inline]
     pub(super) fn end_booking(&mut self, id: RequestId, world: &mut World<'_>) {
         if !self.bookings.is_empty()
             && let Some(rank) = self.bookings.rank_of(id)
         {
+            self.note(world, |state| Decision::Unbook { request: state.name_of(id) });
             self.bookings.index(rank, Sign::Minus, world.cluster);
             self.bookings.at(rank).count(Sign::Minus, world.fairness);
             self.bookings.line.remove(&rank);

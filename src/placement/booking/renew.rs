@@ -59,7 +59,7 @@ impl Placer {
             });
             self.bookings.at(rank).farthest = None;
             match chosen {
-                Some((kept, _)) => self.bookings.keep(rank, kept, world.cluster),
+                Some((kept, _)) => self.keep_for(rank, kept, world),
                 None => self.end_booking(id, world),
             }
         }
@@ -268,10 +268,10 @@ impl Round<'_, '_> {
         if let Some((start, plan)) = found.or(moved) {
             let tasks =
                 plan.into_iter().map(|task| PlannedTask::of(task, self.world.cluster)).collect();
-            self.placer.bookings.keep(
+            self.placer.keep_for(
                 rank,
                 Kept::Timed { start, end: start + duration, tasks },
-                self.world.cluster,
+                self.world,
             );
             self.placer.bookings.at(rank).farthest = None;
         }
@@ -307,7 +307,7 @@ impl Round<'_, '_> {
         drop(job);
         if !is_same {
             let before = self.world.cluster.changes.mark();
-            self.placer.bookings.keep(rank, kept, self.world.cluster);
+            self.placer.keep_for(rank, kept, self.world);
             self.hold_candidates.follow_booking(before, self.world.cluster.changes.mark());
         }
         self.placer.bookings.at(rank).farthest = farthest;

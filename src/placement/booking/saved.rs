@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Booking, Kept};
 use crate::error::{Result, expect};
 use crate::id::{AgentId, RequestId};
+use crate::placement::claims::PlannedTask;
 use crate::placement::saved::SavedPlace;
 use crate::placement::{Placer, World};
 use crate::time::Time;
@@ -44,26 +45,38 @@ impl Placer {
             SavedKept::Nothing => Kept::Nothing,
             SavedKept::Timed { start, tasks } => {
                 let tasks = tasks.iter().map(SavedPlace::task).collect::<Result<Vec<_>>>()?;
-                expect(start <= Time::END && self.bookings.has_seen_durations, "a booking's time")?;
-                self.check_batch(id, &tasks, world)?;
-                Kept::Timed { start, end: start + self.requests[id].progress().duration, tasks }
+                self.checked_time(id, start, tasks, world)?
             }
             SavedKept::Hold { since, mut agents } => {
                 agents.retain(|agent| world.cluster.table().get(agent.0).is_some());
-                expect(
-                    since <= world.cluster.now() && agents.is_sorted_by(|a, b| a.0 < b.0),
-                    "a hold",
-                )?;
-                Kept::Hold { since, agents }
+                Kept::checked_hold(since, agents, world.cluster.now())?
             }
         };
-        let rank = self.bookings.insert(id, None);
-        self.bookings.keep(rank, kept, world.cluster);
-        self.charge_booking(rank, world.fairness);
+        let rank = self.add_booking(id, None, world);
+        self.keep_for(rank, kept, world);
         Ok(())
+    }
+
+    pub(in crate::placement) fn checked_time(
+        &self,
+        id: RequestId,
+        start: Time,
+        tasks: Vec<PlannedTask>,
+        world: &mut World<'_>,
+    ) -> Result<Kept> {
+        expect(start.0 < 1 << 62 && self.bookings.has_seen_durations, "a booking's time")?;
+        self.check_batch(id, &tasks, world)?;
+        Ok(Kept::Timed { start, end: start + self.requests[id].progress().duration, tasks })
     }
 
     pub(in crate::placement) fn restore_cooldown(&mut self, until: Time) {
         self.bookings.cooldowns.insert(until);
+    }
+}
+
+impl Kept {
+    pub fn checked_hold(since: Time, agents: Vec<(AgentId, u64)>, now: Time) -> Result<Self> {
+        expect(since <= now && agents.is_sorted_by(|a, b| a.0 < b.0), "a hold")?;
+        Ok(Self::Hold { since, agents })
     }
 }

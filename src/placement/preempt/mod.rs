@@ -36,10 +36,10 @@ use super::claims::{Claim, PlannedTask};
 use super::classes::ClassId;
 use super::queue::{Entry, QueueKind};
 use super::round::Round;
-use crate::Eviction;
 use crate::cluster::Position;
-use crate::id::{NodeId, RequestId};
+use crate::id::{NodeId, RequestId, TaskId};
 use crate::time::RunTime;
+use crate::{Cause, Eviction};
 
 /// Which durations a failed search for victims also speaks for.
 #[derive(Clone, Copy)]
@@ -102,27 +102,37 @@ impl Round<'_, '_> {
         true
     }
 
-    /// Names the victims, and claims their room in place of any booking.
     fn claim(&mut self, id: RequestId, class: ClassId, found: Found) {
+        let cluster = &*self.world.cluster;
+        let hosts =
+            found.victims.iter().map(|victim| cluster[self.placer.tasks[victim.0].agent].position);
+        self.victims.note_claim(hosts.chain(found.plan.iter().map(|task| task.position)));
+        let tasks = found.plan.into_iter().map(|task| PlannedTask::of(task, cluster)).collect();
+        self.evict_for((id, class), tasks, &found.victims);
+    }
+
+    /// Names the victims, and claims their room for `tasks` in place of any booking.
+    pub fn evict_for(
+        &mut self,
+        (id, class): (RequestId, ClassId),
+        tasks: Vec<PlannedTask>,
+        victims: &[(TaskId, Cause)],
+    ) {
         self.placer.end_booking(id, self.world);
+        self.placer.note(self.world, |state| state.claiming(id, &tasks, victims));
         let request = &self.placer.requests[id];
-        for &(task, cause) in &found.victims {
+        for &(task, cause) in victims {
             let task = self.placer.placement(task, self.world.fairness);
             let (framework, request) = (request.framework, request.name.clone());
             self.outcome.preemptions.push(task.clone());
             self.outcome.evictions.push(Eviction { task, cause, framework, request });
         }
-        let cluster = &*self.world.cluster;
-        let hosts =
-            found.victims.iter().map(|victim| cluster[self.placer.tasks[victim.0].agent].position);
-        self.victims.note_claim(hosts.chain(found.plan.iter().map(|task| task.position)));
-        let tasks = found.plan.into_iter().map(|task| PlannedTask::of(task, cluster));
         let claim = Claim {
             request: id,
             member: request.progress().member,
             preemptible: self.placer.classes.key(class).preemptible,
-            tasks: tasks.collect(),
-            victims: found.victims.into_iter().map(|victim| victim.0).collect(),
+            tasks,
+            victims: victims.iter().map(|victim| victim.0).collect(),
         };
         self.placer.tasks_preempted += claim.victims.len() as u64;
         self.placer.add_claim(claim, self.world);

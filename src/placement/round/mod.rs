@@ -58,15 +58,34 @@ pub(super) struct Round<'a, 'w> {
     with_room: (ChangeMark, Bits),
 }
 
+/// What the clock alone has brought about since the last round.
+pub(crate) struct RoundStart {
+    pub outcome: PlacementRound,
+    newcomers: Vec<RequestId>,
+    /// The version of the bookings before any hold lapsed.
+    bookings: u64,
+}
+
 impl Placer {
-    /// Runs round `number`. `revision` must move on whenever anything but the clock has changed.
-    pub fn place(&mut self, number: u64, revision: u64, world: &mut World<'_>) -> PlacementRound {
+    /// Begins round `number`, with all that takes no decision.
+    pub fn begin_round(&mut self, number: u64, world: &mut World<'_>) -> RoundStart {
         let now = world.cluster.now();
         let overdue = self.take_overdue(now, world.fairness);
         let outcome = PlacementRound { number, overdue, ..PlacementRound::default() };
         let (newcomers, bookings) = (self.take_newcomers(now), self.bookings.version);
-        self.yield_hold(world);
         self.lapse_holds(world);
+        RoundStart { outcome, newcomers, bookings }
+    }
+
+    /// Runs the rest of a round. `revision` must move on whenever anything but the clock has changed.
+    pub fn place(
+        &mut self,
+        start: RoundStart,
+        revision: u64,
+        world: &mut World<'_>,
+    ) -> PlacementRound {
+        let (RoundStart { outcome, newcomers, bookings }, now) = (start, world.cluster.now());
+        self.yield_hold(world);
         let is_timeless = !self.uses_time() || self.bookings.is_empty();
         let is_idle =
             self.idle_at.is_some_and(|idle| idle.0 == revision && (idle.1 == now || is_timeless));
@@ -75,19 +94,10 @@ impl Placer {
         if self.classes.is_empty() || (is_idle && !may_book) {
             return outcome;
         }
-        self.keep_domains(world);
-        self.follow_reservations(world);
+        let claims = self.claims.version;
         let mut round = Round::new(self, world, outcome);
-        let claims = round.placer.claims.version;
         round.run(newcomers);
-        let Round { mut outcome, caches, .. } = round;
-        self.caches = caches.into_inner();
-        world.cluster.end_placing();
-        for eviction in &outcome.evictions {
-            self.follow_gang_end(self.tasks[eviction.task.task].request, world);
-        }
-        self.mature(world.cluster.now(), world.fairness);
-        outcome.placements.shrink_to(4 * outcome.placements.len());
+        let outcome = round.end();
         let is_idle = outcome.placements.is_empty() && claims == self.claims.version;
         self.idle_at = is_idle.then_some((revision, now));
         outcome
@@ -116,7 +126,9 @@ impl Placer {
 }
 
 impl<'a, 'w> Round<'a, 'w> {
-    fn new(placer: &'a mut Placer, world: &'a mut World<'w>, outcome: PlacementRound) -> Self {
+    pub fn new(placer: &'a mut Placer, world: &'a mut World<'w>, outcome: PlacementRound) -> Self {
+        placer.keep_domains(world);
+        placer.follow_reservations(world);
         Self {
             corrections: placer.state(world).corrections(),
             caches: RefCell::new(std::mem::take(&mut placer.caches)),
@@ -136,6 +148,18 @@ impl<'a, 'w> Round<'a, 'w> {
             hopeful_in_gaps: None,
             with_room: Default::default(),
         }
+    }
+
+    pub fn end(self) -> PlacementRound {
+        let Self { placer, world, mut outcome, caches, .. } = self;
+        placer.caches = caches.into_inner();
+        world.cluster.end_placing();
+        for eviction in &outcome.evictions {
+            placer.follow_gang_end(placer.tasks[eviction.task.task].request, world);
+        }
+        placer.mature(world.cluster.now(), world.fairness);
+        outcome.placements.shrink_to(4 * outcome.placements.len());
+        outcome
     }
 
     #[inline]

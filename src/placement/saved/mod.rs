@@ -49,11 +49,11 @@ pub(crate) struct SavedRequest {
 
 /// Each fraction's device and amount.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct SavedFractions(Vec<(Resources, Quantity)>);
+pub(super) struct SavedFractions(pub Vec<(Resources, Quantity)>);
 
 impl SavedFractions {
     pub fn of(allotment: &Allotment) -> Self {
-        Self(allotment.fractions.iter().map(|f| (f.device.clone().into(), f.amount)).collect())
+        Self(allotment.fractions.by_device())
     }
 
     /// The allotment that has these fractions and `whole`.

@@ -235,8 +235,8 @@ impl Placer {
         tasks: &[PlannedTask],
         world: &mut World<'_>,
     ) -> Result<()> {
-        let (member, key) =
-            (self.requests[request].progress().member, self.class_key(request, world.fairness));
+        let Waiting { member, class, .. } = *self.requests[request].progress();
+        let key = self.classes.key(class.expect("the request is in its queue"));
         let of_part = |part| tasks.iter().filter(|task| task.part == part).count() as u64;
         let is_whole = key.demands.iter().all(|demand| of_part(demand.part) == demand.tasks);
         expect(is_whole && tasks.len() as u64 == key.tasks(), "a batch")?;

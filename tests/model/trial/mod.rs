@@ -43,6 +43,7 @@ pub fn run(theme: Theme, choices: Choices<'_>) -> fairshard::Counters {
         }
         if step == restart {
             trial.restart_from_snapshot(history.choices.of(&[1, 3, 7]));
+            trial.engines.push(trial.follower.allocator().clone());
         }
         let call = history.next(&trial.reference);
         trial.step(call);
@@ -57,6 +58,8 @@ pub fn run(theme: Theme, choices: Choices<'_>) -> fairshard::Counters {
 pub struct Trial {
     pub reference: Reference,
     engines: Vec<Allocator>,
+    /// It repeats the first engine's recording, and so decides nothing itself.
+    follower: Replay,
     ids: Ids,
     origin: String,
     log: String,
@@ -73,8 +76,11 @@ impl Trial {
         }));
         engines[0].start_recording();
         let (log, reference) = (engines[0].take_recording(), Reference::new(settings));
+        let mut follower = Replay::new(fairshard::Config::default());
+        follower.apply(&log).unwrap();
         Self {
             reference,
+            follower,
             engines,
             ids: Ids::default(),
             origin,
@@ -102,6 +108,10 @@ impl Trial {
         let result = engine::make(&mut self.engines[0], &self.ids, &call);
         let recorded = self.engines[0].take_recording();
         self.log += &recorded;
+        for line in recorded.lines() {
+            self.follower.apply(line).unwrap_or_else(|error| panic!("{line}: {error}"));
+            assert_eq!(self.follower.take_difference(), None);
+        }
         assert_eq!(result.is_ok(), is_valid, "the engine returned {result:?}");
         for engine in &mut self.engines[1..] {
             assert_eq!(engine::make(engine, &self.ids, &call), result, "on {:?}", engine.config());
@@ -183,6 +193,7 @@ impl Trial {
 
     fn check_replay(&mut self) {
         self.latest = None;
+        self.follower.allocator().check_invariants().unwrap();
         let mut replay = Replay::new(fairshard::Config::default());
         let outputs = self
             .log

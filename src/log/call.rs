@@ -1,0 +1,316 @@
+//! Making the call that a command stands for.
+
+use super::warnings::check_settings;
+use super::{Output, Reply};
+use crate::api::{Event, Used};
+use crate::error::{Error, ErrorKind, Result, check_length};
+use crate::resources::{Name, Taints};
+use crate::{AgentSpec, Allocator, Config, Disruption, Lost, Maintenance, Quota, RequestStatus};
+
+/// An allocator that is called by name.
+pub(crate) struct Caller<'a> {
+    pub allocator: &'a mut Allocator,
+}
+
+/// What a call has given back.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub(super) returned: Returned,
+    /// Why the call is probably a mistake.
+    pub(super) warnings: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) enum Returned {
+    #[default]
+    Nothing,
+    Output(Box<Output>),
+    /// With the name of the agent that is gone.
+    LostWithAgent(String, Box<Lost>),
+    /// With the name of the framework that is gone.
+    LostWithFramework(String, Box<Lost>),
+    Disrupted(Disruption),
+    Withdrawn(Vec<RequestStatus>),
+}
+
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Self {
+        Returned::Output(Box::new(output)).into()
+    }
+}
+
+impl From<Returned> for Outcome {
+    fn from(returned: Returned) -> Self {
+        Self { returned, warnings: Vec::new() }
+    }
+}
+
+impl Outcome {
+    fn warning(warnings: impl IntoIterator<Item = Option<String>>) -> Self {
+        Self { warnings: warnings.into_iter().flatten().collect(), ..Self::default() }
+    }
+}
+
+impl Caller<'_> {
+    /// Makes a call that is neither part of a recording nor for a file, and answers it.
+    #[cfg(feature = "service")]
+    pub fn execute(&mut self, command: super::Command) -> Result<Reply> {
+        if let Event::Allocate { .. } | Event::Place { .. } | Event::Configure(_) = command.event {
+            return Err(Error::invalid(format_args!(
+                "`{}` is the service's own to do",
+                command.op()
+            )));
+        }
+        self.call(command.event).map(|outcome| self.reply(outcome))
+    }
+
+    /// A call that fails has changed nothing, unless it is a round with decisions.
+    pub fn call(&mut self, event: Event) -> Result<Outcome> {
+        if event.is_query() { self.query(event).map(Outcome::from) } else { self.change(event) }
+    }
+
+    fn query(&self, event: Event) -> Result<Output> {
+        let (allocator, names) = (&*self.allocator, self.names());
+        let report = |json| Output::Report(Reply::new(json));
+        Ok(match event {
+            Event::Status {} => Output::Status(allocator.status()),
+            Event::Forecast {} => Output::Forecast(allocator.forecast()),
+            Event::Tasks { framework, agent } => {
+                Output::Tasks(self.tasks(framework.as_deref(), agent.as_deref())?)
+            }
+            Event::Explain { framework, request } => {
+                let framework = self.framework(&framework)?;
+                let explanation = match &request {
+                    Some(request) => allocator.explain_request(framework, request),
+                    None => allocator.explain_offers(framework),
+                }?;
+                Output::Explanation { framework, request, explanation }
+            }
+            Event::Requests { framework } => {
+                report(names.requests(&allocator.requests(self.framework(&framework)?)?))
+            }
+            Event::Offers { framework } => {
+                report(names.offers(&allocator.offers(self.framework(&framework)?)?))
+            }
+            Event::Holdings { framework } => {
+                report(names.holdings(&allocator.holdings(self.framework(&framework)?)?))
+            }
+            Event::Agents { agent: Some(agent) } => report(names.agents([self.agent(&agent)?])),
+            Event::Agents { agent: None } => {
+                report(names.agents(allocator.agents().map(|(id, _)| id)))
+            }
+            Event::InverseAnswers { agent } => {
+                report(names.inverse_answers(&allocator.inverse_answers(self.agent(&agent)?)?))
+            }
+            Event::NextDeadline {} => report(names.next_deadline()),
+            Event::Save { .. } => return Err(Error::invalid("`save` may not write files here")),
+            _ => unreachable!("only queries come here"),
+        })
+    }
+
+    pub(super) fn save(&self, file: &str) -> Result<Outcome> {
+        let failure =
+            |error| Error::new(ErrorKind::Io, format_args!("cannot save {file:?}: {error}"));
+        self.allocator.save_to_file(file).map(|()| Outcome::default()).map_err(failure)
+    }
+
+    fn configure(&mut self, config: Config) -> Result<Outcome> {
+        config.region.iter().try_for_each(|region| check_length("region", region))?;
+        config.fairness_exclude.iter().try_for_each(|name| Name::new(name).map(drop))?;
+        config.check()?;
+        config.check_topology()?;
+        self.allocator.reconfigure(config.on_threads_of(self.allocator.config()));
+        Ok(Outcome::warning(check_settings(self.allocator.config())))
+    }
+
+    fn change(&mut self, event: Event) -> Result<Outcome> {
+        match event {
+            Event::Allocate { decisions: None } => {
+                return Ok(Output::Offers(self.allocator.allocate()).into());
+            }
+            Event::Allocate { decisions: Some(decisions) } => {
+                return Ok(Output::Offers(self.allocator.repeat_offers(decisions)?).into());
+            }
+            Event::Place { decisions: None } => {
+                return Ok(Output::Placements(self.allocator.place()).into());
+            }
+            Event::Place { decisions: Some(decisions) } => {
+                return Ok(Output::Placements(self.allocator.repeat_placements(decisions)?).into());
+            }
+            Event::Configure(config) => return self.configure(config),
+            Event::AddAgent {
+                agent,
+                resources,
+                attributes,
+                hostname,
+                region,
+                zone,
+                used,
+                taints,
+            } => {
+                let entry = |Used { framework, role, resources }| {
+                    let framework = self.framework(&framework)?;
+                    Ok((framework, self.role(framework, role)?, resources))
+                };
+                let used = used.into_iter().map(entry).collect::<Result<_>>()?;
+                let (slip, attributes) =
+                    (self.check_total(&agent, &resources), attributes.unwrap_or_default());
+                let spec = AgentSpec {
+                    name: agent,
+                    resources,
+                    attributes,
+                    hostname,
+                    region,
+                    zone,
+                    used,
+                    taints,
+                };
+                let id = self.allocator.add_agent(spec)?;
+                return Ok(Outcome::warning([slip, self.check_attributes(id)]));
+            }
+            Event::UpdateAgent { agent, resources, attributes, taints } => {
+                let (id, mut outcome) = (self.agent(&agent)?, Outcome::default());
+                // Nothing may have changed if the taints are refused.
+                Taints::new(taints.iter().flatten())?;
+                if let Some(total) = resources {
+                    outcome.warnings.extend(self.check_total(&agent, &total));
+                    outcome.returned = Returned::Disrupted(self.allocator.resize_agent(id, total)?);
+                }
+                if let Some(attributes) = attributes {
+                    self.allocator.set_agent_attributes(id, attributes)?;
+                    outcome.warnings.extend(self.check_attributes(id));
+                }
+                if let Some(taints) = taints {
+                    self.allocator.set_agent_taints(id, taints)?;
+                }
+                return Ok(outcome);
+            }
+            Event::RemoveAgent { agent } => {
+                let lost = self.allocator.remove_agent(self.agent(&agent)?)?;
+                return Ok(Returned::LostWithAgent(agent, Box::new(lost)).into());
+            }
+            Event::ActivateAgent { agent } => self.allocator.activate_agent(self.agent(&agent)?),
+            Event::DeactivateAgent { agent } => {
+                self.allocator.deactivate_agent(self.agent(&agent)?)
+            }
+            Event::AddFramework(spec) => {
+                let id = self.allocator.add_framework(spec)?;
+                return Ok(Outcome::warning(self.check_framework(id)));
+            }
+            Event::UpdateFramework(spec) => {
+                let id = self.framework(&spec.name)?;
+                let returned = Returned::Withdrawn(self.allocator.replace_framework(id, spec)?);
+                return Ok(Outcome { returned, ..Outcome::warning(self.check_framework(id)) });
+            }
+            Event::RemoveFramework { framework } => {
+                let lost = self.allocator.remove_framework(self.framework(&framework)?)?;
+                return Ok(Returned::LostWithFramework(framework, Box::new(lost)).into());
+            }
+            Event::ActivateFramework { framework } => {
+                self.allocator.activate_framework(self.framework(&framework)?)
+            }
+            Event::DeactivateFramework { framework } => {
+                self.allocator.deactivate_framework(self.framework(&framework)?)
+            }
+            // As in Mesos, an empty list means all roles.
+            Event::Suppress { framework, roles } => self.allocator.set_suppressed(
+                self.framework(&framework)?,
+                roles.filter(|r| !r.is_empty()),
+                true,
+            ),
+            Event::Revive { framework, roles } => self.allocator.set_suppressed(
+                self.framework(&framework)?,
+                roles.filter(|r| !r.is_empty()),
+                false,
+            ),
+            Event::SetWeight { role, weight } => self.allocator.set_weight(role, weight),
+            Event::SetOrdering { role, ordering } => self.allocator.set_ordering(role, ordering),
+            Event::SetQuota { role, guarantees, limits } => {
+                let (guarantees, limits) =
+                    (guarantees.unwrap_or_default(), limits.unwrap_or_default());
+                self.allocator.set_quota(role, Quota { guarantees, limits })
+            }
+            Event::SetAllowlist { hostnames: Some(hostnames) } => {
+                self.allocator.set_allowlist(hostnames)
+            }
+            Event::SetAllowlist { hostnames: None } => {
+                self.allocator.clear_allowlist();
+                Ok(())
+            }
+            Event::SetMaintenance { start: None, duration: Some(_), .. } => Err(Error::invalid(
+                "`duration` needs a `start`; leave both out to clear maintenance",
+            )),
+            Event::SetMaintenance { agent, start, duration } => {
+                let maintenance = start.map(|start| Maintenance::new(start, duration));
+                self.allocator.set_maintenance(self.agent(&agent)?, maintenance)
+            }
+            Event::Advance { seconds } => self.allocator.advance(seconds),
+            Event::Decline { framework, agent, role, round, refuse_seconds } => {
+                let offer = self.offer(&framework, &agent, role.as_deref(), round)?;
+                self.allocator.decline(offer, refuse_seconds)
+            }
+            Event::Accept {
+                framework,
+                agent,
+                role,
+                round,
+                refuse_seconds,
+                resources,
+                operations,
+            } => {
+                let offer = self.offer(&framework, &agent, role.as_deref(), round)?;
+                self.allocator.accept_with(
+                    offer,
+                    &operations,
+                    &resources.unwrap_or_default(),
+                    refuse_seconds,
+                )
+            }
+            Event::DeclineAll { framework: Some(framework), refuse_seconds } => {
+                self.allocator.decline_all_of(self.framework(&framework)?, refuse_seconds)
+            }
+            Event::DeclineAll { framework: None, refuse_seconds } => {
+                self.allocator.decline_all(refuse_seconds);
+                Ok(())
+            }
+            Event::Release { framework, agent, role, resources } => {
+                let framework = self.framework(&framework)?;
+                self.allocator.release(
+                    framework,
+                    self.role(framework, role)?,
+                    self.agent(&agent)?,
+                    &resources,
+                )
+            }
+            Event::Apply { agent, operations } => {
+                self.allocator.apply(self.agent(&agent)?, &operations)
+            }
+            Event::AnswerInverseOffer { framework, agent, accept, refuse_seconds } => {
+                let (framework, agent) = (self.framework(&framework)?, self.agent(&agent)?);
+                self.allocator.answer_inverse_offer(framework, agent, accept, refuse_seconds)
+            }
+            Event::Request(request) => {
+                self.allocator.request(self.framework(&request.framework)?, request.try_into()?)
+            }
+            Event::Amend(change) => {
+                let (framework, name) =
+                    (self.framework(&change.framework)?, change.request.clone());
+                self.allocator.amend(framework, &name, change.into_change()?)
+            }
+            Event::Adopt(task) => {
+                let (framework, agent) =
+                    (self.framework(&task.framework)?, self.agent(&task.agent)?);
+                self.allocator.adopt(framework, task.into_adoption(agent)).map(drop)
+            }
+            Event::Finish { framework, task } => {
+                self.allocator.finish(self.task(&framework, &task)?)
+            }
+            Event::Withdraw { framework, request } => {
+                self.allocator.withdraw(self.framework(&framework)?, &request)
+            }
+            Event::Piece { .. } => Err(Error::invalid("a `piece` cannot stand here")),
+            _ => unreachable!("no query comes here"),
+        }
+        .map(|()| Outcome::default())
+    }
+}

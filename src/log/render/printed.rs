@@ -1,0 +1,229 @@
+//! The shapes of what is printed. Programs read these, so a field is never renamed or removed.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::api::NamedFractions;
+use crate::time::{optional_seconds, seconds};
+use crate::{AgentStatus, Attributes, Cause, Explanation, RequestStatus, Resources, Role, Status};
+
+/// An entry of any list of a round. Each list has some of the fields.
+#[derive(Default, Serialize)]
+pub(super) struct Entry<'a> {
+    pub framework: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<&'a Role>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<&'a Resources>,
+    #[serde(skip_serializing_if = "NamedFractions::is_empty")]
+    pub fractions: NamedFractions,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Victim<'a> {
+    #[serde(flatten)]
+    pub task: Entry<'a>,
+    pub cause: Cause,
+    pub r#for: Entry<'a>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Start<'a> {
+    #[serde(flatten)]
+    pub request: Entry<'a>,
+    #[serde(with = "optional_seconds")]
+    pub starts_at: Option<Duration>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Gang<'a> {
+    #[serde(flatten)]
+    pub request: Entry<'a>,
+    pub minimum: u64,
+    pub tasks: Vec<Entry<'a>>,
+}
+
+/// What went with a removal, or was hit by an agent's new total.
+#[derive(Default, Serialize)]
+pub(super) struct Loss<'a> {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<Entry<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub broken_gangs: Vec<Gang<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub offers: Vec<Entry<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rescinded: Vec<Entry<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holdings: Vec<Entry<'a>>,
+}
+
+impl Loss<'_> {
+    fn is_empty(&self) -> bool {
+        [&self.tasks, &self.offers, &self.rescinded, &self.holdings]
+            .iter()
+            .all(|list| list.is_empty())
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Waiting<'a> {
+    request: &'a str,
+    role: &'a Role,
+    priority: i32,
+    wanted: u64,
+    running: u64,
+    #[serde(with = "seconds")]
+    since: Duration,
+}
+
+impl<'a> From<&'a RequestStatus> for Waiting<'a> {
+    fn from(status: &'a RequestStatus) -> Self {
+        let RequestStatus { ref name, ref role, priority, wanted, running, since, .. } = *status;
+        Self { request: name, role, priority, wanted, running, since }
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Answered<'a> {
+    #[serde(flatten)]
+    pub framework: Entry<'a>,
+    pub accepted: bool,
+    #[serde(with = "seconds")]
+    pub at: Duration,
+}
+
+#[derive(Serialize)]
+pub(super) struct Agent<'a> {
+    agent: &'a str,
+    hostname: &'a str,
+    region: Option<&'a str>,
+    zone: Option<&'a str>,
+    attributes: &'a Attributes,
+    taints: &'a [String],
+    active: bool,
+    total: &'a Resources,
+    free: Resources,
+    booked: bool,
+    #[serde(with = "optional_seconds")]
+    maintenance_start: Option<Duration>,
+    #[serde(with = "optional_seconds")]
+    maintenance_duration: Option<Duration>,
+}
+
+impl<'a> Agent<'a> {
+    pub fn new(booked: bool, status: AgentStatus<'a>) -> Self {
+        let AgentStatus {
+            name,
+            hostname,
+            region,
+            zone,
+            attributes,
+            taints,
+            active,
+            total,
+            free,
+            maintenance,
+            ..
+        } = status;
+        let maintenance_start = maintenance.map(|window| window.start);
+        let maintenance_duration = maintenance.and_then(|window| window.duration);
+        Self {
+            agent: name,
+            hostname,
+            region,
+            zone,
+            attributes,
+            taints,
+            active,
+            total,
+            free,
+            booked,
+            maintenance_start,
+            maintenance_duration,
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum Printed<'a> {
+    OfferRound {
+        round: u64,
+        offers: Vec<Entry<'a>>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        inverse_offers: Vec<Entry<'a>>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        rescinded: Vec<Entry<'a>>,
+    },
+    Placements {
+        round: u64,
+        placements: Vec<Entry<'a>>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        preemptions: Vec<Victim<'a>>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        overdue: Vec<Entry<'a>>,
+    },
+    Tasks {
+        tasks: Vec<Entry<'a>>,
+    },
+    Forecast {
+        forecast: Vec<Start<'a>>,
+    },
+    Explanation {
+        #[serde(flatten)]
+        subject: Entry<'a>,
+        #[serde(flatten)]
+        data: &'a Explanation,
+        explanation: String,
+    },
+    Status {
+        status: &'a Status,
+    },
+    Done {
+        ok: bool,
+        #[serde(skip_serializing_if = "Loss::is_empty")]
+        lost: Loss<'a>,
+        #[serde(skip_serializing_if = "Loss::is_empty")]
+        disrupted: Loss<'a>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        withdrawn: Vec<Waiting<'a>>,
+    },
+    Requests {
+        requests: Vec<Waiting<'a>>,
+    },
+    Offers {
+        offers: Vec<Entry<'a>>,
+    },
+    Holdings {
+        holdings: Vec<Entry<'a>>,
+    },
+    Agents {
+        agents: Vec<Agent<'a>>,
+    },
+    InverseAnswers {
+        inverse_answers: Vec<Answered<'a>>,
+    },
+    NextDeadline {
+        #[serde(with = "optional_seconds")]
+        next_deadline: Option<Duration>,
+    },
+    Warning {
+        warning: &'a str,
+    },
+}
+
+impl Printed<'_> {
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("outputs have string keys")
+    }
+}
