@@ -20,7 +20,7 @@ fn cluster() -> Result<Allocator> {
 
 fn team(allocator: &mut Allocator, name: &str) -> Result<FrameworkId> {
     allocator.set_quota(name, Quota::default().guarantees("gpu:16".parse()?))?;
-    allocator.add_framework(FrameworkSpec::new(name).role(name))
+    allocator.add_framework(FrameworkSpec::new(name).role(name).requests_only())
 }
 
 fn whole_nodes(name: &str, nodes: u64, hours: u32) -> Result<Request> {

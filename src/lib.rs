@@ -99,3 +99,7 @@ pub use snapshot::SnapshotError;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(all(doctest, feature = "service"))]
+#[doc = include_str!("../docs/production.md")]
+struct Production;

@@ -18,7 +18,11 @@ fn check(records: &[u8]) {
     use fairshard::store::memory::{Contents, MemoryDisk};
     use fairshard::{Allocator, Config};
 
-    let config = Config::default().preemption(true).hold_after(Duration::ZERO).bookings(2).topology(["rack"]);
+    let config = Config::default()
+        .preemption(true)
+        .hold_after(Duration::ZERO)
+        .bookings(2)
+        .topology(["rack"]);
     let disk = MemoryDisk::new(Contents::new());
     let (mut store, mut allocator) = disk.open(config).unwrap();
     store.note(&mut allocator);

@@ -130,7 +130,8 @@ fn calls_that_await_room_are_all_made() {
         let add = |name: &'static str| {
             let handle = service.handle();
             move || {
-                let added = handle.call_async(move |a| a.add_agent(fairshard::AgentSpec::new(name, cpus(1))));
+                let added = handle
+                    .call_async(move |a| a.add_agent(fairshard::AgentSpec::new(name, cpus(1))));
                 loom::future::block_on(added).unwrap().unwrap()
             }
         };

@@ -54,7 +54,8 @@ fn of_two_callers_only_those_whose_sync_worked_hear_of_success() {
         disk.fail(disk.steps() + 2..usize::MAX);
         let other = service.handle();
         let racing = spawn(move || other.add_agent(AgentSpec::new("y", cpus(1))));
-        let results = [service.handle().add_agent(AgentSpec::new("x", cpus(1))), racing.join().unwrap()];
+        let results =
+            [service.handle().add_agent(AgentSpec::new("x", cpus(1))), racing.join().unwrap()];
         for (result, name) in results.iter().zip(["x", "y"]) {
             assert!(matches!(result, Ok(_) | Err(Error::Store(_))));
             assert_eq!(result.as_ref().ok().copied(), survivor(&disk).agent_id(name));

@@ -105,6 +105,11 @@ impl Allocator {
         Ok(self.placer.placements(tasks, &self.fairness))
     }
 
+    /// The tasks that a round has told to stop and that are not finished, oldest first.
+    pub fn victims(&self) -> Vec<Placement> {
+        self.placer.placements(self.placer.victims(), &self.fairness)
+    }
+
     /// A framework's requests that still want tasks, in the order that they are tried.
     pub fn requests(&self, id: FrameworkId) -> Result<Vec<RequestStatus>> {
         self.fairness.framework(id).map(|_| self.placer.waiting_requests(id, &self.fairness))

@@ -92,6 +92,7 @@ pub(crate) enum Event {
     Status {},
     Forecast {},
     Tasks { framework: Option<String>, agent: Option<String> },
+    Victims {},
     Requests { framework: String },
     Offers { framework: String },
     Holdings { framework: String },
@@ -151,6 +152,7 @@ impl Event {
                 | Self::Status {}
                 | Self::Forecast {}
                 | Self::Tasks { .. }
+                | Self::Victims {}
                 | Self::Requests { .. }
                 | Self::Offers { .. }
                 | Self::Holdings { .. }

@@ -167,15 +167,18 @@ pub(crate) mod saved {
     pub(crate) type SavedPasts = BTreeMap<Role, [Option<SavedPast>; 2]>;
 
     impl Fairness {
-        fn save_past(&self, past: &Past) -> SavedPast {
+        /// A past in which nothing was used is the same as none, and is left out.
+        fn save_past(&self, past: &Past) -> Option<SavedPast> {
             let named = self.dimensions.iter().filter_map(|(dimension, name)| {
-                Some((name.to_string(), *past.amounts.get(dimension)?))
+                let amounts =
+                    past.amounts.get(dimension).filter(|amounts| **amounts != (0.0, 0))?;
+                Some((name.to_string(), *amounts))
             });
-            SavedPast(past.since, named.collect())
+            Some(SavedPast(past.since, named.collect())).filter(|past| !past.1.is_empty())
         }
 
         pub fn saved_past(&self, node: NodeId) -> Option<SavedPast> {
-            self.tree.labels[node].past.as_ref().map(|past| self.save_past(past))
+            self.save_past(self.tree.labels[node].past.as_ref()?)
         }
 
         pub fn saved_pasts(&self) -> SavedPasts {
@@ -189,7 +192,7 @@ pub(crate) mod saved {
             let departed = self
                 .tree
                 .departed_roles()
-                .map(|role| (role.clone(), [Some(self.save_past(&history.departed[role])), None]));
+                .map(|role| (role.clone(), [self.save_past(&history.departed[role]), None]));
             self.tree.roles().map(of_role).chain(departed).collect()
         }
 

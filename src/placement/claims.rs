@@ -125,6 +125,10 @@ impl Placer {
         }
     }
 
+    pub fn victims(&self) -> Vec<TaskId> {
+        self.claims.unsettled().flat_map(|agent| self.claims.victims_on(agent)).collect()
+    }
+
     pub(super) fn room_after_victims(&self, position: Position, cluster: &Cluster) -> Room {
         let mut room = cluster.whole_room(position);
         if let Some(Pending { claimed, leaving }) =

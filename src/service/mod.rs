@@ -7,21 +7,22 @@
 //!
 //! ```
 //! use fairshard::service::{Event, Options, Service};
-//! use fairshard::{AgentSpec, Allocator, FrameworkSpec, Refuse};
+//! use fairshard::{AgentSpec, Allocator, FrameworkSpec, Request};
 //!
 //! let service = Service::start(Allocator::default(), Options::default())?;
 //! let handle = service.handle();
-//! handle.add_agent(AgentSpec::new("a1", "cpus:8;mem:8192".parse()?))?;
+//! handle.add_agent(AgentSpec::new("a1", "cpus:8;gpu:{g0,g1}".parse()?))?;
 //!
-//! let mut stream = handle.add_framework(FrameworkSpec::new("spark"))?;
-//! if let Event::Offers(offers) = stream.recv()? {
-//!     handle.accept(offers[0].id, "cpus:2;mem:1024".parse()?, Refuse::default())?;
+//! let mut stream = handle.add_framework(FrameworkSpec::new("vision").requests_only())?;
+//! handle.request(stream.framework(), Request::new("train", "cpus:2;gpu:1".parse()?))?;
+//! if let Event::Placements(tasks) = stream.recv()? {
+//!     handle.finish(tasks[0].task)?;
 //! }
 //! // Any other call is a closure.
 //! handle.call(|allocator| allocator.set_weight("analytics", 2.0))??;
 //!
 //! let allocator = service.shutdown()?;
-//! assert_eq!(allocator.counters().offers_accepted, 1);
+//! assert_eq!(allocator.counters().tasks_placed, 1);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

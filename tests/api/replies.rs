@@ -143,3 +143,14 @@ fn a_state_directory_of_format_1_opens() {
         crate::run(&mut replay, [r#"{"op":"tasks"}"#, r#"{"op":"agents"}"#, r#"{"op":"status"}"#]);
     assert_eq!(found, Vec::from_iter(read("state-directory-1.expected").lines()));
 }
+
+#[test]
+fn the_example_for_other_languages_gives_what_it_shows() {
+    let (folder, page) = (tempfile::tempdir().unwrap(), include_str!("../../docs/python.md"));
+    let between = |start, end| page.split_once(start).unwrap().1.split_once(end).unwrap().0;
+    let command = ["replay", "-", "--replies", "--state", folder.path().to_str().unwrap()];
+    assert_eq!(
+        fairshard(&command, between("<<'END'\n", "END").as_bytes()).1,
+        between("```json\n", "```")
+    );
+}

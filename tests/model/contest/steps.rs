@@ -124,9 +124,18 @@ impl Cluster {
     /// The whole order is checked in `trial`. This is the part that needs no H-DRF.
     fn is_surely_ahead(&self, job: &Job, other: &Job) -> bool {
         if job.role == other.role {
-            return job.priority > other.priority && (self.is_owed(job) || !self.is_owed(other));
+            // A guarantee that is promised further down, off the job's path, does not put it first.
+            let is_owed = self.is_owed(job) && !self.has_promises_off_path(job.role);
+            return job.priority > other.priority && (is_owed || !self.is_owed(other));
         }
         !self.is_owed(other) && (self.has_idle_guarantee(job) || self.has_lower_share(job, other))
+    }
+
+    fn has_promises_off_path(&self, role: Role) -> bool {
+        let is_guaranteed = |role| self.quotas.guarantee(role) != Amounts::default();
+        role.lineage().any(|above| {
+            above.children().any(|child| !role.is_within(child) && is_guaranteed(child))
+        })
     }
 
     /// Whether the job's own role covers it, with a guarantee that is not its children's.

@@ -1,0 +1,87 @@
+"""Decides who gets which resources in a GPU, batch or CI cluster.
+
+>>> from fairshard import Allocator
+>>> cluster = Allocator()
+>>> cluster.add_agent("n1", {"cpus": 64, "gpu": ["g0", "g1"]})
+>>> cluster.add_framework("vision")
+>>> cluster.request("vision", "train", {"gpu": 1}, count=2, gang=True)
+>>> [(task.name, task.resources["gpu"]) for task in cluster.place().placements]
+[('train.1', ['g0']), ('train.2', ['g1'])]
+"""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+
+from . import _native
+from ._allocator import Allocator
+from ._errors import (
+    AlreadyExistsError,
+    Error,
+    FairshardWarning,
+    InsufficientError,
+    InvalidError,
+    LimitExceededError,
+    NotFoundError,
+    StorageError,
+)
+from ._native import Resources
+from ._results import (
+    Agent,
+    BrokenGang,
+    Eviction,
+    Explanation,
+    Forecast,
+    Holding,
+    InverseAnswer,
+    InverseOffer,
+    Lost,
+    Offer,
+    OfferRound,
+    Overdue,
+    Placement,
+    PlacementRound,
+    WaitingRequest,
+)
+from ._simulate import Simulation, simulate
+from ._values import Part
+
+__all__ = [
+    "Agent",
+    "Allocator",
+    "AlreadyExistsError",
+    "BrokenGang",
+    "Error",
+    "Eviction",
+    "Explanation",
+    "FairshardWarning",
+    "Forecast",
+    "Holding",
+    "InsufficientError",
+    "InvalidError",
+    "InverseAnswer",
+    "InverseOffer",
+    "LimitExceededError",
+    "Lost",
+    "NotFoundError",
+    "Offer",
+    "OfferRound",
+    "Overdue",
+    "Part",
+    "Placement",
+    "PlacementRound",
+    "Resources",
+    "Simulation",
+    "StorageError",
+    "WaitingRequest",
+    "simulate",
+]
+
+Mapping.register(Resources)
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_native.before_fork,
+        after_in_parent=partial(_native.after_fork, is_child=False),
+        after_in_child=partial(_native.after_fork, is_child=True),
+    )

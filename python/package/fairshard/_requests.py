@@ -1,0 +1,232 @@
+"""Calls about requests and their tasks."""
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import starmap
+from typing import overload
+
+from ._base import Base
+from ._results import (
+    Eviction,
+    Explanation,
+    Forecast,
+    Overdue,
+    Placement,
+    PlacementRound,
+    WaitingRequest,
+    read_evictions,
+    read_requests,
+    read_tasks,
+)
+from ._values import (
+    ConstraintsLike,
+    Names,
+    Part,
+    ResourcesLike,
+    Seconds,
+    Strategy,
+    constraints_form,
+    names_form,
+    resources_form,
+)
+
+
+class Requests(Base):
+    def request(
+        self,
+        framework: str,
+        name: str,
+        resources: ResourcesLike | None = None,
+        *,
+        count: int | None = None,
+        role: str | None = None,
+        gang: bool | None = None,
+        min_count: int | None = None,
+        parts: Sequence[Part] | None = None,
+        priority: int | None = None,
+        preemptible: bool | None = None,
+        duration: Seconds | None = None,
+        constraints: ConstraintsLike | None = None,
+        prefer: ConstraintsLike | None = None,
+        tolerates: Names | None = None,
+        required_level: str | None = None,
+        preferred_level: str | None = None,
+        strategy: Strategy | None = None,
+        spread_over: str | Sequence[str] | None = None,
+        max_per_agent: int | None = None,
+        all_of: Names | None = None,
+    ) -> None:
+        """Says what a framework wants: `count` tasks that each need `resources`, or `parts`.
+
+        Sending a name again replaces that request, with the count of tasks *still* wanted. To
+        change a request without saying its count again, `amend` it.
+        """
+        self._call(
+            "request",
+            count=count,
+            framework=framework,
+            request=name,
+            resources=resources_form(resources),
+            role=role,
+            gang=gang,
+            min_count=min_count,
+            parts=parts,
+            priority=priority,
+            preemptible=preemptible,
+            duration=duration,
+            constraints=constraints_form(constraints),
+            prefer=constraints_form(prefer),
+            tolerates=names_form(tolerates),
+            topology=_topology(required_level, preferred_level),
+            strategy=strategy,
+            spread_over=names_form(spread_over),
+            max_per_agent=max_per_agent,
+            all_of=names_form(all_of),
+        )
+
+    def amend(
+        self,
+        framework: str,
+        name: str,
+        resources: ResourcesLike | None = None,
+        *,
+        role: str | None = None,
+        gang: bool | None = None,
+        min_count: int | None = None,
+        parts: Sequence[Part] | None = None,
+        priority: int | None = None,
+        preemptible: bool | None = None,
+        duration: Seconds | None = None,
+        constraints: ConstraintsLike | None = None,
+        prefer: ConstraintsLike | None = None,
+        tolerates: Names | None = None,
+        required_level: str | None = None,
+        preferred_level: str | None = None,
+        strategy: Strategy | None = None,
+        spread_over: str | Sequence[str] | None = None,
+        max_per_agent: int | None = None,
+        all_of: Names | None = None,
+    ) -> None:
+        """Changes the given fields of a request, and gives its priority to its running tasks."""
+        self._call(
+            "amend",
+            framework=framework,
+            request=name,
+            resources=resources_form(resources),
+            role=role,
+            gang=gang,
+            min_count=min_count,
+            parts=parts,
+            priority=priority,
+            preemptible=preemptible,
+            duration=duration,
+            constraints=constraints_form(constraints),
+            prefer=constraints_form(prefer),
+            tolerates=names_form(tolerates),
+            topology=_topology(required_level, preferred_level),
+            strategy=strategy,
+            spread_over=names_form(spread_over),
+            max_per_agent=max_per_agent,
+            all_of=names_form(all_of),
+        )
+
+    def withdraw(self, framework: str, name: str) -> None:
+        """Wants no more tasks of a request. Those that run stay."""
+        self._call("withdraw", framework=framework, request=name)
+
+    def place(self) -> PlacementRound:
+        """Runs a round: starts the tasks that fit, and names the victims that others need.
+
+        Other Python threads run meanwhile.
+        """
+        number, rows, more = self._session.place()
+        placements = list(starmap(Placement, rows))
+        if more is None:
+            return PlacementRound(number, placements, [], [])
+        rest = json.loads(more)
+        overdue = [Overdue(entry["framework"], entry["task"]) for entry in rest.get("overdue", [])]
+        return PlacementRound(
+            number, placements, read_evictions(rest.get("preemptions", [])), overdue
+        )
+
+    @overload
+    def finish(self, task: Placement | Eviction | Overdue, /) -> None: ...
+
+    @overload
+    def finish(self, framework: str, task: str, /) -> None: ...
+
+    def finish(
+        self, what: Placement | Eviction | Overdue | str, task: str | None = None, /
+    ) -> None:
+        """Ends a task, and frees what it ran on. Give the task, or its framework and its name."""
+        framework, name = (what, task) if isinstance(what, str) else (what.framework, what.name)
+        self._call("finish", framework=framework, task=name)
+
+    def adopt(
+        self,
+        framework: str,
+        task: str,
+        agent: str,
+        resources: ResourcesLike,
+        *,
+        role: str | None = None,
+        fractions: Mapping[str, Mapping[str, float]] | None = None,
+        part: str | None = None,
+        gang: bool = False,
+        preemptible: bool = False,
+        priority: int = 0,
+        started: Seconds | None = None,
+        duration: Seconds | None = None,
+    ) -> None:
+        """Enters a task that already runs, with a name such as `train.1`."""
+        self._call(
+            "adopt",
+            framework=framework,
+            task=task,
+            agent=agent,
+            resources=resources_form(resources),
+            role=role,
+            fractions=fractions,
+            part=part,
+            gang=gang,
+            preemptible=preemptible,
+            priority=priority,
+            started=started,
+            duration=duration,
+        )
+
+    def tasks(self, framework: str | None = None, *, agent: str | None = None) -> list[Placement]:
+        """The tasks that are not finished, oldest first."""
+        return read_tasks(self._call("tasks", framework=framework, agent=agent)["tasks"])
+
+    def victims(self) -> list[Placement]:
+        """The tasks that a round has told to stop and that are not finished, oldest first."""
+        return read_tasks(self._call("victims")["tasks"])
+
+    def requests(self, framework: str) -> list[WaitingRequest]:
+        """A framework's requests that still want tasks, in the order that they are tried."""
+        return read_requests(self._call("requests", framework=framework)["requests"])
+
+    def explain(self, framework: str, request: str | None = None) -> Explanation:
+        """Says why a request waits or, without one, why a framework gets no offers."""
+        reply = self._call("explain", framework=framework, request=request)
+        return Explanation(
+            reply["verdict"], reply["reasons"], reply.get("starts_at"), reply["explanation"]
+        )
+
+    def forecast(self) -> list[Forecast]:
+        """When each waiting request would start, if tasks ended on time and nothing new came."""
+        return [Forecast(**entry) for entry in self._call("forecast")["forecast"]]
+
+    def next_deadline(self) -> float | None:
+        """The next time at which a round may have something to do though no call has been made."""
+        deadline: float | None = self._call("next_deadline")["next_deadline"]
+        return deadline
+
+
+def _topology(required: str | None, preferred: str | None) -> dict[str, str | None] | None:
+    return (
+        None
+        if required is None and preferred is None
+        else {"required": required, "preferred": preferred}
+    )

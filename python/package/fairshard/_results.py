@@ -1,0 +1,241 @@
+"""What calls return, and reading it from replies. Times are seconds on the allocator's clock."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from ._native import Resources
+
+Json: TypeAlias = dict[str, Any]
+
+
+# Frozen classes take five times as long to make, which a large round would feel.
+@dataclass(slots=True)
+class Placement:
+    """A task, and what it runs on."""
+
+    framework: str
+    role: str
+    request: str
+    number: int
+    agent: str
+    resources: Resources
+    """Exactly what it gets, with the devices and ports that were picked, apart from fractions."""
+    fractions: dict[str, dict[str, float]]
+    """The parts of devices that it gets, such as `{"gpu": {"g0": 0.5}}`."""
+    part: str | None
+
+    @property
+    def name(self) -> str:
+        """Its request's name and its number, such as `train.1`."""
+        return f"{self.request}.{self.number}"
+
+
+@dataclass(slots=True)
+class Eviction:
+    """A task to stop and then finish, with why and for whom."""
+
+    framework: str
+    name: str
+    cause: Literal["guarantee", "priority", "share", "booking"]
+    for_framework: str
+    for_request: str
+
+
+@dataclass(slots=True)
+class Overdue:
+    """A task that has outlasted its duration. It stays charged until it is finished."""
+
+    framework: str
+    name: str
+
+
+@dataclass(slots=True)
+class PlacementRound:
+    """The tasks to start, and those to stop."""
+
+    number: int
+    placements: list[Placement]
+    preemptions: list[Eviction]
+    overdue: list[Overdue]
+
+
+@dataclass(slots=True)
+class Offer:
+    """Resources that a framework may use. They count as used until the offer is answered."""
+
+    framework: str
+    role: str
+    agent: str
+    resources: Resources
+    round: int | None
+    """The round that made it, if it comes from one. Without, an answer is to the oldest offer."""
+
+
+@dataclass(slots=True)
+class InverseOffer:
+    """Asks a framework to leave an agent before its maintenance."""
+
+    framework: str
+    agent: str
+
+
+@dataclass(slots=True)
+class InverseAnswer:
+    """A framework's latest answer to an inverse offer."""
+
+    framework: str
+    accepted: bool
+    at: float
+
+
+@dataclass(slots=True)
+class OfferRound:
+    """New offers, and those that have timed out."""
+
+    number: int
+    offers: list[Offer]
+    inverse_offers: list[InverseOffer]
+    rescinded: list[Offer]
+
+
+@dataclass(slots=True)
+class Holding:
+    """What a framework has accepted and not released, in one role on one agent."""
+
+    framework: str
+    role: str
+    agent: str
+    resources: Resources
+
+
+@dataclass(slots=True)
+class BrokenGang:
+    """A gang that is left with fewer than its minimum. Its other `tasks` still run."""
+
+    framework: str
+    request: str
+    minimum: int
+    tasks: list[Placement]
+
+
+@dataclass(slots=True)
+class Lost:
+    """What went with a removed agent or framework, or was hit by an agent's new total."""
+
+    tasks: list[Placement]
+    broken_gangs: list[BrokenGang]
+    offers: list[Offer]
+    holdings: list[Holding]
+
+
+@dataclass(slots=True)
+class WaitingRequest:
+    """A request that still wants tasks."""
+
+    name: str
+    role: str
+    priority: int
+    wanted: int
+    running: int
+    since: float
+
+
+@dataclass(slots=True)
+class Explanation:
+    """Why a request waits. It prints as a sentence."""
+
+    verdict: Literal["fits", "not_now", "never"]
+    reasons: list[Json]
+    starts_at: float | None
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(slots=True)
+class Forecast:
+    """When a waiting request is expected to start, if durations tell."""
+
+    framework: str
+    request: str
+    starts_at: float | None
+
+
+@dataclass(slots=True)
+class Agent:
+    """What is known of an agent."""
+
+    name: str
+    hostname: str
+    region: str | None
+    zone: str | None
+    attributes: str | list[Json]
+    taints: list[str]
+    active: bool
+    total: Resources
+    free: Resources
+    booked: bool
+    maintenance_start: float | None
+    maintenance_duration: float | None
+
+
+def read_tasks(entries: list[Json]) -> list[Placement]:
+    return [
+        Placement(
+            e["framework"],
+            e["role"],
+            e["request"],
+            int(e["task"].rpartition(".")[2]),
+            e["agent"],
+            Resources(e["resources"]),
+            e.get("fractions", {}),
+            e.get("part"),
+        )
+        for e in entries
+    ]
+
+
+def read_evictions(entries: list[Json]) -> list[Eviction]:
+    return [
+        Eviction(e["framework"], e["task"], e["cause"], e["for"]["framework"], e["for"]["request"])
+        for e in entries
+    ]
+
+
+def read_offers(entries: list[Json], number: int | None = None) -> list[Offer]:
+    return [
+        Offer(e["framework"], e["role"], e["agent"], Resources(e["resources"]), number)
+        for e in entries
+    ]
+
+
+def read_holdings(entries: list[Json]) -> list[Holding]:
+    return [
+        Holding(e["framework"], e["role"], e["agent"], Resources(e["resources"])) for e in entries
+    ]
+
+
+def read_requests(entries: list[Json]) -> list[WaitingRequest]:
+    return [
+        WaitingRequest(
+            e["request"], e["role"], e["priority"], e["wanted"], e["running"], e["since"]
+        )
+        for e in entries
+    ]
+
+
+def read_lost(lost: Json) -> Lost:
+    gangs = [
+        BrokenGang(gang["framework"], gang["request"], gang["minimum"], read_tasks(gang["tasks"]))
+        for gang in lost.get("broken_gangs", [])
+    ]
+    offers = read_offers(lost.get("offers", []) + lost.get("rescinded", []))
+    return Lost(
+        read_tasks(lost.get("tasks", [])), gangs, offers, read_holdings(lost.get("holdings", []))
+    )
+
+
+def read_agent(entry: Json) -> Agent:
+    fields: Json = entry | {"total": Resources(entry["total"]), "free": Resources(entry["free"])}
+    return Agent(name=fields.pop("agent"), **fields)
