@@ -117,13 +117,13 @@ fn fold_and_recover(agents: usize) {
     let tasks = restored.unwrap().counters().tasks_placed;
     let (recovered, recovery) = timed(|| Store::open(&copy, Config::default()).unwrap());
     let replaced = recovered.1.counters().tasks_placed - tasks;
-    println!("{tasks} tasks: a save takes {save:.0?}, and a fold {fold:.0?} on its own thread");
+    println!("{tasks} tasks: a save takes {save:.2?}, and a fold {fold:.2?} on its own thread");
     println!(
         "  the slowest change meanwhile: {slowest:.1?}, or {:.3} of a save",
         slowest.div_duration_f64(save)
     );
     println!(
-        "  a restore: {restore:.0?}. Recovery, with {replaced} tasks replaced since: {recovery:.0?}, or {:.2} restores",
+        "  a restore: {restore:.2?}. Recovery, with {replaced} tasks replaced since: {recovery:.2?}, or {:.2} restores",
         recovery.div_duration_f64(restore)
     );
 }

@@ -105,10 +105,11 @@ impl<I: Id, T> Slab<I, T> {
     pub fn insert(&mut self, value: T) -> I {
         let id = self.next_id();
         self.serial += 1;
-        match self.free.pop() {
-            Some(_) => self.slots[id.slot()] = Some((id, value)),
-            None => self.slots.push(Some((id, value))),
+        if self.free.pop().is_none() {
+            self.slots.push(None);
         }
+        // With nothing left that can fail or be dropped, the value is built in its slot.
+        std::mem::forget(self.slots[id.slot()].replace((id, value)));
         id
     }
 
@@ -133,6 +134,11 @@ impl<I: Id, T> Slab<I, T> {
         if let Some(slot) = self.slots.get(id.slot()) {
             crate::prefetch::all(slot);
         }
+    }
+
+    #[inline(always)]
+    pub fn prefetch_end(&self) {
+        crate::prefetch::ahead(&self.slots);
     }
 
     pub fn in_slot(&self, slot: usize) -> Option<(I, &T)> {

@@ -32,6 +32,13 @@ pub(crate) fn end<T>(items: &[T]) {
     line(items.as_ptr_range().end);
 }
 
+/// Prefetches the place of an item that is a few pushes away, in a list of large items.
+#[inline(always)]
+pub(crate) fn ahead<T>(items: &[T]) {
+    let start = items.as_ptr_range().end.wrapping_add(3).cast::<u8>();
+    (0..size_of::<T>()).step_by(LINE).for_each(|offset| line(start.wrapping_add(offset)));
+}
+
 /// Prefetches the counts of an `Arc`, which lie just before what it holds.
 #[inline(always)]
 pub(crate) fn counts<T: ?Sized>(held: &T) {

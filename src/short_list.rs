@@ -23,15 +23,19 @@ impl<T: Copy, const N: usize> ShortList<T, N> {
                 items[*len] = item;
                 *len += 1;
             }
-            _ => self.push_long(item),
+            _ => self.make_long().push(item),
         }
     }
 
+    /// It takes no item, which would have to be put in memory on the usual path too.
     #[cold]
-    fn push_long(&mut self, item: T) {
+    fn make_long(&mut self) -> &mut Vec<T> {
         match self {
-            Self::Long(items) => items.push(item),
-            _ => *self = Self::Long(self.iter().copied().chain([item]).collect()),
+            Self::Long(items) => items,
+            _ => {
+                *self = Self::Long(self.to_vec());
+                self.make_long()
+            }
         }
     }
 }

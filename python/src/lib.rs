@@ -6,6 +6,7 @@
 
 mod errors;
 mod fork;
+mod placements;
 mod resources;
 mod session;
 mod simulate;

@@ -68,7 +68,10 @@ impl Resources {
     }
 
     #[pyo3(signature = (key, default = None, /))]
-    fn get<'py>(&self, py: Python<'py>, key: &str,
+    fn get<'py>(
+        &self,
+        py: Python<'py>,
+        key: &str,
         default: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         Ok(self.amount(py, key)?.or(default))

@@ -5,13 +5,13 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 
 use fairshard::log::{Command, Output, Replay};
 use fairshard::store::Store;
-use fairshard::{Allocator, Config, Placement};
+use fairshard::{Allocator, Config};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList};
+use pyo3::types::PyList;
 
 use crate::errors::{Error, invalid, refused, unstored};
 use crate::fork::Generation;
-use crate::resources::Resources;
+use crate::placements::Placements;
 
 struct State {
     replay: Replay,
@@ -65,6 +65,13 @@ impl Session {
             if state.store.is_some() && self.home != Generation::current() {
                 return Err(unstored("a state directory belongs to the process that opened it"));
             }
+            // With nothing to write, this only reports an earlier failure.
+            state
+                .store
+                .iter_mut()
+                .filter(|store| store.unsynced_bytes() == 0)
+                .try_for_each(Store::sync)
+                .map_err(unstored)?;
             PyResult::Ok((work(state), state.store.is_some()))
         })?;
         if is_stored {
@@ -110,6 +117,13 @@ impl Session {
                 .map_err(refused)?
                 .ok_or_else(|| invalid("the command is empty"))?;
             let is_change = !command.is_query();
+            // A file must not hold changes that the directory then refuses.
+            state
+                .store
+                .iter_mut()
+                .filter(|_| command.op() == "save")
+                .try_for_each(Store::sync)
+                .map_err(unstored)?;
             let mut reply = state.replay.reply(command).map_err(refused)?;
             if is_change {
                 state.note_change();
@@ -119,48 +133,35 @@ impl Session {
         })
     }
 
-    /// Runs a round. Returns its number, the fields of each placement, and the rest of it as JSON if
-    /// there is more.
-    fn place<'py>(&self, py: Python<'py>) -> PyResult<(u64, Bound<'py, PyList>, Option<String>)> {
-        let (number, tasks, names, rest) = self.with(py, |state| {
+    /// Runs a round. Returns its number, its placements as `class_` makes them, and the rest of it as
+    /// JSON if there is more.
+    #[pyo3(signature = (class_, /))]
+    fn place<'py>(
+        &self,
+        class_: &Bound<'py, PyAny>,
+    ) -> PyResult<(u64, Bound<'py, PyList>, Option<String>)> {
+        let (number, placements, rest) = self.with(class_.py(), |state| {
             let mut round = state.replay.allocator_mut().place();
             state.note_change();
-            let (tasks, mut names) = (std::mem::take(&mut round.placements), Names::default());
-            tasks.iter().for_each(|task| names.push(task, state.replay.allocator()));
+            let placements =
+                Placements::new(std::mem::take(&mut round.placements), state.replay.allocator());
             let (number, has_more) =
                 (round.number, !round.evictions.is_empty() || !round.overdue.is_empty());
             Ok((
                 number,
-                tasks,
-                names,
+                placements,
                 has_more.then(|| state.replay.render(&Output::Placements(round))),
             ))
         })?;
-        let rows = PyList::empty(py);
-        for (task, (framework, agent)) in tasks.iter().zip(names.iter()) {
-            let fractions = PyDict::new(py);
-            for part in task.fractions() {
-                let amounts = PyDict::new(py);
-                amounts.set_item(part.member(), part.amount().to_f64())?;
-                fractions.set_item(part.name(), amounts)?;
-            }
-            let resources = Resources(task.resources.clone());
-            rows.append((
-                framework,
-                task.role.as_str(),
-                &*task.request,
-                task.number,
-                agent,
-                resources,
-                fractions,
-                task.part(),
-            ))?;
-        }
-        Ok((number, rows, rest))
+        Ok((number, placements.into_list(class_)?, rest))
     }
 
     fn sequence(&self, py: Python<'_>) -> PyResult<Option<u64>> {
         self.with(py, |state| Ok(state.store.as_ref().map(Store::sequence)))
+    }
+
+    fn dropped_bytes(&self, py: Python<'_>) -> PyResult<u64> {
+        self.with(py, |state| Ok(state.store.as_ref().map_or(0, Store::dropped_bytes)))
     }
 
     fn snapshot(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
@@ -197,30 +198,5 @@ impl Drop for Session {
         } else if state.as_ref().is_some_and(|state| state.store.is_some()) {
             Python::try_attach(|py| py.detach(|| drop(state)));
         }
-    }
-}
-
-/// The names of each task's framework and agent, copied while the allocator is locked.
-#[derive(Default)]
-struct Names {
-    text: String,
-    /// Where each framework's name starts and ends, and where the agent's after it ends.
-    bounds: Vec<[usize; 3]>,
-}
-
-impl Names {
-    fn push(&mut self, task: &Placement, allocator: &Allocator) {
-        let names =
-            [Some(""), allocator.framework_name(task.framework), allocator.agent_name(task.agent)];
-        self.bounds.push(names.map(|name| {
-            self.text += name.unwrap_or_default();
-            self.text.len()
-        }));
-    }
-
-    fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.bounds
-            .iter()
-            .map(|&[start, middle, end]| (&self.text[start..middle], &self.text[middle..end]))
     }
 }

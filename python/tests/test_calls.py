@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 def cluster() -> Allocator:
     cluster = Allocator(preemption=True, topology="rack", hold_after=0, bookings=2)
     for name, rack in [("n1", "a"), ("n2", "b"), ("n3", "b")]:
-        resources = Resources({"cpus": 8, "gpu": ["g0", "g1"], "ports": range(100, 200)})
+        resources = Resources({"cpus": 8, "gpu": [0, 1], "ports": range(100, 200)})
         cluster.add_agent(name, resources, attributes={"rack": rack, "level": int(name[1])})
     cluster.add_framework("vision", roles="research/vision")
     cluster.add_framework("speech", roles=["research/speech"])
@@ -70,6 +70,7 @@ def test_a_gang_with_parts_starts_in_one_rack_and_a_lost_agent_breaks_it(
         "leader",
         [0.5],
     )
+    assert all(task.devices("gpu") in (["0"], ["1"]) for task in tasks)
     lost = cluster.remove_agent("n2")
     assert lost.tasks == [task for task in tasks if task.agent == "n2"]
     assert lost.broken_gangs[0].tasks == cluster.tasks(agent="n3")
@@ -79,7 +80,7 @@ def test_a_guarantee_comes_back(cluster: Allocator) -> None:
     cluster.set_quota("research/speech", guarantees={"gpu": 2})
     cluster.request("vision", "sweep", {"gpu": 2}, count=3, preemptible=True)
     cluster.place()
-    cluster.request("speech", "train", {"gpu": 2}, constraints={"level": 2})
+    cluster.request("speech", "train", {"gpu": 2}, constraints={"level": 2}, required_level="rack")
     [victim] = cluster.place().preemptions
     assert (victim.cause, victim.for_framework, victim.for_request) == (
         "guarantee",
@@ -108,6 +109,7 @@ def test_a_copy_answers_what_if(cluster: Allocator) -> None:
     cluster.withdraw("vision", "second")
     cluster.advance(3601)
     assert [task.name for task in cluster.place().overdue] == ["first.1", "first.2", "first.3"]
+    assert cluster.overdue() == cluster.tasks()
 
 
 def test_a_limit_of_zero_holds(cluster: Allocator) -> None:
@@ -140,7 +142,7 @@ def test_errors_come_by_kind_and_change_nothing(cluster: Allocator) -> None:
         cluster.adopt("vision", "job.1", "n1", {"gpu": ["g7"]})
     with pytest.raises(fairshard.LimitExceededError):
         cluster.add_framework("x" * 2000)
-    for amount in [-1, float("nan"), "8GB", [1, 2], range(0, 9, 2)]:
+    for amount in [-1, float("nan"), "8GB", [0.5], range(0, 9, 2)]:
         with pytest.raises(fairshard.InvalidError):
             cluster.add_agent("n4", {"mem": amount})  # type: ignore[dict-item]
     assert cluster.snapshot() == before

@@ -72,3 +72,19 @@ def test_threads_that_share_a_state_directory_lose_no_call(tmp_path: Path) -> No
     with Allocator(state=tmp_path) as cluster, ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda number: cluster.add_agent(f"n{number}", "cpus:1"), range(400)))
     assert len(Allocator(state=tmp_path).agents()) == 400
+
+
+def test_a_child_that_outlives_its_parent_does_not_keep_the_directory(tmp_path: Path) -> None:
+    (lives, end_of_life), (has_started, start) = os.pipe(), os.pipe()
+
+    def die_with_a_child() -> bool:
+        with Allocator(state=tmp_path):
+            if os.fork() == 0:
+                os.close(end_of_life)
+                os.write(start, b".")
+                os.read(lives, 1)
+            os._exit(0)
+
+    assert succeeds_in_a_child(die_with_a_child) and os.read(has_started, 1)
+    Allocator(state=tmp_path).close()
+    os.close(end_of_life)

@@ -110,6 +110,12 @@ impl Allocator {
         self.placer.placements(self.placer.victims(), &self.fairness)
     }
 
+    /// The tasks that have outlasted their durations and are not finished, oldest first. A round lists
+    /// each only once. This visits every task.
+    pub fn overdue(&self) -> Vec<Placement> {
+        self.placer.placements(self.placer.overdue(self.cluster.now()), &self.fairness)
+    }
+
     /// A framework's requests that still want tasks, in the order that they are tried.
     pub fn requests(&self, id: FrameworkId) -> Result<Vec<RequestStatus>> {
         self.fairness.framework(id).map(|_| self.placer.waiting_requests(id, &self.fairness))

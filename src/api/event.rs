@@ -93,6 +93,7 @@ pub(crate) enum Event {
     Forecast {},
     Tasks { framework: Option<String>, agent: Option<String> },
     Victims {},
+    Overdue {},
     Requests { framework: String },
     Offers { framework: String },
     Holdings { framework: String },
@@ -153,6 +154,7 @@ impl Event {
                 | Self::Forecast {}
                 | Self::Tasks { .. }
                 | Self::Victims {}
+                | Self::Overdue {}
                 | Self::Requests { .. }
                 | Self::Offers { .. }
                 | Self::Holdings { .. }

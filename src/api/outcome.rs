@@ -119,7 +119,7 @@ pub struct PlacementRound {
     /// The same tasks in the same order, each with why it must stop and for whom.
     pub evictions: Vec<Eviction>,
     /// The tasks that have outlasted their [duration](crate::Request::duration). Each is listed once,
-    /// and stays charged until it is finished.
+    /// and stays charged until it is finished. It may be a victim too.
     pub overdue: Vec<Placement>,
 }
 

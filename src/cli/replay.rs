@@ -49,6 +49,11 @@ fn start(args: &Args) -> Result<(Allocator, Option<Store>), Box<dyn std::error::
     let config = Config::default().shards(args.shards);
     let (mut store, stored) =
         args.state.as_ref().map(|path| Store::open(path, config.clone())).transpose()?.unzip();
+    if let Some(bytes @ 1..) = store.as_ref().map(Store::dropped_bytes) {
+        eprintln!(
+            "warning: {bytes} bytes at the journal's end were no whole record, and are dropped"
+        );
+    }
     let Some(path) = &args.restore else {
         return Ok((stored.unwrap_or_else(|| Allocator::new(config)), store));
     };
@@ -74,7 +79,11 @@ pub fn run(args: Args) -> crate::Outcome {
         true => Box::new(io::stdin()),
         false => Box::new(File::open(&args.log).map_err(unreadable)?),
     };
-    let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(source);
+    // The decoder waits for three bytes, which a program that awaits each reply may not send.
+    let decoder: Box<dyn Read> = match is_piped && args.replies {
+        true => source,
+        false => Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(source)),
+    };
     let mut input = BufReader::with_capacity(1 << 16, decoder);
     let (allocator, store) = start(&args)?;
     let style = match (args.replies, args.summary) {

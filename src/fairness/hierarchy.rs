@@ -29,6 +29,8 @@ type Terms<T> = Vec<(T, i64)>;
 struct Branch {
     key: Key,
     share: f64,
+    /// While it is live, the first member beneath it by keys alone.
+    first: NodeId,
     terms: Terms<i64>,
     live: Ranking,
     sums: Terms<i128>,
@@ -37,7 +39,7 @@ struct Branch {
 impl Default for Branch {
     fn default() -> Self {
         let (terms, live, sums) = Default::default();
-        Self { key: Key::ABSENT, share: 0.0, terms, live, sums }
+        Self { key: Key::ABSENT, share: 0.0, first: ROOT, terms, live, sums }
     }
 }
 
@@ -66,13 +68,6 @@ impl Tree {
     /// The members of a branch that have waiting requests.
     pub fn waiting_members(&self, branch: NodeId) -> impl Iterator<Item = NodeId> {
         self.rankings[View::Placement as usize][branch].iter().map(Key::node)
-    }
-
-    /// The first few members with waiting requests in the branch of `member`.
-    #[inline]
-    pub fn waiting_beside(&self, member: NodeId) -> &[Key] {
-        let siblings = &self.rankings[View::Placement as usize][self.nodes[member].parent];
-        siblings.chunks().next().unwrap_or_default()
     }
 
     #[inline(always)]
@@ -129,12 +124,15 @@ impl Hierarchy {
     fn follow_usage(&mut self, tree: &Tree, id: NodeId, usage: &Usage) {
         let mut fractions = SmallVec::<[f64; 8]>::new();
         let node = &tree.nodes[id];
-        let least = self.branches[id].live.first().map(|child| self.branches[child].share);
+        let child = self.branches[id].live.first().map(|child| &self.branches[child]);
+        let least = child.map(|child| child.share);
+        let first =
+            if node.has_members { tree.first_waiting(id) } else { child.map(|child| child.first) };
         let [own, parent] = self
             .branches
             .get_disjoint_mut([id.0 as usize, node.parent.0 as usize])
             .expect("a node is not its own parent");
-        let is_live = least.is_some() || (node.has_members && tree.first_waiting(id).is_some());
+        let is_live = first.is_some();
         let fraction = |(dimension, total): (usize, &f64)| {
             let (scaled, live_usage) = own.sums.get(dimension).copied().unwrap_or_default();
             let rest = (usage.both(dimension) - live_usage) as f64 / total;
@@ -160,7 +158,7 @@ impl Hierarchy {
             Key::ABSENT
         };
         parent.live.replace(std::mem::replace(&mut own.key, key), key);
-        own.share = share;
+        (own.share, own.first) = (share, first.unwrap_or(ROOT));
         if node.parent != ROOT {
             let scale = if is_live && share > 0.0 { ONE / share } else { 0.0 };
             own.terms.resize(fractions.len(), (0, 0));
@@ -174,6 +172,27 @@ impl Hierarchy {
                 *old = new;
             }
         }
+    }
+
+    /// A guess at the members whose turns come after that of the [`first`](Self::first). Where roles
+    /// take turns, they are the first of each of the next roles.
+    #[inline]
+    pub fn upcoming<const N: usize>(&self, tree: &Tree) -> Option<[NodeId; N]> {
+        let mut branch = ROOT;
+        while let Some(only) = self.branches[branch].live.only() {
+            branch = only;
+        }
+        let has_members = tree.nodes[branch].has_members;
+        let children = match has_members {
+            true => &tree.rankings[View::Placement as usize][branch],
+            false => &self.branches[branch].live,
+        };
+        let next: &[Key; N] = children.chunks().next()?.get(1..)?.first_chunk()?;
+        let mut members = [ROOT; N];
+        for (member, key) in members.iter_mut().zip(next) {
+            *member = if has_members { key.node() } else { self.branches[key.node()].first };
+        }
+        Some(members)
     }
 
     /// The member whose turn it is.

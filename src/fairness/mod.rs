@@ -156,7 +156,7 @@ impl Fairness {
     }
 
     /// Enters what a task has just been given, and counts the grant.
-    #[inline]
+    #[inline(always)]
     pub fn grant(&mut self, member: NodeId, resources: &Resources) {
         self.tree.count_grant(member, &self.dimensions.vector(resources));
         if self.quotas.are_set() {

@@ -78,6 +78,7 @@ impl Caller<'_> {
             Event::Tasks { framework, agent } => {
                 Output::Tasks(self.tasks(framework.as_deref(), agent.as_deref())?)
             }
+            Event::Overdue {} => Output::Tasks(allocator.overdue()),
             Event::Victims {} => Output::Tasks(allocator.victims()),
             Event::Explain { framework, request } => {
                 let framework = self.framework(&framework)?;

@@ -169,12 +169,14 @@ impl Replay {
 
     /// Whoever drives a state directory may send its settings at each start.
     fn confirm(&self, config: Config) -> Result<Outcome> {
-        let own = self.allocator.config();
+        // Settings are compared as they are stored, where very long times are cut short.
+        let [given, own] =
+            [config, self.allocator.config().clone()].map(|c| Event::Configure(c).to_line());
         match self.allocator.recorder.sequence {
-            Some(_) if config.on_threads_of(own) == *own => Ok(Outcome::default()),
+            Some(_) if given == own => Ok(Outcome::default()),
             Some(_) => Err(Error::invalid(format_args!(
                 "the state directory has other settings, which cannot change: {}",
-                Event::Configure(own.clone()).to_line().trim_end()
+                own.trim_end()
             ))),
             None => Err(Error::invalid(
                 "`configure` must come first, and a restored allocator has its own",

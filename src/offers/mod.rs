@@ -7,6 +7,7 @@ mod answers;
 mod check;
 mod columns;
 mod decisions;
+mod due_names;
 mod explain;
 mod holdings;
 mod maintenance;

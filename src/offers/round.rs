@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Offers;
+use super::due_names::DueNames;
 use super::skip_sets::SkipSets;
 use super::turn::Picker;
 use crate::cluster::{Bits, Cluster, Coordinator, Page, Position, Step};
@@ -88,6 +89,7 @@ impl Offers {
             masks: &cluster.masks,
             scratch: &mut self.scratch,
             skip_sets: SkipSets::default(),
+            due_names: DueNames::default(),
             offers_made: &mut self.counters.offers_made,
             pass: Pass::Everyone,
             usable: &usable,

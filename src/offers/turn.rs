@@ -5,6 +5,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use smallvec::SmallVec;
 
+use super::due_names::{DueNames, NameSet};
 use super::members::{Members, Requirements};
 use super::quota_turn::{Amounts, QuotaTurn};
 use super::skip_sets::SkipSets;
@@ -25,6 +26,7 @@ pub(super) struct Picker<'a> {
     pub masks: &'a Masks,
     pub scratch: &'a mut FilterScratch,
     pub skip_sets: SkipSets,
+    pub due_names: DueNames,
     pub offers_made: &'a mut u64,
     /// The open agents that are not kept for a request.
     pub usable: &'a Bits,
@@ -119,7 +121,18 @@ impl Picker<'_> {
 
     #[inline(never)]
     fn take_full_turn(&mut self, page: &mut Page, index: usize, position: Position) {
-        let ledger = &mut page.ledgers[index];
+        let (ledger, mut owed_here) = (&mut page.ledgers[index], None);
+        if self.pass == Pass::Guarantees {
+            let Members { offerable, requirements, .. } = &*self.members;
+            self.due_names.begin_turn(self.fairness, |member| {
+                offerable.get(requirements[member].column.index())
+            });
+            let names = NameSet::metered_in(&ledger.free(), &self.fairness.quotas);
+            if !self.due_names.has_any(ROOT, names) {
+                return;
+            }
+            owed_here = Some((&self.due_names, names));
+        }
         let view =
             if self.is_under_quota && ledger.is_plain() { View::UnderQuota } else { View::Offers };
         let Fairness { tree, quotas, dimensions, .. } = &mut *self.fairness;
@@ -141,6 +154,7 @@ impl Picker<'_> {
                 excess: &self.excess,
                 suspended: &mut self.suspended,
             }),
+            owed_here,
             grants: SmallVec::new(),
             volumes: Vec::new(),
             is_worth_offering: false,
@@ -192,6 +206,8 @@ struct Turn<'a> {
     /// What a new offer is stamped with: the round, the time, and the count of offers made.
     offer: (u64, Time, &'a mut u64),
     quota: Option<QuotaTurn<'a>>,
+    /// In the pass for guarantees: what is due to whom, and the names that the agent has.
+    owed_here: Option<(&'a DueNames, NameSet)>,
     grants: SmallVec<[(NodeId, ResourceVector); 2]>,
     volumes: Vec<(NodeId, Resources)>,
     /// What is left is known to meet the minimum shapes of someone.
@@ -203,7 +219,8 @@ struct Turn<'a> {
 impl Visitor for Turn<'_> {
     #[inline]
     fn enters(&mut self, branch: NodeId) -> bool {
-        self.ledger.is_for_anyone() || self.ledger.concerns(self.tree.role(branch))
+        self.owed_here.is_none_or(|(due, names)| due.has_any(branch, names))
+            && (self.ledger.is_for_anyone() || self.ledger.concerns(self.tree.role(branch)))
     }
 
     #[inline]

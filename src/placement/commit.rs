@@ -36,10 +36,6 @@ impl Placer {
         };
         for assignment in plan.iter_mut() {
             let (position, request) = (assignment.position, &mut self.requests[id]);
-            world.cluster.take(position, &assignment.allotment);
-            if sweeps {
-                self.tasks.prefetch_after(position);
-            }
             let (part, mem) = match traits.mem {
                 Some(mem) => (None, Some(mem.into())),
                 None => {
@@ -59,6 +55,12 @@ impl Placer {
                 fractions: assignment.allotment.fractions.clone(),
                 part: part.clone(),
             };
+            world.cluster.take(position, &assignment.allotment);
+            if sweeps {
+                self.tasks.prefetch_after(position);
+            }
+            self.tasks.table.prefetch_end();
+            crate::prefetch::ahead(placements);
             let waiting = request.waiting.as_mut().expect("the request is waiting");
             if request.tasks.in_order.is_empty() {
                 // A request that fits once mostly fits again, and growing from nothing is slow.
@@ -68,14 +70,22 @@ impl Placer {
 
             self.count_wanted(member, mem, -Amount::from(1), world.fairness);
             world.fairness.grant(member, &assignment.allotment.charged());
-            let task = Task::new(
-                id,
-                placement.number,
+            let task = Task {
+                request: id,
+                number: placement.number,
                 member,
-                placement.agent,
-                std::mem::take(&mut assignment.allotment),
-            );
-            self.start(Task { started: now, ends, priority, part, ..task }, position, gang);
+                agent: placement.agent,
+                allotment: std::mem::take(&mut assignment.allotment),
+                part,
+                started: now,
+                ends,
+                priority,
+                standing: Standing::Firm,
+                is_extra: false,
+                gang: GangId::default(),
+                index: 0,
+            };
+            self.start(task, position, gang);
             if is_preemptible {
                 self.set_standing(placement.task, Standing::Young, world.fairness);
             }

@@ -23,6 +23,10 @@ impl Placer {
         self.ends.first().copied()
     }
 
+    pub fn overdue(&self, now: Time) -> Vec<TaskId> {
+        self.tasks.table.iter().filter(|(_, task)| task.ends < now).map(|(id, _)| id).collect()
+    }
+
     /// The victims and the overdue tasks, which may end at any moment.
     pub fn ending_tasks(&self, now: Time) -> Vec<TaskId> {
         let ending = self

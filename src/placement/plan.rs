@@ -46,7 +46,11 @@ impl<'a> State<'a> {
         agents: &'a Bits,
     ) -> Job<'a> {
         let (key, slots) = (self.placer.classes.key(class), &self.placer.classes.get(class).masks);
-        let masks = slots.iter().map(|&slot| self.cluster.masks.for_requests.get(slot).1).collect();
+        let mask = |slot| self.cluster.masks.for_requests.get(slot).1;
+        let masks = match slots[..] {
+            [only] => ShortList::Inline(1, [mask(only); 2]),
+            _ => slots.iter().map(|&slot| mask(slot)).collect(),
+        };
         let request = request.or_else(|| key.owner.map(|owner| &self.placer.requests[owner]));
         Job { key, masks, request, budget, agents, only_on: None, first: None, any_agent: false }
     }

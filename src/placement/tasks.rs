@@ -145,13 +145,14 @@ impl Tasks {
     }
 
     #[inline(always)]
-    pub fn insert(&mut self, task: Task, position: Position) -> TaskId {
+    pub fn insert(&mut self, mut task: Task, position: Position) -> TaskId {
         let (id, on_agent) = (self.table.next_id(), &mut self.by_position[position]);
         let index = on_agent.len();
         on_agent.push(id, task.request);
         self.shift_load(position, Some(index), Some(index + 1));
         *task.member.entry_in(&mut self.counts) += 1;
-        self.table.insert(Task { index: index as u32, ..task })
+        task.index = index as u32;
+        self.table.insert(task)
     }
 
     pub fn remove(&mut self, id: TaskId, position: Position) -> Task {

@@ -65,6 +65,12 @@ impl Role {
         Ok(Self::intern(token.text))
     }
 
+    /// Prefetches what a clone writes to.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self) {
+        crate::prefetch::counts(&*self.0);
+    }
+
     fn intern(text: &str) -> Self {
         let parent = text.rsplit_once('/').map(|(parent, _)| Self::intern(parent));
         Self(ROLES.intern(Path { text: text.into(), parent }))

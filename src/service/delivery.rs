@@ -17,6 +17,9 @@ pub(super) struct Delivery {
     /// The time by which readers are judged: the allocator's, less the service's own stalls.
     pub now: Duration,
     pub stalled_streams: u64,
+    /// Unread placements go on running and wait for the next stream, since a notice that they were
+    /// taken back would not outlive the process, as the state does.
+    pub keeps_placements: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -127,7 +130,7 @@ impl Delivery {
     fn disconnect(&mut self, allocator: &mut Allocator, id: FrameworkId, unread: Vec<Event>) {
         let subscriber = self.subscribers.entry(id).or_default();
         subscriber.reader = None;
-        subscriber.kept.extend(take_back(allocator, unread));
+        subscriber.kept.extend(take_back(allocator, unread, self.keeps_placements));
         deactivate(allocator, id);
     }
 
@@ -199,7 +202,8 @@ impl Delivery {
         for reader in self.readers.values() {
             let unread = reader.mailbox.inspect(|mailbox, _| std::mem::take(&mut mailbox.events));
             for (id, unread) in by_framework(unread.into()) {
-                self.subscribers.entry(id).or_default().kept = take_back(allocator, unread);
+                self.subscribers.entry(id).or_default().kept =
+                    take_back(allocator, unread, self.keeps_placements);
             }
         }
     }
@@ -273,7 +277,7 @@ fn deactivate(allocator: &mut Allocator, id: FrameworkId) {
 /// Frees what `unread` events gave, and returns what the framework must still be told.
 ///
 /// An offer or a task may have ended since it was delivered, so a refusal is no error here.
-fn take_back(allocator: &mut Allocator, unread: Vec<Event>) -> Vec<Event> {
+fn take_back(allocator: &mut Allocator, unread: Vec<Event>, keeps_placements: bool) -> Vec<Event> {
     let (mut notices, mut unstarted) = (Vec::new(), HashSet::new());
     for event in unread {
         match event {
@@ -281,7 +285,7 @@ fn take_back(allocator: &mut Allocator, unread: Vec<Event>) -> Vec<Event> {
                 offers.iter().for_each(|offer| _ = allocator.decline(offer.id, Refuse::NONE));
             }
             Event::Rescinded(_) => {}
-            Event::Placements(mut tasks) => {
+            Event::Placements(mut tasks) if !keeps_placements => {
                 unstarted.extend(tasks.iter().map(|placement| placement.task));
                 tasks.retain(|placement| allocator.finish(placement.task).is_ok());
                 notices.extend((!tasks.is_empty()).then_some(Event::Lost(tasks)));

@@ -44,6 +44,10 @@ impl Driver {
         mut allocator: Allocator,
         mut options: Options,
     ) -> Result<(Self, Receiver<Call>), Error> {
+        if options.store.as_ref().is_some_and(|store| store.would_be_replaced_by(&allocator)) {
+            let message = "this is not the allocator that the state directory was opened with, and would replace it";
+            return Err(crate::Error::invalid(message).into());
+        }
         let (queue, calls) = Queue::new(options.queue_capacity);
         let view = ArcSwapOption::from_pointee(View::default());
         let shared = Shared { queue, view, agents: DashMap::new(), frameworks: DashMap::new() };
@@ -64,6 +68,7 @@ impl Driver {
             allocator,
             options,
         };
+        driver.delivery.keeps_placements = driver.store.is_some();
         driver.note_change();
         driver.store.as_mut().map_or(Ok(()), Store::sync)?;
         driver.follow_changes();

@@ -84,7 +84,8 @@ impl Service {
     /// Moves `allocator`, new or restored, to a new thread. Its clock goes on from where it stands.
     ///
     /// Fails with [`Error::Io`] if the system refuses the thread, and with [`Error::Store`] if a new
-    /// state directory cannot be written.
+    /// state directory cannot be written. It refuses an allocator that would replace what the
+    /// directory holds; to do that on purpose, [`note`](crate::store::Store::note) it first.
     pub fn start(allocator: Allocator, options: Options) -> Result<Self, Error> {
         let (driver, calls) = Driver::new(allocator, options)?;
         let shared = driver.shared.clone();

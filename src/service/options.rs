@@ -93,7 +93,8 @@ impl Options {
     }
 
     /// Keeps the allocator in a state directory. No result, event, name or view then reaches anyone
-    /// before it is synced, and the calls that arrive together share a sync.
+    /// before it is synced, and the calls that arrive together share a sync. A placement that goes
+    /// unread is not taken back: it stays in the state, and comes on the framework's next stream.
     ///
     /// ```
     /// # use fairshard::service::{Options, Service};

@@ -21,6 +21,7 @@ pub(super) trait Disk: Send + Sync {
 pub(super) trait Appender: Send + Sync {
     fn append(&mut self, bytes: &[u8]) -> io::Result<()>;
     fn sync(&mut self) -> io::Result<()>;
+    fn cut(&mut self, length: u64) -> io::Result<()>;
 }
 
 /// A real directory, locked for as long as this lives.
@@ -103,5 +104,9 @@ impl Appender for File {
 
     fn sync(&mut self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    fn cut(&mut self, length: u64) -> io::Result<()> {
+        self.set_len(length)
     }
 }

@@ -90,7 +90,11 @@ impl Files {
 
     pub fn start_journal(&self, after: u64) -> Result<Journal, Error> {
         let name = Name::Journal(after);
-        Ok(Journal { file: self.put(name, record::TITLE.as_bytes())?, path: self.path(name) })
+        Ok(Journal {
+            file: self.put(name, record::TITLE.as_bytes())?,
+            path: self.path(name),
+            synced_bytes: record::TITLE.len() as u64,
+        })
     }
 
     /// Opens a journal after its whole records. A process that was killed may have left those, or the
@@ -101,7 +105,11 @@ impl Files {
             let mut file = self.0.append(&name.to_string(), whole_bytes)?;
             file.sync().and_then(|()| self.0.sync_names()).map(|()| file)
         };
-        Ok(Journal { file: resume().map_err(|error| Error::io("write", &path, error))?, path })
+        Ok(Journal {
+            file: resume().map_err(|error| Error::io("write", &path, error))?,
+            path,
+            synced_bytes: whole_bytes,
+        })
     }
 
     /// Removes the store's other files, finished or not.
@@ -123,16 +131,19 @@ impl Files {
 pub(super) struct Journal {
     file: Box<dyn Appender>,
     path: PathBuf,
+    synced_bytes: u64,
 }
 
 impl Journal {
     /// Writes and syncs one record, with the changes up to `sequence`. Returns its size.
     pub fn append(&mut self, sequence: u64, lines: &str) -> Result<u64, Error> {
         let record = record::write(sequence, lines);
-        self.file
-            .append(record.as_bytes())
-            .map_err(|error| Error::io("write", &self.path, error))?;
-        self.file.sync().map_err(|error| Error::io("sync", &self.path, error))?;
+        if let Err(error) = self.file.append(record.as_bytes()).and_then(|()| self.file.sync()) {
+            // After a failed sync the record may still read back from memory, and never reach the disk.
+            drop(self.file.cut(self.synced_bytes));
+            return Err(Error::io("write", &self.path, error));
+        }
+        self.synced_bytes += record.len() as u64;
         Ok(record.len() as u64)
     }
 }

@@ -134,6 +134,12 @@ impl Appender for (MemoryDisk, usize) {
         outcome
     }
 
+    fn cut(&mut self, length: u64) -> io::Result<()> {
+        self.0.change(|state| {
+            state.files.get_mut(self.1).map(|file| file.0.truncate(length as usize))
+        })
+    }
+
     fn sync(&mut self) -> io::Result<()> {
         self.0.change(|state| {
             state.files.get_mut(self.1).map(|(written, synced)| synced.clone_from(written))

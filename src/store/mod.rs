@@ -60,6 +60,7 @@ pub struct Store {
     folded: u64,
     snapshot_bytes: u64,
     journal_bytes: u64,
+    dropped_bytes: u64,
     fold_after: Option<u64>,
     fold: Option<Fold>,
 
@@ -90,6 +91,7 @@ impl Store {
             folded: 0,
             snapshot_bytes: 0,
             journal_bytes: 0,
+            dropped_bytes: 0,
             fold_after: None,
             fold: None,
             sequence: 0,
@@ -114,7 +116,8 @@ impl Store {
         files.remove_all_but(|name| {
             (found.folded..=found.last_journal).contains(&name.sequence())
         })?;
-        (store.folded, store.sequence) = (found.folded, found.sequence);
+        (store.folded, store.sequence, store.dropped_bytes) =
+            (found.folded, found.sequence, found.torn_bytes);
         (store.snapshot_bytes, store.journal_bytes) = (found.snapshot_bytes, found.journal_bytes);
         store.follow(&mut allocator);
         Ok((store, allocator))
@@ -163,6 +166,18 @@ impl Store {
         self.token = Arc::new(());
         allocator.recorder.journal = Some((String::new(), self.token.clone()));
         allocator.recorder.sequence = Some(self.sequence);
+    }
+
+    #[cfg(feature = "service")]
+    pub(crate) fn would_be_replaced_by(&self, allocator: &Allocator) -> bool {
+        let is_followed = |(_, token): &(_, _)| Arc::ptr_eq(token, &self.token);
+        self.sequence > 0 && !allocator.recorder.journal.as_ref().is_some_and(is_followed)
+    }
+
+    /// How many bytes opening has dropped from the end of the journal, as a torn record. That is
+    /// normal after a crash. After a clean stop it means damage, and that changes are lost.
+    pub fn dropped_bytes(&self) -> u64 {
+        self.dropped_bytes
     }
 
     /// Stops an allocator from keeping lines for a store that will take no more.

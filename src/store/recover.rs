@@ -18,6 +18,7 @@ pub(super) struct Recovered {
     /// The last journal, and how much of it comes before any torn record.
     pub last_journal: u64,
     pub whole_bytes: u64,
+    pub torn_bytes: u64,
     pub snapshot_bytes: u64,
     pub journal_bytes: u64,
 }
@@ -98,6 +99,7 @@ fn recover(
         sequence: folded,
         last_journal: folded,
         whole_bytes: 0,
+        torn_bytes: 0,
         snapshot_bytes: u64::MAX - snapshot.limit(),
         journal_bytes: 0,
     };
@@ -146,6 +148,7 @@ impl Recovered {
         }
         (self.last_journal, self.whole_bytes) = (after, offset as u64);
         self.journal_bytes += offset as u64;
+        self.torn_bytes += (bytes.len() - offset) as u64;
         Ok(())
     }
 

@@ -134,7 +134,11 @@ fn a_journal_cut_at_any_byte_gives_its_whole_records() {
         // The first change is in the snapshot, and a title is never torn.
         match bounds.iter().filter(|&&bound| bound <= length).count() {
             0 => assert!(matches!(reopen(cut), Err(Error::Damaged { offset: 0, .. }))),
-            changes => assert!(saved(&reopen(cut).unwrap().1) == states[changes], "at {length}"),
+            changes => {
+                let (store, allocator) = reopen(cut).unwrap();
+                assert!(saved(&allocator) == states[changes], "at {length}");
+                assert_eq!(store.dropped_bytes() as usize, length - bounds[changes - 1]);
+            }
         }
     }
 }

@@ -42,6 +42,15 @@ fn standard_input_is_answered_before_it_ends() {
 }
 
 #[test]
+fn a_blank_first_line_gets_its_reply_at_once() {
+    let mut child = spawn(&["replay", "-", "--replies"]);
+    child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    let answer = BufReader::new(child.stdout.as_mut().unwrap()).lines().next();
+    assert_eq!(answer.unwrap().unwrap(), r#"{"ok":true}"#);
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
 fn a_log_saved_on_windows_reads_like_a_clean_one() {
     let windows = format!("\u{feff}{}", SMALL.replace('\n', "\r\n\r\n"));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::command::fairshard;
 use crate::read;
 
-const START: &str = r#"{"op":"configure","preemption":true}
+const START: &str = r#"{"op":"configure","preemption":true,"offer_timeout":1e10}
 {"op":"add_agent","agent":"a","resources":"cpus:4;gpu:{g0}"}
 {"op":"add_agent","agent":"b","resources":"cpus:4;gpu:{g1}"}
 {"op":"add_framework","framework":"f","requests_only":true}
@@ -115,7 +115,7 @@ fn a_state_directory_numbers_changes_and_goes_on_where_it_was() {
 
     let again = replies(
         &state,
-        r#"{"op":"configure","preemption":true}
+        r#"{"op":"configure","preemption":true,"offer_timeout":1e10}
         {"op":"configure"}
         {"op":"status"}
         {"op":"finish","framework":"f","task":"j.2"}"#,

@@ -18,7 +18,7 @@ fn open(folder: &Path, fold_after: u64) -> (Service, Handle) {
 }
 
 #[test]
-fn a_restart_finds_the_tasks_that_were_read_and_not_those_taken_back() {
+fn a_restart_finds_every_task_whether_or_not_it_was_read() {
     let folder = tempfile::tempdir().unwrap();
     let (service, handle) = open(folder.path(), u64::MAX);
     handle.add_agent(agent("a")).unwrap();
@@ -27,12 +27,18 @@ fn a_restart_finds_the_tasks_that_were_read_and_not_those_taken_back() {
         handle.request(stream.framework(), Request::new(name, cpus(1))).unwrap();
         handle.run_round().unwrap();
     }
-    let read = next_tasks(&mut stream);
+    let mut placed = next_tasks(&mut stream);
+    stream = handle.subscribe(stream.framework()).unwrap();
     drop(service);
+    placed.extend(next_tasks(&mut stream));
+
+    let (store, _) = Store::open(&folder, Config::default()).unwrap();
+    let other = Service::start(Allocator::default(), Options::default().store(store));
+    assert!(matches!(other, Err(Error::Refused(_))));
 
     let (_service, handle) = open(folder.path(), u64::MAX);
     let id = handle.framework_id("f").unwrap();
-    assert_eq!(handle.call(move |allocator| allocator.tasks(id)).unwrap().unwrap(), read);
+    assert_eq!(handle.call(move |allocator| allocator.tasks(id)).unwrap().unwrap(), placed);
     let before = handle.view().status.sequence.unwrap();
     let finish =
         Command::parse(r#"{"op":"finish","framework":"f","task":"read.1"}"#).unwrap().unwrap();

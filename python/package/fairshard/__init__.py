@@ -9,11 +9,8 @@
 [('train.1', ['g0']), ('train.2', ['g1'])]
 """
 
-import os
 from collections.abc import Mapping
-from functools import partial
 
-from . import _native
 from ._allocator import Allocator
 from ._errors import (
     AlreadyExistsError,
@@ -78,10 +75,3 @@ __all__ = [
 ]
 
 Mapping.register(Resources)
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_native.before_fork,
-        after_in_parent=partial(_native.after_fork, is_child=False),
-        after_in_child=partial(_native.after_fork, is_child=True),
-    )

@@ -9,6 +9,7 @@ from pathlib import Path as FilePath
 from typing import Any, Literal, TypeVar
 
 from ._errors import FairshardWarning, InvalidError, StorageError
+from ._fork import keep_from_children
 from ._native import Session
 from ._results import Json
 from ._values import Names, Ordering, Path, Seconds, names_form, to_json
@@ -69,6 +70,13 @@ class Base:
         }
         self._own, self._shards = Session(_checked(shards), state), shards
         try:
+            if state is not None:
+                keep_from_children(state)
+            if dropped := self._own.dropped_bytes():
+                message = (
+                    f"{dropped} bytes at the journal's end were no whole record, and are dropped"
+                )
+                warnings.warn(message, FairshardWarning, stacklevel=2)
             if any(value is not None for value in settings.values()):
                 self._call("configure", **settings)
         except BaseException:

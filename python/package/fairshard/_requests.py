@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from itertools import starmap
 from typing import overload
 
 from ._base import Base
@@ -58,9 +57,13 @@ class Requests(Base):
     ) -> None:
         """Says what a framework wants: `count` tasks that each need `resources`, or `parts`.
 
+        A level, `min_count` or `parts` makes it a gang, whose tasks start together.
+
         Sending a name again replaces that request, with the count of tasks *still* wanted. To
         change a request without saying its count again, `amend` it.
         """
+        if gang is None and (required_level or preferred_level or min_count is not None):
+            gang = True
         self._call(
             "request",
             count=count,
@@ -139,8 +142,7 @@ class Requests(Base):
 
         Other Python threads run meanwhile.
         """
-        number, rows, more = self._session.place()
-        placements = list(starmap(Placement, rows))
+        number, placements, more = self._session.place(Placement)
         if more is None:
             return PlacementRound(number, placements, [], [])
         rest = json.loads(more)
@@ -202,6 +204,10 @@ class Requests(Base):
     def victims(self) -> list[Placement]:
         """The tasks that a round has told to stop and that are not finished, oldest first."""
         return read_tasks(self._call("victims")["tasks"])
+
+    def overdue(self) -> list[Placement]:
+        """The tasks that have outlasted their durations and are not finished, oldest first."""
+        return read_tasks(self._call("overdue")["tasks"])
 
     def requests(self, framework: str) -> list[WaitingRequest]:
         """A framework's requests that still want tasks, in the order that they are tried."""

@@ -29,6 +29,12 @@ class Placement:
         """Its request's name and its number, such as `train.1`."""
         return f"{self.request}.{self.number}"
 
+    def devices(self, name: str) -> list[str]:
+        """The devices of a kind such as `gpu` that it gets, whole or in part."""
+        whole = self.resources.get(name)
+        members = [m for m in whole if isinstance(m, str)] if isinstance(whole, list) else []
+        return members + list(self.fractions.get(name, ()))
+
 
 @dataclass(slots=True)
 class Eviction:

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 from ._errors import InvalidError
 from ._native import Resources
 
-Amount: TypeAlias = float | range | Collection[str] | Collection[range]
+Amount: TypeAlias = float | range | Collection[str] | Collection[int] | Collection[range]
 ResourcesLike: TypeAlias = str | Mapping[str, Amount] | Sequence[Mapping[str, Any]]
 """Text such as `"cpus:4;gpu:{a,b}"`, amounts by name, or Mesos's list of resource objects."""
 
@@ -100,9 +100,9 @@ def _item(key: str, amount: Amount) -> dict[str, object]:
     if len(spans) == len(parts):
         ranges = [{"begin": span.start, "end": span.stop - 1} for span in spans if span]
         return item | {"type": "RANGES", "ranges": {"range": ranges}}
-    if not all(isinstance(part, str) for part in parts):
-        raise InvalidError(f"{key}: a list must hold only strings, or only ranges with a step of 1")
-    return item | {"type": "SET", "set": {"item": parts}}
+    if isinstance(amount, range) or not all(isinstance(p, str | numbers.Integral) for p in parts):
+        raise InvalidError(f"{key}: give a list of devices, or of ranges with a step of 1")
+    return item | {"type": "SET", "set": {"item": [str(part) for part in parts]}}
 
 
 def quantities_form(value: QuantitiesLike | None) -> str | None:

@@ -58,6 +58,14 @@ impl Session {
         self.first_held.get_or_insert(number);
         let command = parse(bytes)?;
         let is_change = command.as_ref().is_some_and(|command| !command.is_query());
+        if let Some(store) =
+            self.store.as_mut().filter(|_| command.as_ref().is_some_and(|c| c.op() == "save"))
+        {
+            // A file must not hold changes that the directory then refuses.
+            store
+                .sync()
+                .map_err(|error| Refusal { message: error.to_string(), kind: ErrorKind::Io })?;
+        }
         let mut reply = None;
         match command {
             Some(command) if self.style == Style::Replies => {

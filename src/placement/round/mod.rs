@@ -144,6 +144,7 @@ impl<'a, 'w> Round<'a, 'w> {
             counts_saturated_names: false,
             priorities: Priorities::default(),
             set_aside: Vec::new(),
+
             hopeful: Vec::new(),
             hopeful_in_gaps: None,
             with_room: Default::default(),
@@ -270,8 +271,8 @@ impl<'a, 'w> Round<'a, 'w> {
     #[inline]
     fn follow_turn(&mut self, member: NodeId, turn: Turn) {
         self.reorder(member, turn);
-        self.prefetch_after(member);
         self.placer.hierarchy.update(&self.world.fairness.tree, member);
+        self.prefetch_upcoming();
     }
 
     #[inline]

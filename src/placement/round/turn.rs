@@ -196,28 +196,27 @@ impl Round<'_, '_> {
     /// A turn follows a chain of pointers from its member. This fetches one link for each of the
     /// next few members, so that a link has arrived before it is followed.
     #[inline]
-    pub(super) fn prefetch_after(&self, member: NodeId) {
+    pub(super) fn prefetch_upcoming(&self) {
         let (tree, placer) = (&self.world.fairness.tree, &*self.placer);
-        let mut members = tree.waiting_beside(member).iter().map(|key| key.node());
-        let [first, second, third, fourth] = std::array::from_fn(|_| members.next());
-        let current = |member: Option<NodeId>| placer.queues[member?].cursor.current;
-        if let Some(member) = fourth {
-            prefetch::all(&placer.queues[member]);
-        }
+        let Some([first, second, third, fourth]) = placer.hierarchy.upcoming(tree) else { return };
+        let current = |member: NodeId| placer.queues[member].cursor.current;
+        prefetch::all(&placer.queues[fourth]);
         if let Some(entry) = current(third) {
             placer.requests.table.prefetch(entry.request);
             placer.classes.prefetch(entry.class);
         }
-        if let Some((member, entry)) = second.zip(current(second)) {
-            tree.prefetch(member);
+        if let Some(entry) = current(second) {
+            tree.prefetch(second);
             prefetch::all(placer.classes.key(entry.class));
         }
-        if let Some((member, entry)) = first.zip(current(first)) {
+        if let Some(entry) = current(first) {
             let request = &placer.requests[entry.request];
-            placer.queues[member].cursor.prefetch();
+            placer.queues[first].cursor.prefetch();
             placer.classes.key(entry.class).demands[0].shape.prefetch();
             prefetch::counts(&*request.name);
             prefetch::end(&request.tasks.in_order);
+            request.tasks.in_order.last().into_iter().for_each(|last| prefetch::line(last));
+            tree.role(first).prefetch();
         }
     }
 }
