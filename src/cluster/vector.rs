@@ -18,11 +18,7 @@ impl Dimensions {
 
     #[inline]
     pub fn get(&self, name: &Name) -> Option<usize> {
-        // Comparing a few pointers is quicker than hashing one.
-        let mut first = self.names.iter().take(HEAD_DIMENSIONS);
-        first
-            .position(|known| known.as_ref() == Some(name))
-            .or_else(|| self.by_name.get(name).copied())
+        self.by_name.get(name).copied()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (usize, &Name)> {
@@ -49,7 +45,7 @@ impl Dimensions {
     }
 
     /// Ranges count toward no share, and are left out.
-    #[inline]
+    #[inline(always)]
     pub fn vector<'a>(&self, resources: impl IntoIterator<Item = &'a Resource>) -> ResourceVector {
         let (mut head, mut tail) = ([0; HEAD_DIMENSIONS], Vec::new());
         for resource in resources {

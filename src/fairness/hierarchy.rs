@@ -121,6 +121,7 @@ impl Hierarchy {
         tree.placement_usage(id, |usage| self.follow_usage(tree, id, usage));
     }
 
+    #[inline(always)]
     fn follow_usage(&mut self, tree: &Tree, id: NodeId, usage: &Usage) {
         let mut fractions = SmallVec::<[f64; 8]>::new();
         let node = &tree.nodes[id];

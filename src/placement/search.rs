@@ -214,17 +214,27 @@ impl<'a> Finder<'a> {
     }
 
     /// What the task would get on the agent, if it fits there.
-    #[inline]
+    #[inline(always)]
     pub fn try_agent(&self, position: Position) -> Option<Found> {
         if !self.may_have_room(position) {
             return None;
         }
-        let allotment = match self.demand.shape.scalars() {
-            _ if self.allowed_on(position) == 0 => None,
-            Some(scalars) if self.is_plain(position) => Some(scalars.clone().into()),
-            _ => self.demand.shape.take(&self.trial.room(position), self.role()),
-        };
-        let budget = self.job.budget;
+        let is_usual = !self.job.budget.depends_on_agent && self.is_plain(position);
+        match self.demand.shape.scalars() {
+            Some(scalars) if is_usual && self.allowed_on(position) > 0 => {
+                Some((position, scalars.clone().into()))
+            }
+            _ => self.try_room(position),
+        }
+    }
+
+    /// The same, where the index does not tell.
+    #[inline(never)]
+    fn try_room(&self, position: Position) -> Option<Found> {
+        let (budget, shape) = (self.job.budget, &self.demand.shape);
+        let allotment = (self.allowed_on(position) > 0)
+            .then(|| shape.take(&self.trial.room(position), self.role()))
+            .flatten();
         let allotment =
             allotment.filter(|a| !budget.depends_on_agent || budget.allows(self.spent, a));
         if allotment.is_none() {
@@ -292,7 +302,9 @@ impl<'a> Finder<'a> {
             true => choose(agents),
             false => choose(&agents.without(misfits)),
         };
-        misfits.extend(self.misfits.borrow_mut().drain(..));
+        while let Some(position) = self.misfits.borrow_mut().pop() {
+            misfits.insert(position);
+        }
         found
     }
 
