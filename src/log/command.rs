@@ -31,6 +31,11 @@ impl Command {
     pub fn parse(text: &str) -> Result<Option<Self>> {
         check_limit("bytes in a line", text.len(), Limits::LINE_BYTES)?;
         let text = text.trim_start_matches('\u{feff}').trim();
+        if text.starts_with('#') && text.contains("\r{") {
+            return Err(Error::invalid(
+                "the lines end in CR alone, so a comment would hide them; save with LF or CRLF",
+            ));
+        }
         if text.is_empty() || text.starts_with('#') {
             return Ok(None);
         }

@@ -60,6 +60,13 @@ fn a_log_saved_on_windows_reads_like_a_clean_one() {
 }
 
 #[test]
+fn lines_that_end_in_cr_alone_do_not_vanish_into_a_comment() {
+    let (status, _, err) =
+        fairshard(&["replay", "-"], format!("# A log.\n{SMALL}").replace('\n', "\r").as_bytes());
+    assert!(status == 1 && err.contains("CR alone"), "{err}");
+}
+
+#[test]
 fn a_bad_line_ends_the_replay_unless_it_keeps_going() {
     let log = format!("# a comment\n{{\"op\":\"nope\"}}\n{SMALL}");
     let (status, out, err) = fairshard(&["replay", "-"], log.as_bytes());

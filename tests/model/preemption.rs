@@ -40,3 +40,18 @@ fn bytes_drive_a_contest_as_a_seed_does() {
     }
     assert!(tally.checked_rounds > 10, "{tally:?}");
 }
+
+#[test]
+fn sparing_one_victim_gives_back_the_protection_that_it_took_from_another() {
+    let log = r#"{"op":"configure","preemption":true}
+        {"op":"add_agent","agent":"n","resources":"cpus:6;mem:3"}
+        {"op":"add_framework","framework":"f","roles":["a"]}
+        {"op":"set_quota","role":"a","guarantees":"cpus:1;mem:3"}
+        {"op":"adopt","framework":"f","task":"covered.1","agent":"n","resources":"mem:2","preemptible":true}
+        {"op":"adopt","framework":"f","task":"borrowed.1","agent":"n","resources":"cpus:2;mem:1","preemptible":true}
+        {"op":"request","framework":"f","request":"high","resources":"cpus:1;mem:2","priority":1}"#;
+    let mut replay = fairshard::log::Replay::new(fairshard::Config::default());
+    log.lines().for_each(|line| _ = replay.apply(line).unwrap());
+    // Only `covered.1` would have to go, and with `borrowed.1` there the role could not cover `high`.
+    assert_eq!(replay.into_allocator().place().preemptions, []);
+}

@@ -235,7 +235,7 @@ impl<'a> Judge<'a> {
     /// Whether a role above both covers the victim, and could not cover the batch in its place: the
     /// batch holds no name that the role is guaranteed, or too much of one that the victim lacks.
     /// The batch could then be evicted from outside, and the victim would be owed that room again.
-    fn would_displace_a_guarantee(&self, victim: &Victim) -> bool {
+    pub fn would_displace_a_guarantee(&self, victim: &Victim) -> bool {
         let need = |name: &Name| self.key.totals.iter().find(|n| n.0 == *name).map_or(0, |n| n.1);
         let held =
             |name: &Name| (victim.held.amount(name) > 0).then(|| -victim.extras_held.amount(name));

@@ -394,6 +394,21 @@ impl<'a> Search<'a> {
         budget
     }
 
+    /// A victim may have lost its protection only because of another, which has since been spared.
+    fn is_a_victim_protected_again(&mut self) -> bool {
+        let Self { judge, victims, .. } = self;
+        let untouched =
+            Judge::new(judge.state, (judge.member, judge.key, judge.priority), judge.mode);
+        let mut unowed =
+            victims.iter().filter(|(_, cause)| matches!(cause, Cause::Priority | Cause::Share));
+        unowed.any(|(victim, _)| {
+            judge.suppose(victim, Sign::Plus);
+            let is_protected = judge.would_displace_a_guarantee(victim);
+            judge.suppose(victim, Sign::Minus);
+            is_protected && untouched.would_displace_a_guarantee(victim)
+        })
+    }
+
     /// Spares each victim without which the batch still fits, the most harmful first, and plans it.
     fn spare_and_plan(&mut self) -> Option<Found> {
         let State { placer, cluster, .. } = self.judge.state;
@@ -416,7 +431,7 @@ impl<'a> Search<'a> {
         };
         let mut room = capacity(&trial, &useful);
         self.victims.sort_by_key(|(v, _)| (v.priority, v.essential, v.tasks, v.age));
-        let mut spared_gangs = FxHashSet::default();
+        let (mut spared_gangs, named) = (FxHashSet::default(), self.victims.len());
         for at in (0..self.victims.len()).rev() {
             let goes_with_its_gang = |gang| {
                 !spared_gangs.contains(&gang)
@@ -449,6 +464,9 @@ impl<'a> Search<'a> {
                 self.victims.insert(at, entry);
                 room = before;
             }
+        }
+        if self.victims.len() < named && self.is_a_victim_protected_again() {
+            return None;
         }
         let budget = self.budget();
         let plan =
