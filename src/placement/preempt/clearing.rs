@@ -126,12 +126,8 @@ impl Search<'_> {
 
     /// Takes each victim that helps and that the rules allow until the task fits, and then spares
     /// those that it can.
-    fn take_in_turn(
-        &mut self,
-        order: &[Victim],
-        mut room: Room,
-        demand: &Demand,
-    ) -> Option<Victims> {
+    fn take_in_turn(&mut self, order: &[Victim], start: Room, demand: &Demand) -> Option<Victims> {
+        let mut room = start.clone();
         let (tasks, role) = (&self.judge.state.placer.tasks, self.reserved_to());
         let fits = |room: &Room| demand.shape.capacity(room, role) > 0;
         let held_here =
@@ -166,6 +162,7 @@ impl Search<'_> {
             return None;
         }
         // The last one was needed.
+        let named = taken.len();
         for index in (0..taken.len().saturating_sub(1)).rev() {
             let mut without = room.clone();
             held_here(&taken[index].0).for_each(|held| without.take(held));
@@ -174,6 +171,12 @@ impl Search<'_> {
                 taken.remove(index);
             }
         }
-        Some(taken)
+        match (taken.len() < named).then(|| self.judge.protected_again(&taken)).flatten() {
+            Some(protected) => {
+                let others = order.iter().filter(|other| other.age != protected.age).cloned();
+                self.take_in_turn(&others.collect::<Vec<_>>(), start, demand)
+            }
+            None => Some(taken),
+        }
     }
 }

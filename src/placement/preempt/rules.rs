@@ -235,7 +235,7 @@ impl<'a> Judge<'a> {
     /// Whether a role above both covers the victim, and could not cover the batch in its place: the
     /// batch holds no name that the role is guaranteed, or too much of one that the victim lacks.
     /// The batch could then be evicted from outside, and the victim would be owed that room again.
-    pub fn would_displace_a_guarantee(&self, victim: &Victim) -> bool {
+    fn would_displace_a_guarantee(&self, victim: &Victim) -> bool {
         let need = |name: &Name| self.key.totals.iter().find(|n| n.0 == *name).map_or(0, |n| n.1);
         let held =
             |name: &Name| (victim.held.amount(name) > 0).then(|| -victim.extras_held.amount(name));
@@ -247,6 +247,26 @@ impl<'a> Judge<'a> {
                     || asked
                         .any(|g| held(g.name).is_none() && g.consumed + need(g.name) > g.amount))
         })
+    }
+
+    /// A victim that had lost its protection only through another, which has since been spared. None
+    /// of the `victims` may be supposed gone.
+    pub fn protected_again<'v>(&mut self, victims: &'v [(Victim, Cause)]) -> Option<&'v Victim> {
+        let unowed =
+            victims.iter().filter(|(_, cause)| matches!(cause, Cause::Priority | Cause::Share));
+        let doubtful =
+            unowed.map(|(victim, _)| victim).filter(|v| self.would_displace_a_guarantee(v));
+        let doubtful: Vec<_> = doubtful.collect();
+        doubtful.first()?;
+        victims.iter().for_each(|(victim, _)| self.suppose(victim, Sign::Minus));
+        let found = doubtful.into_iter().find(|victim| {
+            self.suppose(victim, Sign::Plus);
+            let is_protected = self.would_displace_a_guarantee(victim);
+            self.suppose(victim, Sign::Minus);
+            is_protected
+        });
+        victims.iter().for_each(|(victim, _)| self.suppose(victim, Sign::Plus));
+        found
     }
 
     pub fn suppose(&mut self, victim: &Victim, sign: Sign) {

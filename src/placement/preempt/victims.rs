@@ -394,21 +394,6 @@ impl<'a> Search<'a> {
         budget
     }
 
-    /// A victim may have lost its protection only because of another, which has since been spared.
-    fn is_a_victim_protected_again(&mut self) -> bool {
-        let Self { judge, victims, .. } = self;
-        let untouched =
-            Judge::new(judge.state, (judge.member, judge.key, judge.priority), judge.mode);
-        let mut unowed =
-            victims.iter().filter(|(_, cause)| matches!(cause, Cause::Priority | Cause::Share));
-        unowed.any(|(victim, _)| {
-            judge.suppose(victim, Sign::Plus);
-            let is_protected = judge.would_displace_a_guarantee(victim);
-            judge.suppose(victim, Sign::Minus);
-            is_protected && untouched.would_displace_a_guarantee(victim)
-        })
-    }
-
     /// Spares each victim without which the batch still fits, the most harmful first, and plans it.
     fn spare_and_plan(&mut self) -> Option<Found> {
         let State { placer, cluster, .. } = self.judge.state;
@@ -465,8 +450,13 @@ impl<'a> Search<'a> {
                 room = before;
             }
         }
-        if self.victims.len() < named && self.is_a_victim_protected_again() {
-            return None;
+        if self.victims.len() < named {
+            let judge = &self.judge;
+            let mut untouched =
+                Judge::new(judge.state, (judge.member, judge.key, judge.priority), judge.mode);
+            if untouched.protected_again(&self.victims).is_some() {
+                return None;
+            }
         }
         let budget = self.budget();
         let plan =
