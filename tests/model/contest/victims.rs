@@ -114,7 +114,21 @@ impl<'a> Search<'a> {
     }
 
     /// Takes each victim on the agent that helps until the task fits, and spares those that it can.
+    /// Sparing one may protect another again, and then this way is not open.
     fn in_turn(&self, agent: AgentNo) -> Option<Vec<&'a Victim>> {
+        self.take_and_spare(agent).filter(|taken| self.may_take_all(taken, self.cluster))
+    }
+
+    fn may_take_all(&self, left: &[&Victim], after: &Cluster) -> bool {
+        left.is_empty()
+            || left.iter().enumerate().any(|(index, victim)| {
+                let rest = [&left[..index], &left[index + 1..]].concat();
+                self.may_take(victim, after)
+                    && self.may_take_all(&rest, &after.evicting(victim.tasks.clone()))
+            })
+    }
+
+    fn take_and_spare(&self, agent: AgentNo) -> Option<Vec<&'a Victim>> {
         let fits = |after: &Cluster| after.room(agent, When::Later).capacity(self.job.shape) > 0;
         let (mut after, mut taken) = (self.cluster.clone(), Vec::new());
         for victim in self.candidates {
