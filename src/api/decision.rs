@@ -44,7 +44,8 @@ pub(crate) enum Decision {
     InverseOffer { framework: Arc<str>, agent: Arc<str> },
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+/// For fields that are left out of what is stored.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

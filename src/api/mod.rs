@@ -24,6 +24,8 @@ pub use request::{Adoption, Request, Strategy};
 pub use spec::{AgentSpec, Answer, Capability, FrameworkSpec, Maintenance, Quota, Refuse};
 pub use status::{AgentStatus, Counters, FrameworkStatus, RequestStatus, RoleStatus, Status};
 
+#[cfg(feature = "snapshot")]
+pub(crate) use decision::is_default;
 pub(crate) use decision::{DecidedTask, DecidedVictim, Decision, RequestName};
 pub(crate) use event::{Event, Used};
 pub(crate) use fraction::{Fractions, NamedFractions};

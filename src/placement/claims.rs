@@ -208,7 +208,7 @@ impl Placer {
     /// Drops a claim. Its victims have been told to stop, and stay victims.
     pub(super) fn drop_claim(&mut self, id: ClaimId, world: &mut World<'_>) {
         let Some(claim) = self.claims.all.remove(&id) else { return };
-        self.note(world, |state| Decision::DropClaim {
+        self.record_decision(world, |state| Decision::DropClaim {
             request: state.name_of(claim.request),
             index: state
                 .placer

@@ -22,7 +22,7 @@ impl Placer {
         placements: &mut Vec<Placement>,
     ) {
         let (now, tasks) = (world.cluster.now(), plan.len() as u64);
-        let decision = self.describe(world, |state| state.starting(id, plan));
+        let decision = self.decision_to_record(world, |state| state.starting(id, plan));
         self.end_booking(id, world);
         let waiting = self.requests[id].progress();
         let (member, priority) = (waiting.member, waiting.place.priority.0);
@@ -93,7 +93,7 @@ impl Placer {
         }
         self.tasks_placed += tasks;
         self.follow_progress(id, tasks, world);
-        // It is noted last, so that the claims and the booking that it has ended come before it.
+        // It is recorded last, so that the claims and the booking that it has ended come before it.
         if let Some(decision) = decision {
             self.push_decision(decision);
         }

@@ -13,7 +13,7 @@ use crate::resources::Pieces;
 impl Placer {
     /// The decision, if the round is being recorded.
     #[inline]
-    pub(super) fn describe(
+    pub(super) fn decision_to_record(
         &self,
         world: &World<'_>,
         decision: impl FnOnce(State<'_>) -> Decision,
@@ -22,8 +22,12 @@ impl Placer {
     }
 
     #[inline]
-    pub(super) fn note(&mut self, world: &World<'_>, decision: impl FnOnce(State<'_>) -> Decision) {
-        if let Some(decision) = self.describe(world, decision) {
+    pub(super) fn record_decision(
+        &mut self,
+        world: &World<'_>,
+        decision: impl FnOnce(State<'_>) -> Decision,
+    ) {
+        if let Some(decision) = self.decision_to_record(world, decision) {
             self.push_decision(decision);
         }
     }

@@ -12,7 +12,7 @@ use super::delivery::Delivery;
 use super::latency::Timings;
 use super::queue::{Call, Queue};
 use super::recorder::Recorder;
-use super::release::Held;
+use super::release::WaitingAnswer;
 use super::schedule::Schedule;
 use super::watch::Watch;
 use super::{End, Error, Event, Options, Rounds, Shared, View};
@@ -27,7 +27,7 @@ pub(super) struct Driver {
     pub recorder: Recorder,
     pub store: Option<Store>,
     /// The answers that wait for the next sync.
-    pub held: Vec<Held>,
+    pub held: Vec<WaitingAnswer>,
     /// Why the store takes no more. Every call is then answered with this, and no round runs.
     pub failure: Option<store::Error>,
     pub schedule: Schedule,
@@ -79,7 +79,7 @@ impl Driver {
     pub fn run(mut self, calls: Receiver<Call>) -> Result<Allocator, Error> {
         let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.serve(&calls))) else {
             self.failure.map_or_else(|| self.store.map_or(Ok(()), Store::close), Err)?;
-            Store::release(&mut self.allocator);
+            Store::stop_following(&mut self.allocator);
             return Ok(self.allocator);
         };
         // The allocator cannot be trusted any more, but nobody may be left waiting.

@@ -102,7 +102,8 @@ impl Service {
     /// Stops the service and returns the allocator.
     ///
     /// Calls that are queued, or wait for room in the queue, are made and answered first. Later ones
-    /// fail with [`Error::Stopped`]. Offers and placements that no stream has read are taken back.
+    /// fail with [`Error::Stopped`]. Offers that no stream has read are taken back, and so are
+    /// placements unless there is a [store](Options::store).
     ///
     /// Fails with [`Error::Panicked`] if a bug in fairshard had already stopped the service, and
     /// with [`Error::Store`] if a failed write had.

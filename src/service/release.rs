@@ -12,7 +12,7 @@ use super::{End, Error};
 use crate::store;
 
 /// The answer to a call. It is given the store's failure, if there has been one.
-pub(super) type Held = Box<dyn FnOnce(Option<store::Error>) + Send>;
+pub(super) type WaitingAnswer = Box<dyn FnOnce(Option<store::Error>) + Send>;
 
 impl Driver {
     /// Runs a client's closure. The names and the streams are up to date before it hears back.

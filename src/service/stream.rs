@@ -100,9 +100,9 @@ impl fmt::Debug for SharedStream {
 /// One framework's offers and placements, in order.
 ///
 /// If it is dropped or [goes unread](super::Options::read_timeout), the service deactivates the
-/// framework, declines all its offers and finishes the tasks that it has not read. Tasks that it has
-/// read, and resources that it has accepted, stay its own. It comes back with
-/// [`subscribe`](super::Handle::subscribe).
+/// framework, declines all its offers and finishes the tasks that it has not read, unless there is a
+/// [store](super::Options::store). Other tasks, and resources that it has accepted, stay its own. It
+/// comes back with [`subscribe`](super::Handle::subscribe).
 #[must_use = "a framework whose stream is dropped is deactivated"]
 pub struct Stream {
     pub(super) framework: FrameworkId,

@@ -33,8 +33,9 @@ impl Watch {
 
     /// The changes since the last call, or `None` if this is not the allocator that is watched.
     pub fn take_changes(&self, allocator: &mut Allocator) -> Option<Vec<Change>> {
-        let (changes, token) = allocator.recorder.changes.as_mut()?;
-        Arc::ptr_eq(token, &self.0).then(|| std::mem::take(changes))
+        let is_watched = self.is_of(allocator);
+        let (changes, _) = allocator.recorder.changes.as_mut().filter(|_| is_watched)?;
+        Some(std::mem::take(changes))
     }
 }
 

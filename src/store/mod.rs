@@ -60,6 +60,7 @@ pub struct Store {
     folded: u64,
     snapshot_bytes: u64,
     journal_bytes: u64,
+    /// The size of the torn record that opening has dropped.
     dropped_bytes: u64,
     fold_after: Option<u64>,
     fold: Option<Fold>,
@@ -182,7 +183,7 @@ impl Store {
 
     /// Stops an allocator from keeping lines for a store that will take no more.
     #[cfg(feature = "service")]
-    pub(crate) fn release(allocator: &mut Allocator) {
+    pub(crate) fn stop_following(allocator: &mut Allocator) {
         (allocator.recorder.journal, allocator.recorder.sequence) = (None, None);
     }
 

@@ -343,7 +343,7 @@ impl Placer {
         behind: Option<Rank>,
         world: &mut World<'_>,
     ) -> Rank {
-        self.note(world, |state| Decision::Book {
+        self.record_decision(world, |state| Decision::Book {
             request: state.name_of(id),
             ahead_of: behind.map(|rank| state.name_of(state.placer.bookings.line[&rank].request)),
         });
@@ -357,7 +357,7 @@ impl Placer {
         let booking = &self.bookings.line[&rank];
         if booking.kept != kept {
             let id = booking.request;
-            self.note(world, |state| state.keeping(id, &kept));
+            self.record_decision(world, |state| state.keeping(id, &kept));
         }
         self.bookings.keep(rank, kept, world.cluster);
     }
@@ -377,7 +377,7 @@ impl Placer {
         if !self.bookings.is_empty()
             && let Some(rank) = self.bookings.rank_of(id)
         {
-            self.note(world, |state| Decision::Unbook { request: state.name_of(id) });
+            self.record_decision(world, |state| Decision::Unbook { request: state.name_of(id) });
             self.bookings.index(rank, Sign::Minus, world.cluster);
             self.bookings.at(rank).count(Sign::Minus, world.fairness);
             self.bookings.line.remove(&rank);

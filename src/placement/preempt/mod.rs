@@ -119,7 +119,7 @@ impl Round<'_, '_> {
         victims: &[(TaskId, Cause)],
     ) {
         self.placer.end_booking(id, self.world);
-        self.placer.note(self.world, |state| state.claiming(id, &tasks, victims));
+        self.placer.record_decision(self.world, |state| state.claiming(id, &tasks, victims));
         let request = &self.placer.requests[id];
         for &(task, cause) in victims {
             let task = self.placer.placement(task, self.world.fairness);

@@ -17,17 +17,13 @@ use super::requests::Waiting;
 use super::tasks::Standing;
 use super::waste::Mix;
 use super::{Placer, State};
-use crate::api::RequestEvent;
+use crate::api::{RequestEvent, is_default};
 use crate::cluster::Allotment;
 use crate::error::{Error, Result, expect};
 use crate::id::{AgentId, FrameworkId, GangId, NodeId, RequestId, Slab, TaskId};
 use crate::resources::{Name, Pieces, Resources, Type, UNIT};
 use crate::time::Time;
 use crate::{Fraction, Quantity, Request};
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedRequest {
