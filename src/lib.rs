@@ -65,6 +65,7 @@ mod prefetch;
 mod resources;
 #[cfg(feature = "service")]
 pub mod service;
+mod shards;
 mod shared_table;
 mod short_list;
 #[cfg(feature = "simulate")]

@@ -6,16 +6,21 @@
 mod primitives;
 
 #[cfg(not(fairshard_loom))]
+mod pool;
+
+#[cfg(not(fairshard_loom))]
 mod primitives {
+    pub(crate) use std::sync::{Condvar, Mutex};
+    #[cfg(feature = "store")]
     pub(crate) use std::thread;
 
-    pub(crate) use crossbeam_channel::{Receiver, Sender, unbounded};
     #[cfg(feature = "service")]
     pub(crate) use {
         arc_swap::ArcSwapOption,
-        crossbeam_channel::bounded,
-        std::sync::{Condvar, Mutex},
+        crossbeam_channel::{Receiver, Sender, bounded},
     };
+
+    pub(crate) use super::pool::{ThreadPool, spin_until};
 
     #[cfg(feature = "service")]
     pub(crate) fn now() -> std::time::Instant {

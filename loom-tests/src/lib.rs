@@ -13,11 +13,12 @@ mod shutdown;
 mod stored;
 mod view;
 
-// The pool is private to fairshard, so its source is compiled here a second time.
+// The hand-over is private to fairshard, so its source is compiled here a second time.
+#[path = "../../src/shards/mod.rs"]
+#[allow(dead_code)]
+mod shipped_shards;
 #[path = "../../src/sync.rs"]
 mod sync;
-#[path = "../../src/cluster/workers.rs"]
-mod workers;
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;

@@ -59,7 +59,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             shards: 1,
-            parallel_threshold: 16_384,
+            parallel_threshold: 2048,
             allocation_interval: Duration::from_secs(1),
             min_allocatable: "cpus:0.01|mem:32".parse().expect("the default shapes are valid"),
             fairness_exclude: BTreeSet::new(),
@@ -94,8 +94,8 @@ impl Config {
         Self { shards: shards.clamp(1, Limits::SHARDS), ..self }
     }
 
-    /// How many agents a round or a bulk answer must touch before threads are used. Below the
-    /// default of 16,384, moving agents between cores costs about what it saves. It changes no answer.
+    /// How many agents a step of a call must visit before threads share it. Below the default of
+    /// 2,048, waking them costs about what it saves. It changes no answer.
     pub fn parallel_threshold(self, agents: usize) -> Self {
         Self { parallel_threshold: agents, ..self }
     }

@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Bits, Parts};
+use super::{Bits, Parts, RefuserStore, StoredRefusers};
 use crate::resources::Resources;
 use crate::time::Time;
 use crate::{Limits, prefetch};
@@ -79,25 +79,6 @@ impl Rows {
     }
 }
 
-/// Scratch that stands in for the row of an agent that keeps none.
-#[derive(Clone, Default)]
-pub(crate) struct FilterScratch {
-    by_column: Vec<u64>,
-    search: u64,
-    are_set: bool,
-}
-
-impl FilterScratch {
-    pub fn make_room(&mut self, columns: usize) {
-        self.by_column.resize(columns, 0);
-    }
-
-    #[inline]
-    pub fn begin_search(&mut self) {
-        self.are_set = false;
-    }
-}
-
 /// Fewer filters than this are as quick to scan as rows are to keep.
 const DENSE: usize = 24;
 
@@ -168,32 +149,20 @@ impl Filters {
         self.may_have(column) && self.look_up(column, parts)
     }
 
-    /// The same, in a search through many columns where there is no [`row`](Self::row). It scans
-    /// the filters once at most.
+    /// Copies the columns that refuse `parts` to `store`.
     #[inline(always)]
-    pub fn refuse_in_search(
-        &self,
-        column: Column,
-        parts: Parts,
-        scratch: &mut FilterScratch,
-    ) -> bool {
-        self.may_have(column) && {
-            if !scratch.are_set {
-                self.mark(parts, scratch);
+    pub fn copy_refusers(&self, parts: Parts, store: &mut RefuserStore) -> StoredRefusers {
+        match (&self.rows, &self.refusals[..]) {
+            (Some(rows), _) => {
+                let refusing = rows.by_cover.iter().filter(|row| row.0.contains(parts));
+                store.add_union(refusing.map(|row| &row.1))
             }
-            scratch.by_column[column.index()] == scratch.search
-        }
-    }
-
-    #[inline(never)]
-    fn mark(&self, parts: Parts, scratch: &mut FilterScratch) {
-        (scratch.search, scratch.are_set) = (scratch.search + 1, true);
-        let (refusals, search, by_column) =
-            (&self.refusals[..], scratch.search, &mut scratch.by_column[..]);
-        let all_cover = matches!(refusals, [only] if only.covers.contains(parts));
-        for filter in if self.rows.is_none() { self.live() } else { &[] } {
-            if all_cover || refusals[filter.refusal()].covers.contains(parts) {
-                by_column[filter.column().index()] = search;
+            (None, [only]) if only.covers.contains(parts) => {
+                store.add_list(self.live().iter().map(|filter| filter.column()))
+            }
+            (None, refusals) => {
+                let refuses = |filter: &&Filter| refusals[filter.refusal()].covers.contains(parts);
+                store.add_list(self.live().iter().filter(refuses).map(|filter| filter.column()))
             }
         }
     }

@@ -3,6 +3,7 @@
 //! These work on raw words: they combine many rows a block at a time and stop at the first hit,
 //! without building the combined set.
 
+use super::Row;
 use super::bits::{BLOCK_BITS, Bits, Block, is_clear};
 use crate::short_list::ShortList;
 
@@ -38,9 +39,9 @@ impl Bits {
         (0..self.0.len() * 8).flat_map(|index| ones(index, self.word(index) & !other.word(index)))
     }
 
-    /// Whether `accept` takes each bit of the [`difference`](Self::difference).
+    /// Whether `accept` takes each set bit that is clear in `other`.
     #[inline(always)]
-    pub fn all_outside(&self, other: &Self, mut accept: impl FnMut(usize) -> bool) -> bool {
+    pub fn all_outside(&self, other: Row<'_>, mut accept: impl FnMut(usize) -> bool) -> bool {
         self.0.iter().copied().enumerate().all(|(index, mut block)| {
             combine(&mut block, other.0.get(index).unwrap_or(&Block::ZERO), |a, b| a & !b);
             is_clear(&block)

@@ -31,12 +31,17 @@ impl Parts {
         other.0 & !self.0 == 0
     }
 
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
     fn iter(self) -> impl Iterator<Item = usize> {
         super::ones(0, self.0.into())
     }
 
     fn only(self) -> Option<usize> {
-        self.0.is_power_of_two().then(|| self.0.trailing_zeros() as usize)
+        let lowest = self.0.trailing_zeros();
+        (self.0.checked_shr(lowest) == Some(1)).then_some(lowest as usize)
     }
 }
 
@@ -64,6 +69,12 @@ impl Part {
         self.meets = self.meets & !bit | if meets { bit } else { 0 };
         meets
     }
+}
+
+/// What is untaken on most agents. Either part may be missing.
+pub(crate) struct UsualParts<'a> {
+    pub unreserved: Parts,
+    pub reserved: Option<(Parts, &'a Role)>,
 }
 
 /// An unanswered offer.
@@ -114,6 +125,7 @@ impl AgentLedger {
 
     #[inline(always)]
     pub fn prefetch_offered(&self) {
+        prefetch::all(&self.offers);
         self.parts.first().into_iter().for_each(|part| prefetch::counts(part.resources.items()));
     }
 
@@ -161,18 +173,19 @@ impl AgentLedger {
     }
 
     /// An open offer as the caller receives it.
-    #[inline(always)]
+    #[inline]
     pub fn publish(&self, open: &OpenOffer, recipients: &[Recipient]) -> Offer {
-        let recipient = &recipients[open.member];
-        let (framework, role) = (recipient.framework, recipient.role.clone());
-        Offer { id: open.id, framework, role, agent: self.agent, resources: self.offered(open) }
+        recipients[open.member].offer(open.id, self.agent, self.offered(open))
     }
 
-    #[inline]
-    pub fn vector(&self, parts: Parts) -> ResourceVector {
+    #[inline(always)]
+    pub fn vector(&self, parts: Parts) -> Cow<'_, ResourceVector> {
+        if let Some(only) = parts.only() {
+            return Borrowed(&self.parts[only].vector);
+        }
         let mut vector = ResourceVector::default();
         parts.iter().for_each(|part| vector.append(&self.parts[part].vector));
-        vector
+        Owned(vector)
     }
 
     /// The untaken parts that a member of `role` may be offered.
@@ -222,24 +235,55 @@ impl AgentLedger {
         parts.only().is_none() && shapes.are_met(amount)
     }
 
-    /// If the ledger is one untaken part that everyone may see: which of the minimum shapes in
-    /// `slots`, out of the first sixteen, it meets.
-    #[inline]
-    pub fn simple<'a>(&mut self, slots: u16, shapes: impl Fn(usize) -> &'a Shapes) -> Option<u16> {
-        let is_simple = !self.mixed && !self.untaken.is_empty();
-        let [part] = &mut self.parts[..] else { return None };
-        (is_simple && part.role.is_none() && !part.revocable).then(|| {
-            super::ones(0, (slots & !part.tried).into())
-                .for_each(|slot| _ = part.meets(slot, || shapes(slot)));
-            part.meets & slots
-        })
+    /// The untaken parts, if they are of the usual kind: none is revocable or shared, and at most one
+    /// is reserved.
+    #[inline(always)]
+    pub fn usual_parts(&self) -> Option<UsualParts<'_>> {
+        if self.mixed || self.irregular {
+            return None;
+        }
+        if self.untaken == Parts::FIRST
+            && matches!(self.parts[0], Part { role: None, revocable: false, .. })
+        {
+            return Some(UsualParts { unreserved: Parts::FIRST, reserved: None });
+        }
+        let mut usual = UsualParts { unreserved: Parts::NONE, reserved: None };
+        for index in self.untaken.iter() {
+            match &self.parts[index] {
+                Part { revocable: true, .. } => return None,
+                Part { role: None, .. } => usual.unreserved = Parts(1 << index),
+                _ if usual.reserved.is_some() => return None,
+                Part { role: Some(role), .. } => usual.reserved = Some((Parts(1 << index), role)),
+            }
+        }
+        Some(usual)
     }
 
-    /// Makes `open` the offer of a [simple](Self::simple) ledger, and returns its vector.
+    /// Which of the minimum shapes in `slots`, out of the first sixteen, `parts` meet together.
     #[inline(always)]
-    pub fn grant_simple(&mut self, open: OpenOffer) -> &ResourceVector {
-        self.offers.push(OpenOffer { parts: std::mem::take(&mut self.untaken), ..open });
-        &self.parts[0].vector
+    pub fn shapes_met<'a>(
+        &mut self,
+        parts: Parts,
+        slots: u16,
+        shapes: impl Fn(usize) -> &'a Shapes,
+    ) -> u16 {
+        match parts.only().map(|only| &self.parts[only]) {
+            Some(part) if slots & !part.tried == 0 => part.meets & slots,
+            _ => super::ones(0, slots.into())
+                .map(|slot| u16::from(self.meets(parts, slot, shapes(slot))) << slot)
+                .sum(),
+        }
+    }
+
+    /// Makes `open` a new offer of whole `parts`, and returns its resources.
+    #[inline(always)]
+    pub fn offer_parts(&mut self, open: OpenOffer, parts: Parts) -> Resources {
+        self.untaken.0 &= !parts.0;
+        self.offers.push(OpenOffer { parts, ..open });
+        match parts {
+            Parts::FIRST => self.parts[0].resources.clone(),
+            _ => self.resources(parts).into_owned(),
+        }
     }
 
     pub fn forget_shapes(&mut self) {
@@ -316,7 +360,7 @@ impl AgentLedger {
             dimensions.exclusive_vector(&open.own)
         } else {
             self.untaken.0 |= open.parts.0;
-            self.vector(open.parts)
+            self.vector(open.parts).into_owned()
         };
         (open, vector)
     }

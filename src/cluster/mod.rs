@@ -1,9 +1,8 @@
 //! The agents, what is free on them, and the bitset indexes over that.
 //!
 //! [`Cluster`] owns all of it and keeps its own indexes in step. Agents stand in the order they were
-//! added, cut into [`Page`]s. A page has one owner at a time: small calls act on it directly, and
-//! for bulk work [`Pages`] lends it to a shard's thread and gets it back. A page's result depends
-//! on that page alone, and results are merged in page order, so threads never change an answer.
+//! added, cut into [`Page`]s. Small calls act on a page directly, and bulk work lends whole pages to
+//! the [`Shards`]. What is done to a page depends on no other, so threads never change an answer.
 //!
 //! Open offers and decline filters are stored in the pages, so that shards can work on them. The
 //! rules for them are in `offers`.
@@ -23,9 +22,9 @@ mod levels;
 mod masks;
 mod page;
 mod pages;
+mod refusers;
 mod room;
 mod vector;
-mod workers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -36,7 +35,7 @@ pub(crate) use self::agents::Agent;
 pub(crate) use self::bits::Bits;
 use self::changes::ChangeLog;
 pub(crate) use self::changes::ChangeMark;
-pub(crate) use self::filters::{Column, FilterScratch};
+pub(crate) use self::filters::Column;
 pub(crate) use self::free_index::{AmountIndex, Asked, FreeIndex, step};
 pub(crate) use self::groups::{EVERYTHING, GroupId, Groups};
 pub(crate) use self::intersection::{Intersection, Narrowing, ones};
@@ -44,12 +43,14 @@ pub(crate) use self::ledger::{AgentLedger, OpenOffer, Parts};
 pub(crate) use self::levels::Levels;
 pub(crate) use self::masks::{Admission, Masks, WORD_MASKS};
 pub(crate) use self::page::{Page, Recipient, ReturnContext, Returned};
-pub(crate) use self::pages::{Coordinator, Pages, Position, Step};
+pub(crate) use self::pages::{Pages, Position};
+pub(crate) use self::refusers::{RefuserStore, Refusers, Row, StoredRefusers};
 use self::room::SharedDevices;
 pub(crate) use self::room::{Allotment, Room, is_for_tasks, saturate};
 pub(crate) use self::vector::{Dimensions, HEAD_DIMENSIONS, ResourceVector};
 use crate::id::{AgentId, Slab};
 use crate::resources::{Amount, Name, ResourceCache, Resources};
+use crate::shards::Shards;
 use crate::time::Time;
 use crate::{Config, Maintenance};
 
@@ -73,6 +74,7 @@ pub(crate) struct Cluster {
     unusable: BTreeSet<AgentId>,
 
     pub pages: Pages,
+    pub shards: Shards,
     pub masks: Masks,
     /// The groupings that requests have lately spread over, the latest last.
     groupings: Vec<Arc<Groups>>,
@@ -106,7 +108,8 @@ impl Cluster {
             windows: BTreeMap::new(),
             window_edges: BTreeSet::new(),
             unusable: BTreeSet::new(),
-            pages: Pages::new(config.shards, config.parallel_threshold),
+            pages: Pages::new(config.parallel_threshold),
+            shards: Shards::new(config.shards, config.parallel_threshold),
             masks: Masks::default(),
             groupings: Vec::new(),
             in_use: FxHashMap::default(),

@@ -1,7 +1,6 @@
 //! A run of consecutive agents: the unit of work that is lent to a shard.
 
-use super::ones;
-use super::{AgentLedger, Bits, Column, Dimensions, ResourceVector};
+use super::{AgentLedger, Bits, Column, Dimensions, Position, ResourceVector, ones};
 use crate::id::{AgentId, FrameworkId, NodeId, OfferId};
 use crate::resources::{Resources, Role};
 use crate::time::Time;
@@ -24,6 +23,11 @@ pub(crate) struct Recipient {
 }
 
 impl Recipient {
+    #[inline(always)]
+    pub fn offer(&self, id: OfferId, agent: AgentId, resources: Resources) -> Offer {
+        Offer { id, framework: self.framework, role: self.role.clone(), agent, resources }
+    }
+
     /// What the member may be offered of `free`.
     pub fn sees(&self, free: &Resources) -> Resources {
         free.filter(|resource| {
@@ -43,14 +47,13 @@ pub(crate) struct ReturnContext<'a> {
     pub itemise: bool,
 }
 
-/// An offer that has come back, for the coordinator to enter in shares and quota.
-#[derive(Clone)]
-pub(crate) struct Returned {
+/// An offer that has come back, to be entered in shares and quota.
+pub(crate) struct Returned<'a> {
     pub member: NodeId,
     pub made: Time,
     pub filtered: bool,
-    pub vector: ResourceVector,
-    pub itemised: Option<Box<(AgentId, Resources)>>,
+    pub vector: &'a ResourceVector,
+    pub itemised: Option<(AgentId, Resources)>,
 }
 
 /// Summary bits for 64 agents, so that a round visits only those that need it.
@@ -73,8 +76,12 @@ fn put(word: &mut u64, index: usize, value: bool) {
     *word = *word & !(1 << (index % 64)) | u64::from(value) << (index % 64);
 }
 
+/// Two shards write to neighbouring pages at once, so pages share no pair of cache lines.
 #[derive(Clone)]
+#[repr(align(128))]
 pub(crate) struct Page {
+    /// The position of its first agent.
+    pub start: Position,
     pub ledgers: Vec<AgentLedger>,
     summaries: Vec<Summary>,
     /// Each agent's next filter deadline, and a time no later than the least of them.
@@ -82,31 +89,26 @@ pub(crate) struct Page {
     next_deadline: Time,
     /// No unanswered offer is older.
     oldest_offer: Time,
-    /// Work for the next step: offers to decline, and until when to filter each.
+    /// The offers that a bulk answer is about to decline, and until when to filter each.
     pub declines: Vec<(usize, OfferId, Option<Time>)>,
-    /// What steps have produced, until the coordinator takes it.
-    pub published: Vec<Offer>,
-    pub returned: Vec<Returned>,
+    /// The columns of the filters that have been dropped, until they are counted.
     pub dropped: Vec<Column>,
 }
 
-impl Default for Page {
-    fn default() -> Self {
+impl Page {
+    pub fn new(start: Position) -> Self {
         Self {
+            start,
             ledgers: Vec::new(),
             summaries: Vec::new(),
             deadlines: Vec::new(),
             next_deadline: Time::NEVER,
             oldest_offer: Time::NEVER,
             declines: Vec::new(),
-            published: Vec::new(),
-            returned: Vec::new(),
             dropped: Vec::new(),
         }
     }
-}
 
-impl Page {
     pub fn push(&mut self, ledger: AgentLedger) {
         let index = self.ledgers.len();
         self.summaries.resize(index / 64 + 1, Summary::default());
@@ -209,27 +211,28 @@ impl Page {
         self.summaries[index / 64].changed >> (index % 64) & 1 == 1
     }
 
-    /// Moves the positions of the changed agents to `into`. The page begins at `start`.
-    pub fn take_changed(&mut self, start: usize, into: &mut Vec<usize>) {
+    /// Moves the positions of the changed agents to `into`.
+    pub fn take_changed(&mut self, into: &mut Vec<Position>) {
         for (word, summary) in self.summaries.iter_mut().enumerate() {
-            into.extend(ones(word, std::mem::take(&mut summary.changed)).map(|at| start + at));
+            into.extend(ones(word, std::mem::take(&mut summary.changed)).map(|at| self.start + at));
         }
     }
 
     /// Prefetches for those that follow the first of `indices`: the ledger of one further off, and
     /// what `near` wants of one whose ledger has arrived.
     #[inline(always)]
-    pub fn prefetch(&self, indices: &[u16], near: impl Fn(&AgentLedger)) {
-        let ledger =
-            |lead: usize| indices.get(lead).map(|&index| &self.ledgers[usize::from(index)]);
-        ledger(2 * LEAD).into_iter().for_each(prefetch::all);
-        ledger(LEAD).into_iter().for_each(near);
-        ledger(LEAD / 2).into_iter().for_each(|ledger| ledger.filters.prefetch_row());
+    fn prefetch(&self, indices: &[u16], near: impl Fn(&AgentLedger)) {
+        if let Some(next) = indices.first_chunk::<{ 2 * LEAD + 1 }>() {
+            let ledger = |lead: usize| &self.ledgers[usize::from(next[lead])];
+            prefetch::all(ledger(2 * LEAD));
+            near(ledger(LEAD));
+            ledger(LEAD / 2).filters.prefetch_row();
+        }
     }
 
     /// Visits `indices` in order, and prefetches as it goes.
     #[inline(always)]
-    fn visit(
+    pub fn visit(
         &mut self,
         indices: &[u16],
         near: fn(&AgentLedger),
@@ -242,7 +245,7 @@ impl Page {
     }
 
     /// Expires filters, and splits the ledgers that have changed.
-    pub fn prepare(&mut self, now: Time, dimensions: &Dimensions) {
+    pub fn catch_up(&mut self, now: Time, dimensions: &Dimensions) {
         if self.next_deadline < now {
             let due = (0..).zip(&self.deadlines).filter(|entry| *entry.1 < now);
             let due: Vec<_> = due.map(|entry| entry.0).collect();
@@ -262,28 +265,15 @@ impl Page {
         }
     }
 
-    /// Builds the offers of `round` that the caller receives.
-    pub fn publish(&mut self, round: u64, recipients: &[Recipient]) {
-        let offered = self.list(|summary| summary.offered);
-        self.published.reserve(offered.len() * 9 / 8);
-        self.visit(&offered, AgentLedger::prefetch_offered, |page, index| {
-            let ledger = &page.ledgers[index];
-            for open in &ledger.offers[..] {
-                if open.round == round {
-                    page.published.push(ledger.publish(open, recipients));
-                }
-            }
-        });
-    }
-
-    /// Takes back offer number `offer` of the agent at `index`, and filters it `until` then.
+    /// Takes back offer number `offer` of the agent at `index`, filters it `until` then, and hands it to `count`.
     #[inline(always)]
     pub fn take_back(
         &mut self,
         (index, offer): (usize, usize),
         until: Option<Time>,
         context: ReturnContext<'_>,
-    ) -> Returned {
+        count: &mut impl FnMut(Returned<'_>),
+    ) {
         let ledger = &mut self.ledgers[index];
         let is_usual = !context.itemise && !ledger.irregular;
         let column_of = |member: NodeId| context.recipients[member].column;
@@ -293,15 +283,9 @@ impl Page {
             None
         };
         let Some((member, made, vector)) = simple else {
-            return self.take_back_any((index, offer), until, context);
+            return self.take_back_any((index, offer), until, context, count);
         };
-        let returned = Returned {
-            member,
-            made,
-            filtered: until.is_some(),
-            vector: vector.clone(),
-            itemised: None,
-        };
+        count(Returned { member, made, filtered: until.is_some(), vector, itemised: None });
         let (summary, bit) = (&mut self.summaries[index / 64], 1 << (index % 64));
         summary.has_free |= bit;
         summary.due |= bit;
@@ -314,7 +298,6 @@ impl Page {
             false => ledger.filters.next_deadline(),
         };
         self.next_deadline = self.next_deadline.min(*deadline);
-        returned
     }
 
     #[inline(never)]
@@ -323,42 +306,43 @@ impl Page {
         (index, offer): (usize, usize),
         until: Option<Time>,
         context: ReturnContext<'_>,
-    ) -> Returned {
+        count: &mut impl FnMut(Returned<'_>),
+    ) {
         let ledger = &mut self.ledgers[index];
         let open = &ledger.offers[offer];
-        let itemised = (context.itemise || ledger.irregular)
-            .then(|| Box::new((ledger.agent, ledger.offered(open))));
+        let itemised =
+            (context.itemise || ledger.irregular).then(|| (ledger.agent, ledger.offered(open)));
         let filter = until.map(|deadline| (context.recipients[open.member].column, deadline));
         let (open, vector) = ledger.take_back(offer, filter, context.dimensions, &mut self.dropped);
         self.note_change(index);
-        Returned {
-            member: open.member,
-            made: open.made,
-            filtered: until.is_some(),
-            vector,
-            itemised,
-        }
+        let (member, made, filtered) = (open.member, open.made, until.is_some());
+        count(Returned { member, made, filtered, vector: &vector, itemised });
     }
 
-    pub fn decline_all(&mut self, until: Option<Time>, context: ReturnContext<'_>) {
+    pub fn decline_all(
+        &mut self,
+        until: Option<Time>,
+        context: ReturnContext<'_>,
+        mut count: impl FnMut(Returned<'_>),
+    ) {
         let offered = self.list(|summary| summary.offered);
-        self.returned.reserve(offered.len() * 9 / 8);
         let near = |ledger: &AgentLedger| ledger.filters.prefetch_newest();
         self.visit(&offered, near, |page, index| {
             for _ in 0..page.ledgers[index].offers.len() {
-                let returned = page.take_back((index, 0), until, context);
-                page.returned.push(returned);
+                page.take_back((index, 0), until, context, &mut count);
             }
         });
         self.oldest_offer = Time::NEVER;
     }
 
-    pub fn decline_listed(&mut self, context: ReturnContext<'_>) {
+    pub fn decline_listed(
+        &mut self,
+        context: ReturnContext<'_>,
+        mut count: impl FnMut(Returned<'_>),
+    ) {
         for (index, id, until) in std::mem::take(&mut self.declines) {
             let offer = self.ledgers[index].offers.iter().position(|open| open.id == id);
-            let returned =
-                self.take_back((index, offer.expect("the id was checked")), until, context);
-            self.returned.push(returned);
+            self.take_back((index, offer.expect("the id was checked")), until, context, &mut count);
         }
     }
 

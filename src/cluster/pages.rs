@@ -1,8 +1,5 @@
-//! All pages, and the pipeline that runs bulk work over them on the shards.
+//! All pages, and finding an agent in them.
 
-use std::sync::Arc;
-
-use super::workers::WorkerPool;
 use super::{AgentLedger, Page};
 use crate::id::AgentId;
 use crate::resources::Resources;
@@ -10,66 +7,22 @@ use crate::resources::Resources;
 /// An agent's place in the order of adding, and its bit in every mask over agents.
 pub(crate) type Position = usize;
 
-/// Work on one page that any shard can do.
-pub(crate) type Step = Arc<dyn Fn(&mut Page) + Send + Sync>;
-
-struct Job {
-    /// The page's place in the list that is being run.
-    turn: usize,
-    page: Page,
-    step: Option<Step>,
-}
-
-impl Job {
-    /// The step is dropped here, so that the tables it reads are unshared once the page is back.
-    fn run(&mut self) {
-        if let Some(step) = self.step.take() {
-            step(&mut self.page);
-        }
-    }
-}
-
-/// The coordinator's side of a run over pages. It sees them in order, whoever worked on them.
-pub(crate) trait Coordinator {
-    /// Follows the first step on the page whose first agent is at `start`.
-    fn visit(&mut self, start: Position, page: &mut Page);
-
-    /// Follows the last step, if there is one.
-    fn collect(&mut self, _page: &mut Page) {}
-}
-
-impl<F: FnMut(Position, &mut Page)> Coordinator for F {
-    fn visit(&mut self, start: Position, page: &mut Page) {
-        self(start, page);
-    }
-}
-
 /// The agents in a page. Their ledgers fit in a core's own cache, with room to spare.
 const PAGE_SIZE: usize = 512;
 
+#[derive(Clone)]
 pub(crate) struct Pages {
     pub pages: Vec<Page>,
     page_bits: u32,
     /// Each ledger's agent again, since a placement needs nothing else of most ledgers.
     agents: Vec<AgentId>,
-    shards: usize,
-    threshold: usize,
-    /// The threads start when there is first enough to do.
-    pool: Option<WorkerPool<Job>>,
-}
-
-/// A copy starts its own threads when it needs them.
-impl Clone for Pages {
-    fn clone(&self) -> Self {
-        Self { pages: self.pages.clone(), agents: self.agents.clone(), pool: None, ..*self }
-    }
 }
 
 impl Pages {
     /// A low `threshold` for using threads also makes pages small, so that there are some to share.
-    pub fn new(shards: usize, threshold: usize) -> Self {
+    pub fn new(threshold: usize) -> Self {
         let page_bits = threshold.clamp(1, PAGE_SIZE).ilog2();
-        Self { pages: Vec::new(), page_bits, agents: Vec::new(), shards, threshold, pool: None }
+        Self { pages: Vec::new(), page_bits, agents: Vec::new() }
     }
 
     /// Positions in use, those of removed agents included.
@@ -120,7 +73,7 @@ impl Pages {
 
     pub fn push(&mut self, ledger: AgentLedger) -> Position {
         let (page, _) = self.locate(self.len());
-        self.pages.resize_with(page + 1, Page::default);
+        self.pages.resize_with(page + 1, || Page::new(page << self.page_bits));
         self.agents.push(ledger.agent);
         self.pages[page].push(ledger);
         self.len() - 1
@@ -150,9 +103,7 @@ impl Pages {
     /// The agents that have changed since the last call, in order.
     pub fn take_changed(&mut self) -> Vec<Position> {
         let mut changed = Vec::new();
-        for (index, page) in self.pages.iter_mut().enumerate() {
-            page.take_changed(index << self.page_bits, &mut changed);
-        }
+        self.pages.iter_mut().for_each(|page| page.take_changed(&mut changed));
         changed
     }
 
@@ -168,73 +119,14 @@ impl Pages {
         kept
     }
 
-    /// The pages where `work` counts some, and whether there is enough of it for threads.
-    pub fn plan(&self, work: impl Fn(&Page) -> usize) -> Plan {
-        let mut total = 0;
-        let is_busy = |&page: &usize| {
-            let work = work(&self.pages[page]);
-            total += work;
-            work > 0
+    /// The pages in which `count` finds agents to visit, and how many those are in all.
+    pub fn with_work(&mut self, count: impl Fn(&Page) -> usize) -> (Vec<&mut Page>, usize) {
+        let mut agents = 0;
+        let has_work = |page: &&mut Page| {
+            let found = count(page);
+            agents += found;
+            found > 0
         };
-        let pages: Vec<_> = (0..self.pages.len()).filter(is_busy).collect();
-        let threaded = self.shards > 1 && pages.len() > 2 && total >= self.threshold;
-        Plan { pages, threaded, work: total }
+        (self.pages.iter_mut().filter(has_work).collect(), agents)
     }
-
-    /// Takes each page of `plan` through `first`, the coordinator's visit, and `last`. The steps
-    /// run on the shards, overlapped with the visits to other pages.
-    pub fn run(
-        &mut self,
-        plan: &Plan,
-        (first, last): (Step, Option<Step>),
-        coordinator: &mut impl Coordinator,
-    ) {
-        if !plan.threaded {
-            for &index in &plan.pages {
-                let page = &mut self.pages[index];
-                first(page);
-                coordinator.visit(index << self.page_bits, page);
-                if let Some(last) = &last {
-                    last(page);
-                    coordinator.collect(page);
-                }
-            }
-            return;
-        }
-        let pool = self.pool.get_or_insert_with(|| WorkerPool::start(self.shards - 1, Job::run));
-        let (pages, count) = (&mut self.pages, plan.pages.len());
-        let lend = |pages: &mut [Page], turn: usize, step: &Step| {
-            let page = std::mem::take(&mut pages[plan.pages[turn]]);
-            pool.lend(Job { turn, page, step: Some(step.clone()) });
-        };
-        // Running only a little ahead keeps a page in cache from one stage to the next.
-        let lead = 3 * self.shards;
-        let mut steps_done = vec![0u8; count];
-        let (mut lent, mut visited) = (0, 0);
-        let mut collected = if last.is_some() { 0 } else { count };
-        while visited < count || collected < count {
-            if lent < count.min(visited + lead) {
-                lend(pages, lent, &first);
-                lent += 1;
-            } else if steps_done.get(collected) == Some(&2) {
-                coordinator.collect(&mut pages[plan.pages[collected]]);
-                collected += 1;
-            } else if steps_done.get(visited) == Some(&1) {
-                let index = plan.pages[visited];
-                coordinator.visit(index << self.page_bits, &mut pages[index]);
-                last.iter().for_each(|last| lend(pages, visited, last));
-                visited += 1;
-            } else {
-                let job = pool.reclaim();
-                pages[plan.pages[job.turn]] = job.page;
-                steps_done[job.turn] += 1;
-            }
-        }
-    }
-}
-
-pub(crate) struct Plan {
-    pub pages: Vec<usize>,
-    pub work: usize,
-    threaded: bool,
 }

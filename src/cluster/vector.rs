@@ -1,5 +1,7 @@
 //! Resources reduced to the few integers that shares are made of.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use crate::resources::{Name, Resource, Type, Value};
@@ -63,7 +65,7 @@ impl Dimensions {
                 }
             }
         }
-        ResourceVector { head, tail: (!tail.is_empty()).then(|| Box::new(tail)) }
+        ResourceVector { head, tail: (!tail.is_empty()).then(|| Arc::new(tail)) }
     }
 
     /// Leaves out shared volumes too, which count once however many hold them.
@@ -83,14 +85,17 @@ pub(crate) const HEAD_DIMENSIONS: usize = 4;
 pub(crate) struct ResourceVector {
     pub head: [i64; HEAD_DIMENSIONS],
     /// Any others, each with its dimension and whether it counts set members.
-    #[allow(clippy::box_collection, reason = "it is nearly always absent, and should be small")]
-    pub tail: Option<Box<Vec<(u32, bool, i64)>>>,
+    pub tail: Option<Arc<Vec<(u32, bool, i64)>>>,
 }
 
 impl ResourceVector {
     #[inline]
     pub fn append(&mut self, other: &Self) {
         self.head = std::array::from_fn(|dimension| self.head[dimension] + other.head[dimension]);
-        other.tail.iter().for_each(|tail| self.tail.get_or_insert_default().extend(tail.iter()));
+        match (&mut self.tail, &other.tail) {
+            (Some(ours), Some(theirs)) => Arc::make_mut(ours).extend(theirs.iter()),
+            (ours @ None, theirs) => ours.clone_from(theirs),
+            (_, None) => {}
+        }
     }
 }

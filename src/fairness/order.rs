@@ -11,7 +11,7 @@ use super::Sign;
 use super::draw::{Draws, Seed};
 use super::ranking::{Key, Ranking};
 use super::tree::{Node, ROOT, Tree};
-use super::usage::{Divisors, Usage};
+use super::usage::Usage;
 use crate::Ordering;
 use crate::cluster::ResourceVector;
 use crate::id::NodeId;
@@ -65,19 +65,25 @@ pub(crate) trait Visitor {
 
 impl Node {
     #[inline(always)]
-    fn drf_key(
-        &self,
-        id: NodeId,
-        usage: &Usage,
-        divisors: &[Divisors; 2],
-        view: View,
-    ) -> Option<Key> {
-        matches!(self.ordering, Ordering::Drf | Ordering::Random).then(|| {
-            let share = divisors[usize::from(view == View::Placement)].share(usage);
-            let share = share / self.weight;
-            // The bits of a non-negative double sort as it does.
-            Key::new(share.to_bits(), self.grants, self.rank.into(), id)
-        })
+    fn is_ordered_by_share(&self) -> bool {
+        matches!(self.ordering, Ordering::Drf | Ordering::Random)
+    }
+
+    #[inline(always)]
+    fn weigh(&self, share: f64) -> f64 {
+        // Most weights are one, and a division is slow.
+        if self.weight == 1.0 {
+            share
+        } else {
+            std::hint::cold_path();
+            share / self.weight
+        }
+    }
+
+    #[inline(always)]
+    fn key_at(&self, id: NodeId, weighted_share: f64) -> Key {
+        // The bits of a non-negative double sort as it does.
+        Key::new(weighted_share.to_bits(), self.grants, self.rank.into(), id)
     }
 }
 
@@ -96,13 +102,14 @@ impl Tree {
         if node.is_only_child {
             return Key::new(0, 0, 0, id);
         }
-        let key = match view {
-            View::Placement => {
-                self.placement_usage(id, |usage| node.drf_key(id, usage, &self.divisors, view))
-            }
-            _ => node.drf_key(id, &node.usage, &self.divisors, view),
+        if !node.is_ordered_by_share() {
+            return self.yarn_key(id);
+        }
+        let share = match view {
+            View::Placement => self.placement_usage(id, |usage| self.share(usage)),
+            _ => self.divisors[0].share(&node.usage),
         };
-        key.unwrap_or_else(|| self.yarn_key(id))
+        node.key_at(id, node.weigh(share))
     }
 
     #[inline(never)]
@@ -200,8 +207,7 @@ impl Tree {
         while let Some(branch) = self.unranked.pop() {
             self.labels[branch].ranks_stale = false;
             let children = self.labels[branch].children.values().copied();
-            let by_name =
-                |&n: &NodeId| matches!(self.ordering(n), Ordering::Drf | Ordering::Random);
+            let by_name = |&n: &NodeId| self.nodes[n].is_ordered_by_share();
             for (rank, child) in (0..).zip(children.take_while(by_name).collect::<Vec<_>>()) {
                 if std::mem::replace(&mut self.nodes[child].rank, rank) != rank {
                     self.touch(child);
@@ -236,53 +242,83 @@ impl Tree {
         }
     }
 
-    /// Counts an offer. `view` must be up to date, and stays so.
+    /// Counts an offer. `view`, which is one of those for offers, must be up to date, and stays so.
     #[inline(always)]
     pub fn grant(&mut self, member: NodeId, vector: &ResourceVector, view: View) {
-        let (mut id, others) = (member, View::ALL & !view.bit() | View::HISTORY);
+        // All shares come first, so that their divisions overlap. A move ends in a branch that the
+        // processor mostly mispredicts, and that would hold up the next level's division.
+        let (nodes, mut id) = (&mut self.nodes[..], member);
         while id != ROOT {
-            let node = &mut self.nodes[id];
+            let node = &mut nodes[id.index()];
             node.usage.charge(vector, Sign::Plus);
             node.grants += 1;
-            let (parent, fresh, old) =
-                (node.parent, others & !node.stale, node.keys[view as usize]);
-            if !node.is_only_child && !old.is_absent() {
-                match node.drf_key(id, &node.usage, &self.divisors, view) {
-                    Some(new) => {
-                        node.keys[view as usize] = new;
-                        self.rankings[view as usize][parent].replace(old, new);
-                    }
-                    None => self.relist(id, view),
+            if !node.is_only_child {
+                node.share = node.weigh(self.divisors[0].share(&node.usage));
+            }
+            id = node.parent;
+        }
+        nodes[ROOT.index()].usage.charge(vector, Sign::Plus);
+
+        let (mut id, others) = (member, View::ALL & !view.bit() | View::HISTORY);
+        let (rankings, mut is_done) = (&mut self.rankings[view as usize][..], true);
+        while id != ROOT {
+            let node = &mut nodes[id.index()];
+            is_done &= others & !node.stale == 0;
+            if !node.is_only_child && !node.keys[view as usize].is_absent() {
+                if node.is_ordered_by_share() {
+                    let new = node.key_at(id, node.share);
+                    rankings[node.parent.index()].demote(&mut node.keys[view as usize], new);
+                } else {
+                    is_done = false;
                 }
             }
-            if fresh != 0 {
-                self.mark_afresh(id, fresh);
-            }
-            id = parent;
+            id = node.parent;
         }
-        self.nodes[ROOT].usage.charge(vector, Sign::Plus);
+        if !is_done {
+            self.finish_grant(member, view, others);
+        }
+    }
+
+    /// Moves the nodes that YARN's orderings order, and marks the path as stale in the `others`.
+    #[inline(never)]
+    fn finish_grant(&mut self, mut id: NodeId, view: View, others: u8) {
+        while id != ROOT {
+            let node = &self.nodes[id];
+            if !node.is_ordered_by_share() && !node.keys[view as usize].is_absent() {
+                self.relist(id, view);
+            }
+            self.mark(id, others);
+            id = self.nodes[id].parent;
+        }
     }
 
     /// The first member of [`View::Offers`] beneath `branch` that `pick` takes from the members of
     /// a branch, where no order is drawn.
+    #[inline(always)]
     pub fn find(
         &self,
         branch: NodeId,
-        pick: &mut impl FnMut((NodeId, &Ranking)) -> Option<NodeId>,
+        mut pick: impl FnMut(NodeId, &Ranking) -> Option<NodeId>,
     ) -> Option<NodeId> {
-        let rankings = &self.rankings[View::Offers as usize][..];
-        for keys in rankings[branch].chunks() {
-            for child in keys.iter().map(|key| key.node()) {
-                let found = match self.nodes[child].has_members {
-                    true => pick((child, &rankings[child])),
-                    false => self.find(child, pick),
-                };
-                if found.is_some() {
-                    return found;
-                }
-            }
+        match self.nodes[branch].has_members {
+            true => pick(branch, &self.rankings[View::Offers as usize][branch]),
+            false => self.find_in_branches(branch, &mut pick),
         }
-        None
+    }
+
+    fn find_in_branches(
+        &self,
+        parent: NodeId,
+        pick: &mut impl FnMut(NodeId, &Ranking) -> Option<NodeId>,
+    ) -> Option<NodeId> {
+        let (nodes, rankings) = (&self.nodes[..], &self.rankings[View::Offers as usize][..]);
+        rankings[parent].find_map(
+            #[inline(always)]
+            |child| match nodes[child].has_members {
+                true => pick(child, &rankings[child]),
+                false => self.find_in_branches(child, pick),
+            },
+        )
     }
 
     /// The key under which a node is listed in [`View::Offers`].
@@ -376,7 +412,7 @@ impl Tree {
     pub fn place_of(&self, member: NodeId, view: View) -> Vec<([u64; 3], &str)> {
         let level = |node| {
             let [first, second, last] = self.key(node, view).words();
-            let by_name = matches!(self.ordering(node), Ordering::Drf | Ordering::Random);
+            let by_name = self.nodes[node].is_ordered_by_share();
             ([first, second, if by_name { 0 } else { last }], &*self.labels[node].name)
         };
         let mut place: Vec<_> = self.path(member).map(level).collect();

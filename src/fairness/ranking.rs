@@ -103,20 +103,23 @@ impl Chunk {
     }
 
     /// Returns the later half if the chunk has grown too long.
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, key: Key) -> Option<Self> {
         if self.keys.len() == self.keys.capacity() {
             self.keys.drain(..std::mem::take(&mut self.gap));
         }
         self.keys.push(key);
-        let keys = &mut self.keys[self.gap..];
-        let mut at = keys.len() - 1;
-        while at > 0 && key.precedes(&keys[at - 1]) {
-            keys[at] = keys[at - 1];
-            at -= 1;
+        let mut keys = self.keys[self.gap..].iter_mut().rev();
+        let mut hole = keys.next().expect("a key has just been pushed");
+        for earlier in keys {
+            if !key.precedes(earlier) {
+                break;
+            }
+            *hole = *earlier;
+            hole = earlier;
         }
-        keys[at] = key;
-        (keys.len() > CHUNK).then(|| self.split())
+        *hole = key;
+        (self.keys.len() - self.gap > CHUNK).then(|| self.split())
     }
 
     #[cold]
@@ -169,6 +172,21 @@ impl Ranking {
         !self.rest.is_empty()
     }
 
+    /// The first result that `try_node` gives. It is mostly among the first few nodes.
+    #[inline(always)]
+    pub fn find_map<T>(&self, mut try_node: impl FnMut(NodeId) -> Option<T>) -> Option<T> {
+        let (mut keys, mut next_chunk) = (self.front.live(), 0);
+        loop {
+            for key in keys {
+                if let Some(found) = try_node(key.node()) {
+                    return Some(found);
+                }
+            }
+            keys = self.rest.get(next_chunk)?.live();
+            next_chunk += 1;
+        }
+    }
+
     /// The first node that `accept` takes, of those from number `start` on.
     #[inline(always)]
     pub fn find_from(
@@ -184,6 +202,18 @@ impl Ranking {
             start = start.saturating_sub(keys.len());
         }
         None
+    }
+
+    /// Replaces `key` by a `later` one of the same node, both here and in itself.
+    #[inline(always)]
+    pub fn demote(&mut self, key: &mut Key, later: Key) {
+        if self.rest.is_empty() {
+            self.front.move_back(*key, later);
+        } else {
+            self.remove(*key);
+            self.insert(later);
+        }
+        *key = later;
     }
 
     /// Moves a node, or adds or removes it if one of the keys is absent.
@@ -205,10 +235,14 @@ impl Ranking {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, key: Key) {
         if self.front.ends_before(&key) {
-            let index = self.rest.partition_point(|chunk| chunk.ends_before(&key));
+            // Members that refuse most agents stay in front, and leave the first chunk short.
+            let index = match self.rest[0].ends_before(&key) {
+                true => self.first_reaching(key.0[0], key.0[1], key.0[2]),
+                false => 0,
+            };
             self.rest[index].remove(key);
             if self.rest[index].is_empty() {
                 self.rest.remove(index);
@@ -223,13 +257,27 @@ impl Ranking {
         }
     }
 
-    #[inline]
+    /// The first of the later chunks that does not end before a key. The key comes word by word, so
+    /// that the caller can keep it in registers.
+    #[inline(never)]
+    fn first_reaching(&self, first: u64, second: u64, third: u64) -> usize {
+        self.rest.partition_point(|chunk| chunk.ends_before(&Key([first, second, third])))
+    }
+
+    #[inline(always)]
     fn insert(&mut self, key: Key) {
         let place = match self.rest.back() {
             None => 0,
             Some(last) if last.live()[0].precedes(&key) => self.rest.len(),
+            // A grant mostly sends its member to near the end.
+            Some(_)
+                if self.rest.len() > 1
+                    && self.rest[self.rest.len() - 2].live()[0].precedes(&key) =>
+            {
+                self.rest.len() - 1
+            }
             Some(_) if !self.front.ends_before(&key) => 0,
-            Some(_) => 1 + self.rest.partition_point(|chunk| chunk.ends_before(&key)),
+            Some(_) => 1 + self.first_reaching(key.0[0], key.0[1], key.0[2]),
         };
         let chunk = if place == 0 { &mut self.front } else { &mut self.rest[place - 1] };
         if let Some(later) = chunk.insert(key) {

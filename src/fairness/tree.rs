@@ -24,7 +24,7 @@ const DOT: &str = ".";
 
 /// What a grant reads and writes at each level.
 #[derive(Clone)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub(super) struct Node {
     pub parent: NodeId,
     /// Its place among its siblings by name.
@@ -42,6 +42,8 @@ pub(super) struct Node {
     pub weight: f64,
     pub grants: u64,
     pub usage: Usage,
+    /// Its weighted share, from the first half of a [grant](Tree::grant) to the second.
+    pub share: f64,
     pub keys: [Key; View::COUNT],
 }
 
@@ -81,7 +83,7 @@ pub(crate) struct Tree {
     excluded: Vec<usize>,
     free: Vec<NodeId>,
     version: u64,
-    by_role: FxHashMap<Role, NodeId>,
+    by_role: Arc<FxHashMap<Role, NodeId>>,
     weights: FxHashMap<Role, f64>,
     orderings: FxHashMap<Role, Ordering>,
     default_ordering: Ordering,
@@ -109,7 +111,7 @@ impl Tree {
             excluded: Vec::new(),
             free: Vec::new(),
             version: 0,
-            by_role: FxHashMap::default(),
+            by_role: Arc::default(),
             weights: FxHashMap::default(),
             orderings: FxHashMap::default(),
             default_ordering,
@@ -134,6 +136,11 @@ impl Tree {
 
     pub fn node_of(&self, role: &Role) -> Option<NodeId> {
         self.by_role.get(role).copied()
+    }
+
+    /// The node of each role, for shards to read while a round changes the order.
+    pub fn nodes_by_role(&self) -> Arc<FxHashMap<Role, NodeId>> {
+        self.by_role.clone()
     }
 
     pub fn dot_of(&self, role: &Role) -> Option<NodeId> {
@@ -344,7 +351,7 @@ impl Tree {
         let name = role.as_str().rsplit('/').next().unwrap_or_default();
         let node = self.add_child(parent, role, name.into());
         self.nodes[node].weight = self.weights.get(role).copied().unwrap_or(1.0);
-        self.by_role.insert(role.clone(), node);
+        Arc::make_mut(&mut self.by_role).insert(role.clone(), node);
         self.resume_past(node, role);
         node
     }
@@ -429,6 +436,7 @@ impl Tree {
             weight: 1.0,
             grants: 0,
             usage: Usage::default(),
+            share: 0.0,
             keys: [Key::ABSENT; View::COUNT],
         }
     }
@@ -439,7 +447,8 @@ impl Tree {
         self.labels[parent].children.remove(&name);
         self.note_children(parent);
         if self.is_role(node) {
-            self.by_role.remove(&self.role(node).clone());
+            let role = self.role(node).clone();
+            Arc::make_mut(&mut self.by_role).remove(&role);
             self.keep_past(node);
         }
         self.free_node(node);

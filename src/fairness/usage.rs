@@ -5,6 +5,7 @@ use crate::cluster::{HEAD_DIMENSIONS, ResourceVector};
 
 /// Thousandths by dimension.
 #[derive(Debug, Clone, Default)]
+#[repr(C)]
 pub(crate) struct Usage {
     head: [i64; HEAD_DIMENSIONS],
     /// By dimension, from 0: the scalars that are not in `head`, and set members. Usually empty.
@@ -134,16 +135,17 @@ impl Divisors {
     /// The greatest fraction of the cluster that `usage` has of any dimension.
     #[inline(always)]
     pub fn share(&self, usage: &Usage) -> f64 {
-        if !usage.tail.is_empty() {
-            return self.share_with_tail(usage);
+        let head = usage.head.map(|amount| amount as u64);
+        if !usage.tail.is_empty() || head.into_iter().fold(0, |all, one| all | one) >> 52 != 0 {
+            return self.share_of_any(usage);
         }
-        let [a, b, c, d] =
-            std::array::from_fn(|dimension| usage.head[dimension] as f64 / self.head[dimension]);
-        larger(larger(a, b), larger(c, d))
+        let [a, b, c, d] = std::array::from_fn(|at| small_to_double(head[at]) / self.head[at]);
+        // The bits of a non-negative double sort as it does, and comparing them takes no branch.
+        f64::from_bits(larger(a, c).to_bits().max(larger(b, d).to_bits()))
     }
 
     #[inline(never)]
-    fn share_with_tail(&self, usage: &Usage) -> f64 {
+    fn share_of_any(&self, usage: &Usage) -> f64 {
         let dimensions = self.all.iter().enumerate().take(usage.dimensions());
         dimensions
             .map(|(dimension, total)| self.amount(usage, dimension) as f64 / total)
@@ -155,6 +157,13 @@ impl Default for Divisors {
     fn default() -> Self {
         Self::new(true)
     }
+}
+
+/// The same as `value as f64` below 2^52, but a baseline x86-64 can convert several at once.
+#[inline(always)]
+fn small_to_double(value: u64) -> f64 {
+    const OFFSET: f64 = (1u64 << 52) as f64;
+    f64::from_bits(OFFSET.to_bits() | value) - OFFSET
 }
 
 /// Unlike `f64::max`, this is one instruction, and no share is ever NaN.

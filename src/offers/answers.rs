@@ -1,12 +1,11 @@
 //! Answers to offers, one at a time or in bulk, and offers that time out.
 
-use std::sync::Arc;
-
 use super::operations::Converted;
+use super::tally::{Itemised, Tally};
 use super::{Closed, Offers};
-use crate::cluster::{Cluster, OpenOffer, Page, Position, ReturnContext, Returned, Step};
+use crate::cluster::{Cluster, OpenOffer, Page, Position, ReturnContext};
 use crate::error::{Error, Result};
-use crate::fairness::{Fairness, Sign, Usage};
+use crate::fairness::{Fairness, Sign};
 use crate::id::{AgentId, Id, NodeId, OfferId};
 use crate::time::Time;
 use crate::{Answer, Offer, Refuse, Resources};
@@ -38,13 +37,6 @@ impl Located {
     pub fn offer(self, cluster: &Cluster) -> &OpenOffer {
         &cluster.pages.ledger(self.position).offers[self.index]
     }
-}
-
-/// What returned offers leave to be done once all pages are back from the shards.
-#[derive(Default)]
-struct FollowUp {
-    to_weed: Vec<NodeId>,
-    to_recount: Vec<AgentId>,
 }
 
 impl Offers {
@@ -88,12 +80,27 @@ impl Offers {
             let (page, index) = cluster.pages.locate(at.position);
             cluster.pages.pages[page].declines.push((index, answer.offer, until));
         }
-        self.take_back_in_bulk(|page| page.declines.len(), Page::decline_listed, cluster, fairness);
+        let now = cluster.now();
+        let decline = |page: &mut Page, with: ReturnContext<'_>, tally: &mut Tally| {
+            page.decline_listed(
+                with,
+                #[inline(always)]
+                |returned| tally.count(returned, now),
+            )
+        };
+        self.take_back_in_bulk(|page| page.declines.len(), decline, cluster, fairness);
     }
 
     pub fn decline_all(&mut self, refuse: Refuse, cluster: &mut Cluster, fairness: &mut Fairness) {
-        let until = self.deadline(refuse, cluster);
-        let decline = move |page: &mut Page, with: ReturnContext<'_>| page.decline_all(until, with);
+        let (now, until) = (cluster.now(), self.deadline(refuse, cluster));
+        let decline = |page: &mut Page, with: ReturnContext<'_>, tally: &mut Tally| {
+            page.decline_all(
+                until,
+                with,
+                #[inline(always)]
+                |returned| tally.count(returned, now),
+            )
+        };
         self.counters.offers_declined +=
             self.take_back_in_bulk(Page::offered_count, decline, cluster, fairness);
     }
@@ -170,108 +177,100 @@ impl Offers {
             dimensions: &fairness.dimensions,
             itemise: fairness.quotas.are_set(),
         };
-        let returned = page.take_back((index, at.index), until, context);
-        let mut follow_up = FollowUp::default();
-        fairness.tree.charge(returned.member, &returned.vector, Sign::Minus);
-        self.count_return(&returned, now, fairness, &mut follow_up);
+        let (mut member, mut closed, mut itemised) = Default::default();
+        page.take_back((index, at.index), until, context, &mut |returned| {
+            fairness.tree.charge(returned.member, returned.vector, Sign::Minus);
+            (member, closed, itemised) =
+                (returned.member, Closed::one(returned.made, now), returned.itemised);
+        });
         if !page.dropped.is_empty() {
-            self.members.columns.count_dropped(&mut page.dropped);
+            self.columns.count_dropped(&mut page.dropped);
         }
-        if !follow_up.to_recount.is_empty() || !follow_up.to_weed.is_empty() {
-            self.follow_up(follow_up, cluster);
+        self.count_returns(member, (closed, until.is_some().into()), cluster, fairness);
+        if let Some((agent, resources)) = itemised {
+            fairness.add_items(member, agent, &resources, Sign::Minus);
+            cluster.recount(agent);
         }
     }
 
-    /// Runs `step` on the pages that have `work`, and returns how many offers came back.
+    /// Has the shards `decline` on the pages that have `work`. Returns how many offers came back.
     fn take_back_in_bulk(
         &mut self,
         work: impl Fn(&Page) -> usize,
-        step: impl Fn(&mut Page, ReturnContext<'_>) + Send + Sync + 'static,
+        decline: impl Fn(&mut Page, ReturnContext<'_>, &mut Tally) + Sync,
         cluster: &mut Cluster,
         fairness: &mut Fairness,
     ) -> u64 {
-        let (recipients, dimensions) =
-            (self.members.recipients.clone(), fairness.dimensions.clone());
-        let (itemise, now) = (fairness.quotas.are_set(), cluster.now());
-        let step: Step = Arc::new(move |page| {
-            step(page, ReturnContext { recipients: &recipients, dimensions: &dimensions, itemise });
-        });
-        let (mut follow_up, mut members, mut count) = (FollowUp::default(), Vec::new(), 0);
-        let mut merge = |_, page: &mut Page| {
-            count += page.returned.len() as u64;
-            for returned in &std::mem::take(&mut page.returned) {
-                let sum = self.members.lists[returned.member].returning.get_or_insert_with(|| {
-                    members.push(returned.member);
-                    Usage::default()
-                });
-                sum.charge(&returned.vector, Sign::Minus);
-                self.count_return(returned, now, fairness, &mut follow_up);
-            }
-            self.members.columns.count_dropped(&mut page.dropped);
+        let (mut pages, agents) = cluster.pages.with_work(work);
+        let shards = cluster.shards.count_for(pages.len(), agents);
+        let mut tallies = std::mem::take(&mut self.tallies);
+        tallies.resize_with(tallies.len().max(shards), Tally::default);
+        let context = ReturnContext {
+            recipients: &self.members.recipients,
+            dimensions: &fairness.dimensions,
+            itemise: fairness.quotas.are_set(),
         };
-        cluster.pages.run(&cluster.pages.plan(work), (step, None), &mut merge);
-        for member in members {
-            let sum = self.members.lists[member].returning.take().unwrap_or_default();
-            fairness.tree.add_sum(member, &sum);
+        cluster.shards.share(&mut tallies[..shards], pages.iter_mut(), |tally, page| {
+            decline(page, context, tally)
+        });
+        let dropped = pages.into_iter().flat_map(|page| std::mem::take(&mut page.dropped));
+        let mut dropped = dropped.collect();
+
+        let (sum, others) = tallies[..shards].split_first_mut().expect("there is a shard");
+        others.iter_mut().for_each(|other| sum.absorb(other));
+        let mut count = 0;
+        sum.drain(|member, returns| {
+            count += returns.closed.offers;
+            fairness.tree.add_sum(member, &returns.usage);
+            self.count_returns(member, (returns.closed, returns.filters), cluster, fairness);
+        });
+        // A filter may have made way for another of the same call, so the new ones are counted first.
+        self.columns.count_dropped(&mut dropped);
+        sum.itemised.sort_by_key(|itemised| itemised.agent);
+        for Itemised { member, agent, resources } in std::mem::take(&mut sum.itemised) {
+            fairness.add_items(member, agent, &resources, Sign::Minus);
+            cluster.recount(agent);
         }
-        self.follow_up(follow_up, cluster);
+        self.tallies = tallies;
         count
     }
 
-    /// Enters a returned offer everywhere but in the role tree's usage.
+    /// Enters a member's returned offers, and the filters that they have left, in its counts.
     #[inline(always)]
-    fn count_return(
+    fn count_returns(
         &mut self,
-        returned: &Returned,
-        now: Time,
-        fairness: &mut Fairness,
-        follow_up: &mut FollowUp,
+        member: NodeId,
+        (closed, filters): (Closed, u32),
+        cluster: &Cluster,
+        fairness: &Fairness,
     ) {
-        let (member, members) = (returned.member, &mut self.members);
-        if let Some(itemised) = &returned.itemised {
-            fairness.add_items(member, itemised.0, &itemised.1, Sign::Minus);
-            follow_up.to_recount.push(itemised.0);
-        }
-        if returned.filtered {
-            members.columns.count_filter(members.requirements[member].column);
-            self.counters.offers_filtered += 1;
-        }
-        let list = &mut members.lists[member];
-        list.open -= 1;
-        list.closed.add(Closed { offers: 1, micros: now.0 - returned.made.0 });
-        if list.open == 0 {
-            list.ids.clear();
-            if !fairness.members[member].is_subscribed {
-                self.maybe_idle.push(member);
-            }
-        } else if list.needs_weeding() {
-            follow_up.to_weed.push(member);
-        }
-    }
-
-    #[inline(never)]
-    fn follow_up(&mut self, follow_up: FollowUp, cluster: &mut Cluster) {
-        follow_up.to_recount.into_iter().for_each(|agent| cluster.recount(agent));
-        for member in follow_up.to_weed {
-            if self.members.lists[member].needs_weeding() {
-                self.members.lists[member].ids = self.open_offers(member, cluster);
-            }
+        self.columns.count_filters(self.members.requirements[member].column, filters);
+        self.counters.offers_filtered += u64::from(filters);
+        let list = &mut self.lists[member];
+        list.close(closed);
+        if list.needs_weeding() {
+            self.lists[member].ids = self.open_offers(member, cluster);
+        } else if list.open == 0 && !fairness.members[member].is_subscribed {
+            self.maybe_idle.push(member);
         }
     }
 
     /// A member's unanswered offers, oldest first.
+    #[inline(never)]
     pub fn open_offers(&self, member: NodeId, cluster: &Cluster) -> Vec<OfferId> {
-        let ids = self.members.lists[member].ids.iter().copied();
-        ids.filter(|&offer| Located::find(offer, cluster).is_some()).collect()
+        let ids = self.lists[member].ids.iter().copied();
+        let mut open: Vec<_> = ids.filter(|&id| Located::find(id, cluster).is_some()).collect();
+        open.sort_unstable();
+        open
     }
 
     pub fn open_count(&self, member: NodeId) -> usize {
-        self.members.lists[member].open
+        self.lists[member].open
     }
 
     /// When a member's oldest unanswered offer was made.
     pub fn oldest_offer(&self, member: NodeId, cluster: &Cluster) -> Option<Time> {
-        let mut ids = self.members.lists[member].ids.iter();
+        let mut ids = self.lists[member].ids.iter();
         ids.find_map(|&offer| Located::find(offer, cluster)).map(|at| at.offer(cluster).made)
     }
 

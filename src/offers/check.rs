@@ -13,8 +13,7 @@ impl Offers {
         let all = cluster.pages.ledgers().flat_map(|(_, ledger)| ledger.filters.iter());
         all.for_each(|(column, ..)| *filters.entry(column).or_default() += 1);
         let (members, tree) = (&self.members, &fairness.tree);
-        let is_counted =
-            |(&column, &count): (&Column, &u32)| members.columns.filters(column) == count;
+        let is_counted = |(&column, &count): (&Column, &u32)| self.columns.filters(column) == count;
         ensure(filters.iter().all(is_counted), "filter counts")?;
         let (mut live, mut offerable_count) = (0, 0);
         for (id, framework) in fairness.frameworks.iter() {
@@ -24,7 +23,7 @@ impl Offers {
                 ensure((recipient.framework, &recipient.role) == (id, role), "recipients")?;
                 ensure(members.requirements[member] == recipient.into(), "requirements")?;
                 let open = self.open_offers(member, cluster).len();
-                ensure(members.lists[member].open == open, "open offers")?;
+                ensure(self.lists[member].open == open, "open offers")?;
                 let wanted = [View::Offers, View::UnderQuota].map(|v| tree.is_wanted(member, v));
                 let listed = members.offerable.get(recipient.column.index());
                 ensure(wanted == [offerable; 2] && listed == offerable, "who is offered")?;
@@ -34,6 +33,6 @@ impl Offers {
         }
         let counted = [members.offerable.count(), members.offerable_count];
         ensure(counted == [offerable_count; 2], "offerable members")?;
-        ensure(live == members.columns.live_filters, "live filters")
+        ensure(live == self.columns.live_filters, "live filters")
     }
 }

@@ -43,17 +43,18 @@ impl Columns {
     }
 
     #[inline]
-    pub fn count_filter(&mut self, column: Column) {
-        self.filters[column.index()] += 1;
-        self.live_filters += 1;
+    pub fn count_filters(&mut self, column: Column, count: u32) {
+        self.filters[column.index()] += count;
+        self.live_filters += u64::from(count);
     }
 
     /// Takes note of the filters that a page has dropped, and empties the list.
     pub fn count_dropped(&mut self, dropped: &mut Vec<Column>) {
+        let mut live = 0;
         for column in std::mem::take(dropped) {
             self.filters[column.index()] -= 1;
             if !self.retired.get(column.index()) {
-                self.live_filters -= 1;
+                live += 1;
                 continue;
             }
             self.retired_filters -= 1;
@@ -63,6 +64,7 @@ impl Columns {
                 self.free.push(column);
             }
         }
+        self.live_filters -= live;
     }
 
     /// Whether enough lingers to pay for a visit to each of so many agents.

@@ -18,7 +18,7 @@ impl Offers {
         fairness: &Fairness,
     ) -> Vec<Decision> {
         let mut additions = FxHashMap::<_, u8>::default();
-        self.members.added_to.iter().for_each(|&id| *additions.entry(id).or_default() += 1);
+        self.added_to.iter().for_each(|&id| *additions.entry(id).or_default() += 1);
         let mut offers = Vec::from_iter(&round.offers);
         offers.sort_by_key(|offer| offer.id);
         let offers = offers.into_iter().map(|offer| Decision::Offer {

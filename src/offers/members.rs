@@ -1,66 +1,27 @@
-//! What offers keep for each member: whether it is offered anything, on what terms, and its offers.
-
-use std::sync::Arc;
+//! What offers keep for each member: whether it is offered anything, and on what terms.
 
 use super::Offers;
-use super::columns::Columns;
+use super::lists::{Closed, OfferList};
 use crate::Capability;
-use crate::cluster::{
-    Admission, Bits, Cluster, Column, Masks, Page, Position, Recipient, Step, WORD_MASKS,
-};
-use crate::fairness::{Fairness, Usage, View};
-use crate::id::{AgentId, FrameworkId, Id, NodeId, OfferId};
-use crate::resources::{Resources, Scalars, Shapes, Taints};
+use crate::cluster::{Admission, Bits, Cluster, Column, Recipient, WORD_MASKS};
+use crate::fairness::{Fairness, View};
+use crate::id::{AgentId, FrameworkId, NodeId};
+use crate::resources::{Scalars, Shapes, Taints};
 use crate::shared_table::{SharedTable, Slot};
-
-/// How many offers have ended, and for how long they were open in all.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Closed {
-    pub offers: u64,
-    pub micros: u64,
-}
-
-impl Closed {
-    #[inline]
-    pub fn add(&mut self, other: Self) {
-        self.offers += other.offers;
-        self.micros = self.micros.saturating_add(other.micros);
-    }
-}
-
-/// A member's offers. They are apart from the rest because every offer and answer writes here.
-#[derive(Clone, Default)]
-pub(super) struct OfferList {
-    /// Its unanswered offers, oldest first, among answered ones that are weeded out in bulk.
-    pub ids: Vec<OfferId>,
-    pub open: usize,
-    pub closed: Closed,
-    /// What has come back in the bulk call under way, and is not in the role tree yet.
-    pub returning: Option<Usage>,
-}
-
-impl OfferList {
-    #[inline]
-    pub fn needs_weeding(&self) -> bool {
-        self.ids.len() > 8 * self.open + 256
-    }
-}
 
 /// Tables by node. The entries of branches, and of members that are gone, are not read.
 #[derive(Clone, Default)]
 pub(super) struct Members {
-    pub recipients: Arc<Vec<Recipient>>,
+    pub recipients: Vec<Recipient>,
     pub requirements: Vec<Requirements>,
-    pub lists: Vec<OfferList>,
+
     pub suppressed: Bits,
     pub shapes: SharedTable<Shapes, ()>,
-    pub columns: Columns,
+
     /// The columns of the members that may be offered something.
     pub offerable: Bits,
     pub offerable_count: usize,
     pub by_column: Vec<NodeId>,
-    /// The offers that the latest round added to after making them, once for each addition.
-    pub added_to: Vec<OfferId>,
 }
 
 /// What a turn reads of each member that it passes.
@@ -90,30 +51,6 @@ impl From<&Recipient> for Requirements {
 }
 
 impl Members {
-    /// The id of a new offer, which is entered in the member's list and counted in `made`.
-    #[inline(always)]
-    pub fn open_offer(&mut self, member: NodeId, agent: AgentId, made: &mut u64) -> OfferId {
-        *made += 1;
-        let (id, list) = (OfferId::compose(*made, agent.slot()), &mut self.lists[member]);
-        list.ids.push(id);
-        list.open += 1;
-        id
-    }
-
-    /// Whether the member's mask and minimum shapes let it take all of `free`.
-    #[cold]
-    pub fn would_take(
-        &self,
-        member: NodeId,
-        masks: &Masks,
-        position: Position,
-        free: &Resources,
-    ) -> bool {
-        let recipient = &self.recipients[member];
-        masks.for_offers.get(recipient.mask).1.get(position)
-            && self.shapes.get(recipient.shapes).0.are_met_by(free)
-    }
-
     fn set_offerable(&mut self, member: NodeId, offerable: bool) {
         let column = self.recipients[member].column;
         self.offerable_count -= usize::from(self.offerable.get(column.index()));
@@ -128,12 +65,12 @@ impl Members {
 impl Offers {
     /// Takes on a member that `fairness` has just made.
     pub fn add_member(&mut self, member: NodeId, cluster: &mut Cluster, fairness: &mut Fairness) {
-        let column = self.members.columns.take();
+        let column = self.columns.take();
         let recipient = self.recipient_for(member, column, cluster, fairness);
-        let recipients = Arc::make_mut(&mut self.members.recipients);
+        let recipients = &mut self.members.recipients;
         recipients.resize(recipients.len().max(member.index() + 1), recipient.clone());
         recipients[member] = recipient;
-        *member.entry_in(&mut self.members.lists) = OfferList::default();
+        *member.entry_in(&mut self.lists) = OfferList::default();
         self.members.suppressed.remove(member.index());
         self.list_member(member, fairness);
     }
@@ -152,7 +89,7 @@ impl Offers {
         let is_suppressed = roles.contains(recipient.role.as_str());
         let is_revived = self.is_suppressed(member) && !is_suppressed;
         self.release_terms(member, cluster);
-        Arc::make_mut(&mut self.members.recipients)[member] = recipient;
+        self.members.recipients[member] = recipient;
         self.members.suppressed.set(member.index(), is_suppressed);
         self.list_member(member, fairness);
         if has_left || is_revived {
@@ -163,7 +100,7 @@ impl Offers {
 
     /// Lets go of a member that holds nothing, before `fairness` removes it.
     pub fn remove_member(&mut self, member: NodeId, cluster: &mut Cluster) {
-        let closed = std::mem::take(&mut self.members.lists[member]).closed;
+        let closed = std::mem::take(&mut self.lists[member]).closed;
         self.closed.entry(self.members.recipients[member].framework).or_default().add(closed);
         self.release_terms(member, cluster);
         self.retire_column(member, cluster);
@@ -198,7 +135,7 @@ impl Offers {
 
     /// Whether the member has no offer and runs on nothing that it has accepted.
     pub fn is_idle(&self, member: NodeId) -> bool {
-        self.members.lists[member].open == 0 && self.holdings.agents_of(member).next().is_none()
+        self.lists[member].open == 0 && self.holdings.agents_of(member).next().is_none()
     }
 
     pub fn is_suppressed(&self, member: NodeId) -> bool {
@@ -226,7 +163,7 @@ impl Offers {
     pub fn closed_offers(&self, id: FrameworkId, fairness: &Fairness) -> Closed {
         let mut sum = self.closed.get(&id).copied().unwrap_or_default();
         let members = fairness.frameworks[id].members.values();
-        members.for_each(|&member| sum.add(self.members.lists[member].closed));
+        members.for_each(|&member| sum.add(self.lists[member].closed));
         sum
     }
 
@@ -292,10 +229,9 @@ impl Offers {
 
     fn drop_filters(&mut self, member: NodeId, cluster: &mut Cluster, fairness: &mut Fairness) {
         let column = self.members.recipients[member].column;
-        if self.members.columns.filters(column) > 0 {
+        if self.columns.filters(column) > 0 {
             self.retire_column(member, cluster);
-            Arc::make_mut(&mut self.members.recipients)[member].column =
-                self.members.columns.take();
+            self.members.recipients[member].column = self.columns.take();
             self.list_member(member, fairness);
             self.has_new_demand = true;
         }
@@ -305,20 +241,20 @@ impl Offers {
     pub fn drop_filters_on(&mut self, id: AgentId, cluster: &mut Cluster) {
         let (position, mut dropped) = (cluster[id].position, Vec::new());
         cluster.pages.edit(position, |ledger| ledger.filters.retain(|_| false, &mut dropped));
-        self.members.columns.count_dropped(&mut dropped);
+        self.columns.count_dropped(&mut dropped);
         self.notices.entry(id).and_modify(|all| all.values_mut().for_each(|n| n.drop_filter()));
     }
 
     fn retire_column(&mut self, member: NodeId, cluster: &mut Cluster) {
         self.members.set_offerable(member, false);
-        let Members { recipients, columns, .. } = &mut self.members;
-        columns.retire(recipients[member].column);
-        if columns.need_sweep(cluster.pages.len()) {
-            let retired = columns.retired.clone();
-            let sweep: Step = Arc::new(move |page| page.sweep(&retired));
-            let plan = cluster.pages.plan(|page| page.ledgers.len());
-            let mut count = |_, page: &mut Page| columns.count_dropped(&mut page.dropped);
-            cluster.pages.run(&plan, (sweep, None), &mut count);
+        self.columns.retire(self.members.recipients[member].column);
+        if self.columns.need_sweep(cluster.pages.len()) {
+            let (mut pages, agents) = cluster.pages.with_work(|page| page.ledgers.len());
+            let shards = &mut vec![(); cluster.shards.count_for(pages.len(), agents)];
+            cluster
+                .shards
+                .share(shards, pages.iter_mut(), |(), page| page.sweep(&self.columns.retired));
+            pages.into_iter().for_each(|page| self.columns.count_dropped(&mut page.dropped));
         }
     }
 }

@@ -1,13 +1,11 @@
 //! Repeating an offer round from its decisions.
 
-use std::sync::Arc;
-
 use super::Offers;
 use crate::api::Decision;
-use crate::cluster::{Cluster, OpenOffer, Page, ResourceVector, Step};
+use crate::cluster::{Cluster, OpenOffer, ResourceVector};
 use crate::error::{Error, Quoted, Result, expect};
 use crate::fairness::{Fairness, Sign};
-use crate::id::{AgentId, NodeId};
+use crate::id::{AgentId, Id, NodeId, OfferId};
 use crate::{Offer, OfferRound, Resources};
 
 impl Offers {
@@ -58,11 +56,11 @@ impl Offers {
     }
 
     fn expire_filters(&mut self, cluster: &mut Cluster, fairness: &Fairness) {
-        let (now, dimensions) = (cluster.now(), fairness.dimensions.clone());
-        let plan = cluster.pages.plan(|page| usize::from(page.has_expired_filters(now)));
-        let prepare: Step = Arc::new(move |page| page.prepare(now, &dimensions));
-        let mut count = |_, page: &mut Page| self.members.columns.count_dropped(&mut page.dropped);
-        cluster.pages.run(&plan, (prepare, None), &mut count);
+        let now = cluster.now();
+        for page in cluster.pages.pages.iter_mut().filter(|page| page.has_expired_filters(now)) {
+            page.catch_up(now, &fairness.dimensions);
+            self.columns.count_dropped(&mut page.dropped);
+        }
     }
 
     fn make_offer(
@@ -83,7 +81,9 @@ impl Offers {
         let is_usable = resources.iter().all(|resource| resource.kind.is_usable_by(&role));
         expect(is_only && is_usable && !resources.is_empty(), "an offer")?;
 
-        let id = self.members.open_offer(member, agent, &mut self.counters.offers_made);
+        self.counters.offers_made += 1;
+        let id = OfferId::compose(self.counters.offers_made, agent.slot());
+        self.lists[member].push(id);
         cluster.pages.edit(position, |ledger| {
             ledger.offers.push(OpenOffer::new(id, member, round, now));
             ledger.grant(ledger.offers.len() - 1, &resources);

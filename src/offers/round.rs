@@ -1,37 +1,14 @@
-//! An offer round: prepare pages on the shards, pick in the coordinator, publish on the shards.
-
-use std::sync::Arc;
+//! An offer round. Shards prepare each page's candidates, the coordinator picks, and shards commit.
 
 use super::Offers;
+use super::candidates::{Candidates, RoundContext};
 use super::due_names::DueNames;
+use super::picker::Picker;
 use super::skip_sets::SkipSets;
-use super::turn::Picker;
-use crate::cluster::{Bits, Cluster, Coordinator, Page, Position, Step};
+use crate::cluster::{Bits, Cluster, Page};
 use crate::fairness::{Fairness, Pass, Seed, View};
 use crate::id::Id;
 use crate::{Offer, OfferRound};
-
-/// The coordinator's part when pages stream through it in order.
-struct PageVisitor<'a> {
-    picker: Picker<'a>,
-    /// The turns are over already, and the pages only need publishing.
-    is_picked: bool,
-    offers: Vec<Offer>,
-}
-
-impl Coordinator for PageVisitor<'_> {
-    fn visit(&mut self, start: Position, page: &mut Page) {
-        self.picker.members.columns.count_dropped(&mut page.dropped);
-        if !self.is_picked {
-            self.picker.take_turns(page, start, &page.due());
-        }
-        page.clear_due();
-    }
-
-    fn collect(&mut self, page: &mut Page) {
-        self.offers.append(&mut std::mem::take(&mut page.published));
-    }
-}
 
 impl Offers {
     /// Runs round `number` on the open agents that are not `kept` for a request. The inverse offers
@@ -43,7 +20,7 @@ impl Offers {
         cluster: &mut Cluster,
         fairness: &mut Fairness,
     ) -> OfferRound {
-        self.members.added_to.clear();
+        self.added_to.clear();
         let quotas = &mut fairness.quotas;
         let may_cut_otherwise = std::mem::take(&mut quotas.changed) && quotas.are_set();
         if std::mem::take(&mut self.has_new_demand) || may_cut_otherwise {
@@ -58,83 +35,109 @@ impl Offers {
 
     fn make_offers(
         &mut self,
-        round: u64,
+        number: u64,
         kept: &Bits,
         cluster: &mut Cluster,
         fairness: &mut Fairness,
     ) -> Vec<Offer> {
         let now = cluster.now();
-        let plan = cluster.pages.plan(|page| page.round_work(now));
-        if plan.pages.is_empty() {
+        if cluster.pages.pages.iter().all(|page| page.round_work(now) == 0) {
             return Vec::new();
         }
-        let (dimensions, recipients) =
-            (fairness.dimensions.clone(), self.members.recipients.clone());
-        let prepare: Step = Arc::new(move |page| page.prepare(now, &dimensions));
-        let publish: Step = Arc::new(move |page| page.publish(round, &recipients));
-        let (seed, excess) = (Seed::new(self.config.seed, round), fairness.quotas.excess(cluster));
+
+        let (quotas, shapes) = (&fairness.quotas, &self.members.shapes);
+        let (excess, has_first_pass) = (quotas.excess(cluster), quotas.is_anything_owed());
         let mut usable = cluster.masks.open.clone();
         usable.remove_all(kept);
-        let first_shapes =
-            self.members.shapes.iter().map_while(|(slot, ..)| 1u16.checked_shl(slot)).sum();
-        let quotas = &fairness.quotas;
-        let has_first_pass = quotas.is_anything_owed();
-        self.scratch.make_room(self.members.columns.len());
-        let picker = Picker {
+        let round = RoundContext {
+            number,
+            now,
+            members: &self.members,
+            masks: &cluster.masks,
+            dimensions: &fairness.dimensions.clone(),
+            nodes_by_role: &fairness.tree.nodes_by_role(),
+            usable: &usable,
+            first_shapes: shapes.iter().map_while(|(slot, ..)| 1u16.checked_shl(slot)).sum(),
+            is_usual: !quotas.are_set() && !fairness.tree.has_random_order(),
+        };
+        let mut picker = Picker {
+            round,
             owed: (0..excess.len()).map(|index| quotas.owed(index)).collect(),
             is_under_quota: quotas.are_set(),
+            has_later_shapes: shapes.len() > round.first_shapes.count_ones() as usize,
             fairness,
-            members: &mut self.members,
             draws: &mut self.draws,
-            masks: &cluster.masks,
-            scratch: &mut self.scratch,
+            marks: std::mem::take(&mut self.marks).with_room_for(self.columns.len()),
             skip_sets: SkipSets::default(),
             due_names: DueNames::default(),
-            offers_made: &mut self.counters.offers_made,
+            offers_made: self.counters.offers_made,
+            added_to: &mut self.added_to,
             pass: Pass::Everyone,
-            usable: &usable,
-            first_shapes,
-            now,
-            round,
-            seed,
+            seed: Seed::new(self.config.seed, number),
             excess,
             suspended: Vec::new(),
             irregular: Vec::new(),
         };
-        let is_picked = has_first_pass || self.config.shuffle_agents;
-        let offers = Vec::with_capacity(plan.work + plan.work / 8);
-        let mut visitor = PageVisitor { picker, is_picked, offers };
-        visitor.picker.fairness.tree.refresh(View::Offers);
 
-        if is_picked {
+        let (pages, agents) = cluster.pages.with_work(|page| page.round_work(now));
+        let shards = cluster.shards.count_for(pages.len(), agents);
+        let (mut offers, lists, columns) =
+            (Vec::with_capacity(agents + agents / 8), &mut self.lists[..], &mut self.columns);
+        let prepare = |page| Candidates::prepare(page, round);
+        let mut commit = |candidates: Candidates<'_>| {
+            columns.count_dropped(&mut candidates.page.dropped);
+            // The list lives in the coordinator's stack, beside what that writes to at every turn.
+            let mut moved = std::mem::take(&mut offers);
+            candidates.commit(round, lists, &mut moved);
+            offers = moved;
+        };
+        if has_first_pass || self.config.shuffle_agents {
             // Turns do not go page by page, so all pages must be ready first.
-            let mut turns = Vec::with_capacity(plan.work);
-            cluster.pages.run(&plan, (prepare.clone(), None), &mut |start, page: &mut Page| {
-                turns.extend(page.due().into_iter().map(|index| start + usize::from(index)));
-            });
-            if self.config.shuffle_agents {
-                turns.sort_by_cached_key(|&at| {
-                    seed.with(cluster.pages.ledger(at).agent.serial()).value()
-                });
-            }
-            for pass in
-                [Pass::Guarantees, Pass::Everyone].into_iter().skip(usize::from(!has_first_pass))
-            {
-                visitor.picker.begin(pass);
-                for &position in &turns {
-                    let (page, index) = cluster.pages.locate(position);
-                    visitor.picker.take_turns(
-                        &mut cluster.pages.pages[page],
-                        position - index,
-                        &[index as u16],
-                    );
-                }
-            }
+            let mut all = Vec::with_capacity(pages.len());
+            cluster.shards.pipeline(
+                shards,
+                pages.into_iter(),
+                prepare,
+                |_| {},
+                |page| all.push(page),
+            );
+            picker.take_turns_across(&mut all, has_first_pass, self.config.shuffle_agents);
+            all.into_iter().for_each(&mut commit);
+        } else {
+            let pick = |page: &mut Candidates<'_>| picker.take_turns(page);
+            cluster.shards.pipeline(shards, pages.into_iter(), prepare, pick, commit);
         }
-        cluster.pages.run(&plan, (prepare, Some(publish)), &mut visitor);
-        visitor.picker.begin(Pass::Everyone);
-        let (offers, irregular) = (visitor.offers, visitor.picker.irregular);
+
+        picker.begin(Pass::Everyone);
+        let Picker { marks, offers_made, irregular, .. } = picker;
+        (self.marks, self.counters.offers_made) = (marks, offers_made);
         irregular.into_iter().for_each(|agent| cluster.recount(agent));
         offers
+    }
+}
+
+impl Picker<'_> {
+    /// Gives each candidate of all pages its turn in each pass.
+    fn take_turns_across(
+        &mut self,
+        pages: &mut [Candidates<'_>],
+        has_first_pass: bool,
+        is_shuffled: bool,
+    ) {
+        self.fairness.tree.refresh(View::Offers);
+        let in_page = |page: usize| (0..pages[page].list.len()).map(move |number| (page, number));
+        let mut turns: Vec<_> = (0..pages.len()).flat_map(in_page).collect();
+        if is_shuffled {
+            turns.sort_by_cached_key(|&(page, number)| {
+                let Candidates { page, list, .. } = &pages[page];
+                self.seed.with(page.ledgers[usize::from(list[number].index)].agent.serial()).value()
+            });
+        }
+        for pass in
+            [Pass::Guarantees, Pass::Everyone].into_iter().skip(usize::from(!has_first_pass))
+        {
+            self.begin(pass);
+            turns.iter().for_each(|&(page, number)| self.take_turn(&mut pages[page], number));
+        }
     }
 }

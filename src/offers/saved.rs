@@ -28,7 +28,7 @@ impl Offers {
         for (column, deadline, resources) in
             cluster.pages.ledger(cluster[id].position).filters.iter()
         {
-            if !self.members.columns.retired.get(column.index()) {
+            if !self.columns.retired.get(column.index()) {
                 let index = *seen.entry(std::ptr::from_ref(resources)).or_insert_with(|| {
                     refused.push(resources.clone());
                     refused.len() - 1
@@ -59,9 +59,9 @@ impl Offers {
                 ledger.free_mut();
                 ledger.filters.insert((column, filter.deadline), refused, &mut dropped);
             });
-            self.members.columns.count_filter(column);
+            self.columns.count_filters(column, 1);
         }
-        self.members.columns.count_dropped(&mut dropped);
+        self.columns.count_dropped(&mut dropped);
         Ok(())
     }
 
@@ -79,9 +79,7 @@ impl Offers {
         let is_in_order =
             last.is_none_or(|last| last.made <= offer.made) && offer.made <= cluster.now();
         expect(offer.id.slot() == id.slot() && is_new && is_in_order, "an offer")?;
-        let list = &mut self.members.lists[offer.member];
-        list.ids.push(offer.id);
-        list.open += 1;
+        self.lists[offer.member].push(offer.id);
         cluster.restore_offer(id, offer, resources);
         Ok(())
     }
@@ -100,7 +98,7 @@ impl Offers {
 
     /// The last step of a restore.
     pub fn restore_rescinded(&mut self, rescinded: Vec<Offer>) {
-        self.members.lists.iter_mut().for_each(|list| list.ids.sort_unstable());
+        self.lists.iter_mut().for_each(|list| list.ids.sort_unstable());
         self.rescinded = rescinded;
     }
 }

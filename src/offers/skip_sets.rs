@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use super::members::Members;
-use crate::cluster::Bits;
+use crate::cluster::{Bits, Row};
 use crate::fairness::{Key, Ranking, Tree};
 use crate::id::NodeId;
 
@@ -30,13 +30,15 @@ impl SkipSets {
         &mut self,
         (branch, siblings): (NodeId, &Ranking),
         (tree, members): (&Tree, &Members),
-        row: &Bits,
+        row: Row<'_>,
         passes: impl Fn(NodeId) -> bool,
     ) -> Option<NodeId> {
         // A shorter walk is as quick as a pass over all columns.
-        let worth = 8 + members.columns.len() / 256;
+        let worth = 8 + members.by_column.len() / 256;
         let column = |key: &Key| members.requirements[key.node()].column.index();
-        let takes = |key: &Key| !row.get(column(key)) && passes(key.node());
+        let takes = |key: &Key| {
+            !row.contains(members.requirements[key.node()].column) && passes(key.node())
+        };
         if let Some(set) = self.0.get_mut(&branch) {
             let (mut first, mut chances) = (Key::ABSENT, 2 + set.count / 8);
             let is_few = set.columns.all_outside(row, |column| {

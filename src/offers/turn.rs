@@ -1,135 +1,43 @@
-//! One agent's turn in an offer round. This is the serial part, so its usual path touches only
-//! bits and small integers: the first member in order whose bits are right takes whole parts.
+//! An unusual turn, which works on the agent's ledger itself: one under quota or a drawn order, or on
+//! an agent with revocable resources, shared volumes or several reservations.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use smallvec::SmallVec;
 
+use super::candidates::RoundContext;
 use super::due_names::{DueNames, NameSet};
 use super::members::{Members, Requirements};
+use super::picker::Picker;
 use super::quota_turn::{Amounts, QuotaTurn};
-use super::skip_sets::SkipSets;
 use crate::cluster::{
-    AgentLedger, Bits, Dimensions, FilterScratch, Masks, OpenOffer, Page, Parts, Position,
-    ResourceVector,
+    AgentLedger, Dimensions, Masks, OpenOffer, Page, Parts, Position, ResourceVector,
 };
-use crate::fairness::{Draws, Fairness, Key, Pass, ROOT, Ranking, Seed, Sign, Tree, View, Visitor};
-use crate::id::{AgentId, Id, NodeId};
-use crate::resources::{Amount, Name, Resources};
+use crate::fairness::{Draws, Fairness, Key, Pass, ROOT, Seed, Sign, Tree, View, Visitor};
+use crate::id::{Id, NodeId, OfferId};
+use crate::resources::{Name, Resources};
 use crate::time::Time;
 
-/// The state of a round, with all that its turns read and change.
-pub(super) struct Picker<'a> {
-    pub fairness: &'a mut Fairness,
-    pub members: &'a mut Members,
-    pub draws: &'a mut Draws,
-    pub masks: &'a Masks,
-    pub scratch: &'a mut FilterScratch,
-    pub skip_sets: SkipSets,
-    pub due_names: DueNames,
-    pub offers_made: &'a mut u64,
-    /// The open agents that are not kept for a request.
-    pub usable: &'a Bits,
-    /// Which of the first sixteen slots of shapes are in use.
-    pub first_shapes: u16,
-    pub now: Time,
-    pub round: u64,
-    pub seed: Seed,
-    pub pass: Pass,
-    pub is_under_quota: bool,
-    /// By metered name: what is still owed in this round, and what agents hold beyond their totals.
-    pub owed: Vec<Amount>,
-    pub excess: Vec<Amount>,
-    /// Members that are out of a view until the pass ends.
-    pub suspended: Vec<(NodeId, View)>,
-    pub irregular: Vec<AgentId>,
-}
-
 /// With this few members unfiltered, comparing them beats walking past the others.
-const FEW: usize = 12;
+pub(super) const FEW: usize = 12;
 
 impl Picker<'_> {
-    pub fn begin(&mut self, pass: Pass) {
-        self.pass = pass;
-        self.suspended
-            .drain(..)
-            .for_each(|(member, view)| self.fairness.tree.set_wanted(member, view, true));
-    }
-
-    /// Gives turns to the agents at `indices` of the page that begins at `start`.
-    pub fn take_turns(&mut self, page: &mut Page, start: Position, indices: &[u16]) {
-        let is_usual = !self.is_under_quota && !self.fairness.tree.has_random_order();
-        for (done, index) in indices.iter().map(|&index| usize::from(index)).enumerate() {
-            page.prefetch(&indices[done..], |ledger| ledger.filters.prefetch_oldest());
-            let (ledger, position) = (&mut page.ledgers[index], start + index);
-            if !self.usable.get(position) {
-                continue;
-            }
-            if is_usual && self.take_simple_turn(ledger, position) {
-                page.note_grant(index, self.now);
-            } else if !ledger.untaken().is_empty() {
-                self.take_full_turn(page, index, position);
-            }
-        }
-    }
-
-    /// The usual turn, in which one member takes everything. Returns whether one did.
-    #[inline(always)]
-    fn take_simple_turn(&mut self, ledger: &mut AgentLedger, position: Position) -> bool {
-        let (members, tree) = (&mut *self.members, &mut self.fairness.tree);
-        let meets = ledger.simple(self.first_shapes, |slot| members.shapes.get(slot as u32).0);
-        let filters = &ledger.filters;
-        let has_few_takers =
-            filters.len() > 2 * FEW && filters.len() + FEW >= members.offerable_count;
-        let Some(meets @ 1..) = meets.filter(|_| !has_few_takers) else { return false };
-        let lacks = !(self.masks.words[position] | u64::from(meets) << Requirements::SHAPES_SHIFT);
-        let requirements = &members.requirements[..];
-        let passes = |member: NodeId| match requirements[member].needs & lacks {
-            0 => true,
-            Requirements::OTHER => members.would_take(member, self.masks, position, &ledger.free()),
-            _ => false,
-        };
-        let found = match filters.row(Parts::FIRST) {
-            Some(row) => tree.find(ROOT, &mut |(branch, siblings): (_, &Ranking)| {
-                let takes = |m: NodeId| !row.get(requirements[m].column.index()) && passes(m);
-                match siblings.is_long() {
-                    true => self.skip_sets.find((branch, siblings), (tree, members), row, passes),
-                    false => siblings.find_from(0, |key| takes(key.node())),
-                }
-            }),
-            None => {
-                self.scratch.begin_search();
-                tree.find(ROOT, &mut |(_, siblings): (_, &Ranking)| {
-                    let scratch = &mut *self.scratch;
-                    let mut refuses = |m: NodeId| {
-                        filters.refuse_in_search(requirements[m].column, Parts::FIRST, scratch)
-                    };
-                    siblings.find_from(0, |key| passes(key.node()) && !refuses(key.node()))
-                })
-            }
-        };
-        let Some(member) = found else { return false };
-        let id = members.open_offer(member, ledger.agent, self.offers_made);
-        tree.grant(
-            member,
-            ledger.grant_simple(OpenOffer::new(id, member, self.round, self.now)),
-            View::Offers,
-        );
-        self.skip_sets.follow(member, tree, members);
-        true
-    }
-
+    /// Returns whether it has made an offer, or added to one.
     #[inline(never)]
-    fn take_full_turn(&mut self, page: &mut Page, index: usize, position: Position) {
+    pub fn take_unusual_turn(&mut self, page: &mut Page, index: usize) -> bool {
+        let RoundContext { number, now, members, masks, .. } = self.round;
+        if page.ledgers[index].untaken().is_empty() {
+            return false;
+        }
         let (ledger, mut owed_here) = (&mut page.ledgers[index], None);
         if self.pass == Pass::Guarantees {
-            let Members { offerable, requirements, .. } = &*self.members;
+            let Members { offerable, requirements, .. } = members;
             self.due_names.begin_turn(self.fairness, |member| {
                 offerable.get(requirements[member].column.index())
             });
             let names = NameSet::metered_in(&ledger.free(), &self.fairness.quotas);
             if !self.due_names.has_any(ROOT, names) {
-                return;
+                return false;
             }
             owed_here = Some((&self.due_names, names));
         }
@@ -140,13 +48,16 @@ impl Picker<'_> {
         let (agent, suspended) = (ledger.agent, self.suspended.len());
         let mut turn = Turn {
             ledger,
-            position,
+            position: page.start + index,
             view,
             tree,
             dimensions,
-            masks: self.masks,
-            members: self.members,
-            offer: (self.round, self.now, self.offers_made),
+            masks,
+            members,
+            round: number,
+            now,
+            offers_made: &mut self.offers_made,
+            added_to: self.added_to,
             quota: self.is_under_quota.then_some(QuotaTurn {
                 quotas,
                 pass: self.pass,
@@ -176,22 +87,20 @@ impl Picker<'_> {
         let Turn { grants, volumes, .. } = turn;
         for (member, vector) in &grants {
             self.fairness.tree.grant(*member, vector, view);
-            self.skip_sets.follow(*member, &self.fairness.tree, self.members);
+            self.skip_sets.follow(*member, &self.fairness.tree, members);
         }
         for (member, volumes) in &volumes {
             self.fairness.add_shared(*member, agent, volumes, Sign::Plus);
             self.fairness.tree.refresh(view);
-            self.skip_sets.follow(*member, &self.fairness.tree, self.members);
+            self.skip_sets.follow(*member, &self.fairness.tree, members);
         }
         self.suspended[suspended..]
             .iter()
             .for_each(|&(member, view)| self.fairness.tree.suspend(member, view));
-        if !grants.is_empty() {
-            page.note_grant(index, self.now);
-            if page.ledgers[index].irregular {
-                self.irregular.push(agent);
-            }
+        if !grants.is_empty() && page.ledgers[index].irregular {
+            self.irregular.push(agent);
         }
+        !grants.is_empty()
     }
 }
 
@@ -202,9 +111,11 @@ struct Turn<'a> {
     tree: &'a Tree,
     dimensions: &'a Dimensions,
     masks: &'a Masks,
-    members: &'a mut Members,
-    /// What a new offer is stamped with: the round, the time, and the count of offers made.
-    offer: (u64, Time, &'a mut u64),
+    members: &'a Members,
+    round: u64,
+    now: Time,
+    offers_made: &'a mut u64,
+    added_to: &'a mut Vec<OfferId>,
     quota: Option<QuotaTurn<'a>>,
     /// In the pass for guarantees: what is due to whom, and the names that the agent has.
     owed_here: Option<(&'a DueNames, NameSet)>,
@@ -266,7 +177,7 @@ impl Turn<'_> {
     /// The members that may be offered something and have not filtered the agent, if they are few.
     #[inline]
     fn few_unfiltered(&self) -> Option<Vec<NodeId>> {
-        let (filters, members) = (&self.ledger.filters, &*self.members);
+        let (filters, members) = (&self.ledger.filters, self.members);
         let row = filters.row(self.ledger.untaken())?;
         if filters.len() + FEW < members.offerable_count || self.tree.has_random_order() {
             return None;
@@ -313,7 +224,7 @@ impl Turn<'_> {
 
     #[inline]
     fn grant_parts(&mut self, member: NodeId, parts: Parts) -> ControlFlow<()> {
-        self.grants.push((member, self.ledger.vector(parts)));
+        self.grants.push((member, self.ledger.vector(parts).into_owned()));
         let offer = self.offer_to(member);
         self.ledger.grant_parts(offer, parts, self.dimensions);
         self.go_on()
@@ -329,14 +240,15 @@ impl Turn<'_> {
     /// The index of this round's offer to `member`, which is opened if there is none yet.
     #[inline]
     fn offer_to(&mut self, member: NodeId) -> usize {
-        let ((round, now, made), offers) = (&mut self.offer, &mut self.ledger.offers);
+        let offers = &mut self.ledger.offers;
         offers
             .iter()
-            .rposition(|open| open.member == member && open.round == *round)
-            .inspect(|&index| self.members.added_to.push(offers[index].id))
+            .rposition(|open| open.member == member && open.round == self.round)
+            .inspect(|&index| self.added_to.push(offers[index].id))
             .unwrap_or_else(|| {
-                let id = self.members.open_offer(member, self.ledger.agent, made);
-                offers.push(OpenOffer::new(id, member, *round, *now));
+                *self.offers_made += 1;
+                let id = OfferId::compose(*self.offers_made, self.ledger.agent.slot());
+                offers.push(OpenOffer::new(id, member, self.round, self.now));
                 offers.len() - 1
             })
     }

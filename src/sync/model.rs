@@ -5,6 +5,7 @@
 #![allow(dead_code)]
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,31 @@ pub(crate) mod thread {
         pub fn new() -> loom::thread::Builder {
             loom::thread::Builder::new().stack_size(1 << 15)
         }
+    }
+}
+
+/// Spinning only saves time, and would give a model endless schedules.
+pub(crate) fn spin_until(_: impl Fn() -> bool) -> bool {
+    false
+}
+
+pub(crate) struct ThreadPool;
+
+impl ThreadPool {
+    pub fn start(_: usize) -> Self {
+        Self
+    }
+
+    #[allow(unsafe_code, reason = "loom has no scoped threads, and no release builds this file")]
+    pub fn run_beside(&self, helpers: usize, help: impl Fn() + Sync, lead: impl FnOnce()) {
+        let help: &(dyn Fn() + Sync) = &help;
+        // SAFETY: all threads are joined below, and no panic is let through before that.
+        let help: &'static (dyn Fn() + Sync) = unsafe { std::mem::transmute(help) };
+        let spawn = |_| thread::Builder::new().spawn(move || catch_unwind(AssertUnwindSafe(help)));
+        let threads: Vec<_> = (0..helpers).map(spawn).collect();
+        let led = catch_unwind(AssertUnwindSafe(lead));
+        let joined = threads.into_iter().map(|thread| thread.unwrap().join().unwrap());
+        joined.fold(led, Result::and).unwrap_or_else(|panic| resume_unwind(panic));
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 /// Each layer may name only those in earlier rows.
 const LAYERS: [&[&str]; 10] = [
-    &["resources"],
+    &["resources", "shards"],
     &["api"],
     &["cluster"],
     &["fairness"],

@@ -1,0 +1,70 @@
+//! Threads that help the caller with work that it lends them.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+/// Waking a thread takes about 50 µs in a virtual machine, and a page's work about as long. So a
+/// shard that waits for another looks for this long before it sleeps.
+const SPIN: Duration = Duration::from_micros(200);
+
+/// Returns `true` once `is_done` does, or `false` if that takes long enough to be worth a sleep.
+pub(crate) fn spin_until(is_done: impl Fn() -> bool) -> bool {
+    let start = Instant::now();
+    while !is_done() {
+        if start.elapsed() > SPIN {
+            return false;
+        }
+        // On a machine with fewer cores than shards, this lets the awaited one run.
+        std::thread::yield_now();
+    }
+    true
+}
+
+pub(crate) struct ThreadPool {
+    threads: Option<rayon_core::ThreadPool>,
+    process: u32,
+}
+
+impl ThreadPool {
+    /// Answers do not depend on threads, so if the system refuses them the pool has none.
+    pub fn start(threads: usize) -> Self {
+        let builder = rayon_core::ThreadPoolBuilder::new().num_threads(threads);
+        let started = builder.thread_name(|index| format!("fairshard-{}", index + 1)).build();
+        let threads = started.inspect_err(|error| tracing::warn!(%error, "no shard started")).ok();
+        Self { threads, process: std::process::id() }
+    }
+
+    /// A forked child has none of its parent's threads.
+    fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    /// Runs `help` up to `helpers` times beside `lead`, which must be able to finish alone. It
+    /// returns when all have ended, and a panic in any of them resumes here.
+    pub fn run_beside(&self, helpers: usize, help: impl Fn() + Sync, lead: impl FnOnce()) {
+        let Some(threads) = self.threads.as_ref().filter(|_| !self.is_inherited()) else {
+            return lead();
+        };
+        // The count only saves a sleep. It is the scope that waits, and that orders memory.
+        let ended = AtomicUsize::new(0);
+        threads.in_place_scope(|scope| {
+            for _ in 0..helpers {
+                scope.spawn(|_| {
+                    help();
+                    ended.fetch_add(1, Relaxed);
+                });
+            }
+            lead();
+            spin_until(|| ended.load(Relaxed) == helpers);
+        });
+    }
+}
+
+impl Drop for ThreadPool {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            // Stopping the threads takes locks, which the fork may have copied while they were held.
+            std::mem::forget(self.threads.take());
+        }
+    }
+}
