@@ -134,6 +134,15 @@ impl Quotas {
         lines.any(|line| line.limit.is_some() && line.leaving > 0)
     }
 
+    /// Whether `role` is due some of the metered name at `index`, or may be once the victims beneath a
+    /// guarantee on its path have stopped.
+    pub fn may_be_due(&self, role: &Role, index: usize) -> bool {
+        let path = self.path(role);
+        let mut lines = path.0.iter().filter_map(|lines| lines.get(index));
+        path.allowance(index, Grant::Offer).due > 0
+            || lines.any(|line| line.leaving > 0 && line.promised() > 0)
+    }
+
     pub fn is_guaranteed(&self, role: &Role, index: usize) -> bool {
         self.lines(role).get(index).is_some_and(|line| line.promised() > 0)
     }

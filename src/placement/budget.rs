@@ -193,14 +193,14 @@ impl State<'_> {
     pub(super) fn goes_first(self, member: NodeId, key: &ClassKey) -> bool {
         let (quotas, role) = (&self.fairness.quotas, self.fairness.tree.role(member));
         let mut asked = key.totals.iter().filter_map(|(name, _)| quotas.index_of(name));
-        asked.any(|index| quotas.allowance(role, index, Grant::Offer).due > 0)
+        asked.any(|index| quotas.may_be_due(role, index))
             && (!self.placer.config.preemption || role.lineage().any(|r| self.would_cover(r, key)))
     }
 
     /// Whether some guarantee on a member's path has room that it may use.
     pub(super) fn is_owed_anything(self, member: NodeId) -> bool {
-        let allowances = self.fairness.quotas.allowances(self.fairness.tree.role(member));
-        allowances.iter().any(|allowance| allowance.due > 0)
+        let (quotas, role) = (&self.fairness.quotas, self.fairness.tree.role(member));
+        (0..quotas.names().count()).any(|index| quotas.may_be_due(role, index))
     }
 
     /// Whether the limits on a member's path leave too little for any request in its queue.

@@ -2,7 +2,7 @@
 //! more than the real one does.
 
 // Which of them are used depends on the features.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};

@@ -178,7 +178,9 @@ impl<'a, 'w> Round<'a, 'w> {
         self.catch_up();
         self.redeem_claims();
         self.renew_bookings(newcomers);
-        if self.world.fairness.quotas.is_anything_owed() {
+        // A role whose victims have yet to stop is owed what they hold of its guarantee.
+        let quotas = &self.world.fairness.quotas;
+        if quotas.is_anything_owed() || (quotas.are_set() && !self.placer.claims.is_settled()) {
             self.run_pass(Pass::Guarantees);
         }
         self.run_pass(Pass::Everyone);
