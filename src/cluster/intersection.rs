@@ -3,6 +3,8 @@
 //! These work on raw words: they combine many rows a block at a time and stop at the first hit,
 //! without building the combined set.
 
+use std::ops::Range;
+
 use super::Row;
 use super::bits::{BLOCK_BITS, Bits, Block, is_clear};
 use crate::short_list::ShortList;
@@ -32,6 +34,13 @@ impl Bits {
             word = self.word(index);
         }
         index * 64 + word.trailing_zeros() as usize
+    }
+
+    /// The set bits in `range`.
+    #[inline]
+    pub fn within(&self, range: Range<usize>) -> impl Iterator<Item = usize> {
+        let words = range.start / 64..range.end.div_ceil(64);
+        words.flat_map(|index| ones(index, self.word(index))).filter(move |bit| range.contains(bit))
     }
 
     /// The set bits that are clear in `other`.

@@ -30,6 +30,11 @@ impl Pages {
         self.agents.len()
     }
 
+    /// How many agents a full page has.
+    pub fn page_size(&self) -> usize {
+        1 << self.page_bits
+    }
+
     /// The page of `position`, and the index within it.
     #[inline]
     pub fn locate(&self, position: Position) -> (usize, usize) {

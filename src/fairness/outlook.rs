@@ -65,6 +65,23 @@ impl Fairness {
         }
     }
 
+    /// The weighted share of `node`, if it held `usage` with `amounts` more, or less.
+    #[inline]
+    pub fn share_with<'n>(
+        &self,
+        node: NodeId,
+        mut usage: Usage,
+        amounts: impl Iterator<Item = (&'n Name, Amount)>,
+        sign: Sign,
+    ) -> f64 {
+        for (name, amount) in amounts {
+            if let Some(dimension) = self.dimensions.get(name) {
+                usage.suppose(dimension, amount * sign as Amount);
+            }
+        }
+        self.tree.weighted_share(node, &usage)
+    }
+
     pub fn outlook(&self) -> Outlook<'_> {
         Outlook { fairness: self, usage: FxHashMap::default(), consumed: FxHashMap::default() }
     }
@@ -124,13 +141,7 @@ impl<'a> Outlook<'a> {
         amounts: impl Iterator<Item = (&'n Name, Amount)>,
         sign: Sign,
     ) -> f64 {
-        let mut usage = self.usage(node);
-        for (name, amount) in amounts {
-            if let Some(dimension) = self.fairness.dimensions.get(name) {
-                usage.suppose(dimension, amount * sign as Amount);
-            }
-        }
-        self.fairness.tree.weighted_share(node, &usage)
+        self.fairness.share_with(node, self.usage(node), amounts, sign)
     }
 
     /// The supposed change in what `role` consumes of the metered name at `index`.

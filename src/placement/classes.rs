@@ -171,8 +171,8 @@ pub(super) struct Brief {
 #[derive(Clone, Default)]
 pub(super) struct Classes {
     table: SharedTable<Arc<ClassKey>, Class>,
-    /// The classes that are known to have no room.
-    blocked: Bits,
+    /// The classes that may have room. The others are *blocked*: they are known to have none.
+    unblocked: Bits,
     /// By name, how many demands ask for each amount.
     amounts: FxHashMap<Name, BTreeMap<Amount, usize>>,
     exact: FxHashMap<Resource, usize>,
@@ -236,7 +236,7 @@ impl Classes {
             let brief = Brief { serial: self.made, shortest: RunTime::UNKNOWN };
             self.briefs.resize(self.briefs.len().max(slot as usize + 1), brief);
             self.briefs[slot as usize] = brief;
-            self.blocked.remove(slot as usize);
+            self.unblocked.insert(slot as usize);
             self.count_asks(&key, true);
         }
         ClassId(slot)
@@ -245,7 +245,7 @@ impl Classes {
     pub fn release(&mut self, id: ClassId, cluster: &mut Cluster) {
         if let Some((key, class)) = self.table.release(id.0) {
             class.masks.into_iter().for_each(|mask| _ = cluster.masks.for_requests.release(mask));
-            self.blocked.insert(id.0 as usize);
+            self.unblocked.remove(id.0 as usize);
             self.count_asks(&key, false);
             self.briefs[id.index()].serial = 0;
         }
@@ -331,25 +331,29 @@ impl Classes {
 
     #[inline]
     pub fn is_blocked(&self, id: ClassId) -> bool {
-        self.blocked.get(id.0 as usize)
+        !self.unblocked.get(id.0 as usize)
     }
 
     /// The classes that may have room.
     pub fn unblocked(&self) -> Vec<ClassId> {
-        let ids = self.table.slots().map(ClassId);
-        ids.filter(|&id| !self.is_blocked(id)).collect()
+        self.unblocked.iter().map(|slot| ClassId(slot as Slot)).collect()
+    }
+
+    #[inline]
+    pub fn are_all_blocked(&self) -> bool {
+        self.unblocked.is_empty()
     }
 
     /// Notes that the class has no room on the agents that are not kept.
     pub fn block(&mut self, id: ClassId) {
-        self.blocked.insert(id.0 as usize);
+        self.unblocked.remove(id.0 as usize);
         self.get_mut(id).only_on = (self.key(id).tasks() == 1).then(SmallVec::new);
     }
 
     pub fn forget_failures(&mut self) {
         for (slot, _, class) in self.table.iter_mut() {
             class.only_on = None;
-            self.blocked.remove(slot as usize);
+            self.unblocked.insert(slot as usize);
         }
     }
 
@@ -360,7 +364,7 @@ impl Classes {
         }
         let index = cluster.index();
         for (slot, _, class) in self.table.iter_mut() {
-            if class.only_on.is_none() && !self.blocked.get(slot as usize) {
+            if class.only_on.is_none() && self.unblocked.get(slot as usize) {
                 continue;
             }
             let has = |position, (name, need): &(Name, u64)| {
@@ -370,12 +374,12 @@ impl Classes {
                 && class.needs.iter().all(|n| index.amounts(&n.0).is_some())
             {
                 class.only_on = None;
-                self.blocked.remove(slot as usize);
+                self.unblocked.insert(slot as usize);
                 continue;
             }
             for &position in gained.iter().take(4 * FEW_AGENTS) {
                 if class.needs.iter().all(|need| has(position, need)) {
-                    self.blocked.remove(slot as usize);
+                    self.unblocked.insert(slot as usize);
                     class.only_on.take_if(|agents| agents.len() >= FEW_AGENTS);
                     let Some(agents) = &mut class.only_on else { break };
                     agents.push(position);

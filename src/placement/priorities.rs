@@ -40,6 +40,12 @@ impl Priorities {
         this
     }
 
+    /// The lowest priority that is being served in a branch of members.
+    #[inline]
+    pub fn served_in(&self, branch: NodeId) -> i32 {
+        self.0.get(&branch).map_or(i32::MIN, |branch| branch.current)
+    }
+
     /// Takes a member out of the order if `priority` is not being served yet. Returns whether it did.
     #[inline]
     pub fn defer_if_below(&mut self, member: NodeId, priority: i32, tree: &mut Tree) -> bool {

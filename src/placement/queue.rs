@@ -141,17 +141,27 @@ impl Queue {
             self.cursor = Cursor { pass, ..Cursor::default() };
         }
         if self.cursor.current.is_none() {
-            let mut later =
-                self.heads.range((self.cursor.passed.map_or(Unbounded, Excluded), Unbounded));
-            let found = later.find(|(_, head)| is_worth_a_turn(head.1));
-            self.cursor.current = found.map(|(&place, &(request, (class, duration)))| Entry {
-                place,
-                request,
-                class,
-                duration,
-            });
+            let found = self.upcoming(pass).find(|entry| is_worth_a_turn(entry.kind()));
+            self.cursor.current = found;
         }
         self.cursor.current
+    }
+
+    /// The heads that have not had their turn in `pass`.
+    pub fn upcoming(&self, pass: u64) -> impl Iterator<Item = Entry> {
+        let passed = self.cursor.passed.filter(|_| self.cursor.pass == pass);
+        let later = self.heads.range((passed.map_or(Unbounded, Excluded), Unbounded));
+        later.map(|(&place, &(request, (class, duration)))| Entry {
+            place,
+            request,
+            class,
+            duration,
+        })
+    }
+
+    /// Ends the turns in `pass` of all requests up to `last`.
+    pub fn pass_over_up_to(&mut self, last: Place, pass: u64) {
+        self.cursor = Cursor { pass, passed: Some(last), ..Cursor::default() };
     }
 
     /// Ends the turn of the request that [`next`](Self::next) gave.

@@ -1,5 +1,6 @@
 //! Threads that help the caller with work that it lends them.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,16 @@ pub(crate) fn spin_until(is_done: impl Fn() -> bool) -> bool {
         std::thread::yield_now();
     }
     true
+}
+
+/// Keeps a thread of the pool looking for work for a while, since one step mostly follows another.
+fn stay_awake() {
+    thread_local!(static IS_LOOKING: Cell<bool> = const { Cell::new(false) });
+    // The work that it finds runs within this call, and may ask for it again.
+    if !IS_LOOKING.replace(true) {
+        while spin_until(|| rayon_core::yield_now() == Some(rayon_core::Yield::Executed)) {}
+        IS_LOOKING.set(false);
+    }
 }
 
 pub(crate) struct ThreadPool {
@@ -51,6 +62,7 @@ impl ThreadPool {
             for _ in 0..helpers {
                 scope.spawn(|_| {
                     help();
+                    rayon_core::spawn(stay_awake);
                     ended.fetch_add(1, Relaxed);
                 });
             }

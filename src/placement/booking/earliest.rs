@@ -11,15 +11,16 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::outline::{Ask, Outlines};
+use super::outline::{Ask, Outline, Outlines};
 use super::{Rank, Window};
-use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Intersection, Position};
+use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
 use crate::placement::State;
 use crate::placement::budget::Spent;
 use crate::placement::plan::{Job, Plan, SearchCache, plan};
 use crate::placement::search::Finder;
 use crate::placement::trial::Trial;
 use crate::resources::{Resources, Type};
+use crate::shards::Least;
 use crate::time::{RunTime, Time};
 
 /// So many agents beyond those that a search has needed are put on the shortlist.
@@ -83,6 +84,36 @@ pub(super) struct Search<'a> {
     domains: Option<(Arc<Groups>, usize)>,
 }
 
+/// What decides when some task of a batch can first start on an agent.
+struct Start<'a> {
+    job: &'a Job<'a>,
+    asks: &'a [Ask],
+    now: Time,
+    duration: RunTime,
+}
+
+impl Start<'_> {
+    #[inline]
+    fn admits(&self, position: Position) -> bool {
+        let mut masks = self.job.masks.iter().take(self.asks.len());
+        self.job.agents.get(position) && masks.any(|mask| mask.get(position))
+    }
+
+    #[inline]
+    fn on(&self, position: Position, outline: &Outline, cutoff: Time) -> Option<Event> {
+        let times = (self.now, cutoff.max(self.now));
+        let first = match self.asks {
+            [only] => outline.earliest(only, times, self.duration),
+            asks => {
+                let admitted =
+                    asks.iter().zip(&*self.job.masks).filter(|(_, mask)| mask.get(position));
+                admitted.filter_map(|(ask, _)| outline.earliest(ask, times, self.duration)).min()
+            }
+        };
+        first.map(|time| Event { time, is_rise: true, position })
+    }
+}
+
 /// What one domain has room for at the moment that a sweep has reached.
 #[derive(Default)]
 struct Tally {
@@ -114,40 +145,39 @@ impl<'a> Search<'a> {
     /// unless it is after the `cutoff`.
     #[inline]
     pub fn first_event(&mut self, position: Position, cutoff: Time) -> Option<Event> {
-        let (mut first, now) = (None::<Time>, self.state.cluster.now());
-        for (ask, mask) in self.asks.iter().zip(&*self.job.masks) {
-            if mask.get(position) && self.job.agents.get(position) {
-                let outline = self.outlines.of(position, self.rank, self.state);
-                first = outline
-                    .earliest(ask, (now, cutoff.max(now)), self.duration)
-                    .into_iter()
-                    .chain(first)
-                    .min();
-            }
-        }
-        first.map(|time| Event { time, is_rise: true, position })
+        let (state, rank) = (self.state, self.rank);
+        let start = Start {
+            job: &self.job,
+            asks: &self.asks,
+            now: state.cluster.now(),
+            duration: self.duration,
+        };
+        start
+            .admits(position)
+            .then(|| start.on(position, self.outlines.of(position, rank, state), cutoff))?
     }
 
     /// The `count` agents whose first events are the earliest.
     fn nearest(&mut self, count: usize) -> Shortlist {
-        let (mut firsts, mut horizon) = (Vec::new(), None::<Event>);
-        let trim = |firsts: &mut Vec<Event>| {
-            let horizon = *firsts.select_nth_unstable(count).1;
-            firsts.truncate(count);
-            Some(horizon)
-        };
-        Intersection::new(self.job.agents).for_each(|position| {
-            let first =
-                self.first_event(position, horizon.map_or(Time::NEVER, |horizon| horizon.time));
-            firsts.extend(first.filter(|&first| horizon.is_none_or(|horizon| first < horizon)));
-            if firsts.len() > count.saturating_mul(2) {
-                horizon = trim(&mut firsts);
-            }
-        });
-        if firsts.len() > count {
-            horizon = trim(&mut firsts);
-        }
-        Shortlist { agents: firsts.iter().map(|first| first.position).collect(), horizon }
+        let (state, rank, cluster) = (self.state, self.rank, self.state.cluster);
+        let start =
+            Start { job: &self.job, asks: &self.asks, now: cluster.now(), duration: self.duration };
+        let runs = self.outlines.in_runs(cluster.pages.page_size());
+        let firsts = cluster.shards.least(
+            (cluster.shards_for_scan(), count),
+            runs,
+            |firsts: &mut Least<Event>, mut run| {
+                let agents = start.job.agents.within(run.positions());
+                agents.filter(|&position| start.admits(position)).for_each(|position| {
+                    let cutoff = firsts.bound.map_or(Time::NEVER, |horizon| horizon.time);
+                    if let Some(first) = start.on(position, run.of(position, rank, state), cutoff) {
+                        firsts.push(first);
+                    }
+                });
+            },
+        );
+        let agents = firsts.values.iter().map(|first| first.position).collect();
+        Shortlist { agents, horizon: firsts.bound }
     }
 
     fn next_event(&mut self, last: Event) -> Option<Event> {

@@ -3,6 +3,8 @@
 //! An outline never shows less than there will be, and on a plain agent it is exact. Outlines are
 //! kept between rounds, and one is redone when its agent has changed.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::Rank;
@@ -158,17 +160,59 @@ impl Outlines {
     /// An agent's outline around the bookings ahead of `rank`.
     #[inline]
     pub(super) fn of(&mut self, position: Position, rank: Rank, state: State<'_>) -> &Outline {
+        self.agents[position].up_to_date(&self.names, (position, rank), state)
+    }
+
+    /// The outlines in runs of `size` agents, for shards to work on.
+    pub(super) fn in_runs(&mut self, size: usize) -> impl Iterator<Item = OutlineRun<'_>> + Send {
+        let (runs, names) = (self.agents.chunks_mut(size).enumerate(), &self.names[..]);
+        runs.map(move |(number, agents)| OutlineRun { names, start: number * size, agents })
+    }
+}
+
+/// The outlines of some consecutive agents.
+pub(super) struct OutlineRun<'a> {
+    names: &'a [Name],
+    start: Position,
+    agents: &'a mut [Outline],
+}
+
+impl OutlineRun<'_> {
+    pub fn positions(&self) -> Range<Position> {
+        self.start..self.start + self.agents.len()
+    }
+
+    /// As [`Outlines::of`].
+    #[inline]
+    pub fn of(&mut self, position: Position, rank: Rank, state: State<'_>) -> &Outline {
+        self.agents[position - self.start].up_to_date(self.names, (position, rank), state)
+    }
+}
+
+impl Outline {
+    #[inline]
+    fn up_to_date(
+        &mut self,
+        names: &[Name],
+        (position, rank): (Position, Rank),
+        state: State<'_>,
+    ) -> &Self {
         let entries = state.placer.bookings.calendar.on(position);
         let ahead = entries.iter().take_while(|entry| entry.rank < rank).count();
-        if self.agents[position].entries != Some(ahead) {
-            self.redo(position, &entries[..ahead], state);
+        if self.entries != Some(ahead) {
+            self.redo(names, (position, &entries[..ahead]), state);
         }
-        &self.agents[position]
+        self
     }
 
     #[inline(never)]
-    fn redo(&mut self, position: Position, entries: &[Entry], state: State<'_>) {
-        let (State { placer, cluster, .. }, names) = (state, &self.names);
+    fn redo(
+        &mut self,
+        names: &[Name],
+        (position, entries): (Position, &[Entry]),
+        state: State<'_>,
+    ) {
+        let State { placer, cluster, .. } = state;
         let amounts = |resources: &Resources, sign: i64| {
             let mut amounts = [0i64; NAMES];
             for item in resources.iter().filter(|item| is_for_tasks(item)) {
@@ -179,45 +223,44 @@ impl Outlines {
             }
             amounts
         };
-        let (room, total, outline) =
-            (cluster.whole_room(position), &cluster.at(position).total, &mut self.agents[position]);
+        let (room, total) = (cluster.whole_room(position), &cluster.at(position).total);
         let mut free = amounts(&room.free, 1);
         for (free, name) in free.iter_mut().zip(names) {
             *free = free.saturating_add(room.holes(name).map(|hole| hole.1 as i64).sum());
         }
-        outline.steps.clear();
+        self.steps.clear();
         let tasks = placer.tasks.on(position).iter().map(|id| &placer.tasks[id]);
         for task in tasks.filter(|task| task.ends != Time::NEVER) {
-            outline.steps.push((task.ends, amounts(&task.allotment.charged(), 1)));
+            self.steps.push((task.ends, amounts(&task.allotment.charged(), 1)));
         }
         for Entry { span, allotment, .. } in entries {
-            outline.steps.push((span.start, amounts(&allotment.charged(), -1)));
-            outline.steps.extend(
+            self.steps.push((span.start, amounts(&allotment.charged(), -1)));
+            self.steps.extend(
                 (span.end != Time::NEVER).then(|| (span.end, amounts(&allotment.charged(), 1))),
             );
         }
-        outline.steps.sort_unstable_by_key(|step| step.0);
+        self.steps.sort_unstable_by_key(|step| step.0);
         let mut sum = free;
-        for step in &mut outline.steps {
+        for step in &mut self.steps {
             sum = std::array::from_fn(|name| sum[name].saturating_add(step.1[name]));
             step.1 = sum;
         }
         // Of several changes at one moment only the outcome counts.
-        outline.steps.dedup_by(|later, earlier| {
+        self.steps.dedup_by(|later, earlier| {
             later.0 == earlier.0 && {
                 *earlier = *later;
                 true
             }
         });
-        (outline.free, outline.first_change) =
-            (free, outline.steps.first().map_or(Time::NEVER, |step| step.0));
-        outline.steps.insert(0, (Time::default(), free));
+        (self.free, self.first_change) =
+            (free, self.steps.first().map_or(Time::NEVER, |step| step.0));
+        self.steps.insert(0, (Time::default(), free));
 
         let is_scalars = |allotment: &Allotment| {
             allotment.occupied().iter().all(|item| item.value.type_of() == Type::Scalar)
         };
-        outline.entries = Some(entries.len());
-        outline.is_plain = room.is_ordinary()
+        self.entries = Some(entries.len());
+        self.is_plain = room.is_ordinary()
             && total.iter().all(|item| item.kind.is_plain() && is_for_tasks(item))
             && sum.iter().all(|&amount| amount < MOST / 2)
             && entries.iter().all(|entry| is_scalars(&entry.allotment))
@@ -225,7 +268,7 @@ impl Outlines {
         let is_in_pieces = |name: &Name| {
             total.iter().any(|item| item.kind.name == *name && item.value.type_of() != Type::Scalar)
         };
-        outline.in_pieces =
+        self.in_pieces =
             names.iter().enumerate().map(|(at, name)| u8::from(is_in_pieces(name)) << at).sum();
     }
 }

@@ -27,7 +27,7 @@ use rustc_hash::FxHashMap;
 
 use self::agents::AgentQueue;
 pub(super) use self::evictable::Evictable;
-use self::rivals::RivalTable;
+pub(super) use self::rivals::RivalTable;
 use self::rules::Mode;
 pub(super) use self::rules::Protection;
 use self::victims::Found;

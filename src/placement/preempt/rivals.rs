@@ -1,12 +1,14 @@
 //! The members that might lose a task to a batch, found without looking at any task.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::VictimCache;
 use super::rules::{Judge, Mode, Relation, covers_all};
 use crate::fairness::Sign;
 use crate::id::NodeId;
 use crate::placement::State;
+use crate::resources::{Amount, Name};
 
 /// A member with evictable tasks, as the siblings of one node on its path see it.
 struct Rival {
@@ -19,7 +21,7 @@ struct Rival {
 
 /// For each branch, the members beneath it whose tasks may be borrowed as its children see it, the
 /// highest ceiling first. Evictions only lower ceilings, so the table stays safe during a round.
-pub(super) struct RivalTable {
+pub(in crate::placement) struct RivalTable {
     by_branch: FxHashMap<NodeId, Vec<Rival>>,
     /// The lowest priority of an evictable task in each role, by the branch of its members.
     lowest_priority: FxHashMap<NodeId, i32>,
@@ -27,6 +29,11 @@ pub(super) struct RivalTable {
 }
 
 impl VictimCache {
+    /// The table, unless a claim has been made since it was.
+    pub(in crate::placement) fn fresh_rivals(&self) -> Option<&RivalTable> {
+        self.rivals.as_ref().filter(|table| !table.is_stale)
+    }
+
     pub(super) fn rivals(&mut self, state: State<'_>) -> &RivalTable {
         self.rivals.get_or_insert_with(|| RivalTable::new(state))
     }
@@ -88,8 +95,27 @@ impl RivalTable {
             || (may_be_owed && !state.placer.claims.is_settled())
     }
 
+    /// A test of whether a batch of `member` that needs so much, or more, has no rival by share. It is
+    /// quicker than [`rivals_of`](Self::rivals_of) for many batches of one member.
+    pub fn share_test<'a>(
+        &self,
+        state: State<'a>,
+        member: NodeId,
+    ) -> impl Fn(&[(Name, Amount)]) -> bool + use<'a> {
+        let (fairness, outlook) = (state.fairness, state.fairness.outlook());
+        let contested =
+            |side| Some((side, outlook.usage(side), self.beside(state, side).first()?.ceiling));
+        let sides: SmallVec<[_; 4]> = fairness.tree.path(member).filter_map(contested).collect();
+        move |needs| {
+            sides.iter().all(|(side, usage, ceiling)| {
+                let needs = needs.iter().map(|(name, need)| (name, *need));
+                fairness.share_with(*side, usage.clone(), needs, Sign::Plus) > *ceiling
+            })
+        }
+    }
+
     /// The members that might lose a task to the judge's batch.
-    pub fn rivals_of(&self, judge: &Judge<'_>) -> FxHashMap<NodeId, Relation> {
+    pub(super) fn rivals_of(&self, judge: &Judge<'_>) -> FxHashMap<NodeId, Relation> {
         let (state, tree) = (judge.state, &judge.state.fairness.tree);
         let (mut members, mut is_owed) = (Vec::new(), false);
         if judge.mode == Mode::Priority {

@@ -10,6 +10,7 @@
 //! of each nested role until one can act. It starts again when the [one hold](Placer::uses_time) is
 //! taken.
 
+mod refusals;
 mod room;
 mod turn;
 
@@ -17,6 +18,7 @@ use std::cell::RefCell;
 
 use rustc_hash::FxHashSet;
 
+use self::refusals::Refusals;
 use self::turn::Turn;
 use super::booking::HoldCandidates;
 use super::budget::Corrections;
@@ -49,6 +51,7 @@ pub(super) struct Round<'a, 'w> {
     saturation: Saturation,
     counts_saturated_names: bool,
     priorities: Priorities,
+    refusals: Refusals,
     set_aside: Vec<NodeId>,
     /// The classes that may still have room.
     hopeful: Vec<ClassId>,
@@ -143,6 +146,7 @@ impl<'a, 'w> Round<'a, 'w> {
             saturation: Saturation::default(),
             counts_saturated_names: false,
             priorities: Priorities::default(),
+            refusals: Refusals::default(),
             set_aside: Vec::new(),
 
             hopeful: Vec::new(),

@@ -47,16 +47,20 @@ impl Round<'_, '_> {
     /// Whether the pass is worth going on with. Once no class has room, the members that have not
     /// had their turn need none, however long their queues are.
     pub(super) fn may_anyone_act(&mut self) -> bool {
-        if self.may_anyone_book() || self.state().may_anyone_evict() {
-            return true;
-        }
+        self.may_anyone_book()
+            || self.may_any_class_have_room()
+            || self.state().may_anyone_evict()
+            || (!self.caches.get_mut().gaps.is_empty() && self.may_anyone_fit_a_gap())
+    }
+
+    fn may_any_class_have_room(&mut self) -> bool {
         while let Some(&class) = self.hopeful.last() {
             if !self.placer.classes.is_blocked(class) && self.has_room(class) {
                 return true;
             }
             self.hopeful.pop();
         }
-        !self.caches.get_mut().gaps.is_empty() && self.may_anyone_fit_a_gap()
+        false
     }
 
     fn may_anyone_fit_a_gap(&mut self) -> bool {

@@ -44,6 +44,13 @@ impl Round<'_, '_> {
             let Placer { queues, classes, passes, .. } = &mut *self.placer;
             let (Caches { gaps, outlines, .. }, now) =
                 (self.caches.get_mut(), self.world.cluster.now());
+            if !wants_blocked_too
+                && queues[member].cursor.current.is_none()
+                && gaps.is_empty()
+                && classes.are_all_blocked()
+            {
+                return Err(Turn::Nothing);
+            }
             let is_worth_a_turn = |kind: QueueKind| {
                 wants_blocked_too
                     || !classes.is_blocked(kind.0)
@@ -98,6 +105,12 @@ impl Round<'_, '_> {
     pub(super) fn take_turn(&mut self, member: NodeId, pass: Pass) -> Turn {
         let may_evict = self.may_evict(member);
         loop {
+            if may_evict
+                && pass == Pass::Everyone
+                && self.placer.queues[member].cursor.current.is_none()
+            {
+                self.pass_over_refused(member);
+            }
             let (entry, budget) = match self.next_request(member, pass, may_evict) {
                 Ok(next) => next,
                 Err(turn) => return turn,

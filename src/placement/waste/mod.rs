@@ -21,7 +21,7 @@ pub(super) use self::mix::Mix;
 use super::State;
 use super::pack::PackCursor;
 use super::search::{Finder, Found};
-use crate::cluster::{Admission, Bits, ChangeMark, Intersection, Position, saturate};
+use crate::cluster::{Admission, Bits, ChangeMark, Cluster, Intersection, Position, saturate};
 
 /// So many shapes keep a list.
 const LISTS: usize = 1024;
@@ -42,6 +42,21 @@ struct Scored {
 impl Scored {
     fn new(idle: Idle, measure: &Measure) -> Self {
         Self { waste: measure.waste(&idle), idle }
+    }
+
+    fn all(cluster: &Cluster, measure: &Measure) -> Vec<Self> {
+        let (mut all, size) =
+            (vec![Self::default(); cluster.pages.len()], cluster.pages.page_size());
+        let shards = &mut vec![(); cluster.shards.count_for(cluster.pages.pages.len(), all.len())];
+        cluster.shards.share(shards, all.chunks_mut(size).enumerate(), |(), (page, scores)| {
+            for (position, scored) in (page * size..).zip(scores) {
+                if let Some(agent) = cluster.table().get(cluster.id_at(position)) {
+                    let idle = measure.idle(&cluster.room(position), measure.admitted(agent));
+                    *scored = Self::new(idle, measure);
+                }
+            }
+        });
+        all
     }
 
     /// The least waste that the task can add here, and the hole that it then takes a part of.
@@ -91,7 +106,7 @@ impl Scored {
 #[derive(Clone, Default)]
 struct List {
     best: BinaryHeap<Reverse<Score>>,
-    /// Every agent that is not listed under its present rank ranks after this, or does not fit.
+    /// Every agent that is not listed under its present rank ranks no better than this, or does not fit.
     bound: Option<Score>,
     mark: ChangeMark,
 }
@@ -120,11 +135,7 @@ impl WasteCache {
             self.scores.as_ref().is_some_and(|scores| cluster.changes.since(scores.mark).is_none());
         if self.version.replace(version) != Some(version) || is_behind {
             self.scores = Measure::of(mix).map(|measure| {
-                let mut agents = vec![Scored::default(); cluster.pages.len()];
-                for (_, agent) in cluster.agents() {
-                    let idle = measure.idle(&cluster.room(agent.position), measure.admitted(agent));
-                    agents[agent.position] = Scored::new(idle, &measure);
-                }
+                let agents = Scored::all(cluster, &measure);
                 Scores { measure, agents, mark: cluster.changes.mark(), lists: HashMap::new() }
             });
         }
@@ -143,22 +154,24 @@ impl List {
     /// Scores all the `admitted` agents, and keeps the best.
     fn fill(
         &mut self,
-        admitted: &Bits,
+        (cluster, admitted): (&Cluster, &Bits),
         agents: &[Scored],
-        rank: impl Fn(Position) -> Option<Score>,
+        rank: impl Fn(Position) -> Option<Score> + Sync,
     ) {
-        let (mut ranks, mut last) = (Vec::new(), None::<(Position, Option<Score>)>);
-        Intersection::new(admitted).for_each(|position| {
-            // Agents in equal states score alike, and empty ones mostly stand side by side.
-            let alike = last.filter(|last| agents[last.0].idle == agents[position].idle);
-            let found =
-                alike.map_or_else(|| rank(position), |last| last.1.map(|r| (r.0, r.1, position)));
-            last = Some((position, found));
-            ranks.extend(found);
+        let (size, wanted) =
+            (cluster.pages.page_size(), (cluster.shards_for_scan(), Self::length(agents)));
+        let best = cluster.shards.least(wanted, (0..agents.len()).step_by(size), |best, start| {
+            let mut last = None::<(Position, Option<Score>)>;
+            admitted.within(start..start + size).for_each(|position| {
+                // Agents in equal states score alike, and empty ones mostly stand side by side.
+                let alike = last.filter(|last| agents[last.0].idle == agents[position].idle);
+                let found = alike
+                    .map_or_else(|| rank(position), |last| last.1.map(|r| (r.0, r.1, position)));
+                last = Some((position, found));
+                found.into_iter().for_each(|score| best.push(score));
+            });
         });
-        let kept = Self::length(agents);
-        self.bound = (ranks.len() > kept).then(|| *ranks.select_nth_unstable(kept - 1).1);
-        self.best = ranks.into_iter().take(kept).map(Reverse).collect();
+        (self.best, self.bound) = (best.values.into_iter().map(Reverse).collect(), best.bound);
     }
 
     /// A list grows with the cluster, so that refilling it costs each task the same.
@@ -261,7 +274,7 @@ impl Finder<'_> {
         &self,
         lists: &mut HashMap<(Ask, Arc<Admission>), List>,
         (ask, scored): (Ask, &[Scored]),
-        rank: impl Fn(Position) -> Option<Score> + Copy,
+        rank: impl Fn(Position) -> Option<Score> + Copy + Sync,
         accept: impl Fn(Position) -> bool + Copy,
     ) -> Option<Option<Score>> {
         let (changes, admitted) = (&self.trial.state.cluster.changes, self.mask);
@@ -282,14 +295,14 @@ impl Finder<'_> {
             changed.dedup();
             let ranks = changed.into_iter().filter_map(rank);
             list.best.extend(
-                ranks.filter(|&rank| list.bound.is_none_or(|bound| rank <= bound)).map(Reverse),
+                ranks.filter(|&rank| list.bound.is_none_or(|bound| rank < bound)).map(Reverse),
             );
             let found = list.first(rank, accept);
             if found.is_some() || list.bound.is_none() {
                 return Some(found);
             }
         }
-        list.fill(admitted, scored, rank);
+        list.fill((self.trial.state.cluster, admitted), scored, rank);
         let found = list.first(rank, accept);
         (found.is_some() || list.bound.is_none()).then_some(found)
     }
