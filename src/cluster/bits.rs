@@ -85,7 +85,8 @@ impl Bits {
 
     pub fn iter(&self) -> impl Iterator<Item = usize> {
         let blocks = self.0.iter().enumerate().filter(|(_, block)| !is_clear(block));
-        blocks.flat_map(|(index, block)| block.iter_ones().map(move |bit| index * BLOCK_BITS + bit))
+        let words = blocks.flat_map(|(index, block)| (8 * index..).zip(block.data));
+        words.flat_map(|(index, word)| super::ones(index, word))
     }
 
     pub fn insert_all(&mut self, other: &Self) {

@@ -174,15 +174,18 @@ impl<'a> Intersection<'a> {
                     combine(&mut block, theirs, |a, b| a & !b);
                 }
             }
-            if is_clear(&block) {
-                continue;
-            }
             for rows in narrowing.not_all_of {
+                if is_clear(&block) {
+                    break;
+                }
                 let mut common = full;
                 for row in rows.iter() {
                     combine(&mut common, row.0.get(index).unwrap_or(&Block::ZERO), |a, b| a & b);
                 }
                 combine(&mut block, &common, |a, b| a & !b);
+            }
+            if is_clear(&block) {
+                continue;
             }
             for at in (start / 64).max(index * 8)..index * 8 + 8 {
                 let passed = if at == start / 64 { (1 << (start % 64)) - 1 } else { 0 };

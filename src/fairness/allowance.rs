@@ -101,7 +101,9 @@ impl Quotas {
 
     #[inline]
     pub fn path(&self, role: &Role) -> Path<'_> {
-        Path(role.lineage().map(|role| self.lines(role)).collect())
+        let mut path = SmallVec::new();
+        role.lineage().for_each(|role| path.push(self.lines(role)));
+        Path(path)
     }
 
     /// Each limit on a role's path, of the metered name at `index`.

@@ -7,8 +7,6 @@
 //! Each live child adds `fractions / share` to its parent in fixed point. The parent's fractions
 //! are then that sum times the smallest share, plus the rest of its usage, at a cost of O(dimensions).
 
-use smallvec::SmallVec;
-
 use super::order::View;
 use super::ranking::{Key, Ranking};
 use super::usage::{Divisors, Usage, larger};
@@ -22,7 +20,7 @@ const ONE: f64 = (1u64 << 40) as f64;
 /// Low bits of a share that are rounded away, so that equal shares tie despite the fixed point.
 const NOISE_BITS: u32 = 22;
 
-/// A branch's part in its parent, by dimension: its scaled fraction, and its usage.
+/// A branch's part in its parent, for each dimension that counts: its scaled fraction, and its usage.
 type Terms<T> = Vec<(T, i64)>;
 
 #[derive(Clone)]
@@ -49,6 +47,10 @@ pub(crate) struct Hierarchy {
     branches: Vec<Branch>,
     entered: Vec<NodeId>,
     divisors: Divisors,
+    /// The dimensions that count, with their totals. Terms and fractions are kept for these alone.
+    counted: Vec<(usize, f64)>,
+    /// Those of the branch that is being worked out. The list is kept only to save allocating it.
+    fractions: Vec<f64>,
 }
 
 impl Tree {
@@ -59,7 +61,7 @@ impl Tree {
             if self.nodes[node].has_members {
                 found.push((node, self.nodes[node].parent != ROOT));
             } else {
-                pending.extend(self.rankings[View::Placement as usize][node].iter().map(Key::node));
+                self.rankings[View::Placement as usize][node].copy_nodes_to(&mut pending);
             }
         }
         found
@@ -90,19 +92,19 @@ impl Hierarchy {
             *key = Key::ABSENT;
             terms.clear();
             sums.clear();
-            if !live.is_empty() {
-                *live = Ranking::default();
-            }
+            live.clear();
         }
         self.divisors.clone_from(&tree.divisors[1]);
         saturated.for_each(|dimension| self.divisors.leave_out(dimension));
+        self.counted.clear();
+        let totals = self.divisors.all().iter().copied().enumerate();
+        self.counted.extend(totals.filter(|(_, total)| total.is_finite()));
         // Parents are listed before their children, and are worked out after them.
         self.entered.push(ROOT);
         let mut next = 0;
         while let Some(&node) = self.entered.get(next) {
             if !tree.nodes[node].has_members {
-                self.entered
-                    .extend(tree.rankings[View::Placement as usize][node].iter().map(Key::node));
+                tree.rankings[View::Placement as usize][node].copy_nodes_to(&mut self.entered);
             }
             next += 1;
         }
@@ -123,7 +125,7 @@ impl Hierarchy {
 
     #[inline(always)]
     fn follow_usage(&mut self, tree: &Tree, id: NodeId, usage: &Usage) {
-        let mut fractions = SmallVec::<[f64; 8]>::new();
+        let fractions = &mut self.fractions;
         let node = &tree.nodes[id];
         let child = self.branches[id].live.first().map(|child| &self.branches[child]);
         let least = child.map(|child| child.share);
@@ -134,21 +136,17 @@ impl Hierarchy {
             .get_disjoint_mut([id.0 as usize, node.parent.0 as usize])
             .expect("a node is not its own parent");
         let is_live = first.is_some();
-        let fraction = |(dimension, total): (usize, &f64)| {
-            let (scaled, live_usage) = own.sums.get(dimension).copied().unwrap_or_default();
-            let rest = (usage.both(dimension) - live_usage) as f64 / total;
-            // A sum nearly always fits in 64 bits, which convert far faster.
-            let scaled = i64::try_from(scaled).map_or_else(|_| wide(scaled), |s| s as f64);
-            rest + least.unwrap_or(0.0) * (scaled / ONE)
-        };
         let share = if node.has_members && node.parent == ROOT {
             self.divisors.share(usage)
         } else {
-            self.divisors
-                .all()
-                .iter()
-                .enumerate()
-                .for_each(|dimension| fractions.push(fraction(dimension)));
+            fractions.clear();
+            for (at, &(dimension, total)) in self.counted.iter().enumerate() {
+                let (scaled, live_usage) = own.sums.get(at).copied().unwrap_or_default();
+                let rest = (usage.both(dimension) - live_usage) as f64 / total;
+                // A sum nearly always fits in 64 bits, which convert far faster.
+                let scaled = i64::try_from(scaled).map_or_else(|_| wide(scaled), |s| s as f64);
+                fractions.push(rest + least.unwrap_or(0.0) * (scaled / ONE));
+            }
             fractions.iter().copied().fold(0.0, larger)
         } / node.weight;
 
@@ -164,10 +162,10 @@ impl Hierarchy {
             let scale = if is_live && share > 0.0 { ONE / share } else { 0.0 };
             own.terms.resize(fractions.len(), (0, 0));
             parent.sums.resize(fractions.len(), (0, 0));
-            for (dimension, (old, sum)) in own.terms.iter_mut().zip(&mut parent.sums).enumerate() {
+            for (at, (old, sum)) in own.terms.iter_mut().zip(&mut parent.sums).enumerate() {
                 let new = (
-                    (fractions[dimension] * scale + 0.5) as i64,
-                    if is_live { usage.both(dimension) } else { 0 },
+                    (fractions[at] * scale + 0.5) as i64,
+                    if is_live { usage.both(self.counted[at].0) } else { 0 },
                 );
                 *sum = (sum.0 + i128::from(new.0 - old.0), sum.1 + new.1 - old.1);
                 *old = new;

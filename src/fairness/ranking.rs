@@ -106,7 +106,7 @@ impl Chunk {
     #[inline(always)]
     fn insert(&mut self, key: Key) -> Option<Self> {
         if self.keys.len() == self.keys.capacity() {
-            self.keys.drain(..std::mem::take(&mut self.gap));
+            self.make_room();
         }
         self.keys.push(key);
         let mut keys = self.keys[self.gap..].iter_mut().rev();
@@ -120,6 +120,13 @@ impl Chunk {
         }
         *hole = key;
         (self.keys.len() - self.gap > CHUNK).then(|| self.split())
+    }
+
+    /// Leaves as much room as there are keys, so that closing the gap again is paid for.
+    #[inline(never)]
+    fn make_room(&mut self) {
+        self.keys.drain(..std::mem::take(&mut self.gap));
+        self.keys.reserve(self.keys.len());
     }
 
     #[cold]
@@ -143,6 +150,13 @@ impl Ranking {
         self.front.is_empty()
     }
 
+    /// Empties it, and keeps the memory of its first chunk.
+    pub fn clear(&mut self) {
+        self.front.keys.clear();
+        self.front.gap = 0;
+        self.rest.clear();
+    }
+
     #[inline]
     pub fn first(&self) -> Option<NodeId> {
         self.front.keys.get(self.front.gap).map(|key| key.node())
@@ -164,6 +178,11 @@ impl Ranking {
 
     pub fn iter(&self) -> impl Iterator<Item = Key> {
         self.chunks().flatten().copied()
+    }
+
+    #[inline]
+    pub fn copy_nodes_to(&self, list: &mut Vec<NodeId>) {
+        self.chunks().for_each(|keys| keys.iter().for_each(|key| list.push(key.node())));
     }
 
     /// Whether it has more than a few nodes.
@@ -219,7 +238,9 @@ impl Ranking {
     /// Moves a node, or adds or removes it if one of the keys is absent.
     #[inline(always)]
     pub fn replace(&mut self, old: Key, new: Key) {
-        match self.rest.is_empty() && old.precedes(&new) && !new.is_absent() {
+        // Where nodes take turns, each goes from the front to the back, past all the others.
+        let stays_among = || !self.front.ends_before(&new);
+        match self.rest.is_empty() && old.precedes(&new) && !new.is_absent() && stays_among() {
             true => self.front.move_back(old, new),
             false => self.move_anywhere(old, new),
         }

@@ -152,7 +152,7 @@ impl Finder<'_> {
         at_limit: Option<Position>,
         fits: impl Fn(Position) -> bool,
     ) -> Option<(Slack, Position)> {
-        let emptier: SmallVec<[_; 4]> =
+        let emptier: ShortList<_, 4> =
             self.needs.iter().filter_map(|need| need.index.row(need.step + limit.0 + 1)).collect();
         let mut no_better = SmallVec::<[_; RULED_OUT]>::new();
         no_better.extend(at_limit.map(|position| self.rows_as_empty_as(position, 0)));
@@ -174,9 +174,10 @@ impl Finder<'_> {
     /// The rows of the agents that are at least as empty as this one would be with `excess` steps less
     /// free, and the same greatest slack. None of those agents ranks better than that.
     fn rows_as_empty_as(&self, position: Position, mut excess: usize) -> ShortList<&Bits, 4> {
-        let slacks =
-            self.needs.iter().map(|need| (step(need.index.amount(position)) - need.step, need));
-        let mut slacks: SmallVec<[_; 4]> = slacks.collect();
+        let mut slacks = SmallVec::<[_; 4]>::new();
+        for need in self.needs.iter() {
+            slacks.push((step(need.index.amount(position)) - need.step, need));
+        }
         if excess > 0 {
             slacks.sort_unstable_by_key(|slack| std::cmp::Reverse(slack.0));
             for (slack, _) in &mut slacks[1..] {

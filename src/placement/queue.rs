@@ -32,7 +32,14 @@ pub(super) struct Entry {
 /// Requests of one kind fit, or do not fit, alike.
 pub(super) type QueueKind = (ClassId, RunTime);
 
+type Head = (RequestId, QueueKind);
+
 impl Entry {
+    #[inline]
+    fn of_head((&place, &(request, (class, duration))): (&Place, &Head)) -> Self {
+        Self { place, request, class, duration }
+    }
+
     #[inline]
     pub fn kind(self) -> QueueKind {
         (self.class, self.duration)
@@ -47,7 +54,7 @@ pub(super) struct Queue {
     pub wanted: Amount,
     /// The first request of each kind and priority, and any other that follows one which failed for
     /// a reason of its own.
-    heads: BTreeMap<Place, (RequestId, QueueKind)>,
+    heads: BTreeMap<Place, Head>,
     by_kind: BTreeMap<(QueueKind, Place), RequestId>,
     /// Every request in the queue needs at least this much. It only serves to refuse early.
     pub least: Vec<(Name, Amount)>,
@@ -141,8 +148,13 @@ impl Queue {
             self.cursor = Cursor { pass, ..Cursor::default() };
         }
         if self.cursor.current.is_none() {
-            let found = self.upcoming(pass).find(|entry| is_worth_a_turn(entry.kind()));
-            self.cursor.current = found;
+            let is_due = |(_, head): &(_, &Head)| is_worth_a_turn(head.1);
+            // A walk over the whole map takes a third of the time of one over a range of it.
+            let found = match self.cursor.passed {
+                None => self.heads.iter().find(is_due),
+                Some(passed) => self.heads.range((Excluded(passed), Unbounded)).find(is_due),
+            };
+            self.cursor.current = found.map(Entry::of_head);
         }
         self.cursor.current
     }
@@ -151,12 +163,7 @@ impl Queue {
     pub fn upcoming(&self, pass: u64) -> impl Iterator<Item = Entry> {
         let passed = self.cursor.passed.filter(|_| self.cursor.pass == pass);
         let later = self.heads.range((passed.map_or(Unbounded, Excluded), Unbounded));
-        later.map(|(&place, &(request, (class, duration)))| Entry {
-            place,
-            request,
-            class,
-            duration,
-        })
+        later.map(Entry::of_head)
     }
 
     /// Ends the turns in `pass` of all requests up to `last`.

@@ -44,9 +44,10 @@ impl Round<'_, '_> {
             let Placer { queues, classes, passes, .. } = &mut *self.placer;
             let (Caches { gaps, outlines, .. }, now) =
                 (self.caches.get_mut(), self.world.cluster.now());
+            let has_gaps = !gaps.is_empty();
             if !wants_blocked_too
                 && queues[member].cursor.current.is_none()
-                && gaps.is_empty()
+                && !has_gaps
                 && classes.are_all_blocked()
             {
                 return Err(Turn::Nothing);
@@ -54,7 +55,7 @@ impl Round<'_, '_> {
             let is_worth_a_turn = |kind: QueueKind| {
                 wants_blocked_too
                     || !classes.is_blocked(kind.0)
-                    || gaps.may_suit(kind, now, classes, outlines)
+                    || (has_gaps && gaps.may_suit(kind, now, classes, outlines))
             };
             let entry = queues[member].next(*passes, is_worth_a_turn).ok_or(Turn::Nothing)?;
             let (priority, tree) = (entry.place.priority.0, &mut self.world.fairness.tree);
