@@ -163,7 +163,8 @@ impl fmt::Display for Explanation {
         })?;
         f.write_str(if self.reasons.is_empty() { "" } else { ": " })?;
         join(f, &self.reasons, "; ", |f, reason| reason.fmt(f))?;
-        self.starts_at.iter().try_for_each(|time| write!(f, "; it is booked to start at {time:?}"))
+        let Some(time) = self.starts_at else { return Ok(()) };
+        write!(f, "; it is booked to start when the clock reads {} s", time.as_secs_f64())
     }
 }
 

@@ -120,6 +120,21 @@ impl Quotas {
         })
     }
 
+    /// The most that the guarantees of others leave to firm tasks of `role` when nothing else runs.
+    pub fn firm_room_when_idle(&self, role: &Role, index: usize) -> Amount {
+        let (mut own, mut room) = (0, Amount::MAX);
+        for line in role.lineage().filter_map(|role| self.lines(role).get(index)) {
+            own += line.promised() - line.children_guarantee;
+            if let Some(limit) = line.limit.filter(|_| line.promised() > own) {
+                room = room.min(limit - (line.promised() - own));
+            }
+        }
+        match self.promised_in_all(index) - own {
+            0 => room,
+            others => room.min(own.max(self.plain_total(index) - others)),
+        }
+    }
+
     /// What is owed in all, counting firm use alone.
     pub fn firmly_owed(&self, index: usize) -> Amount {
         self.names[index].firmly_owed

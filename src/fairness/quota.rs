@@ -23,7 +23,7 @@ pub(super) struct Line {
     pub limit: Option<Amount>,
     pub consumed: Amount,
     pub children_owed: Amount,
-    children_guarantee: Amount,
+    pub children_guarantee: Amount,
     /// What must be added to `consumed` to get the firm use.
     pub firm_change: Amount,
     pub children_firmly_owed: Amount,
@@ -142,6 +142,12 @@ impl Quotas {
 
     pub fn owed(&self, index: usize) -> Amount {
         self.names[index].owed
+    }
+
+    /// The sum of all guarantees of the metered name at `index`. It visits every role with a quota.
+    pub(super) fn promised_in_all(&self, index: usize) -> Amount {
+        let at_top = self.accounts.iter().filter(|(role, _)| role.parent().is_none());
+        at_top.filter_map(|(_, account)| account.lines.get(index)).map(Line::promised).sum()
     }
 
     pub fn is_anything_owed(&self) -> bool {

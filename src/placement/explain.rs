@@ -129,10 +129,18 @@ impl State<'_> {
             ));
         }
         let (everywhere, unbounded) = (self.cluster.positions().collect(), Budget::default());
-        let job = Job { agents: &everywhere, budget: &unbounded, ..job.clone() };
+        let anywhere = Job { agents: &everywhere, budget: &unbounded, ..job.clone() };
         let empty = Trial::new(self, Basis::Empty);
-        if let Err(rejection) = fits(&empty, &job) {
-            reasons.extend(self.why_no_room(&empty, &job, rejection).0);
+        if let Err(rejection) = fits(&empty, &anywhere) {
+            reasons.extend(self.why_no_room(&empty, &anywhere, rejection).0);
+        }
+        for cap in job.budget.caps.iter().filter(|_| !job.key.preemptible) {
+            let room = quotas.firm_room_when_idle(role, cap.index).max(0);
+            let missing = cap.need - quotas.reserved_for(role, &cap.name) - room;
+            if missing > 0 && reasons.is_empty() {
+                let (resource, missing) = (cap.name.to_string(), Quantity::saturating(missing));
+                reasons.push(Reason::Guarantees { resource, missing });
+            }
         }
         Some(reasons).filter(|reasons| !reasons.is_empty())
     }

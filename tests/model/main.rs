@@ -11,6 +11,7 @@ mod crowd;
 mod lottery;
 mod preemption;
 mod quota;
+mod shards;
 mod trial;
 
 use std::ops::Range;

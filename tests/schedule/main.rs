@@ -4,6 +4,7 @@
 //! and when. It asks the allocator for nothing but rounds, start times and verdicts.
 //! `FAIRSHARD_SEEDS=1000 cargo test --test schedule` tries more seeds.
 
+mod guarantees;
 mod job;
 mod node;
 mod rules;

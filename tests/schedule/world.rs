@@ -74,7 +74,10 @@ impl Drop for World {
 
 impl World {
     pub fn new(theme: Theme, seed: u64) -> Self {
+        // The restored twin has one shard, so it also shows that threads change no answer.
         let mut config = Config::default()
+            .shards(1 + seed as usize % 3)
+            .parallel_threshold(1)
             .topology(["rack"])
             .ordering(theme.ordering)
             .preemption(theme.contested);

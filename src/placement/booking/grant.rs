@@ -213,7 +213,11 @@ impl Round<'_, '_> {
             }
             return false;
         }
-        !self.unbookable.contains(&(entry.class, entry.duration))
+        // Room that is free already would only stand idle until quota lets the batch start.
+        let lacks_only_quota =
+            self.placer.uses_time() && budget.forbids() && self.has_room(entry.class);
+        !lacks_only_quota
+            && !self.unbookable.contains(&(entry.class, entry.duration))
             && self.could_ever_fit(entry.request)
     }
 

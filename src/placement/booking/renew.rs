@@ -7,6 +7,7 @@ use super::earliest::Search;
 use super::hold::HoldCandidates;
 use super::{Kept, Rank};
 use crate::cluster::{Bits, Cluster, Position};
+use crate::fairness::Pass;
 use crate::id::RequestId;
 use crate::placement::budget::{Budget, Spent};
 use crate::placement::claims::PlannedTask;
@@ -70,6 +71,15 @@ impl Placer {
 }
 
 impl State<'_> {
+    /// Whether the request's next batch could be evicted for another role's guarantee.
+    fn would_borrow(self, id: RequestId) -> bool {
+        let waiting = self.placer.requests[id].progress();
+        waiting.class.map(|class| self.placer.classes.key(class)).is_some_and(|key| {
+            let mut roles = self.fairness.tree.role(waiting.member).lineage();
+            key.preemptible && !roles.any(|role| self.would_cover(role, key))
+        })
+    }
+
     /// The booked tasks of a request, if their time has come and their room is free.
     pub(in crate::placement) fn due_plan(self, id: RequestId, budget: &Budget) -> Option<Plan> {
         let Kept::Timed { start, tasks, .. } = &self.placer.bookings.of(id)?.kept else {
@@ -93,15 +103,19 @@ impl State<'_> {
 }
 
 impl Round<'_, '_> {
-    pub fn renew_bookings(&mut self, newcomers: Vec<RequestId>) {
+    /// Before the pass for guarantees, a batch that would borrow its room does not start, since an
+    /// owed request may take that room back at once. Returns whether one has had to wait for that.
+    pub fn renew_bookings(&mut self, newcomers: Vec<RequestId>, next_pass: Pass) -> bool {
+        let mut has_borrower_waited = false;
         if !self.placer.bookings.is_empty() {
             self.catch_up();
-            self.go_down_the_line(newcomers);
+            has_borrower_waited = self.go_down_the_line(newcomers, next_pass);
             self.hold_candidates = HoldCandidates::default();
         }
         self.stop_lending();
         self.placer.bookings.changed = Some(Vec::new());
         self.placer.bookings.read = self.world.cluster.changes.mark();
+        has_borrower_waited
     }
 
     /// Guests that are too young to evict could otherwise follow each other for ever.
@@ -129,20 +143,23 @@ impl Round<'_, '_> {
             .for_each(|position| self.world.cluster.changes.push(position));
     }
 
-    fn go_down_the_line(&mut self, newcomers: Vec<RequestId>) {
+    fn go_down_the_line(&mut self, newcomers: Vec<RequestId>, next_pass: Pass) -> bool {
         self.end_futile_bookings();
         if self.placer.uses_time() && !newcomers.is_empty() {
             self.admit_newcomers(newcomers);
             self.end_futile_bookings();
         }
-        let mut held = Bits::default();
+        let (mut held, mut has_borrower_waited) = (Bits::default(), false);
         for (rank, id) in
             self.placer.bookings.line.iter().map(|(&rank, b)| (rank, b.request)).collect::<Vec<_>>()
         {
             let booking = &self.placer.bookings.line[&rank];
             // The search for a time may miss a way in which the parts of a gang fit now.
             let has_parts = self.placer.requests[id].progress().wanted.len() > 1;
-            if (booking.start().is_none() || has_parts) && self.start_booked(id, &held) {
+            let must_wait = next_pass == Pass::Guarantees && self.state().would_borrow(id);
+            if (booking.start().is_none() || (has_parts && !must_wait))
+                && self.start_booked(id, &held)
+            {
                 continue;
             }
             self.placer.bookings.read_changes(self.world.cluster);
@@ -154,8 +171,13 @@ impl Round<'_, '_> {
                 continue;
             }
             let is_due = self.placer.bookings.line[&rank].start() == Some(self.world.cluster.now());
-            let has_started = is_due && self.start_booked(id, &held);
-            if !has_started && !self.evict_guests(id, &held) {
+            if must_wait && self.placer.bookings.line[&rank].start().is_some() {
+                has_borrower_waited |= is_due || has_parts;
+            } else if is_due && self.start_booked(id, &held) {
+                continue;
+            } else if is_due && self.is_stopped_by_quota_alone(id) {
+                self.placer.end_booking(id, self.world);
+            } else if !self.evict_guests(id, &held) {
                 held.extend(
                     self.placer.bookings.line[&rank]
                         .held()
@@ -164,6 +186,16 @@ impl Round<'_, '_> {
                 );
             }
         }
+        has_borrower_waited
+    }
+
+    /// Whether a booking's room is free, and would only stand idle until others' guarantees leave more.
+    fn is_stopped_by_quota_alone(&self, id: RequestId) -> bool {
+        let (state, request) = (self.state(), &self.placer.requests[id]);
+        let budget =
+            |class| state.budget_of(request, self.placer.classes.key(class), &self.corrections);
+        request.progress().class.is_some_and(|class| budget(class).forbids())
+            && state.due_plan(id, &Budget::default()).is_some()
     }
 
     /// Starts a booked batch where it is booked, or where its strategy says if that delays no other

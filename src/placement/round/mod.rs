@@ -181,11 +181,18 @@ impl<'a, 'w> Round<'a, 'w> {
     fn run(&mut self, newcomers: Vec<RequestId>) {
         self.catch_up();
         self.redeem_claims();
-        self.renew_bookings(newcomers);
         // A role whose victims have yet to stop is owed what they hold of its guarantee.
         let quotas = &self.world.fairness.quotas;
         if quotas.is_anything_owed() || (quotas.are_set() && !self.placer.claims.is_settled()) {
+            let has_borrower_waited = self.renew_bookings(newcomers, Pass::Guarantees);
             self.run_pass(Pass::Guarantees);
+            if has_borrower_waited {
+                // An owed request takes booked room by a claim, which may need no victim.
+                self.redeem_claims();
+                self.renew_bookings(Vec::new(), Pass::Everyone);
+            }
+        } else {
+            self.renew_bookings(newcomers, Pass::Everyone);
         }
         self.run_pass(Pass::Everyone);
     }

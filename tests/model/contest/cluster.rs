@@ -100,6 +100,18 @@ impl Cluster {
         agent.is_active && agent.is_listed && agent.maintenance_until <= self.now
     }
 
+    /// The cluster with nothing on it, and every agent usable.
+    pub fn emptied(&self) -> Self {
+        let usable = |agent: &Agent| Agent {
+            is_active: true,
+            is_listed: true,
+            maintenance_until: 0,
+            ..*agent
+        };
+        let agents = self.agents.iter().map(usable).collect();
+        Self { agents, tasks: Vec::new(), claims: Vec::new(), ..self.clone() }
+    }
+
     pub fn total(&self) -> Amounts {
         self.agents.iter().map(|agent| agent.total).sum()
     }

@@ -166,6 +166,7 @@ impl Cluster {
 
     pub fn can_never_fit(&self, job: &Job) -> bool {
         !self.could_ever_have_room(job)
+            || (!job.is_preemptible && self.emptied().is_held_back(job))
             || self.quotas.limits_on(job.role).any(|(_, name, limit)| job.need()[name] > limit)
     }
 }
