@@ -41,7 +41,7 @@ fn settle(allocator: &mut Allocator, story: &mut Vec<String>) -> Result<()> {
         story.push(format!(
             "stop {} for {} ({:?})",
             eviction.task.name(),
-            eviction.request,
+            eviction.for_request,
             eviction.cause
         ));
         allocator.finish(eviction.task.task)?;

@@ -1,35 +1,35 @@
-//! Decides who gets which resources in a cluster.
+//! Decides who gets which resources in a cluster, for people who build GPU, batch and CI schedulers.
 //!
-//! An [`Allocator`] makes the same offers as Apache Mesos, or places requested tasks as YARN and
-//! Docker Swarm do, on one ledger. It reads no clock, does no I/O and needs no async runtime.
+//! You tell an [`Allocator`] what the nodes have and what jobs want. It tells you which tasks to start,
+//! on which devices, and which to stop. It runs nothing, reads no clock and does no I/O.
 //!
 //! ```
 //! use fairshard::{AgentSpec, Allocator, Config, FrameworkSpec, Refuse, Request};
 //!
 //! let mut allocator = Allocator::new(Config::default());
 //! allocator.add_agent(AgentSpec::new("a1", "cpus:24;mem:24576;gpu:{u1,u2}".parse()?))?;
-//! let spark = allocator.add_framework(FrameworkSpec::new("spark").role("analytics/etl"))?;
-//!
-//! // Offers: the allocator proposes, and the framework takes what it needs.
-//! for offer in allocator.allocate().offers {
-//!     allocator.accept(offer.id, &"cpus:2;mem:1024".parse()?, Refuse::default())?;
-//! }
-//! // Only you move its clock, and filters expire by that.
-//! allocator.advance(std::time::Duration::from_secs(1))?;
+//! let team = allocator.add_framework(FrameworkSpec::new("vision").role("research/vision"))?;
 //!
 //! // Requests: the framework asks, and the allocator picks agents and devices.
-//! allocator.request(spark, Request::new("train", "cpus:4;gpu:1".parse()?).count(2).gang())?;
+//! allocator.request(team, Request::new("train", "cpus:4;gpu:1".parse()?).count(2).gang())?;
 //! let tasks = allocator.place().placements;
 //! assert_eq!(tasks[1].resources.to_string(), "cpus:4;gpu:{u2}");
 //! allocator.finish(tasks[1].task)?;
+//!
+//! // Or offers, as in Apache Mesos: the allocator proposes, and the framework takes what it needs.
+//! for offer in allocator.allocate().offers {
+//!     allocator.accept(offer.id, &"cpus:2;mem:1024".parse()?, Refuse::default())?;
+//! }
+//! // Only you move its clock.
+//! allocator.advance(std::time::Duration::from_secs(1))?;
 //! # Ok::<(), fairshard::Error>(())
 //! ```
 //!
 //! # Terms
 //!
 //! An *agent* is a machine with [`Resources`]. A *framework* is a scheduler, job or tenant that
-//! uses them, in one or more *roles*. A [`Role`] is a path in a tree, and carries weight and
-//! [`Quota`]. A *round* makes [offers](Allocator::allocate) or [placements](Allocator::place).
+//! uses them, in one or more *roles*. A [`Role`] is a team's path in a tree, and carries weight and
+//! [`Quota`]. A *round* makes [placements](Allocator::place) or [offers](Allocator::allocate).
 //!
 //! # Determinism
 //!
@@ -49,6 +49,9 @@
 //! | `simulate` | the `simulate` module, which plays job traces to an allocator |
 //! | `swarm` | the `swarm` module: Docker Swarm's generic resources and stacks |
 //! | `cli` (default) | all of these, and the `fairshard` command |
+//!
+//! What these pages show stays supported. Items that are hidden from them serve the command, the
+//! tests and the Python package, and may change in any release.
 
 mod allocator;
 mod api;
@@ -81,18 +84,20 @@ mod time;
 
 pub use allocator::Allocator;
 pub use api::{
-    Adoption, AgentSpec, AgentStatus, Answer, BrokenGang, Capability, Cause, Config, Counters,
-    Disruption, Eviction, Explanation, Forecast, Fraction, FrameworkSpec, FrameworkStatus, Holding,
-    InverseAnswer, InverseOffer, Lost, Maintenance, Offer, OfferRound, Ordering, Part, Placement,
-    PlacementRound, Quota, Reason, Refuse, Request, RequestStatus, RoleOrdering, RoleStatus,
-    Status, Strategy, Verdict,
+    Adoption, AgentSpec, AgentStatus, Answer, BrokenGang, Capability, Config, Counters, Disruption,
+    Eviction, EvictionCause, Explanation, Forecast, Fraction, FrameworkSpec, FrameworkStatus,
+    Holding, InverseAnswer, InverseOffer, Lost, Maintenance, Offer, OfferRound, Ordering, Part,
+    Placement, PlacementRound, Quota, Reason, Refuse, Request, RequestStatus, RoleOrdering,
+    RoleStatus, Status, Strategy, Verdict,
 };
 pub use error::{Error, ErrorKind, ParseError, Result};
 pub use id::{AgentId, FrameworkId, OfferId, TaskId};
 pub use limits::Limits;
+#[doc(hidden)]
+pub use resources::lock_for_fork;
 pub use resources::{
     AttributeValue, Attributes, Constraint, Constraints, Field, Operation, Quantities, Quantity,
-    Reservation, Resource, Resources, Role, Shapes, lock_for_fork,
+    Reservation, Resource, Resources, Role, Shapes,
 };
 #[cfg(feature = "snapshot")]
 pub use snapshot::SnapshotError;

@@ -10,7 +10,7 @@ impl Limits {
     /// Bytes in one line of an event log, or of a trace that is not JSON.
     pub const LINE_BYTES: usize = 8 << 20;
     /// Bytes in all the pieces of a recorded line that was too long to be one.
-    pub const PIECED_BYTES: usize = 1 << 30;
+    pub const RECORDED_LINE_BYTES: usize = 1 << 30;
     /// Bytes in one input file of `fairshard simulate`, once it is unpacked.
     pub const TRACE_BYTES: usize = 1 << 30;
     /// Bytes in any name, role path, label, set member, attribute value or pattern.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::resources::Pieces;
 use crate::time::Time;
-use crate::{Cause, Quantity, Resources};
+use crate::{EvictionCause, Quantity, Resources};
 
 /// One step of a round. Steps are applied in order.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -71,5 +71,5 @@ pub(crate) struct DecidedTask {
 pub(crate) struct DecidedVictim {
     pub request: RequestName,
     pub number: u64,
-    pub cause: Cause,
+    pub cause: EvictionCause,
 }

@@ -128,7 +128,7 @@ pub enum Reason {
     MinRuntime { tasks: usize },
     /// So many `tasks` in its way are protected by the guarantees of their roles.
     #[non_exhaustive]
-    Guaranteed { tasks: usize },
+    ProtectedByGuarantee { tasks: usize },
     /// Against so many `tasks` in its way it has neither a higher priority nor a lower share.
     #[non_exhaustive]
     NoBetterRight { tasks: usize },
@@ -143,12 +143,13 @@ pub enum Reason {
     Domain { level: String, wanted: u64, room: u64 },
     /// Having `resource` as whole devices, of which more than one and a fraction is `wanted`.
     #[non_exhaustive]
-    Fraction { agents: usize, resource: String, wanted: Quantity },
+    NotWholeDevices { agents: usize, resource: String, wanted: Quantity },
     /// The causes that follow are those of this `part` of the gang.
     #[non_exhaustive]
     Part { part: String },
     /// Each part of the gang has room, but no way was found to place them together.
-    Parts,
+    #[non_exhaustive]
+    PartsConflict {},
     /// In maintenance, or going into it before the request's duration would end.
     #[non_exhaustive]
     Maintenance { agents: usize },
@@ -252,7 +253,7 @@ impl fmt::Display for Reason {
                     count(tasks, "task", "in its way has", "in its way have")
                 )
             }
-            Self::Guaranteed { tasks } => {
+            Self::ProtectedByGuarantee { tasks } => {
                 write!(
                     f,
                     "{} protected by a guarantee",
@@ -273,7 +274,7 @@ impl fmt::Display for Reason {
             Self::Domain { level, wanted, room } => {
                 write!(f, "no {level} has room for more than {room} of the gang's {wanted} tasks")
             }
-            Self::Fraction { agents, resource, wanted } => write!(
+            Self::NotWholeDevices { agents, resource, wanted } => write!(
                 f,
                 "{} {resource} as devices, and {wanted} is neither a whole number nor a part of one",
                 have(agents)
@@ -282,7 +283,7 @@ impl fmt::Display for Reason {
                 write!(f, "{} maintenance now or before it would end", have(agents))
             }
             Self::Part { part } => write!(f, "part {part:?} has no room"),
-            Self::Parts => write!(f, "each part has room, but they do not fit together"),
+            Self::PartsConflict {} => write!(f, "each part has room, but they do not fit together"),
             Self::Ahead { frameworks, first } => {
                 write!(f, "{} ahead, {first:?} first", count(frameworks, "framework", "is", "are"))
             }

@@ -17,8 +17,8 @@ pub use explanation::{Explanation, Reason, Verdict};
 pub use fraction::Fraction;
 pub use gang::Part;
 pub use outcome::{
-    BrokenGang, Cause, Disruption, Eviction, Forecast, Holding, InverseAnswer, InverseOffer, Lost,
-    Offer, OfferRound, Placement, PlacementRound,
+    BrokenGang, Disruption, Eviction, EvictionCause, Forecast, Holding, InverseAnswer,
+    InverseOffer, Lost, Offer, OfferRound, Placement, PlacementRound,
 };
 pub use request::{Adoption, Request, Strategy};
 pub use spec::{AgentSpec, Answer, Capability, FrameworkSpec, Maintenance, Quota, Refuse};

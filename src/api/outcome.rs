@@ -130,18 +130,18 @@ pub struct Eviction {
     /// The victim.
     pub task: Placement,
     /// The rule that lets the request evict it.
-    pub cause: Cause,
+    pub cause: EvictionCause,
     /// The framework whose request gets the room.
-    pub framework: FrameworkId,
+    pub for_framework: FrameworkId,
     /// The name of that request.
-    pub request: Arc<str>,
+    pub for_request: Arc<str>,
 }
 
 /// Why a task is evicted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Cause {
+pub enum EvictionCause {
     /// It had borrowed room, and the request is within a guarantee.
     Guarantee,
     /// The request is in the same role, and has a higher priority.

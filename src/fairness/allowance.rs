@@ -120,19 +120,19 @@ impl Quotas {
         })
     }
 
-    /// The most that the guarantees of others leave to firm tasks of `role` when nothing else runs.
-    pub fn firm_room_when_idle(&self, role: &Role, index: usize) -> Amount {
-        let (mut own, mut room) = (0, Amount::MAX);
+    /// The most that the guarantees of others leave to firm tasks of `role` when nothing else runs. It is
+    /// `None` if they set no bound, or if reservations, which count toward guarantees, may loosen it.
+    pub fn firm_room_when_idle(&self, role: &Role, index: usize) -> Option<Amount> {
+        let (mut own, mut room) = (0, None::<Amount>);
         for line in role.lineage().filter_map(|role| self.lines(role).get(index)) {
             own += line.promised() - line.children_guarantee;
             if let Some(limit) = line.limit.filter(|_| line.promised() > own) {
-                room = room.min(limit - (line.promised() - own));
+                room = room.into_iter().chain([limit - (line.promised() - own)]).min();
             }
         }
-        match self.promised_in_all(index) - own {
-            0 => room,
-            others => room.min(own.max(self.plain_total(index) - others)),
-        }
+        let others = self.promised_in_all(index) - own;
+        let in_cluster = (others > 0).then(|| own.max(self.plain_total(index) - others));
+        room.into_iter().chain(in_cluster).min().filter(|_| !self.is_any_reserved(self.name(index)))
     }
 
     /// What is owed in all, counting firm use alone.

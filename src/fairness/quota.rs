@@ -150,6 +150,10 @@ impl Quotas {
         at_top.filter_map(|(_, account)| account.lines.get(index)).map(Line::promised).sum()
     }
 
+    pub(super) fn is_any_reserved(&self, name: &Name) -> bool {
+        self.reserved.values().any(|amounts| amounts.contains_key(name))
+    }
+
     pub fn is_anything_owed(&self) -> bool {
         self.names.iter().any(|metered| metered.owed > 0)
     }

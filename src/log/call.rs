@@ -71,7 +71,7 @@ impl Caller<'_> {
 
     fn query(&self, event: Event) -> Result<Output> {
         let (allocator, names) = (&*self.allocator, self.names());
-        let report = |json| Output::Report(Reply::new(json));
+        let answer = |json| Output::Query(Reply::new(json));
         Ok(match event {
             Event::Status {} => Output::Status(allocator.status()),
             Event::Forecast {} => Output::Forecast(allocator.forecast()),
@@ -89,22 +89,22 @@ impl Caller<'_> {
                 Output::Explanation { framework, request, explanation }
             }
             Event::Requests { framework } => {
-                report(names.requests(&allocator.requests(self.framework(&framework)?)?))
+                answer(names.requests(&allocator.requests(self.framework(&framework)?)?))
             }
             Event::Offers { framework } => {
-                report(names.offers(&allocator.offers(self.framework(&framework)?)?))
+                answer(names.offers(&allocator.offers(self.framework(&framework)?)?))
             }
             Event::Holdings { framework } => {
-                report(names.holdings(&allocator.holdings(self.framework(&framework)?)?))
+                answer(names.holdings(&allocator.holdings(self.framework(&framework)?)?))
             }
-            Event::Agents { agent: Some(agent) } => report(names.agents([self.agent(&agent)?])),
+            Event::Agents { agent: Some(agent) } => answer(names.agents([self.agent(&agent)?])),
             Event::Agents { agent: None } => {
-                report(names.agents(allocator.agents().map(|(id, _)| id)))
+                answer(names.agents(allocator.agents().map(|(id, _)| id)))
             }
             Event::InverseAnswers { agent } => {
-                report(names.inverse_answers(&allocator.inverse_answers(self.agent(&agent)?)?))
+                answer(names.inverse_answers(&allocator.inverse_answers(self.agent(&agent)?)?))
             }
-            Event::NextDeadline {} => report(names.next_deadline()),
+            Event::NextDeadline {} => answer(names.next_deadline()),
             Event::Save { .. } => return Err(Error::invalid("`save` may not write files here")),
             _ => unreachable!("only queries come here"),
         })

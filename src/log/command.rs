@@ -71,7 +71,7 @@ impl Command {
         &self.op
     }
 
-    /// Whether it only reads the allocator, as `status` and `explain` do.
+    /// Whether it leaves the allocator unchanged, as `status` does. So does `save`, which writes a file.
     pub fn is_query(&self) -> bool {
         self.event.is_query()
     }

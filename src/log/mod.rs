@@ -78,7 +78,7 @@ pub enum Output {
     /// From `forecast`.
     Forecast(Vec<Forecast>),
     /// From any other query, such as `requests` or `agents`.
-    Report(Reply),
+    Query(Reply),
 }
 
 impl Replay {
@@ -186,7 +186,7 @@ impl Replay {
 
     fn add_piece(&mut self, text: &str, is_last: bool) -> Result<Outcome> {
         let line = std::mem::take(&mut self.pieces) + text;
-        check_limit("bytes in the pieces of a line", line.len(), Limits::PIECED_BYTES)?;
+        check_limit("bytes in the pieces of a line", line.len(), Limits::RECORDED_LINE_BYTES)?;
         if !is_last {
             self.pieces = line;
             return Ok(Outcome::default());

@@ -120,7 +120,10 @@ impl<'a> Names<'a> {
         let victims = round.evictions.iter().map(|eviction| Victim {
             task: self.task_name(&eviction.task),
             cause: eviction.cause,
-            r#for: Entry { request: Some(&eviction.request), ..self.framework(eviction.framework) },
+            r#for: Entry {
+                request: Some(&eviction.for_request),
+                ..self.framework(eviction.for_framework)
+            },
         });
         Printed::Placements {
             round: round.number,
@@ -158,7 +161,7 @@ impl<'a> Names<'a> {
             }
             Output::Status(status) => Printed::Status { status },
             Output::Warning(warning) => Printed::Warning { warning },
-            Output::Report(reply) => return reply.to_string(),
+            Output::Query(reply) => return reply.to_string(),
         };
         printed.to_json()
     }

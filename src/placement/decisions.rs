@@ -4,7 +4,7 @@ use super::booking::Kept;
 use super::claims::PlannedTask;
 use super::plan::Plan;
 use super::{Placer, State, World};
-use crate::Cause;
+use crate::EvictionCause;
 use crate::api::{DecidedTask, DecidedVictim, Decision, RequestName};
 use crate::cluster::Allotment;
 use crate::id::{AgentId, RequestId, TaskId};
@@ -65,7 +65,7 @@ impl State<'_> {
         self,
         id: RequestId,
         tasks: &[PlannedTask],
-        victims: &[(TaskId, Cause)],
+        victims: &[(TaskId, EvictionCause)],
     ) -> Decision {
         let victims = victims.iter().map(|&(victim, cause)| {
             let task = &self.placer.tasks[victim];

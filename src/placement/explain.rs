@@ -135,8 +135,8 @@ impl State<'_> {
             reasons.extend(self.why_no_room(&empty, &anywhere, rejection).0);
         }
         for cap in job.budget.caps.iter().filter(|_| !job.key.preemptible) {
-            let room = quotas.firm_room_when_idle(role, cap.index).max(0);
-            let missing = cap.need - quotas.reserved_for(role, &cap.name) - room;
+            let room = quotas.firm_room_when_idle(role, cap.index);
+            let missing = room.map_or(0, |room| cap.need - room.max(0));
             if missing > 0 && reasons.is_empty() {
                 let (resource, missing) = (cap.name.to_string(), Quantity::saturating(missing));
                 reasons.push(Reason::Guarantees { resource, missing });
@@ -225,7 +225,7 @@ impl State<'_> {
         let mut reasons = Vec::from_iter(part.map(|part| Reason::Part { part: part.to_string() }));
         match (rejection, job.key.topology) {
             _ if job.key.demands.len() > 1 && count_room(trial, job).is_ok() => {
-                reasons = vec![Reason::Parts]
+                reasons = vec![Reason::PartsConflict {}]
             }
             (Rejection::NoDomain { .. }, Some(levels)) => {
                 let level = self.placer.levels[levels.required.saturating_sub(1)].clone();
@@ -258,7 +258,7 @@ impl State<'_> {
             let resource = name.to_string();
             let is_uneven = *need > UNIT && need % UNIT != 0 && most >= wanted;
             reasons.push(match is_uneven && census.has_devices_of(name, self.cluster) {
-                true => Reason::Fraction { agents, resource, wanted },
+                true => Reason::NotWholeDevices { agents, resource, wanted },
                 false => Reason::TooLittle { agents, resource, wanted, free, most },
             });
         }
@@ -386,7 +386,7 @@ impl State<'_> {
         let reason = |(protection, tasks)| match protection {
             Protection::NotPreemptible => Reason::NotPreemptible { tasks },
             Protection::MinRuntime => Reason::MinRuntime { tasks },
-            Protection::Guarantee => Reason::Guaranteed { tasks },
+            Protection::Guarantee => Reason::ProtectedByGuarantee { tasks },
             Protection::Equal => Reason::NoBetterRight { tasks },
         };
         counts.into_iter().map(reason).collect()

@@ -15,7 +15,7 @@ use crate::api::{DecidedTask, DecidedVictim, Decision, RequestName};
 use crate::cluster::is_for_tasks;
 use crate::error::{Error, Quoted, Result, expect};
 use crate::id::{RequestId, TaskId};
-use crate::{Cause, PlacementRound, Resource};
+use crate::{EvictionCause, PlacementRound, Resource};
 
 impl Placer {
     pub fn repeat(
@@ -159,7 +159,7 @@ impl Round<'_, '_> {
         tasks.into_iter().map(take).collect()
     }
 
-    fn named_victims(&self, victims: &[DecidedVictim]) -> Result<Vec<(TaskId, Cause)>> {
+    fn named_victims(&self, victims: &[DecidedVictim]) -> Result<Vec<(TaskId, EvictionCause)>> {
         let mut seen = FxHashSet::default();
         let find = |DecidedVictim { request, number, cause }: &DecidedVictim| {
             let framework = self.world.fairness.require_named(&request.0)?;

@@ -48,6 +48,7 @@ pub(crate) use value::{Type, Value, join};
 ///
 /// A process that forks without `exec` holds this across the fork and drops it on both sides.
 /// Otherwise the child may wait for ever on a lock that another thread had. Make no call meanwhile.
+#[must_use = "dropping it lets the locks go"]
 pub fn lock_for_fork() -> impl Sized {
     (
         name::NAMES.hold(),

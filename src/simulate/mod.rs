@@ -45,6 +45,6 @@ pub use trace::{Capacity, Column, Trace};
 
 /// Why an input cannot be read or run. The message names the file, the line and the cause, and its
 /// wording may improve.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);

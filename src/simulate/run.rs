@@ -69,6 +69,7 @@ pub struct JobRow<'a> {
 
 impl JobRow<'_> {
     /// What all its tasks need of a resource.
+    #[doc(hidden)]
     pub fn size(&self, resource: &str) -> f64 {
         self.resources.quantity(resource).to_f64() * self.tasks as f64
     }
@@ -112,11 +113,13 @@ impl<'a> Run<'a> {
     }
 
     /// How long a job had to wait before it could hold nodes, if it could at all.
+    #[doc(hidden)]
     pub fn hold_after(&self) -> Option<Duration> {
         self.hold_after
     }
 
     /// How many jobs could have a booking at once, if the run had [backfill](Policy::backfill).
+    #[doc(hidden)]
     pub fn bookings(&self) -> Option<u32> {
         self.bookings.filter(|_| self.hold_after.is_some())
     }

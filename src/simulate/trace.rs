@@ -43,6 +43,7 @@ pub struct Capacity {
 /// How one column of an input was read.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Column {
     /// The name of the input.
     pub input: String,
@@ -92,6 +93,7 @@ impl Trace {
     }
 
     /// How each column of the jobs, and then of the nodes, was read.
+    #[doc(hidden)]
     pub fn columns(&self) -> &[Column] {
         &self.columns
     }

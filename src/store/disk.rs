@@ -45,7 +45,7 @@ impl Directory {
             .map_err(failure)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path: absolute, lock }),
-            Err(TryLockError::WouldBlock) => Err(Error::Locked(absolute)),
+            Err(TryLockError::WouldBlock) => Err(Error::Locked { directory: absolute }),
             Err(TryLockError::Error(error)) => Err(Error::io("lock", path, error)),
         }
     }

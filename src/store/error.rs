@@ -9,8 +9,12 @@ use std::sync::Arc;
 #[non_exhaustive]
 pub enum Error {
     /// Another process, or another [`Store`](super::Store), has it open.
-    #[error("the state directory {} is in use by another allocator", .0.display())]
-    Locked(PathBuf),
+    #[error("the state directory {} is in use by another allocator", directory.display())]
+    #[non_exhaustive]
+    Locked {
+        /// The directory.
+        directory: PathBuf,
+    },
     /// A file is missing, or was changed after it was written. Nothing has been overwritten.
     #[error("{} is damaged at byte {offset}: {cause}", file.display())]
     #[non_exhaustive]
@@ -23,13 +27,17 @@ pub enum Error {
         cause: String,
     },
     /// A later release wrote this file, in a format that this one does not know.
-    #[error("{} has a format that is newer than this release's", .0.display())]
-    Newer(PathBuf),
+    #[error("{} has a format that is newer than this release's", file.display())]
+    #[non_exhaustive]
+    NewerFormat {
+        /// The file.
+        file: PathBuf,
+    },
     /// Reading, writing or syncing has failed.
     #[error("cannot {action} {}: {cause}", file.display())]
     #[non_exhaustive]
     Io {
-        /// What was tried.
+        /// What was tried, in words that may change.
         action: &'static str,
         /// The file, or the directory.
         file: PathBuf,

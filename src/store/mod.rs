@@ -126,6 +126,7 @@ impl Store {
 
     /// Folds the journal into a new snapshot once it has so many bytes. The default is an eighth of
     /// the snapshot, and at least a mebibyte.
+    #[doc(hidden)]
     #[must_use]
     pub fn fold_after(mut self, bytes: u64) -> Self {
         self.fold_after = Some(bytes);
@@ -188,6 +189,7 @@ impl Store {
     }
 
     /// The size of what has been noted and not synced.
+    #[doc(hidden)]
     pub fn unsynced_bytes(&self) -> usize {
         self.unsynced_lines.len() + self.unsynced_state.as_ref().map_or(0, |(_, state)| state.len())
     }

@@ -90,7 +90,7 @@ fn recover(
     let mut snapshot = files.open(name)?.take(u64::MAX);
     let allocator = Allocator::restore(&mut snapshot, shards).map_err(|error| match error {
         SnapshotError::Io(error) => Error::io("read", files.path(name), error),
-        SnapshotError::Newer(_) => Error::Newer(files.path(name)),
+        SnapshotError::Newer(_) => Error::NewerFormat { file: files.path(name) },
         other => damage(files, name, 0, other),
     })?;
     let mut found = Recovered {
@@ -121,7 +121,7 @@ impl Recovered {
         let (name, bytes) = (Name::Journal(after), read(files, Name::Journal(after))?);
         if !bytes.starts_with(record::TITLE.as_bytes()) {
             return Err(match version_of(&bytes) {
-                Some(2..) => Error::Newer(files.path(name)),
+                Some(2..) => Error::NewerFormat { file: files.path(name) },
                 _ => damage(files, name, 0, "it does not start as a journal does"),
             });
         }

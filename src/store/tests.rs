@@ -177,7 +177,7 @@ fn a_missing_or_newer_file_is_refused_by_name() {
     }
     let mut newer = contents;
     newer.insert(journal, b"# fairshard journal 2\n".into());
-    assert!(matches!(reopen(newer), Err(Error::Newer(_))));
+    assert!(matches!(reopen(newer), Err(Error::NewerFormat { .. })));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The rules of preemption, on seeded contests.
 
-use fairshard::Cause;
+use fairshard::EvictionCause;
 
 use crate::choices::Choices;
 use crate::contest::{self, Tally};
@@ -12,7 +12,7 @@ fn check(usual: u64, run: fn(Choices<'_>, &mut Tally)) -> Tally {
     for seed in seeds(usual) {
         run(Choices::Seed(seed), &mut tally);
     }
-    for cause in [Cause::Guarantee, Cause::Priority, Cause::Share] {
+    for cause in [EvictionCause::Guarantee, EvictionCause::Priority, EvictionCause::Share] {
         let count = tally.causes.iter().filter(|&&other| other == cause).count() as u64;
         assert!(count >= usual / 4 || seeds(usual) != (0..usual), "only {count} by {cause:?}");
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fairshard::{AgentId, Cause, Forecast, Placement, PlacementRound, Verdict};
+use fairshard::{AgentId, EvictionCause, Forecast, Placement, PlacementRound, Verdict};
 
 use crate::job::Rack;
 use crate::node::{Amounts, Node, WHOLE};
@@ -250,7 +250,7 @@ impl World {
                 "{eviction:?}"
             );
             (task.is_victim, task.stops) = (true, stops);
-            self.seen.insert(if eviction.cause == Cause::Booking {
+            self.seen.insert(if eviction.cause == EvictionCause::Booking {
                 "a guest evicted"
             } else {
                 "a victim"
@@ -267,8 +267,8 @@ impl World {
             self.follow_gang_end(index);
         }
         // Only a victim's own gang, or a limit, takes a search beyond one rack.
-        for batch in round.evictions.chunk_by(|a, b| a.request == b.request) {
-            let job = &self.jobs[self.job_of(&batch[0].request)];
+        for batch in round.evictions.chunk_by(|a, b| a.for_request == b.for_request) {
+            let job = &self.jobs[self.job_of(&batch[0].for_request)];
             let singles = batch
                 .iter()
                 .filter(|eviction| !self.jobs[self.job_of(&eviction.task.request)].is_gang);

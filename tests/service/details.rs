@@ -1,6 +1,6 @@
 //! What streams say with `Options::details`, and what they leave out without it.
 
-use fairshard::{Cause, Eviction, Quota, Request};
+use fairshard::{Eviction, EvictionCause, Quota, Request};
 
 use super::*;
 
@@ -58,8 +58,8 @@ fn a_victim_hears_why_and_for_whom_and_its_room_goes_to_that_request() {
     let mut owed = reclaim(&handle);
 
     let [eviction] = &next_evictions(&mut victim)[..] else { panic!("not one eviction") };
-    assert_eq!((&eviction.task, eviction.cause), (&task, Cause::Guarantee));
-    assert_eq!((eviction.framework, &*eviction.request), (owed.framework(), "web"));
+    assert_eq!((&eviction.task, eviction.cause), (&task, EvictionCause::Guarantee));
+    assert_eq!((eviction.for_framework, &*eviction.for_request), (owed.framework(), "web"));
     assert_eq!((victim.try_recv(), owed.try_recv()), (Ok(None), Ok(None)));
 
     handle.finish(task.task).unwrap();
@@ -78,7 +78,10 @@ fn an_eviction_for_a_fair_share_says_so() {
     handle.run_round().unwrap();
 
     let [eviction] = &next_evictions(&mut first)[..] else { panic!("not one eviction") };
-    assert_eq!((eviction.cause, eviction.framework), (Cause::Share, second.framework()));
+    assert_eq!(
+        (eviction.cause, eviction.for_framework),
+        (EvictionCause::Share, second.framework())
+    );
 }
 
 #[test]
@@ -179,5 +182,5 @@ fn raising_a_waiting_requests_priority_evicts_a_lower_task_of_its_role() {
     handle.amend(id, "urgent", |request| request.priority(1)).unwrap();
     handle.run_round().unwrap();
     let [eviction] = &next_evictions(&mut stream)[..] else { panic!("not one eviction") };
-    assert_eq!((&eviction.task, eviction.cause), (&task, Cause::Priority));
+    assert_eq!((&eviction.task, eviction.cause), (&task, EvictionCause::Priority));
 }

@@ -26,6 +26,7 @@ from ._native import Resources
 from ._results import (
     Agent,
     BrokenGang,
+    Disruption,
     Eviction,
     Explanation,
     Forecast,
@@ -48,6 +49,7 @@ __all__ = [
     "Allocator",
     "AlreadyExistsError",
     "BrokenGang",
+    "Disruption",
     "Error",
     "Eviction",
     "Explanation",

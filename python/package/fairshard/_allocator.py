@@ -4,7 +4,17 @@ from collections.abc import Mapping
 
 from ._offers import Offers
 from ._requests import Requests
-from ._results import Agent, Json, Lost, WaitingRequest, read_agent, read_lost, read_requests
+from ._results import (
+    Agent,
+    Disruption,
+    Json,
+    Lost,
+    WaitingRequest,
+    read_agent,
+    read_disruption,
+    read_lost,
+    read_requests,
+)
 from ._values import (
     AttributesLike,
     ConstraintsLike,
@@ -57,7 +67,7 @@ class Allocator(Requests, Offers):
         *,
         attributes: AttributesLike | None = None,
         taints: Names | None = None,
-    ) -> Lost:
+    ) -> Disruption:
         """Replaces what is given, and returns the tasks that hold something that is gone.
 
         They stay charged until you `finish` them.
@@ -69,7 +79,7 @@ class Allocator(Requests, Offers):
             attributes=attributes,
             taints=names_form(taints),
         )
-        return read_lost(reply.get("disrupted", {}))
+        return read_disruption(reply.get("disrupted", {}))
 
     def remove_agent(self, name: str) -> Lost:
         """Removes an agent, and says what was lost with it. Those tasks are finished."""

@@ -1,4 +1,7 @@
-"""What calls return, and reading it from replies. Times are seconds on the allocator's clock."""
+"""What calls return, and reading it from replies. Times are seconds on the allocator's clock.
+
+Results may gain fields, so read them by name, and do not make them yourself.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -126,12 +129,20 @@ class BrokenGang:
 
 @dataclass(slots=True)
 class Lost:
-    """What went with a removed agent or framework, or was hit by an agent's new total."""
+    """What went with a removed agent or framework. Its tasks are finished."""
 
     tasks: list[Placement]
     broken_gangs: list[BrokenGang]
     offers: list[Offer]
     holdings: list[Holding]
+
+
+@dataclass(slots=True)
+class Disruption:
+    """What an agent's new total has hit. Its tasks stay charged until you finish them."""
+
+    tasks: list[Placement]
+    broken_gangs: list[BrokenGang]
 
 
 @dataclass(slots=True)
@@ -231,15 +242,18 @@ def read_requests(entries: list[Json]) -> list[WaitingRequest]:
     ]
 
 
-def read_lost(lost: Json) -> Lost:
+def read_disruption(hit: Json) -> Disruption:
     gangs = [
         BrokenGang(gang["framework"], gang["request"], gang["minimum"], read_tasks(gang["tasks"]))
-        for gang in lost.get("broken_gangs", [])
+        for gang in hit.get("broken_gangs", [])
     ]
+    return Disruption(read_tasks(hit.get("tasks", [])), gangs)
+
+
+def read_lost(lost: Json) -> Lost:
+    hit = read_disruption(lost)
     offers = read_offers(lost.get("offers", []) + lost.get("rescinded", []))
-    return Lost(
-        read_tasks(lost.get("tasks", [])), gangs, offers, read_holdings(lost.get("holdings", []))
-    )
+    return Lost(hit.tasks, hit.broken_gangs, offers, read_holdings(lost.get("holdings", [])))
 
 
 def read_agent(entry: Json) -> Agent:

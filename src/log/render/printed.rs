@@ -6,7 +6,9 @@ use serde::Serialize;
 
 use crate::api::NamedFractions;
 use crate::time::{optional_seconds, seconds};
-use crate::{AgentStatus, Attributes, Cause, Explanation, RequestStatus, Resources, Role, Status};
+use crate::{
+    AgentStatus, Attributes, EvictionCause, Explanation, RequestStatus, Resources, Role, Status,
+};
 
 /// An entry of any list of a round. Each list has some of the fields.
 #[derive(Default, Serialize)]
@@ -32,7 +34,7 @@ pub(super) struct Entry<'a> {
 pub(super) struct Victim<'a> {
     #[serde(flatten)]
     pub task: Entry<'a>,
-    pub cause: Cause,
+    pub cause: EvictionCause,
     pub r#for: Entry<'a>,
 }
 

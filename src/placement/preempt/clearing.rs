@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::rules::Victim;
 use super::victims::Search;
-use crate::Cause;
+use crate::EvictionCause;
 use crate::cluster::{Position, Room};
 use crate::fairness::Sign;
 use crate::id::TaskId;
@@ -26,7 +26,7 @@ pub(super) struct Harm {
 }
 
 /// Victims in the order that they are judged, each with its cause.
-pub(super) type Victims = Vec<(Victim, Cause)>;
+pub(super) type Victims = Vec<(Victim, EvictionCause)>;
 
 impl Harm {
     pub fn of(victims: &Victims) -> Option<Self> {

@@ -39,7 +39,7 @@ use super::round::Round;
 use crate::cluster::Position;
 use crate::id::{NodeId, RequestId, TaskId};
 use crate::time::RunTime;
-use crate::{Cause, Eviction};
+use crate::{Eviction, EvictionCause};
 
 /// Which durations a failed search for victims also speaks for.
 #[derive(Clone, Copy)]
@@ -116,16 +116,16 @@ impl Round<'_, '_> {
         &mut self,
         (id, class): (RequestId, ClassId),
         tasks: Vec<PlannedTask>,
-        victims: &[(TaskId, Cause)],
+        victims: &[(TaskId, EvictionCause)],
     ) {
         self.placer.end_booking(id, self.world);
         self.placer.record_decision(self.world, |state| state.claiming(id, &tasks, victims));
         let request = &self.placer.requests[id];
         for &(task, cause) in victims {
             let task = self.placer.placement(task, self.world.fairness);
-            let (framework, request) = (request.framework, request.name.clone());
+            let (for_framework, for_request) = (request.framework, request.name.clone());
             self.outcome.preemptions.push(task.clone());
-            self.outcome.evictions.push(Eviction { task, cause, framework, request });
+            self.outcome.evictions.push(Eviction { task, cause, for_framework, for_request });
         }
         let claim = Claim {
             request: id,

@@ -20,7 +20,7 @@ use crate::placement::classes::ClassKey;
 use crate::placement::tasks::Standing;
 use crate::resources::{Amount, Name, Resources, Role};
 use crate::time::Time;
-use crate::{Cause, Ordering};
+use crate::{EvictionCause, Ordering};
 
 /// One claim never mixes victims by priority with victims by share. Either goes with a guarantee.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -196,7 +196,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The first cause that lets the batch evict `victim`.
-    pub fn cause(&self, victim: &Victim, relation: Relation) -> Result<Cause, Protection> {
+    pub fn cause(&self, victim: &Victim, relation: Relation) -> Result<EvictionCause, Protection> {
         let unless = |is_allowed: bool, cause| is_allowed.then_some(cause).ok_or(Protection::Equal);
         if !relation.is_owed && self.would_displace_a_guarantee(victim) {
             return Err(Protection::Guarantee);
@@ -204,7 +204,7 @@ impl<'a> Judge<'a> {
         if relation.is_same_role && victim.priority != self.priority {
             return unless(
                 victim.priority < self.priority && self.mode == Mode::Priority,
-                Cause::Priority,
+                EvictionCause::Priority,
             );
         }
         let role = self.state.fairness.tree.role(victim.member);
@@ -215,12 +215,12 @@ impl<'a> Judge<'a> {
             return Err(Protection::Guarantee);
         }
         if relation.is_owed {
-            return Ok(Cause::Guarantee);
+            return Ok(EvictionCause::Guarantee);
         }
-        unless(self.is_fair(relation, victim.amounts()), Cause::Share)?;
+        unless(self.is_fair(relation, victim.amounts()), EvictionCause::Share)?;
         let mut apart = roles_apart(role, self.role());
         match apart.all(|above| self.keeps_a_guarantee(above, victim)) {
-            true => Ok(Cause::Share),
+            true => Ok(EvictionCause::Share),
             false => Err(Protection::Guarantee),
         }
     }
@@ -251,9 +251,13 @@ impl<'a> Judge<'a> {
 
     /// A victim that had lost its protection only through another, which has since been spared. None
     /// of the `victims` may be supposed gone.
-    pub fn protected_again<'v>(&mut self, victims: &'v [(Victim, Cause)]) -> Option<&'v Victim> {
-        let unowed =
-            victims.iter().filter(|(_, cause)| matches!(cause, Cause::Priority | Cause::Share));
+    pub fn protected_again<'v>(
+        &mut self,
+        victims: &'v [(Victim, EvictionCause)],
+    ) -> Option<&'v Victim> {
+        let unowed = victims
+            .iter()
+            .filter(|(_, cause)| matches!(cause, EvictionCause::Priority | EvictionCause::Share));
         let doubtful =
             unowed.map(|(victim, _)| victim).filter(|v| self.would_displace_a_guarantee(v));
         let doubtful: Vec<_> = doubtful.collect();

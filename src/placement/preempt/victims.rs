@@ -8,7 +8,7 @@ use super::agents::{AgentQueue, Walk};
 use super::clearing::{Harm, Victims};
 use super::rules::{Judge, Mode, Relation, Victim};
 use super::{Failure, VictimCache};
-use crate::Cause;
+use crate::EvictionCause;
 use crate::cluster::{Bits, FreeIndex, Position};
 use crate::fairness::{Note, Sign, plain_amount};
 use crate::id::{NodeId, TaskId};
@@ -25,7 +25,7 @@ use crate::resources::{Amount, Name, Role};
 
 /// Victims, and where the batch will go once they have stopped.
 pub(in crate::placement) struct Found {
-    pub victims: Vec<(TaskId, Cause)>,
+    pub victims: Vec<(TaskId, EvictionCause)>,
     pub plan: Plan,
     pub(super) harm: Option<Harm>,
 }
@@ -197,7 +197,7 @@ impl<'a> Search<'a> {
             if let Some(victim) =
                 Victim::with(self.judge.state, guest, is_gone).filter(|_| !is_gone(guest))
             {
-                self.evict(victim, Cause::Booking, &mut Vec::new());
+                self.evict(victim, EvictionCause::Booking, &mut Vec::new());
             }
         }
         self.useful.clone_from(agents);
@@ -295,7 +295,7 @@ impl<'a> Search<'a> {
     }
 
     /// Supposes a victim gone, and adds the agents of its tasks to `hosts`.
-    fn evict(&mut self, mut victim: Victim, cause: Cause, hosts: &mut Vec<Position>) {
+    fn evict(&mut self, mut victim: Victim, cause: EvictionCause, hosts: &mut Vec<Position>) {
         let State { placer, cluster, .. } = self.judge.state;
         if let Some(gang) = victim.gang {
             victim.here =

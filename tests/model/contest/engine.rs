@@ -111,7 +111,7 @@ impl Engine {
             }
         }
         for eviction in &round.evictions {
-            let (name, cause, job) = (eviction.task.name(), eviction.cause, &eviction.request);
+            let (name, cause, job) = (eviction.task.name(), eviction.cause, &eviction.for_request);
             self.log += &format!("# {name} is evicted for {job}, by {cause:?}.\n");
             report.evictions.push(Eviction {
                 task: self.task(&eviction.task),

@@ -34,7 +34,7 @@ mod round;
 mod steps;
 mod victims;
 
-use fairshard::Cause;
+use fairshard::EvictionCause;
 
 use crate::choices::Choices;
 use cluster::{Claim, Cluster, JobNo};
@@ -54,7 +54,7 @@ pub struct Tally {
     pub checked_rounds: usize,
     /// In these the possible claims were too many to follow.
     pub unchecked_rounds: usize,
-    pub causes: Vec<Cause>,
+    pub causes: Vec<EvictionCause>,
 }
 
 struct Contest {

@@ -1,6 +1,6 @@
 //! Who may evict whom.
 
-use fairshard::Cause;
+use fairshard::EvictionCause;
 
 use super::amounts::Amounts;
 use super::cluster::{Cluster, Job, JobNo, Task, TaskNo, When};
@@ -75,7 +75,7 @@ impl Cluster {
 
     /// The first cause that lets `job` evict `victim`. The job is judged in `self`, and the victim
     /// in `after`, where the earlier victims of the same claim are gone.
-    pub fn cause(&self, job: &Job, victim: &Victim, after: &Self) -> Option<Cause> {
+    pub fn cause(&self, job: &Job, victim: &Victim, after: &Self) -> Option<EvictionCause> {
         let (loser, none) = (&self.jobs[victim.job], Amounts::default());
         let is_fair = || {
             let own = Branch::of(job, loser).share_with(self, job.need());
@@ -97,28 +97,33 @@ impl Cluster {
         }
         if loser.role == job.role {
             if loser.priority != job.priority {
-                return (loser.priority < job.priority).then_some(Cause::Priority);
+                return (loser.priority < job.priority).then_some(EvictionCause::Priority);
             }
             let has_shares = loser.framework != job.framework && !self.is_fifo[job.role.0];
-            return (has_shares && is_fair()).then_some(Cause::Share);
+            return (has_shares && is_fair()).then_some(EvictionCause::Share);
         }
         let their_roles = || loser.role.apart_from(job.role);
         if their_roles().any(|role| after.covers(role, loser.shape, none)) {
             return None;
         }
         if is_owed {
-            return Some(Cause::Guarantee);
+            return Some(EvictionCause::Guarantee);
         }
         let may_lose = |role| {
             let excess = after.usage(role, When::Later) - self.quotas.guarantee(role);
             let mut held = self.quotas.guaranteed(role, loser.shape).peekable();
             held.peek().is_none() || held.any(|name| excess[name] >= loser.need()[name])
         };
-        (is_fair() && their_roles().all(may_lose)).then_some(Cause::Share)
+        (is_fair() && their_roles().all(may_lose)).then_some(EvictionCause::Share)
     }
 
     /// Whether the victims have these causes in some order, each with the earlier ones gone.
-    pub fn allows_in_some_order(&self, job: &Job, left: &[(Victim, Cause)], after: &Self) -> bool {
+    pub fn allows_in_some_order(
+        &self,
+        job: &Job,
+        left: &[(Victim, EvictionCause)],
+        after: &Self,
+    ) -> bool {
         left.is_empty()
             || left.iter().enumerate().any(|(index, (victim, cause))| {
                 self.cause(job, victim, after) == Some(*cause) && {

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use fairshard::Cause;
+use fairshard::EvictionCause;
 
 use super::cluster::{AgentNo, Claim, Cluster, JobNo, TaskNo, When};
 use super::rights::Victim;
@@ -28,7 +28,7 @@ pub struct Report {
 #[derive(Debug, Clone, Copy)]
 pub struct Eviction {
     pub task: TaskNo,
-    pub cause: Cause,
+    pub cause: EvictionCause,
     /// The job that gets the room.
     pub job: JobNo,
 }
@@ -211,7 +211,7 @@ impl Search<'_> {
     }
 }
 
-fn whole_victims(cluster: &Cluster, list: &[Eviction]) -> Checked<Vec<(Victim, Cause)>> {
+fn whole_victims(cluster: &Cluster, list: &[Eviction]) -> Checked<Vec<(Victim, EvictionCause)>> {
     let is_new = |eviction: &Eviction| Some(eviction.task) >= cluster.first_of_round;
     require(!list.iter().any(is_new), "a victim has only just started")?;
     let cause = |task| list.iter().find(|e| e.task == task).map(|eviction| eviction.cause);

@@ -1,6 +1,6 @@
 //! The rules for each step of a round, and for its end. An error names the rule that is broken.
 
-use fairshard::Cause;
+use fairshard::EvictionCause;
 
 use super::amounts::Amounts;
 use super::cluster::{AgentNo, Claim, Cluster, Job, JobNo, When};
@@ -52,7 +52,7 @@ impl Cluster {
     }
 
     /// Checks the victims of one claim, and returns the cluster in which they are leaving.
-    pub fn check_victims(&self, number: JobNo, named: &[(Victim, Cause)]) -> Checked<Self> {
+    pub fn check_victims(&self, number: JobNo, named: &[(Victim, EvictionCause)]) -> Checked<Self> {
         let job = &self.jobs[number];
         let (victims, causes): (Vec<_>, Vec<_>) = named.iter().cloned().unzip();
         require(self.wants_more(number), "it claims more than it waits for")?;

@@ -7,13 +7,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use fairshard::Cause;
+use fairshard::EvictionCause;
 
 use super::cluster::{AgentNo, Cluster, Job, TaskNo, When};
 use super::rights::Victim;
 
 /// A claim may have either of these causes beside `guarantee`, but not both.
-const EXCLUSIVE: [Cause; 2] = [Cause::Priority, Cause::Share];
+const EXCLUSIVE: [EvictionCause; 2] = [EvictionCause::Priority, EvictionCause::Share];
 
 /// Past so many sets of victims, a gang is not taken to be sure of any.
 const MOST_SETS: usize = 200;
@@ -33,10 +33,10 @@ struct Search<'a> {
     job: &'a Job,
     /// The least harmful first.
     candidates: &'a [Victim],
-    excluded: Cause,
+    excluded: EvictionCause,
 }
 
-pub fn mixes_causes(causes: &[Cause]) -> bool {
+pub fn mixes_causes(causes: &[EvictionCause]) -> bool {
     EXCLUSIVE.iter().all(|cause| causes.contains(cause))
 }
 
