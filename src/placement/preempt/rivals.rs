@@ -21,6 +21,7 @@ struct Rival {
 
 /// For each branch, the members beneath it whose tasks may be borrowed as its children see it, the
 /// highest ceiling first. Evictions only lower ceilings, so the table stays safe during a round.
+/// Placements raise them, but a round need not count what it has just placed against older tasks.
 pub(in crate::placement) struct RivalTable {
     by_branch: FxHashMap<NodeId, Vec<Rival>>,
     /// The lowest priority of an evictable task in each role, by the branch of its members.

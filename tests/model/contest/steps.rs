@@ -77,7 +77,8 @@ impl Cluster {
             self.is_within_limits(job, When::Later) && !self.may_be_held_back(job);
         let Some(harm) = self.harm(victims).filter(|_| needs_only_room) else { return Ok(()) };
         if job.is_gang() {
-            let lower_would_do = self.fits_in_every_order(job, harm.highest_priority - 1);
+            let lower_would_do = self.fits_in_every_order(job, harm.highest_priority - 1)
+                && !self.evictable().iter().any(|victim| self.may_be_overlooked(job, victim));
             return require(!lower_would_do, "victims of a lower priority would do");
         }
         match self.least_harm_in_turn(job).filter(|least| *least < harm) {

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use fairshard::EvictionCause;
 
 use super::cluster::{AgentNo, Cluster, Job, TaskNo, When};
-use super::rights::Victim;
+use super::rights::{Branch, Victim};
 
 /// A claim may have either of these causes beside `guarantee`, but not both.
 const EXCLUSIVE: [EvictionCause; 2] = [EvictionCause::Priority, EvictionCause::Share];
@@ -66,9 +66,21 @@ impl Cluster {
     pub fn least_harm_in_turn(&self, job: &Job) -> Option<Harm> {
         let agents = || (0..self.agents.len()).filter(|&agent| self.admits(job, agent));
         let least = |search: Search<'_>| {
-            agents().filter_map(|agent| self.harm(search.in_turn(agent)?)).min()
+            let is_sure = |taken: &Vec<&Victim>| {
+                !taken.iter().any(|victim| self.may_be_overlooked(job, victim))
+            };
+            agents().filter_map(|agent| self.harm(search.in_turn(agent).filter(is_sure)?)).min()
         };
         self.search(job, i32::MAX, least).into_iter().flatten().min()
+    }
+
+    /// A round need not count the tasks that it has just placed against their side's older ones.
+    pub fn may_be_overlooked(&self, job: &Job, victim: &Victim) -> bool {
+        let (loser, mut before) = (&self.jobs[victim.job], self.clone());
+        before.tasks.retain(|task| self.first_of_round.is_none_or(|first| task.number < first));
+        let side = Branch::of(loser, job);
+        (loser.role != job.role || loser.priority == job.priority)
+            && side.usage(&before, When::Now) != side.usage(self, When::Now)
     }
 
     /// Whether every order of taking the allowed victims, up to a priority, lets the batch fit.
