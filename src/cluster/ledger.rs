@@ -125,7 +125,7 @@ impl AgentLedger {
 
     #[inline(always)]
     pub fn prefetch_offered(&self) {
-        prefetch::all(&self.offers);
+        prefetch::all_to_write(&self.offers);
         self.parts.first().into_iter().for_each(|part| prefetch::counts(part.resources.items()));
     }
 

@@ -7,7 +7,7 @@ use crate::time::Time;
 use crate::{Offer, prefetch};
 
 /// How many agents ahead a visit prefetches.
-const LEAD: usize = 6;
+const LEAD: usize = 8;
 
 /// What a round needs to know of a member, in a table that every shard may read.
 #[derive(Debug, Clone)]
@@ -224,7 +224,7 @@ impl Page {
     fn prefetch(&self, indices: &[u16], near: impl Fn(&AgentLedger)) {
         if let Some(next) = indices.first_chunk::<{ 2 * LEAD + 1 }>() {
             let ledger = |lead: usize| &self.ledgers[usize::from(next[lead])];
-            prefetch::all(ledger(2 * LEAD));
+            prefetch::all_to_write(ledger(2 * LEAD));
             near(ledger(LEAD));
             ledger(LEAD / 2).filters.prefetch_row();
         }

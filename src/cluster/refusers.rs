@@ -2,6 +2,7 @@
 
 use super::bits::{BLOCK_BITS, Block};
 use super::{Bits, Column};
+use crate::prefetch;
 
 /// The columns whose filters refuse one possible offer.
 #[derive(Clone, Copy)]
@@ -46,6 +47,7 @@ impl RefuserStore {
     #[inline(always)]
     pub(super) fn add_list(&mut self, columns: impl Iterator<Item = Column>) -> StoredRefusers {
         let start = self.listed.len();
+        prefetch::ahead(&self.listed);
         self.listed.extend(columns);
         let len = (self.listed.len() - start) as u16;
         StoredRefusers { start: start as u32, len, is_row: false }

@@ -130,7 +130,7 @@ impl<'a> Candidates<'a> {
             picks.dedup();
         }
         for (done, &Pick { index, member, parts, serial }) in picks.iter().enumerate() {
-            if let Some(later) = picks.get(done + 8) {
+            if let Some(later) = picks.get(done + 16) {
                 page.ledgers[usize::from(later.index)].prefetch_offered();
             }
             prefetch::ahead(offers);
@@ -203,6 +203,7 @@ impl ChoiceWriter<'_> {
             self.long_vectors.push(vector.clone().into_owned());
             self.long_vectors.len() as u16 - 1
         });
+        prefetch::ahead(&self.choices);
         self.choices.push(Choice { amounts: vector.head, long_vector, lacks, refusers, parts });
     }
 }

@@ -10,6 +10,7 @@ use super::skip_sets::SkipSets;
 use crate::cluster::{Column, Refusers, ResourceVector};
 use crate::fairness::{Draws, Fairness, Pass, ROOT, Ranking, Seed, View};
 use crate::id::{AgentId, NodeId, OfferId};
+use crate::prefetch;
 use crate::resources::Amount;
 
 /// All that the turns of a round read and change.
@@ -79,6 +80,7 @@ impl Picker<'_> {
         self.fairness.tree.refresh(View::Offers);
         page.picks.reserve(page.choices.len());
         for number in 0..page.list.len() {
+            prefetch::line(page.choices.as_ptr().wrapping_add(number + 12));
             self.take_turn(page, number);
         }
     }
@@ -167,6 +169,7 @@ impl Picker<'_> {
         let Choice { amounts, long_vector, parts, .. } = page.choices[choice];
         let tree = &mut self.fairness.tree;
         self.offers_made += 1;
+        prefetch::ahead(&page.picks);
         page.picks.push(Pick { index, member, parts, serial: self.offers_made });
         match long_vector {
             None => tree.grant(member, &ResourceVector { head: amounts, tail: None }, View::Offers),
