@@ -101,6 +101,11 @@ fn every_service_starts_in_one_round() {
 }
 
 #[test]
+fn every_task_that_shares_gpus_starts_in_its_round() {
+    assert_grants_without_victims("shared-gpus", &[100; 5]);
+}
+
+#[test]
 fn every_agent_is_offered_in_each_round_under_guarantees() {
     assert_grants_without_victims("offers-gpu-guarantees", &[100; 3]);
     assert_grants_without_victims("offers-cpu-guarantees", &[100; 3]);
@@ -117,6 +122,13 @@ fn tasks_start_around_bookings_when_others_end_early() {
     assert_eq!(victims, [0; 5]);
     // Each of the five tasks frees four cpus, and each waiting task wants at least one.
     assert!((1..=20).contains(&grants.iter().sum::<u64>()), "{grants:?}");
+}
+
+#[test]
+fn one_round_books_agents_and_starts_nothing() {
+    let Outcome { grants, figures, .. } = play("bookings-at-once");
+    assert_eq!(grants, [0]);
+    assert!(figures["booked_agents"].as_f64().unwrap() > 0.0, "{figures}");
 }
 
 #[test]

@@ -7,7 +7,8 @@ use super::run::Run;
 
 /// One task ends early before each round, which may move bookings up.
 pub fn early_ends(run: &mut Run) -> Result<()> {
-    let running = book(run)?;
+    let running = queue(run)?;
+    drop(run.allocator.place());
     for task in running.iter().step_by(running.len().div_ceil(5).max(1)) {
         run.allocator.finish(task.task)?;
         drop(run.time_placement_round());
@@ -15,8 +16,16 @@ pub fn early_ends(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
+pub fn all_at_once(run: &mut Run) -> Result<()> {
+    queue(run)?;
+    drop(run.time_placement_round());
+    run.record.figures = vec![("booked_agents", run.allocator.booked_agents().len() as f64)];
+    Ok(())
+}
+
 pub fn clone_allocator(run: &mut Run) -> Result<()> {
-    book(run)?;
+    queue(run)?;
+    drop(run.allocator.place());
     let (copy, _) = run.time(|allocator| allocator.clone());
     let tasks: u64 = copy.status().frameworks.iter().map(|framework| framework.tasks).sum();
     run.record.figures = vec![("tasks_copied", tasks as f64)];
@@ -24,7 +33,7 @@ pub fn clone_allocator(run: &mut Run) -> Result<()> {
 }
 
 /// Fills the cluster, queues ten requests for each agent, and returns the tasks that run.
-fn book(run: &mut Run) -> Result<Vec<Placement>> {
+fn queue(run: &mut Run) -> Result<Vec<Placement>> {
     run.apply(json!({"op": "configure", "hold_after": 0, "bookings": run.one_per(20)}))?;
     run.add_equal_agents("cpus:32;mem:131072")?;
     let tenant_count = run.one_per(10);
@@ -52,6 +61,5 @@ fn book(run: &mut Run) -> Result<Vec<Placement>> {
         let shape = format!("cpus:{};mem:{}", run.dice.u32(1..=16), run.dice.u32(4..=256) * 256);
         request(run, number, &shape, count)?;
     }
-    drop(run.allocator.place());
     Ok(running)
 }

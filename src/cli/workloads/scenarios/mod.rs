@@ -9,6 +9,7 @@ mod rack_gangs;
 mod run;
 mod services;
 mod shared_day;
+mod shared_gpus;
 mod uncontested;
 
 use fairshard::{Allocator, Config, Result};
@@ -133,6 +134,11 @@ pub const SCENARIOS: &[Scenario] = &[
         services::hostname_pattern,
     ),
     Scenario::new(
+        "shared-gpus",
+        "Each round packs a task for each agent with least_waste, in 448 shapes",
+        shared_gpus::play,
+    ),
+    Scenario::new(
         "offers-gpu-guarantees",
         "Offers to roles that are guaranteed GPUs, which few agents have",
         guaranteed_offers::gpus,
@@ -151,6 +157,11 @@ pub const SCENARIOS: &[Scenario] = &[
         "bookings",
         "A backlog with durations, and a booking for every 20 agents",
         bookings::early_ends,
+    ),
+    Scenario::new(
+        "bookings-at-once",
+        "The round that makes all those bookings",
+        bookings::all_at_once,
     ),
     Scenario::new(
         "clone",
