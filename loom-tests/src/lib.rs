@@ -15,9 +15,9 @@ mod view;
 
 // The hand-over is private to fairshard, so its source is compiled here a second time.
 #[path = "../../src/shards/mod.rs"]
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 mod shipped_shards;
-#[path = "../../src/sync.rs"]
+#[path = "../../src/sync/mod.rs"]
 mod sync;
 
 use std::collections::BTreeSet;

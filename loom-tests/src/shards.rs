@@ -58,7 +58,13 @@ fn a_panic_in_any_stage_reaches_the_coordinator() {
             // Unlike `panic!`, this prints nothing.
             let stage = |stage| (stage == broken).then(|| resume_unwind(Box::new("broken")));
             let run = || {
-                Shards::new(2, 0).pipeline(2, 0..1, |_| stage(0), |_| _ = stage(1), |_| _ = stage(2))
+                Shards::new(2, 0).pipeline(
+                    2,
+                    0..1,
+                    |_| stage(0),
+                    |_| _ = stage(1),
+                    |_| _ = stage(2),
+                )
             };
             catch_unwind(AssertUnwindSafe(run)).is_err_and(|panic| panic.is::<&str>())
         })
@@ -68,13 +74,13 @@ fn a_panic_in_any_stage_reaches_the_coordinator() {
 #[test]
 fn a_cycle_on_two_shards_makes_the_offers_of_one() {
     fn offers(shards: usize) -> Vec<Offer> {
-                let mut allocator = cluster(Config::default().shards(shards).parallel_threshold(1), 2);
+        let mut allocator = cluster(Config::default().shards(shards).parallel_threshold(1), 2);
         for name in ["f", "g"] {
             allocator.add_framework(FrameworkSpec::new(name)).unwrap();
         }
         let round = allocator.allocate();
         allocator.decline_all(Refuse::default());
-allocator.check_invariants().unwrap();
+        allocator.check_invariants().unwrap();
         round.offers
     }
     explore(2, [2], || {

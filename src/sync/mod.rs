@@ -2,7 +2,7 @@
 //! stand in for them under `--cfg fairshard_loom`.
 
 #[cfg(fairshard_loom)]
-#[path = "sync/model.rs"]
+#[path = "model.rs"]
 mod primitives;
 
 #[cfg(not(fairshard_loom))]
