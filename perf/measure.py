@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Measures the figures of README.md that need no peer, prints them, and redraws scaling.svg.
 
-Run `cargo build --release` first. A shared machine only ever slows a run down, so the cases of a
-comparison take turns, several times over, and each round counts with its best time.
+Run `cargo build --release` first. Arguments, such as `shards`, choose among the measurements.
+A shared machine only ever slows a run down, so the cases of a comparison take turns, several times
+over, and each round counts with its best time.
 """
 
 import json
@@ -10,10 +11,12 @@ import math
 import os
 import statistics
 import subprocess
+import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 WORKLOADS = ["decline-offers", "resource-labels", "quota-roles", "mixed-fleet", "swarm-fill", "task-churn"]
+SCENARIOS = ["shared-gpus", "bookings-at-once", "backlog-preemption", "preempt-200-gangs"]
 
 
 def once(workload, **flags):
@@ -46,7 +49,7 @@ def plot(series):
     x, y = (lambda agents: 80 + 200 * (math.log10(agents) - 4)), (lambda nanos: 250 - 210 * nanos / top)
     parts = ['<rect width="600" height="300" fill="white"/>',
              '<text x="20" y="22">mixed-fleet, 1,000 frameworks: nanoseconds for each offer, decline included</text>']
-    for nanos in range(0, top + 1, 100):
+    for nanos in range(0, top + 1, 100 * math.ceil(top / 800)):
         parts.append(f'<path d="M70 {y(nanos):.0f}H490" stroke="#ddd"/>'
                      f'<text x="62" y="{y(nanos) + 4:.0f}" text-anchor="end">{nanos}</text>')
     for agents in next(iter(series.values())):
@@ -70,6 +73,8 @@ def scaling():
         print(f"mixed-fleet, {case['agents']} agents, {case['shards']} shards: {nanos:.0f} ns an offer, "
               f"{report['peak_mib']:.0f} MiB, an idle round is 1/{full / report['idle_round_nanos']:.0f}")
     plot(series)
+    for agents, nanos in series["1 shard"].items():
+        print(f"mixed-fleet, {agents} agents: two shards are {nanos / series['2 shards'][agents]:.2f} times as fast")
     nanos = each(many["rounds"])
     print(f"10,000 frameworks: {nanos:.0f} ns an offer, {nanos / series['1 shard'][100_000]:.2f} times that of 1,000")
 
@@ -97,13 +102,23 @@ def churn():
 
 
 def shards():
-    """At 30,000 agents, since a much smaller cluster starts no thread."""
     for workload in WORKLOADS:
-        case = dict(workload=workload, agents=30_000, rounds=2 if workload == "swarm-fill" else 10)
+        case = dict(workload=workload, rounds=2 if workload in ("swarm-fill", "quota-roles") else 10)
         one, two = (each(report["rounds"]) for report in best(9, dict(case, shards=1), dict(case, shards=2)))
         print(f"{workload}: {one:.0f} ns a grant; two shards are {one / two:.2f} times as fast")
+    for scenario in SCENARIOS:
+        runs = [[step_times(scenario, count) for count in (1, 2)] for _ in range(5)]
+        one, two = (sum(map(min, zip(*same))) for same in zip(*runs))
+        print(f"{scenario}: {one / 1e6:.1f} ms in all; two shards are {one / two:.2f} times as fast")
+
+
+def step_times(scenario, shards):
+    return [step["nanos"] for step in once(scenario, shards=shards, runs=1)["scenarios"][0]["steps"]]
 
 
 if __name__ == "__main__":
-    for measure in (scaling, filters, answers, churn, shards):
-        measure()
+    measures = {measure.__name__: measure for measure in (scaling, filters, answers, churn, shards)}
+    if unknown := set(sys.argv[1:]) - set(measures):
+        sys.exit(f"unknown: {', '.join(sorted(unknown))}; choose from {', '.join(measures)}")
+    for name in sys.argv[1:] or measures:
+        measures[name]()
