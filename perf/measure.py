@@ -16,7 +16,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 WORKLOADS = ["decline-offers", "resource-labels", "quota-roles", "mixed-fleet", "swarm-fill", "task-churn"]
-SCENARIOS = ["shared-gpus", "bookings-at-once", "backlog-preemption", "preempt-200-gangs"]
+HEAVY_PLACEMENT_SCENARIOS = ["shared-gpus", "bookings-at-once", "backlog-preemption", "preempt-200-gangs"]
 
 
 def once(workload, **flags):
@@ -106,13 +106,13 @@ def shards():
         case = dict(workload=workload, rounds=2 if workload in ("swarm-fill", "quota-roles") else 10)
         one, two = (each(report["rounds"]) for report in best(9, dict(case, shards=1), dict(case, shards=2)))
         print(f"{workload}: {one:.0f} ns a grant; two shards are {one / two:.2f} times as fast")
-    for scenario in SCENARIOS:
-        runs = [[step_times(scenario, count) for count in (1, 2)] for _ in range(5)]
+    for scenario in HEAVY_PLACEMENT_SCENARIOS:
+        runs = [[step_nanos(scenario, count) for count in (1, 2)] for _ in range(5)]
         one, two = (sum(map(min, zip(*same))) for same in zip(*runs))
         print(f"{scenario}: {one / 1e6:.1f} ms in all; two shards are {one / two:.2f} times as fast")
 
 
-def step_times(scenario, shards):
+def step_nanos(scenario, shards):
     return [step["nanos"] for step in once(scenario, shards=shards, runs=1)["scenarios"][0]["steps"]]
 
 
