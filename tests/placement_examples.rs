@@ -402,15 +402,16 @@ mod preemption {
     fn evict(allocator: &mut Allocator) -> Vec<Placement> {
         let round = allocator.place();
         assert_eq!(round.placements, []);
-        assert_eq!(allocator.place().preemptions, [], "victims are named once");
-        round.preemptions.iter().for_each(|victim| allocator.finish(victim.task).unwrap());
-        round.preemptions
+        assert_eq!(allocator.place().evictions, [], "victims are named once");
+        let victims = Vec::from_iter(round.evictions.into_iter().map(|eviction| eviction.task));
+        victims.iter().for_each(|victim| allocator.finish(victim.task).unwrap());
+        victims
     }
 
     fn assert_at_rest(allocator: &mut Allocator) {
         for _ in 0..5 {
             let round = allocator.place();
-            assert_eq!((round.placements, round.preemptions), (vec![], vec![]));
+            assert_eq!((round.placements, round.evictions), (vec![], vec![]));
             allocator.advance(Duration::from_secs(60)).unwrap();
         }
         allocator.check_invariants().unwrap();
@@ -433,7 +434,7 @@ mod preemption {
             assert!(matches!(&gangs[..], [w, x, y, z] if w == x && y == z), "{gangs:?}");
 
             gangs.iter().for_each(|name| allocator.request(a, gang(name)).unwrap());
-            assert_eq!(allocator.place().preemptions, []);
+            assert_eq!(allocator.place().evictions, []);
             assert_eq!([running(&allocator, a), running(&allocator, b)], [4, 4]);
             assert_at_rest(&mut allocator);
         }
@@ -452,7 +453,7 @@ mod preemption {
 
             allocator.request(a, ask("cpus:1", ENDLESS)).unwrap();
             assert_eq!(evict(&mut allocator).len(), 6);
-            assert_eq!(allocator.place().preemptions, []);
+            assert_eq!(allocator.place().evictions, []);
             assert_eq!([running(&allocator, a), running(&allocator, b)], [6, 4]);
             assert_at_rest(&mut allocator);
         }

@@ -181,7 +181,7 @@ fn what_a_task_returns_is_held_to_what_the_node_advertises_now() {
     for (before, asked, after, free) in cases {
         let mut node = Node::new(before);
         let task = node.run(&[asked]).task;
-        node.allocator.set_agent_resources(node.agent, node_resources(after).unwrap()).unwrap();
+        node.allocator.resize_agent(node.agent, node_resources(after).unwrap()).unwrap();
         node.allocator.finish(task).unwrap();
         assert_eq!(node.free(), free, "{before:?} became {after:?}");
         node.allocator.check_invariants().unwrap();

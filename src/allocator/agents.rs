@@ -125,14 +125,10 @@ impl Allocator {
         }
     }
 
-    /// Replaces an agent's total. It may shrink below what is held; free amounts stop at zero.
-    /// [`resize_agent`](Self::resize_agent) does the same, and says which tasks that hits.
-    pub fn set_agent_resources(&mut self, id: AgentId, total: Resources) -> Result<()> {
-        self.resize_agent(id, total).map(drop)
-    }
-
     /// Replaces an agent's total, and says which of its tasks hold something that it no longer has,
     /// such as a failed GPU. They stay charged until you [`finish`](Self::finish) them.
+    ///
+    /// The total may shrink below what is held; free amounts stop at zero.
     pub fn resize_agent(&mut self, id: AgentId, total: Resources) -> Result<Disruption> {
         let agent = self.cluster.agent(id)?.name.to_string();
         check_volume_ids(&total)

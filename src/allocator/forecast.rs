@@ -73,7 +73,7 @@ impl Allocator {
                     forecasts[index].starts_at = Some(copy.now());
                 }
             }
-            ending.extend(round.preemptions.iter().map(|victim| victim.task));
+            ending.extend(round.evictions.iter().map(|eviction| eviction.task.task));
             if ending.is_empty() {
                 let end = copy.placer.next_end().map(|next| next.0);
                 idle_rounds = if round.placements.is_empty() { idle_rounds + 1 } else { 0 };

@@ -32,13 +32,8 @@ impl Allocator {
     ///
     /// In a role that it leaves it keeps what it holds, while its filters are dropped and its
     /// waiting requests withdrawn. It also drops the filters of roles that it stops suppressing.
-    pub fn update_framework(&mut self, id: FrameworkId, spec: FrameworkSpec) -> Result<()> {
-        self.replace_framework(id, spec).map(drop)
-    }
-
-    /// As [`update_framework`](Self::update_framework), and returns the waiting requests that were
-    /// withdrawn because the framework has left their role.
-    pub fn replace_framework(
+    /// Returns the requests that were withdrawn.
+    pub fn update_framework(
         &mut self,
         id: FrameworkId,
         spec: FrameworkSpec,

@@ -114,9 +114,8 @@ pub struct PlacementRound {
     pub number: u64,
     /// The tasks to start, in the order they were placed.
     pub placements: Vec<Placement>,
-    /// The tasks to stop. Each is named once, and stays charged until it is finished.
-    pub preemptions: Vec<Placement>,
-    /// The same tasks in the same order, each with why it must stop and for whom.
+    /// The tasks to stop, with why and for whom. Each is named once, and stays charged until it is
+    /// finished.
     pub evictions: Vec<Eviction>,
     /// The tasks that have outlasted their [duration](crate::Request::duration). Each is listed once,
     /// and stays charged until it is finished. It may be a victim too.

@@ -75,6 +75,8 @@ impl RequestEvent {
 
     /// The request with the line's fields in place of those of `old`.
     fn over(self, old: Request) -> Request {
+        let has_level = self.topology.as_ref().is_some_and(|named| *named != Topology::default());
+        let implies_gang = has_level || self.min_count.is_some() || self.parts.is_some();
         Request {
             name: self.request,
             role: self.role.or(old.role),
@@ -85,7 +87,7 @@ impl RequestEvent {
             strategy: self.strategy.or(old.strategy),
             spread_over: self.spread_over.unwrap_or(old.spread_over),
             max_per_agent: self.max_per_agent.or(old.max_per_agent),
-            gang: self.gang.unwrap_or(old.gang || self.parts.is_some()),
+            gang: self.gang.unwrap_or(old.gang || implies_gang),
             preemptible: self.preemptible.unwrap_or(old.preemptible),
             priority: self.priority.unwrap_or(old.priority),
             parts: self.parts.unwrap_or(old.parts),

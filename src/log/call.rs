@@ -201,7 +201,7 @@ impl Caller<'_> {
             }
             Event::UpdateFramework(spec) => {
                 let id = self.framework(&spec.name)?;
-                let returned = Returned::Withdrawn(self.allocator.replace_framework(id, spec)?);
+                let returned = Returned::Withdrawn(self.allocator.update_framework(id, spec)?);
                 return Ok(Outcome { returned, ..Outcome::warning(self.check_framework(id)) });
             }
             Event::RemoveFramework { framework } => {

@@ -23,7 +23,7 @@ mod render;
 mod reply;
 mod warnings;
 
-pub use command::{Command, Command as Line};
+pub use command::Command;
 pub use reply::Reply;
 
 pub(crate) use self::call::Caller;

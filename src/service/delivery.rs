@@ -290,10 +290,6 @@ fn take_back(allocator: &mut Allocator, unread: Vec<Event>, keeps_placements: bo
                 tasks.retain(|placement| allocator.finish(placement.task).is_ok());
                 notices.extend((!tasks.is_empty()).then_some(Event::Lost(tasks)));
             }
-            Event::Preemptions(mut tasks) => {
-                tasks.retain(|placement| !unstarted.contains(&placement.task));
-                notices.extend((!tasks.is_empty()).then_some(Event::Preemptions(tasks)));
-            }
             Event::Evictions(mut evictions) => {
                 evictions.retain(|eviction| !unstarted.contains(&eviction.task.task));
                 notices.extend((!evictions.is_empty()).then_some(Event::Evictions(evictions)));

@@ -195,10 +195,7 @@ impl Driver {
         delivery.deliver(offered.rescinded, |offer| offer.framework, Event::Rescinded);
         delivery.deliver(placed.placements, |task| task.framework, Event::Placements);
         delivery.deliver(placed.overdue, |task| task.framework, Event::Overdue);
-        match self.options.details {
-            true => delivery.deliver(placed.evictions, |e| e.task.framework, Event::Evictions),
-            false => delivery.deliver(placed.preemptions, |t| t.framework, Event::Preemptions),
-        }
+        delivery.deliver(placed.evictions, |victim| victim.task.framework, Event::Evictions);
         delivery.deliver(offered.offers, |offer| offer.framework, Event::Offers);
         delivery.deliver(offered.inverse_offers, |offer| offer.framework, Event::InverseOffers);
         self.round_latency.record(sync::now() - start);

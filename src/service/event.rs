@@ -14,15 +14,12 @@ pub enum Event {
     InverseOffers(Vec<InverseOffer>),
     /// One round's tasks, to start. A gang is never split between events.
     Placements(Vec<Placement>),
-    /// Tasks to stop and then finish.
-    Preemptions(Vec<Placement>),
     /// Tasks that went with their agent, or were taken back unread. They are finished, and are not
     /// asked for again.
     Lost(Vec<Placement>),
     /// An agent is gone, and with it the resources that the framework had accepted there.
     AgentRemoved(AgentId),
-    /// Tasks to stop and then finish, each with why and for whom. This and the next three are sent
-    /// only with [`Options::details`](super::Options::details).
+    /// Tasks to stop and then finish, each with why and for whom.
     Evictions(Vec<Eviction>),
     /// Tasks that hold something which their agent no longer has. They stay charged until finished.
     Disrupted(Vec<Placement>),

@@ -30,18 +30,15 @@ impl Driver {
                     {
                         delivery.send(user, Event::AgentRemoved(id));
                     }
-                    if self.options.details {
-                        delivery.deliver(lost.broken_gangs, |g| g.framework, Event::BrokenGangs);
-                    }
+                    delivery.deliver(lost.broken_gangs, |gang| gang.framework, Event::BrokenGangs);
                 }
-                Change::AgentResized(hit) if self.options.details => {
+                Change::AgentResized(hit) => {
                     delivery.deliver(hit.tasks, |task| task.framework, Event::Disrupted);
                     delivery.deliver(hit.broken_gangs, |gang| gang.framework, Event::BrokenGangs);
                 }
-                Change::RequestsWithdrawn(id, requests) if self.options.details => {
+                Change::RequestsWithdrawn(id, requests) => {
                     delivery.deliver(requests, |_| id, Event::Withdrawn);
                 }
-                Change::AgentResized(_) | Change::RequestsWithdrawn(..) => {}
                 Change::FrameworkAdded(id, name) => {
                     shared.frameworks.insert(name, id);
                     delivery.add(id);

@@ -15,7 +15,6 @@ pub struct Options {
     pub(super) coalesce: Duration,
     pub(super) read_timeout: Duration,
     pub(super) offers: bool,
-    pub(super) details: bool,
     pub(super) paused: bool,
     pub(super) expected_agents: Option<(usize, Duration)>,
     pub(super) log: Option<Box<dyn Write + Send>>,
@@ -29,7 +28,6 @@ impl Default for Options {
             coalesce: Duration::from_millis(10),
             read_timeout: Duration::from_secs(10),
             offers: true,
-            details: false,
             paused: false,
             expected_agents: None,
             log: None,
@@ -61,13 +59,6 @@ impl Options {
     /// to a framework that [only makes requests](crate::FrameworkSpec::requests_only).
     pub fn offers(self, offers: bool) -> Self {
         Self { offers, ..self }
-    }
-
-    /// Whether streams say more (default false): [`Evictions`](super::Event::Evictions) in place of
-    /// `Preemptions`, and also [`Disrupted`](super::Event::Disrupted),
-    /// [`BrokenGangs`](super::Event::BrokenGangs) and [`Withdrawn`](super::Event::Withdrawn).
-    pub fn details(self, details: bool) -> Self {
-        Self { details, ..self }
     }
 
     /// Whether to start as if [paused](super::Handle::pause) (default false).
@@ -116,7 +107,6 @@ impl fmt::Debug for Options {
             .field("coalesce", &self.coalesce)
             .field("read_timeout", &self.read_timeout)
             .field("offers", &self.offers)
-            .field("details", &self.details)
             .field("paused", &self.paused)
             .field("expected_agents", &self.expected_agents)
             .field("store", &self.store)

@@ -61,14 +61,14 @@ fn a_filter_past_the_limit_replaces_the_first_to_expire() -> fairshard::Result<(
     let agent = allocator.add_agent(AgentSpec::new("a", "cpus:1".parse()?))?;
     allocator.add_framework(FrameworkSpec::new("f"))?;
     for port in 0..=Limits::FILTERS_PER_AGENT {
-        allocator.set_agent_resources(agent, format!("cpus:1;ports:[{port}-{port}]").parse()?)?;
+        allocator.resize_agent(agent, format!("cpus:1;ports:[{port}-{port}]").parse()?)?;
         let offer = allocator.allocate().offers.remove(0);
         allocator.decline(offer.id, Refuse::MAX)?;
         allocator.advance(Duration::from_secs(1))?;
     }
     assert_eq!(allocator.counters().filters_live, Limits::FILTERS_PER_AGENT as u64);
     for (port, offers) in [(1, 0), (0, 1)] {
-        allocator.set_agent_resources(agent, format!("cpus:1;ports:[{port}-{port}]").parse()?)?;
+        allocator.resize_agent(agent, format!("cpus:1;ports:[{port}-{port}]").parse()?)?;
         assert_eq!(allocator.allocate().offers.len(), offers);
     }
     allocator.check_invariants()

@@ -93,7 +93,7 @@ fn a_job_that_makes_no_sense_is_refused_with_the_cause() {
             r#""resources":"gpu:1","gang":true,"topology":{"required":"rack","preferred":"block"}"#,
             "wider",
         ),
-        (r#""resources":"gpu:1","topology":{"required":"rack"}"#, "set `gang`"),
+        (r#""resources":"gpu:1","gang":false,"topology":{"required":"rack"}"#, "set `gang`"),
         (r#""resources":"gpu:1","gang":true,"count":2,"min_count":3"#, "more than the count"),
         (r#""resources":"gpu:1","gang":true,"min_count":0"#, "at least 1"),
         (r#""resources":"gpu:1","duration":0"#, "duration is 0"),

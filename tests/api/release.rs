@@ -51,7 +51,7 @@ fn a_snapshot_with_unfinished_victims_keeps_their_room_for_the_claims() {
     let mut allocator = restore("victims");
     let claimer = allocator.framework_id("f1").unwrap();
     assert!(allocator.explain_request(claimer, "j5").unwrap().to_string().contains("preempted"));
-    assert!(allocator.place().preemptions.iter().all(|named| !victims.contains(&named.task)));
+    assert!(allocator.place().evictions.iter().all(|named| !victims.contains(&named.task.task)));
     victims.into_iter().for_each(|victim| allocator.finish(victim).unwrap());
     let placed = allocator.place().placements;
     assert!(placed.iter().any(|task| (task.framework, &*task.request) == (claimer, "j5")));

@@ -53,7 +53,7 @@ fn sparing_one_victim_gives_back_the_protection_that_it_took_from_another() {
     let mut replay = fairshard::log::Replay::new(fairshard::Config::default());
     log.lines().for_each(|line| _ = replay.apply(line).unwrap());
     // Only `covered.1` would have to go, and with `borrowed.1` there the role could not cover `high`.
-    assert_eq!(replay.into_allocator().place().preemptions, []);
+    assert_eq!(replay.into_allocator().place().evictions, []);
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn rounds(
         allocator.check_invariants().unwrap();
         running.extend(outcome.placements.iter().map(|placement| placement.task));
         let is_over = |task: &mut _| {
-            outcome.preemptions.iter().any(|victim| victim.task == *task) || c.below(20) == 0
+            outcome.evictions.iter().any(|victim| victim.task.task == *task) || c.below(20) == 0
         };
         running.extract_if(.., is_over).for_each(|task| allocator.finish(task).unwrap());
         allocator.advance(Duration::from_secs(10)).unwrap();

@@ -33,7 +33,7 @@ fn an_owed_request_gets_free_room_before_a_borrower_that_has_booked_it() {
     allocator.finish(running[2].task).unwrap();
     allocator.request(b, job("train", 8)).unwrap();
     let round = allocator.place();
-    assert_eq!((names(&round.placements), round.preemptions), (vec!["train.1".into()], vec![]));
+    assert_eq!((names(&round.placements), round.evictions), (vec!["train.1".into()], vec![]));
 
     allocator.finish(running[1].task).unwrap();
     assert_eq!(names(&allocator.place().placements), ["sweep.4"]);

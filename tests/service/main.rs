@@ -2,10 +2,10 @@
 
 mod awaiting;
 mod calls;
-mod details;
 mod kills;
 mod load;
 mod metrics;
+mod notices;
 mod recording;
 mod rounds;
 mod shared_stream;

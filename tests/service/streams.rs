@@ -165,7 +165,7 @@ fn an_offer_that_times_out_is_reported_even_if_its_agent_goes_first() {
 }
 
 #[test]
-fn preemptions_and_inverse_offers_wait_for_the_next_stream() {
+fn evictions_and_inverse_offers_wait_for_the_next_stream() {
     let (_service, handle) =
         start(Config::default().preemption(true), Options::default().paused(true));
     let mut victim = join(&handle, "f");
@@ -187,7 +187,7 @@ fn preemptions_and_inverse_offers_wait_for_the_next_stream() {
     handle.run_round().unwrap();
 
     let mut victim = handle.subscribe(id).unwrap();
-    assert_eq!(next(&mut victim), Event::Preemptions(tasks));
+    assert!(matches!(next(&mut victim), Event::Evictions(named) if named[0].task == tasks[0]));
     assert!(matches!(next(&mut victim), Event::InverseOffers(asks) if asks[0].agent == agent));
 }
 

@@ -62,8 +62,6 @@ class Requests(Base):
         Sending a name again replaces that request, with the count of tasks *still* wanted. To
         change a request without saying its count again, `amend` it.
         """
-        if gang is None and (required_level or preferred_level or min_count is not None):
-            gang = True
         self._call(
             "request",
             count=count,

@@ -188,10 +188,9 @@ fn summary(output: &Output, time: Duration) -> Option<String> {
                 ("rescinded", r.rescinded.len()),
             ],
         ),
-        Output::Placements(r) => (
-            r.number,
-            vec![("placements", r.placements.len()), ("preemptions", r.preemptions.len())],
-        ),
+        Output::Placements(r) => {
+            (r.number, vec![("placements", r.placements.len()), ("preemptions", r.evictions.len())])
+        }
         _ => return None,
     };
     let shown = counts.iter().enumerate().filter(|(index, count)| *index == 0 || count.1 > 0);

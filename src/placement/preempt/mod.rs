@@ -124,7 +124,6 @@ impl Round<'_, '_> {
         for &(task, cause) in victims {
             let task = self.placer.placement(task, self.world.fairness);
             let (for_framework, for_request) = (request.framework, request.name.clone());
-            self.outcome.preemptions.push(task.clone());
             self.outcome.evictions.push(Eviction { task, cause, for_framework, for_request });
         }
         let claim = Claim {

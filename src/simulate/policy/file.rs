@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use super::jobs::GangLevels;
 use super::{JobSettings, Policy};
-use crate::log::{Line, Replay};
+use crate::log::{Command, Replay};
 use crate::simulate::read::time::duration;
 use crate::simulate::topology::NODE_LEVEL;
 use crate::simulate::wording::{printable, quoted};
@@ -76,7 +76,7 @@ impl Reader {
     }
 
     fn replay(&mut self, text: &str) -> Result<(), Fault> {
-        let Some(line) = Line::parse(text)? else { return Ok(()) };
+        let Some(line) = Command::parse(text)? else { return Ok(()) };
         if !OPS_IN_USE.contains(&line.op()) {
             self.policy.unused_ops.insert(line.op().into());
         }

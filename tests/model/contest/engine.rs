@@ -119,9 +119,6 @@ impl Engine {
                 job: number(job),
             });
         }
-        if !round.evictions.iter().map(|eviction| &eviction.task).eq(&round.preemptions) {
-            self.fail("the evictions are not the preemptions");
-        }
         report
     }
 

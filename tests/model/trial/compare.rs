@@ -113,7 +113,7 @@ impl Trial {
         assert_eq!(round.number, self.reference.rounds);
         self.ids.tasks.extend(round.placements.iter().map(|task| task.task));
         let victims =
-            round.preemptions.iter().map(|task| TaskNo(number(&self.ids.tasks, task.task)));
+            round.evictions.iter().map(|victim| TaskNo(number(&self.ids.tasks, victim.task.task)));
         self.reference.mark_victims(&Vec::from_iter(victims), round.placements.len());
     }
 

@@ -64,7 +64,7 @@ pub fn make(allocator: &mut Allocator, ids: &Ids, call: &Call) -> fairshard::Res
         Call::SetAgentActive(a, true) => allocator.activate_agent(agent(a))?,
         Call::SetAgentActive(a, false) => allocator.deactivate_agent(agent(a))?,
         Call::SetResources(a, total) => {
-            allocator.set_agent_resources(agent(a), total.to_resources())?
+            drop(allocator.resize_agent(agent(a), total.to_resources())?)
         }
         Call::SetAttributes(a, list) => {
             allocator.set_agent_attributes(agent(a), attributes(list))?
@@ -72,7 +72,7 @@ pub fn make(allocator: &mut Allocator, ids: &Ids, call: &Call) -> fairshard::Res
         Call::SetAllowlist(Some(hostnames)) => allocator.set_allowlist(hostnames)?,
         Call::SetAllowlist(None) => allocator.clear_allowlist(),
         Call::UpdateFramework(f, profile) => {
-            allocator.update_framework(framework(f), framework_spec(profile))?
+            drop(allocator.update_framework(framework(f), framework_spec(profile))?)
         }
         Call::RemoveFramework(f) => drop(allocator.remove_framework(framework(f))?),
         Call::SetFrameworkActive(f, true) => allocator.activate_framework(framework(f))?,

@@ -183,7 +183,7 @@ impl Trial {
                 self.step(Call::Request(task.member.0, again));
             }
             self.step(Call::Place);
-            if matches!(self.rounds.last(), Some(Output::Placements(r)) if r.placements.is_empty() && r.preemptions.is_empty())
+            if matches!(self.rounds.last(), Some(Output::Placements(r)) if r.placements.is_empty() && r.evictions.is_empty())
             {
                 return;
             }

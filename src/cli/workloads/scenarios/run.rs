@@ -77,7 +77,7 @@ impl Run {
     pub fn time_placement_round(&mut self) -> PlacementRound {
         let (round, step) = self.time(Allocator::place);
         step.grants = round.placements.len() as u64;
-        step.victims = round.preemptions.len() as u64;
+        step.victims = round.evictions.len() as u64;
         round
     }
 

@@ -154,7 +154,7 @@ impl Day {
             job.running.push(task);
         }
         let is_a_tenth_empty = 10 * (agents - self.gpus_used.len()) > agents;
-        for victim in round.preemptions {
+        for victim in round.evictions.into_iter().map(|eviction| eviction.task) {
             let index = job_index(&victim);
             self.jobs[index].is_evicted = true;
             self.stops.entry(minute + MINUTES_TO_STOP).or_default().push(index);

@@ -1,11 +1,11 @@
-//! What streams say with `Options::details`, and what they leave out without it.
+//! The bad news that streams carry: victims, failed devices, broken gangs and withdrawn requests.
 
 use fairshard::{Eviction, EvictionCause, Quota, Request};
 
 use super::*;
 
-fn preempting(details: bool) -> (Service, Handle) {
-    start(Config::default().preemption(true), requests_only().details(details))
+fn preempting() -> (Service, Handle) {
+    start(Config::default().preemption(true), requests_only())
 }
 
 /// Fills agent `a` with one preemptible task of a new framework in the role `batch`.
@@ -53,7 +53,7 @@ fn assert_gang_is_left_with(stream: &mut Stream, tasks: &[Placement]) {
 
 #[test]
 fn a_victim_hears_why_and_for_whom_and_its_room_goes_to_that_request() {
-    let (_service, handle) = preempting(true);
+    let (_service, handle) = preempting();
     let (mut victim, task) = fill(&handle);
     let mut owed = reclaim(&handle);
 
@@ -69,7 +69,7 @@ fn a_victim_hears_why_and_for_whom_and_its_room_goes_to_that_request() {
 
 #[test]
 fn an_eviction_for_a_fair_share_says_so() {
-    let (_service, handle) = preempting(true);
+    let (_service, handle) = preempting();
     let [mut first, second] = ["f", "g"].map(|name| join(&handle, name));
     handle.request(first.framework(), Request::new("job", cpus(2)).count(2).preemptible()).unwrap();
     handle.run_round().unwrap();
@@ -86,7 +86,7 @@ fn an_eviction_for_a_fair_share_says_so() {
 
 #[test]
 fn an_unread_eviction_waits_for_the_next_stream() {
-    let (_service, handle) = preempting(true);
+    let (_service, handle) = preempting();
     let (victim, task) = fill(&handle);
     let _owed = reclaim(&handle);
     drop(victim);
@@ -98,7 +98,7 @@ fn an_unread_eviction_waits_for_the_next_stream() {
 
 #[test]
 fn a_victim_whose_placement_was_never_read_is_only_lost() {
-    let (_service, handle) = preempting(true);
+    let (_service, handle) = preempting();
     let id = {
         let victim = join(&handle, "f");
         handle.request(victim.framework(), Request::new("job", cpus(4)).preemptible()).unwrap();
@@ -115,7 +115,7 @@ fn a_victim_whose_placement_was_never_read_is_only_lost() {
 
 #[test]
 fn a_removed_agent_reports_the_lost_task_and_then_its_broken_gang() {
-    let (_service, handle) = preempting(true);
+    let (_service, handle) = preempting();
     let (mut stream, tasks) = run_gang(&handle);
     handle.remove_agent(tasks[0].agent).unwrap();
     assert_eq!(next(&mut stream), Event::Lost(tasks[..1].into()));
@@ -124,10 +124,10 @@ fn a_removed_agent_reports_the_lost_task_and_then_its_broken_gang() {
 
 #[test]
 fn a_shrunken_agent_reports_the_task_that_it_hits_which_stays_charged() {
-    let (_service, handle) = preempting(true);
+    let (_service, handle) = preempting();
     let (mut stream, tasks) = run_gang(&handle);
     let (id, agent) = (stream.framework(), tasks[0].agent);
-    handle.call(move |allocator| allocator.set_agent_resources(agent, cpus(2))).unwrap().unwrap();
+    handle.call(move |allocator| allocator.resize_agent(agent, cpus(2))).unwrap().unwrap();
     assert_eq!(next(&mut stream), Event::Disrupted(tasks[..1].into()));
     assert_gang_is_left_with(&mut stream, &tasks[1..]);
     assert_eq!(handle.call(move |allocator| allocator.tasks(id)).unwrap().unwrap(), tasks);
@@ -142,7 +142,7 @@ fn leave_role_with_a_request(handle: &Handle, stream: &Stream) {
 
 #[test]
 fn leaving_a_role_reports_the_requests_that_waited_in_it() {
-    let (_service, handle) = preempting(true);
+    let (_service, handle) = preempting();
     let mut stream = join(&handle, "f");
     leave_role_with_a_request(&handle, &stream);
     let Event::Withdrawn(requests) = next(&mut stream) else { panic!("nothing is withdrawn") };
@@ -150,29 +150,8 @@ fn leaving_a_role_reports_the_requests_that_waited_in_it() {
 }
 
 #[test]
-fn without_details_a_victim_is_a_preemption() {
-    let (_service, handle) = preempting(false);
-    let (mut victim, task) = fill(&handle);
-    let _owed = reclaim(&handle);
-    assert_eq!(next(&mut victim), Event::Preemptions(vec![task]));
-    assert_eq!(victim.try_recv(), Ok(None));
-}
-
-#[test]
-fn without_details_only_the_lost_task_is_reported() {
-    let (_service, handle) = preempting(false);
-    let (mut stream, tasks) = run_gang(&handle);
-    let agent = tasks[0].agent;
-    handle.call(move |allocator| allocator.set_agent_resources(agent, cpus(2))).unwrap().unwrap();
-    leave_role_with_a_request(&handle, &stream);
-    handle.remove_agent(agent).unwrap();
-    assert_eq!(next(&mut stream), Event::Lost(tasks[..1].into()));
-    assert_eq!(stream.try_recv(), Ok(None));
-}
-
-#[test]
 fn raising_a_waiting_requests_priority_evicts_a_lower_task_of_its_role() {
-    let (_service, handle) = preempting(true);
+    let (_service, handle) = preempting();
     let (mut stream, task) = fill(&handle);
     let id = stream.framework();
     handle.request(id, Request::new("urgent", cpus(4))).unwrap();
