@@ -11,6 +11,7 @@ mod refusals;
 mod release;
 mod replies;
 mod snapshots;
+mod stored;
 mod values;
 
 use std::path::PathBuf;

@@ -133,9 +133,7 @@ fn a_state_directory_numbers_changes_and_goes_on_where_it_was() {
 #[test]
 fn a_state_directory_of_format_1_opens() {
     let folder = tempfile::tempdir().unwrap();
-    for file in crate::data("state-directory-1").read_dir().unwrap().map(Result::unwrap) {
-        std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
-    }
+    crate::stored::copy_directory("state-directory-1", folder.path());
     let (_, allocator) = Store::open(&folder, Config::default()).unwrap();
     allocator.check_invariants().unwrap();
     let mut replay = Replay::from(allocator);
