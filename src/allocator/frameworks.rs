@@ -1,6 +1,6 @@
 //! Calls about frameworks.
 
-use super::{Allocator, Change, parse_role};
+use super::{Allocator, Change, parse_role, warnings};
 use crate::api::Event;
 use crate::error::{Error, ErrorKind, Quoted, Result, check_label, check_limit};
 use crate::id::{FrameworkId, NodeId};
@@ -25,6 +25,7 @@ impl Allocator {
         self.recorder
             .report(|| Change::FrameworkAdded(id, self.fairness.frameworks[id].name.clone()));
         self.subscribe(id, &roles);
+        warnings::trace(self.framework_warnings(id));
         Ok(id)
     }
 
@@ -49,6 +50,7 @@ impl Allocator {
         let withdrawn = self.subscribe(id, &roles);
         self.offers.drop_inverse_filters(id);
         self.recorder.report(|| Change::RequestsWithdrawn(id, withdrawn.clone()));
+        warnings::trace(self.framework_warnings(id));
         Ok(withdrawn)
     }
 

@@ -12,6 +12,7 @@ mod policy;
 mod recording;
 mod requests;
 mod rounds;
+mod warnings;
 
 use std::fmt;
 use std::time::Duration;
@@ -53,9 +54,10 @@ pub struct Allocator {
 }
 
 impl Allocator {
-    /// An allocator with no agents and no frameworks, at time zero.
+    /// An allocator with no agents and no frameworks, at time zero. It [warns](Self::warnings) of
+    /// settings that do nothing.
     pub fn new(config: Config) -> Self {
-        Self {
+        let this = Self {
             cluster: Cluster::new(&config),
             fairness: Fairness::new(&config),
             offers: Offers::new(&config),
@@ -63,7 +65,9 @@ impl Allocator {
             rounds: 0,
             recorder: Recorder::default(),
             config,
-        }
+        };
+        warnings::trace(this.config_warnings());
+        this
     }
 
     /// The settings that it was made with.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
-use crate::error::check_limit;
+use crate::error::{check_length, check_limit};
 use crate::resources::Name;
 use crate::time::{optional_seconds, seconds};
 use crate::{Error, Limits, Shapes};
@@ -207,6 +207,14 @@ impl Config {
     pub(crate) fn levels(&self) -> Vec<String> {
         let named = self.topology.iter().take(Limits::DEPTH).filter(|level| *level != "hostname");
         named.cloned().chain(["hostname".into()]).collect()
+    }
+
+    pub(crate) fn check_names(&self) -> Result<(), Error> {
+        self.region.iter().try_for_each(|region| check_length("region", region))?;
+        let mut excluded = self.fairness_exclude.iter();
+        excluded
+            .try_for_each(|name| Name::new(name).map(drop))
+            .map_err(|error| error.within("fairness_exclude"))
     }
 
     pub(crate) fn check_topology(&self) -> Result<(), Error> {

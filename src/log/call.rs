@@ -1,10 +1,9 @@
 //! Making the call that a command stands for.
 
-use super::warnings::check_settings;
 use super::{Output, Reply};
 use crate::api::{Event, Used};
-use crate::error::{Error, ErrorKind, Result, check_length};
-use crate::resources::{Name, Taints};
+use crate::error::{Error, ErrorKind, Result};
+use crate::resources::Taints;
 use crate::{AgentSpec, Allocator, Config, Disruption, Lost, Maintenance, Quota, RequestStatus};
 
 /// An allocator that is called by name.
@@ -46,8 +45,8 @@ impl From<Returned> for Outcome {
 }
 
 impl Outcome {
-    fn warning(warnings: impl IntoIterator<Item = Option<String>>) -> Self {
-        Self { warnings: warnings.into_iter().flatten().collect(), ..Self::default() }
+    fn warning(warnings: impl IntoIterator<Item = String>) -> Self {
+        Self { warnings: warnings.into_iter().collect(), ..Self::default() }
     }
 }
 
@@ -117,12 +116,11 @@ impl Caller<'_> {
     }
 
     fn configure(&mut self, config: Config) -> Result<Outcome> {
-        config.region.iter().try_for_each(|region| check_length("region", region))?;
-        config.fairness_exclude.iter().try_for_each(|name| Name::new(name).map(drop))?;
+        config.check_names()?;
         config.check()?;
         config.check_topology()?;
         self.allocator.reconfigure(config.on_threads_of(self.allocator.config()));
-        Ok(Outcome::warning(check_settings(self.allocator.config())))
+        Ok(Outcome::warning(self.allocator.config_warnings()))
     }
 
     fn change(&mut self, event: Event) -> Result<Outcome> {
@@ -168,7 +166,7 @@ impl Caller<'_> {
                     taints,
                 };
                 let id = self.allocator.add_agent(spec)?;
-                return Ok(Outcome::warning([slip, self.check_attributes(id)]));
+                return Ok(Outcome::warning(slip.into_iter().chain(self.check_attributes(id))));
             }
             Event::UpdateAgent { agent, resources, attributes, taints } => {
                 let (id, mut outcome) = (self.agent(&agent)?, Outcome::default());

@@ -3,9 +3,7 @@
 use super::call::{Outcome, Returned};
 use super::{Caller, Output};
 use crate::error::Quoted;
-use crate::{
-    AgentId, BrokenGang, Config, FrameworkId, Ordering, Placement, RequestStatus, Resources,
-};
+use crate::{AgentId, BrokenGang, FrameworkId, Placement, RequestStatus, Resources};
 
 /// A warning names so many tasks or requests, and counts the rest.
 const NAMED: usize = 20;
@@ -65,14 +63,9 @@ impl Caller<'_> {
             .map(|constraint| unread(&constraint.to_string(), &cluster[id].name))
     }
 
-    pub(super) fn check_framework(&self, id: FrameworkId) -> [Option<String>; 2] {
+    pub(super) fn check_framework(&self, id: FrameworkId) -> Vec<String> {
         let (cluster, fairness) = (&self.allocator.cluster, &self.allocator.fairness);
         let spec = &fairness.frameworks[id].spec;
-        let is_fifo = |member| fairness.tree.ordering(member) == Ordering::Fifo;
-        let ignored = (spec.priority != 0 && !fairness.subscribed_members(id).any(is_fifo)).then(|| {
-            let name = Quoted(&spec.name);
-            format!("the `priority` of framework {name} counts only under `fifo`; a request's `priority` counts under every ordering")
-        });
         let pairs = spec
             .constraints
             .values()
@@ -80,7 +73,7 @@ impl Caller<'_> {
         let mut passed = pairs.filter_map(|(all, agent)| {
             Some(unread(&all.passes_unread(&agent.facts)?.to_string(), &agent.name))
         });
-        [ignored, passed.next()]
+        self.allocator.framework_warnings(id).into_iter().chain(passed.next()).collect()
     }
 
     /// `what` says what has happened to the tasks.
@@ -103,16 +96,6 @@ impl Caller<'_> {
             (!gangs.is_empty()).then(|| format!("gangs below their minimum: {}", list(broken))),
         ]
     }
-}
-
-pub(super) fn check_settings(config: &Config) -> [Option<String>; 2] {
-    let books = config.bookings.is_some() || config.hold_limit.is_some();
-    [
-        (books && config.hold_after.is_none())
-            .then(|| "nothing is booked or held without `hold_after`".into()),
-        (!config.min_runtime.is_zero() && !config.preemption)
-            .then(|| "`min_runtime` does nothing without `preemption`".into()),
-    ]
 }
 
 fn describe_withdrawn(requests: &[RequestStatus]) -> Option<String> {

@@ -10,6 +10,7 @@ mod recordings;
 mod refusals;
 mod release;
 mod replies;
+mod settings;
 mod snapshots;
 mod stored;
 mod values;

@@ -1,0 +1,74 @@
+//! Settings that are accepted, but do nothing. Rust, the event log and Python all tell of them from
+//! here. They are not refused, since stored logs and snapshots hold them.
+
+use super::Allocator;
+use crate::error::Quoted;
+use crate::{FrameworkId, Ordering};
+
+impl Allocator {
+    /// A sentence for each setting of its [`Config`](crate::Config) or of a framework that does
+    /// nothing as things stand, such as `bookings` without `hold_after`.
+    ///
+    /// The call that takes such a setting also emits the sentence as a `tracing` warning.
+    pub fn warnings(&self) -> Vec<String> {
+        let of_frameworks = self.frameworks().flat_map(|(id, _)| self.framework_warnings(id));
+        self.config_warnings().into_iter().chain(of_frameworks).collect()
+    }
+
+    pub(crate) fn config_warnings(&self) -> Vec<String> {
+        let config = &self.config;
+        let is_about_bookings =
+            config.most_bookings() > 0 && config.bookings.is_some() || config.hold_limit.is_some();
+        let idle = [
+            (
+                is_about_bookings && config.hold_after.is_none(),
+                "nothing is booked or held without `hold_after`",
+            ),
+            (
+                config.hold_after.is_some() && config.most_bookings() == 0,
+                "`hold_after` does nothing while `bookings` is 0",
+            ),
+            (
+                !config.min_runtime.is_zero() && !config.preemption,
+                "`min_runtime` does nothing without `preemption`",
+            ),
+        ];
+        let idle = idle.into_iter().filter(|(is_idle, _)| *is_idle).map(|(_, why)| why.into());
+        // A log refuses these, but making an allocator in Rust cannot fail.
+        let invalid = [config.check_names(), config.check_topology()];
+        idle.chain(invalid.into_iter().filter_map(|check| Some(check.err()?.to_string()))).collect()
+    }
+
+    pub(crate) fn framework_warnings(&self, id: FrameworkId) -> Vec<String> {
+        let (spec, mut warnings) = (&self.fairness.frameworks[id].spec, Vec::new());
+        let name = Quoted(&spec.name);
+        let is_fifo = |member| self.fairness.tree.ordering(member) == Ordering::Fifo;
+        if spec.priority != 0 && !self.fairness.subscribed_members(id).any(is_fifo) {
+            warnings.push(format!(
+                "the `priority` of framework {name} counts only under `fifo`; a request's \
+                 `priority` counts under every ordering"
+            ));
+        }
+        let for_offers = [
+            ("capabilities", spec.capabilities.is_empty()),
+            ("constraints", spec.constraints.is_empty()),
+            ("min_allocatable", spec.min_allocatable.is_empty()),
+            ("tolerates", spec.tolerates.is_empty()),
+        ];
+        for (setting, is_unset) in for_offers {
+            if spec.requests_only && !is_unset {
+                warnings.push(format!(
+                    "`{setting}` is about offers, and does nothing for the requests of framework \
+                     {name}, which is `requests_only`"
+                ));
+            }
+        }
+        warnings
+    }
+}
+
+pub(super) fn trace(warnings: Vec<String>) {
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
+}
