@@ -1,7 +1,7 @@
 //! Every bound on input, in one place.
 
 /// The bounds on what fairshard accepts. Input past one is refused, unless the constant says
-/// otherwise. A later release may raise a bound and will not lower one.
+/// otherwise. What a release has stored opens in every later one, whatever the bounds are then.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Limits;
@@ -25,6 +25,10 @@ impl Limits {
     pub const CLAUSES: usize = 256;
     /// Bytes that one regular expression compiles to.
     pub const REGEX_BYTES: usize = 1 << 20;
+    /// Constraints in all the lists of one request or framework.
+    pub const TOTAL_CLAUSES: usize = 4096;
+    /// Bytes that all the regular expressions of one request or framework compile to.
+    pub const TOTAL_REGEX_BYTES: usize = 4 << 20;
     /// Distinct scalar and set names in a cluster, and distinct names in all quotas.
     pub const RESOURCE_NAMES: usize = 1024;
     /// Agents.

@@ -1,7 +1,7 @@
 //! Calls about frameworks.
 
 use super::{Allocator, Change, parse_role, warnings};
-use crate::api::Event;
+use crate::api::{ConstraintCost, Event};
 use crate::error::{Error, ErrorKind, Quoted, Result, check_label, check_limit};
 use crate::id::{FrameworkId, NodeId};
 use crate::resources::Taints;
@@ -13,6 +13,12 @@ impl Allocator {
     /// Fails if the name is taken, or if the specification sets something for a role that it does
     /// not subscribe to.
     pub fn add_framework(&mut self, spec: FrameworkSpec) -> Result<FrameworkId> {
+        ConstraintCost::check_framework(&spec)?;
+        self.add_framework_at_any_cost(spec)
+    }
+
+    /// What was stored is taken even if its constraints are past the limits on their total.
+    pub(crate) fn add_framework_at_any_cost(&mut self, spec: FrameworkSpec) -> Result<FrameworkId> {
         check_label("framework name", &spec.name)?;
         if self.fairness.framework_named(&spec.name).is_some() {
             let message = format_args!("there is already a framework {}", Quoted(&spec.name));
@@ -35,6 +41,15 @@ impl Allocator {
     /// waiting requests withdrawn. It also drops the filters of roles that it stops suppressing.
     /// Returns the requests that were withdrawn.
     pub fn update_framework(
+        &mut self,
+        id: FrameworkId,
+        spec: FrameworkSpec,
+    ) -> Result<Vec<RequestStatus>> {
+        ConstraintCost::check_framework(&spec)?;
+        self.update_framework_at_any_cost(id, spec)
+    }
+
+    pub(crate) fn update_framework_at_any_cost(
         &mut self,
         id: FrameworkId,
         spec: FrameworkSpec,

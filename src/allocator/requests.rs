@@ -1,7 +1,7 @@
 //! Calls about requests and their tasks.
 
 use super::{Allocator, parse_role};
-use crate::api::{AdoptEvent, Event, RequestEvent};
+use crate::api::{AdoptEvent, ConstraintCost, Event, RequestEvent};
 use crate::error::{Error, Quoted, Result};
 use crate::id::{FrameworkId, NodeId, TaskId};
 use crate::placement::Spec;
@@ -14,6 +14,16 @@ impl Allocator {
     /// its place in line if it was waiting. Its running tasks stay as they are. To change a request
     /// without saying its count again, [`amend`](Self::amend) it.
     pub fn request(&mut self, framework: FrameworkId, request: Request) -> Result<()> {
+        ConstraintCost::check_request(&request, None)?;
+        self.request_at_any_cost(framework, request)
+    }
+
+    /// What was stored is taken even if its constraints are past the limits on their total.
+    pub(crate) fn request_at_any_cost(
+        &mut self,
+        framework: FrameworkId,
+        request: Request,
+    ) -> Result<()> {
         let (spec, member) = self.check_request(framework, request)?;
         self.record(|this| {
             Event::Request(RequestEvent::new(&this.name_of(framework), spec.request.clone()))
@@ -73,12 +83,27 @@ impl Allocator {
         request: &str,
         change: impl FnOnce(Request) -> Request,
     ) -> Result<()> {
+        let old = self.current_request(framework, request)?;
+        let new = change(old.clone());
+        ConstraintCost::check_request(&new, Some(&old))?;
+        self.amend_at_any_cost(framework, &old, new)
+    }
+
+    pub(crate) fn current_request(&self, framework: FrameworkId, request: &str) -> Result<Request> {
         let owner = Quoted(&self.fairness.framework(framework)?.name);
         let name = Quoted(request);
         let missing = || Error::not_found(format_args!("framework {owner} has no request {name}"));
-        let old = self.placer.current_request(framework, request).ok_or_else(missing)?;
-        let new = change(old.clone());
-        if !new.has_name_and_counts_of(&old) {
+        self.placer.current_request(framework, request).ok_or_else(missing)
+    }
+
+    pub(crate) fn amend_at_any_cost(
+        &mut self,
+        framework: FrameworkId,
+        old: &Request,
+        new: Request,
+    ) -> Result<()> {
+        let name = Quoted(&old.name);
+        if !new.has_name_and_counts_of(old) {
             return Err(Error::invalid(format_args!(
                 "request {name}: its name and count cannot be amended"
             )));
@@ -87,7 +112,7 @@ impl Allocator {
         self.record(|this| {
             Event::Amend(RequestEvent::amendment(&this.name_of(framework), spec.request.clone()))
         });
-        self.placer.set_running_priority(framework, request, spec.request.priority);
+        self.placer.set_running_priority(framework, &old.name, spec.request.priority);
         if let Some(member) = member {
             self.with_placer(|placer, world| placer.request(member, spec, world));
         }

@@ -1,6 +1,7 @@
 //! The plain values that go into the allocator and come out of it.
 
 mod config;
+mod constraint_cost;
 mod decision;
 mod event;
 mod explanation;
@@ -24,6 +25,7 @@ pub use request::{Adoption, Request, Strategy};
 pub use spec::{AgentSpec, Answer, Capability, FrameworkSpec, Maintenance, Quota, Refuse};
 pub use status::{AgentStatus, Counters, FrameworkStatus, RequestStatus, RoleStatus, Status};
 
+pub(crate) use constraint_cost::ConstraintCost;
 #[cfg(feature = "snapshot")]
 pub(crate) use decision::is_default;
 pub(crate) use decision::{DecidedTask, DecidedVictim, Decision, RequestName};

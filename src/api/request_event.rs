@@ -99,13 +99,18 @@ impl RequestEvent {
         }
     }
 
-    /// Reads the line as an `amend`.
     #[cfg(feature = "log")]
-    pub fn into_change(self) -> Result<impl FnOnce(Request) -> Request> {
+    pub fn has_constraints(&self) -> bool {
+        self.constraints.is_some() || self.prefer.is_some() || self.parts.is_some()
+    }
+
+    /// Reads the line as an `amend` of `old`.
+    #[cfg(feature = "log")]
+    pub fn amend(self, old: Request) -> Result<Request> {
         if self.count.is_some() {
             return Err(Error::invalid("amend: `count` cannot be amended; send the request again"));
         }
-        Ok(move |old: Request| match self.replace {
+        Ok(match self.replace {
             Some(true) => self.over(Request::new("", Resources::default()).count(old.count)),
             _ => self.over(old),
         })

@@ -1,7 +1,7 @@
 //! Making the call that a command stands for.
 
-use super::{Output, Reply};
-use crate::api::{Event, Used};
+use super::{Command, Output, Reply};
+use crate::api::{ConstraintCost, Event, Used};
 use crate::error::{Error, ErrorKind, Result};
 use crate::resources::Taints;
 use crate::{AgentSpec, Allocator, Config, Disruption, Lost, Maintenance, Quota, RequestStatus};
@@ -53,17 +53,38 @@ impl Outcome {
 impl Caller<'_> {
     /// Makes a call that is neither part of a recording nor for a file, and answers it.
     #[cfg(feature = "service")]
-    pub fn execute(&mut self, command: super::Command) -> Result<Reply> {
+    pub fn execute(&mut self, command: Command) -> Result<Reply> {
         if let Event::Allocate { .. } | Event::Place { .. } | Event::Configure(_) = command.event {
             return Err(Error::invalid(format_args!(
                 "`{}` is the service's own to do",
                 command.op()
             )));
         }
+        self.check_cost(&command)?;
         self.call(command.event).map(|outcome| self.reply(outcome))
     }
 
-    /// A call that fails has changed nothing, unless it is a round with decisions.
+    /// Refuses a new line whose constraints are past the limits on their total.
+    pub(super) fn check_cost(&self, command: &Command) -> Result<()> {
+        match &command.event {
+            _ if command.is_stored => Ok(()),
+            Event::AddFramework(spec) | Event::UpdateFramework(spec) => {
+                ConstraintCost::check_framework(spec)
+            }
+            Event::Request(line) if line.has_constraints() => {
+                ConstraintCost::check_request(&line.clone().try_into()?, None)
+            }
+            Event::Amend(line) if line.has_constraints() => {
+                let framework = self.framework(&line.framework)?;
+                let old = self.allocator.current_request(framework, &line.request)?;
+                ConstraintCost::check_request(&line.clone().amend(old.clone())?, Some(&old))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A call that fails has changed nothing, unless it is a round with decisions. The line may be
+    /// a stored one, so its [cost](Self::check_cost) is not checked here.
     pub fn call(&mut self, event: Event) -> Result<Outcome> {
         if event.is_query() { self.query(event).map(Outcome::from) } else { self.change(event) }
     }
@@ -194,12 +215,13 @@ impl Caller<'_> {
                 self.allocator.deactivate_agent(self.agent(&agent)?)
             }
             Event::AddFramework(spec) => {
-                let id = self.allocator.add_framework(spec)?;
+                let id = self.allocator.add_framework_at_any_cost(spec)?;
                 return Ok(Outcome::warning(self.check_framework(id)));
             }
             Event::UpdateFramework(spec) => {
                 let id = self.framework(&spec.name)?;
-                let returned = Returned::Withdrawn(self.allocator.update_framework(id, spec)?);
+                let returned =
+                    Returned::Withdrawn(self.allocator.update_framework_at_any_cost(id, spec)?);
                 return Ok(Outcome { returned, ..Outcome::warning(self.check_framework(id)) });
             }
             Event::RemoveFramework { framework } => {
@@ -289,13 +311,13 @@ impl Caller<'_> {
                 let (framework, agent) = (self.framework(&framework)?, self.agent(&agent)?);
                 self.allocator.answer_inverse_offer(framework, agent, accept, refuse_seconds)
             }
-            Event::Request(request) => {
-                self.allocator.request(self.framework(&request.framework)?, request.try_into()?)
-            }
+            Event::Request(request) => self
+                .allocator
+                .request_at_any_cost(self.framework(&request.framework)?, request.try_into()?),
             Event::Amend(change) => {
-                let (framework, name) =
-                    (self.framework(&change.framework)?, change.request.clone());
-                self.allocator.amend(framework, &name, change.into_change()?)
+                let framework = self.framework(&change.framework)?;
+                let old = self.allocator.current_request(framework, &change.request)?;
+                self.allocator.amend_at_any_cost(framework, &old, change.amend(old.clone())?)
             }
             Event::Adopt(task) => {
                 let (framework, agent) =

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use crate::Limits;
 use crate::api::Event;
 use crate::error::{Error, Quoted, Result, check_limit};
+use crate::resources::compiling_within_limit;
 
 /// One call on an allocator, with names for ids. `docs/event-log.md` lists them.
 ///
@@ -24,11 +25,29 @@ use crate::error::{Error, Quoted, Result, check_limit};
 pub struct Command {
     op: String,
     pub(super) event: Event,
+    pub(super) is_stored: bool,
 }
 
 impl Command {
     /// Parses a line. A blank line, or one that starts with `#`, gives `None`.
     pub fn parse(text: &str) -> Result<Option<Self>> {
+        Self::read(text, false)
+    }
+
+    /// As [`parse`](Self::parse), for a line of a log that was kept. An earlier release may have
+    /// taken it, so [`Limits::TOTAL_CLAUSES`] and [`Limits::TOTAL_REGEX_BYTES`] do not apply, and
+    /// it can take long to parse and to run.
+    pub fn parse_stored(text: &str) -> Result<Option<Self>> {
+        Self::read(text, true)
+    }
+
+    /// The line that the pieces of a long one make up.
+    pub(super) fn from_pieces(line: &str, is_stored: bool) -> Result<Self> {
+        let event = limited_unless(is_stored, || parse_recorded(line))?;
+        Ok(Self { op: "piece".into(), event, is_stored })
+    }
+
+    fn read(text: &str, is_stored: bool) -> Result<Option<Self>> {
         check_limit("bytes in a line", text.len(), Limits::LINE_BYTES)?;
         let text = text.trim_start_matches('\u{feff}').trim();
         if text.starts_with('#') && text.contains("\r{") {
@@ -43,27 +62,28 @@ impl Command {
             let cause = error.to_string().replace(" at line 1 column ", " at column ");
             Error::invalid(format_args!("each line must be one JSON object: {}", shorten(&cause)))
         })?;
-        Self::from_fields(fields).map(Some)
+        Self::from_fields(fields, is_stored).map(Some)
     }
 
-    fn from_fields(mut fields: Map<String, Value>) -> Result<Self> {
+    fn from_fields(mut fields: Map<String, Value>, is_stored: bool) -> Result<Self> {
         let Some(Value::String(op)) = fields.remove("op") else {
             return Err(Error::invalid("the line needs an `op`, as in {\"op\":\"allocate\"}"));
         };
         fields.retain(|_, value| !value.is_null());
         let tagged = Value::Object(Map::from_iter([(op.clone(), Value::Object(fields))]));
-        match serde_path_to_error::deserialize(tagged) {
-            Ok(event) => Ok(Self { op, event }),
-            Err(error) => {
+        let parse = || {
+            serde_path_to_error::deserialize(tagged).map_err(|error| {
                 let cause = error.inner().to_string();
-                Err(Error::invalid(match cause.split_once("`, expected one of `configure`") {
+                Error::invalid(match cause.split_once("`, expected one of `configure`") {
                     Some((_, others)) => {
                         format!("unknown op {}, expected one of `configure`{others}", Quoted(&op))
                     }
                     None => format!("{}: {}", shorten(&error.path().to_string()), shorten(&cause)),
-                }))
-            }
-        }
+                })
+            })
+        };
+        let event = limited_unless(is_stored, parse)?;
+        Ok(Self { op, event, is_stored })
     }
 
     /// Its `op`, such as `allocate`.
@@ -75,6 +95,11 @@ impl Command {
     pub fn is_query(&self) -> bool {
         self.event.is_query()
     }
+}
+
+/// Parsing compiles a line's patterns, so a new line with too many must be stopped right there.
+fn limited_unless<T>(is_stored: bool, parse: impl FnOnce() -> Result<T>) -> Result<T> {
+    if is_stored { parse() } else { compiling_within_limit(parse) }
 }
 
 /// Parses a line that an allocator has recorded, of any length. Such a line starts with its `op`,
@@ -102,7 +127,7 @@ impl Serialize for Command {
 
 impl<'de> Deserialize<'de> for Command {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_fields(Map::deserialize(deserializer)?).map_err(de::Error::custom)
+        Self::from_fields(Map::deserialize(deserializer)?, false).map_err(de::Error::custom)
     }
 }
 

@@ -28,6 +28,7 @@ pub use reply::Reply;
 
 pub(crate) use self::call::Caller;
 use self::call::Outcome;
+#[cfg(feature = "store")]
 pub(crate) use self::command::parse_recorded;
 use self::recorded::Twin;
 use self::render::Names;
@@ -115,19 +116,19 @@ impl Replay {
         self.allocator
     }
 
-    /// Parses and runs one line. Blank lines and comments do nothing.
+    /// Parses and runs one line of a [stored](Command::parse_stored) log. Blank lines and comments do nothing.
     pub fn apply(&mut self, line: &str) -> Result<Option<Output>> {
-        Command::parse(line)?.map_or(Ok(None), |command| self.run(command))
+        Command::parse_stored(line)?.map_or(Ok(None), |command| self.run(command))
     }
 
     /// Runs a line that is already parsed.
     pub fn run(&mut self, line: Command) -> Result<Option<Output>> {
-        self.dispatch(line.event).map(|outcome| self.caller().output(outcome))
+        self.dispatch(line).map(|outcome| self.caller().output(outcome))
     }
 
     /// Runs a command, and answers with all that the call returns.
     pub fn reply(&mut self, command: Command) -> Result<Reply> {
-        let mut reply = self.dispatch(command.event).map(|outcome| self.caller().reply(outcome))?;
+        let mut reply = self.dispatch(command).map(|outcome| self.caller().reply(outcome))?;
         reply.warning = reply.warning.or_else(|| self.take_difference());
         Ok(reply)
     }
@@ -146,10 +147,11 @@ impl Replay {
         Caller { allocator: &mut self.allocator }
     }
 
-    fn dispatch(&mut self, event: Event) -> Result<Outcome> {
+    fn dispatch(&mut self, command: Command) -> Result<Outcome> {
         self.twin.difference = None;
-        let outcome = match event {
-            Event::Piece { text, last } => return self.add_piece(&text, last),
+        self.caller().check_cost(&command)?;
+        let outcome = match command.event {
+            Event::Piece { text, last } => return self.add_piece(&text, last, command.is_stored),
             Event::Save { file } if self.may_save => self.caller().save(&file),
             Event::Configure(config) if !(self.is_at_start && self.allocator.is_new()) => {
                 self.confirm(config)
@@ -184,16 +186,17 @@ impl Replay {
         }
     }
 
-    fn add_piece(&mut self, text: &str, is_last: bool) -> Result<Outcome> {
+    fn add_piece(&mut self, text: &str, is_last: bool, is_stored: bool) -> Result<Outcome> {
         let line = std::mem::take(&mut self.pieces) + text;
         check_limit("bytes in the pieces of a line", line.len(), Limits::RECORDED_LINE_BYTES)?;
         if !is_last {
             self.pieces = line;
             return Ok(Outcome::default());
         }
-        match parse_recorded(&line)? {
+        let command = Command::from_pieces(&line, is_stored)?;
+        match command.event {
             Event::Piece { .. } => Err(Error::invalid("pieces cannot make up a piece")),
-            event => self.dispatch(event),
+            _ => self.dispatch(command),
         }
     }
 }

@@ -145,6 +145,14 @@ impl Constraint {
         Self { negated: !self.negated, ..self }
     }
 
+    /// What it counts toward [`Limits::TOTAL_REGEX_BYTES`].
+    pub(crate) fn pattern_bytes(&self) -> usize {
+        match &self.test {
+            Test::Matches(pattern) => pattern.bytes(),
+            _ => 0,
+        }
+    }
+
     fn new(field: Field<'_>, test: Test) -> Result<Self> {
         let subject = match field {
             Field::Attribute(name) => Subject::Attribute(Name::new(name)?),
@@ -278,12 +286,17 @@ impl Constraints {
     /// or ranges. It would fail if the value were read.
     #[cfg(feature = "log")]
     pub(crate) fn passes_unread(&self, facts: &Facts) -> Option<&Constraint> {
-        self.groups().iter().flatten().find(|constraint| {
+        self.iter().find(|constraint| {
             let Subject::Attribute(name) = &constraint.subject else { return false };
             facts.attributes.find(name).is_some_and(|attribute| {
                 constraint.skips(attribute, Scalars::Pass) && !constraint.holds_when_read(attribute)
             })
         })
+    }
+
+    /// The constraints of all groups.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Constraint> {
+        self.groups().iter().flatten()
     }
 
     pub(super) fn groups(&self) -> &[Vec<Constraint>] {

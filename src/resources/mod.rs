@@ -39,6 +39,9 @@ pub(crate) use cache::ResourceCache;
 pub(crate) use constraint::{Facts, Scalars};
 pub(crate) use name::Name;
 pub(crate) use operation::check_volume_ids;
+pub(crate) use pattern::check_pattern_bytes;
+#[cfg(feature = "log")]
+pub(crate) use pattern::compiling_within_limit;
 pub(crate) use pieces::Pieces;
 pub(crate) use quantity::{Amount, UNIT, wide};
 pub(crate) use taints::Taints;

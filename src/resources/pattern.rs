@@ -1,10 +1,12 @@
 //! Regular expressions that match a whole text. Equal patterns share one compiled program.
 
+use std::cell::Cell;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::OnceLock;
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
 
 use super::intern::{Interned, Table};
 use super::re2;
@@ -13,6 +15,16 @@ use crate::error::{Error, ErrorKind, Quoted, Result, check_length};
 
 pub(super) static PATTERNS: Table<Entry> = Table::new();
 
+/// The least that a pattern counts for, since even a small one is tried on every agent.
+const LEAST_BYTES: usize = 8 << 10;
+/// Folding the case of the widest class takes about as long as compiling a program of this size.
+const FOLDED_CLASS_BYTES: usize = 256 << 10;
+
+thread_local! {
+    /// What this thread has compiled of the line that it is parsing, if that has a limit.
+    static COMPILED_BYTES: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Pattern(Interned<Entry>);
 
@@ -20,19 +32,36 @@ pub(super) struct Pattern(Interned<Entry>);
 /// meanwhile.
 pub(super) struct Entry {
     source: Box<str>,
+    folding_bytes: usize,
     compiled: OnceLock<Result<Regex>>,
 }
 
 impl Pattern {
     pub fn new(source: &str) -> Result<Self> {
         check_length("pattern", source)?;
-        let entry = PATTERNS.intern(Entry { source: source.into(), compiled: OnceLock::new() });
-        match entry.compiled() {
-            Ok(_) => Ok(Self(entry)),
-            Err(error) => {
-                Err(error.clone().within(format_args!("regular expression {}", Quoted(source))))
-            }
+        let entry = PATTERNS.intern(Entry {
+            source: source.into(),
+            folding_bytes: folding_bytes(source),
+            compiled: OnceLock::new(),
+        });
+        let is_new = entry.compiled.get().is_none();
+        if is_new {
+            count_compiled(entry.folding_bytes)?;
         }
+        if let Err(error) = entry.compiled() {
+            return Err(error
+                .clone()
+                .within(format_args!("regular expression {}", Quoted(source))));
+        }
+        if is_new {
+            count_compiled(entry.program_bytes())?;
+        }
+        Ok(Self(entry))
+    }
+
+    /// What it counts toward [`Limits::TOTAL_REGEX_BYTES`].
+    pub fn bytes(&self) -> usize {
+        self.0.folding_bytes + self.0.program_bytes()
     }
 
     pub fn source(&self) -> &str {
@@ -45,6 +74,10 @@ impl Pattern {
 }
 
 impl Entry {
+    fn program_bytes(&self) -> usize {
+        self.compiled().as_ref().map_or(0, Regex::memory_usage).max(LEAST_BYTES)
+    }
+
     fn compiled(&self) -> &Result<Regex> {
         self.compiled.get().unwrap_or_else(|| {
             // It is put in under the table's lock, so that no fork finds the cell half set.
@@ -66,15 +99,62 @@ fn compile(source: &str) -> Result<Regex> {
     })
 }
 
+/// It is built as `regex::bytes` would build it, but that does not tell a program's size.
 fn build(pattern: &str) -> Result<Regex> {
-    RegexBuilder::new(pattern).size_limit(Limits::REGEX_BYTES).build().map_err(|error| {
-        let kind = match error {
-            regex::Error::CompiledTooBig(_) => ErrorKind::LimitExceeded,
-            _ => ErrorKind::Invalid,
-        };
-        let error = error.to_string();
-        Error::new(kind, error.lines().last().unwrap_or_default().trim_start_matches("error: "))
+    let config = Regex::config().nfa_size_limit(Some(Limits::REGEX_BYTES)).utf8_empty(false);
+    let syntax = syntax::Config::new().utf8(false);
+    Regex::builder().configure(config).syntax(syntax).build(pattern).map_err(|error| {
+        if let Some(limit) = error.size_limit() {
+            let message = format_args!("it compiles to more than the limit of {limit} bytes");
+            return Error::new(ErrorKind::LimitExceeded, message);
+        }
+        let cause = error.syntax_error().map_or_else(|| error.to_string(), ToString::to_string);
+        Error::invalid(cause.lines().last().unwrap_or_default().trim_start_matches("error: "))
     })
+}
+
+/// What a pattern counts for beside its program. Ignoring case in a class that spans Unicode takes
+/// milliseconds and leaves a small program, so this is told from the text, and errs on the high side.
+fn folding_bytes(source: &str) -> usize {
+    const WIDE: [&str; 10] = [r"\p", r"\P", r"\x", r"\u", r"\U", r"\D", r"\S", r"\W", "[^", ":^"];
+    const FOLDED: [&str; 6] = ["[", r"\p", r"\P", "&&", "--", "~~"];
+    let may_set_i =
+        |flags: &str| flags.chars().take_while(|c| !":)<".contains(*c)).any(|c| "ix".contains(c));
+    // In verbose mode white space may hide an `i`.
+    let ignores_case = source.split("(?").skip(1).any(may_set_i);
+    let is_wide = !source.is_ascii() || WIDE.iter().any(|mark| source.contains(mark));
+    match ignores_case && is_wide {
+        true => FOLDED.iter().map(|mark| source.matches(mark).count() * FOLDED_CLASS_BYTES).sum(),
+        false => 0,
+    }
+}
+
+pub(crate) fn check_pattern_bytes(bytes: usize) -> Result<()> {
+    let limit = Limits::TOTAL_REGEX_BYTES;
+    let message =
+        format_args!("the patterns together compile to more than the limit of {limit} bytes");
+    if bytes <= limit { Ok(()) } else { Err(Error::new(ErrorKind::LimitExceeded, message)) }
+}
+
+/// Runs `parse`, in which making a pattern fails once those compiled in it are past the limit. Serde
+/// passes no state down to the values that it reads, so the count is kept with the thread.
+#[cfg(feature = "log")]
+pub(crate) fn compiling_within_limit<T>(parse: impl FnOnce() -> Result<T>) -> Result<T> {
+    struct Reset;
+    impl Drop for Reset {
+        fn drop(&mut self) {
+            COMPILED_BYTES.set(None);
+        }
+    }
+    let _reset = Reset;
+    COMPILED_BYTES.set(Some(0));
+    // Serde keeps only the text of an error, and loses its kind.
+    parse().or_else(|error| count_compiled(0).and(Err(error)))
+}
+
+fn count_compiled(bytes: usize) -> Result<()> {
+    COMPILED_BYTES.set(COMPILED_BYTES.get().map(|sum| sum.saturating_add(bytes)));
+    COMPILED_BYTES.get().map_or(Ok(()), check_pattern_bytes)
 }
 
 impl PartialEq for Entry {

@@ -103,7 +103,7 @@ pub(super) fn restore(body: Body, shards: usize) -> Result<Allocator> {
 
 fn restore_framework(this: &mut Allocator, saved: SavedFramework) -> Result<()> {
     this.cluster.advance_to(saved.added);
-    let id = this.add_framework(saved.spec)?;
+    let id = this.add_framework_at_any_cost(saved.spec)?;
     if !saved.active {
         this.deactivate_framework(id)?;
     }

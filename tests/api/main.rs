@@ -6,6 +6,7 @@ mod conformance;
 mod grammar;
 mod layers;
 mod limits;
+mod patterns;
 mod recordings;
 mod refusals;
 mod release;

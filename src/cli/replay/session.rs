@@ -56,7 +56,7 @@ impl Session {
 
     pub fn step(&mut self, number: u64, bytes: &[u8]) -> Result<(), Refusal> {
         self.first_held.get_or_insert(number);
-        let command = parse(bytes)?;
+        let command = parse(bytes, self.style)?;
         let is_change = command.as_ref().is_some_and(|command| !command.is_query());
         if let Some(store) =
             self.store.as_mut().filter(|_| command.as_ref().is_some_and(|c| c.op() == "save"))
@@ -161,7 +161,7 @@ impl Session {
     }
 }
 
-fn parse(bytes: &[u8]) -> Result<Option<Command>, Refusal> {
+fn parse(bytes: &[u8], style: Style) -> Result<Option<Command>, Refusal> {
     if bytes.len() > Limits::LINE_BYTES {
         let message = format!("the line is longer than the limit of {} bytes", Limits::LINE_BYTES);
         return Err(Refusal { message, kind: ErrorKind::LimitExceeded });
@@ -170,7 +170,9 @@ fn parse(bytes: &[u8]) -> Result<Option<Command>, Refusal> {
         message: format!("the line is not UTF-8: {error}"),
         kind: ErrorKind::Invalid,
     };
-    Ok(Command::parse(str::from_utf8(bytes).map_err(not_text)?)?)
+    // A program that wants replies makes new calls. Any other input may be an earlier release's log.
+    let parse = if style == Style::Replies { Command::parse } else { Command::parse_stored };
+    Ok(parse(str::from_utf8(bytes).map_err(not_text)?)?)
 }
 
 fn micros(time: Duration) -> f64 {

@@ -76,7 +76,7 @@ impl Reader {
     }
 
     fn replay(&mut self, text: &str) -> Result<(), Fault> {
-        let Some(line) = Command::parse(text)? else { return Ok(()) };
+        let Some(line) = Command::parse_stored(text)? else { return Ok(()) };
         if !OPS_IN_USE.contains(&line.op()) {
             self.policy.unused_ops.insert(line.op().into());
         }
