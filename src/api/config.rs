@@ -90,6 +90,9 @@ impl Config {
 
     /// How many threads share bulk work, the caller's included, so that 1 (the default) starts
     /// none. Zero counts as 1. It changes no answer.
+    ///
+    /// A call never runs a job of your own rayon pool on its thread. From inside such a pool, each
+    /// shared step starts threads of its own.
     pub fn shards(self, shards: usize) -> Self {
         Self { shards: shards.clamp(1, Limits::SHARDS), ..self }
     }

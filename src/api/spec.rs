@@ -113,8 +113,9 @@ impl FrameworkSpec {
     }
 
     /// Says that it only makes [requests](crate::Allocator::request), so that it is never offered
-    /// anything, whatever its roles and even if it revives. An offer counts as used until it is
-    /// answered, so one that nobody answers would keep the framework's own tasks from starting.
+    /// anything, whatever its roles and even if it revives. The service finds that out by itself
+    /// within a second. Say it if you call [`allocate`](crate::Allocator::allocate) for others, since
+    /// an offer counts as used until it is answered.
     pub fn requests_only(self) -> Self {
         Self { requests_only: true, ..self }
     }

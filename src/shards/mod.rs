@@ -73,6 +73,7 @@ fn next<I: Iterator>(items: &Mutex<I>) -> Option<I::Item> {
 mod tests {
     use std::panic::catch_unwind;
     use std::sync::Barrier;
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
     use super::*;
 
@@ -85,6 +86,30 @@ mod tests {
         };
         let run = || Shards::new(2, 0).pipeline(2, 0..2, prepare, |()| {}, |()| {});
         assert_eq!(catch_unwind(run).unwrap_err().downcast_ref(), Some(&"broken page"));
+    }
+
+    #[test]
+    fn a_caller_in_a_rayon_pool_runs_no_other_job_while_it_waits() {
+        let pool = rayon_core::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+        for (helper_panics, lead_panics) in [(false, false), (true, false), (false, true)] {
+            let (has_other_run, both_began) = (AtomicBool::new(false), Barrier::new(2));
+            let help = || {
+                both_began.wait();
+                std::thread::sleep(std::time::Duration::from_millis(20));
+                assert!(!helper_panics, "broken");
+            };
+            let lead = || {
+                both_began.wait();
+                assert!(!lead_panics, "broken");
+            };
+            pool.scope(|scope| {
+                scope.spawn(|_| has_other_run.store(true, Relaxed));
+                let panic = catch_unwind(|| Shards::new(2, 0).run_beside(2, help, lead)).err();
+                let expected = (helper_panics || lead_panics).then_some(&"broken");
+                assert_eq!(panic.as_ref().and_then(|panic| panic.downcast_ref()), expected);
+                assert!(!has_other_run.load(Relaxed));
+            });
+        }
     }
 
     #[test]

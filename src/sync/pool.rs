@@ -53,6 +53,11 @@ impl ThreadPool {
     /// Runs `help` up to `helpers` times beside `lead`, which must be able to finish alone. It
     /// returns when all have ended, and a panic in any of them resumes here.
     pub fn run_beside(&self, helpers: usize, help: impl Fn() + Sync, lead: impl FnOnce()) {
+        // While a thread of any rayon pool waits for a scope, it runs that pool's other jobs. Those
+        // are the embedder's, and may want a lock that is held around this very call.
+        if rayon_core::current_thread_index().is_some() {
+            return run_beside_new_threads(helpers, help, lead);
+        }
         let Some(threads) = self.threads.as_ref().filter(|_| !self.is_inherited()) else {
             return lead();
         };
@@ -70,6 +75,21 @@ impl ThreadPool {
             spin_until(|| ended.load(Relaxed) == helpers);
         });
     }
+}
+
+/// As [`ThreadPool::run_beside`], at the cost of starting threads. The caller only ever blocks.
+fn run_beside_new_threads(helpers: usize, help: impl Fn() + Sync, lead: impl FnOnce()) {
+    std::thread::scope(|scope| {
+        let start = |number| {
+            let builder = std::thread::Builder::new().name(format!("fairshard-{number}"));
+            builder.spawn_scoped(scope, &help).ok()
+        };
+        let started = Vec::from_iter((1..=helpers).map_while(start));
+        lead();
+        for helper in started {
+            helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        }
+    });
 }
 
 impl Drop for ThreadPool {

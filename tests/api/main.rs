@@ -7,6 +7,7 @@ mod grammar;
 mod layers;
 mod limits;
 mod patterns;
+mod rayon;
 mod recordings;
 mod refusals;
 mod release;
