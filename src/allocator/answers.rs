@@ -1,6 +1,6 @@
 //! Calls that answer offers, and give back what was accepted.
 
-use super::{Allocator, parse_role};
+use super::{Allocator, Change, parse_role};
 use crate::api::Event;
 use crate::error::{Error, Quoted, Result};
 use crate::id::{AgentId, FrameworkId, OfferId};
@@ -11,7 +11,7 @@ impl Allocator {
     /// Gives a whole offer back, and filters it as `refuse` says.
     #[inline]
     pub fn decline(&mut self, offer: OfferId, refuse: Refuse) -> Result<()> {
-        let at = Located::require(offer, &self.cluster)?;
+        let at = self.locate_answered(offer)?;
         self.record(|this| this.answer_event(at, &[], &Resources::default(), refuse));
         self.offers.decline(at, refuse, &mut self.cluster, &mut self.fairness);
         self.remove_idle_members();
@@ -36,7 +36,7 @@ impl Allocator {
         resources: &Resources,
         refuse: Refuse,
     ) -> Result<()> {
-        let at = Located::require(offer, &self.cluster)?;
+        let at = self.locate_answered(offer)?;
         let converted =
             self.offers.check_accept(at, (operations, resources), &self.cluster, &self.fairness)?;
         self.record(|this| this.answer_event(at, operations, resources, refuse));
@@ -55,7 +55,7 @@ impl Allocator {
     pub fn answer_all(&mut self, answers: &[Answer]) -> Result<()> {
         let mut places = Vec::with_capacity(answers.len());
         for answer in answers {
-            let at = Located::require(answer.offer, &self.cluster)?;
+            let at = self.locate_answered(answer.offer)?;
             self.offers.check_accept(at, (&[], &answer.keep), &self.cluster, &self.fairness)?;
             places.push(at);
         }
@@ -84,6 +84,7 @@ impl Allocator {
     /// Declines every unanswered offer of one framework.
     pub fn decline_all_of(&mut self, id: FrameworkId, refuse: Refuse) -> Result<()> {
         self.fairness.framework(id)?;
+        self.recorder.report(|| Change::TakesOffers(id));
         self.record(|this| Event::DeclineAll {
             framework: Some(this.name_of(id)),
             refuse_seconds: refuse,
@@ -93,6 +94,18 @@ impl Allocator {
         }
         self.remove_idle_members();
         Ok(())
+    }
+
+    #[inline]
+    fn locate_answered(&mut self, offer: OfferId) -> Result<Located> {
+        let found = Located::require(offer, &self.cluster);
+        self.recorder.report(|| match &found {
+            Ok(at) => {
+                Change::TakesOffers(self.fairness.members[at.offer(&self.cluster).member].framework)
+            }
+            Err(_) => Change::LateAnswer(offer),
+        });
+        found
     }
 
     fn answer_event(

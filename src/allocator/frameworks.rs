@@ -153,6 +153,7 @@ impl Allocator {
             }
         }
         if !suppressed {
+            self.recorder.report(|| Change::TakesOffers(id));
             self.offers.drop_inverse_filters(id);
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Allocator;
 use crate::api::Event;
 use crate::time::Time;
-use crate::{AgentId, Disruption, FrameworkId, Limits, Lost, RequestStatus};
+use crate::{AgentId, Disruption, FrameworkId, Limits, Lost, OfferId, RequestStatus};
 
 /// What a call has added or taken away. Whoever lets others make calls can follow these.
 #[cfg_attr(not(feature = "service"), expect(dead_code, reason = "nothing follows changes then"))]
@@ -15,6 +15,10 @@ pub(crate) enum Change {
     AgentResized(Disruption),
     FrameworkAdded(FrameworkId, Arc<str>),
     FrameworkRemoved(FrameworkId, Arc<str>),
+    /// The framework has answered an offer, or has revived.
+    TakesOffers(FrameworkId),
+    /// An answer has come for an offer that is no longer open.
+    LateAnswer(OfferId),
     RequestsWithdrawn(FrameworkId, Vec<RequestStatus>),
 }
 
@@ -70,7 +74,8 @@ impl Recorder {
         }
     }
 
-    pub(super) fn report(&mut self, change: impl FnOnce() -> Change) {
+    #[inline]
+    pub(crate) fn report(&mut self, change: impl FnOnce() -> Change) {
         if let Some((changes, _)) = &mut self.changes {
             changes.push(change());
         }
@@ -110,6 +115,15 @@ impl Allocator {
         if old.lines.is_some() {
             self.start_recording();
         }
+    }
+
+    /// Makes calls that whoever follows changes must not take for a client's.
+    #[cfg(feature = "service")]
+    pub(crate) fn unreported<T>(&mut self, calls: impl FnOnce(&mut Self) -> T) -> T {
+        let changes = self.recorder.changes.take();
+        let result = calls(self);
+        self.recorder.changes = changes;
+        result
     }
 
     pub(crate) fn is_new(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Turning the names in a line into ids.
 
 use super::Caller;
+use crate::allocator::Change;
 use crate::cluster::OpenOffer;
 use crate::error::{Error, Quoted, Result};
 use crate::placement::split_task_name;
@@ -47,16 +48,19 @@ impl Caller<'_> {
         Ok(tasks)
     }
 
-    /// The oldest unanswered offer that fits the description.
+    /// The oldest unanswered offer that fits the description, which is about to be answered.
     pub(super) fn offer(
-        &self,
+        &mut self,
         framework: &str,
         agent: &str,
         role: Option<&str>,
         round: Option<u64>,
     ) -> Result<OfferId> {
+        let id = self.framework(framework)?;
+        // The answer counts as one even if it comes too late to find its offer.
+        self.allocator.recorder.report(|| Change::TakesOffers(id));
         let Allocator { cluster, fairness, .. } = &*self.allocator;
-        let (id, position) = (self.framework(framework)?, cluster[self.agent(agent)?].position);
+        let position = cluster[self.agent(agent)?].position;
         let fits = |open: &&OpenOffer| {
             fairness.members[open.member].framework == id
                 && role.is_none_or(|role| fairness.tree.role(open.member).as_str() == role)

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::signal::Signal;
 use super::stream::{Mailbox, Unread};
+use super::unanswered::{Unanswered, has_offers};
 use super::{End, Event};
 use crate::{Allocator, FrameworkId, Refuse};
 
@@ -17,6 +18,7 @@ pub(super) struct Delivery {
     /// The time by which readers are judged: the allocator's, less the service's own stalls.
     pub now: Duration,
     pub stalled_streams: u64,
+    pub unanswered: Unanswered,
     /// Unread placements go on running and wait for the next stream, since a notice that they were
     /// taken back would not outlive the process, as the state does.
     pub keeps_placements: bool,
@@ -47,6 +49,7 @@ struct Subscriber {
 impl Delivery {
     /// Takes on a new framework, unless it was given a stream as it was added.
     pub fn add(&mut self, id: FrameworkId) {
+        self.unanswered.add(id);
         if self.subscribers.entry(id).or_default().reader.is_none() {
             self.attach(id, ReaderId::Shared);
         }
@@ -55,11 +58,13 @@ impl Delivery {
     pub fn remove(&mut self, id: FrameworkId) {
         self.detach(id, End::Removed);
         self.subscribers.remove(&id);
+        self.unanswered.remove(id);
     }
 
     /// Ends every stream, when the allocator that they were about is gone.
     pub fn clear(&mut self, end: End) {
         self.subscribers.clear();
+        self.unanswered = Unanswered::default();
         std::mem::take(&mut self.readers).into_values().for_each(|reader| _ = reader.close(end));
     }
 
@@ -110,6 +115,8 @@ impl Delivery {
     fn attach(&mut self, id: FrameworkId, to: ReaderId) {
         let Some(reader) = self.readers.get_mut(&to) else { return };
         reader.frameworks.insert(id);
+        // This reader has not seen the offers that the last one left unanswered.
+        self.unanswered.offer_again(id);
         let subscriber = self.subscribers.entry(id).or_default();
         subscriber.reader = Some(to);
         std::mem::take(&mut subscriber.kept).into_iter().for_each(|event| self.send(id, event));
@@ -169,12 +176,18 @@ impl Delivery {
     /// Disconnects the frameworks whose streams are dropped, or have gone unread for `timeout`.
     pub fn sweep(&mut self, allocator: &mut Allocator, timeout: Duration) {
         let (now, mut ended) = (self.now, Vec::new());
+        // A framework that has lost its offers for ignoring them need not read of them either.
+        let is_ignored = |unread: &Unread| {
+            matches!(unread.event, Event::Offers(_) | Event::Rescinded(_))
+                && self.unanswered.is_suppressed(unread.framework)
+        };
         for (&id, reader) in &mut self.readers {
             let (is_abandoned, oldest) = reader.mailbox.inspect(|mailbox, is_waiting| {
                 if std::mem::take(&mut mailbox.was_read) || is_waiting {
                     reader.heard = now;
                 }
-                (mailbox.is_abandoned, mailbox.events.front().map(|unread| unread.since))
+                let oldest = mailbox.events.iter().find(|unread| !is_ignored(unread));
+                (mailbox.is_abandoned, oldest.map(|unread| unread.since))
             });
             let is_late = |since: Duration| now.saturating_sub(since) > timeout;
             let holds_offers = || reader.frameworks.iter().any(|&id| has_offers(allocator, id));
@@ -199,6 +212,7 @@ impl Delivery {
 
     /// Takes back all that is unread, before the service stops. [`stop`](Self::stop) must follow.
     pub fn take_back_all(&mut self, allocator: &mut Allocator) {
+        self.unanswered.stop(allocator);
         for reader in self.readers.values() {
             let unread = reader.mailbox.inspect(|mailbox, _| std::mem::take(&mut mailbox.events));
             for (id, unread) in by_framework(unread.into()) {
@@ -258,16 +272,11 @@ fn by_framework(unread: Vec<Unread>) -> BTreeMap<FrameworkId, Vec<Event>> {
     sorted
 }
 
-fn has_offers(allocator: &Allocator, id: FrameworkId) -> bool {
-    let mut members = allocator.fairness.frameworks[id].members.values();
-    members.any(|&member| allocator.offers.open_count(member) > 0)
-}
-
 /// Deactivates a framework and declines all its offers, as Mesos does when one disconnects.
 fn deactivate(allocator: &mut Allocator, id: FrameworkId) {
     const KNOWN: &str = "every subscriber is a framework's";
     if has_offers(allocator, id) {
-        allocator.decline_all_of(id, Refuse::NONE).expect(KNOWN);
+        allocator.unreported(|allocator| allocator.decline_all_of(id, Refuse::NONE)).expect(KNOWN);
     }
     if allocator.fairness.frameworks[id].active {
         allocator.deactivate_framework(id).expect(KNOWN);
@@ -282,7 +291,11 @@ fn take_back(allocator: &mut Allocator, unread: Vec<Event>, keeps_placements: bo
     for event in unread {
         match event {
             Event::Offers(offers) => {
-                offers.iter().for_each(|offer| _ = allocator.decline(offer.id, Refuse::NONE));
+                for offer in offers {
+                    drop(
+                        allocator.unreported(|allocator| allocator.decline(offer.id, Refuse::NONE)),
+                    );
+                }
             }
             Event::Rescinded(_) => {}
             Event::Placements(mut tasks) if !keeps_placements => {

@@ -171,19 +171,25 @@ impl Driver {
         self.update_readers_clock();
         self.delivery.sweep(&mut self.allocator, self.options.read_timeout);
         self.schedule.review_wait(&self.allocator);
+        let mut review = None;
         if force_round || self.schedule.rounds() == Rounds::Running {
             self.round();
+            review = self.delivery.unanswered.follow_round(&self.allocator, self.delivery.now);
         }
         if self.release() {
             self.publish(self.schedule.rounds());
         }
         self.schedule.follow_round(&self.allocator, start, self.now());
+        if let Some(wait) = review {
+            self.schedule.run_by(self.now() + wait);
+        }
     }
 
     /// Requests go first, since an offer round gives away all that is free.
     fn round(&mut self) {
         let start = sync::now();
         self.delivery.exclude_absent(&mut self.allocator);
+        let unanswered = self.delivery.unanswered.take_back(&mut self.allocator, self.delivery.now);
         let placed = self.allocator.place();
         let offered =
             if self.options.offers { self.allocator.allocate() } else { OfferRound::default() };
@@ -192,6 +198,7 @@ impl Driver {
         }
         self.update_readers_clock();
         let delivery = &mut self.delivery;
+        delivery.deliver(unanswered, |offer| offer.framework, Event::Rescinded);
         delivery.deliver(offered.rescinded, |offer| offer.framework, Event::Rescinded);
         delivery.deliver(placed.placements, |task| task.framework, Event::Placements);
         delivery.deliver(placed.overdue, |task| task.framework, Event::Overdue);

@@ -8,7 +8,8 @@ use crate::{AgentId, BrokenGang, Eviction, InverseOffer, Offer, Placement, Reque
 pub enum Event {
     /// One round's offers, to answer.
     Offers(Vec<Offer>),
-    /// Offers that have timed out or gone with their agent, and can no longer be answered.
+    /// Offers that can no longer be answered. They have timed out, gone with their agent, or stood in
+    /// the way of requests while the framework had never answered one.
     Rescinded(Vec<Offer>),
     /// One round's requests to leave agents before their maintenance.
     InverseOffers(Vec<InverseOffer>),

@@ -17,6 +17,7 @@ impl Driver {
             self.update_readers_clock();
         }
         let (delivery, shared) = (&mut self.delivery, &self.shared);
+        let mut wants_round = false;
         for change in changes {
             match change {
                 Change::AgentAdded(id, name) => _ = shared.agents.insert(name, id),
@@ -39,6 +40,11 @@ impl Driver {
                 Change::RequestsWithdrawn(id, requests) => {
                     delivery.deliver(requests, |_| id, Event::Withdrawn);
                 }
+                Change::TakesOffers(id) => wants_round |= delivery.unanswered.remove(id),
+                Change::LateAnswer(offer) => {
+                    let owner = delivery.unanswered.owner_of(offer);
+                    wants_round |= owner.is_some_and(|id| delivery.unanswered.remove(id));
+                }
                 Change::FrameworkAdded(id, name) => {
                     shared.frameworks.insert(name, id);
                     delivery.add(id);
@@ -48,6 +54,9 @@ impl Driver {
                     delivery.remove(id);
                 }
             }
+        }
+        if wants_round {
+            self.run_soon();
         }
     }
 

@@ -43,6 +43,7 @@ mod reply;
 mod schedule;
 mod signal;
 mod stream;
+mod unanswered;
 mod view;
 mod watch;
 

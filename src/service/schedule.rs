@@ -41,7 +41,11 @@ impl Schedule {
 
     /// Follows a change. Later changes do not put the round off.
     pub fn run_soon(&mut self, now: Duration) {
-        self.due = self.due.min(now.saturating_add(self.coalesce));
+        self.run_by(now.saturating_add(self.coalesce));
+    }
+
+    pub fn run_by(&mut self, time: Duration) {
+        self.due = self.due.min(time);
     }
 
     /// Follows a round. The rest is no shorter than the round was, so that calls get at least half

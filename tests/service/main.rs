@@ -12,6 +12,7 @@ mod shared_stream;
 mod stored;
 mod streams;
 mod tasks;
+mod unanswered;
 
 use std::time::Duration;
 
