@@ -133,3 +133,27 @@ fn a_filter_costs_under_sixteen_bytes() {
         "{used} bytes for the filters and the members' order"
     );
 }
+
+/// A fold is a clone that is saved as `save_to_file` saves.
+#[test]
+fn a_fold_needs_a_copy_of_the_allocator_and_little_else() {
+    let _tables = SHARED_TABLES.read().unwrap();
+    let mut allocator = Allocator::default();
+    let live = measure(|| {
+        for number in 0..2_000 {
+            let spec = AgentSpec::new(format!("a{number}"), "cpus:10;mem:1000".parse().unwrap());
+            allocator.add_agent(spec).unwrap();
+        }
+        let team = allocator.add_framework(FrameworkSpec::new("team")).unwrap();
+        for number in 0..1_000 {
+            let job = Request::new(format!("j{number}"), "cpus:1;mem:100".parse().unwrap());
+            allocator.request(team, job.count(20)).unwrap();
+        }
+        assert_eq!(allocator.place().placements.len(), 20_000);
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let live = live.bytes_current as u64;
+    let copy = measure(|| drop(allocator.clone())).bytes_max;
+    let saving = measure(|| allocator.save_to_file(folder.path().join("saved")).unwrap()).bytes_max;
+    assert!(copy <= live && saving <= live / 3, "{copy} and {saving} bytes beside {live}");
+}

@@ -4,11 +4,13 @@
 //! has a default. The same holds for the event log's types and for placement's, which this borrows.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::streamed::Streamed;
 use crate::fairness::history::saved::{SavedPast, SavedPasts};
 use crate::id::{AgentId, FrameworkId, NodeId, OfferId};
 use crate::offers::Notice;
@@ -20,8 +22,13 @@ use crate::{
 };
 
 /// Members and requests are named by their index in these lists, and the rest by id, oldest first.
+/// The lists that may be long are vectors when they are read, and [`Streamed`] when they are written.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Body {
+pub(super) struct Body<
+    Agents = Vec<SavedAgent>,
+    Requests = Vec<SavedRequest>,
+    Tasks = Vec<SavedTask>,
+> {
     pub config: Config,
     pub now: Time,
     /// The fields of `Counters` in order, without `filters_live`.
@@ -39,9 +46,9 @@ pub(super) struct Body {
     pub grants: BTreeMap<Role, (u64, Option<u64>)>,
     pub frameworks: Vec<SavedFramework>,
     pub members: Vec<SavedMember>,
-    pub agents: Vec<SavedAgent>,
-    pub requests: Vec<SavedRequest>,
-    pub tasks: Vec<SavedTask>,
+    pub agents: Agents,
+    pub requests: Requests,
+    pub tasks: Tasks,
     /// Version 1 has here the request with the hold, and its agents.
     #[serde(default, skip_serializing)]
     pub hold: Option<(usize, Vec<AgentId>)>,
@@ -96,82 +103,73 @@ pub(super) struct SavedAgent {
     pub taints: Taints,
 }
 
-impl Body {
-    pub fn of(allocator: &Allocator) -> Self {
-        let Allocator { cluster, fairness, offers, placer, .. } = allocator;
-        let (tree, c) = (&fairness.tree, allocator.counters());
-        let members: Vec<NodeId> =
-            allocator.frameworks().flat_map(|(id, _)| fairness.members_of(id)).collect();
-        let member_index: FxHashMap<NodeId, usize> = members.iter().copied().zip(0..).collect();
-        let member = |&member: &NodeId| SavedMember {
-            framework: fairness.members[member].framework,
-            role: tree.role(member).clone(),
-            suppressed: offers.is_suppressed(member),
-            grants: tree.grants(member),
-            past: fairness.saved_past(member),
-        };
-        let framework = |(id, _)| {
-            let (framework, closed) =
-                (&fairness.frameworks[id], offers.closed_offers(id, fairness));
-            SavedFramework {
-                id,
-                spec: framework.spec.clone(),
-                active: framework.active,
-                added: framework.added,
-                spent: placer.ended_requests(id),
-                closed_offers: closed.offers,
-                held_micros: closed.micros,
-            }
-        };
-        let grants = |(role, node): (&Role, NodeId)| {
-            (role.clone(), (tree.grants(node), tree.dot_of(role).map(|dot| tree.grants(dot))))
-        };
-        let rescinded = |o: &crate::Offer| {
-            (o.id, o.framework, o.role.clone(), o.agent, Pieces::of(&o.resources))
-        };
-        let Saved { requests, tasks, hold, extras } = allocator.state().save(&member_index);
-        Self {
-            config: allocator.config().clone(),
-            now: cluster.now(),
-            counters: [
-                c.rounds,
-                c.offers_made,
-                c.offers_accepted,
-                c.offers_declined,
-                c.offers_filtered,
-                c.offers_rescinded,
-                c.tasks_placed,
-                c.tasks_preempted,
-            ],
-            serials: [
-                cluster.table().serial(),
-                fairness.frameworks.serial(),
-                placer.task_table().serial(),
-            ],
-            gaps: [cluster.table().gaps(), fairness.frameworks.gaps(), placer.task_table().gaps()],
-            allowlist: cluster.allowlist(),
-            weights: tree.weights().clone().into_iter().collect(),
-            orderings: tree.orderings().clone().into_iter().collect(),
-            quotas: fairness
-                .quotas
-                .iter()
-                .map(|(role, quota)| (role.clone(), quota.clone()))
-                .collect(),
-            grants: tree.roles().map(grants).collect(),
-            frameworks: allocator.frameworks().map(framework).collect(),
-            members: members.iter().map(member).collect(),
-            agents: cluster
-                .agents()
-                .map(|(id, _)| SavedAgent::of(id, allocator, &member_index))
-                .collect(),
-            requests,
-            tasks,
-            hold,
-            rescinded: offers.rescinded().iter().map(rescinded).collect(),
-            placement: extras,
-            pasts: fairness.saved_pasts(),
+pub(super) fn write(allocator: &Allocator, writer: impl Write) -> io::Result<()> {
+    let Allocator { cluster, fairness, offers, placer, .. } = allocator;
+    let (tree, c) = (&fairness.tree, allocator.counters());
+    let members: Vec<NodeId> =
+        allocator.frameworks().flat_map(|(id, _)| fairness.members_of(id)).collect();
+    let member_index: FxHashMap<NodeId, usize> = members.iter().copied().zip(0..).collect();
+    let member = |&member: &NodeId| SavedMember {
+        framework: fairness.members[member].framework,
+        role: tree.role(member).clone(),
+        suppressed: offers.is_suppressed(member),
+        grants: tree.grants(member),
+        past: fairness.saved_past(member),
+    };
+    let framework = |(id, _)| {
+        let (framework, closed) = (&fairness.frameworks[id], offers.closed_offers(id, fairness));
+        SavedFramework {
+            id,
+            spec: framework.spec.clone(),
+            active: framework.active,
+            added: framework.added,
+            spent: placer.ended_requests(id),
+            closed_offers: closed.offers,
+            held_micros: closed.micros,
         }
-    }
+    };
+    let grants = |(role, node): (&Role, NodeId)| {
+        (role.clone(), (tree.grants(node), tree.dot_of(role).map(|dot| tree.grants(dot))))
+    };
+    let rescinded =
+        |o: &crate::Offer| (o.id, o.framework, o.role.clone(), o.agent, Pieces::of(&o.resources));
+    let Saved { requests, tasks, hold, extras } = allocator.state().save(&member_index);
+    let agents = cluster.agents().map(|(id, _)| SavedAgent::of(id, allocator, &member_index));
+    let body = Body {
+        config: allocator.config().clone(),
+        now: cluster.now(),
+        counters: [
+            c.rounds,
+            c.offers_made,
+            c.offers_accepted,
+            c.offers_declined,
+            c.offers_filtered,
+            c.offers_rescinded,
+            c.tasks_placed,
+            c.tasks_preempted,
+        ],
+        serials: [
+            cluster.table().serial(),
+            fairness.frameworks.serial(),
+            placer.task_table().serial(),
+        ],
+        gaps: [cluster.table().gaps(), fairness.frameworks.gaps(), placer.task_table().gaps()],
+        allowlist: cluster.allowlist(),
+        weights: tree.weights().clone().into_iter().collect(),
+        orderings: tree.orderings().clone().into_iter().collect(),
+        quotas: fairness.quotas.iter().map(|(role, quota)| (role.clone(), quota.clone())).collect(),
+        grants: tree.roles().map(grants).collect(),
+        frameworks: allocator.frameworks().map(framework).collect(),
+        members: members.iter().map(member).collect(),
+        agents: Streamed::new(agents),
+        requests: Streamed::new(requests),
+        tasks: Streamed::new(tasks),
+        hold,
+        rescinded: offers.rescinded().iter().map(rescinded).collect(),
+        placement: extras,
+        pasts: fairness.saved_pasts(),
+    };
+    Ok(serde_json::to_writer(writer, &body)?)
 }
 
 impl SavedAgent {

@@ -2,19 +2,23 @@
 
 mod body;
 mod restore;
+mod streamed;
 
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
 
-use self::body::Body;
 use crate::Allocator;
 
 const MAGIC: &[u8; 8] = b"FAIRSHRD";
 const VERSION: u32 = 2;
 /// The magic, the version, the body's length and the body's CRC-32, all little-endian.
 const HEADER_BYTES: usize = 8 + 4 + 8 + 4;
+
+/// A body is written in pieces of this size.
+const BUFFER_BYTES: usize = 1 << 16;
 
 /// Why a snapshot was not restored.
 #[derive(Debug, thiserror::Error)]
@@ -40,21 +44,39 @@ pub enum SnapshotError {
 impl Allocator {
     /// Writes the whole state. Every later release can [restore](Self::restore) it.
     pub fn save(&self, mut writer: impl Write) -> io::Result<()> {
-        let body = serde_json::to_vec(&Body::of(self))?;
-        let (length, checksum) = (body.len() as u64, crc32fast::hash(&body));
-        let header =
-            [MAGIC, &VERSION.to_le_bytes()[..], &length.to_le_bytes(), &checksum.to_le_bytes()];
-        writer.write_all(&header.concat())?;
-        writer.write_all(&body)?;
+        let mut bytes = Vec::new();
+        let header = self.save_with_blank_header(&mut bytes)?;
+        bytes[..HEADER_BYTES].copy_from_slice(&header);
+        writer.write_all(&bytes)?;
         writer.flush()
     }
 
     /// [Saves](Self::save) to a file atomically: whatever happens, the path holds either the old
-    /// file or the new one, whole. If the path is a symbolic link, its target is written.
+    /// file or the new one, whole. If the path is a symbolic link, its target is written. A pipe or
+    /// a device is never replaced: the snapshot is written into it, and a pipe waits for its reader.
     pub fn save_to_file(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        let mut file = AtomicWriteFile::open(target_of(path.as_ref())?)?;
-        self.save(&mut file)?;
+        let path = path.as_ref();
+        if path.metadata().is_ok_and(|found| !found.is_file()) {
+            return self.save(File::options().write(true).open(path)?);
+        }
+        let mut file = AtomicWriteFile::open(target_of(path)?)?;
+        let header = self.save_with_blank_header(&mut file)?;
+        file.rewind()?;
+        file.write_all(&header)?;
         file.commit()
+    }
+
+    /// Writes a snapshot without holding it in memory. The header depends on the body, so its place is
+    /// left blank, and the caller must put the returned bytes there.
+    pub(crate) fn save_with_blank_header(&self, mut writer: impl Write) -> io::Result<Vec<u8>> {
+        writer.write_all(&[0; HEADER_BYTES])?;
+        let mut summed = Summed { writer, length: 0, checksum: crc32fast::Hasher::new() };
+        let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, &mut summed);
+        body::write(self, &mut buffered)?;
+        buffered.into_inner()?;
+        let (length, checksum) = (summed.length, summed.checksum.finalize());
+        Ok([MAGIC, &VERSION.to_le_bytes()[..], &length.to_le_bytes(), &checksum.to_le_bytes()]
+            .concat())
     }
 
     /// Reads a snapshot to its end, and goes on from there on so many [shards](crate::Config::shards).
@@ -92,6 +114,26 @@ impl Allocator {
         let parsed = serde_json::from_slice(&body).map_err(|error| corrupt(&error))?;
         drop(body);
         restore::restore(parsed, shards).map_err(|error| corrupt(&error))
+    }
+}
+
+/// Passes bytes on, and keeps their length and checksum.
+struct Summed<W> {
+    writer: W,
+    length: u64,
+    checksum: crc32fast::Hasher,
+}
+
+impl<W: Write> Write for Summed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.writer.write(bytes)?;
+        self.length += written as u64;
+        self.checksum.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
     }
 }
 

@@ -70,6 +70,27 @@ fn a_request_of_age_zero_is_refused() {
 
 #[cfg(unix)]
 #[test]
+fn saving_onto_a_pipe_or_a_socket_never_replaces_it() {
+    use std::os::unix::fs::FileTypeExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let [pipe, link, socket] = ["pipe", "link", "socket"].map(|name| folder.path().join(name));
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    std::os::unix::fs::symlink(&pipe, &link).unwrap();
+    for path in [&pipe, &link] {
+        let source = pipe.clone();
+        let reader = std::thread::spawn(|| std::fs::read(source).unwrap());
+        Allocator::default().save_to_file(path).unwrap();
+        assert!(pipe.metadata().unwrap().file_type().is_fifo() && link.is_symlink());
+        Allocator::restore(&reader.join().unwrap()[..], 1).unwrap();
+    }
+    let _listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+    assert!(Allocator::default().save_to_file(&socket).is_err());
+    assert!(socket.metadata().unwrap().file_type().is_socket());
+}
+
+#[cfg(unix)]
+#[test]
 fn saving_onto_a_symbolic_link_writes_its_target() {
     let folder = tempfile::tempdir().unwrap();
     let (link, target) = (folder.path().join("link"), folder.path().join("target"));

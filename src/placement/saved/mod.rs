@@ -20,7 +20,7 @@ use super::{Placer, State};
 use crate::api::{RequestEvent, is_default};
 use crate::cluster::Allotment;
 use crate::error::{Error, Result, expect};
-use crate::id::{AgentId, FrameworkId, GangId, NodeId, RequestId, Slab, TaskId};
+use crate::id::{AgentId, FrameworkId, NodeId, RequestId, Slab, TaskId};
 use crate::resources::{Name, Pieces, Resources, Type, UNIT};
 use crate::time::Time;
 use crate::{Fraction, Quantity, Request};
@@ -147,21 +147,25 @@ pub(crate) struct SavedExtras {
 }
 
 /// All that is stored of placement, apart from its counters.
-pub(crate) struct Saved {
-    pub requests: Vec<SavedRequest>,
-    pub tasks: Vec<SavedTask>,
+pub(crate) struct Saved<Requests = Vec<SavedRequest>, Tasks = Vec<SavedTask>> {
+    pub requests: Requests,
+    pub tasks: Tasks,
     pub hold: Option<(usize, Vec<AgentId>)>,
     pub extras: SavedExtras,
 }
 
 impl State<'_> {
-    pub fn save(self, members: &FxHashMap<NodeId, usize>) -> Saved {
+    /// Requests and tasks are made one at a time, since all at once would double the memory in use.
+    pub fn save(
+        self,
+        members: &FxHashMap<NodeId, usize>,
+    ) -> Saved<impl Iterator<Item = SavedRequest>, impl Iterator<Item = SavedTask>> {
         let State { placer, fairness, .. } = self;
         let mut ids: Vec<RequestId> = placer.requests.table.iter().map(|(id, _)| id).collect();
         ids.sort_unstable();
         let request_index: FxHashMap<_, _> = ids.iter().copied().zip(0..).collect();
-        let request = |id: &RequestId| {
-            let request = &placer.requests[*id];
+        let request = move |id: RequestId| {
+            let request = &placer.requests[id];
             let over = || Request::new(&*request.name, Default::default()).count(0);
             let remainder = request.waiting.as_ref().map_or_else(over, Waiting::remainder);
             SavedRequest {
@@ -184,17 +188,25 @@ impl State<'_> {
         let mut tasks: Vec<_> = placer.tasks.table.iter().collect();
         tasks.sort_unstable_by_key(|entry| entry.0);
         let (mut gangs, mut gang_index) = (Vec::new(), FxHashMap::default());
-        let mut index_of = |id: GangId| {
-            *gang_index.entry(id).or_insert_with(|| {
+        for id in tasks.iter().filter_map(|(_, task)| task.gang()) {
+            gang_index.entry(id).or_insert_with(|| {
                 let Gang { minimum, request, .. } = placer.gangs[id];
                 gangs.push(SavedGang {
                     minimum,
                     open: placer.requests[request].open_gang == Some(id),
                 });
                 gangs.len() - 1
-            })
-        };
-        let tasks = tasks.into_iter().map(|(id, task)| SavedTask {
+            });
+        }
+        let claims = placer.claims.all.values().map(|claim| SavedClaim {
+            request: request_index[&claim.request],
+            tasks: claim.tasks.iter().map(SavedPlace::of).collect(),
+            victims: claim.victims.clone(),
+        });
+        let bookings =
+            placer.bookings.iter().map(|b| (request_index[&b.request], SavedKept::of(b)));
+        let (claims, bookings) = (claims.collect(), bookings.collect());
+        let tasks = tasks.into_iter().map(move |(id, task)| SavedTask {
             id,
             request: request_index[&task.request],
             number: task.number,
@@ -206,30 +218,22 @@ impl State<'_> {
             doomed: task.standing == Standing::Leaving,
             started: task.started,
             priority: task.priority,
-            gang: task.gang().map(&mut index_of),
+            gang: task.gang().map(|id| gang_index[&id]),
             extra: task.is_extra,
             ends: Some(task.ends).filter(|&ends| ends != Time::NEVER),
             overdue: task.ends != Time::NEVER && !placer.ends.contains(&(task.ends, id)),
             fractions: SavedFractions::of(&task.allotment),
             part: task.part.as_ref().map(Name::to_string),
         });
-        let tasks = tasks.collect();
-        let claims = placer.claims.all.values().map(|claim| SavedClaim {
-            request: request_index[&claim.request],
-            tasks: claim.tasks.iter().map(SavedPlace::of).collect(),
-            victims: claim.victims.clone(),
-        });
-        let bookings =
-            placer.bookings.iter().map(|b| (request_index[&b.request], SavedKept::of(b)));
         Saved {
-            requests: ids.iter().map(request).collect(),
+            requests: ids.into_iter().map(request),
             tasks,
             hold: None,
             extras: SavedExtras {
                 gangs,
-                claims: claims.collect(),
+                claims,
                 mix: placer.mix.clone(),
-                bookings: bookings.collect(),
+                bookings,
                 has_seen_durations: placer.bookings.has_seen_durations,
             },
         }
