@@ -71,8 +71,8 @@ fn compare_rates(agents: usize, calls_each: usize) {
 }
 
 fn is_folding(folder: &Path) -> bool {
-    // At rest there are a lock, a snapshot and a journal.
-    folder.read_dir().unwrap().count() > 3
+    let names = folder.read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+    names.filter(|name| name.to_string_lossy().starts_with("journal-")).count() > 1
 }
 
 /// Replaces tasks of a full cluster, a sync for each twenty, until the journal has been folded.
@@ -99,13 +99,20 @@ fn fold_and_recover(agents: usize) {
         });
         time
     };
+    // The change that starts the fold is the one that waits for the allocator to be copied.
+    let mut first = Duration::ZERO;
     while !is_folding(folder.path()) {
-        step();
+        first = step();
     }
     // A kill just before the fold ends leaves the most to recover. Links keep all those files.
     let (mut slowest, start) = (Duration::ZERO, Instant::now());
     for entry in folder.path().read_dir().unwrap().map(Result::unwrap) {
-        drop(std::fs::hard_link(entry.path(), copy.path().join(entry.file_name())));
+        let target = copy.path().join(entry.file_name());
+        match entry.file_name() == "progress" {
+            // It is rewritten in place, and could come to name a later journal.
+            true => drop(std::fs::copy(entry.path(), target)),
+            false => drop(std::fs::hard_link(entry.path(), target)),
+        }
     }
     while is_folding(folder.path()) {
         slowest = slowest.max(step());
@@ -119,8 +126,8 @@ fn fold_and_recover(agents: usize) {
     let replaced = recovered.1.counters().tasks_placed - tasks;
     println!("{tasks} tasks: a save takes {save:.2?}, and a fold {fold:.2?} on its own thread");
     println!(
-        "  the slowest change meanwhile: {slowest:.1?}, or {:.3} of a save",
-        slowest.div_duration_f64(save)
+        "  the change that starts it: {first:.1?}, or {:.3} of a save. The slowest meanwhile: {slowest:.1?}",
+        first.div_duration_f64(save)
     );
     println!(
         "  a restore: {restore:.2?}. Recovery, with {replaced} tasks replaced since: {recovery:.2?}, or {:.2} restores",

@@ -1,4 +1,4 @@
-//! A journal is refused, or gives an allocator that works. The input is tried as a file, and as the
+//! A journal gives an allocator that works, if need be after a repair. The input is tried as a file, and as the
 //! lines of a sound record, since the checksums would otherwise stop nearly everything.
 #![no_main]
 
@@ -30,7 +30,10 @@ fn check(records: &[u8]) {
     let mut contents = disk.after_crash(false, false);
     contents.values_mut().next().unwrap().extend(records);
 
-    let Ok((_, mut allocator)) = MemoryDisk::new(contents).open(Config::default()) else { return };
+    let disk = MemoryDisk::new(contents);
+    let found = disk.repair().unwrap();
+    let (store, mut allocator) = disk.open(Config::default()).unwrap();
+    assert_eq!(store.sequence(), found.last_good);
     allocator.check_invariants().unwrap();
     let mut saved = Vec::new();
     allocator.save(&mut saved).unwrap();

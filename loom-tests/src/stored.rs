@@ -50,8 +50,8 @@ fn of_two_callers_only_those_whose_sync_worked_hear_of_success() {
     explore(2, [(true, false), (false, true), (true, true)], || {
         let disk = MemoryDisk::new(Contents::new());
         let service = start(cluster(Config::default(), 0), stored_on(&disk).paused(true));
-        // One write and one sync work, which may be for one call or for both.
-        disk.fail(disk.steps() + 2..usize::MAX);
+        // One record is written, synced and noted in `progress`. It may be for one call or for both.
+        disk.fail(disk.steps() + 3..usize::MAX);
         let other = service.handle();
         let racing = spawn(move || other.add_agent(AgentSpec::new("y", cpus(1))));
         let results =

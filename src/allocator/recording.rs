@@ -56,10 +56,13 @@ impl Recorder {
     pub(super) fn write(&mut self, event: &Event) {
         let line = event.to_line();
         self.journal.take_if(|_| !event.is_readable());
-        if let Some((journal, _)) = &mut self.journal {
-            journal.push_str(&line);
-        }
         self.write_to_log(&line);
+        match &mut self.journal {
+            // A large round's line is not copied.
+            Some((journal, _)) if journal.is_empty() => *journal = line,
+            Some((journal, _)) => journal.push_str(&line),
+            None => {}
+        }
     }
 
     fn write_to_log(&mut self, mut line: &str) {

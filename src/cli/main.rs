@@ -3,6 +3,7 @@
 mod bench;
 mod parse;
 mod plan;
+mod repair;
 mod replay;
 mod report;
 mod simulate;
@@ -25,6 +26,8 @@ type Outcome = Result<ExitCode, Box<dyn Error>>;
 enum Command {
     /// Runs an event log and prints its rounds
     Replay(replay::Args),
+    /// Inspects a state directory, and can make a damaged one go on from its last good change
+    Repair(repair::Args),
     /// Runs a built-in workload and prints throughput and latency
     Bench(bench::Args),
     /// Prints resources or attributes as JSON, or says what is wrong with them
@@ -38,6 +41,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Replay(args) => replay::run(args),
+        Command::Repair(args) => repair::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Parse(args) => parse::run(args),
         Command::Plan(args) => plan::run(args),

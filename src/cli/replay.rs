@@ -4,12 +4,12 @@ mod session;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use fairshard::log::Replay;
-use fairshard::store::Store;
+use fairshard::store::{self, Store};
 use fairshard::{Allocator, Config, Limits};
 
 use self::session::{Session, Style};
@@ -39,21 +39,30 @@ pub struct Args {
     /// Start from this snapshot
     #[arg(long, value_name = "FILE")]
     restore: Option<PathBuf>,
-    /// Write a snapshot at the end, atomically, unless the replay fails
+    /// Write a snapshot at the end, unless the replay fails; a regular file is replaced atomically
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
+}
+
+fn open(directory: &Path, config: Config) -> Result<(Store, Allocator), String> {
+    let (store, allocator) = Store::open(directory, config).map_err(|error| match error {
+        store::Error::Damaged { .. } => {
+            format!("{error}\n`fairshard repair {}` says what can be saved", directory.display())
+        }
+        _ => error.to_string(),
+    })?;
+    if let Some(file) = store.torn_record() {
+        let (bytes, file) = (store.dropped_bytes(), file.display());
+        eprintln!("warning: a torn last record of {bytes} bytes is set aside as {file}");
+    }
+    Ok((store, allocator))
 }
 
 /// The allocator to start with, and its state directory if it has one.
 fn start(args: &Args) -> Result<(Allocator, Option<Store>), Box<dyn std::error::Error>> {
     let config = Config::default().shards(args.shards);
     let (mut store, stored) =
-        args.state.as_ref().map(|path| Store::open(path, config.clone())).transpose()?.unzip();
-    if let Some(bytes @ 1..) = store.as_ref().map(Store::dropped_bytes) {
-        eprintln!(
-            "warning: {bytes} bytes at the journal's end were no whole record, and are dropped"
-        );
-    }
+        args.state.as_ref().map(|path| open(path, config.clone())).transpose()?.unzip();
     let Some(path) = &args.restore else {
         return Ok((stored.unwrap_or_else(|| Allocator::new(config)), store));
     };

@@ -15,7 +15,8 @@ pub enum Error {
         /// The directory.
         directory: PathBuf,
     },
-    /// A file is missing, or was changed after it was written. Nothing has been overwritten.
+    /// A file is missing, or was changed after it was written. Nothing has been overwritten, and
+    /// [`inspect`](super::inspect) says how much is good.
     #[error("{} is damaged at byte {offset}: {cause}", file.display())]
     #[non_exhaustive]
     Damaged {
@@ -33,7 +34,7 @@ pub enum Error {
         /// The file.
         file: PathBuf,
     },
-    /// Reading, writing or syncing has failed.
+    /// Reading, writing or syncing has failed, or what was being written has been removed or replaced.
     #[error("cannot {action} {}: {cause}", file.display())]
     #[non_exhaustive]
     Io {

@@ -1,18 +1,19 @@
 //! Folding journals into a new snapshot, on a thread of its own.
 //!
-//! The thread never sees the live allocator, so it holds up no call. It recovers an allocator of its
-//! own from files that are no longer written, saves that, and removes those files.
+//! The thread is given a copy of the allocator, so calls wait only while that is made. It writes the
+//! snapshot piece by piece, so a fold needs little memory besides the copy.
 
 use std::io;
 use std::sync::Arc;
 
+use super::Error;
 use super::files::{Files, Name};
-use super::{Error, recover};
+use crate::Allocator;
 use crate::sync::thread;
 
 pub(super) struct Fold {
     /// The changes that the new snapshot holds.
-    pub sequence: u64,
+    sequence: u64,
     thread: thread::JoinHandle<Result<u64, Error>>,
     /// The thread holds the other copy until it ends, however it does.
     running: Arc<()>,
@@ -20,18 +21,19 @@ pub(super) struct Fold {
 }
 
 impl Fold {
-    /// Starts to make the snapshot at `sequence` from that at `folded`.
-    pub fn start(files: Files, folded: u64, sequence: u64) -> Result<Self, Error> {
+    /// Starts to save `copy`, which is as of change `sequence`, and then to remove the older files.
+    pub fn start(files: Files, copy: Box<Allocator>, sequence: u64) -> Result<Self, Error> {
         let (running, own) = (Arc::new(()), files.clone());
         let held = running.clone();
         let fold = move || {
-            let (_held, mut state) = (held, Vec::new());
-            recover::up_to(&own, folded, sequence)?
-                .save(&mut state)
-                .expect("a vector takes every write");
-            own.put(Name::Snapshot(sequence), &state)?;
-            own.remove_all_but(|name| name.sequence() >= sequence)?;
-            Ok(state.len() as u64)
+            let _held = held;
+            // This drops the copy before the fold is seen to be over, so there are never two.
+            let snapshot = own.put_with(Name::Snapshot(sequence), move |file| {
+                let header = copy.save_with_blank_header(&mut *file)?;
+                file.appender.overwrite_start(&header)
+            })?;
+            own.remove_all_but(|number| number >= sequence)?;
+            Ok(snapshot.bytes)
         };
         match thread::Builder::new().name("fairshard-fold".into()).spawn(fold) {
             Ok(thread) => Ok(Self { sequence, thread, running, files }),
@@ -49,6 +51,8 @@ impl Fold {
     pub fn finish(self) -> Result<u64, Error> {
         let path = self.files.path(Name::Snapshot(self.sequence));
         self.thread.join().unwrap_or_else(|_| {
+            // This removes only what the thread has left unfinished.
+            drop(self.files.remove_all_but(|_| true));
             Err(Error::io("write", path, io::Error::other("a panic in fairshard")))
         })
     }

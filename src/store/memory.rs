@@ -9,7 +9,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::disk::{Appender, Disk};
-use super::{Error, Store};
+use super::files::Files;
+use super::{Error, Inspection, Store, repair};
 use crate::{Allocator, Config};
 
 #[cfg(fairshard_loom)]
@@ -59,7 +60,11 @@ impl MemoryDisk {
         Store::open_on(Arc::new(self.clone()), config)
     }
 
-    /// Makes the steps with these numbers fail. A write that fails has written half.
+    pub fn repair(&self) -> Result<Inspection, Error> {
+        repair::repair_files(&Files::new(Arc::new(self.clone())))
+    }
+
+    /// Makes the steps with these numbers fail. An append that fails has written half.
     pub fn fail(&self, steps: std::ops::Range<usize>) {
         self.0.lock().unwrap().failing = steps;
     }
@@ -122,6 +127,10 @@ impl Disk for MemoryDisk {
     fn sync_names(&self) -> io::Result<()> {
         self.change(|state| Some(state.names.clone()).map(|names| state.synced_names = names))
     }
+
+    fn check_in_place(&self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Appender for (MemoryDisk, usize) {
@@ -132,6 +141,17 @@ impl Appender for (MemoryDisk, usize) {
             .0
             .extend(&bytes[..if outcome.is_ok() { bytes.len() } else { bytes.len() / 2 }]);
         outcome
+    }
+
+    fn overwrite_start(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.change(|state| {
+            let start = state.files[self.1].0.get_mut(..bytes.len());
+            start.map(|start| start.copy_from_slice(bytes))
+        })
+    }
+
+    fn check_is_at(&self, _: &Path) -> io::Result<()> {
+        Ok(())
     }
 
     fn cut(&mut self, length: u64) -> io::Result<()> {

@@ -4,7 +4,16 @@
 //! crash can tear only the last record, in any of its bytes, and a bad one that has another after it
 //! is damage.
 
-pub(super) const TITLE: &str = "# fairshard journal 1\n";
+/// The first line, which ends with the [format](super::FORMAT). It has this length in every format
+/// that this release reads.
+pub(super) const TITLE: &str = "# fairshard journal 2\n";
+
+/// The format that a journal's title names, if it starts with a title.
+pub(super) fn format_of(journal: &[u8]) -> Option<u32> {
+    let rest = journal.strip_prefix(b"# fairshard journal ")?;
+    let digits = str::from_utf8(&rest[..rest.iter().position(|&byte| byte == b'\n')?]).ok()?;
+    digits.parse().ok().filter(|format: &u32| format.to_string() == digits)
+}
 
 /// A heading is `# SEQUENCE LENGTH CHECKSUM CHECKSUM`, in fields of fixed width. The first checksum is
 /// of the lines, and the second of the heading up to there.
@@ -36,10 +45,10 @@ impl Heading {
     }
 }
 
-/// A record of `lines`, which end with change number `sequence`.
-pub(super) fn write(sequence: u64, lines: &str) -> String {
+/// The heading of a record of `lines`, which end with change number `sequence`.
+pub(super) fn heading(sequence: u64, lines: &str) -> String {
     let (length, checksum) = (lines.len() as u64, crc32fast::hash(lines.as_bytes()));
-    Heading { sequence, length, checksum }.to_line() + lines
+    Heading { sequence, length, checksum }.to_line()
 }
 
 /// What some bytes of a journal start with.

@@ -3,6 +3,7 @@
 mod cases;
 mod command;
 mod conformance;
+mod damage;
 mod grammar;
 mod layers;
 mod limits;

@@ -125,8 +125,9 @@ fn all_that_was_told_is_there_after_a_kill() {
         child.kill().and_then(|()| child.wait()).unwrap();
         lines.for_each(|line| told.hear(&line));
 
-        // A directory at rest has a lock, a snapshot and a journal.
-        in_folds += usize::from(folder.path().read_dir().unwrap().count() > 3);
+        let names = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+        let journals = names.filter(|name| name.to_string_lossy().starts_with("journal-"));
+        in_folds += usize::from(journals.count() > 1);
         told.check(&Store::open(&folder, Config::default()).unwrap().1);
     }
     println!("{kills} kills, {in_folds} of them in a fold; {} tasks ended", told.ended.len());

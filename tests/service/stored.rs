@@ -63,14 +63,13 @@ fn an_allocator_that_a_closure_puts_in_is_stored_whole() {
 #[test]
 fn a_failed_write_stops_the_service_and_nobody_hears_of_the_change() {
     let folder = tempfile::tempdir().unwrap();
-    let (service, handle) = open(&folder.path().join("state"), 400);
+    let (service, handle) = open(&folder.path().join("state"), u64::MAX);
     let mut stream = join(&handle, "f");
-    // The journal stays open, but the next one cannot be made.
+    // The journal stays open and can still be written, but nobody would ever read it.
     std::fs::remove_dir_all(folder.path().join("state")).unwrap();
-    let name = "x".repeat(500);
-    let error = handle.add_agent(agent(&name)).unwrap_err();
+    let error = handle.add_agent(agent("a")).unwrap_err();
     assert!(matches!(error, Error::Store(_)) && error.to_string().contains("journal-"), "{error}");
-    assert_eq!((handle.agent_id(&name), stream.recv()), (None, Err(End::Stopped)));
+    assert_eq!((handle.agent_id("a"), stream.recv()), (None, Err(End::Stopped)));
     assert_eq!((handle.view().rounds, handle.view().status.agents), (Rounds::Stopped, 0));
     assert!(matches!(handle.call(|_| unreachable!()), Err::<(), _>(Error::Store(_))));
     assert!(matches!(handle.run_round(), Err(Error::Store(_))));

@@ -73,9 +73,7 @@ class Base:
             if state is not None:
                 keep_from_children(state)
             if dropped := self._own.dropped_bytes():
-                message = (
-                    f"{dropped} bytes at the journal's end were no whole record, and are dropped"
-                )
+                message = f"a torn last record of {dropped} bytes is set aside in {state}"
                 warnings.warn(message, FairshardWarning, stacklevel=2)
             if any(value is not None for value in settings.values()):
                 self._call("configure", **settings)

@@ -6,13 +6,14 @@ from contextlib import suppress
 from . import _native
 from ._values import Path
 
-# The lock files of the state directories that this process has opened.
+# The state directories that this process has opened, and their lock files. Both are locked.
 _LOCKS: set[str] = set()
 
 
 def keep_from_children(directory: Path) -> None:
     """A child that outlived a killed parent would otherwise keep the directory locked."""
-    _LOCKS.add(os.path.abspath(os.path.join(directory, "lock")))
+    path = os.path.abspath(directory)
+    _LOCKS.update((path, os.path.join(path, "lock")))
 
 
 def _start_child() -> None:

@@ -1,4 +1,8 @@
-//! Crashes, failed writes and damage, at every place where each can happen.
+//! Crashes and failed writes, at every place where each can happen.
+
+mod damage;
+
+use serde_json::Value;
 
 use super::memory::{Contents, MemoryDisk};
 use super::{Error, Store, record};
@@ -22,14 +26,20 @@ const LOG: [&str; 14] = [
     r#"{"op":"remove_agent","agent":"a"}"#,
 ];
 
-fn saved(allocator: &Allocator) -> Vec<u8> {
+/// A snapshot's body, without the ages of requests. Only their order counts, and a restored allocator
+/// numbers on from the youngest request that still waits.
+fn saved(allocator: &Allocator) -> Value {
     let mut bytes = Vec::new();
     allocator.save(&mut bytes).unwrap();
-    bytes
+    let mut body: Value = serde_json::from_slice(&bytes[24..]).unwrap();
+    for request in body["requests"].as_array_mut().unwrap() {
+        request.pointer_mut("/waiting/1").map(Value::take);
+    }
+    body
 }
 
 /// The state after each number of lines, with no store involved.
-fn states() -> Vec<Vec<u8>> {
+fn states() -> Vec<Value> {
     let mut replay = Replay::new(Config::default());
     let mut states = vec![saved(replay.allocator())];
     for line in LOG {
@@ -71,11 +81,8 @@ fn unfolded() -> (Contents, String) {
     (contents, name)
 }
 
-/// Where each record of a journal starts, and where the last ends.
-fn record_bounds(journal: &[u8]) -> Vec<usize> {
-    let starts = (1..journal.len()).filter(|&at| journal[at - 1..].starts_with(b"\n#"));
-    starts.chain([journal.len()]).collect()
-}
+/// Whether a crash keeps unsynced bytes, and whether it keeps unsynced names.
+const CRASHES: [(bool, bool); 4] = [(false, false), (false, true), (true, false), (true, true)];
 
 #[test]
 fn whichever_step_fails_and_whatever_a_crash_then_drops_all_that_was_told_is_there() {
@@ -88,9 +95,7 @@ fn whichever_step_fails_and_whatever_a_crash_then_drops_all_that_was_told_is_the
             let disk = MemoryDisk::new(Contents::new());
             disk.fail(failing.clone());
             let told = run(&disk, 400);
-            for (keeps_bytes, keeps_names) in
-                [(false, false), (false, true), (true, false), (true, true)]
-            {
+            for (keeps_bytes, keeps_names) in CRASHES {
                 let after = MemoryDisk::new(disk.after_crash(keeps_bytes, keeps_names));
                 let (store, allocator) = after.open(Config::default()).unwrap();
                 let found = store.sequence() as usize;
@@ -125,59 +130,94 @@ fn what_a_killed_process_left_unsynced_is_synced_before_it_is_shown() {
 }
 
 #[test]
-fn a_journal_cut_at_any_byte_gives_its_whole_records() {
-    let (states, (contents, name)) = (states(), unfolded());
-    let bounds = record_bounds(&contents[&name]);
-    for length in 0..=contents[&name].len() {
-        let mut cut = contents.clone();
-        cut.get_mut(&name).unwrap().truncate(length);
-        // The first change is in the snapshot, and a title is never torn.
-        match bounds.iter().filter(|&&bound| bound <= length).count() {
-            0 => assert!(matches!(reopen(cut), Err(Error::Damaged { offset: 0, .. }))),
-            changes => {
-                let (store, allocator) = reopen(cut).unwrap();
-                assert!(saved(&allocator) == states[changes], "at {length}");
-                assert_eq!(store.dropped_bytes() as usize, length - bounds[changes - 1]);
+fn a_failed_write_leaves_no_unfinished_file() {
+    let whole = MemoryDisk::new(Contents::new());
+    run(&whole, 400);
+    for step in 0..whole.steps() {
+        let disk = MemoryDisk::new(Contents::new());
+        disk.fail(step..step + 1);
+        run(&disk, 400);
+        let names = Vec::from_iter(disk.after_crash(true, true).into_keys());
+        assert!(names.iter().all(|name| !name.ends_with(".new")), "step {step}: {names:?}");
+    }
+}
+
+#[test]
+fn changes_that_are_synced_together_with_the_start_of_a_fold_all_outlast_it() {
+    let states = states();
+    let run = |disk: &MemoryDisk| {
+        let Ok((store, allocator)) = disk.open(Config::default()) else { return 0 };
+        let (mut store, mut replay) = (store.fold_after(200), Replay::from(allocator));
+        // The copy for the fold is made partway through the second batch.
+        for (done, batch) in [(0, &LOG[..1]), (1, &LOG[1..])] {
+            for line in batch {
+                replay.apply(line).unwrap();
+                store.note(replay.allocator_mut());
+            }
+            if store.sync().is_err() {
+                return done;
+            }
+        }
+        LOG.len()
+    };
+    let whole = MemoryDisk::new(Contents::new());
+    run(&whole);
+    assert!(whole.after_crash(false, false).contains_key("snapshot-00000000000000000004"));
+    for step in 0..=whole.steps() {
+        let disk = MemoryDisk::new(Contents::new());
+        disk.fail(step..usize::MAX);
+        let told = run(&disk);
+        for (keeps_bytes, keeps_names) in CRASHES {
+            let (store, allocator) = reopen(disk.after_crash(keeps_bytes, keeps_names)).unwrap();
+            let found = store.sequence() as usize;
+            assert!(found >= told && saved(&allocator) == states[found], "step {step}");
+        }
+    }
+}
+
+/// The same directory, as a release that writes format 1 would have left it.
+fn in_format_1(mut contents: Contents) -> Contents {
+    contents.remove("progress");
+    for (_, journal) in contents.iter_mut().filter(|(name, _)| name.starts_with("journal")) {
+        journal[..record::TITLE.len()].copy_from_slice(b"# fairshard journal 1\n");
+    }
+    contents
+}
+
+#[test]
+fn format_1_is_upgraded_whichever_step_fails_and_then_notices_a_loss() {
+    let (states, folded) = (states(), MemoryDisk::new(Contents::new()));
+    run(&folded, 1);
+    // One journal has records, and the other is empty.
+    for old in [unfolded().0, folded.after_crash(false, false)].map(in_format_1) {
+        let whole = MemoryDisk::new(old.clone());
+        drop(whole.open(Config::default()).unwrap());
+        for step in 0..=whole.steps() {
+            let disk = MemoryDisk::new(old.clone());
+            disk.fail(step..usize::MAX);
+            drop(disk.open(Config::default()));
+            for (keeps_bytes, keeps_names) in CRASHES {
+                let after = MemoryDisk::new(disk.after_crash(keeps_bytes, keeps_names));
+                assert!(saved(&after.open(Config::default()).unwrap().1) == states[LOG.len()]);
+                let upgraded = after.after_crash(false, false);
+                for name in upgraded.keys() {
+                    let mut without = upgraded.clone();
+                    without.remove(name);
+                    assert!(matches!(reopen(without), Err(Error::Damaged { .. })), "{name}");
+                }
             }
         }
     }
 }
 
 #[test]
-fn a_changed_byte_is_refused_with_its_place_unless_it_is_in_the_last_record() {
-    let (contents, name) = unfolded();
-    let bounds = record_bounds(&contents[&name]);
-    for at in record::TITLE.len()..contents[&name].len() {
-        let mut changed = contents.clone();
-        changed.get_mut(&name).unwrap()[at] ^= 1 << (at % 8);
-        let (disk, start) =
-            (MemoryDisk::new(changed), *bounds.iter().rfind(|&&bound| bound <= at).unwrap());
-        match disk.open(Config::default()) {
-            Ok((store, _)) => assert_eq!(
-                (store.sequence() as usize, start),
-                (LOG.len() - 1, bounds[bounds.len() - 2])
-            ),
-            Err(Error::Damaged { file, offset, .. }) => {
-                assert!(file.ends_with(&name) && offset == start as u64, "at {at}");
-                assert_eq!(disk.steps(), 0, "something was overwritten");
-            }
-            Err(error) => panic!("{error}"),
-        }
+fn format_1_without_a_snapshot_is_new_only_if_its_first_one_was_being_written() {
+    let journal = |after: u64| (format!("journal-{after:020}"), b"# fairshard journal 1\n".into());
+    for after in [1, 14] {
+        assert!(matches!(reopen([journal(after)].into()), Err(Error::Damaged { .. })));
     }
-}
-
-#[test]
-fn a_missing_or_newer_file_is_refused_by_name() {
-    let (contents, journal) = unfolded();
-    for name in contents.keys() {
-        let mut without = contents.clone();
-        without.remove(name);
-        let message = reopen(without).unwrap_err().to_string();
-        assert!(message.contains(name) && message.ends_with("it is missing"), "{message}");
-    }
-    let mut newer = contents;
-    newer.insert(journal, b"# fairshard journal 2\n".into());
-    assert!(matches!(reopen(newer), Err(Error::NewerFormat { .. })));
+    let unfinished = ("snapshot-00000000000000000001.new".into(), b"FAIR".into());
+    assert_eq!(reopen([journal(1), unfinished].into()).unwrap().0.sequence(), 0);
 }
 
 #[test]
@@ -187,7 +227,7 @@ fn folding_leaves_one_snapshot_and_one_journal_and_no_other_file_is_touched() {
     let names = Vec::from_iter(disk.after_crash(true, true).into_keys());
     assert_eq!(
         names,
-        ["journal-00000000000000000014", "notes.new", "snapshot-00000000000000000014"]
+        ["journal-00000000000000000014", "notes.new", "progress", "snapshot-00000000000000000014"]
     );
 }
 
@@ -199,7 +239,8 @@ fn recovery_does_what_a_round_decided_though_this_release_would_choose_otherwise
     let lines: String = lines.map(|line| format!("{line}\n")).collect();
     let swapped =
         lines.replace("gpu:{g0}", "gpu:{x}").replace("gpu:{g1}", "gpu:{g0}").replace("{x}", "{g1}");
-    contents.insert(name, (record::TITLE.to_owned() + &record::write(5, &swapped)).into());
+    let heading = record::heading(LOG.len() as u64, &swapped);
+    contents.insert(name, [record::TITLE, &heading, &swapped].concat().into());
     let (_, allocator) = reopen(contents).unwrap();
     let tasks = allocator.tasks(allocator.framework_id("f").unwrap()).unwrap();
     assert_eq!(
