@@ -20,4 +20,7 @@ mod _native {
         session::Session,
         simulate::run_simulation,
     };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

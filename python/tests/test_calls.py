@@ -26,7 +26,7 @@ def cluster() -> Allocator:
     return cluster
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "python/README.md", "docs/python.md"])
 def test_the_examples_in_the_docs_run(
     page: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
@@ -176,3 +176,21 @@ def test_a_simulation_gives_figures_and_rows_for_pandas(tmp_path: Path) -> None:
     assert list(jobs["gpus_per_task"]) == [8, 4]
     with pytest.raises(fairshard.InvalidError, match="missing"):
         fairshard.simulate(tmp_path / "missing.csv")
+
+
+def test_a_minimum_or_a_level_makes_a_gang_in_an_amendment_too(cluster: Allocator) -> None:
+    cluster.request("vision", "train", {"gpu": 2}, count=4)
+    cluster.amend("vision", "train", min_count=2, required_level="rack")
+    assert [task.agent for task in cluster.place().placements] == ["n2", "n3"]
+
+
+def test_a_setting_that_does_nothing_is_a_warning() -> None:
+    with pytest.warns(fairshard.FairshardWarning, match="without `hold_after`"):
+        Allocator(bookings=4)
+
+
+def test_too_many_large_patterns_are_refused(cluster: Allocator) -> None:
+    patterns = [{"field": "hostname", "matches": rf"\pL{{20}}{n}"} for n in range(256)]
+    with pytest.raises(fairshard.LimitExceededError, match="the patterns together"):
+        cluster.request("vision", "train", {"gpu": 1}, constraints=[patterns])
+    assert cluster.requests("vision") == []

@@ -22,6 +22,7 @@ from ._errors import (
     NotFoundError,
     StorageError,
 )
+from ._native import VERSION as _VERSION
 from ._native import Resources
 from ._results import (
     Agent,
@@ -75,5 +76,7 @@ __all__ = [
     "WaitingRequest",
     "simulate",
 ]
+
+__version__ = _VERSION
 
 Mapping.register(Resources)

@@ -5,7 +5,9 @@ from typing import Any, final
 from ._results import Placement
 from ._values import ResourcesLike
 
-__all__ = ["Resources", "Session", "after_fork", "before_fork", "run_simulation"]
+__all__ = ["VERSION", "Resources", "Session", "after_fork", "before_fork", "run_simulation"]
+
+VERSION: str
 
 @final
 class Resources(Mapping[str, Any]):
