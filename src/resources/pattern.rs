@@ -17,6 +17,8 @@ pub(super) static PATTERNS: Table<Entry> = Table::new();
 
 /// The least that a pattern counts for, since even a small one is tried on every agent.
 const LEAST_BYTES: usize = 8 << 10;
+/// Looking a class up in Unicode's tables takes about as long as compiling a program of this size.
+const NAMED_CLASS_BYTES: usize = 2 << 10;
 /// Folding the case of the widest class takes about as long as compiling a program of this size.
 const FOLDED_CLASS_BYTES: usize = 256 << 10;
 
@@ -32,7 +34,7 @@ pub(super) struct Pattern(Interned<Entry>);
 /// meanwhile.
 pub(super) struct Entry {
     source: Box<str>,
-    folding_bytes: usize,
+    class_bytes: usize,
     compiled: OnceLock<Result<Regex>>,
 }
 
@@ -41,12 +43,12 @@ impl Pattern {
         check_length("pattern", source)?;
         let entry = PATTERNS.intern(Entry {
             source: source.into(),
-            folding_bytes: folding_bytes(source),
+            class_bytes: class_bytes(source),
             compiled: OnceLock::new(),
         });
         let is_new = entry.compiled.get().is_none();
         if is_new {
-            count_compiled(entry.folding_bytes)?;
+            count_compiled(entry.class_bytes)?;
         }
         if let Err(error) = entry.compiled() {
             return Err(error
@@ -61,7 +63,7 @@ impl Pattern {
 
     /// What it counts toward [`Limits::TOTAL_REGEX_BYTES`].
     pub fn bytes(&self) -> usize {
-        self.0.folding_bytes + self.0.program_bytes()
+        self.0.class_bytes + self.0.program_bytes()
     }
 
     pub fn source(&self) -> &str {
@@ -113,9 +115,9 @@ fn build(pattern: &str) -> Result<Regex> {
     })
 }
 
-/// What a pattern counts for beside its program. Ignoring case in a class that spans Unicode takes
-/// milliseconds and leaves a small program, so this is told from the text, and errs on the high side.
-fn folding_bytes(source: &str) -> usize {
+/// What a pattern counts for beside its program. Unicode's classes can be slow to build and yet leave
+/// a small program, above all when case is ignored. This is told from the text, and errs on the high side.
+fn class_bytes(source: &str) -> usize {
     const WIDE: [&str; 10] = [r"\p", r"\P", r"\x", r"\u", r"\U", r"\D", r"\S", r"\W", "[^", ":^"];
     const FOLDED: [&str; 6] = ["[", r"\p", r"\P", "&&", "--", "~~"];
     let may_set_i =
@@ -123,9 +125,10 @@ fn folding_bytes(source: &str) -> usize {
     // In verbose mode white space may hide an `i`.
     let ignores_case = source.split("(?").skip(1).any(may_set_i);
     let is_wide = !source.is_ascii() || WIDE.iter().any(|mark| source.contains(mark));
+    let count = |marks: &[&str]| marks.iter().map(|m| source.matches(m).count()).sum::<usize>();
     match ignores_case && is_wide {
-        true => FOLDED.iter().map(|mark| source.matches(mark).count() * FOLDED_CLASS_BYTES).sum(),
-        false => 0,
+        true => count(&FOLDED) * FOLDED_CLASS_BYTES,
+        false => count(&[r"\p", r"\P"]) * NAMED_CLASS_BYTES,
     }
 }
 

@@ -117,7 +117,8 @@ fn a_new_line_past_the_limit_is_refused_by_a_replay_and_by_the_service() {
 fn parsing_stops_at_the_limit_and_does_not_compile_the_rest() {
     let slow_to_fold = format!("(?i){}(", r"\p{Any}".repeat(100));
     let many = (0..255).map(|n| format!(r"\pL{{20}}unseen{n}")).chain(["(".into()]);
-    for patterns in [many.collect(), vec![slow_to_fold]] {
+    let tables = (0..255).map(|n| format!("{}{n}", r"\pL{0}".repeat(160))).chain(["(".into()]);
+    for patterns in [many.collect(), tables.collect(), vec![slow_to_fold]] {
         let list = Vec::from_iter(patterns.iter().map(|p| json!({"field": "zone", "matches": p})));
         let line = json!({"op": "amend", "framework": "f", "request": "r", "prefer": [list]});
         let error = Command::parse(&line.to_string()).unwrap_err();
