@@ -147,7 +147,7 @@ impl Store {
         (store.journal, store.sequence, store.torn) = (Some(journal), sequence, torn);
         (store.snapshot_bytes, store.journal_bytes) = (found.snapshot_bytes, found.journal_bytes);
         store.follow(&mut allocator);
-        Ok((store, allocator))
+        Ok((store, *allocator))
     }
 
     fn new(files: Files, progress: ProgressFile) -> Self {

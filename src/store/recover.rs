@@ -23,7 +23,8 @@ pub(super) struct Survey {
 }
 
 pub(super) struct Recovered {
-    pub allocator: Allocator,
+    /// It is boxed, since each move of it would otherwise take much of a small stack.
+    pub allocator: Box<Allocator>,
     /// The changes that the snapshot holds, and those that the allocator does.
     pub folded: u64,
     pub sequence: u64,
@@ -107,7 +108,7 @@ impl Recovered {
             other => files.damage(name, 0, other),
         })?;
         Ok(Self {
-            allocator,
+            allocator: Box::new(allocator),
             folded,
             sequence: folded,
             last_journal: folded,

@@ -163,10 +163,8 @@ fn a_torn_record_is_kept_whichever_step_of_opening_fails() {
 
 #[test]
 fn wherever_a_kill_comes_the_loss_of_a_file_is_refused_or_loses_nothing() {
-    let whole = MemoryDisk::new(Contents::new());
-    run(&whole, 400);
     let mut harmless = 0;
-    for step in 0..=whole.steps() {
+    for step in 0..=steps_of_a_run() {
         let disk = MemoryDisk::new(Contents::new());
         disk.fail(step..usize::MAX);
         let (told, contents) = (run(&disk, 400), disk.after_crash(true, true));

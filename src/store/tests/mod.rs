@@ -68,6 +68,17 @@ fn run(disk: &MemoryDisk, fold_after: u64) -> usize {
     LOG.len()
 }
 
+/// How many steps the whole log takes, with a fold after every 400 bytes.
+fn steps_of_a_run() -> usize {
+    let [often, never] = [400, u64::MAX].map(|fold_after| {
+        let disk = MemoryDisk::new(Contents::new());
+        run(&disk, fold_after);
+        disk.steps()
+    });
+    assert!(often > never + 40, "the journal was hardly folded");
+    often
+}
+
 fn reopen(contents: Contents) -> Result<(Store, Allocator), Error> {
     MemoryDisk::new(contents).open(Config::default())
 }
@@ -86,10 +97,8 @@ const CRASHES: [(bool, bool); 4] = [(false, false), (false, true), (true, false)
 
 #[test]
 fn whichever_step_fails_and_whatever_a_crash_then_drops_all_that_was_told_is_there() {
-    let (states, whole) = (states(), MemoryDisk::new(Contents::new()));
-    run(&whole, 400);
-    assert!(whole.steps() > 70, "the journal was hardly folded");
-    for step in 0..=whole.steps() {
+    let states = states();
+    for step in 0..=steps_of_a_run() {
         // One step fails, or all from there on, which is what a kill amounts to.
         for failing in [step..step + 1, step..usize::MAX] {
             let disk = MemoryDisk::new(Contents::new());
@@ -113,9 +122,7 @@ fn whichever_step_fails_and_whatever_a_crash_then_drops_all_that_was_told_is_the
 
 #[test]
 fn what_a_killed_process_left_unsynced_is_synced_before_it_is_shown() {
-    let whole = MemoryDisk::new(Contents::new());
-    run(&whole, 400);
-    for step in 0..whole.steps() {
+    for step in 0..steps_of_a_run() {
         let disk = MemoryDisk::new(Contents::new());
         disk.fail(step..usize::MAX);
         run(&disk, 400);
@@ -131,9 +138,7 @@ fn what_a_killed_process_left_unsynced_is_synced_before_it_is_shown() {
 
 #[test]
 fn a_failed_write_leaves_no_unfinished_file() {
-    let whole = MemoryDisk::new(Contents::new());
-    run(&whole, 400);
-    for step in 0..whole.steps() {
+    for step in 0..steps_of_a_run() {
         let disk = MemoryDisk::new(Contents::new());
         disk.fail(step..step + 1);
         run(&disk, 400);
