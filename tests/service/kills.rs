@@ -32,7 +32,7 @@ fn serve_until_killed(folder: &Path) {
     let (id, (placed, to_finish)) = (allocator.framework_id("f").unwrap(), mpsc::channel());
     allocator.tasks(id).unwrap().into_iter().for_each(|task| placed.send(task.task).unwrap());
     let first_weight = store.sequence();
-    let options = Options::default().coalesce(Duration::ZERO).store(store.fold_after(20_000));
+    let options = Options::default().coalesce(Duration::ZERO).store(store.fold_after(2_000));
     let service = Service::start(allocator, options).unwrap();
     let (handle, mut stream) = (&service.handle(), service.handle().subscribe(id).unwrap());
     handle.request(id, Request::new("job", "gpu:1".parse().unwrap()).count(1 << 40)).unwrap();
