@@ -85,8 +85,8 @@ impl<K: Clone + Eq + Hash, V> SharedTable<K, V> {
     }
 
     /// Every slot that has been used, whether or not it is now.
-    pub fn slots(&self) -> std::ops::Range<Slot> {
-        0..self.entries.len() as Slot
+    pub fn is_used(&self, slot: Slot) -> bool {
+        self.entries.get(slot as usize).is_some_and(Option::is_some)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Slot, &K, &V)> {

@@ -30,7 +30,6 @@ impl Time {
 pub(crate) struct RunTime(u64);
 
 impl RunTime {
-    pub const ZERO: Self = Self(0);
     /// It counts as running for ever.
     pub const UNKNOWN: Self = Self(u64::MAX);
 

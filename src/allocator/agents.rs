@@ -34,7 +34,7 @@ impl Allocator {
         let used = std::mem::take(&mut spec.used);
         self.fairness.add_total(&spec.resources, Sign::Plus);
         let id = self.cluster.add(spec, taints, &free, &self.fairness.dimensions);
-        self.placer.add_agent(self.cluster[id].position);
+        self.writer().add_agent(id);
         self.recorder.report(|| Change::AgentAdded(id, self.cluster[id].name.clone()));
         for ((framework, _, resources), role) in used.iter().zip(&roles) {
             let (member, fairness) = (self.join(*framework, role), &mut self.fairness);
@@ -94,10 +94,11 @@ impl Allocator {
         let lost = self.lost_with(id);
         self.recorder.report(|| Change::AgentRemoved(id, name, lost.clone()));
         self.offers.clear_agent(id, &mut self.cluster, &mut self.fairness);
-        let owners = self.with_placer(|placer, world| placer.clear_agent(id, world));
+        let owners = self.writer().clear_agent(id);
         self.fairness.add_total(&self.cluster[id].total, Sign::Minus);
         if let Some(old_positions) = self.cluster.remove(id) {
-            self.placer.compact(&old_positions, &mut self.cluster);
+            self.writer().compact(&old_positions);
+            self.placer.forget();
         }
         owners.into_iter().for_each(|member| self.remove_if_idle(member));
         self.remove_idle_members();
@@ -106,7 +107,7 @@ impl Allocator {
 
     fn lost_with(&self, id: AgentId) -> Lost {
         let Self { cluster, fairness, offers, placer, .. } = self;
-        let tasks: Vec<_> = placer.tasks_on(cluster[id].position).collect();
+        let tasks: Vec<_> = placer.model().tasks().on(cluster[id].position).iter().collect();
         let accepted = offers.accepted_on(id).iter();
         let mut holdings: Vec<_> =
             accepted.filter_map(|entry| offers.holding(entry.0, id)).collect();
@@ -120,8 +121,8 @@ impl Allocator {
                 .cloned()
                 .collect(),
             holdings,
-            broken_gangs: placer.gangs_broken_by(&tasks, fairness),
-            tasks: placer.placements(tasks, fairness),
+            broken_gangs: placer.model().gangs_broken_by(&tasks, fairness),
+            tasks: placer.model().placements(tasks, fairness),
         }
     }
 
@@ -141,16 +142,18 @@ impl Allocator {
             taints: None,
         });
         self.replace_total(id, total);
-        let tasks = self.state().tasks_over_total(id);
-        let broken_gangs = self.placer.gangs_broken_by(&tasks, &self.fairness);
-        let disruption =
-            Disruption { tasks: self.placer.placements(tasks, &self.fairness), broken_gangs };
+        let tasks = self.placer.model().tasks_over_total(self.cluster[id].position, &self.cluster);
+        let broken_gangs = self.placer.model().gangs_broken_by(&tasks, &self.fairness);
+        let disruption = Disruption {
+            tasks: self.placer.model().placements(tasks, &self.fairness),
+            broken_gangs,
+        };
         self.recorder.report(|| Change::AgentResized(disruption.clone()));
         Ok(disruption)
     }
 
     fn replace_total(&mut self, id: AgentId, total: Resources) {
-        self.with_placer(|placer, world| placer.drop_claims_on(id, world));
+        self.writer().shrink_agent(id, &total);
         self.fairness.replace_total(&self.cluster[id].total, &total);
         self.cluster.set_total(id, total);
     }
@@ -167,7 +170,6 @@ impl Allocator {
         if !self.cluster[id].facts.attributes.is_permutation_of(&attributes) {
             self.offers.drop_filters_on(id, &mut self.cluster);
         }
-        self.with_placer(|placer, world| placer.drop_claims_on(id, world));
         self.cluster.set_attributes(id, attributes);
         Ok(())
     }
@@ -187,7 +189,6 @@ impl Allocator {
             attributes: None,
             taints: Some(names),
         });
-        self.with_placer(|placer, world| placer.drop_claims_on(id, world));
         self.cluster.set_taints(id, taints);
         Ok(())
     }

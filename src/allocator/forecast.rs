@@ -4,26 +4,32 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::Allocator;
+use crate::placement::next_change;
 use crate::time::Time;
 use crate::{AgentId, Forecast, Limits};
 
-/// Holds may lapse and be taken again for ever. After so many rounds that start nothing, a forecast
+/// Bookings may lapse and be taken again for ever. After so many rounds that start nothing, a forecast
 /// skips to the next end of a task or other change.
 const IDLE_ROUNDS: usize = 64;
 
 impl Allocator {
     /// The next time, on the allocator's clock, at which a placement round may have something to do
     /// though no call has been made: a task becomes overdue or evictable, maintenance begins or ends,
-    /// a request may book, or a hold lapses.
+    /// a request may book, or a booking lapses. It is the present if another round would act at once.
     pub fn next_deadline(&self) -> Option<Duration> {
         let now = self.cluster.now();
-        let overdue = self.placer.next_end().map(|(end, _)| Time(end.max(now).0 + 1));
-        overdue.into_iter().chain(self.state().next_deadline()).min().map(Time::elapsed)
+        let overdue =
+            self.placer.model().tasks().next_end().map(|(end, _)| Time(end.max(now).0 + 1));
+        overdue
+            .into_iter()
+            .chain(self.placer.next_deadline(&self.cluster, &self.fairness))
+            .min()
+            .map(Time::elapsed)
     }
 
     /// The agents on which some [booking](crate::Config::bookings) keeps room, in the order of adding.
     pub fn booked_agents(&self) -> Vec<AgentId> {
-        self.placer.booked_agents().iter().map(|position| self.cluster.id_at(position)).collect()
+        self.scene().bookings.agents().iter().map(|position| self.cluster.id_at(position)).collect()
     }
 
     /// When each waiting request would next have a task placed, if every task ended at its
@@ -48,20 +54,25 @@ impl Allocator {
     /// # Ok::<(), fairshard::Error>(())
     /// ```
     pub fn forecast(&self) -> Vec<Forecast> {
-        let names = self
-            .frameworks()
-            .flat_map(|(id, _)| self.placer.waiting_names(id).map(move |name| (id, name)));
+        let names = self.frameworks().flat_map(|(id, _)| {
+            self.placer
+                .model()
+                .waiting_of(id)
+                .into_iter()
+                .map(move |request| (id, self.scene().request(request).name.clone()))
+        });
         let mut forecasts: Vec<_> = names
             .map(|(framework, request)| Forecast { framework, request, starts_at: None })
             .collect();
         let mut unstarted: HashMap<_, _> =
             forecasts.iter().map(|f| (f.framework, f.request.clone())).zip(0..).collect();
         let (mut copy, mut steps, mut idle_rounds) = (self.clone(), 0, 0);
-        let mut ending = copy.placer.ending_tasks(copy.cluster.now());
+        let mut ending = copy.placer.model().victims(&copy.cluster);
+        ending.extend(copy.placer.model().due_before(copy.cluster.now()));
         while !unstarted.is_empty() && steps < Limits::FORECAST_STEPS {
             ending.drain(..).for_each(|task| _ = copy.finish(task));
             while let Some((_, task)) =
-                copy.placer.next_end().filter(|next| next.0 <= copy.cluster.now())
+                copy.placer.model().tasks().next_end().filter(|next| next.0 <= copy.cluster.now())
             {
                 copy.finish(task).expect("the task runs");
                 idle_rounds = 0;
@@ -75,13 +86,12 @@ impl Allocator {
             }
             ending.extend(round.evictions.iter().map(|eviction| eviction.task.task));
             if ending.is_empty() {
-                let end = copy.placer.next_end().map(|next| next.0);
+                let end = copy.placer.model().tasks().next_end().map(|next| next.0);
                 idle_rounds = if round.placements.is_empty() { idle_rounds + 1 } else { 0 };
-                let state = copy.state();
                 let other = if idle_rounds < IDLE_ROUNDS {
-                    state.next_deadline()
+                    copy.placer.next_deadline(&copy.cluster, &copy.fairness)
                 } else {
-                    state.next_change()
+                    next_change(copy.scene())
                 };
                 let next = end.into_iter().chain(other).min();
                 if next.is_none_or(|next| copy.advance(next.elapsed() - copy.now()).is_err()) {

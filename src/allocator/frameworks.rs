@@ -76,7 +76,7 @@ impl Allocator {
         self.record(|this| Event::RemoveFramework { framework: this.name_of(id) });
         self.recorder
             .report(|| Change::FrameworkRemoved(id, self.fairness.frameworks[id].name.clone()));
-        self.with_placer(|placer, world| placer.clear_framework(id, world));
+        self.writer().clear_framework(id);
         for member in self.fairness.members_of(id) {
             self.offers.clear_member(member, &mut self.cluster, &mut self.fairness);
             self.fairness.members[member].is_subscribed = false;
@@ -162,7 +162,7 @@ impl Allocator {
     fn set_active(&mut self, id: FrameworkId, active: bool) {
         let was_active = std::mem::replace(&mut self.fairness.frameworks[id].active, active);
         if was_active != active {
-            self.with_placer(|placer, world| placer.update_activity(id, world));
+            self.writer().update_activity(id);
         }
         // An inactive framework may have answered offers, and those filters go too.
         if was_active != active || !active {
@@ -211,8 +211,7 @@ impl Allocator {
                 &mut self.fairness,
             );
             if !is_subscribed {
-                withdrawn
-                    .extend(self.with_placer(|placer, world| placer.withdraw_all(member, world)));
+                withdrawn.extend(self.writer().withdraw_all(member));
                 self.remove_if_idle(member);
             }
         }

@@ -9,7 +9,7 @@ use crate::error::{Result, ensure};
 use crate::fairness::{ROOT, Usage};
 use crate::id::{AgentId, FrameworkId, NodeId};
 use crate::offers::Keeper;
-use crate::placement::State;
+use crate::placement::{Scene, explain, kept_for};
 use crate::{
     AgentStatus, Counters, Explanation, FrameworkSpec, FrameworkStatus, Holding, Offer, Placement,
     Reason, RequestStatus, Role, RoleStatus, Status,
@@ -96,34 +96,39 @@ impl Allocator {
     /// A framework's tasks that are not finished, oldest first.
     pub fn tasks(&self, id: FrameworkId) -> Result<Vec<Placement>> {
         self.fairness.framework(id)?;
-        Ok(self.placer.placements(self.placer.tasks_of(id), &self.fairness))
+        Ok(self.placer.model().placements(self.placer.model().tasks_of(id), &self.fairness))
     }
 
     /// The tasks on an agent that are not finished, oldest first.
     pub fn tasks_on(&self, id: AgentId) -> Result<Vec<Placement>> {
-        let tasks = self.placer.tasks_on(self.cluster.agent(id)?.position).collect();
-        Ok(self.placer.placements(tasks, &self.fairness))
+        let tasks =
+            self.placer.model().tasks().on(self.cluster.agent(id)?.position).iter().collect();
+        Ok(self.placer.model().placements(tasks, &self.fairness))
     }
 
     /// The tasks that a round has told to stop and that are not finished, oldest first.
     pub fn victims(&self) -> Vec<Placement> {
-        self.placer.placements(self.placer.victims(), &self.fairness)
+        self.placer.model().placements(self.placer.model().victims(&self.cluster), &self.fairness)
     }
 
     /// The tasks that have outlasted their durations and are not finished, oldest first. A round lists
-    /// each only once. This visits every task.
+    /// each only once.
     pub fn overdue(&self) -> Vec<Placement> {
-        self.placer.placements(self.placer.overdue(self.cluster.now()), &self.fairness)
+        self.placer
+            .model()
+            .placements(self.placer.model().due_before(self.cluster.now()), &self.fairness)
     }
 
     /// A framework's requests that still want tasks, in the order that they are tried.
     pub fn requests(&self, id: FrameworkId) -> Result<Vec<RequestStatus>> {
-        self.fairness.framework(id).map(|_| self.placer.waiting_requests(id, &self.fairness))
+        self.fairness.framework(id)?;
+        let (model, fairness) = (self.placer.model(), &self.fairness);
+        Ok(model.waiting_of(id).into_iter().map(|id| model.request_status(id, fairness)).collect())
     }
 
     /// Says why a request is waiting. Fails if the framework has no such request that wants tasks.
     pub fn explain_request(&self, framework: FrameworkId, request: &str) -> Result<Explanation> {
-        self.state().explain(framework, request)
+        explain(self.scene(), framework, request)
     }
 
     /// Says why a framework gets no offers, or that it could get one.
@@ -131,12 +136,12 @@ impl Allocator {
     /// With several roles, the explanation is for the role that comes nearest to an offer.
     pub fn explain_offers(&self, framework: FrameworkId) -> Result<Explanation> {
         self.fairness.framework(framework)?;
-        Ok(self.offers.explain(framework, &self.state(), &self.cluster, &self.fairness))
+        Ok(self.offers.explain(framework, &self.scene(), &self.cluster, &self.fairness))
     }
 
     /// Running totals.
     pub fn counters(&self) -> Counters {
-        self.placer.counters(Counters { rounds: self.rounds, ..self.offers.counters() })
+        self.placer.model().counters(Counters { rounds: self.rounds, ..self.offers.counters() })
     }
 
     /// Usage, share and quota by role and by framework. Its cost does not depend on the agents.
@@ -193,9 +198,11 @@ impl Allocator {
             usage: fairness.quantities(&usage),
             share: tree.share(&usage),
             average_usage: fairness.average_of_members(members()),
-            tasks: members().map(|member| placer.task_count(member)).sum(),
+            tasks: members().map(|member| placer.model().tasks().count_of(member)).sum(),
             waiting_tasks: members()
-                .map(|member| placer.wanted_by(member))
+                .map(|member| {
+                    u64::try_from(placer.model().queues()[member].wanted()).unwrap_or(u64::MAX)
+                })
                 .fold(0, u64::saturating_add),
             open_offers: members().map(|member| offers.open_count(member) as u64).sum(),
             oldest_offer: oldest.map(|made| self.now() - made.elapsed()),
@@ -209,8 +216,11 @@ impl Allocator {
     /// An error means a bug in fairshard. This is for tests: it visits everything, several times.
     pub fn check_invariants(&self) -> Result<()> {
         let Self { cluster, fairness, offers, placer, .. } = self;
-        let tasks_on =
-            |id: AgentId| placer.tasks_on(cluster[id].position).map(|task| placer.holder(task));
+        let tasks_on = |id: AgentId| {
+            self.scene()
+                .tasks_on(cluster[id].position)
+                .map(|(_, task)| (task.member, &task.allotment))
+        };
         cluster.check(&fairness.dimensions, |id| {
             let accepted = offers.accepted_on(id).iter().map(|entry| entry.1.clone().into());
             accepted.chain(tasks_on(id).map(|(_, held)| held.clone())).collect()
@@ -221,24 +231,26 @@ impl Allocator {
             let tasks = tasks_on(id).map(|(member, held)| (member, held.charged().into_owned()));
             offered.chain(offers.accepted_on(id).iter().cloned()).chain(tasks).collect()
         };
-        fairness.check(cluster, held_on, placer.notes())?;
+        fairness.check(cluster, held_on, self.scene().notes().collect())?;
         let mut members =
             fairness.frameworks.iter().flat_map(|(_, framework)| framework.members.values());
         let is_needed = |&m: &NodeId| {
-            fairness.members[m].is_subscribed || !offers.is_idle(m) || !placer.is_idle(m)
+            fairness.members[m].is_subscribed
+                || !offers.is_idle(m)
+                || placer.model().tasks().count_of(m) > 0
         };
         ensure(members.all(is_needed), "a member subscribes or holds")?;
         offers.check(cluster, fairness)?;
-        self.state().check()
+        placer.check(cluster, fairness)
     }
 }
 
-impl Keeper for State<'_> {
+impl Keeper for Scene<'_> {
     fn keeps(&self, position: Position) -> bool {
-        self.is_kept(position)
+        self.bookings.agents().get(position)
     }
 
     fn reasons(&self, kept: &[Position]) -> Vec<Reason> {
-        self.kept_for(kept, None)
+        kept_for(*self, kept, None)
     }
 }

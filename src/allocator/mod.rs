@@ -25,7 +25,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::fairness::Fairness;
 use crate::id::{FrameworkId, NodeId};
 use crate::offers::Offers;
-use crate::placement::{Placer, State, World};
+use crate::placement::{Placer, Scene, Writer};
 use crate::time::Time;
 use crate::{Config, Role};
 
@@ -92,25 +92,19 @@ impl Allocator {
         self.fairness.tree.advance_to(now);
         let is_changed = self.cluster.advance_to(now)
             | self.offers.rescind_overdue(&mut self.cluster, &mut self.fairness)
-            | self.placer.mature(now, &mut self.fairness);
+            | self.writer().follow_clock(now);
         self.recorder.revision += u64::from(is_changed);
         self.remove_idle_members();
         Ok(())
     }
 
     #[inline]
-    pub(crate) fn with_placer<T>(
-        &mut self,
-        call: impl FnOnce(&mut Placer, &mut World<'_>) -> T,
-    ) -> T {
-        call(
-            &mut self.placer,
-            &mut World { cluster: &mut self.cluster, fairness: &mut self.fairness },
-        )
+    pub(crate) fn writer(&mut self) -> Writer<'_> {
+        self.placer.writer(&mut self.cluster, &mut self.fairness)
     }
 
-    pub(crate) fn state(&self) -> State<'_> {
-        State { placer: &self.placer, cluster: &self.cluster, fairness: &self.fairness }
+    pub(crate) fn scene(&self) -> Scene<'_> {
+        self.placer.scene(&self.cluster, &self.fairness)
     }
 
     /// The framework's member in `role`, which is made if there is none.
@@ -118,7 +112,7 @@ impl Allocator {
         self.fairness.frameworks[id].members.get(role).copied().unwrap_or_else(|| {
             let member = self.fairness.add_member(id, role);
             self.offers.add_member(member, &mut self.cluster, &mut self.fairness);
-            self.placer.add_member(member);
+            self.writer().add_member(member);
             member
         })
     }
@@ -127,7 +121,10 @@ impl Allocator {
     pub(crate) fn remove_if_idle(&mut self, member: NodeId) {
         let is_leaving =
             self.fairness.is_member(member) && !self.fairness.members[member].is_subscribed;
-        if is_leaving && self.offers.is_idle(member) && self.placer.is_idle(member) {
+        if is_leaving
+            && self.offers.is_idle(member)
+            && self.placer.model().tasks().count_of(member) == 0
+        {
             self.offers.remove_member(member, &mut self.cluster);
             self.fairness.remove_member(member);
         }

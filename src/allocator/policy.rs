@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{Allocator, parse_role};
 use crate::api::Event;
 use crate::error::{Error, Result, check_length, check_limit};
-use crate::fairness::{Quotas, ROOT, Sign};
+use crate::fairness::{Quotas, ROOT, Reach, Sign};
 use crate::{Limits, Ordering, Quota, Resources, Role};
 
 impl Allocator {
@@ -52,7 +52,14 @@ impl Allocator {
             limits: Some(quota.limits.clone()),
         });
         let reach = self.fairness.quotas.reach_of(&role, &quota);
-        let notes = self.placer.notes_within(reach, &self.fairness);
+        let tree = &self.fairness.tree;
+        let notes: Vec<_> = match reach {
+            Reach::Cluster => self.scene().notes().collect(),
+            Reach::Beneath(above) if tree.node_of(above).is_some() => {
+                self.scene().notes().filter(|note| tree.role(note.0).is_within(above)).collect()
+            }
+            _ => Vec::new(),
+        };
         let mut quotas = std::mem::take(&mut self.fairness.quotas);
         let renote = |quotas: &mut Quotas, sign| {
             for (member, resources, note) in &notes {
@@ -77,10 +84,11 @@ impl Allocator {
             let offered =
                 open.filter_map(|id| offers.offer(id, cluster)).map(|offer| offer.resources);
             let accepted = offers.holdings_of(member).into_iter().map(|holding| holding.resources);
-            let tasks = placer.tasks_of(fairness.members[member].framework).into_iter();
-            let own = tasks.map(|task| placer.holder(task)).filter(|(owner, _)| *owner == member);
-            let held =
-                offered.chain(accepted).chain(own.map(|(_, held)| held.charged().into_owned()));
+            let tasks = placer.model().tasks_of(fairness.members[member].framework).into_iter();
+            let own = tasks.map(|id| self.scene().task(id)).filter(|task| task.member == member);
+            let held = offered
+                .chain(accepted)
+                .chain(own.map(|task| task.allotment.charged().into_owned()));
             all.extend(held.map(|resources| (fairness.tree.role(member).clone(), resources)));
         }
         all

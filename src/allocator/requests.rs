@@ -4,7 +4,7 @@ use super::{Allocator, parse_role};
 use crate::api::{AdoptEvent, ConstraintCost, Event, RequestEvent};
 use crate::error::{Error, Quoted, Result};
 use crate::id::{FrameworkId, NodeId, TaskId};
-use crate::placement::Spec;
+use crate::placement::{Spec, check_adoption};
 use crate::{Adoption, Request};
 
 impl Allocator {
@@ -28,10 +28,10 @@ impl Allocator {
         self.record(|this| {
             Event::Request(RequestEvent::new(&this.name_of(framework), spec.request.clone()))
         });
-        self.with_placer(|placer, world| match member {
-            Some(member) => placer.request(member, spec, world),
-            None => placer.withdraw_named(framework, &spec.request.name, world),
-        });
+        match member {
+            Some(member) => self.writer().request(member, spec),
+            None => self.writer().withdraw_named(framework, &spec.request.name),
+        }
         Ok(())
     }
 
@@ -45,13 +45,15 @@ impl Allocator {
         let name = request.name.clone();
         let check = || {
             let spec = Spec::new(request, &self.config)?;
-            self.placer.check_room_for(framework, &name)?;
+            self.placer.model().requests().check_room_for(framework, &name)?;
             let (role, is_withdrawal) = (spec.request.role.as_deref(), spec.count() == 0);
             // A withdrawal needs no role.
             let needs_member = !is_withdrawal || role.is_some();
             let member = needs_member.then(|| self.fairness.subscribed_member(framework, role));
             let member = member.transpose()?.filter(|_| !is_withdrawal);
-            member.iter().try_for_each(|&member| self.state().check_elastic(member, &spec))?;
+            member.iter().try_for_each(|&member| {
+                self.placer.model().check_elastic(member, &spec, &self.fairness)
+            })?;
             Ok((spec, member))
         };
         check().map_err(|error: Error| error.within(format_args!("request {}", Quoted(&name))))
@@ -93,7 +95,7 @@ impl Allocator {
         let owner = Quoted(&self.fairness.framework(framework)?.name);
         let name = Quoted(request);
         let missing = || Error::not_found(format_args!("framework {owner} has no request {name}"));
-        self.placer.current_request(framework, request).ok_or_else(missing)
+        self.placer.model().current_request(framework, request).ok_or_else(missing)
     }
 
     pub(crate) fn amend_at_any_cost(
@@ -112,9 +114,9 @@ impl Allocator {
         self.record(|this| {
             Event::Amend(RequestEvent::amendment(&this.name_of(framework), spec.request.clone()))
         });
-        self.placer.set_running_priority(framework, &old.name, spec.request.priority);
+        self.writer().set_running_priority(framework, &old.name, spec.request.priority);
         if let Some(member) = member {
-            self.with_placer(|placer, world| placer.request(member, spec, world));
+            self.writer().request(member, spec);
         }
         Ok(())
     }
@@ -130,7 +132,14 @@ impl Allocator {
             let only = || self.fairness.only_role(framework).cloned();
             let role = task.role.as_ref().map_or_else(only, parse_role)?;
             self.fairness.check_room_for([&role].into_iter())?;
-            self.state().check_adoption(framework, &role, &task).map(|()| role)
+            check_adoption(
+                (framework, &role),
+                &task,
+                self.placer.model(),
+                &self.cluster,
+                &self.fairness,
+            )
+            .map(|()| role)
         };
         let role =
             check().map_err(|error| error.within(format_args!("task {}", Quoted(&task.task))))?;
@@ -139,19 +148,19 @@ impl Allocator {
             Event::Adopt(AdoptEvent::new(&this.name_of(framework), agent, task.clone().role(&role)))
         });
         let member = self.join(framework, &role);
-        Ok(self.with_placer(|placer, world| placer.adopt(member, &task, world)))
+        Ok(self.writer().adopt(member, &task))
     }
 
     /// Ends a task, preempted or not, and frees what it ran on.
     pub fn finish(&mut self, task: TaskId) -> Result<()> {
-        if !self.placer.is_running(task) {
+        if self.placer.model().tasks().get(task).is_none() {
             return Err(Error::not_found(format_args!("{task:?} is unknown, finished or lost")));
         }
         self.record(|this| {
-            let placement = this.placer.placement(task, &this.fairness);
+            let placement = this.placer.model().placement(task, &this.fairness);
             Event::Finish { framework: this.name_of(placement.framework), task: placement.name() }
         });
-        let member = self.with_placer(|placer, world| placer.finish(task, world));
+        let member = self.writer().finish(task);
         self.remove_if_idle(member);
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use super::Allocator;
 use crate::api::{Decision, Event};
+use crate::placement::Outcome;
 use crate::{OfferRound, PlacementRound};
 
 impl Allocator {
@@ -30,17 +31,13 @@ impl Allocator {
         with_decisions: bool,
     ) -> (OfferRound, Option<Vec<Decision>>) {
         self.rounds += 1;
-        self.placer.decisions = with_decisions.then(Vec::new);
-        let kept = self.with_placer(|placer, world| placer.kept_agents(world));
         let Self { cluster, fairness, offers, placer, .. } = self;
+        let kept = placer.scene(cluster, fairness).bookings.agents().clone();
         let mut round = offers.allocate(self.rounds, &kept, cluster, fairness);
-        let task_owners =
-            |id| placer.tasks_on(cluster[id].position).map(|task| placer.holder(task).0);
+        let tasks = placer.model().tasks();
+        let task_owners = |id| tasks.on(cluster[id].position).iter().map(|task| tasks[task].member);
         round.inverse_offers = offers.make_inverse_offers(task_owners, cluster, fairness);
-        let mut decisions = placer.decisions.take();
-        if let Some(decisions) = &mut decisions {
-            decisions.extend(offers.decisions(&round, cluster, fairness));
-        }
+        let decisions = with_decisions.then(|| offers.decisions(&round, cluster, fairness));
         self.recorder.revision += u64::from(!round.offers.is_empty());
         tracing::debug!(round = round.number, offers = round.offers.len(), "offer round");
         (round, decisions)
@@ -52,13 +49,14 @@ impl Allocator {
     ) -> (PlacementRound, Option<Vec<Decision>>) {
         self.rounds += 1;
         let (number, revision) = (self.rounds, self.recorder.revision);
-        let round = self.with_placer(|placer, world| {
-            let start = placer.begin_round(number, world);
-            placer.decisions = with_decisions.then(Vec::new);
-            placer.place(start, revision, world)
-        });
+        let mut outcome = Outcome {
+            round: self.writer().begin_round(number),
+            decisions: with_decisions.then(Vec::new),
+        };
+        self.placer.place(&mut outcome, revision, &mut self.cluster, &mut self.fairness);
+        let Outcome { round, decisions } = outcome;
         tracing::debug!(round = number, placements = round.placements.len(), "placement round");
-        (round, self.placer.decisions.take())
+        (round, decisions)
     }
 }
 
@@ -67,13 +65,12 @@ impl Allocator {
 impl Allocator {
     pub(crate) fn repeat_offers(&mut self, decisions: Vec<Decision>) -> crate::Result<OfferRound> {
         self.rounds += 1;
-        let is_of_hold =
+        // The offer rounds of earlier releases could move a booking first.
+        let is_of_booking =
             |d: &&Decision| matches!(d, Decision::Hold { .. } | Decision::Unbook { .. });
-        let (of_hold, of_offers) =
-            decisions.split_at(decisions.iter().take_while(is_of_hold).count());
-        self.with_placer(|placer, world| {
-            placer.repeat(of_hold, PlacementRound::default(), world).map(drop)
-        })?;
+        let (of_bookings, of_offers) =
+            decisions.split_at(decisions.iter().take_while(is_of_booking).count());
+        self.repeat(of_bookings, PlacementRound::default()).map(drop)?;
         let round =
             self.offers.repeat(self.rounds, of_offers, &mut self.cluster, &mut self.fairness)?;
         self.record(|_| Event::Allocate { decisions: Some(decisions) });
@@ -86,11 +83,20 @@ impl Allocator {
     ) -> crate::Result<PlacementRound> {
         self.rounds += 1;
         let number = self.rounds;
-        let round = self.with_placer(|placer, world| {
-            let start = placer.begin_round(number, world);
-            placer.repeat(&decisions, start.outcome, world)
-        })?;
+        let round = self.writer().begin_round(number);
+        let round = self.repeat(&decisions, round)?;
         self.record(|_| Event::Place { decisions: Some(decisions) });
         Ok(round)
+    }
+
+    fn repeat(
+        &mut self,
+        decisions: &[Decision],
+        round: PlacementRound,
+    ) -> crate::Result<PlacementRound> {
+        let mut outcome = Outcome { round, decisions: None };
+        self.placer.forget();
+        crate::placement::saved::repeat(self.writer(), decisions, &mut outcome)
+            .map(|()| outcome.round)
     }
 }

@@ -2,7 +2,7 @@
 //! release whose choices differ still comes to the same state. As with all lines of an event log, a
 //! field is never renamed or removed, and a new one has a default.
 //!
-//! What follows from the clock alone is no decision: overdue tasks, lapsed holds and expired filters.
+//! What follows from the clock alone is no decision: overdue tasks, lapsed bookings and expired filters.
 
 use std::sync::Arc;
 
@@ -16,20 +16,70 @@ use crate::{EvictionCause, Quantity, Resources};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum Decision {
-    /// A request's next batch starts.
-    Start { request: RequestName, tasks: Vec<DecidedTask> },
-    /// Room is claimed for a request's next batch, and the victims are told to stop.
-    Claim { request: RequestName, tasks: Vec<DecidedTask>, victims: Vec<DecidedVictim> },
-    /// A claim ends. The index counts the request's claims from the oldest.
-    DropClaim { request: RequestName, index: usize },
-    /// A request gets a booking, which stands just ahead of another request's, or else last.
-    Book { request: RequestName, ahead_of: Option<RequestName> },
-    /// A booking is for these tasks, from `start` on.
-    BookTime { request: RequestName, start: Time, tasks: Vec<DecidedTask> },
-    /// A booking holds these agents. Each has the serial number of the newest task as of its taking.
-    Hold { request: RequestName, since: Time, agents: Vec<(Arc<str>, u64)> },
+    /// A request's next batch starts, perhaps as a `guest` of the bookings on its agents.
+    Start {
+        request: RequestName,
+        tasks: Vec<DecidedTask>,
+        /// If this is left out, a preemptible batch is one.
+        #[serde(default, skip_serializing_if = "is_default")]
+        guest: Option<bool>,
+    },
+    /// Tasks are told to stop for a request.
+    Evict {
+        request: RequestName,
+        victims: Vec<DecidedVictim>,
+    },
+    /// A booking is made, or keeps something else from now on.
+    Keep {
+        booking: u64,
+        request: RequestName,
+        rank: Rank,
+        ground: Ground,
+        start: Start,
+        tasks: Vec<DecidedTask>,
+        /// Each is a request's name and a task's number.
+        victims: Vec<(RequestName, u64)>,
+    },
+    /// A booking takes another place in the line.
+    Reorder {
+        booking: u64,
+        rank: Rank,
+    },
     /// A booking ends.
-    Unbook { request: RequestName },
+    Release {
+        booking: u64,
+    },
+    /// The round has reached a limit, and has left work to the next.
+    CutShort,
+
+    // Releases up to commit f1cb401 wrote these. `placement/saved/upgrade.rs` says what they mean.
+    Claim {
+        request: RequestName,
+        tasks: Vec<DecidedTask>,
+        victims: Vec<DecidedVictim>,
+    },
+    DropClaim {
+        request: RequestName,
+        index: usize,
+    },
+    Book {
+        request: RequestName,
+        ahead_of: Option<RequestName>,
+    },
+    BookTime {
+        request: RequestName,
+        start: Time,
+        tasks: Vec<DecidedTask>,
+    },
+    Hold {
+        request: RequestName,
+        since: Time,
+        agents: Vec<(Arc<str>, u64)>,
+    },
+    Unbook {
+        request: RequestName,
+    },
+
     /// An offer is made. Offers come in the order of their ids.
     Offer {
         framework: Arc<str>,
@@ -41,7 +91,52 @@ pub(crate) enum Decision {
         additions: u8,
     },
     /// A framework is asked to leave an agent.
-    InverseOffer { framework: Arc<str>, agent: Arc<str> },
+    InverseOffer {
+        framework: Arc<str>,
+        agent: Arc<str>,
+    },
+}
+
+/// A booking's position in the line. The least is the first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Rank {
+    pub tier: Tier,
+    /// No two bookings have the same. A new booking gets a higher one than all others.
+    pub place: u64,
+}
+
+/// The sections of the line, in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Tier {
+    Owed,
+    Other,
+}
+
+/// Why a request has a booking.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ground {
+    /// It may evict, now or once its victims' protection ends.
+    Eviction,
+    /// It has waited `hold_after` for room. Only these count toward the setting `bookings`.
+    Room,
+    /// It has waited `hold_after` for a limit. It keeps its amounts under the limits, on no agent.
+    Limit,
+    /// The same, where the guarantees of others stop it. It keeps its amounts beside those too.
+    Guarantees,
+}
+
+/// When a booked batch is expected to start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Start {
+    /// As soon as the tasks that have been told to stop are gone.
+    AfterVictims,
+    /// At this time or, once that has passed, at any moment.
+    At(Time),
+    /// Nothing has promised a time `since` then.
+    Unknown { since: Time },
 }
 
 /// For fields that are left out of what is stored.

@@ -28,7 +28,9 @@ pub use status::{AgentStatus, Counters, FrameworkStatus, RequestStatus, RoleStat
 pub(crate) use constraint_cost::ConstraintCost;
 #[cfg(feature = "snapshot")]
 pub(crate) use decision::is_default;
-pub(crate) use decision::{DecidedTask, DecidedVictim, Decision, RequestName};
+pub(crate) use decision::{
+    DecidedTask, DecidedVictim, Decision, Ground, Rank, RequestName, Start, Tier,
+};
 pub(crate) use event::{Event, Used};
 pub(crate) use fraction::{Fractions, NamedFractions};
 pub(crate) use gang::Topology;

@@ -147,7 +147,6 @@ impl Cluster {
         self.unusable.remove(&id);
         self.in_use.remove(&id);
         self.excess.remove(&id);
-        self.withheld.remove(&id);
         self.shared.remove(&id);
         self.is_irregular.remove(agent.position);
         self.pages.remove(agent.position);

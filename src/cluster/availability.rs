@@ -80,6 +80,11 @@ impl Cluster {
         self.window_edges.first().map(|edge| edge.0)
     }
 
+    /// The first moment after `time`, which is not in the past, at which maintenance begins or ends.
+    pub fn maintenance_edge_after(&self, time: Time) -> Option<Time> {
+        self.window_edges.range((Time(time.0 + 1), AgentId::default())..).next().map(|edge| edge.0)
+    }
+
     /// The agents that have maintenance set, in the order of adding.
     pub fn windows(&self) -> impl Iterator<Item = (AgentId, Maintenance)> {
         self.windows.iter().map(|(&id, &maintenance)| (id, maintenance))

@@ -26,12 +26,12 @@ impl Cluster {
             let mut shared = SharedDevices::default();
             let held =
                 in_use(id).iter().fold(offered(ledger), |sum, held| sum.plus(&shared.take(held)));
-            ensure(self.whole_room(position).shared == shared, "shared devices")?;
+            ensure(self.room(position).shared == shared, "shared devices")?;
             let held = exclusive(&held);
             let excess = held.minus(&agent.total);
             ensure(ledger.agent == id && self.id_named(&agent.name) == Some(id), "agent's place")?;
             ensure(*ledger.free() == agent.total.minus(&held), "free is the total less the held")?;
-            ensure(self.whole_room(position).excess == excess, "overcommitted agents")?;
+            ensure(self.room(position).excess == excess, "overcommitted agents")?;
             let needs_recount = !excess.is_empty() || agent.total.iter().any(Resource::is_shared);
             let flags = [self.in_use.contains_key(&id), self.is_irregular.get(position)];
             ensure(flags == [ledger.irregular; 2], "irregular agents")?;

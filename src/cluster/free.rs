@@ -21,9 +21,9 @@ impl Cluster {
         free
     }
 
-    /// What tasks could take if nothing were [withheld](Self::withhold).
+    /// What tasks could take if nothing were booked.
     #[inline]
-    pub fn whole_room(&self, position: Position) -> Room {
+    pub fn room(&self, position: Position) -> Room {
         let mut room = Room::from(self.free(position).into_owned());
         if let Some(excess) = self.excess.get(&self.id_at(position)) {
             room.excess = excess.clone();
@@ -34,30 +34,6 @@ impl Cluster {
         room
     }
 
-    /// What tasks can take now.
-    #[inline]
-    pub fn room(&self, position: Position) -> Room {
-        let mut room = self.whole_room(position);
-        if let Some(kept) = self.withheld.get(&self.id_at(position)) {
-            room.withhold(kept);
-        }
-        room
-    }
-
-    /// Hides `kept` from tasks, in place of whatever was hidden on the agent.
-    pub fn withhold(&mut self, id: AgentId, kept: Resources) {
-        let position = self.agents[id].position;
-        self.catch_up(position);
-        let before = match kept.is_empty() {
-            true => self.withheld.remove(&id),
-            false => self.withheld.insert(id, kept.clone()),
-        };
-        self.reindex(position);
-        if before.is_some_and(|before| !kept.contains(&before)) {
-            self.pages.mark_changed(position);
-        }
-    }
-
     /// Gives a task its allotment, which must be free. The index must be up to date.
     #[inline]
     pub fn take(&mut self, position: Position, allotment: &Allotment) {
@@ -65,10 +41,7 @@ impl Cluster {
             matches!(item.value, Value::Scalar(_))
                 && self.index.amounts(&item.kind.name).is_some_and(|i| i.plain.get(position))
         };
-        let is_usual =
-            self.withheld.is_empty() || !self.withheld.contains_key(&self.id_at(position));
-        if !(is_usual
-            && allotment.fractions.is_empty()
+        if !(allotment.fractions.is_empty()
             && !self.is_irregular.get(position)
             && allotment.resources.iter().all(is_plain))
         {
@@ -164,6 +137,12 @@ impl Cluster {
         if !self.index.is_empty() {
             self.index.update(position, &self.room(position));
         }
+        self.changes.push(position);
+    }
+
+    /// Has the agent count as one that may have gained room, though nothing on it has changed.
+    pub fn note_gain(&mut self, position: Position) {
+        self.pages.mark_changed(position);
         self.changes.push(position);
     }
 

@@ -84,7 +84,6 @@ pub(crate) struct Cluster {
     in_use: FxHashMap<AgentId, Resources>,
     is_irregular: Bits,
     excess: FxHashMap<AgentId, Resources>,
-    withheld: FxHashMap<AgentId, Resources>,
     shared: FxHashMap<AgentId, SharedDevices>,
     index: FreeIndex,
     /// The agents whose ledgers are behind the index, as a list and as a set.
@@ -115,7 +114,6 @@ impl Cluster {
             in_use: FxHashMap::default(),
             is_irregular: Bits::default(),
             excess: FxHashMap::default(),
-            withheld: FxHashMap::default(),
             shared: FxHashMap::default(),
             index: FreeIndex::default(),
             behind: Vec::new(),

@@ -147,13 +147,15 @@ impl Room {
         })
     }
 
+    /// How much of one device is unused.
+    pub fn unused_of(&self, device: &Resource) -> Amount {
+        let hole = || self.holes(&device.kind.name).find(|hole| hole.0 == device);
+        if has_device(&self.free, device) { UNIT } else { hole().map_or(0, |hole| hole.1) }
+    }
+
     pub fn contains(&self, allotment: &Allotment) -> bool {
-        let fits = |Fraction { device, amount }: &Fraction| {
-            has_device(&self.free, device)
-                || self
-                    .holes(&device.kind.name)
-                    .any(|hole| hole.0 == device && hole.1 >= amount.amount())
-        };
+        let fits =
+            |Fraction { device, amount }: &Fraction| self.unused_of(device) >= amount.amount();
         self.free.contains(&allotment.resources) && allotment.fractions.iter().all(fits)
     }
 
@@ -197,12 +199,6 @@ impl Room {
         }
         self.shared = shared;
         self.free = self.free.minus(&self.free.minus(&other.free));
-    }
-
-    /// Hides resources that are kept for someone else. A shared device is hidden whole.
-    pub fn withhold(&mut self, kept: &Resources) {
-        self.free = self.free.minus(kept);
-        self.shared.0.retain(|used| !has_device(kept, &used.device));
     }
 }
 

@@ -6,9 +6,8 @@
 use smallvec::SmallVec;
 
 use super::quota::{Line, Quotas};
-use super::{Note, Sign};
 use crate::Quota;
-use crate::resources::{Amount, Name, Resources, Role};
+use crate::resources::{Amount, Name, Role};
 
 /// What one member may still be given of one metered name.
 #[derive(Debug, Clone, Copy, Default)]
@@ -36,12 +35,13 @@ impl Allowance {
             Grant::FirmTask => {
                 self.due += line.firmly_owed() - line.children_firmly_owed;
                 let owed_elsewhere = line.firmly_owed() - self.due;
-                room(line.firm() + owed_elsewhere).filter(|_| owed_elsewhere > 0)
+                room(line.firm() + line.kept + owed_elsewhere).filter(|_| owed_elsewhere > 0)
             }
             Grant::AnyTask => {
                 room(line.consumed + line.booked + (line.claimed - line.leaving).max(0))
             }
-            Grant::ClaimedTask => room(line.consumed),
+            Grant::LaterTask => room(line.consumed + line.booked + line.claimed - line.leaving),
+            Grant::FirstInLine => room(line.consumed),
         };
         self.room = room.into_iter().chain(self.room).min();
         room
@@ -54,23 +54,34 @@ pub(crate) enum Grant {
     Offer,
     /// The further bounds on a task that could not be evicted, which must leave what is owed to others.
     FirmTask,
-    /// The bounds on every task: the limits, less what is held, claimed or booked under them.
+    /// The limits on a task that starts now, less what is held or booked under them.
     AnyTask,
-    /// A task that has passed the checks when it made its claim. Only limits can stop it.
-    ClaimedTask,
+    /// The same for a task that starts once the victims have stopped.
+    LaterTask,
+    /// The same for a task that starts now, and that no booking binds.
+    FirstInLine,
 }
 
 /// The lines of a role and of its ancestors, looked up once for several names.
-pub(crate) struct Path<'a>(SmallVec<[&'a [Line]; 8]>);
+pub(crate) struct Path<'a>(pub(super) SmallVec<[(&'a Role, &'a [Line]); 8]>);
 
-impl Path<'_> {
+impl<'a> Path<'a> {
     #[inline]
     pub fn allowance(&self, index: usize, grant: Grant) -> Allowance {
         let mut allowance = Allowance::default();
-        for line in self.0.iter().filter_map(|lines| lines.get(index)) {
+        for line in self.0.iter().filter_map(|(_, lines)| lines.get(index)) {
             allowance.climb(line, grant);
         }
         allowance
+    }
+
+    /// Each limit on the path, of the metered name at `index`.
+    pub fn limits(self, index: usize, grant: Grant) -> impl Iterator<Item = Limit<'a>> {
+        let mut allowance = Allowance::default();
+        self.0.into_iter().filter_map(move |(role, lines)| {
+            let line = lines.get(index)?;
+            Some(Limit { role, room: allowance.climb(line, grant)?, amount: line.limit? })
+        })
     }
 }
 
@@ -100,29 +111,14 @@ impl Quotas {
     }
 
     #[inline]
-    pub fn path(&self, role: &Role) -> Path<'_> {
-        let mut path = SmallVec::new();
-        role.lineage().for_each(|role| path.push(self.lines(role)));
-        Path(path)
+    pub fn path<'a>(&'a self, role: &'a Role) -> Path<'a> {
+        Path(role.lineage().map(|role| (role, self.lines(role))).collect())
     }
 
-    /// Each limit on a role's path, of the metered name at `index`.
-    pub fn limits_on<'a>(
-        &'a self,
-        role: &'a Role,
-        index: usize,
-        grant: Grant,
-    ) -> impl Iterator<Item = Limit<'a>> {
-        let mut allowance = Allowance::default();
-        role.lineage().filter_map(move |role| {
-            let line = self.lines(role).get(index)?;
-            Some(Limit { role, room: allowance.climb(line, grant)?, amount: line.limit? })
-        })
-    }
-
-    /// The most that the guarantees of others leave to firm tasks of `role` when nothing else runs. It is
-    /// `None` if they set no bound, or if reservations, which count toward guarantees, may loosen it.
-    pub fn firm_room_when_idle(&self, role: &Role, index: usize) -> Option<Amount> {
+    /// The most that the guarantees of others leave to firm tasks of `role` when nothing else runs,
+    /// and `lost` of the total is out of use. It is `None` if they set no bound, or if reservations,
+    /// which count toward guarantees, may loosen it.
+    pub fn firm_room_when_idle(&self, role: &Role, index: usize, lost: Amount) -> Option<Amount> {
         let (mut own, mut room) = (0, None::<Amount>);
         for line in role.lineage().filter_map(|role| self.lines(role).get(index)) {
             own += line.promised() - line.children_guarantee;
@@ -130,80 +126,31 @@ impl Quotas {
                 room = room.into_iter().chain([limit - (line.promised() - own)]).min();
             }
         }
-        let others = self.promised_in_all(index) - own;
-        let in_cluster = (others > 0).then(|| own.max(self.plain_total(index) - others));
+        let others = self.names[index].promised - own;
+        let in_cluster = (others > 0).then(|| own.max(self.plain_total(index) - lost - others));
         room.into_iter().chain(in_cluster).min().filter(|_| !self.is_any_reserved(self.name(index)))
     }
 
-    /// What is owed in all, counting firm use alone.
-    pub fn firmly_owed(&self, index: usize) -> Amount {
-        self.names[index].firmly_owed
+    /// Whether some role is guaranteed the metered name at `index`.
+    pub fn is_promised(&self, index: usize) -> bool {
+        self.names[index].promised > 0
     }
 
-    /// The plain total less its firm use.
-    pub fn not_firmly_held(&self, index: usize) -> Amount {
-        self.unheld(index) - self.names[index].firm_change
-    }
-
-    /// Whether victims beneath a limit on the path of `role` have yet to stop.
-    pub fn awaits_victims(&self, role: &Role) -> bool {
-        let mut lines = role.lineage().flat_map(|role| self.lines(role));
-        lines.any(|line| line.limit.is_some() && line.leaving > 0)
+    pub fn has_guarantees(&self) -> bool {
+        self.names.iter().any(|metered| metered.promised > 0)
     }
 
     /// Whether `role` is due some of the metered name at `index`, or may be once the victims beneath a
     /// guarantee on its path have stopped.
     pub fn may_be_due(&self, role: &Role, index: usize) -> bool {
         let path = self.path(role);
-        let mut lines = path.0.iter().filter_map(|lines| lines.get(index));
+        let mut lines = path.0.iter().filter_map(|(_, lines)| lines.get(index));
         path.allowance(index, Grant::Offer).due > 0
             || lines.any(|line| line.leaving > 0 && line.promised() > 0)
     }
 
     pub fn is_guaranteed(&self, role: &Role, index: usize) -> bool {
         self.lines(role).get(index).is_some_and(|line| line.promised() > 0)
-    }
-
-    /// Whether a preemptible task counts as firm in the metered name at `index`. It does if a role
-    /// on its path could cover it by other names, since the task could then not be reclaimed.
-    pub fn is_firm_though_preemptible(&self, role: &Role, task: &Resources, index: usize) -> bool {
-        role.lineage().any(|role| {
-            let is_guaranteed = |name: &Name| {
-                self.index_of(name).is_some_and(|other| self.is_guaranteed(role, other))
-            };
-            !self.is_guaranteed(role, index) && task.iter().any(|r| is_guaranteed(&r.kind.name))
-        })
-    }
-
-    /// How much of the metered name at `index` a task with this note takes out of firm use.
-    pub fn lent(&self, role: &Role, task: &Resources, note: Note, index: usize) -> Amount {
-        let is_lent = note == Note::Leaving || !self.is_firm_though_preemptible(role, task, index);
-        if is_lent { super::plain_amount(task, &self.names[index].name) } else { 0 }
-    }
-
-    pub fn note(&mut self, role: &Role, task: &Resources, note: Note, sign: Sign) {
-        for resource in task {
-            let Some(index) = self.meters(resource) else { continue };
-            let amount = resource.amount() * sign as Amount;
-            let is_lent = || !self.is_firm_though_preemptible(role, task, index);
-            let (firm, claimed, leaving) = match note {
-                Note::Preemptible if is_lent() => (-amount, 0, 0),
-                Note::Preemptible => continue,
-                Note::Booked => {
-                    self.amend(role, index, |_, line| line.booked += amount);
-                    continue;
-                }
-                Note::Leaving => (-amount, 0, amount),
-                Note::Claimed { preemptible: true } if is_lent() => (0, amount, 0),
-                Note::Claimed { .. } => (amount, amount, 0),
-            };
-            self.names[index].firm_change += firm;
-            self.amend(role, index, |_, line| {
-                line.firm_change += firm;
-                line.claimed += claimed;
-                line.leaving += leaving;
-            });
-        }
     }
 
     /// Whose notes count differently once `role` has `quota`, so that they must be taken away

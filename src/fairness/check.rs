@@ -45,7 +45,7 @@ impl Fairness {
             quotas.note(tree.role(member), &resources, note, Sign::Plus);
             let sign = if note == Note::Leaving { Sign::Minus } else { Sign::Plus };
             for node in
-                tree.path(member).filter(|_| !matches!(note, Note::Preemptible | Note::Booked))
+                tree.path(member).filter(|_| matches!(note, Note::Leaving | Note::Claimed { .. }))
             {
                 expected.entry(node).or_default().charge(&dimensions.vector(&resources), sign);
             }

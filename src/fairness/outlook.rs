@@ -1,70 +1,19 @@
-//! Shares and guarantees as they will be once all victims have stopped and all claims have started.
+//! Quota and shares as they would be if some tasks had ended, or some bookings were not there.
 //!
-//! An [`Outlook`] only borrows the real figures. A planner supposes further tasks gone in it, and
-//! drops it afterwards.
+//! An outlook only borrows the real figures. A planner supposes changes in it, and drops it
+//! afterwards. It counts victims as gone, and the batches that wait for them as started.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::quota::Line;
-use super::{Fairness, Sign, Usage};
-use crate::cluster::ResourceVector;
+use super::allowance::Path;
+use super::notes::Shift;
+use super::quota::{Line, Quotas};
+use super::{Fairness, Note, Sign, Usage};
 use crate::id::NodeId;
 use crate::resources::{Amount, Name, Resources, Role};
 
-/// What placement knows of some resources, beyond that they are held.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Note {
-    /// They are held by a task that can be evicted.
-    Preemptible,
-    /// They are held by a victim that has not stopped yet.
-    Leaving,
-    /// They are not held yet, but a request has a claim to them.
-    Claimed { preemptible: bool },
-    /// They are not held yet, but a request has booked them. Only limits count this.
-    Booked,
-}
-
-/// The notes on what is held beneath a node, added up.
-#[derive(Clone, Default)]
-pub(super) struct Noted {
-    pub claimed: Usage,
-    pub leaving: Usage,
-    pub booked: Usage,
-}
-
 impl Fairness {
-    /// Adds a note on resources of `member`, or takes it away.
-    pub fn note(&mut self, member: NodeId, resources: &Resources, note: Note, sign: Sign) {
-        self.quotas.note(self.tree.role(member), resources, note, sign);
-        if note == Note::Preemptible {
-            return;
-        }
-        let vector = self.dimensions.vector(resources);
-        self.tree.has_notes = true;
-        for node in self.tree.path(member).collect::<SmallVec<[_; 8]>>() {
-            let noted = self.tree.labels[node].noted.get_or_insert_default();
-            let sum = if note == Note::Leaving { &mut noted.leaving } else { &mut noted.claimed };
-            sum.charge(&vector, sign);
-            self.tree.touch(node);
-        }
-    }
-
-    /// Counts a booking toward limits, and as `vector` in the order of placement.
-    pub fn book(
-        &mut self,
-        member: NodeId,
-        (resources, vector): (&Resources, &ResourceVector),
-        sign: Sign,
-    ) {
-        self.quotas.note(self.tree.role(member), resources, Note::Booked, sign);
-        self.tree.has_notes = true;
-        for node in self.tree.path(member).collect::<SmallVec<[_; 8]>>() {
-            self.tree.labels[node].noted.get_or_insert_default().booked.charge(vector, sign);
-            self.tree.touch(node);
-        }
-    }
-
     /// The weighted share of `node`, if it held `usage` with `amounts` more, or less.
     #[inline]
     pub fn share_with<'n>(
@@ -82,17 +31,32 @@ impl Fairness {
         self.tree.weighted_share(node, &usage)
     }
 
+    #[inline]
     pub fn outlook(&self) -> Outlook<'_> {
-        Outlook { fairness: self, usage: FxHashMap::default(), consumed: FxHashMap::default() }
+        Outlook { fairness: self, usage: FxHashMap::default(), quota: self.quotas.outlook() }
     }
 }
 
-pub(crate) struct Outlook<'a> {
-    fairness: &'a Fairness,
-    /// The supposed change in each node's usage.
-    usage: FxHashMap<NodeId, Usage>,
-    /// The supposed change in what each role consumes, by metered name.
-    consumed: FxHashMap<&'a Role, SmallVec<[Amount; 3]>>,
+impl Quotas {
+    #[inline]
+    pub fn outlook(&self) -> QuotaOutlook<'_> {
+        QuotaOutlook { quotas: self, lines: FxHashMap::default(), totals: Vec::new() }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct QuotaOutlook<'a> {
+    quotas: &'a Quotas,
+    /// Copies of the lines of the roles that a supposition has reached.
+    lines: FxHashMap<&'a Role, Vec<Line>>,
+    /// The supposed changes in the whole cluster, by metered name.
+    totals: Vec<Totals>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    taken: Amount,
+    firmly_owed: Amount,
 }
 
 /// One role's guarantee of one name, and what the role will consume of it.
@@ -103,22 +67,123 @@ pub(crate) struct Guarantee<'a> {
     pub consumed: Amount,
 }
 
-impl<'a> Outlook<'a> {
-    /// Supposes that `member` holds `resources` more, or less.
-    pub fn suppose(&mut self, member: NodeId, resources: &Resources, sign: Sign) {
-        let Fairness { tree, quotas, dimensions, .. } = self.fairness;
-        let vector = dimensions.vector(resources);
-        tree.path(member)
-            .for_each(|node| self.usage.entry(node).or_default().charge(&vector, sign));
-        for role in tree.role(member).lineage().filter(|_| quotas.are_set()) {
-            let changes = self.consumed.entry(role).or_default();
-            changes.resize(quotas.names().count(), 0);
-            for resource in resources {
-                if let Some(index) = quotas.meters(resource) {
-                    changes[index] += resource.amount() * sign as Amount;
-                }
+impl<'a> QuotaOutlook<'a> {
+    #[inline]
+    fn lines(&self, role: &Role) -> &[Line] {
+        self.lines.get(role).map_or_else(|| self.quotas.lines(role), |lines| lines)
+    }
+
+    #[inline]
+    pub fn path<'r>(&'r self, role: &'r Role) -> Path<'r> {
+        let mut path = SmallVec::new();
+        role.lineage().for_each(|role| path.push((role, self.lines(role))));
+        Path(path)
+    }
+
+    fn shift(&mut self, role: &'a Role, index: usize, shift: Shift) {
+        let mut more_owed = 0;
+        for role in role.lineage() {
+            let real = self.quotas.lines(role);
+            if !real.is_empty() {
+                let line = &mut self.lines.entry(role).or_insert_with(|| real.to_vec())[index];
+                let owed = line.firmly_owed();
+                line.children_firmly_owed += more_owed;
+                shift.apply_to(line);
+                more_owed = line.firmly_owed() - owed;
             }
         }
+        self.totals.resize(self.quotas.names.len(), Totals::default());
+        self.totals[index].taken += shift.consumed + shift.firm_change + shift.kept;
+        self.totals[index].firmly_owed += more_owed;
+    }
+
+    /// Supposes that a task of `role` has started, or has ended.
+    pub fn suppose_task(
+        &mut self,
+        role: &'a Role,
+        held: &Resources,
+        preemptible: bool,
+        sign: Sign,
+    ) {
+        for resource in held {
+            let Some(index) = self.quotas.meters(resource) else { continue };
+            let amount = resource.amount() * sign as Amount;
+            let is_lent = preemptible && !self.quotas.is_firm_though_preemptible(role, held, index);
+            self.shift(role, index, Shift::of_task(amount, if is_lent { amount } else { 0 }));
+        }
+    }
+
+    /// Supposes that a note is added, or taken away.
+    pub fn suppose_note(&mut self, role: &'a Role, resources: &Resources, note: Note, sign: Sign) {
+        for resource in resources {
+            let Some(index) = self.quotas.meters(resource) else { continue };
+            let amount = resource.amount() * sign as Amount;
+            self.shift(role, index, self.quotas.shift_of(role, resources, note, index, amount));
+        }
+    }
+
+    /// What is owed in all of the metered name at `index`, counting firm use alone.
+    pub fn firmly_owed(&self, index: usize) -> Amount {
+        self.quotas.names[index].firmly_owed + self.totals.get(index).map_or(0, |t| t.firmly_owed)
+    }
+
+    /// The plain total, less its firm use and what is booked for firm use.
+    pub fn untaken(&self, index: usize) -> Amount {
+        let metered = &self.quotas.names[index];
+        let supposed = self.totals.get(index).map_or(0, |totals| totals.taken);
+        self.quotas.unheld(index) - metered.firm_change - metered.kept - supposed
+    }
+
+    /// A role's guarantees, with those that it has as the sum of its children's.
+    pub fn guarantees(&self, role: &Role) -> impl Iterator<Item = Guarantee<'a>> {
+        let lines = self.quotas.names().zip(self.lines(role));
+        lines.filter(|(_, line)| line.promised() > 0).map(|(name, line)| Guarantee {
+            name,
+            amount: line.promised(),
+            consumed: line.consumed + line.claimed - line.leaving,
+        })
+    }
+
+    /// Whether `role` covers a task: it is guaranteed some name that the task holds, and is within
+    /// its guarantee of every such name. `held` gives `None` for a name that the task does not
+    /// hold, and otherwise how much must be added to what the role consumes.
+    pub fn covers(&self, role: &Role, held: impl Fn(&Name) -> Option<Amount>) -> bool {
+        let mut within = self
+            .guarantees(role)
+            .filter_map(|g| Some(g.consumed + held(g.name)? <= g.amount))
+            .peekable();
+        within.peek().is_some() && within.all(|is_within| is_within)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Outlook<'a> {
+    fairness: &'a Fairness,
+    /// The supposed change in each node's usage.
+    usage: FxHashMap<NodeId, Usage>,
+    pub quota: QuotaOutlook<'a>,
+}
+
+impl Outlook<'_> {
+    fn suppose_usage(&mut self, member: NodeId, resources: &Resources, sign: Sign) {
+        let vector = self.fairness.dimensions.vector(resources);
+        for node in self.fairness.tree.path(member) {
+            self.usage.entry(node).or_default().charge(&vector, sign);
+        }
+    }
+
+    /// Supposes that a preemptible task of `member` has started, or has ended.
+    pub fn suppose_task(&mut self, member: NodeId, held: &Resources, sign: Sign) {
+        self.suppose_usage(member, held, sign);
+        self.quota.suppose_task(self.fairness.tree.role(member), held, true, sign);
+    }
+
+    /// Supposes that a booking of `member` is not there.
+    pub fn suppose_unbooked(&mut self, member: NodeId, resources: &Resources, note: Note) {
+        if matches!(note, Note::Claimed { .. }) {
+            self.suppose_usage(member, resources, Sign::Minus);
+        }
+        self.quota.suppose_note(self.fairness.tree.role(member), resources, note, Sign::Minus);
     }
 
     pub fn usage(&self, node: NodeId) -> Usage {
@@ -142,44 +207,5 @@ impl<'a> Outlook<'a> {
         sign: Sign,
     ) -> f64 {
         self.fairness.share_with(node, self.usage(node), amounts, sign)
-    }
-
-    /// The supposed change in what `role` consumes of the metered name at `index`.
-    pub fn change(&self, role: &Role, index: usize) -> Amount {
-        self.consumed.get(role).map_or(0, |changes| changes[index])
-    }
-
-    fn consumed(&self, role: &Role, index: usize, line: &Line) -> Amount {
-        line.consumed + line.claimed - line.leaving + self.change(role, index)
-    }
-
-    /// A role's guarantees, with those that it has as the sum of its children's.
-    pub fn guarantees(&self, role: &Role) -> impl Iterator<Item = Guarantee<'a>> {
-        let quotas = &self.fairness.quotas;
-        let lines = quotas.names().zip(quotas.lines(role)).enumerate();
-        lines.filter(|(_, (_, line))| line.promised() > 0).map(move |(index, (name, line))| {
-            Guarantee { name, amount: line.promised(), consumed: self.consumed(role, index, line) }
-        })
-    }
-
-    /// Whether `role` covers a task: it is guaranteed some name that the task holds, and is within
-    /// its guarantee of every such name. `held` gives `None` for a name that the task does not
-    /// hold, and otherwise how much must be added to what the role consumes.
-    pub fn covers(&self, role: &Role, held: impl Fn(&Name) -> Option<Amount>) -> bool {
-        let mut within = self
-            .guarantees(role)
-            .filter_map(|g| Some(g.consumed + held(g.name)? <= g.amount))
-            .peekable();
-        within.peek().is_some() && within.all(|is_within| is_within)
-    }
-
-    /// Each limit on the path of `role`: whose it is, the index of its name, and what it will leave.
-    pub fn limits<'r>(&self, role: &'r Role) -> impl Iterator<Item = (&'r Role, usize, Amount)> {
-        role.lineage().flat_map(move |role| {
-            let lines = self.fairness.quotas.lines(role).iter().enumerate();
-            lines.filter_map(move |(index, line)| {
-                Some((role, index, line.limit? - self.consumed(role, index, line)))
-            })
-        })
     }
 }

@@ -30,6 +30,8 @@ pub(super) struct Line {
     pub claimed: Amount,
     pub leaving: Amount,
     pub booked: Amount,
+    /// What bookings that keep quota alone have kept beside the guarantees of others.
+    pub kept: Amount,
 }
 
 impl Line {
@@ -71,6 +73,9 @@ pub(super) struct Metered {
     owed: Amount,
     pub firm_change: Amount,
     pub firmly_owed: Amount,
+    pub kept: Amount,
+    /// The sum of all guarantees.
+    pub promised: Amount,
 }
 
 #[derive(Clone, Default)]
@@ -142,12 +147,6 @@ impl Quotas {
 
     pub fn owed(&self, index: usize) -> Amount {
         self.names[index].owed
-    }
-
-    /// The sum of all guarantees of the metered name at `index`. It visits every role with a quota.
-    pub(super) fn promised_in_all(&self, index: usize) -> Amount {
-        let at_top = self.accounts.iter().filter(|(role, _)| role.parent().is_none());
-        at_top.filter_map(|(_, account)| account.lines.get(index)).map(Line::promised).sum()
     }
 
     pub(super) fn is_any_reserved(&self, name: &Name) -> bool {
@@ -270,6 +269,7 @@ impl Quotas {
         }
         self.names[index].owed += more_owed;
         self.names[index].firmly_owed += more_firmly_owed;
+        self.names[index].promised += more_promised;
     }
 
     /// A role's lines by metered name, or none if it has no account.
@@ -354,6 +354,8 @@ impl Quotas {
                     owed: 0,
                     firm_change: 0,
                     firmly_owed: 0,
+                    kept: 0,
+                    promised: 0,
                 });
                 self.accounts.values_mut().for_each(|account| account.lines.push(Line::default()));
                 self.names.len() - 1

@@ -1,8 +1,9 @@
 //! The causes in an explanation that come from the order and from quota.
 
-use super::{Fairness, Grant, Quotas, ROOT, View};
+use super::allowance::Path;
+use super::{Fairness, Grant, ROOT, View};
 use crate::id::NodeId;
-use crate::resources::{Amount, Role};
+use crate::resources::{Amount, Name};
 use crate::{Ordering, Quantity, Reason};
 
 impl Fairness {
@@ -23,19 +24,19 @@ impl Fairness {
     }
 }
 
-impl Quotas {
-    /// The limits on the path of `role` that leave less than `need` of the metered name at `index`.
+impl Path<'_> {
+    /// The limits that leave less than `need` of the metered `name`, which is at `index`.
     pub fn reasons_over_limit(
-        &self,
-        role: &Role,
+        self,
+        name: &Name,
         index: usize,
         need: Amount,
         grant: Grant,
     ) -> Vec<Reason> {
-        let passed = self.limits_on(role, index, grant).filter(|limit| need > limit.room.max(0));
+        let passed = self.limits(index, grant).filter(|limit| need > limit.room.max(0));
         let reasons = passed.map(|limit| Reason::Limit {
             role: limit.role.clone(),
-            resource: self.name(index).to_string(),
+            resource: name.to_string(),
             limit: Quantity::saturating(limit.amount),
             missing: Quantity::saturating(need - limit.room),
         });

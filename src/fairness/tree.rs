@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::Sign;
 use super::history::{History, Past};
+use super::notes::Noted;
 use super::order::{OrderInputs, View};
-use super::outlook::Noted;
 use super::ranking::{Key, Ranking};
 use super::usage::{Divisors, Usage};
 use crate::cluster::ResourceVector;
@@ -189,7 +189,7 @@ impl Tree {
         &self.nodes[node].usage
     }
 
-    /// The usage that orders a node for placement: what it holds, has claimed and has booked,
+    /// The usage that orders a node for placement: what it holds and has booked,
     /// blended with its past.
     #[inline(always)]
     pub(super) fn placement_usage<T>(&self, node: NodeId, read: impl FnOnce(&Usage) -> T) -> T {

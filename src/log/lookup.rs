@@ -24,7 +24,7 @@ impl Caller<'_> {
     pub(super) fn task(&self, framework: &str, name: &str) -> Result<TaskId> {
         let (id, placer) = (self.framework(framework)?, &self.allocator.placer);
         let found = split_task_name(name)
-            .and_then(|(request, number)| placer.task_numbered(id, request, number));
+            .and_then(|(request, number)| placer.model().task_numbered(id, request, number));
         found.ok_or_else(|| {
             let (framework, task) = (Quoted(framework), Quoted(name));
             Error::not_found(format_args!("framework {framework} has no running task {task}"))
@@ -42,7 +42,10 @@ impl Caller<'_> {
         let mut tasks = match (agent, framework) {
             (Some(agent), _) => self.allocator.tasks_on(self.agent(agent)?)?,
             (None, Some(framework)) => self.allocator.tasks(framework)?,
-            (None, None) => placer.placements(placer.all_tasks(), fairness),
+            (None, None) => placer.model().placements(
+                placer.model().tasks().table().iter().map(|(id, _)| id).collect(),
+                fairness,
+            ),
         };
         tasks.retain(|task| framework.is_none_or(|framework| task.framework == framework));
         Ok(tasks)

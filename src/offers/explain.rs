@@ -69,7 +69,7 @@ impl Offers {
 
         let tightest = |name: &Name| {
             let index = quotas.index_of(name).into_iter();
-            let limits = index.flat_map(|index| quotas.limits_on(role, index, Grant::Offer));
+            let limits = index.flat_map(|index| quotas.path(role).limits(index, Grant::Offer));
             limits.map(|limit| limit.amount).min().unwrap_or(Amount::MAX)
         };
         // Limits leave no shape possible, unless what is reserved or revocable makes one up.
@@ -101,7 +101,8 @@ impl Offers {
         let filter = |(agents, until): (_, Time)| Reason::Filter { agents, until: until.elapsed() };
         reasons.extend(census.filtered.map(filter));
         for (&index, &need) in &census.cut {
-            let limits = quotas.reasons_over_limit(role, index, need, Grant::Offer);
+            let limits =
+                quotas.path(role).reasons_over_limit(quotas.name(index), index, need, Grant::Offer);
             if limits.is_empty() {
                 let resource = quotas.name(index).to_string();
                 let missing = Quantity::saturating(need - caps[index]);

@@ -138,10 +138,10 @@ pub(super) fn has_offers(allocator: &Allocator, id: FrameworkId) -> bool {
 
 fn has_waiting_tasks(allocator: &Allocator, id: FrameworkId) -> bool {
     let mut members = allocator.fairness.frameworks[id].members.values();
-    members.any(|&member| allocator.placer.wanted_by(member) > 0)
+    members.any(|&member| allocator.placer.model().queues()[member].wanted() > 0)
 }
 
 fn has_tasks(allocator: &Allocator, id: FrameworkId) -> bool {
     let mut members = allocator.fairness.frameworks[id].members.values();
-    members.any(|&member| allocator.placer.task_count(member) > 0)
+    members.any(|&member| allocator.placer.model().tasks().count_of(member) > 0)
 }

@@ -14,7 +14,7 @@ use super::streamed::Streamed;
 use crate::fairness::history::saved::{SavedPast, SavedPasts};
 use crate::id::{AgentId, FrameworkId, NodeId, OfferId};
 use crate::offers::Notice;
-use crate::placement::saved::{Saved, SavedExtras, SavedRequest, SavedTask};
+use crate::placement::saved::{Saved, SavedExtras, SavedRequest, SavedTask, save};
 use crate::resources::{Pieces, Taints};
 use crate::time::Time;
 use crate::{
@@ -123,7 +123,7 @@ pub(super) fn write(allocator: &Allocator, writer: impl Write) -> io::Result<()>
             spec: framework.spec.clone(),
             active: framework.active,
             added: framework.added,
-            spent: placer.ended_requests(id),
+            spent: placer.model().requests().ended(id),
             closed_offers: closed.offers,
             held_micros: closed.micros,
         }
@@ -133,7 +133,8 @@ pub(super) fn write(allocator: &Allocator, writer: impl Write) -> io::Result<()>
     };
     let rescinded =
         |o: &crate::Offer| (o.id, o.framework, o.role.clone(), o.agent, Pieces::of(&o.resources));
-    let Saved { requests, tasks, hold, extras } = allocator.state().save(&member_index);
+    let Saved { requests, tasks, hold, extras } =
+        save(allocator.scene(), placer.is_cut_short(), &member_index);
     let agents = cluster.agents().map(|(id, _)| SavedAgent::of(id, allocator, &member_index));
     let body = Body {
         config: allocator.config().clone(),
@@ -151,9 +152,13 @@ pub(super) fn write(allocator: &Allocator, writer: impl Write) -> io::Result<()>
         serials: [
             cluster.table().serial(),
             fairness.frameworks.serial(),
-            placer.task_table().serial(),
+            placer.model().tasks().table().serial(),
         ],
-        gaps: [cluster.table().gaps(), fairness.frameworks.gaps(), placer.task_table().gaps()],
+        gaps: [
+            cluster.table().gaps(),
+            fairness.frameworks.gaps(),
+            placer.model().tasks().table().gaps(),
+        ],
         allowlist: cluster.allowlist(),
         weights: tree.weights().clone().into_iter().collect(),
         orderings: tree.orderings().clone().into_iter().collect(),

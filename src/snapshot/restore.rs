@@ -6,7 +6,7 @@ use crate::error::{Result, expect, expect_count, pick};
 use crate::fairness::Sign;
 use crate::id::{AgentId, NodeId, SLOTS};
 use crate::offers::{Closed, SavedFilter};
-use crate::placement::saved::Saved;
+use crate::placement::saved::{self, Saved, Surroundings};
 use crate::resources::Pieces;
 use crate::time::Time;
 use crate::{AgentSpec, Allocator, Counters, Limits, Offer, Resources};
@@ -81,9 +81,9 @@ pub(super) fn restore(body: Body, shards: usize) -> Result<Allocator> {
         hold: body.hold,
         extras: body.placement,
     };
-    this.with_placer(|placer, world| {
-        placer.restore(saved, (task_slots, body.serials[2], counters), &members, world)
-    })?;
+    let around =
+        Surroundings { members: &members, task_slots, task_serial: body.serials[2], counters };
+    saved::restore(this.writer(), saved, &around)?;
     this.fairness.restore_pasts(body.pasts)?;
     let mut pasts =
         members.iter().zip(body.members).filter_map(|(&member, saved)| Some((member, saved.past?)));
@@ -108,7 +108,7 @@ fn restore_framework(this: &mut Allocator, saved: SavedFramework) -> Result<()> 
         this.deactivate_framework(id)?;
     }
     saved.spent.iter().try_for_each(|entry| expect_count(entry.1).map(drop))?;
-    this.placer.restore_ended_requests(id, saved.spent);
+    this.writer().for_restoring().0.restore_ended_requests(id, saved.spent);
     this.offers.restore_closed(
         id,
         Closed { offers: expect_count(saved.closed_offers)?, micros: saved.held_micros },

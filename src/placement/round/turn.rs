@@ -1,15 +1,24 @@
-//! One member's turn: its requests are tried in order, until one is placed, claims room or is booked.
+//! One member's turn: its requests are tried in order, until one starts, names victims or books.
+//!
+//! A batch first tries to start behind the whole line, where it delays nobody. If it cannot, it tries
+//! everything else from the place that it would have in the line.
 
-use super::Round;
+use super::choose::{self, Steps, steps_to_evict, steps_to_keep, steps_to_start};
+use super::failures::last_in_line;
+use super::line;
+use super::pass::Walk;
+use crate::Limits;
+use crate::api::Tier;
 use crate::cluster::Position;
-use crate::fairness::{Pass, View};
+use crate::fairness::{Grant, Pass};
 use crate::id::NodeId;
-use crate::placement::Placer;
-use crate::placement::budget::Budget;
-use crate::placement::plan::{Rejection, plan};
-use crate::placement::queue::{Entry, QueueKind};
-use crate::placement::trial::Caches;
-use crate::{Limits, prefetch};
+use crate::placement::apply::Step;
+use crate::placement::book::{self, Learned};
+use crate::placement::bookings::{Budget, Precedence, Scene, Window, is_owed, is_possible};
+use crate::placement::model::{ClassKey, Entry, Plan};
+use crate::placement::plan::{Rejection, fits, is_decided_by_counting, plan};
+use crate::resources::{Amount, Name};
+use crate::time::Time;
 
 /// From this many placements on, it pays to count how many more are wanted.
 const LARGE_ROUND: usize = 2048;
@@ -20,217 +29,356 @@ const FIRST_RESERVE: usize = 1 << 17;
 /// What a member's turn comes to.
 #[derive(Clone, Copy)]
 pub(super) enum Turn {
-    /// It has taken room, by a placement or a claim. If that is on one agent, this is the agent.
-    Took(Option<Position>),
-    /// It has got a booking, or has let go of one.
-    ChangedBookings,
+    /// A batch has started. If that is on one agent, this is the agent.
+    Started(Option<Position>),
+    /// The line has changed. That may have changed the shares or the queues of other members too.
+    Booked {
+        affects_others: bool,
+    },
     /// Its next request must wait for those of a higher priority in its role.
     Deferred,
     Nothing,
 }
 
-impl Round<'_, '_> {
-    /// The member's next request that takes part in `pass`, with its budget.
+/// What some request of a member might do, although its class has no room behind the whole line.
+#[derive(Clone, Copy, Default)]
+struct Options {
+    evict: bool,
+    /// It might book, or stand ahead of a booking.
+    join_line: bool,
+}
+
+impl Walk<'_, '_> {
+    #[inline]
+    fn options(&mut self, member: NodeId) -> Options {
+        let scene = self.round.scene();
+        if !scene.model.allows_bookings() {
+            return Options::default();
+        }
+        let (role, outlook) = (scene.fairness.tree.role(member), scene.fairness.quotas.outlook());
+        let highest = scene.model.queues()[member].highest_priority().unwrap_or(i32::MIN);
+        let may_be_owed =
+            || role.lineage().any(|role| outlook.guarantees(role).any(|g| g.consumed < g.amount));
+        let may_pass = scene.bookings.iter().next_back().is_some_and(|last| {
+            scene.bookings.below(role, highest).next().is_some()
+                || (last.rank.tier != Tier::Owed && may_be_owed())
+        });
+        let evict =
+            self.victims.may_evict(scene, member) || (may_pass && scene.model.config().preemption);
+        Options { evict, join_line: may_pass || self.may_anyone_book }
+    }
+
+    /// The member's next request that takes part in the pass.
     #[inline(always)]
-    fn next_request(
-        &mut self,
-        member: NodeId,
-        pass: Pass,
-        may_evict: bool,
-    ) -> Result<(Entry, Budget), Turn> {
-        let wants_blocked_too = may_evict || self.may_anyone_book();
-        let has_quota = self.world.fairness.quotas.are_set();
+    fn next_request(&mut self, member: NodeId, options: Options) -> Result<Entry, Turn> {
         loop {
-            let Placer { queues, classes, passes, .. } = &mut *self.placer;
-            let (Caches { gaps, outlines, .. }, now) =
-                (self.caches.get_mut(), self.world.cluster.now());
-            let has_gaps = !gaps.is_empty();
-            if !wants_blocked_too
-                && queues[member].cursor.current.is_none()
-                && !has_gaps
-                && classes.are_all_blocked()
-            {
-                return Err(Turn::Nothing);
-            }
-            let is_worth_a_turn = |kind: QueueKind| {
-                wants_blocked_too
-                    || !classes.is_blocked(kind.0)
-                    || (has_gaps && gaps.may_suit(kind, now, classes, outlines))
+            let scene = self.round.scene();
+            let (queue, cursor) = (&scene.model.queues()[member], &mut self.order.cursors[member]);
+            cursor.enter(self.order.passes, self.round.steps, queue);
+            let entry = match cursor.current() {
+                Some(entry) => entry,
+                None => self.find_request(member, options).ok_or(Turn::Nothing)?,
             };
-            let entry = queues[member].next(*passes, is_worth_a_turn).ok_or(Turn::Nothing)?;
-            let (priority, tree) = (entry.place.priority.0, &mut self.world.fairness.tree);
-            if self.priorities.defer_if_below(member, priority, tree) {
+            let tree = &mut self.round.writer.parts().2.fairness.tree;
+            if self.priorities.defer_if_below(member, entry.place.priority.0, tree) {
                 return Err(Turn::Deferred);
             }
-            let (state, key) = (self.state(), self.placer.classes.key(entry.class));
-            let has_lost_its_gang =
-                key.joins_gang && self.placer.requests[entry.request].open_gang.is_none();
-            if has_lost_its_gang || self.placer.is_fully_claimed(entry.request) {
-                self.placer.queues[member].promote_follower(entry);
-            } else if pass == Pass::Everyone || state.goes_first(member, key) {
-                let budget = match has_quota {
-                    true => state.budget_of(
-                        &self.placer.requests[entry.request],
-                        key,
-                        &self.corrections,
-                    ),
-                    false => Budget::default(),
-                };
-                if has_quota && !may_evict && budget.forbids() && state.is_at_limit(member) {
-                    return Err(Turn::Nothing);
-                }
-                return Ok((entry, budget));
-            } else if !state.is_owed_anything(member) {
+            let scene = self.round.scene();
+            if self.pass == Pass::Everyone
+                || goes_first(scene, member, scene.model.classes().key(entry.class))
+            {
+                return Ok(entry);
+            }
+            if !is_owed_anything(scene, member) {
                 return Err(Turn::Nothing);
             }
-            self.placer.queues[member].pass_over(entry);
+            self.order.cursors[member].pass_over(entry);
         }
+    }
+
+    /// Moves the member's cursor past the requests that are sure to do nothing.
+    #[inline(never)]
+    fn find_request(&mut self, member: NodeId, options: Options) -> Option<Entry> {
+        let (scene, failures) = (self.round.scene(), &*self.failures);
+        // A request that is put off may come to have room, so it is put off whatever is known of it.
+        let served = match scene.model.allows_bookings() {
+            true => self.priorities.served_in(scene.fairness.tree.parent(member)),
+            false => i32::MIN,
+        };
+        let has_no_option = !(options.evict || options.join_line || served > i32::MIN);
+        if self.order.refused_at[self.pass as usize].get(&member) == Some(&self.round.steps)
+            || (has_no_option && failures.are_all_blocked())
+        {
+            return None;
+        }
+        let test = (options.evict && !options.join_line)
+            .then(|| self.victims.share_test(scene, member))
+            .flatten();
+        self.order.cursors[member].advance(&scene.model.queues()[member], |entry| {
+            !failures.is_blocked(entry.class)
+                || options.join_line
+                || entry.place.priority.0 < served
+                || (options.evict && test.as_ref().is_none_or(|test| test.may_evict(entry)))
+        })
+    }
+
+    /// What quota leaves to a request behind the whole line, apart from its own booking.
+    #[inline(always)]
+    fn budget_of(&self, entry: Entry) -> Budget {
+        let context = self.round.context();
+        if !context.scene.fairness.quotas.are_set() {
+            return Budget::default();
+        }
+        let (scene, request) = (context.scene, context.scene.request(entry.request));
+        let own = scene.bookings.without_victims(entry.request).map(|booking| booking.id);
+        let window = last_in_line(context, scene.key_of(request));
+        let window = Window { precedence: window.precedence.with_own(own), ..window };
+        context.budgets().of(scene.role_of(request), scene.key_of(request), &window)
+    }
+
+    /// Whether a limit leaves the member nothing to do, whatever else is in its queue.
+    fn is_out_of_quota(&self, member: NodeId, options: Options) -> bool {
+        let scene = self.round.scene();
+        let (quotas, role) = (&scene.fairness.quotas, scene.fairness.tree.role(member));
+        let is_short = |(name, least): &(Name, Amount)| {
+            let room = |index| quotas.allowance(role, index, Grant::FirstInLine).room;
+            quotas.index_of(name).and_then(room).is_some_and(|room| room < *least)
+        };
+        let may_book_quota = scene.model.config().hold_after.is_some()
+            && scene.bookings.for_quota(role).next().is_none();
+        !(options.evict || options.join_line || may_book_quota || quotas.has_reservations(role))
+            && scene.model.queues()[member].least().iter().any(is_short)
     }
 
     /// What the member's turn would come to, if it is plain that it would do nothing.
-    pub(super) fn would_not_act(&mut self, member: NodeId, pass: Pass) -> Option<Turn> {
-        let may_evict = self.may_evict(member);
+    pub(super) fn would_not_act(&mut self, member: NodeId) -> Option<Turn> {
+        let options = self.options(member);
         loop {
-            let (entry, budget) = match self.next_request(member, pass, may_evict) {
-                Ok(next) => next,
+            let entry = match self.next_request(member, options) {
+                Ok(entry) => entry,
                 Err(turn) => return Some(turn),
             };
-            if self.fits(entry, &budget) || may_evict || self.may_book(member, entry, &budget) {
+            if options.evict || options.join_line {
                 return None;
             }
-            self.placer.queues[member].pass_over(entry);
+            let (budget, context) = (self.budget_of(entry), self.round.context());
+            if budget.forbids() && self.is_out_of_quota(member, options) {
+                return Some(Turn::Nothing);
+            }
+            let job = context.job(entry.class, Some(context.scene.request(entry.request)), &budget);
+            let may_book = context.scene.model.config().hold_after.is_some();
+            if (may_book || !budget.forbids())
+                && self.failures.has_room(entry.class, context)
+                && (may_book
+                    || is_decided_by_counting(&job)
+                    || fits(&context.trial(last_in_line(context, job.key)), &job).is_ok())
+            {
+                return None;
+            }
+            self.order.cursors[member].pass_over(entry);
         }
     }
 
     #[inline]
-    pub(super) fn take_turn(&mut self, member: NodeId, pass: Pass) -> Turn {
-        let may_evict = self.may_evict(member);
+    pub(super) fn take_turn(&mut self, member: NodeId) -> Turn {
+        let options = self.options(member);
         loop {
-            if may_evict
-                && pass == Pass::Everyone
-                && self.placer.queues[member].cursor.current.is_none()
-            {
-                self.pass_over_refused(member);
-            }
-            let (entry, budget) = match self.next_request(member, pass, may_evict) {
-                Ok(next) => next,
+            let entry = match self.next_request(member, options) {
+                Ok(entry) => entry,
                 Err(turn) => return turn,
             };
-            if !self.has_capacity_for(self.placer.classes.key(entry.class).tasks()) {
-                self.placer.queues[member].pass_over(entry);
-                continue;
+            if !self.failures.is_blocked(entry.class) && self.may_start(entry) {
+                let budget = self.budget_of(entry);
+                if !budget.forbids() {
+                    if let Some(plan) = self.plan_last_in_line(member, entry, &budget) {
+                        return self.start_last_in_line(entry, plan);
+                    }
+                } else if self.is_out_of_quota(member, options) {
+                    return Turn::Nothing;
+                }
             }
-            let bookings = self.placer.bookings.version;
-            if let Some(turn) = self.try_to_place(member, entry, &budget) {
-                return if bookings == self.placer.bookings.version {
-                    turn
-                } else {
-                    Turn::ChangedBookings
-                };
+            if self.round.scene().model.allows_bookings()
+                && let Some(turn) = self.join_line(member, entry, options)
+            {
+                return turn;
             }
-            if may_evict && self.try_to_claim(entry, &budget) {
-                self.world.fairness.tree.refresh(View::Placement);
-                return if bookings == self.placer.bookings.version {
-                    Turn::Took(None)
-                } else {
-                    Turn::ChangedBookings
-                };
-            }
-            let may_book = self.may_book(member, entry, &budget);
-            self.placer.queues[member].pass_over(entry);
-            if may_book && self.book(member, entry) {
-                return Turn::ChangedBookings;
-            }
+            self.order.cursors[member].pass_over(entry);
         }
     }
 
-    /// Places the request's next batch if it fits.
+    /// The line starts a batch that is booked. At its turn, it can only be let in as a guest.
     #[inline]
-    fn try_to_place(&mut self, member: NodeId, entry: Entry, budget: &Budget) -> Option<Turn> {
+    fn may_start(&self, entry: Entry) -> bool {
+        let (scene, bookings) = (self.round.scene(), self.round.scene().bookings);
+        let key = scene.model.classes().key(entry.class);
+        self.round.has_capacity_for(key.tasks())
+            && (bookings.is_empty()
+                || match bookings.without_victims(entry.request) {
+                    Some(_) => key.preemptible && !bookings.lending_agents().is_empty(),
+                    None => scene.has_unbooked_tasks(scene.request(entry.request)),
+                })
+    }
+
+    #[inline]
+    fn plan_last_in_line(&mut self, member: NodeId, entry: Entry, budget: &Budget) -> Option<Plan> {
+        let context = self.round.context();
+        let (scene, request) = (context.scene, context.scene.request(entry.request));
+        let mut job = context.job(entry.class, Some(request), budget);
         // Parts that fit no empty cluster together would be searched for in every round.
-        let has_parts = self.placer.classes.key(entry.class).demands.len() > 1;
-        if budget.forbids() || (has_parts && !self.could_ever_fit(entry.request)) {
+        if job.key.tasks() > 1
+            && !(self.failures.has_room(entry.class, context)
+                && (job.key.demands.len() == 1 || self.failures.could_ever_fit(request, context)))
+        {
             return None;
         }
-        let mut cache = self.placer.queues[member].cursor.take_cache(self.placer.bookings.version);
-        let has_gaps = !self.caches.get_mut().gaps.is_empty();
-        let mut planned =
-            match has_gaps.then(|| self.plan_in_gaps(entry, budget, &mut cache)).flatten() {
-                Some(planned) => planned,
-                None if self.placer.classes.is_blocked(entry.class) => return None,
-                None => {
-                    let (request, only_on) =
-                        (Some(&self.placer.requests[entry.request]), self.only_on(entry.class));
-                    let mut job =
-                        self.state().job(entry.class, request, budget, &self.placer.unrestricted);
-                    job.only_on = only_on.as_ref();
-                    plan(&mut self.trial(), &job, &mut cache)
-                }
-            };
-        match &mut planned {
+        let (cursor, only_on) =
+            (&mut self.order.cursors[member], self.failures.only_on(entry.class));
+        (job.only_on, job.first) = (only_on.as_ref(), context.first_for(job.key));
+        let mut cache = cursor.take_cache(scene.bookings.version());
+        match plan(&mut context.trial(last_in_line(context, job.key)), &job, &mut cache) {
             Ok(plan) => {
-                self.placer.queues[member].cursor.keep_cache(cache);
-                let only = (plan.len() == 1).then(|| plan[0].position);
-                self.reserve_placements();
-                self.placer.commit(entry.request, plan, self.world, &mut self.outcome.placements);
-                Some(Turn::Took(only))
+                cursor.keep_cache(cache);
+                return Some(plan);
             }
-            Err(rejection) => {
-                // The next request of this class may fit, if this one's own claims were in its way.
-                let is_certain = !budget.depends_on_agent
-                    && *rejection != Rejection::Quota
-                    && self.placer.classes.key(entry.class).demands.len() == 1
-                    && self.placer.claims.tasks_of(entry.request) == 0;
-                if is_certain {
-                    self.placer.classes.block(entry.class);
-                } else if self.has_room(entry.class) || has_gaps {
-                    self.placer.queues[member].promote_follower(entry);
-                }
-                None
+            Err(Rejection::NoRoom { .. } | Rejection::NoDomain { .. })
+                if is_decided_by_counting(&job) && scene.bookings.count_of(entry.request) == 0 =>
+            {
+                self.failures.block(entry.class, job.key)
+            }
+            // The next request of the class may fit, by its own strategy or without these bookings.
+            Err(_) if self.failures.has_room(entry.class, context) => {
+                cursor.promote_follower(entry, &scene.model.queues()[member])
+            }
+            Err(_) => {}
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn start_last_in_line(&mut self, entry: Entry, plan: Plan) -> Turn {
+        let (only, scene) = ((plan.len() == 1).then(|| plan[0].position), self.round.scene());
+        let (version, mut is_guest) = (scene.bookings.version(), false);
+        if !scene.bookings.is_empty() {
+            let (request, key) =
+                (scene.request(entry.request), scene.model.classes().key(entry.class));
+            let own = scene.bookings.without_victims(entry.request).map(|booking| booking.id);
+            is_guest = key.preemptible
+                && plan.iter().any(|task| scene.bookings.lending_agents().get(task.position))
+                && {
+                    let precedence = Precedence::of_request(scene, request, key).with_own(own);
+                    let window = Window { precedence, ..last_in_line(self.round.context(), key) };
+                    !is_possible(scene, request, &plan, &window, &[])
+                };
+            if let Some(own) = own {
+                self.round.apply(Step::Release(own));
             }
         }
+        self.reserve_placements();
+        self.round.apply(Step::Start { request: entry.request, plan, is_guest });
+        self.failures.follow(self.round.scene().model.classes());
+        match self.round.scene().bookings.version() == version {
+            true => Turn::Started(only),
+            false => Turn::Booked { affects_others: false },
+        }
+    }
+
+    /// Gives a batch that cannot start behind the whole line what it may have from its own place.
+    #[inline(never)]
+    fn join_line(&mut self, member: NodeId, entry: Entry, options: Options) -> Option<Turn> {
+        let (context, mut learned) = (self.round.context(), Learned::default());
+        let (scene, request) = (context.scene, context.scene.request(entry.request));
+        // Later requests like it have waited less, unless this one has had a start or a booking.
+        if request.numbered > 0
+            || request.progress().cooldown_until != Time::default()
+            || scene.bookings.count_of(request.id) > 0
+        {
+            self.order.cursors[member].promote_follower(entry, &scene.model.queues()[member]);
+        }
+        if !scene.may_book_another(request) {
+            return None;
+        }
+        let (steps, mark) = (
+            self.steps_to_join(entry, options, &mut learned)?,
+            self.round.scene().cluster.changes.mark(),
+        );
+        let scene = self.round.scene();
+        let is_elastic = |id| scene.request(scene.task(id).request).open_gang.is_some();
+        let mut affects_others = steps.iter().any(|step| {
+            matches!(step, Step::Evict { victims, .. } if victims.iter().any(|victim| is_elastic(victim.0)))
+        });
+        steps.into_iter().for_each(|step| self.round.apply(step));
+        let before = self.round.steps;
+        line::trim(self.round);
+        affects_others |= self.round.steps != before;
+        if let Some(booking) = self.round.scene().bookings.without_victims(entry.request) {
+            self.reviews.remember(booking, mark, learned);
+        }
+        Some(Turn::Booked { affects_others })
+    }
+
+    fn steps_to_join(
+        &mut self,
+        entry: Entry,
+        options: Options,
+        learned: &mut Learned,
+    ) -> Option<Steps> {
+        let context = self.round.context();
+        let (scene, request) = (context.scene, context.scene.request(entry.request));
+        let key = scene.key_of(request);
+        // Only a batch that has room can book quota alone.
+        let may_book = choose::has_waited(scene, request)
+            && (options.join_line
+                || (scene.fairness.quotas.are_set()
+                    && self.failures.has_room(entry.class, context)));
+        if !(options.evict || options.join_line || may_book)
+            || (key.demands.len() > 1 && !self.failures.could_ever_fit(request, context))
+        {
+            return None;
+        }
+        let precedence = Precedence::of_request(scene, request, key);
+        if precedence.passes_any(scene)
+            && self.round.has_capacity_for(key.tasks())
+            && let Some(plan) = context.plan_now(request, precedence)
+        {
+            return Some(steps_to_start(scene, request, precedence, plan));
+        }
+        if options.evict
+            && let Some(found) = choose::eviction(context, request, precedence, &mut self.victims)
+        {
+            return Some(steps_to_evict(scene, request, precedence, found, &mut self.victims));
+        }
+        let allowed =
+            may_book.then(|| choose::allowed(context, request, precedence, self.failures))??;
+        let kept = book::propose(context, request, precedence, allowed, None, learned)?;
+        Some(steps_to_keep(scene, request, precedence, kept.into_owned()))
     }
 
     /// Doubling would copy a large round's lists once over, into pages that must be zeroed first.
     #[inline]
     fn reserve_placements(&mut self) {
-        let (placements, placer) = (&mut self.outcome.placements, &mut *self.placer);
+        let (placements, queues) =
+            (&self.round.outcome.round.placements, self.round.scene().model.queues());
         let placed = placements.len();
         // The count visits every member, so the round must have paid for that.
-        if placed == placements.capacity() && placed >= LARGE_ROUND.max(placer.queues.len() / 8) {
-            let wanted: i128 = placer.queues.iter().map(|queue| queue.wanted).sum();
+        if placed == placements.capacity() && placed >= LARGE_ROUND.max(queues.len() / 8) {
+            let wanted: Amount = queues.iter().map(|queue| queue.wanted()).sum();
             let most = (8 * placed).max(FIRST_RESERVE).min(Limits::PLACEMENTS - placed);
-            let more = wanted.min(most as i128) as usize;
-            placements.reserve(more);
-            // A little to spare keeps the next small round from having to move the whole table.
-            placer.tasks.table.reserve(more + more / 4);
+            self.round.writer.reserve(wanted.min(most as Amount) as usize, self.round.outcome);
         }
     }
+}
 
-    /// A turn follows a chain of pointers from its member. This fetches one link for each of the
-    /// next few members, so that a link has arrived before it is followed.
-    #[inline]
-    pub(super) fn prefetch_upcoming(&self) {
-        let (tree, placer) = (&self.world.fairness.tree, &*self.placer);
-        let Some([first, second, third, fourth]) = placer.hierarchy.upcoming(tree) else { return };
-        let current = |member: NodeId| placer.queues[member].cursor.current;
-        prefetch::all(&placer.queues[fourth]);
-        if let Some(entry) = current(third) {
-            placer.requests.table.prefetch(entry.request);
-            placer.classes.prefetch(entry.class);
-        }
-        if let Some(entry) = current(second) {
-            tree.prefetch(second);
-            prefetch::all(placer.classes.key(entry.class));
-        }
-        if let Some(entry) = current(first) {
-            let request = &placer.requests[entry.request];
-            placer.queues[first].cursor.prefetch();
-            placer.classes.key(entry.class).demands[0].shape.prefetch();
-            prefetch::counts(&*request.name);
-            prefetch::end(&request.tasks.in_order);
-            request.tasks.in_order.last().into_iter().for_each(|last| prefetch::line(last));
-            tree.role(first).prefetch();
-        }
-    }
+/// Whether the batch takes part in the pass for guarantees. With preemption, one that would only start
+/// to be evicted does not.
+fn goes_first(scene: Scene<'_>, member: NodeId, key: &ClassKey) -> bool {
+    let (quotas, role) = (&scene.fairness.quotas, scene.fairness.tree.role(member));
+    let mut asked = key.totals.iter().filter_map(|(name, _)| quotas.index_of(name));
+    asked.any(|index| quotas.may_be_due(role, index))
+        && (!scene.model.config().preemption || is_owed(&quotas.outlook(), role, key))
+}
+
+/// Whether some guarantee on a member's path has room that it may use.
+fn is_owed_anything(scene: Scene<'_>, member: NodeId) -> bool {
+    let (quotas, role) = (&scene.fairness.quotas, scene.fairness.tree.role(member));
+    (0..quotas.names().count()).any(|index| quotas.may_be_due(role, index))
 }

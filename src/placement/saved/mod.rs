@@ -1,26 +1,27 @@
-//! What snapshots store of placement.
+//! What snapshots store of placement, and reading back that and recorded rounds.
 //!
 //! Stored snapshots must keep opening, so a field here is never renamed or removed, and a new one has
 //! a default. Members, requests and gangs are named by their index in a list.
 
+#[cfg(feature = "log")]
+mod replay;
 mod restore;
-
-use std::sync::Arc;
+mod steps;
+mod upgrade;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::booking::saved::SavedKept;
-use super::claims::PlannedTask;
-use super::gangs::Gang;
-use super::requests::Waiting;
-use super::tasks::Standing;
-use super::waste::Mix;
-use super::{Placer, State};
-use crate::api::{RequestEvent, is_default};
-use crate::cluster::Allotment;
+#[cfg(feature = "log")]
+pub(crate) use self::replay::repeat;
+pub(crate) use self::restore::{Surroundings, restore};
+use self::upgrade::{OldBooking, OldClaim};
+use super::bookings::Scene;
+use super::model::{Assignment, Mix, Plan, Standing, Waiting};
+use crate::api::{Ground, Rank, RequestEvent, Start, is_default};
+use crate::cluster::{Allotment, Cluster};
 use crate::error::{Error, Result, expect};
-use crate::id::{AgentId, FrameworkId, NodeId, RequestId, Slab, TaskId};
+use crate::id::{AgentId, NodeId, RequestId, TaskId};
 use crate::resources::{Name, Pieces, Resources, Type, UNIT};
 use crate::time::Time;
 use crate::{Fraction, Quantity, Request};
@@ -37,8 +38,6 @@ pub(crate) struct SavedRequest {
     /// What it waits for is the rest of an elastic gang.
     #[serde(default, skip_serializing_if = "is_default")]
     remainder: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    newcomer: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     cooldown_until: Time,
 }
@@ -69,18 +68,29 @@ impl SavedFractions {
     }
 }
 
-/// A task of a claim or a booking: its agent, its part, and what it will get.
+/// A booked task: its agent, its part, and what it will get.
 #[derive(Serialize, Deserialize)]
 pub(super) struct SavedPlace(AgentId, usize, Pieces, SavedFractions);
 
 impl SavedPlace {
-    pub fn of(task: &PlannedTask) -> Self {
-        let PlannedTask { agent, part, allotment } = task;
-        Self(*agent, *part, Pieces::of(&allotment.resources), SavedFractions::of(allotment))
+    fn of(Assignment { position, part, allotment }: &Assignment, cluster: &Cluster) -> Self {
+        Self(
+            cluster.id_at(*position),
+            *part,
+            Pieces::of(&allotment.resources),
+            SavedFractions::of(allotment),
+        )
     }
 
-    pub fn task(&self) -> Result<PlannedTask> {
-        Ok(PlannedTask { agent: self.0, part: self.1, allotment: self.3.with(&self.2)? })
+    fn plan(tasks: &[Self], cluster: &Cluster) -> Result<Plan> {
+        let assignment = |Self(agent, part, whole, fractions): &Self| {
+            Ok(Assignment {
+                position: cluster.agent(*agent)?.position,
+                part: *part,
+                allotment: fractions.with(whole)?,
+            })
+        };
+        tasks.iter().map(assignment).collect()
     }
 }
 
@@ -128,22 +138,32 @@ struct SavedGang {
 }
 
 #[derive(Serialize, Deserialize)]
-struct SavedClaim {
+struct SavedBooking {
+    id: u64,
     request: usize,
+    rank: Rank,
+    ground: Ground,
+    start: Start,
     tasks: Vec<SavedPlace>,
     victims: Vec<TaskId>,
+    guests: Vec<TaskId>,
 }
 
-/// What version 2 has added.
+/// What versions 2 and 3 have added.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct SavedExtras {
     gangs: Vec<SavedGang>,
-    claims: Vec<SavedClaim>,
     mix: Mix,
-    /// The line, each booking with its request.
-    bookings: Vec<(usize, SavedKept)>,
-    has_seen_durations: bool,
+    line: Vec<SavedBooking>,
+    /// The highest number that a booking has had, as its id or its place.
+    last_number: u64,
+    cut_short: bool,
+    /// Version 2 has these two in place of the line.
+    #[serde(skip_serializing)]
+    claims: Vec<OldClaim>,
+    #[serde(skip_serializing)]
+    bookings: Vec<(usize, OldBooking)>,
 }
 
 /// All that is stored of placement, apart from its counters.
@@ -154,99 +174,81 @@ pub(crate) struct Saved<Requests = Vec<SavedRequest>, Tasks = Vec<SavedTask>> {
     pub extras: SavedExtras,
 }
 
-impl State<'_> {
-    /// Requests and tasks are made one at a time, since all at once would double the memory in use.
-    pub fn save(
-        self,
-        members: &FxHashMap<NodeId, usize>,
-    ) -> Saved<impl Iterator<Item = SavedRequest>, impl Iterator<Item = SavedTask>> {
-        let State { placer, fairness, .. } = self;
-        let mut ids: Vec<RequestId> = placer.requests.table.iter().map(|(id, _)| id).collect();
-        ids.sort_unstable();
-        let request_index: FxHashMap<_, _> = ids.iter().copied().zip(0..).collect();
-        let request = move |id: RequestId| {
-            let request = &placer.requests[id];
-            let over = || Request::new(&*request.name, Default::default()).count(0);
-            let remainder = request.waiting.as_ref().map_or_else(over, Waiting::remainder);
-            SavedRequest {
-                request: RequestEvent::new(&fairness.frameworks[request.framework].name, remainder),
-                waiting: request
-                    .waiting
-                    .as_ref()
-                    .map(|w| (members[&w.member], w.place.age, w.since)),
-                numbered: request.numbered,
-                claim: None,
-                remainder: request.waiting.as_ref().is_some_and(|waiting| waiting.is_remainder),
-                newcomer: request.waiting.as_ref().is_some_and(|waiting| waiting.is_newcomer),
-                cooldown_until: request
-                    .waiting
-                    .as_ref()
-                    .map(|w| w.cooldown_until)
-                    .unwrap_or_default(),
-            }
-        };
-        let mut tasks: Vec<_> = placer.tasks.table.iter().collect();
-        tasks.sort_unstable_by_key(|entry| entry.0);
-        let (mut gangs, mut gang_index) = (Vec::new(), FxHashMap::default());
-        for id in tasks.iter().filter_map(|(_, task)| task.gang()) {
-            gang_index.entry(id).or_insert_with(|| {
-                let Gang { minimum, request, .. } = placer.gangs[id];
-                gangs.push(SavedGang {
-                    minimum,
-                    open: placer.requests[request].open_gang == Some(id),
-                });
-                gangs.len() - 1
-            });
+/// Requests and tasks are made one at a time, since all at once would double the memory in use.
+pub(crate) fn save(
+    scene: Scene<'_>,
+    cut_short: bool,
+    members: &FxHashMap<NodeId, usize>,
+) -> Saved<impl Iterator<Item = SavedRequest>, impl Iterator<Item = SavedTask>> {
+    let Scene { model, bookings, cluster, fairness } = scene;
+    let mut ids: Vec<RequestId> = model.requests().table.iter().map(|(id, _)| id).collect();
+    ids.sort_unstable();
+    let request_index: FxHashMap<_, _> = ids.iter().copied().zip(0..).collect();
+    let request = move |id: RequestId| {
+        let request = scene.request(id);
+        let over = || Request::new(&*request.name, Default::default()).count(0);
+        let remainder = request.waiting.as_ref().map_or_else(over, Waiting::remainder);
+        SavedRequest {
+            request: RequestEvent::new(&fairness.frameworks[request.framework].name, remainder),
+            waiting: request.waiting.as_ref().map(|w| (members[&w.member], w.place.age, w.since)),
+            numbered: request.numbered,
+            claim: None,
+            remainder: request.waiting.as_ref().is_some_and(|waiting| waiting.is_remainder),
+            cooldown_until: request.waiting.as_ref().map(|w| w.cooldown_until).unwrap_or_default(),
         }
-        let claims = placer.claims.all.values().map(|claim| SavedClaim {
-            request: request_index[&claim.request],
-            tasks: claim.tasks.iter().map(SavedPlace::of).collect(),
-            victims: claim.victims.clone(),
+    };
+    let mut tasks: Vec<_> = model.tasks().table().iter().collect();
+    tasks.sort_unstable_by_key(|entry| entry.0);
+    let (mut gangs, mut gang_index) = (Vec::new(), FxHashMap::default());
+    for id in tasks.iter().filter_map(|(_, task)| task.gang()) {
+        gang_index.entry(id).or_insert_with(|| {
+            let gang = model.tasks().gang(id);
+            let open = scene.request(gang.request).open_gang == Some(id);
+            gangs.push(SavedGang { minimum: gang.minimum, open });
+            gangs.len() - 1
         });
-        let bookings =
-            placer.bookings.iter().map(|b| (request_index[&b.request], SavedKept::of(b)));
-        let (claims, bookings) = (claims.collect(), bookings.collect());
-        let tasks = tasks.into_iter().map(move |(id, task)| SavedTask {
-            id,
-            request: request_index[&task.request],
-            number: task.number,
-            member: members[&task.member],
-            agent: task.agent,
-            resources: Pieces::of(&task.allotment.resources),
-            leader: None,
-            preemptible: matches!(task.standing, Standing::Young | Standing::Evictable),
-            doomed: task.standing == Standing::Leaving,
-            started: task.started,
-            priority: task.priority,
-            gang: task.gang().map(|id| gang_index[&id]),
-            extra: task.is_extra,
-            ends: Some(task.ends).filter(|&ends| ends != Time::NEVER),
-            overdue: task.ends != Time::NEVER && !placer.ends.contains(&(task.ends, id)),
-            fractions: SavedFractions::of(&task.allotment),
-            part: task.part.as_ref().map(Name::to_string),
-        });
-        Saved {
-            requests: ids.into_iter().map(request),
-            tasks,
-            hold: None,
-            extras: SavedExtras {
-                gangs,
-                claims,
-                mix: placer.mix.clone(),
-                bookings,
-                has_seen_durations: placer.bookings.has_seen_durations,
-            },
-        }
     }
-}
-
-impl Placer {
-    pub fn task_table(&self) -> &Slab<TaskId, impl Sized> {
-        &self.tasks.table
-    }
-
-    /// A framework's recent requests that are over, each with its last task's number.
-    pub fn ended_requests(&self, id: FrameworkId) -> Vec<(Arc<str>, u64)> {
-        self.requests.names.get(&id).map(|names| names.ended.clone().into()).unwrap_or_default()
+    let line = bookings.iter().map(|booking| SavedBooking {
+        id: booking.id.0,
+        request: request_index[&booking.request],
+        rank: booking.rank,
+        ground: booking.kept.ground,
+        start: booking.kept.start,
+        tasks: booking.kept.tasks.iter().map(|task| SavedPlace::of(task, cluster)).collect(),
+        victims: booking.kept.victims.clone(),
+        guests: booking.guests.clone(),
+    });
+    let (line, last_number) = (line.collect(), bookings.next_number() - 1);
+    let tasks = tasks.into_iter().map(move |(id, task)| SavedTask {
+        id,
+        request: request_index[&task.request],
+        number: task.number,
+        member: members[&task.member],
+        agent: task.agent,
+        resources: Pieces::of(&task.allotment.resources),
+        leader: None,
+        preemptible: task.standing.is_preemptible(),
+        doomed: task.standing == Standing::Leaving,
+        started: task.started,
+        priority: task.priority,
+        gang: task.gang().map(|id| gang_index[&id]),
+        extra: task.is_extra,
+        ends: Some(task.ends).filter(|&ends| ends != Time::NEVER),
+        overdue: model.tasks().was_listed_as_overdue(id),
+        fractions: SavedFractions::of(&task.allotment),
+        part: task.part.as_ref().map(Name::to_string),
+    });
+    Saved {
+        requests: ids.into_iter().map(request),
+        tasks,
+        hold: None,
+        extras: SavedExtras {
+            gangs,
+            mix: model.mix().clone(),
+            line,
+            last_number,
+            cut_short,
+            ..SavedExtras::default()
+        },
     }
 }

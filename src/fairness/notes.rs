@@ -1,0 +1,140 @@
+//! Notes: what placement tells quota and the order of resources, beyond that they are held.
+
+use smallvec::SmallVec;
+
+use super::quota::{Line, Quotas};
+use super::{Fairness, Sign, Usage};
+use crate::id::NodeId;
+use crate::resources::{Amount, Name, Resources, Role};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Note {
+    /// They are held by a task that can be evicted.
+    Preemptible,
+    /// They are held by a victim that has not stopped yet.
+    Leaving,
+    /// They are booked for a batch that waits only for victims to stop. Shares and guarantees count
+    /// them as held.
+    Claimed { preemptible: bool },
+    /// They are booked for any other batch. The order counts them if they are `in_order`.
+    Booked { preemptible: bool, in_order: bool },
+    /// They are booked on no agent: under the limits, and perhaps `beside_guarantees`.
+    QuotaOnly { beside_guarantees: bool },
+}
+
+/// The notes on what is held beneath a node, added up.
+#[derive(Clone, Default)]
+pub(super) struct Noted {
+    pub claimed: Usage,
+    pub leaving: Usage,
+    pub booked: Usage,
+}
+
+/// A change in the figures of one name, for a role and each of its ancestors.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Shift {
+    pub consumed: Amount,
+    pub firm_change: Amount,
+    pub kept: Amount,
+    claimed: Amount,
+    leaving: Amount,
+    booked: Amount,
+}
+
+impl Shift {
+    /// A task holds `amount` more, of which it has borrowed `lent`.
+    pub fn of_task(amount: Amount, lent: Amount) -> Self {
+        Self { consumed: amount, firm_change: -lent, ..Self::default() }
+    }
+
+    pub fn apply_to(&self, line: &mut Line) {
+        line.consumed += self.consumed;
+        line.firm_change += self.firm_change;
+        line.kept += self.kept;
+        line.claimed += self.claimed;
+        line.leaving += self.leaving;
+        line.booked += self.booked;
+    }
+}
+
+impl Quotas {
+    /// Whether a preemptible task counts as firm in the metered name at `index`. It does if a role
+    /// on its path could cover it by other names, since the task could then not be reclaimed.
+    pub(super) fn is_firm_though_preemptible(
+        &self,
+        role: &Role,
+        task: &Resources,
+        index: usize,
+    ) -> bool {
+        role.lineage().any(|role| {
+            let is_guaranteed = |name: &Name| {
+                self.index_of(name).is_some_and(|other| self.is_guaranteed(role, other))
+            };
+            !self.is_guaranteed(role, index) && task.iter().any(|r| is_guaranteed(&r.kind.name))
+        })
+    }
+
+    /// How much of the metered name at `index` a task with this note takes out of firm use.
+    pub fn lent(&self, role: &Role, task: &Resources, note: Note, index: usize) -> Amount {
+        let is_lent = note == Note::Leaving || !self.is_firm_though_preemptible(role, task, index);
+        if is_lent { super::plain_amount(task, &self.names[index].name) } else { 0 }
+    }
+
+    /// What a note on `amount` of the metered name at `index`, which is part of `task`, changes.
+    pub(super) fn shift_of(
+        &self,
+        role: &Role,
+        task: &Resources,
+        note: Note,
+        index: usize,
+        amount: Amount,
+    ) -> Shift {
+        let firm = |preemptible: bool| {
+            let is_firm = !preemptible || self.is_firm_though_preemptible(role, task, index);
+            if is_firm { amount } else { 0 }
+        };
+        let none = Shift::default();
+        match note {
+            Note::Preemptible => Shift { firm_change: firm(true) - amount, ..none },
+            Note::Leaving => Shift { firm_change: -amount, leaving: amount, ..none },
+            Note::Claimed { preemptible } => {
+                Shift { firm_change: firm(preemptible), claimed: amount, ..none }
+            }
+            Note::Booked { preemptible, .. } => {
+                Shift { firm_change: firm(preemptible), booked: amount, ..none }
+            }
+            Note::QuotaOnly { beside_guarantees } => {
+                Shift { kept: if beside_guarantees { amount } else { 0 }, booked: amount, ..none }
+            }
+        }
+    }
+
+    pub fn note(&mut self, role: &Role, task: &Resources, note: Note, sign: Sign) {
+        for resource in task {
+            let Some(index) = self.meters(resource) else { continue };
+            let shift = self.shift_of(role, task, note, index, resource.amount() * sign as Amount);
+            self.names[index].firm_change += shift.firm_change;
+            self.names[index].kept += shift.kept;
+            self.amend(role, index, |_, line| shift.apply_to(line));
+        }
+    }
+}
+
+impl Fairness {
+    /// Adds a note on resources of `member`, or takes it away.
+    pub fn note(&mut self, member: NodeId, resources: &Resources, note: Note, sign: Sign) {
+        self.quotas.note(self.tree.role(member), resources, note, sign);
+        let sum: fn(&mut Noted) -> &mut Usage = match note {
+            Note::Leaving => |noted| &mut noted.leaving,
+            Note::Claimed { .. } => |noted| &mut noted.claimed,
+            Note::Booked { in_order: true, .. } => |noted| &mut noted.booked,
+            _ => return,
+        };
+        let vector = self.dimensions.vector(resources);
+        self.tree.has_notes = true;
+        for node in self.tree.path(member).collect::<SmallVec<[_; 8]>>() {
+            sum(self.tree.labels[node].noted.get_or_insert_default()).charge(&vector, sign);
+            self.tree.touch(node);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The calls between rounds. They take from a booking only what can no longer be named, such as an
+//! agent that is gone. The next round checks whether it still holds.
+
+use std::collections::BTreeSet;
+
+use super::Writer;
+use crate::cluster::Position;
+use crate::id::{AgentId, FrameworkId, NodeId, RequestId, TaskId};
+#[cfg(feature = "snapshot")]
+use crate::placement::bookings::Bookings;
+use crate::placement::model::{Assignment, Spec};
+#[cfg(feature = "snapshot")]
+use crate::placement::model::{Model, World};
+use crate::{Adoption, RequestStatus, Resources};
+
+#[cfg_attr(not(feature = "snapshot"), expect(clippy::needless_lifetimes))]
+impl<'a> Writer<'a> {
+    /// Takes on a member that `fairness` has just made.
+    pub fn add_member(&mut self, member: NodeId) {
+        self.state.model.add_member(member);
+    }
+
+    pub fn add_agent(&mut self, id: AgentId) {
+        self.state.model.add_agent(self.world.cluster[id].position);
+    }
+
+    /// Makes `spec`, which wants some tasks, what `member` waits for under its name.
+    pub fn request(&mut self, member: NodeId, spec: Spec) {
+        let id = self.state.model.request(member, spec, &mut self.world);
+        self.follow_request(id);
+    }
+
+    fn withdraw(&mut self, id: RequestId) {
+        self.state.model.withdraw(id, &mut self.world);
+        self.follow_request(id);
+    }
+
+    pub fn withdraw_named(&mut self, framework: FrameworkId, name: &str) {
+        if let Some(id) = self.state.model.requests().named(framework, name) {
+            self.withdraw(id);
+        }
+    }
+
+    /// Withdraws the requests of a member that has left its role, and says what they were.
+    pub fn withdraw_all(&mut self, member: NodeId) -> Vec<RequestStatus> {
+        let (model, fairness) = (&self.state.model, &*self.world.fairness);
+        if model.queues()[member].wanted() == 0 {
+            return Vec::new();
+        }
+        let mut ids = model.waiting_of(fairness.members[member].framework);
+        ids.retain(|&id| model.requests()[id].progress().member == member);
+        let withdrawn = ids.iter().map(|&id| model.request_status(id, fairness)).collect();
+        ids.into_iter().for_each(|id| self.withdraw(id));
+        withdrawn
+    }
+
+    /// Gives a priority to all running tasks of a request.
+    pub fn set_running_priority(&mut self, framework: FrameworkId, name: &str, priority: i32) {
+        if let Some(id) = self.state.model.requests().named(framework, name) {
+            self.state.model.set_running_priority(id, priority);
+        }
+    }
+
+    /// Follows a framework's becoming active or inactive. Nothing is kept for an inactive one.
+    pub fn update_activity(&mut self, framework: FrameworkId) {
+        for id in self.state.model.waiting_of(framework) {
+            self.state.model.requeue(id, &mut self.world);
+            self.follow_request(id);
+        }
+    }
+
+    /// Enters a task that has passed [`check_adoption`](crate::placement::check_adoption).
+    pub fn adopt(&mut self, member: NodeId, task: &Adoption) -> TaskId {
+        let id = self.state.model.adopt(member, task, &mut self.world);
+        self.follow_request(self.state.model.tasks()[id].request);
+        id
+    }
+
+    /// Ends a task, and frees what it ran on. Returns its member, which may now hold nothing.
+    pub fn finish(&mut self, id: TaskId) -> NodeId {
+        let task = self.state.model.finish(id, &mut self.world);
+        self.follow_request(task.request);
+        task.member
+    }
+
+    /// Withdraws a framework's requests, ends its tasks, and forgets it.
+    pub fn clear_framework(&mut self, id: FrameworkId) {
+        self.state.model.waiting_of(id).into_iter().for_each(|request| self.withdraw(request));
+        for task in self.state.model.tasks_of(id) {
+            self.finish(task);
+        }
+        self.state.model.forget_framework(id);
+    }
+
+    /// Takes the booked tasks off an agent that would not fit in its new `total`.
+    pub fn shrink_agent(&mut self, id: AgentId, total: &Resources) {
+        let is_lost = |task: &Assignment| !total.contains(&task.allotment.occupied());
+        self.unbook_tasks(self.world.cluster[id].position, is_lost);
+    }
+
+    /// Ends the tasks on an agent that is about to go. Returns their members.
+    pub fn clear_agent(&mut self, id: AgentId) -> Vec<NodeId> {
+        let position = self.world.cluster[id].position;
+        self.unbook_tasks(position, |_| true);
+        let tasks = BTreeSet::from_iter(self.state.model.tasks().on(position).iter());
+        let members = tasks.into_iter().map(|task| self.finish(task)).collect();
+        self.state.model.remove_agent(position);
+        members
+    }
+
+    fn unbook_tasks(&mut self, position: Position, is_lost: impl Fn(&Assignment) -> bool) {
+        let hit = self.state.bookings.on(position).filter(|(_, task)| is_lost(task));
+        for id in BTreeSet::from_iter(hit.map(|(booking, _)| booking.id)) {
+            let mut booking = self.state.bookings.get(id).expect("the booking stands").clone();
+            booking.kept.tasks.retain(|task| task.position != position || !is_lost(task));
+            self.keep(id, booking.request, booking.rank, booking.kept);
+        }
+    }
+
+    /// Follows a compaction of the cluster, in which the agents came from the `old` positions.
+    pub fn compact(&mut self, old: &[Position]) {
+        self.state.model.compact(old);
+        self.state.bookings.compact(old);
+    }
+
+    /// The state of a new allocator, for a snapshot to be entered into.
+    #[cfg(feature = "snapshot")]
+    pub fn for_restoring(&mut self) -> (&mut Model, &mut Bookings, &mut World<'a>) {
+        (&mut self.state.model, &mut self.state.bookings, &mut self.world)
+    }
+}

@@ -1,0 +1,260 @@
+//! The only writer of placement's state.
+//!
+//! A round changes the state only by [`Writer::apply`], one [`Step`] at a time. A live round chooses
+//! its steps, and a replay reads them from a journal, so both come to the same state. The calls
+//! between rounds are in `calls`.
+
+mod calls;
+mod record;
+
+use super::bookings::{Booking, BookingId, Bookings, Kept, Scene};
+use super::model::{Model, Plan, World};
+use crate::api::{Decision, Rank, Start};
+use crate::cluster::{Bits, Cluster};
+use crate::fairness::Fairness;
+use crate::id::{RequestId, TaskId};
+use crate::time::Time;
+use crate::{Config, Eviction, EvictionCause, Limits, PlacementRound};
+
+/// All of placement that a snapshot stores.
+#[derive(Clone)]
+pub struct State {
+    model: Model,
+    bookings: Bookings,
+    is_cut_short: bool,
+}
+
+impl State {
+    pub fn new(config: &Config) -> Self {
+        Self { model: Model::new(config), bookings: Bookings::default(), is_cut_short: false }
+    }
+
+    #[inline]
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// Whether the last round reached a limit, and left work to the next.
+    pub fn is_cut_short(&self) -> bool {
+        self.is_cut_short
+    }
+
+    #[inline]
+    pub fn scene<'a>(&'a self, cluster: &'a Cluster, fairness: &'a Fairness) -> Scene<'a> {
+        Scene { model: &self.model, bookings: &self.bookings, cluster, fairness }
+    }
+
+    #[inline]
+    pub fn writer<'a>(
+        &'a mut self,
+        cluster: &'a mut Cluster,
+        fairness: &'a mut Fairness,
+    ) -> Writer<'a> {
+        Writer { state: self, world: World { cluster, fairness } }
+    }
+}
+
+/// One thing that a round decides. It is stored as a [`Decision`], which has names for ids.
+pub enum Step {
+    /// The next batch of a request starts. A guest may be evicted by the bookings on its agents.
+    Start {
+        request: RequestId,
+        plan: Plan,
+        is_guest: bool,
+    },
+    /// Tasks are told to stop for a request.
+    Evict {
+        request: RequestId,
+        victims: Vec<(TaskId, EvictionCause)>,
+    },
+    /// A booking is made, or keeps something else from now on.
+    Keep {
+        booking: BookingId,
+        request: RequestId,
+        rank: Rank,
+        kept: Kept,
+    },
+    Reorder {
+        booking: BookingId,
+        rank: Rank,
+    },
+    Release(BookingId),
+    CutShort,
+}
+
+/// What a round has come to so far.
+pub struct Outcome {
+    pub round: PlacementRound,
+    /// Its steps, if it is being recorded.
+    pub decisions: Option<Vec<Decision>>,
+}
+
+pub struct Writer<'a> {
+    state: &'a mut State,
+    world: World<'a>,
+}
+
+impl<'a> Writer<'a> {
+    #[inline]
+    pub fn scene(&self) -> Scene<'_> {
+        self.state.scene(self.world.cluster, self.world.fairness)
+    }
+
+    /// The model to read, and the layers below for a round to keep its order and indexes in.
+    #[inline]
+    pub fn parts(&mut self) -> (&Model, &Bookings, &mut World<'a>) {
+        (&self.state.model, &self.state.bookings, &mut self.world)
+    }
+
+    /// Begins round `number`, with all that follows from the clock alone.
+    pub fn begin_round(&mut self, number: u64) -> PlacementRound {
+        let (now, limit) = (self.world.cluster.now(), self.state.model.config().hold_limit);
+        self.state.is_cut_short = false;
+        if let Some(limit) = limit {
+            let has_lapsed = |booking: &&Booking| matches!(booking.kept.start, Start::Unknown { since } if since.after(limit) <= now);
+            for id in Vec::from_iter(self.state.bookings.iter().filter(has_lapsed).map(|b| b.id)) {
+                let request = self.state.bookings.remove(id, &mut self.world).request;
+                self.state.model.cool_down(request, now.after(limit), &mut self.world);
+            }
+        }
+        let overdue = self.state.model.take_overdue(now, self.world.fairness);
+        PlacementRound { number, overdue, ..PlacementRound::default() }
+    }
+
+    /// Brings the classes and the tree of domains up to date, before any step.
+    pub fn prepare(&mut self) {
+        self.state.model.keep_domains(self.world.cluster);
+        for request in self.state.model.follow_reservations(&mut self.world) {
+            self.follow_request(request);
+        }
+    }
+
+    /// Follows the last step of a round.
+    pub fn end_round(&mut self) {
+        self.world.cluster.end_placing();
+        self.state.model.mature(self.world.cluster.now());
+    }
+
+    /// Whether the round may start so many more tasks.
+    #[inline]
+    pub fn has_capacity_for(&self, tasks: u64, outcome: &Outcome) -> bool {
+        let in_round = Limits::PLACEMENTS - outcome.round.placements.len();
+        tasks <= in_round.min(Limits::TASKS - self.state.model.tasks().table().len()) as u64
+    }
+
+    /// Makes room in the tables for so many more tasks.
+    pub fn reserve(&mut self, tasks: usize, outcome: &mut Outcome) {
+        outcome.round.placements.reserve(tasks);
+        // A little to spare keeps the next small round from having to move the whole table.
+        self.state.model.reserve_tasks(tasks + tasks / 4);
+    }
+
+    /// Takes a step that is possible. The cluster's index must be up to date.
+    #[inline(always)]
+    pub fn apply(&mut self, step: Step, outcome: &mut Outcome) {
+        if let Some(decisions) = &mut outcome.decisions {
+            decisions.push(record::decision(self.scene(), &step));
+        }
+        match step {
+            Step::Start { request, mut plan, is_guest } => {
+                self.start(request, &mut plan, is_guest, &mut outcome.round)
+            }
+            Step::Evict { request, victims } => self.evict(request, victims, &mut outcome.round),
+            Step::Keep { booking, request, rank, kept } => self.keep(booking, request, rank, kept),
+            Step::Reorder { booking, rank } => {
+                let booking = self.state.bookings.remove(booking, &mut self.world);
+                self.state.bookings.insert(Booking { rank, ..booking }, &mut self.world);
+            }
+            Step::Release(booking) => drop(self.state.bookings.remove(booking, &mut self.world)),
+            Step::CutShort => self.state.is_cut_short = true,
+        }
+    }
+
+    #[inline]
+    fn start(
+        &mut self,
+        request: RequestId,
+        plan: &mut Plan,
+        is_guest: bool,
+        round: &mut PlacementRound,
+    ) {
+        let (State { model, bookings, .. }, first) = (&mut *self.state, round.placements.len());
+        model.start_batch(request, plan, &mut self.world, &mut round.placements);
+        if is_guest {
+            for (placement, task) in round.placements[first..].iter().zip(&*plan) {
+                bookings.add_guest(placement.task, task.position, model);
+            }
+        }
+        if !bookings.is_empty() {
+            self.follow_request(request);
+        }
+    }
+
+    fn evict(
+        &mut self,
+        request: RequestId,
+        victims: Vec<(TaskId, EvictionCause)>,
+        round: &mut PlacementRound,
+    ) {
+        let request = &self.state.model.requests()[request];
+        let (for_framework, for_request) = (request.framework, request.name.clone());
+        for (id, cause) in victims {
+            let (task, for_request) =
+                (self.state.model.placement(id, self.world.fairness), for_request.clone());
+            let position = self.world.cluster[task.agent].position;
+            round.evictions.push(Eviction { task, cause, for_framework, for_request });
+            self.state.model.evict(id, &mut self.world);
+            // The room that is coming counts for the bookings there, which then leave more to others.
+            self.world.cluster.note_gain(position);
+            self.follow_request(self.state.model.tasks()[id].request);
+        }
+    }
+
+    fn keep(&mut self, id: BookingId, request: RequestId, rank: Rank, kept: Kept) {
+        let State { model, bookings, .. } = &mut *self.state;
+        let mut booking = Booking::new(id, request, rank, kept, model, self.world.fairness);
+        if bookings.get(id).is_some() {
+            booking.guests = bookings.remove(id, &mut self.world).guests;
+        }
+        if !booking.guests.is_empty() {
+            let agents: Bits = booking.kept.tasks.iter().map(|task| task.position).collect();
+            let host = |guest| Some(self.world.cluster[model.tasks().get(guest)?.agent].position);
+            booking
+                .guests
+                .retain(|&guest| host(guest).is_some_and(|position| agents.get(position)));
+        }
+        bookings.insert(booking, &mut self.world);
+    }
+
+    /// Follows any change of a request. Its bookings keep their places, as far as it still wants their
+    /// batches in the same role. They keep their tasks too, unless it asks for other ones.
+    fn follow_request(&mut self, id: RequestId) {
+        let State { model, bookings, .. } = &mut *self.state;
+        let Some(oldest) = bookings.of(id).next() else { return };
+        let request = model.requests().table.get(id).filter(|request| request.entry().is_some());
+        let waiting =
+            request.map(|request| request.progress()).filter(|w| w.member == oldest.member);
+        let key = request.map(|request| model.classes().key(request.class()));
+        let batches = waiting.zip(key).map_or(0, |(waiting, key)| waiting.bookable_batches(key));
+        let is_changed =
+            key != Some(&oldest.key) || waiting.is_none_or(|w| w.priority() != oldest.priority);
+        let keeps_tasks = key.is_some_and(|key| key.has_tasks_of(&oldest.key));
+        while bookings.count_of(id) as u64 > batches {
+            let newest = bookings.without_victims(id).or_else(|| bookings.of(id).next_back());
+            bookings.remove(newest.expect("the request has bookings").id, &mut self.world);
+        }
+        if is_changed {
+            for Booking { id: booking, rank, mut kept, .. } in
+                Vec::from_iter(bookings.of(id).cloned())
+            {
+                kept.tasks.retain(|_| keeps_tasks);
+                self.keep(booking, id, rank, kept);
+            }
+        }
+    }
+
+    /// Follows a move of the clock. Returns whether some task has become evictable.
+    pub fn follow_clock(&mut self, now: Time) -> bool {
+        self.state.model.mature(now)
+    }
+}

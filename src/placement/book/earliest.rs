@@ -1,0 +1,403 @@
+//! The earliest time at which a batch will have room, around the bookings that bind it.
+//!
+//! The search sweeps through the moments at which some agent's capacity changes, and stops as soon
+//! as one domain has enough. It books the agents that were ready last, and leaves those that are idle
+//! now to others.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
+use crate::placement::bookings::{Ask, Moment, Outline, Outlines, Precedence, Spent};
+use crate::placement::model::{Assignment, Plan, RequestState};
+use crate::placement::plan::{Context, Finder, Job, SearchCache, Trial, plan};
+use crate::resources::{Resources, Type};
+use crate::shards::Least;
+use crate::time::Time;
+
+/// So many agents beyond those that a search has needed are put on the shortlist.
+const SPARE: usize = 24;
+
+/// The parts of a gang may each have room and not fit together. It is tried so many times.
+const TRIES: usize = 64;
+
+/// A moment at which an agent's capacity may fall, or else may rise. Falls come first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Event {
+    time: Time,
+    is_rise: bool,
+    position: Position,
+}
+
+/// The agents that a later search must look at, as long as it ends before the horizon.
+#[derive(Clone)]
+pub(super) struct Shortlist {
+    agents: Vec<Position>,
+    /// No other agent has room before this. `None` means that none ever has.
+    horizon: Option<Event>,
+}
+
+impl Shortlist {
+    /// First events after this time are of no interest.
+    fn cutoff(&self) -> Time {
+        self.horizon.map_or(Time::NEVER, |horizon| horizon.time)
+    }
+
+    /// Follows a change of an agent, whose first event is now `first`.
+    fn note(&mut self, first: Event) {
+        if self.horizon.is_none_or(|horizon| first < horizon) {
+            if self.agents.len() == self.agents.capacity() {
+                self.agents.sort_unstable();
+                self.agents.dedup();
+                self.agents.reserve(self.agents.len());
+            }
+            self.agents.push(first.position);
+        }
+    }
+}
+
+/// What a sweep comes to.
+enum Swept {
+    Found(Time, Plan),
+    Nothing,
+    PassedHorizon,
+}
+
+/// The searches for one batch.
+pub(super) struct Search<'a> {
+    context: Context<'a>,
+    precedence: Precedence<'a>,
+    batch: Batch<'a>,
+    outlines: &'a mut Outlines,
+    /// The tree and the depth, if the batch must lie in one domain.
+    domains: Option<(Arc<Groups>, usize)>,
+}
+
+/// What decides when some task of a batch can first start on an agent.
+struct Batch<'a> {
+    job: Job<'a>,
+    asks: SmallVec<[Ask; 1]>,
+    /// No earlier start is of interest.
+    from: Time,
+}
+
+impl Batch<'_> {
+    #[inline]
+    fn admits(&self, position: Position) -> bool {
+        let mut masks = self.job.masks.iter().take(self.asks.len());
+        self.job.agents.get(position) && masks.any(|mask| mask.get(position))
+    }
+
+    #[inline]
+    fn first_on(&self, position: Position, outline: &Outline, cutoff: Time) -> Option<Event> {
+        let earliest =
+            |ask| outline.earliest(ask, (self.from, cutoff.max(self.from)), self.job.key.duration);
+        let first = match &self.asks[..] {
+            [only] => earliest(only),
+            asks => {
+                let admitted =
+                    asks.iter().zip(&*self.job.masks).filter(|(_, mask)| mask.get(position));
+                admitted.filter_map(|(ask, _)| earliest(ask)).min()
+            }
+        };
+        first.map(|time| Event { time, is_rise: true, position })
+    }
+}
+
+/// What one domain has room for at the moment that a sweep has reached.
+#[derive(Default)]
+struct Tally {
+    /// By demand: in all, and on the agents whose capacity has risen at `risen_at`.
+    tasks: SmallVec<[u64; 1]>,
+    risen: SmallVec<[u64; 1]>,
+    risen_at: Time,
+    /// The agents in the order that their capacity has risen.
+    agents: Vec<Position>,
+}
+
+type Capacities = FxHashMap<Position, SmallVec<[u64; 1]>>;
+
+impl<'a> Search<'a> {
+    pub fn new(
+        context: Context<'a>,
+        request: &'a RequestState,
+        precedence: Precedence<'a>,
+        outlines: &'a mut Outlines,
+    ) -> Self {
+        let (scene, agents) = (context.scene, &context.scene.cluster.masks.open);
+        outlines.catch_up(scene);
+        let job = Job { agents, any_agent: true, ..context.unbounded_job(request) };
+        let asks = job.key.demands.iter().map(|demand| outlines.ask(&demand.shape)).collect();
+        let domains = job.key.required_depth().map(|depth| (scene.domains(), depth));
+        Self {
+            context,
+            precedence,
+            batch: Batch { job, asks, from: scene.now() },
+            outlines,
+            domains,
+        }
+    }
+
+    /// No task of the batch can start on the agent before this. It is as late as outlines can tell,
+    /// unless it is after the `cutoff`.
+    #[inline]
+    fn first_event(&mut self, position: Position, cutoff: Time) -> Option<Event> {
+        if !self.batch.admits(position) {
+            return None;
+        }
+        let outline = self.outlines.of(position, &self.precedence, self.context.scene);
+        self.batch.first_on(position, outline, cutoff)
+    }
+
+    /// Brings a shortlist up to date with the `changed` agents. Returns those of them that may have
+    /// room for a task before `limit`.
+    pub fn follow(
+        &mut self,
+        shortlist: &mut Shortlist,
+        changed: &[Position],
+        limit: Time,
+    ) -> Vec<Position> {
+        let (cutoff, mut gained) = (shortlist.cutoff().max(limit), Vec::new());
+        for first in changed.iter().filter_map(|&position| self.first_event(position, cutoff)) {
+            shortlist.note(first);
+            gained.extend((first.time < limit).then_some(first.position));
+        }
+        gained
+    }
+
+    /// The `count` agents whose first events are the earliest.
+    fn nearest(&mut self, count: usize) -> Shortlist {
+        let (scene, precedence, batch) = (self.context.scene, &self.precedence, &self.batch);
+        let runs = self.outlines.in_runs(scene.cluster.pages.page_size());
+        let wanted = (scene.cluster.shards_for_scan(), count);
+        let firsts =
+            scene.cluster.shards.least(wanted, runs, |firsts: &mut Least<Event>, mut run| {
+                let agents = batch.job.agents.within(run.positions());
+                agents.filter(|&position| batch.admits(position)).for_each(|position| {
+                    let cutoff = firsts.bound.map_or(Time::NEVER, |horizon| horizon.time);
+                    if let Some(first) =
+                        batch.first_on(position, run.of(position, precedence, scene), cutoff)
+                    {
+                        firsts.push(first);
+                    }
+                });
+            });
+        let agents = firsts.values.iter().map(|first| first.position).collect();
+        Shortlist { agents, horizon: firsts.bound }
+    }
+
+    fn next_event(&mut self, last: Event) -> Option<Event> {
+        let (scene, position, now) = (self.context.scene, last.position, self.context.scene.now());
+        let outline = self.outlines.of(position, &self.precedence, scene);
+        let booked = scene.bookings.on(position).filter(|(b, _)| self.precedence.is_bound_by(b));
+        let maintenance = scene.cluster.maintenance_at(position);
+        // From these times on, a task would run into a booking or into maintenance.
+        let duration = self.batch.job.key.duration;
+        let runs_into = |time: Time| duration.latest_start_for(time).map(|start| Time(start.0 + 1));
+        let closes = maintenance.iter().map(|span| runs_into(span.start).unwrap_or(span.start));
+        let falls =
+            booked.filter_map(|(b, _)| runs_into(b.binds_from(now).time(now))).chain(closes);
+        let rises = outline.changes().chain(maintenance.iter().map(|span| span.end));
+        let events = falls.map(|time| (time, false)).chain(rises.map(|time| (time, true)));
+        events
+            .map(|(time, is_rise)| Event { time, is_rise, position })
+            .filter(|&event| event > last && event.time <= Time::END)
+            .min()
+    }
+
+    fn trial_at(&self, start: Time) -> Trial<'a> {
+        self.context.trial(self.context.window(
+            self.batch.job.key,
+            Moment::At(start),
+            self.precedence,
+        ))
+    }
+
+    /// How many tasks of each demand could start on the agent at `start`.
+    fn capacities(&mut self, position: Position, start: Time) -> SmallVec<[u64; 1]> {
+        let (trial, spent, job) = (self.trial_at(start), Spent::new(), &self.batch.job);
+        let outline = self.outlines.of(position, &self.precedence, self.context.scene);
+        let capacity = |(index, ask): (usize, &Ask)| {
+            let finder =
+                Finder::new(&trial, job, index, &spent).filter(|_| job.masks[index].get(position));
+            let tasks =
+                finder.map_or(0, |finder| match outline.capacity(ask, start, trial.window().end) {
+                    (tasks @ 0, _) | (tasks, true) => tasks.min(finder.allowed_on(position)),
+                    (_, false) => finder.capacity(position),
+                });
+            tasks.min(job.key.demands[index].tasks)
+        };
+        self.batch.asks.iter().enumerate().map(capacity).collect()
+    }
+
+    /// The earliest start within `times`. If it is known that only the `gained` agents can have made
+    /// one possible, the search may keep to their domains.
+    pub fn run(
+        &mut self,
+        times: Range<Time>,
+        gained: Option<&[Position]>,
+        shortlist: &mut Option<Shortlist>,
+    ) -> Option<(Time, Plan)> {
+        self.batch.from = times.start;
+        let around = |positions: &[Position], (groups, depth): &(Arc<Groups>, usize)| {
+            let mut domains: Vec<_> =
+                positions.iter().map(|&at| groups.ancestor(at, *depth)).collect();
+            domains.sort_unstable();
+            domains.dedup();
+            let agents =
+                domains.into_iter().flat_map(|domain| groups.get(domain).positions()).collect();
+            Shortlist { agents, horizon: None }
+        };
+        let Job { request, key, .. } = self.batch.job;
+        let anchor = request.and_then(|request| self.context.scene.anchor(request, key));
+        let few = anchor.as_ref().map(std::slice::from_ref).or(gained).zip(self.domains.as_ref());
+        let mut few = few.map(|(positions, domains)| around(positions, domains));
+        let known = if few.is_some() { &mut few } else { shortlist };
+        let mut count = SPARE + 2 * key.tasks() as usize;
+        loop {
+            let shortlist = known.get_or_insert_with(|| self.nearest(count));
+            match self.sweep(shortlist, times.end) {
+                Swept::Found(start, plan) => return Some((start, plan)),
+                Swept::Nothing => return None,
+                Swept::PassedHorizon => count = 4 * shortlist.agents.len().max(count / 4),
+            }
+            *known = None;
+        }
+    }
+
+    fn sweep(&mut self, shortlist: &mut Shortlist, limit: Time) -> Swept {
+        shortlist.agents.sort_unstable();
+        shortlist.agents.dedup();
+        let (horizon, cutoff) = (shortlist.horizon, shortlist.cutoff());
+        let mut firsts: Vec<_> =
+            shortlist.agents.iter().filter_map(|&at| self.first_event(at, cutoff)).collect();
+        firsts.retain(|&first| horizon.is_none_or(|horizon| first < horizon));
+        shortlist.agents = firsts.iter().map(|first| first.position).collect();
+        let mut events: BinaryHeap<_> = firsts.into_iter().map(Reverse).collect();
+        let (mut tallies, mut capacities) =
+            (FxHashMap::<GroupId, Tally>::default(), Capacities::default());
+        let demands = &self.batch.job.key.demands;
+        let is_enough =
+            |tasks: &[u64]| tasks.iter().zip(demands).all(|(tasks, demand)| *tasks >= demand.tasks);
+        // Once a domain has enough, the agents that are ready at the same moment still count.
+        let (mut last, mut ready, mut tries) = (None::<Event>, Vec::<GroupId>::new(), 0);
+        loop {
+            let next = events.peek().map(|next| next.0).into_iter().chain(horizon).min();
+            if let Some(Event { time, .. }) = last
+                && let Some(&domain) = ready.first()
+                && (next.is_none_or(|next| next.time > time) || is_enough(&tallies[&domain].risen))
+            {
+                if let Some(plan) = self.plan_on(&tallies[&domain].agents, &capacities, time) {
+                    return Swept::Found(time, plan);
+                }
+                (_, tries) = (ready.remove(0), tries + 1);
+                continue;
+            }
+            let Some(event) = next.filter(|next| next.time < limit && tries < TRIES) else {
+                return Swept::Nothing;
+            };
+            if next == horizon {
+                return Swept::PassedHorizon;
+            }
+            (_, last) = (events.pop(), Some(event));
+            events.extend(self.next_event(event).map(Reverse));
+            let domain = self
+                .domains
+                .as_ref()
+                .map_or(EVERYTHING, |(groups, depth)| groups.ancestor(event.position, *depth));
+            let (tally, new) =
+                (tallies.entry(domain).or_default(), self.capacities(event.position, event.time));
+            let old = capacities.entry(event.position).or_insert_with(|| smallvec![0; new.len()]);
+            if tally.follow(event, old, &new) && is_enough(&tally.tasks) && !ready.contains(&domain)
+            {
+                ready.push(domain);
+            }
+        }
+    }
+
+    /// Plans the batch on as few of the `agents`, the last first, as have room for it.
+    fn plan_on(&self, agents: &[Position], capacities: &Capacities, start: Time) -> Option<Plan> {
+        let demands = &self.batch.job.key.demands;
+        let (mut chosen, mut count, mut room) = (Bits::default(), 0, 0);
+        let mut trial = self.trial_at(start);
+        for &position in agents.iter().rev() {
+            if !chosen.get(position) && capacities[&position].iter().any(|&tasks| tasks > 0) {
+                chosen.insert(position);
+                trial.load(position);
+                count += 1;
+                room += capacities[&position][0];
+            }
+            // Parts may compete for an agent, so they get some to spare.
+            if (demands.len() == 1 && room >= demands[0].tasks)
+                || count > 64 * self.batch.job.key.tasks()
+            {
+                break;
+            }
+        }
+        let job = Job { only_on: Some(&chosen), ..self.batch.job.clone() };
+        let mut plan = plan(&mut trial.clone(), &job, &mut SearchCache::default()).ok()?;
+        plan.sort_by_key(|task| task.position);
+        plan.chunk_by_mut(|a, b| a.position == b.position)
+            .for_each(|tasks| self.spare_idle_devices(tasks, &trial));
+        plan.sort_by_key(|task| task.part);
+        Some(plan)
+    }
+
+    /// Gives one agent's tasks, where there is a choice, the devices that are busy now.
+    fn spare_idle_devices(&self, tasks: &mut [Assignment], trial: &Trial<'_>) {
+        let (position, key) = (tasks[0].position, self.batch.job.key);
+        let idle = self
+            .context
+            .scene
+            .cluster
+            .free(position)
+            .filter(|item| item.value.type_of() == Type::Set);
+        if idle.is_empty() {
+            return;
+        }
+        let mut room = trial.room(position).into_owned();
+        let mut left = room.clone();
+        tasks.iter().for_each(|task| left.take(&task.allotment));
+        let spared = |item: &crate::Resource| {
+            item.with_value(item.value.lowest(left.free.amount(&item.kind.name)))
+        };
+        let idle = idle.minus(&idle.minus(&room.free));
+        room.free.subtract(&Resources::sum(idle.iter().map(spared).collect()));
+        let retaken = tasks.iter().map(|task| {
+            let demand = key.demands.iter().find(|demand| demand.part == task.part)?;
+            let allotment = demand
+                .shape
+                .take(&room, key.reserved_to.as_ref())
+                .filter(|_| !demand.shape.is_open_ended());
+            allotment.inspect(|allotment| room.take(allotment))
+        });
+        for (allotment, task) in
+            retaken.collect::<Option<Vec<_>>>().into_iter().flatten().zip(tasks)
+        {
+            task.allotment = allotment;
+        }
+    }
+}
+
+impl Tally {
+    /// Follows an agent's capacities from `old` to `new`. Returns whether any has risen.
+    fn follow(&mut self, event: Event, old: &mut [u64], new: &[u64]) -> bool {
+        if self.tasks.is_empty() || self.risen_at != event.time {
+            (self.risen, self.risen_at) = (smallvec![0; new.len()], event.time);
+            self.tasks.resize(new.len(), 0);
+        }
+        let has_risen = event.is_rise && old.iter().zip(new).any(|(old, new)| new > old);
+        for (index, (old, &new)) in old.iter_mut().zip(new).enumerate() {
+            let new = if event.is_rise { new } else { new.min(*old) };
+            self.tasks[index] = self.tasks[index] - std::mem::replace(old, new) + new;
+            self.risen[index] += if has_risen { new } else { 0 };
+        }
+        self.agents.extend(has_risen.then_some(event.position));
+        has_risen
+    }
+}

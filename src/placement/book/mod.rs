@@ -1,0 +1,149 @@
+//! What a booking should keep for a batch that names no victim. This only reads, and proposes.
+//!
+//! | the batch | its booking keeps | found in |
+//! |---|---|---|
+//! | has room, and only quota stops it | quota alone | this file |
+//! | will have room and quota at a time that durations tell | that room, from the earliest such time | `earliest` |
+//! | is stopped by a limit, with no such time | quota alone | this file |
+//! | any other | the room that is nearest to being free, from now on | `nearest` |
+
+mod earliest;
+mod nearest;
+
+use std::borrow::Cow;
+
+use self::earliest::{Search, Shortlist};
+use self::nearest::{Farthest, nearest};
+use super::bookings::{Booking, Budget, Kept, Moment, Precedence};
+use super::model::{Plan, RequestState};
+use super::plan::{Context, Job, fits};
+use crate::api::{Ground, Start};
+use crate::cluster::Position;
+use crate::time::Time;
+
+/// What the searches for one booking have learned. It saves work, and changes no answer.
+#[derive(Default)]
+pub struct Learned {
+    /// The agents that have changed since. The owner adds them, or drops all of this.
+    pub changed: Vec<Position>,
+    shortlist: Option<Shortlist>,
+    /// There was no room before this time.
+    no_room_before: Time,
+    farthest: Option<Farthest>,
+}
+
+/// The grounds on which a request may have a booking.
+#[derive(Clone, Copy)]
+pub struct Allowed {
+    pub room: bool,
+    pub quota: bool,
+}
+
+/// What a booking should keep for the next batch of a request that has waited and cannot start.
+/// `standing` is the booking that it has, if that is still possible. It moves only for a gain.
+pub fn propose<'a>(
+    context: Context<'a>,
+    request: &'a RequestState,
+    precedence: Precedence<'a>,
+    allowed: Allowed,
+    standing: Option<&'a Booking>,
+    learned: &mut Learned,
+) -> Option<Cow<'a, Kept>> {
+    let (scene, budgets, mut known) = (context.scene, context.budgets(), std::mem::take(learned));
+    let (role, key, now) = (scene.role_of(request), scene.key_of(request), scene.now());
+    let window = context.window(key, Moment::Now, precedence);
+    let budget = budgets.of(role, key, &window);
+    let own = precedence.own.and_then(|own| scene.bookings.get(own));
+    let unknown = match own.map(|own| own.kept.start) {
+        Some(unknown @ Start::Unknown { .. }) => unknown,
+        _ => Start::Unknown { since: now },
+    };
+    let quota_alone = || {
+        let kept_guarantees = own.is_some_and(|own| own.kept.ground == Ground::Guarantees);
+        let is_limit = budget.is_over_limit() && !kept_guarantees;
+        let ground = if is_limit { Ground::Limit } else { Ground::Guarantees };
+        let start = budgets.earliest(role, key, precedence, now, Time::NEVER).map(Start::At);
+        let start = start.or_else(|| budgets.could_ever_allow(role, key).then_some(unknown))?;
+        Some(Cow::Owned(Kept { ground, start, tasks: Plan::new(), victims: Vec::new() }))
+    };
+    let fits_within = |budget: &Budget| {
+        let job = Job { budget, ..context.unbounded_job(request) };
+        fits(&context.trial(window), &job).is_ok()
+    };
+    let may_be_stopped = budget.forbids() || budget.depends_on_agent;
+    if may_be_stopped && fits_within(Budget::UNBOUNDED) && !fits_within(&budget) {
+        return allowed.quota.then(quota_alone)?;
+    }
+    // A batch that has been given its quota keeps it until it can book room too.
+    let keeps_quota = standing.is_some_and(|booking| booking.kept.is_quota_only());
+    if !allowed.room {
+        return keeps_quota.then(quota_alone)?;
+    }
+    let for_room =
+        |start, tasks| Cow::Owned(Kept { ground: Ground::Room, start, tasks, victims: Vec::new() });
+    let timed = earliest(context, request, precedence, Time::NEVER, &mut known);
+    (learned.shortlist, learned.no_room_before) = (known.shortlist, known.no_room_before);
+    if let Some((time, tasks)) = timed {
+        return Some(for_room(Start::At(time), tasks));
+    }
+    if budget.is_over_limit() && !budget.has_reservations {
+        return allowed.quota.then(quota_alone)?;
+    }
+    if !budgets.could_ever_allow(role, key) {
+        return None;
+    }
+    let held = standing.filter(|_| !keeps_quota);
+    learned.farthest = known.farthest;
+    match nearest(context, request, precedence, held, &known.changed, &mut learned.farthest) {
+        Some(tasks) => Some(for_room(unknown, tasks)),
+        None if keeps_quota => quota_alone(),
+        None => held.map(|booking| Cow::Borrowed(&booking.kept)),
+    }
+}
+
+/// An earlier time for a booking that has one, at which it delays no other.
+pub fn move_up(context: Context<'_>, booking: &Booking, learned: &mut Learned) -> Option<Kept> {
+    let (request, now) = (context.scene.request(booking.request), context.scene.now());
+    let (precedence, limit) =
+        (Precedence::of_booking(booking).keeping_times(), booking.starts(now));
+    learned.farthest = None;
+    let (time, tasks) = earliest(context, request, precedence, limit.time(now), learned)?;
+    Some(Kept { ground: booking.kept.ground, start: Start::At(time), tasks, victims: Vec::new() })
+}
+
+/// The earliest time before `limit` at which the batch will have both room and quota.
+fn earliest<'a>(
+    context: Context<'a>,
+    request: &'a RequestState,
+    precedence: Precedence<'a>,
+    limit: Time,
+    learned: &mut Learned,
+) -> Option<(Time, Plan)> {
+    let (scene, budgets) = (context.scene, context.budgets());
+    let (role, key, now) = (scene.role_of(request), scene.key_of(request), scene.now());
+    // For these, more than the agents that have changed may decide what a search finds.
+    if key.demands.len() > 1 || key.owner.is_some() {
+        learned.shortlist = None;
+    }
+    if learned.shortlist.is_none() {
+        budgets.earliest(role, key, precedence, now, limit)?;
+    }
+    let mut outlines = context.caches?.outlines();
+    let mut search = Search::new(context, request, precedence, &mut outlines);
+    let gained =
+        learned.shortlist.as_mut().map(|list| search.follow(list, &learned.changed, limit));
+    let found = match gained.filter(|_| learned.no_room_before >= limit) {
+        Some(gained) if gained.is_empty() => None,
+        gained => search.run(now..limit, gained.as_deref(), &mut learned.shortlist),
+    };
+    learned.no_room_before = found.as_ref().map_or(limit, |found| found.0);
+    let (mut time, mut tasks) = found?;
+    loop {
+        let allowed = budgets.earliest(role, key, precedence, time, limit)?;
+        if allowed == time {
+            let window = context.window(key, Moment::At(time), precedence);
+            return budgets.of(role, key, &window).allows_plan(&tasks).then_some((time, tasks));
+        }
+        (time, tasks) = search.run(allowed..limit, None, &mut None)?;
+    }
+}

@@ -1,0 +1,301 @@
+//! The room that is nearest to being free, for a booking that has no time.
+//!
+//! Each agent offers as many *slots* as it could take tasks once it has drained. A slot *lacks* the
+//! greatest fraction of any name that is not free for it yet, and a booking takes those that lack
+//! the least. So it keeps all the free room that it can use, and then waits for the likeliest.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use rustc_hash::FxHashMap;
+
+use crate::cluster::{Allotment, Bits, GroupId, Position, Room};
+use crate::placement::bookings::{Booking, Moment, Precedence, Spent};
+use crate::placement::model::{Assignment, Plan, RequestState, TaskShape};
+use crate::placement::plan::{Context, Finder, Job, SearchCache, Trial, allowed_domains, plan};
+use crate::resources::{Amount, Name, Resource, Resources, Type, UNIT};
+
+/// What a slot lacks if none of some name is free.
+const ALL: u64 = 1 << 20;
+
+/// Slots of one agent that are alike. The least are the nearest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Slots {
+    lack: u64,
+    /// The booking does not have them yet.
+    are_new: bool,
+    position: Position,
+    count: u64,
+}
+
+/// The farthest of the slots that the last search chose, all on the booking's own agents.
+#[derive(Clone, Copy)]
+pub struct Farthest(Slots);
+
+fn fraction_of(missing: Amount, need: Amount) -> u64 {
+    let (missing, need) = (missing.clamp(0, need), need.max(1));
+    ((missing * Amount::from(ALL) + need - 1) / need) as u64
+}
+
+struct Search<'a> {
+    context: Context<'a>,
+    job: Job<'a>,
+    precedence: Precedence<'a>,
+    /// The cluster as it is, without the booking's guests, and once it has drained.
+    present: Trial<'a>,
+    drained: Trial<'a>,
+    /// What the booking has of each agent, by part.
+    own: FxHashMap<(Position, usize), Vec<&'a Allotment>>,
+}
+
+/// The nearest room for the request's next batch, if that is nearer than what it has `held`.
+pub fn nearest<'a>(
+    context: Context<'a>,
+    request: &'a RequestState,
+    precedence: Precedence<'a>,
+    held: Option<&'a Booking>,
+    changed: &[Position],
+    farthest: &mut Option<Farthest>,
+) -> Option<Plan> {
+    let (scene, job) = (context.scene, Job { any_agent: true, ..context.unbounded_job(request) });
+    let trial = |start| context.trial(context.window(job.key, start, precedence));
+    let (present, drained) = (trial(Moment::Now), trial(Moment::Eventually));
+    let mut search =
+        Search { context, job, precedence, present, drained, own: FxHashMap::default() };
+    let own_tasks = held.map_or(&[][..], |booking| &booking.kept.tasks);
+    for task in own_tasks {
+        search.own.entry((task.position, task.part)).or_default().push(&task.allotment);
+    }
+    for &guest in held.iter().flat_map(|booking| &booking.guests) {
+        if scene.model.tasks().get(guest).is_some() {
+            search.present.suppose_gone(guest);
+        }
+    }
+    if farthest.is_some_and(|farthest| !search.may_choose_otherwise(farthest, changed)) {
+        return None;
+    }
+    *farthest = None;
+    let (plan, last) = search.choose().or_else(|| {
+        // The parts may fit only if they share agents in some other way.
+        let (mut drained, job) = (search.drained.clone(), &search.job);
+        let found = (job.key.demands.len() > 1)
+            .then(|| plan(&mut drained, job, &mut SearchCache::default()));
+        let is_harmless = |plan: &Plan| plan.iter().all(|task| !search.is_fixed(task.position));
+        Some((found?.ok().filter(is_harmless)?, None))
+    })?;
+    if held.is_none() || search.lack_of(&plan) < search.lack_of(own_tasks) {
+        return Some(plan);
+    }
+    let is_own = |task: &Assignment| search.own.contains_key(&(task.position, task.part));
+    let is_simple = search.job.key.demands.len() == 1 && search.job.key.owner.is_none();
+    *farthest = last.filter(|_| is_simple && plan.iter().all(is_own)).map(Farthest);
+    None
+}
+
+impl Search<'_> {
+    /// Whether a booking behind this one has a time on the agent. That was planned around what this
+    /// one has there, so it can only let go.
+    fn is_fixed(&self, position: Position) -> bool {
+        let mut booked = self.context.scene.bookings.on(position);
+        booked.any(|(other, _)| {
+            self.precedence.is_bound_by(other)
+                && other.rank > self.precedence.rank
+                && other.kept.has_time()
+        })
+    }
+
+    /// Calls `visit` with the slots of each of the `job`'s agents, for the demand at `index`.
+    fn for_each_slots(&self, job: &Job<'_>, index: usize, mut visit: impl FnMut(Slots)) {
+        let (cluster, demand, spent) =
+            (self.context.scene.cluster, &job.key.demands[index], Spent::new());
+        let Some(drained) = Finder::new(&self.drained, job, index, &spent) else { return };
+        let (shape, role) = (&demand.shape, job.key.reserved_to.as_ref());
+        let indexes: Vec<_> =
+            shape.needs.iter().map(|need| cluster.index().amounts(&need.0)).collect();
+        // Most agents share their total with the one before.
+        let mut last = None::<(&Resources, u64)>;
+        drained.agents().for_each(|position| {
+            let own = self.own.get(&(position, demand.part)).map_or(0, |own| own.len() as u64);
+            let is_plain = !self.present.differs_on(position) && !self.drained.differs_on(position);
+            let total = &cluster.at(position).total;
+            let count = match last.filter(|last| last.0.is_same(total)) {
+                Some((_, count)) if is_plain => count.min(drained.allowed_on(position)),
+                _ if is_plain => last
+                    .insert((total, shape.capacity(&total.clone().into(), role)))
+                    .1
+                    .min(drained.allowed_on(position)),
+                _ if self.is_fixed(position) => drained.capacity(position).min(own),
+                _ => drained.capacity(position),
+            }
+            .min(demand.tasks);
+            if count == 0 {
+                return;
+            }
+            let room = (!is_plain).then(|| self.present.room(position));
+            let free = |at: usize| match &room {
+                Some(room) => room.measure(&shape.needs[at].0).0,
+                None => indexes[at].map_or(0, |index| index.amount(position).into()),
+            };
+            let needs = || shape.needs.iter().map(|need| need.1).enumerate();
+            let ready = match needs().all(|(at, need)| free(at) >= need) {
+                true => shape.capacity(&self.present.room(position), role).min(count),
+                false => 0,
+            };
+            let lacks = needs()
+                .map(|(at, need)| fraction_of(Amount::from(ready + 1) * need - free(at), need));
+            let next = lacks.max().unwrap_or(0).max(1);
+            for (lack, slots) in
+                [(0, 0..ready), (next, ready..count.min(ready + 1)), (ALL, ready + 1..count)]
+            {
+                for (are_new, start, end) in [
+                    (false, slots.start, slots.end.min(own)),
+                    (true, slots.start.max(own), slots.end),
+                ] {
+                    if start < end {
+                        visit(Slots { lack, are_new, position, count: end - start });
+                    }
+                }
+            }
+        });
+    }
+
+    fn may_choose_otherwise(&self, Farthest(farthest): Farthest, changed: &[Position]) -> bool {
+        let (part, agents) = (self.job.key.demands[0].part, changed.iter().copied().collect());
+        let mut is_nearer = changed.iter().any(|&position| self.own.contains_key(&(position, part)))
+            // A change anywhere in another domain may make that the nearest.
+            || (self.job.key.required_depth().is_some() && !changed.is_empty());
+        let job = Job { only_on: Some(&agents), ..self.job.clone() };
+        self.for_each_slots(&job, 0, |slots| is_nearer |= slots < farthest);
+        is_nearer
+    }
+
+    /// The agents of the domain whose nearest slots lack the least in all.
+    fn choose_domain(&self, depth: usize) -> Option<Bits> {
+        let (scene, demands) = (self.context.scene, &self.job.key.demands);
+        let groups = scene.domains();
+        let allowed = allowed_domains(scene, &self.job, &groups).into_iter();
+        let mut costs: FxHashMap<GroupId, (u64, u64)> =
+            allowed.map(|domain| (domain, (0, 0))).collect();
+        for (index, demand) in demands.iter().enumerate() {
+            let mut by_domain = FxHashMap::<GroupId, Vec<Reverse<Slots>>>::default();
+            self.for_each_slots(&self.job, index, |slots| {
+                by_domain
+                    .entry(groups.ancestor(slots.position, depth))
+                    .or_default()
+                    .push(Reverse(slots));
+            });
+            costs.retain(|domain, (lack, new)| {
+                let chosen = by_domain.remove(domain).and_then(|all| least(all, demand.tasks));
+                for slots in chosen.iter().flatten() {
+                    *lack += slots.lack * slots.count;
+                    *new += u64::from(slots.are_new) * slots.count;
+                }
+                chosen.is_some()
+            });
+        }
+        let best =
+            costs.into_iter().min_by_key(|&(domain, cost)| (cost, groups.get(domain).first()));
+        Some(groups.get(best?.0).agents())
+    }
+
+    /// The plan, and the farthest slots in it.
+    fn choose(&self) -> Option<(Plan, Option<Slots>)> {
+        let domain = match self.job.key.required_depth() {
+            Some(depth) => Some(self.choose_domain(depth)?),
+            None => None,
+        };
+        let job = Job { only_on: domain.as_ref(), ..self.job.clone() };
+        let (present, drained, own) =
+            (self.present.clone(), self.drained.clone(), self.own.clone());
+        let mut search = Search { job: job.clone(), present, drained, own, ..*self };
+        let (mut plan, mut farthest, role) = (Plan::new(), None, job.key.reserved_to.as_ref());
+        for (index, demand) in job.key.demands.iter().enumerate() {
+            let (mut all, mut counts) = (Vec::new(), BTreeMap::<Position, usize>::new());
+            search.for_each_slots(&job, index, |slots| all.push(Reverse(slots)));
+            for slots in least(all, demand.tasks)? {
+                *counts.entry(slots.position).or_default() += slots.count as usize;
+                farthest = Some(slots);
+            }
+            for (position, nth) in
+                counts.into_iter().flat_map(|(at, count)| (0..count).map(move |nth| (at, nth)))
+            {
+                let allotment = if self.is_fixed(position) {
+                    self.own[&(position, demand.part)][nth].clone()
+                } else {
+                    let drained = search.drained.room(position);
+                    let likely =
+                        likely_part(&demand.shape, &drained, &search.present.room(position));
+                    demand
+                        .shape
+                        .take(&likely, role)
+                        .or_else(|| demand.shape.take(&drained, role))?
+                };
+                search.present.place(position, demand.part, &allotment);
+                search.drained.place(position, demand.part, &allotment);
+                plan.push(Assignment { position, part: demand.part, allotment });
+            }
+        }
+        plan.sort_by_key(|task| task.part);
+        Some((plan, farthest))
+    }
+
+    /// What the tasks lack in all, of the very devices and ports that they name.
+    fn lack_of(&self, tasks: &[Assignment]) -> u64 {
+        let mut present = self.present.clone();
+        let lack = |task: &Assignment| {
+            let (room, whole) =
+                (present.room(task.position).into_owned(), &task.allotment.resources);
+            present.place(task.position, task.part, &task.allotment);
+            let missing = whole.minus(&room.free);
+            let of_whole = missing
+                .iter()
+                .map(|item| fraction_of(item.amount(), whole.amount(&item.kind.name)));
+            let of_fractions = task.allotment.fractions.iter().map(|fraction| {
+                let need = fraction.amount.amount();
+                fraction_of(need - room.unused_of(&fraction.device), need)
+            });
+            of_whole.chain(of_fractions).max().unwrap_or(0)
+        };
+        tasks.iter().map(lack).sum()
+    }
+}
+
+/// The nearest so many `tasks` of the slots, in order.
+fn least(all: Vec<Reverse<Slots>>, mut tasks: u64) -> Option<Vec<Slots>> {
+    let (mut all, mut chosen) = (BinaryHeap::from(all), Vec::new());
+    while tasks > 0 {
+        let Reverse(slots) = all.pop()?;
+        chosen.push(Slots { count: slots.count.min(tasks), ..slots });
+        tasks -= slots.count.min(tasks);
+    }
+    Some(chosen)
+}
+
+/// The `drained` room, with only those devices and ports for one task that are nearest to being
+/// free in the `present` one.
+fn likely_part(shape: &TaskShape, drained: &Room, present: &Room) -> Room {
+    let likeliest = |name: &Name, need: Amount, item: &Resource| {
+        let all = Resources::from(item.clone());
+        let busy = all.minus(&present.free);
+        let idle = all.minus(&busy);
+        let holes =
+            present.holes(name).filter(|hole| need < UNIT && busy.contains(&hole.0.clone().into()));
+        match holes.max_by_key(|hole| hole.1) {
+            Some((device, _)) if idle.is_empty() => device.clone().into(),
+            _ => {
+                let missing = (need.max(UNIT) - idle.amount(name)).max(0);
+                idle.plus(&Resources::sum(
+                    busy.iter().map(|r| r.with_value(r.value.lowest(missing))).collect(),
+                ))
+            }
+        }
+    };
+    let mut likely = drained.clone();
+    for item in drained.free.iter().filter(|item| item.value.type_of() != Type::Scalar) {
+        if let Some(need) = shape.need(&item.kind.name).filter(|_| !shape.is_open_ended()) {
+            likely.free.subtract(&item.clone().into());
+            likely.free.add(&likeliest(&item.kind.name, need, item));
+        }
+    }
+    likely
+}

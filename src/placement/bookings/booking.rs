@@ -1,0 +1,129 @@
+//! One booking: what it keeps, for whom, and from when.
+
+use std::sync::Arc;
+
+use super::window::Moment;
+use crate::api::{Ground, Rank, Start};
+use crate::fairness::{Fairness, Note};
+use crate::id::{NodeId, RequestId, TaskId};
+use crate::placement::model::{ClassKey, Model, Plan};
+use crate::resources::{Amount, Name};
+use crate::time::Time;
+use crate::{Quantity, Resource, Resources, Role};
+
+/// Bookings are numbered in the order that they were made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BookingId(pub u64);
+
+/// What a round has chosen for a booking.
+#[derive(Clone, PartialEq)]
+pub struct Kept {
+    pub ground: Ground,
+    pub start: Start,
+    /// There are none if it keeps quota alone. If a change has taken some away, the booking fails its
+    /// next [check](super::holds).
+    pub tasks: Plan,
+    /// The tasks that must stop for it. They have been told to if it starts `AfterVictims`.
+    /// Otherwise they are still protected, and its time is when that ends.
+    pub victims: Vec<TaskId>,
+}
+
+impl Kept {
+    pub fn is_quota_only(&self) -> bool {
+        matches!(self.ground, Ground::Limit | Ground::Guarantees)
+    }
+
+    pub fn has_time(&self) -> bool {
+        !matches!(self.start, Start::Unknown { .. })
+    }
+}
+
+#[derive(Clone)]
+pub struct Booking {
+    pub id: BookingId,
+    pub request: RequestId,
+    pub rank: Rank,
+    pub kept: Kept,
+    /// The tasks that were let into its room. Some may have ended.
+    pub guests: Vec<TaskId>,
+
+    // The rest follows from the request and from what is kept.
+    pub member: NodeId,
+    pub role: Role,
+    pub priority: i32,
+    pub key: Arc<ClassKey>,
+    /// What it counts as in quota and in the order, and how.
+    pub charge: Resources,
+    pub note: Note,
+}
+
+impl Booking {
+    /// A booking for the next batch of a queued request. It has no guests.
+    pub fn new(
+        id: BookingId,
+        request: RequestId,
+        rank: Rank,
+        kept: Kept,
+        model: &Model,
+        fairness: &Fairness,
+    ) -> Self {
+        let (waiting, class) =
+            (model.requests()[request].progress(), model.requests()[request].class());
+        let key = model.classes().key(class).clone();
+        let (preemptible, in_order) = (key.preemptible, model.config().most_bookings() > 1);
+        let note = match (kept.ground, kept.start) {
+            (Ground::Limit, _) => Note::QuotaOnly { beside_guarantees: false },
+            (Ground::Guarantees, _) => Note::QuotaOnly { beside_guarantees: true },
+            (_, Start::AfterVictims) => Note::Claimed { preemptible },
+            _ => Note::Booked { preemptible, in_order },
+        };
+        let mut charge = Resources::default();
+        if kept.is_quota_only() {
+            charge = Resources::sum(key.totals.iter().filter_map(scalar).collect());
+        }
+        kept.tasks.iter().for_each(|task| charge.add(&task.allotment.amounts()));
+        let (member, priority) = (waiting.member, waiting.priority());
+        let (role, guests) = (fairness.tree.role(member).clone(), Vec::new());
+        Self { id, request, rank, kept, guests, member, role, priority, key, charge, note }
+    }
+
+    /// When its batch is expected to start.
+    #[inline]
+    pub fn starts(&self, now: Time) -> Moment {
+        Moment::of(self.kept.start, now)
+    }
+
+    /// From when others must leave it what it needs. Without a time, that is now.
+    #[inline]
+    pub fn binds_from(&self, now: Time) -> Moment {
+        if self.kept.has_time() { self.starts(now) } else { Moment::Now }
+    }
+
+    /// When its batch is expected to have ended.
+    #[inline]
+    pub fn end(&self, now: Time) -> Time {
+        if self.kept.has_time() {
+            self.starts(now).time(now) + self.key.duration
+        } else {
+            Time::NEVER
+        }
+    }
+
+    /// Whether its batch counts as running at `moment`.
+    #[inline]
+    pub fn runs_at(&self, moment: Moment, now: Time) -> bool {
+        match moment {
+            Moment::Eventually => self.end(now) == Time::NEVER,
+            _ => self.binds_from(now) <= moment && moment.time(now) < self.end(now),
+        }
+    }
+
+    /// Whether its time has come, so that it waits only for tasks that may end at any moment.
+    pub fn is_due(&self, now: Time) -> bool {
+        self.starts(now) <= Moment::At(now)
+    }
+}
+
+fn scalar((name, amount): &(Name, Amount)) -> Option<Resource> {
+    Resource::scalar(name.as_str(), Quantity::saturating(*amount).min(Quantity::MAX_SCALAR)).ok()
+}

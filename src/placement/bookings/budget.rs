@@ -1,0 +1,188 @@
+//! What quota lets a batch take at one moment.
+
+use smallvec::SmallVec;
+
+use super::{Moment, Scene};
+use crate::cluster::{Allotment, Position};
+use crate::fairness::{Grant, QuotaOutlook, Quotas, plain_amount};
+use crate::placement::model::{Assignment, ClassKey};
+use crate::resources::{Amount, Name, Role};
+
+/// The bounds on one metered name that the batch asks for. Either may be negative.
+#[derive(Clone)]
+pub struct Cap {
+    pub name: Name,
+    pub index: usize,
+    pub need: Amount,
+    /// What the limits on its path leave.
+    pub limit: Option<Amount>,
+    /// What the idle guarantees of others leave, in the cluster and under those limits.
+    pub unpromised: Option<Amount>,
+}
+
+impl Cap {
+    #[inline]
+    pub fn allows(&self, amount: Amount) -> bool {
+        amount <= 0
+            || [self.limit, self.unpromised].into_iter().flatten().all(|most| amount <= most)
+    }
+}
+
+fn least(a: Option<Amount>, b: Option<Amount>) -> Option<Amount> {
+    a.into_iter().chain(b).min()
+}
+
+/// Bounds on the plain resources of a batch. What is reserved counts as consumed already.
+#[derive(Clone, Default)]
+pub struct Budget {
+    pub caps: Vec<Cap>,
+    /// What a task takes of plain resources depends on its agent, so each agent must be checked.
+    pub depends_on_agent: bool,
+    /// The batch may use reservations, and so take less than it needs of plain resources.
+    pub has_reservations: bool,
+}
+
+/// How much of each cap's name a plan has taken so far.
+pub type Spent = SmallVec<[Amount; 3]>;
+
+impl Budget {
+    pub const UNBOUNDED: &Self =
+        &Self { caps: Vec::new(), depends_on_agent: false, has_reservations: false };
+
+    /// The budget of a batch of `role`, where quota stands as in `outlook`. `grant` says which limits.
+    pub fn new(
+        quotas: &Quotas,
+        outlook: &QuotaOutlook<'_>,
+        corrections: &Corrections,
+        role: &Role,
+        key: &ClassKey,
+        grant: Grant,
+    ) -> Self {
+        let path = outlook.path(role);
+        let cap = |(name, need): &(Name, Amount)| {
+            let index = quotas.index_of(name)?;
+            // A preemptible batch is lent nothing that a guarantee of other names would then protect.
+            let is_firm = || {
+                let is_covered = |above: &Role| {
+                    !quotas.is_guaranteed(above, index) && outlook.covers(above, |n| key.total(n))
+                };
+                !key.preemptible || role.lineage().any(is_covered)
+            };
+            let (owed, mut unpromised) = (outlook.firmly_owed(index), None);
+            if owed > 0 && is_firm() {
+                let firm = path.allowance(index, Grant::FirmTask);
+                let spare = outlook.untaken(index) + corrections.0[index] - owed;
+                unpromised = least(firm.room, (owed > firm.due).then(|| firm.due + spare.max(0)));
+            } else if key.preemptible && quotas.is_promised(index) {
+                unpromised = room_when_idle(quotas, role, key, index, 0);
+            }
+            let limit = path.allowance(index, grant).room;
+            Some(Cap { name: name.clone(), index, need: *need, limit, unpromised })
+        };
+        let caps: Vec<_> = key.totals.iter().filter_map(cap).collect();
+        let has_reservations = key.reserved_to.is_some();
+        let varies = has_reservations || key.demands.iter().any(|d| d.shape.is_open_ended());
+        Self { depends_on_agent: varies && !caps.is_empty(), caps, has_reservations }
+    }
+
+    /// Keeps only what `other`, which is for the same batch, allows too.
+    pub(super) fn narrow_to(&mut self, other: &Self) {
+        for (ours, theirs) in self.caps.iter_mut().zip(&other.caps) {
+            ours.limit = least(ours.limit, theirs.limit);
+            ours.unpromised = least(ours.unpromised, theirs.unpromised);
+        }
+    }
+
+    /// Whether the batch is out of the question, wherever it would go.
+    #[inline]
+    pub fn forbids(&self) -> bool {
+        !self.has_reservations && self.caps.iter().any(|cap| !cap.allows(cap.need))
+    }
+
+    /// Whether a limit leaves less than the batch needs.
+    pub fn is_over_limit(&self) -> bool {
+        self.caps.iter().any(|cap| cap.limit.is_some_and(|limit| cap.need > limit))
+    }
+
+    /// Whether one more task may take `allotment`.
+    pub fn allows(&self, spent: &Spent, allotment: &Allotment) -> bool {
+        let charged = allotment.charged();
+        self.caps.iter().enumerate().all(|(at, cap)| {
+            let amount = plain_amount(&charged, &cap.name);
+            amount == 0 || cap.allows(spent.get(at).unwrap_or(&0) + amount)
+        })
+    }
+
+    pub fn spend(&self, spent: &mut Spent, allotment: &Allotment) {
+        spent.resize(self.caps.len(), 0);
+        for (spent, cap) in spent.iter_mut().zip(&self.caps) {
+            *spent += plain_amount(&allotment.charged(), &cap.name);
+        }
+    }
+
+    pub fn allows_plan(&self, plan: &[Assignment]) -> bool {
+        if !self.depends_on_agent {
+            return !self.forbids();
+        }
+        let mut spent = Spent::new();
+        plan.iter().for_each(|task| self.spend(&mut spent, &task.allotment));
+        self.caps.iter().zip(spent).all(|(cap, amount)| cap.allows(amount))
+    }
+}
+
+/// The most that the guarantees of others would leave to the batch of the metered name at `index` if
+/// nothing else ran, and `lost` of the total were out of use. It is `None` if they set no bound.
+pub fn room_when_idle(
+    quotas: &Quotas,
+    role: &Role,
+    key: &ClassKey,
+    index: usize,
+    lost: Amount,
+) -> Option<Amount> {
+    let outlook = quotas.outlook();
+    let would_be_protected = |above: &Role| {
+        let guarantees = outlook.guarantees(above);
+        let mut within = guarantees.filter_map(|g| Some(key.total(g.name)? <= g.amount)).peekable();
+        !quotas.is_guaranteed(above, index) && within.peek().is_some() && within.all(|is| is)
+    };
+    let is_firm = !key.preemptible || role.lineage().any(would_be_protected);
+    is_firm.then(|| quotas.firm_room_when_idle(role, index, lost))?
+}
+
+/// By metered name, what must be added to the plain total less its firm use, to get what firm tasks
+/// could have on usable agents.
+#[derive(Default)]
+pub struct Corrections(Vec<Amount>);
+
+impl Corrections {
+    /// This visits the agents that are overcommitted, or unusable at `moment`.
+    pub fn at(scene: Scene<'_>, moment: Moment) -> Self {
+        let (cluster, quotas) = (scene.cluster, &scene.fairness.quotas);
+        let mut amounts = quotas.excess(cluster);
+        if !quotas.has_guarantees() {
+            return Self(amounts);
+        }
+        let time = moment.time(scene.now());
+        let is_unusable = |&position: &Position| {
+            !cluster.masks.open.get(position)
+                || cluster.maintenance_at(position).is_some_and(|span| span.contains(&time))
+        };
+        let doubtful = cluster.unusable().map(|id| cluster[id].position);
+        let closing = cluster.masks.closing.iter().filter(|&at| cluster.masks.usable.get(at));
+        for position in doubtful.chain(closing).filter(is_unusable) {
+            for (index, name) in quotas.names().enumerate() {
+                amounts[index] -= plain_amount(&cluster.free(position), name);
+                for (_, task) in scene.tasks_on(position) {
+                    let (role, held) =
+                        (scene.fairness.tree.role(task.member), task.allotment.charged());
+                    amounts[index] -= match task.standing.note() {
+                        _ if Moment::end_of(task) <= moment => plain_amount(&held, name),
+                        Some(note) => quotas.lent(role, &held, note, index),
+                        None => 0,
+                    };
+                }
+            }
+        }
+        Self(amounts)
+    }
+}

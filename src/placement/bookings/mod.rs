@@ -1,0 +1,397 @@
+//! The one owner of kept room.
+//!
+//! A [`Booking`] keeps room for one batch: resources on named agents, and the same amounts of quota.
+//! Bookings stand in one line, and each binds only the batches behind it. `docs/time.md` has the rules.
+//!
+//! The cluster always shows what is really free. A batch sees less through its [`Window`], which says
+//! when it would run and which bookings bind it:
+//!
+//! | file | says, for a window |
+//! |---|---|
+//! | `room` | exactly what room an agent has |
+//! | `outline` | an upper bound on that in a few numbers, so that most agents need no exact look |
+//! | `budget`, `quota` | what quota allows at one moment, and throughout |
+//! | `check` | whether a plan is possible, and so whether a booking still holds |
+
+mod booking;
+mod budget;
+mod check;
+mod outline;
+mod quota;
+mod room;
+mod window;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub use self::booking::{Booking, BookingId, Kept};
+pub use self::budget::{Budget, Corrections, Spent};
+pub use self::check::{has_its_quota, has_its_room, is_possible, more_allowed};
+pub use self::outline::{Ask, Outline, Outlines};
+pub use self::quota::Budgets;
+pub use self::room::RoomOverTime;
+pub use self::window::{Moment, Precedence, Window, is_owed};
+use super::model::{Assignment, ClassKey, Model, RequestState, Task, World};
+use crate::api::{Ground, Rank, Start};
+use crate::cluster::{Bits, Cluster, Groups, Position};
+use crate::error::{Result, ensure};
+use crate::fairness::{Fairness, Note, Sign};
+use crate::id::{NodeId, RequestId, TaskId};
+use crate::time::Time;
+use crate::{Resources, Role};
+
+/// All of the state, to read.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub model: &'a Model,
+    pub bookings: &'a Bookings,
+    pub cluster: &'a Cluster,
+    pub fairness: &'a Fairness,
+}
+
+impl<'a> Scene<'a> {
+    #[inline]
+    pub fn now(self) -> Time {
+        self.cluster.now()
+    }
+
+    #[inline]
+    pub fn task(self, id: TaskId) -> &'a Task {
+        &self.model.tasks()[id]
+    }
+
+    pub fn tasks_on(self, position: Position) -> impl Iterator<Item = (TaskId, &'a Task)> {
+        self.model.tasks().on(position).iter().map(move |id| (id, self.task(id)))
+    }
+
+    pub fn position_of(self, task: TaskId) -> Position {
+        self.cluster[self.task(task).agent].position
+    }
+
+    #[inline]
+    pub fn request(self, id: RequestId) -> &'a RequestState {
+        &self.model.requests()[id]
+    }
+
+    /// The role of a waiting request.
+    #[inline]
+    pub fn role_of(self, request: &RequestState) -> &'a Role {
+        self.fairness.tree.role(request.progress().member)
+    }
+
+    /// The class of a queued request.
+    #[inline]
+    pub fn key_of(self, request: &RequestState) -> &'a ClassKey {
+        self.model.classes().key(request.class())
+    }
+
+    pub fn domains(self) -> Arc<Groups> {
+        self.cluster.groups(self.model.levels())
+    }
+
+    /// An agent of the running gang that the request's next batch joins, if it joins one.
+    pub fn anchor(self, request: &RequestState, key: &ClassKey) -> Option<Position> {
+        let gang = self.model.tasks().gang(request.open_gang.filter(|_| key.joins_gang)?);
+        Some(self.position_of(gang.tasks().next()?))
+    }
+
+    /// Whether a queued request wants tasks for which nothing is booked.
+    pub fn has_unbooked_tasks(self, request: &RequestState) -> bool {
+        let booked = self.bookings.count_of(request.id) as u64 * self.key_of(request).tasks();
+        booked < request.progress().wanted()
+    }
+
+    /// A request books one batch after another while it can name their victims, and then one more.
+    pub fn may_book_another(self, request: &RequestState) -> bool {
+        (self.bookings.count_of(request.id) as u64)
+            < request.progress().bookable_batches(self.key_of(request))
+            && self.bookings.without_victims(request.id).is_none()
+    }
+
+    /// All that `fairness` has been told of preemptible tasks, victims and bookings.
+    pub fn notes(self) -> impl Iterator<Item = (NodeId, Resources, Note)> {
+        let tasks =
+            self.model.tasks().table().iter().take_while(move |_| self.model.config().preemption);
+        let of_tasks = tasks.filter_map(|(_, task)| {
+            task.standing
+                .note()
+                .map(|note| (task.member, task.allotment.charged().into_owned(), note))
+        });
+        of_tasks.chain(
+            self.bookings
+                .iter()
+                .map(|booking| (booking.member, booking.charge.clone(), booking.note)),
+        )
+    }
+}
+
+/// The bookings of one request.
+#[derive(Clone, Default)]
+struct OfRequest {
+    all: BTreeSet<BookingId>,
+    /// Those that do not merely wait for victims to stop. A round makes at most one.
+    without_victims: BTreeSet<BookingId>,
+}
+
+#[derive(Clone, Default)]
+pub struct Bookings {
+    all: FxHashMap<BookingId, Booking>,
+    line: BTreeMap<Rank, BookingId>,
+    /// The highest number that has been given out, as an id or as a place.
+    last_number: u64,
+    version: u64,
+
+    /// Each booked task on an agent, as its booking and its index there.
+    by_agent: FxHashMap<Position, Vec<(BookingId, usize)>>,
+    agents: Bits,
+    lending_agents: Bits,
+    by_request: FxHashMap<RequestId, OfRequest>,
+    by_role: FxHashMap<Role, BTreeSet<(Reverse<i32>, Rank)>>,
+    for_room: BTreeSet<Rank>,
+    for_quota: FxHashMap<Role, BTreeSet<Rank>>,
+    by_time: BTreeSet<(Time, BookingId)>,
+}
+
+/// Puts a value into a set, or takes it out.
+fn list<T: Ord>(set: &mut BTreeSet<T>, value: T, sign: Sign) {
+    match sign {
+        Sign::Plus => set.insert(value),
+        Sign::Minus => set.remove(&value),
+    };
+}
+
+/// The same for the set of a role, which is dropped once it is empty.
+fn list_under<T: Ord>(sets: &mut FxHashMap<Role, BTreeSet<T>>, role: &Role, value: T, sign: Sign) {
+    list(sets.entry(role.clone()).or_default(), value, sign);
+    if sets[role].is_empty() {
+        sets.remove(role);
+    }
+}
+
+impl Bookings {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.line.is_empty()
+    }
+
+    /// Moves on whenever a booking comes, changes or goes.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// A number that is higher than every id and every place so far.
+    pub fn next_number(&self) -> u64 {
+        self.last_number + 1
+    }
+
+    pub fn get(&self, id: BookingId) -> Option<&Booking> {
+        self.all.get(&id)
+    }
+
+    pub fn at(&self, rank: Rank) -> Option<&Booking> {
+        self.get(*self.line.get(&rank)?)
+    }
+
+    /// The whole line, in order.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Booking> {
+        self.line.values().map(|id| &self.all[id])
+    }
+
+    /// The line from `rank` on.
+    pub fn from(&self, rank: Rank) -> impl Iterator<Item = &Booking> {
+        self.line.range(rank..).map(|(_, id)| &self.all[id])
+    }
+
+    /// The bookings that start at a time, the earliest first.
+    pub fn by_time(&self) -> impl Iterator<Item = &Booking> {
+        self.by_time.iter().map(|(_, id)| &self.all[id])
+    }
+
+    /// The agents on which some booking keeps room.
+    #[inline]
+    pub fn agents(&self) -> &Bits {
+        &self.agents
+    }
+
+    /// The agents of the bookings that have no time, and so take guests.
+    pub fn lending_agents(&self) -> &Bits {
+        &self.lending_agents
+    }
+
+    /// The booked tasks on an agent, in no particular order.
+    #[inline]
+    pub fn on(&self, position: Position) -> impl Iterator<Item = (&Booking, &Assignment)> + Clone {
+        let entries = if self.agents.get(position) { &self.by_agent[&position][..] } else { &[] };
+        entries.iter().map(|(id, index)| (&self.all[id], &self.all[id].kept.tasks[*index]))
+    }
+
+    /// A request's bookings, oldest first.
+    pub fn of(&self, request: RequestId) -> impl DoubleEndedIterator<Item = &Booking> {
+        self.by_request.get(&request).into_iter().flat_map(|of| &of.all).map(|id| &self.all[id])
+    }
+
+    #[inline]
+    pub fn count_of(&self, request: RequestId) -> usize {
+        self.by_request.get(&request).map_or(0, |of| of.all.len())
+    }
+
+    /// The request's booking that does not merely wait for victims to stop.
+    pub fn without_victims(&self, request: RequestId) -> Option<&Booking> {
+        self.get(*self.by_request.get(&request)?.without_victims.first()?)
+    }
+
+    /// The bookings of `role` with a priority lower than this one, the nearest first.
+    pub fn below(&self, role: &Role, priority: i32) -> impl Iterator<Item = &Booking> {
+        let lower =
+            self.by_role.get(role).map(|all| all.range((Reverse(priority), Precedence::LAST)..));
+        lower.into_iter().flatten().map(|(_, rank)| &self.all[&self.line[rank]])
+    }
+
+    /// The last booking of `role` with a priority higher than this one.
+    pub fn last_above(&self, role: &Role, priority: i32) -> Option<&Booking> {
+        let mut higher = self.by_role.get(role)?.range(..(Reverse(priority), Precedence::FIRST));
+        self.at(higher.next_back()?.1)
+    }
+
+    /// The ranks of the bookings that count toward the setting `bookings`.
+    #[inline]
+    pub fn for_room(&self) -> &BTreeSet<Rank> {
+        &self.for_room
+    }
+
+    /// The ranks of the bookings of `role` that keep quota alone.
+    pub fn for_quota(&self, role: &Role) -> impl Iterator<Item = Rank> {
+        self.for_quota.get(role).into_iter().flatten().copied()
+    }
+
+    /// The last booking for room if there are more than `most`, or else a role's second for quota.
+    pub fn surplus(&self, most: usize) -> Option<BookingId> {
+        let for_room = self.for_room.last().filter(|_| self.for_room.len() > most);
+        let for_quota = || self.for_quota.values().filter_map(|ranks| ranks.iter().nth(1)).max();
+        for_room.or_else(for_quota).map(|rank| self.line[rank])
+    }
+
+    /// Enters a booking whose id and rank are not in use.
+    pub fn insert(&mut self, booking: Booking, world: &mut World<'_>) {
+        self.last_number = self.last_number.max(booking.id.0).max(booking.rank.place);
+        self.line.insert(booking.rank, booking.id);
+        self.index(&booking, Sign::Plus, world);
+        let (id, tasks) = (booking.id, booking.kept.tasks.iter());
+        if !booking.kept.has_time() {
+            self.lending_agents.extend(tasks.clone().map(|task| task.position));
+        }
+        for (index, task) in tasks.enumerate() {
+            self.by_agent.entry(task.position).or_default().push((id, index));
+            self.agents.insert(task.position);
+            world.cluster.changes.push(task.position);
+        }
+        self.all.insert(id, booking);
+    }
+
+    pub fn remove(&mut self, id: BookingId, world: &mut World<'_>) -> Booking {
+        let booking = self.all.remove(&id).expect("the booking stands");
+        self.line.remove(&booking.rank);
+        self.index(&booking, Sign::Minus, world);
+        for position in booking.kept.tasks.iter().map(|task| task.position) {
+            let Some(mut entries) = self.by_agent.remove(&position) else { continue };
+            entries.retain(|entry| entry.0 != id);
+            self.agents.set(position, !entries.is_empty());
+            let is_lending = entries.iter().any(|entry| !self.all[&entry.0].kept.has_time());
+            self.lending_agents.set(position, is_lending);
+            self.by_agent.extend((!entries.is_empty()).then_some((position, entries)));
+            world.cluster.note_gain(position);
+        }
+        booking
+    }
+
+    fn index(&mut self, booking: &Booking, sign: Sign, world: &mut World<'_>) {
+        let Booking { id, rank, ref role, ref kept, .. } = *booking;
+        self.version += 1;
+        world.fairness.note(booking.member, &booking.charge, booking.note, sign);
+        let of_request = self.by_request.entry(booking.request).or_default();
+        list(&mut of_request.all, id, sign);
+        if kept.start != Start::AfterVictims {
+            list(&mut of_request.without_victims, id, sign);
+        }
+        if of_request.all.is_empty() {
+            self.by_request.remove(&booking.request);
+        }
+        list_under(&mut self.by_role, role, (Reverse(booking.priority), rank), sign);
+        match kept.ground {
+            Ground::Eviction => {}
+            Ground::Room => list(&mut self.for_room, rank, sign),
+            Ground::Limit | Ground::Guarantees => list_under(&mut self.for_quota, role, rank, sign),
+        }
+        if let Start::At(time) = kept.start {
+            list(&mut self.by_time, (time, id), sign);
+        }
+    }
+
+    /// Makes a task that has just started on an agent a guest of the bookings there that have no time.
+    pub fn add_guest(&mut self, task: TaskId, position: Position, model: &Model) {
+        for (id, _) in self.by_agent.get(&position).into_iter().flatten() {
+            let host = self.all.get_mut(id).expect("the booking stands");
+            if !host.kept.has_time() && host.guests.last() != Some(&task) {
+                if host.guests.len().is_power_of_two() {
+                    host.guests.retain(|&guest| model.tasks().get(guest).is_some());
+                }
+                host.guests.push(task);
+            }
+        }
+    }
+
+    /// Follows a move of the clock. The span of a booking that is due moves with it.
+    pub fn follow_clock(&self, cluster: &mut Cluster) {
+        let now = cluster.now();
+        for booking in self.all.values().filter(|booking| booking.is_due(now)) {
+            booking.kept.tasks.iter().for_each(|task| cluster.note_gain(task.position));
+        }
+    }
+
+    /// Follows a compaction of the cluster, in which the agents came from the `old` positions.
+    pub fn compact(&mut self, old: &[Position]) {
+        let new = |position: Position| old.partition_point(|&other| other < position);
+        for task in self.all.values_mut().flat_map(|booking| &mut booking.kept.tasks) {
+            task.position = new(task.position);
+        }
+        self.by_agent = self.by_agent.drain().map(|(at, entries)| (new(at), entries)).collect();
+        self.agents = self.agents.iter().map(new).collect();
+        self.lending_agents = self.lending_agents.iter().map(new).collect();
+    }
+
+    #[cfg(feature = "snapshot")]
+    pub fn resume_numbers_after(&mut self, last_number: u64) {
+        self.last_number = self.last_number.max(last_number);
+    }
+}
+
+/// Checks the bookings against their requests, and the index by agent against the bookings.
+pub fn check_indexes(scene: Scene<'_>) -> Result<()> {
+    let (bookings, mut tasks) = (scene.bookings, 0);
+    for booking in bookings.iter() {
+        let request =
+            scene.model.requests().table.get(booking.request).filter(|r| r.entry().is_some());
+        let is_current = request.is_some_and(|request| {
+            let (waiting, key) = (request.progress(), scene.key_of(request));
+            (waiting.member, waiting.priority(), key)
+                == (booking.member, booking.priority, &*booking.key)
+                && bookings.count_of(request.id) as u64 <= waiting.bookable_batches(key)
+        });
+        ensure(is_current, "a booking is for a batch that waits")?;
+        for task in &booking.kept.tasks {
+            let mut listed = bookings.on(task.position);
+            ensure(
+                listed.any(|other| other.0.id == booking.id && other.1 == task),
+                "bookings by agent",
+            )?;
+            tasks += 1;
+        }
+    }
+    let listed =
+        bookings.agents.iter().map(|position| bookings.on(position).count()).sum::<usize>();
+    ensure(listed == tasks && bookings.line.len() == bookings.all.len(), "the line")
+}

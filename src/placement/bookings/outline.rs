@@ -1,0 +1,302 @@
+//! Outlines: how much of each of a few names an agent will have free, from one moment to the next.
+//!
+//! An outline never shows less than there will be, and on a plain agent it is exact. Outlines are
+//! kept between rounds, and one is redone when its agent has changed.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::{Moment, Precedence, Scene, Window};
+use crate::cluster::{ChangeMark, Position, is_for_tasks, saturate};
+use crate::placement::model::TaskShape;
+use crate::resources::{Name, Resources, Type, UNIT};
+use crate::time::{RunTime, Time};
+
+/// So many names are outlined. Asks for others are checked agent by agent.
+const NAMES: usize = 5;
+
+/// Thousandths of each outlined name.
+type Amounts = [i64; NAMES];
+
+/// Larger amounts count as this, so that sums cannot overflow. It is more than any task can ask for.
+const MOST: i64 = 1 << 61;
+
+#[inline]
+fn covers(have: &Amounts, need: &Amounts) -> bool {
+    have.iter().zip(need).fold(true, |all, (have, need)| all & (have >= need))
+}
+
+fn lesser(a: &Amounts, b: &Amounts) -> Amounts {
+    std::array::from_fn(|name| a[name].min(b[name]))
+}
+
+/// What one task asks for, in the terms of outlines.
+#[derive(Clone, Copy)]
+pub struct Ask {
+    amounts: Amounts,
+    /// Outlines have all that it asks for, and it names no particular device or port.
+    is_counted: bool,
+    /// A bit for each name of which it asks for no whole number.
+    uneven: u8,
+}
+
+#[derive(Clone, Default)]
+pub struct Outline {
+    /// What is free from each time on. The first is what is free now, where victims and overdue tasks run.
+    steps: Vec<(Time, Amounts)>,
+    /// Copies of the first step's amounts, and of the second step's time.
+    free: Amounts,
+    first_change: Time,
+    /// A bit for each of the agent's booked tasks that it allows for. `None` means out of date.
+    booked: Option<u128>,
+    /// Whether the amounts are exact, and a bit for each name that comes in whole pieces.
+    is_plain: bool,
+    in_pieces: u8,
+}
+
+impl Outline {
+    /// The steps from the one that holds at `time`.
+    #[inline]
+    fn from(&self, time: Time) -> &[(Time, Amounts)] {
+        let passed = self.steps[1..].iter().take_while(|step| step.0 <= time).count();
+        &self.steps[passed..]
+    }
+
+    /// The moments at which the amounts change.
+    pub fn changes(&self) -> impl Iterator<Item = Time> {
+        self.steps.iter().map(|step| step.0)
+    }
+
+    /// No task can start earlier than this and run for its `duration`. A time after the `cutoff` may
+    /// be given as the first change after that.
+    #[inline]
+    pub fn earliest(
+        &self,
+        ask: &Ask,
+        (now, cutoff): (Time, Time),
+        duration: RunTime,
+    ) -> Option<Time> {
+        // Most agents are told by this, without a visit to their steps.
+        if self.first_change > cutoff && !covers(&self.free, &ask.amounts) {
+            return (self.first_change != Time::NEVER).then_some(self.first_change);
+        }
+        let mut start = None;
+        for (time, amounts) in self.from(now) {
+            if start.is_none() && *time > cutoff {
+                return Some(*time);
+            }
+            let is_enough = covers(amounts, &ask.amounts);
+            match start {
+                Some(start) if self.booked == Some(0) || start + duration <= *time => break,
+                Some(_) if is_enough => {}
+                _ => start = is_enough.then_some(now.max(*time)),
+            }
+        }
+        start
+    }
+
+    /// How many tasks fit at most from `start` until `end`, and whether that is exact.
+    pub fn capacity(&self, ask: &Ask, start: Time, end: Time) -> (u64, bool) {
+        let steps = self.from(start).iter().take_while(|step| step.0 < end);
+        let least = steps.fold([MOST; NAMES], |least, step| lesser(&least, &step.1));
+        let times = least
+            .iter()
+            .zip(ask.amounts)
+            .filter(|(_, need)| *need > 0)
+            .map(|(have, need)| (have / need).max(0) as u64);
+        (
+            times.min().unwrap_or(u64::MAX),
+            self.is_plain && ask.is_counted && ask.uneven & self.in_pieces == 0,
+        )
+    }
+}
+
+#[derive(Default)]
+pub struct Outlines {
+    names: SmallVec<[Name; NAMES]>,
+    agents: Vec<Outline>,
+    read: ChangeMark,
+}
+
+impl Outlines {
+    /// Takes up the names that are newly asked for, while there is room.
+    pub fn follow_names(&mut self, scene: Scene<'_>) {
+        let is_asked = |name: &&Name| scene.model.classes().smallest_ask(name).is_some();
+        for name in scene.cluster.resource_names().filter(is_asked) {
+            if self.names.len() < NAMES && !self.names.contains(name) {
+                self.names.push(name.clone());
+                self.agents.clear();
+            }
+        }
+    }
+
+    /// Marks the outlines of the agents that have changed as out of date.
+    pub fn catch_up(&mut self, scene: Scene<'_>) {
+        let changes = &scene.cluster.changes;
+        self.agents.resize_with(scene.cluster.pages.len(), Outline::default);
+        match changes.since(std::mem::replace(&mut self.read, changes.mark())) {
+            Some(changed) => changed.for_each(|position| self.agents[position].booked = None),
+            None => self.agents.iter_mut().for_each(|outline| outline.booked = None),
+        }
+    }
+
+    pub fn ask(&self, shape: &TaskShape) -> Ask {
+        let mut ask = Ask { amounts: [0; NAMES], is_counted: shape.scalars().is_some(), uneven: 0 };
+        for (name, need) in &shape.needs {
+            match self.names.iter().position(|other| other == name) {
+                Some(at) => {
+                    ask.amounts[at] = saturate(*need).min(MOST as u64) as i64;
+                    ask.uneven |= u8::from(need % UNIT != 0) << at;
+                }
+                None => ask.is_counted = false,
+            }
+        }
+        ask
+    }
+
+    /// Whether a task might fit on the agent throughout `window`. It errs toward yes.
+    pub fn may_fit(
+        &mut self,
+        shape: &TaskShape,
+        position: Position,
+        window: &Window<'_>,
+        scene: Scene<'_>,
+    ) -> bool {
+        self.catch_up(scene);
+        let (ask, start) = (self.ask(shape), window.start.time(scene.now()));
+        self.of(position, &window.precedence, scene).capacity(&ask, start, window.end).0 > 0
+    }
+
+    /// An agent's outline around the bookings that bind a batch with this precedence.
+    #[inline]
+    pub fn of(
+        &mut self,
+        position: Position,
+        precedence: &Precedence<'_>,
+        scene: Scene<'_>,
+    ) -> &Outline {
+        self.agents[position].up_to_date(&self.names, position, precedence, scene)
+    }
+
+    /// The outlines in runs of `size` agents, for shards to work on.
+    pub fn in_runs(&mut self, size: usize) -> impl Iterator<Item = OutlineRun<'_>> + Send {
+        let (runs, names) = (self.agents.chunks_mut(size).enumerate(), &self.names[..]);
+        runs.map(move |(number, agents)| OutlineRun { names, start: number * size, agents })
+    }
+}
+
+/// The outlines of some consecutive agents.
+pub struct OutlineRun<'a> {
+    names: &'a [Name],
+    start: Position,
+    agents: &'a mut [Outline],
+}
+
+impl OutlineRun<'_> {
+    pub fn positions(&self) -> Range<Position> {
+        self.start..self.start + self.agents.len()
+    }
+
+    /// As [`Outlines::of`].
+    #[inline]
+    pub fn of(
+        &mut self,
+        position: Position,
+        precedence: &Precedence<'_>,
+        scene: Scene<'_>,
+    ) -> &Outline {
+        self.agents[position - self.start].up_to_date(self.names, position, precedence, scene)
+    }
+}
+
+impl Outline {
+    #[inline]
+    fn up_to_date(
+        &mut self,
+        names: &[Name],
+        position: Position,
+        precedence: &Precedence<'_>,
+        scene: Scene<'_>,
+    ) -> &Self {
+        let mut booked = Some(0u128);
+        for (bit, (booking, _)) in (0..).zip(scene.bookings.on(position)) {
+            if precedence.is_bound_by(booking) {
+                booked = booked.zip(1u128.checked_shl(bit)).map(|(all, one)| all | one);
+            }
+        }
+        if booked.is_none() || self.booked != booked {
+            self.booked = booked;
+            self.redo(names, position, precedence, scene);
+        }
+        self
+    }
+
+    #[inline(never)]
+    fn redo(
+        &mut self,
+        names: &[Name],
+        position: Position,
+        precedence: &Precedence<'_>,
+        scene: Scene<'_>,
+    ) {
+        let (cluster, now) = (scene.cluster, scene.now());
+        let amounts = |resources: &Resources, sign: i64| {
+            let mut amounts = [0i64; NAMES];
+            for item in resources.iter().filter(|item| is_for_tasks(item)) {
+                if let Some(at) = names.iter().position(|name| *name == item.kind.name) {
+                    amounts[at] = amounts[at]
+                        .saturating_add(sign * saturate(item.amount()).min(MOST as u64) as i64);
+                }
+            }
+            amounts
+        };
+        let (room, total) = (cluster.room(position), &cluster.at(position).total);
+        let mut free = amounts(&room.free, 1);
+        for (free, name) in free.iter_mut().zip(names) {
+            *free = free.saturating_add(room.holes(name).map(|hole| hole.1 as i64).sum());
+        }
+        self.steps.clear();
+        let step_at = |moment: Moment| moment.time(Time::default());
+        for (_, task) in scene.tasks_on(position) {
+            if Moment::end_of(task) != Moment::Eventually {
+                self.steps
+                    .push((step_at(Moment::end_of(task)), amounts(&task.allotment.charged(), 1)));
+            }
+        }
+        let booked = scene.bookings.on(position).filter(|(b, _)| precedence.is_bound_by(b));
+        for (booking, task) in booked.clone() {
+            let (held, end) = (task.allotment.charged(), booking.end(now));
+            self.steps.push((step_at(booking.binds_from(now)), amounts(&held, -1)));
+            self.steps.extend((end != Time::NEVER).then(|| (end, amounts(&held, 1))));
+        }
+        self.steps.sort_unstable_by_key(|step| step.0);
+        let mut sum = free;
+        for step in &mut self.steps {
+            sum = std::array::from_fn(|name| sum[name].saturating_add(step.1[name]));
+            step.1 = sum;
+        }
+        // Of several changes at one moment only the outcome counts.
+        self.steps.dedup_by(|later, earlier| {
+            later.0 == earlier.0 && {
+                *earlier = *later;
+                true
+            }
+        });
+        (self.free, self.first_change) =
+            (free, self.steps.first().map_or(Time::NEVER, |step| step.0));
+        self.steps.insert(0, (Time::default(), free));
+
+        let is_scalars =
+            |held: &Resources| held.iter().all(|item| item.value.type_of() == Type::Scalar);
+        self.is_plain = room.is_ordinary()
+            && total.iter().all(|item| item.kind.is_plain() && is_for_tasks(item))
+            && sum.iter().all(|&amount| amount < MOST / 2)
+            && booked.clone().all(|(_, task)| is_scalars(&task.allotment.occupied()));
+        let is_in_pieces = |name: &Name| {
+            total.iter().any(|item| item.kind.name == *name && item.value.type_of() != Type::Scalar)
+        };
+        self.in_pieces =
+            names.iter().enumerate().map(|(at, name)| u8::from(is_in_pieces(name)) << at).sum();
+    }
+}

@@ -1,0 +1,253 @@
+//! What quota allows throughout a window, as tasks end and booked batches start.
+//!
+//! Quota's own figures count every booking as if it ran already. If a batch is allowed even so, that
+//! is the answer. Only otherwise is the future gone through, event by event.
+
+use std::iter::Peekable;
+
+use rustc_hash::FxHashSet;
+
+use super::budget::room_when_idle;
+use super::{Booking, Budget, Corrections, Moment, Precedence, Scene, Window};
+use crate::fairness::{Grant, QuotaOutlook, Sign, plain_amount};
+use crate::id::TaskId;
+use crate::placement::model::{ClassKey, Standing};
+use crate::resources::{Amount, Name, Role};
+use crate::time::Time;
+
+/// Works out budgets.
+#[derive(Clone, Copy)]
+pub struct Budgets<'a> {
+    pub scene: Scene<'a>,
+    /// Those of the present.
+    pub corrections: &'a Corrections,
+}
+
+impl<'a> Budgets<'a> {
+    /// What a batch of `role` may take, if it is to run in `window`.
+    #[inline]
+    pub fn of(self, role: &Role, key: &ClassKey, window: &Window<'_>) -> Budget {
+        match self.scene.fairness.quotas.are_set() {
+            true => self.without(role, key, window, &[]),
+            false => Budget::default(),
+        }
+    }
+
+    /// The budget at one moment, where quota stands as in `outlook`.
+    pub fn at(
+        self,
+        outlook: &QuotaOutlook<'_>,
+        role: &Role,
+        key: &ClassKey,
+        moment: Moment,
+    ) -> Budget {
+        let (quotas, later) = (&self.scene.fairness.quotas, self.corrections_at(moment));
+        let grant = if moment == Moment::Now { Grant::AnyTask } else { Grant::LaterTask };
+        Budget::new(quotas, outlook, later.as_ref().unwrap_or(self.corrections), role, key, grant)
+    }
+
+    /// The corrections at `moment`, if they may differ from those of the present.
+    fn corrections_at(self, moment: Moment) -> Option<Corrections> {
+        (moment > Moment::AfterVictims && self.may_corrections_change())
+            .then(|| Corrections::at(self.scene, moment))
+    }
+
+    fn may_corrections_change(self) -> bool {
+        let cluster = self.scene.cluster;
+        self.scene.fairness.quotas.has_guarantees()
+            && (cluster.next_maintenance_edge().is_some() || cluster.unusable().next().is_some())
+    }
+
+    /// As [`of`](Self::of), supposing that the `victims` have stopped.
+    pub fn without(
+        self,
+        role: &Role,
+        key: &ClassKey,
+        window: &Window<'_>,
+        victims: &[TaskId],
+    ) -> Budget {
+        let Scene { bookings, fairness, .. } = self.scene;
+        let mut outlook = fairness.quotas.outlook();
+        if let Some(own) = window.precedence.own.and_then(|own| bookings.get(own)) {
+            outlook.suppose_note(&own.role, &own.charge, own.note, Sign::Minus);
+        }
+        let present = window.start.min(Moment::AfterVictims);
+        let cautious = self.at(&outlook, role, key, present);
+        let looks_ahead = window.start != present || bookings.by_time().next().is_some();
+        let is_enough = !cautious.forbids() && !cautious.depends_on_agent;
+        let is_stopped_anyway = || {
+            let path = fairness.quotas.path(role);
+            let room = |index| path.allowance(index, Grant::FirstInLine).room;
+            cautious.caps.iter().any(|cap| room(cap.index).is_some_and(|room| cap.need > room))
+        };
+        if cautious.caps.is_empty()
+            || (is_enough && !(looks_ahead && self.may_corrections_change()))
+            || (window.start == Moment::Now
+                && (bookings.is_empty() || (cautious.forbids() && is_stopped_anyway())))
+        {
+            return cautious;
+        }
+        let mut future = Future::new(self, window.precedence, victims);
+        future.advance_to(window.start);
+        let mut budget = self.at(&future.outlook, role, key, window.start);
+        while let Some(start) = future.next_start().filter(|&time| time < window.end)
+            && !budget.forbids()
+        {
+            future.advance_to(Moment::At(start));
+            budget.narrow_to(&self.at(&future.outlook, role, key, Moment::At(start)));
+        }
+        budget
+    }
+
+    /// The earliest time from `from` on, and before `limit`, at which quota will let the batch run.
+    pub fn earliest(
+        self,
+        role: &Role,
+        key: &ClassKey,
+        precedence: Precedence<'_>,
+        from: Time,
+        limit: Time,
+    ) -> Option<Time> {
+        let quotas = &self.scene.fairness.quotas;
+        if key.totals.iter().all(|(name, _)| quotas.index_of(name).is_none()) {
+            return (from < limit).then_some(from);
+        }
+        let (mut future, mut time) = (Future::new(self, precedence, &[]), from);
+        while time < limit.min(Time::END) {
+            future.advance_to(Moment::At(time));
+            if !self.at(&future.outlook, role, key, Moment::At(time)).forbids() {
+                // Quota only tightens when a booking starts.
+                let (start, end) = (time, time + key.duration);
+                loop {
+                    let Some(next) = future.next_start().filter(|&next| next < end) else {
+                        return Some(start);
+                    };
+                    time = next;
+                    future.advance_to(Moment::At(time));
+                    if self.at(&future.outlook, role, key, Moment::At(time)).forbids() {
+                        break;
+                    }
+                }
+            }
+            let cluster = self.scene.cluster;
+            let edge = quotas.has_guarantees().then(|| cluster.maintenance_edge_after(time));
+            time = future.next_end().into_iter().chain(edge.flatten()).min()?;
+        }
+        None
+    }
+
+    /// Whether quota would let the batch start if nothing else ran on the agents that are usable now.
+    pub fn could_ever_allow(self, role: &Role, key: &ClassKey) -> bool {
+        let (cluster, quotas) = (self.scene.cluster, &self.scene.fairness.quotas);
+        key.totals.iter().all(|(name, need)| {
+            let Some(index) = quotas.index_of(name) else { return true };
+            let unusable = cluster.unusable().filter(|_| quotas.is_promised(index));
+            let lost = unusable.map(|id| plain_amount(&cluster[id].total, name)).sum();
+            let plain = need - quotas.reserved_for(role, name);
+            quotas.path(role).limits(index, Grant::FirstInLine).all(|limit| plain <= limit.amount)
+                && room_when_idle(quotas, role, key, index, lost).is_none_or(|room| *need <= room)
+        })
+    }
+
+    /// How much of `name` the guarantees of others would keep from the batch if nothing else ran.
+    pub fn held_back_for_ever(self, role: &Role, key: &ClassKey, name: &Name) -> Amount {
+        let quotas = &self.scene.fairness.quotas;
+        let room = quotas.index_of(name).and_then(|at| room_when_idle(quotas, role, key, at, 0));
+        key.total(name).zip(room).map_or(0, |(need, room)| (need - room.max(0)).max(0))
+    }
+}
+
+/// Quota as one batch sees it, moved forward through what is expected to happen.
+struct Future<'a> {
+    scene: Scene<'a>,
+    outlook: QuotaOutlook<'a>,
+    /// The bookings that bind the batch and have yet to start, the latest first.
+    starts: Vec<&'a Booking>,
+    /// The ends of those that bind it, the latest first. Few searches get as far as needing them.
+    booking_ends: Option<Vec<(Time, &'a Booking)>>,
+    task_ends: Peekable<Box<dyn Iterator<Item = (Time, TaskId)> + 'a>>,
+    /// The bookings that do not bind it, and the tasks that are supposed to have stopped.
+    unbound: FxHashSet<super::BookingId>,
+    gone: FxHashSet<TaskId>,
+}
+
+impl<'a> Future<'a> {
+    fn new(budgets: Budgets<'a>, precedence: Precedence<'_>, victims: &[TaskId]) -> Self {
+        let scene = budgets.scene;
+        let task_ends: Box<dyn Iterator<Item = _>> = Box::new(scene.model.tasks().ends());
+        let mut this = Self {
+            scene,
+            outlook: scene.fairness.quotas.outlook(),
+            starts: Vec::new(),
+            booking_ends: None,
+            task_ends: task_ends.peekable(),
+            unbound: FxHashSet::default(),
+            gone: FxHashSet::default(),
+        };
+        for booking in precedence.unbound(scene) {
+            this.unbound.insert(booking.id);
+            this.count(booking, Sign::Minus);
+        }
+        for booking in scene.bookings.by_time() {
+            if !this.unbound.contains(&booking.id) {
+                this.starts.push(booking);
+                this.count(booking, Sign::Minus);
+            }
+        }
+        this.starts.reverse();
+        for &victim in victims {
+            this.end_task(victim);
+            this.gone.insert(victim);
+        }
+        this
+    }
+
+    fn count(&mut self, booking: &'a Booking, sign: Sign) {
+        self.outlook.suppose_note(&booking.role, &booking.charge, booking.note, sign);
+    }
+
+    fn end_task(&mut self, id: TaskId) {
+        // Quota already counts on victims' stopping.
+        let task =
+            self.scene.model.tasks().get(id).filter(|task| task.standing != Standing::Leaving);
+        if let Some(task) = task.filter(|_| !self.gone.contains(&id)) {
+            let (role, held) =
+                (self.scene.fairness.tree.role(task.member), task.allotment.charged());
+            self.outlook.suppose_task(role, &held, task.standing.is_preemptible(), Sign::Minus);
+        }
+    }
+
+    fn booking_ends(&mut self) -> &mut Vec<(Time, &'a Booking)> {
+        self.booking_ends.get_or_insert_with(|| {
+            let binding = self.scene.bookings.iter().filter(|b| !self.unbound.contains(&b.id));
+            let mut ends: Vec<_> = binding.map(|b| (b.end(self.scene.now()), b)).collect();
+            ends.retain(|end| end.0 != Time::NEVER);
+            ends.sort_by_key(|end| std::cmp::Reverse(end.0));
+            ends
+        })
+    }
+
+    fn next_start(&self) -> Option<Time> {
+        let now = self.scene.now();
+        self.starts.last().map(|booking| booking.starts(now).time(now))
+    }
+
+    fn next_end(&mut self) -> Option<Time> {
+        let of_task = self.task_ends.peek().map(|end| end.0);
+        of_task.into_iter().chain(self.booking_ends().last().map(|end| end.0)).min()
+    }
+
+    fn advance_to(&mut self, moment: Moment) {
+        let Moment::At(time) = moment else { return };
+        while self.next_start().is_some_and(|start| start <= time) {
+            let booking = self.starts.pop().expect("there is a next start");
+            self.count(booking, Sign::Plus);
+        }
+        while let Some((_, task)) = self.task_ends.next_if(|end| end.0 <= time) {
+            self.end_task(task);
+        }
+        while let Some((_, booking)) = self.booking_ends().pop_if(|end| end.0 <= time) {
+            self.count(booking, Sign::Minus);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Exactly what room an agent has throughout a window, as tasks end and booked batches start.
+
+use std::borrow::Cow;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Moment, Precedence, Scene, Window};
+use crate::cluster::{Allotment, Position, Room};
+use crate::placement::model::Task;
+
+/// An agent's room at the start of a window, and at each later moment in it at which the room falls.
+#[derive(Clone)]
+pub struct RoomOverTime(SmallVec<[(Moment, Room); 1]>);
+
+/// The room at one moment, for a batch with this precedence.
+fn room_at(
+    scene: Scene<'_>,
+    position: Position,
+    moment: Moment,
+    precedence: &Precedence<'_>,
+) -> Room {
+    let mut room = match moment {
+        Moment::Eventually => scene.cluster.at(position).total.clone().into(),
+        _ => scene.cluster.room(position),
+    };
+    let may_have_ended = match moment {
+        Moment::Now | Moment::Eventually => false,
+        Moment::AfterVictims => scene.model.tasks().has_victims(),
+        Moment::At(_) => true,
+    };
+    if may_have_ended {
+        for (_, task) in scene.tasks_on(position).filter(|(_, task)| Moment::end_of(task) <= moment)
+        {
+            room.give_back(&task.allotment);
+        }
+    }
+    for (booking, task) in scene.bookings.on(position) {
+        if booking.runs_at(moment, scene.now()) && precedence.is_bound_by(booking) {
+            room.take(&task.allotment);
+        }
+    }
+    room
+}
+
+impl RoomOverTime {
+    pub fn new(scene: Scene<'_>, position: Position, window: &Window<'_>) -> Self {
+        let at = |moment| (moment, room_at(scene, position, moment, &window.precedence));
+        let (mut rooms, now): (SmallVec<[_; 1]>, _) = (smallvec![at(window.start)], scene.now());
+        for (booking, _) in scene.bookings.on(position).filter(|(b, _)| window.runs_into(b, now)) {
+            if rooms.iter().all(|known| known.0 != booking.binds_from(now)) {
+                rooms.push(at(booking.binds_from(now)));
+            }
+        }
+        Self(rooms)
+    }
+
+    /// What is free at every moment.
+    #[inline]
+    pub fn least(&self) -> Cow<'_, Room> {
+        let mut least = Cow::Borrowed(&self.0[0].1);
+        self.0[1..].iter().for_each(|(_, later)| least.to_mut().narrow_to(later));
+        least
+    }
+
+    /// Supposes that a task runs throughout.
+    pub fn take(&mut self, allotment: &Allotment) {
+        self.0.iter_mut().for_each(|(_, room)| room.take(allotment));
+    }
+
+    /// The rooms at the moments at which a running task is expected to be there still.
+    fn while_running(&mut self, task: &Task) -> impl Iterator<Item = &mut Room> {
+        let end = Moment::end_of(task);
+        self.0.iter_mut().filter(move |(moment, _)| *moment < end).map(|(_, room)| room)
+    }
+
+    /// Supposes that a running task has stopped.
+    pub fn suppose_gone(&mut self, task: &Task) {
+        self.while_running(task).for_each(|room| room.give_back(&task.allotment));
+    }
+
+    /// The inverse of [`suppose_gone`](Self::suppose_gone).
+    pub fn suppose_back(&mut self, task: &Task) {
+        self.while_running(task).for_each(|room| room.take(&task.allotment));
+    }
+}

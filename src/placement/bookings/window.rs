@@ -1,0 +1,197 @@
+//! When a batch would run, and which bookings it must leave room for.
+
+use super::{Booking, BookingId, Scene};
+use crate::Role;
+use crate::api::{Rank, Start, Tier};
+use crate::cluster::{Cluster, Position};
+use crate::fairness::{Note, QuotaOutlook, Sign};
+use crate::placement::model::{ClassKey, RequestState, Standing, Task};
+use crate::time::{RunTime, Time};
+
+/// A point in what is expected to happen. More tasks have ended at each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Moment {
+    Now,
+    /// The victims have stopped. No time has passed, and overdue tasks still run.
+    AfterVictims,
+    /// The tasks whose durations are over by this time have ended too.
+    At(Time),
+    /// Everything that runs now has ended.
+    Eventually,
+}
+
+impl Moment {
+    #[inline]
+    pub fn of(start: Start, now: Time) -> Self {
+        match start {
+            Start::AfterVictims => Self::AfterVictims,
+            Start::At(time) => Self::At(time.max(now)),
+            Start::Unknown { .. } => Self::Eventually,
+        }
+    }
+
+    /// When a task is expected to have ended.
+    #[inline]
+    pub fn end_of(task: &Task) -> Self {
+        match task.ends {
+            _ if task.standing == Standing::Leaving => Self::AfterVictims,
+            Time::NEVER => Self::Eventually,
+            ends => Self::At(ends),
+        }
+    }
+
+    /// The earliest that the clock can read then.
+    #[inline]
+    pub fn time(self, now: Time) -> Time {
+        if let Self::At(time) = self { time } else { now }
+    }
+}
+
+/// Where a batch stands in the line, which says which bookings bind it.
+#[derive(Clone, Copy)]
+pub struct Precedence<'a> {
+    pub rank: Rank,
+    /// Within a role, priority goes before rank.
+    role: Option<(&'a Role, i32)>,
+    /// The batch's own booking.
+    pub own: Option<BookingId>,
+    /// The bookings behind it bind it too, if they have a time.
+    keeps_times: bool,
+    /// The bookings that have no time let it into their room.
+    is_guest: bool,
+}
+
+impl<'a> Precedence<'a> {
+    pub(super) const FIRST: Rank = Rank { tier: Tier::Owed, place: 0 };
+    pub(super) const LAST: Rank = Rank { tier: Tier::Other, place: u64::MAX };
+
+    /// No booking binds it.
+    pub const AHEAD_OF_ALL: Self = Self { rank: Self::FIRST, ..Self::BEHIND_ALL };
+    /// Every booking binds it.
+    pub const BEHIND_ALL: Self =
+        Self { rank: Self::LAST, role: None, own: None, keeps_times: false, is_guest: false };
+
+    pub fn of_booking(booking: &'a Booking) -> Self {
+        let role = Some((&booking.role, booking.priority));
+        Self { rank: booking.rank, role, own: Some(booking.id), ..Self::BEHIND_ALL }
+    }
+
+    /// Where a batch of a waiting request stands that has no booking. That is behind all, unless it is
+    /// owed or a booking of its role has a lower priority.
+    pub fn of_request(scene: Scene<'a>, request: &RequestState, key: &ClassKey) -> Self {
+        let (role, priority) = (scene.role_of(request), request.progress().priority());
+        let lower = || scene.bookings.below(role, priority);
+        let is_owed = scene.fairness.quotas.has_guarantees()
+            && scene.bookings.last_above(role, priority).is_none_or(|b| b.rank.tier == Tier::Owed)
+            && {
+                let mut outlook = scene.fairness.quotas.outlook();
+                for passed in lower().filter(|b| matches!(b.note, Note::Claimed { .. })) {
+                    outlook.suppose_note(&passed.role, &passed.charge, passed.note, Sign::Minus);
+                }
+                is_owed(&outlook, role, key)
+            };
+        let tier = if is_owed { Tier::Owed } else { Tier::Other };
+        let place = lower().next().map_or(u64::MAX, |passed| passed.rank.place);
+        Self { rank: Rank { tier, place }, role: Some((role, priority)), ..Self::BEHIND_ALL }
+    }
+
+    /// The same place, for a batch that must also delay no booking behind it.
+    pub fn keeping_times(self) -> Self {
+        Self { keeps_times: true, ..self }
+    }
+
+    #[inline]
+    pub fn as_guest(self, is_guest: bool) -> Self {
+        Self { is_guest, ..self }
+    }
+
+    /// The same place, for the batch that `own` was made for.
+    pub fn with_own(self, own: Option<BookingId>) -> Self {
+        Self { own, ..self }
+    }
+
+    #[inline]
+    pub fn is_bound_by(&self, booking: &Booking) -> bool {
+        let is_ahead = match self.role {
+            Some((role, priority)) if priority != booking.priority && *role == booking.role => {
+                booking.priority > priority
+            }
+            _ => booking.rank < self.rank,
+        };
+        self.own != Some(booking.id)
+            && match booking.kept.has_time() {
+                true => is_ahead || self.keeps_times,
+                false => is_ahead && !self.is_guest,
+            }
+    }
+
+    /// The bookings that do not bind it, its own included. A guest is bound by the quota of all ahead.
+    pub fn unbound<'s>(self, scene: Scene<'s>) -> impl Iterator<Item = &'s Booking> + use<'a, 's> {
+        let (this, bookings) = (self.as_guest(false), scene.bookings);
+        let own = self.own.and_then(|own| bookings.get(own));
+        let lower =
+            self.role.into_iter().flat_map(move |(role, priority)| bookings.below(role, priority));
+        let by_rank = own.into_iter().chain(lower).filter(move |booking| booking.rank < this.rank);
+        bookings.from(self.rank).chain(by_rank).filter(move |booking| !this.is_bound_by(booking))
+    }
+
+    /// Whether it stands ahead of some booking.
+    pub fn passes_any(self, scene: Scene<'_>) -> bool {
+        self.unbound(scene).any(|booking| Some(booking.id) != self.own)
+    }
+
+    /// The first booking of its role that has a lower priority.
+    pub fn first_outranked<'s>(self, scene: Scene<'s>) -> Option<&'s Booking> {
+        let (role, priority) = self.role?;
+        scene.bookings.below(role, priority).next()
+    }
+}
+
+/// Whether some role on the path of `role` would cover the batch.
+pub fn is_owed(outlook: &QuotaOutlook<'_>, role: &Role, key: &ClassKey) -> bool {
+    role.lineage().any(|role| outlook.covers(role, |name| key.total(name)))
+}
+
+#[derive(Clone, Copy)]
+pub struct Window<'a> {
+    pub start: Moment,
+    /// When the batch will have ended, which is never if it has no duration.
+    pub end: Time,
+    pub precedence: Precedence<'a>,
+}
+
+impl<'a> Window<'a> {
+    #[inline]
+    pub fn new(start: Moment, duration: RunTime, precedence: Precedence<'a>, now: Time) -> Self {
+        Self { start, end: start.time(now) + duration, precedence }
+    }
+
+    /// The window of a booking's own batch.
+    pub fn of_booking(booking: &'a Booking, now: Time) -> Self {
+        Self::new(booking.starts(now), booking.key.duration, Precedence::of_booking(booking), now)
+    }
+
+    /// Whether a booking that binds the batch would start while it runs.
+    #[inline]
+    pub fn runs_into(&self, booking: &Booking, now: Time) -> bool {
+        let from = booking.binds_from(now);
+        self.start < from && from.time(now) < self.end && self.precedence.is_bound_by(booking)
+    }
+
+    /// Whether a booking that binds the batch would run at some moment that the batch does.
+    #[inline]
+    pub fn meets(&self, booking: &Booking, now: Time) -> bool {
+        self.runs_into(booking, now)
+            || (booking.runs_at(self.start, now) && self.precedence.is_bound_by(booking))
+    }
+
+    /// A task that does not say how long it runs only has to start outside maintenance.
+    #[inline]
+    pub fn meets_maintenance(&self, position: Position, cluster: &Cluster) -> bool {
+        cluster.maintenance_at(position).is_some_and(|span| {
+            let start = self.start.time(cluster.now());
+            let last = if self.end == Time::NEVER { start } else { Time(self.end.0 - 1) };
+            span.start <= last && start < span.end && !span.is_empty()
+        })
+    }
+}

@@ -1,0 +1,342 @@
+//! Finding the victims for a whole batch, and its plan once they are gone.
+
+use rustc_hash::FxHashSet;
+
+use super::agents::{AgentQueue, Walk};
+use super::clearing::{Harm, Victims};
+use super::rules::{Judge, Rivals, Victim};
+use super::{Proposal, RoomKey, VictimCache};
+use crate::EvictionCause;
+use crate::cluster::{Bits, FreeIndex, Position};
+use crate::fairness::{Grant, Sign, plain_amount};
+use crate::id::{NodeId, TaskId};
+use crate::placement::bookings::{Budget, Moment, Spent, Window};
+use crate::placement::model::ReservedTo;
+use crate::placement::plan::{
+    Context, Finder, Job, SearchCache, Trial, fits, hardest_first, is_decided_by_counting, plan,
+};
+use crate::resources::Role;
+
+/// One search for the victims of one batch.
+pub(super) struct Search<'a> {
+    pub context: Context<'a>,
+    pub judge: Judge<'a>,
+    /// Its budget is unbounded, since quota changes with each victim.
+    pub job: &'a Job<'a>,
+    pub rivals: &'a Rivals,
+    /// The cluster with the victims gone, and as many of the batch's tasks on it as fit.
+    pub trial: Trial<'a>,
+    pub gone: FxHashSet<TaskId>,
+    /// The victims so far, each with all its tasks in `here`.
+    victims: Victims,
+    /// The agents where some task of the batch may go.
+    useful: Bits,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(
+        context: Context<'a>,
+        judge: Judge<'a>,
+        job: &'a Job<'a>,
+        rivals: &'a Rivals,
+    ) -> Self {
+        let (trial, (gone, victims, useful)) = (context.trial(judge.window), Default::default());
+        Self { context, judge, job, rivals, trial, gone, victims, useful }
+    }
+
+    /// A trial on the cluster as it is.
+    pub fn now(&self) -> Trial<'a> {
+        self.context.trial(Window { start: Moment::Now, ..self.judge.window })
+    }
+
+    /// The cluster's index, if it is up to date.
+    pub fn index(&self) -> Option<&'a FreeIndex> {
+        self.context.caches.map(|_| self.context.scene.cluster.index())
+    }
+
+    pub fn reserved_to(&self) -> ReservedTo<'a> {
+        self.job.key.reserved_to.as_ref()
+    }
+
+    /// Whether one more task of the demand at `index` may go to the agent, if there is room.
+    pub fn admits(&self, position: Position, index: usize) -> bool {
+        let spent = Spent::new();
+        let finder = Finder::new(&self.trial, self.job, index, &spent);
+        finder.is_some_and(|finder| {
+            finder.agents().contains(position) && finder.allowed_on(position) > 0
+        })
+    }
+
+    /// What is learned is kept in the cache if the batch has a `shared` key.
+    pub fn run(&mut self, shared: Option<RoomKey>, cache: &mut VictimCache) -> Option<Proposal> {
+        if !self.may_get_within_quota() {
+            return None;
+        }
+        let is_simple = self.job.key.demands.len() == 1;
+        let shared = shared.filter(|_| is_simple);
+        let key =
+            shared.map(|room| (room, self.judge.member, self.judge.priority, self.judge.mode));
+        let mut queue = key.and_then(|key| cache.queues.remove(&key));
+        let order = if is_simple { vec![0] } else { hardest_first(&self.now(), self.job) };
+        for index in order {
+            let mut fresh = queue.take().unwrap_or_else(|| AgentQueue::new(self, index));
+            self.make_room(shared, index, &mut fresh, cache)?;
+            queue = Some(fresh).filter(|_| is_simple);
+        }
+        self.get_within_limits();
+        let found = self.spare_and_plan()?;
+        // A spared victim is no longer where the queue supposes it.
+        cache.queues.extend(key.zip(queue).filter(|_| found.victims.len() == self.gone.len()));
+        Some(found)
+    }
+
+    /// Makes room on the `agents` by evicting only the `guests`.
+    pub fn run_on(&mut self, guests: &[TaskId], agents: Bits) -> Option<Proposal> {
+        let scene = self.judge.scene;
+        for &guest in guests.iter().rev() {
+            let is_there =
+                scene.model.tasks().get(guest).is_some_and(|task| task.standing.is_preemptible());
+            if is_there && !self.gone.contains(&guest) {
+                let victim = Victim::with(scene, guest, |task| self.gone.contains(&task));
+                if self.judge.may_evict_guest(&victim) {
+                    self.evict(victim, EvictionCause::Booking, &mut Vec::new());
+                }
+            }
+        }
+        self.useful = agents;
+        self.spare_and_plan().filter(|found| !found.victims.is_empty())
+    }
+
+    /// Evicts until all tasks of the demand at `index` have room.
+    fn make_room(
+        &mut self,
+        shared: Option<RoomKey>,
+        index: usize,
+        queue: &mut AgentQueue,
+        cache: &mut VictimCache,
+    ) -> Option<()> {
+        let mut left = self.job.key.demands[index].tasks;
+        for position in self.agents_with_room(shared, index, cache) {
+            self.fill(position, index, &mut left);
+        }
+        let changed = cache.changed.as_deref().unwrap_or_default();
+        let mut unread: Vec<_> = self.trial.touched().iter().collect();
+        while left > 0 {
+            unread.extend(&changed[std::mem::replace(&mut queue.read, changed.len())..]);
+            unread.sort_unstable();
+            unread.dedup();
+            unread.drain(..).for_each(|position| queue.look_at(position, self, index));
+            let (position, victims) = queue.pop(self, index)?;
+            unread.push(position);
+            victims.into_iter().for_each(|(victim, cause)| self.evict(victim, cause, &mut unread));
+            unread.iter().for_each(|&position| self.fill(position, index, &mut left));
+        }
+        Some(())
+    }
+
+    /// Enough of the agents that have room for a task of the demand at `index` with no new victim.
+    fn agents_with_room(
+        &self,
+        shared: Option<RoomKey>,
+        index: usize,
+        cache: &mut VictimCache,
+    ) -> Vec<Position> {
+        let (scene, spent, job) = (self.judge.scene, Spent::new(), self.job);
+        let with_victims = || {
+            scene.model.tasks().agents_with_victims().map(|id| scene.cluster[id].position).collect()
+        };
+        let changed = cache.changed.get_or_insert_with(with_victims);
+        let mut unshared = Default::default();
+        let (read, known) =
+            shared.map_or(&mut unshared, |key| cache.coming_room.entry(key).or_default());
+        let shape = &job.key.demands[index].shape;
+        let has_room = |at: &Position| {
+            job.only_on.is_none_or(|domain| domain.get(*at))
+                && shape.capacity(&self.trial.room(*at), self.reserved_to()) > 0
+        };
+        known.extend(
+            changed[std::mem::replace(read, changed.len())..].iter().copied().filter(has_room),
+        );
+        while known.pop_if(|last| !has_room(last)).is_some() {}
+        let wanted = 2 * job.key.tasks() as usize;
+        let later =
+            known.iter().rev().copied().filter(|at| self.admits(*at, index) && has_room(at));
+        let mut agents: Vec<_> = self.trial.touched().iter().collect();
+        let mut distinct = FxHashSet::default();
+        agents.extend(later.filter(|&at| distinct.insert(at)).take(wanted));
+        let now = self.now();
+        if let Some(finder) = Finder::new(&now, job, index, &spent) {
+            let most = agents.len() + wanted;
+            finder.agents().find_map(0, |position| {
+                agents.extend((finder.capacity(position) > 0).then_some(position));
+                (agents.len() >= most).then_some(())
+            });
+        }
+        agents
+    }
+
+    /// Puts as many of the `left` tasks on the agent as fit.
+    fn fill(&mut self, position: Position, index: usize, left: &mut u64) {
+        let demand = &self.job.key.demands[index];
+        while self.admits(position, index)
+            && let Some(allotment) =
+                demand.shape.take(&self.trial.room(position), self.reserved_to())
+        {
+            self.useful.insert(position);
+            if *left == 0 {
+                break;
+            }
+            self.trial.place(position, demand.part, &allotment);
+            *left -= 1;
+        }
+    }
+
+    /// Supposes a victim gone, and adds the agents of its tasks to `hosts`.
+    fn evict(&mut self, mut victim: Victim, cause: EvictionCause, hosts: &mut Vec<Position>) {
+        let scene = self.judge.scene;
+        if let Some(gang) = victim.gang {
+            victim.here = scene
+                .model
+                .tasks()
+                .gang(gang)
+                .tasks()
+                .filter(|task| !self.gone.contains(task))
+                .collect();
+        }
+        self.judge.suppose(&victim, Sign::Minus);
+        for &id in &victim.here {
+            self.trial.suppose_gone(id);
+            self.gone.insert(id);
+            hosts.push(scene.position_of(id));
+        }
+        self.victims.push((victim, cause));
+    }
+
+    /// The limits that the batch would pass, each as whose it is and the index of its name.
+    fn passed_limits(&self) -> Vec<(Role, usize)> {
+        let (quotas, mut passed) = (&self.judge.scene.fairness.quotas, Vec::new());
+        for (name, need) in &self.job.key.totals {
+            let Some(index) = quotas.index_of(name) else { continue };
+            let limits =
+                self.judge.outlook.quota.path(self.judge.role()).limits(index, Grant::LaterTask);
+            passed
+                .extend(limits.filter(|limit| *need > limit.room).map(|l| (l.role.clone(), index)));
+        }
+        passed
+    }
+
+    /// Whether victims might lift whatever of quota stops the batch.
+    fn may_get_within_quota(&self) -> bool {
+        let (fairness, budget) = (self.judge.scene.fairness, self.budget());
+        if !budget.forbids() {
+            return true;
+        }
+        // Only a guarantee of other names can make a victim's use firm, and so worth taking here.
+        let is_held_back =
+            budget.caps.iter().any(|cap| cap.unpromised.is_some_and(|most| cap.need > most));
+        let has_a_rival = |role: &Role| {
+            self.rivals.keys().any(|&rival| fairness.tree.role(rival).is_within(role))
+        };
+        !(is_held_back && fairness.quotas.names().count() == 1)
+            && self.passed_limits().iter().all(|(role, _)| has_a_rival(role))
+            && self.context.budgets().could_ever_allow(self.judge.role(), self.job.key)
+    }
+
+    /// Evicts tasks anywhere beneath each limit that the batch would pass, as far as the rules allow.
+    fn get_within_limits(&mut self) {
+        let scene = self.judge.scene;
+        for limit in self.passed_limits() {
+            let is_beneath = |rival: &NodeId| scene.fairness.tree.role(*rival).is_within(&limit.0);
+            let mut walk = Walk::over(self, self.rivals.keys().copied().filter(is_beneath));
+            while self.passed_limits().contains(&limit)
+                && let Some(rank) = walk.next(self)
+            {
+                let victim = Victim::with(scene, rank.task(), |task| self.gone.contains(&task));
+                if plain_amount(&victim.held, scene.fairness.quotas.name(limit.1)) > 0
+                    && let Ok(cause) = self.judge.cause(&victim, self.rivals[&victim.member])
+                {
+                    let mut hosts = Vec::new();
+                    self.evict(victim, cause, &mut hosts);
+                    self.useful.extend(hosts);
+                }
+            }
+        }
+    }
+
+    /// The batch's budget once the victims so far have stopped.
+    fn budget(&self) -> Budget {
+        let Judge { key, ref outlook, .. } = self.judge;
+        self.context.budgets().at(&outlook.quota, self.judge.role(), key, Moment::AfterVictims)
+    }
+
+    /// Spares each victim without which the batch still fits, the most harmful first, and plans it.
+    fn spare_and_plan(&mut self) -> Option<Proposal> {
+        let scene = self.judge.scene;
+        let (mut trial, mut useful) =
+            (self.context.trial(self.judge.window), std::mem::take(&mut self.useful));
+        self.victims
+            .iter()
+            .flat_map(|(victim, _)| &victim.here)
+            .for_each(|&id| trial.suppose_gone(id));
+        if let Some(domain) = self.job.only_on {
+            useful.retain_all(domain);
+        }
+        let job = Job { only_on: Some(&useful), ..self.job.clone() };
+        let capacity = |trial: &Trial<'_>, agents: &Bits| -> u64 {
+            let spent = Spent::new();
+            let Some(finder) = Finder::new(trial, &job, 0, &spent) else { return 0 };
+            let usable = agents.iter().filter(|&at| finder.agents().contains(at));
+            usable.map(|at| finder.capacity(at).min(job.key.tasks())).sum()
+        };
+        let mut room = capacity(&trial, &useful);
+        self.victims.sort_by_key(|(victim, _)| victim.harm());
+        let (mut spared_gangs, named) = (FxHashSet::default(), self.victims.len());
+        for at in (0..self.victims.len()).rev() {
+            let goes_with_its_gang = |gang| {
+                !spared_gangs.contains(&gang)
+                    && self.gone.contains(
+                        scene.model.tasks().gang(gang).core.first().unwrap_or(&TaskId::default()),
+                    )
+            };
+            if self.victims[at].0.extra_of.is_some_and(goes_with_its_gang) {
+                continue;
+            }
+            let entry = self.victims.remove(at);
+            let (tasks, before) = (&entry.0.here, room);
+            let hosts: Bits = tasks.iter().map(|&id| scene.position_of(id)).collect();
+            room -= capacity(&trial, &hosts);
+            tasks.iter().for_each(|&id| trial.suppose_back(id));
+            room += capacity(&trial, &hosts);
+            self.judge.suppose(&entry.0, Sign::Plus);
+            let still_fits = room >= job.key.demands[0].tasks && {
+                let budget = self.budget();
+                let job = Job { budget: &budget, ..job.clone() };
+                !budget.forbids() && (is_decided_by_counting(&job) || fits(&trial, &job).is_ok())
+            };
+            if still_fits {
+                spared_gangs.extend(entry.0.gang);
+            } else {
+                tasks.iter().for_each(|&id| trial.suppose_gone(id));
+                self.judge.suppose(&entry.0, Sign::Minus);
+                self.victims.insert(at, entry);
+                room = before;
+            }
+        }
+        if self.victims.len() < named {
+            let mut untouched = self.judge.clone();
+            self.victims.iter().for_each(|(victim, _)| untouched.suppose(victim, Sign::Plus));
+            if untouched.protected_again(&self.victims).is_some() {
+                return None;
+            }
+        }
+        let budget = self.budget();
+        let plan =
+            plan(&mut trial, &Job { budget: &budget, ..job.clone() }, &mut SearchCache::default())
+                .ok()?;
+        let tasks = self
+            .victims
+            .iter()
+            .flat_map(|(victim, cause)| victim.here.iter().map(|&id| (id, *cause)));
+        Some(Proposal { victims: tasks.collect(), plan, harm: Harm::of(&self.victims) })
+    }
+}

@@ -1,0 +1,284 @@
+//! Classes: requests whose next batches need the same room for the same time. They fit, or do
+//! not fit, alike. So what a search needs to know of them is worked out once.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::requests::RequestState;
+use super::shape::{Needs, TaskShape};
+use super::spec::Depths;
+use crate::cluster::{Admission, Asked, Cluster};
+use crate::id::RequestId;
+use crate::resources::{Amount, Name, Resource, Role};
+use crate::shared_table::{SharedTable, Slot};
+use crate::time::RunTime;
+use crate::{Config, Strategy};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ClassId(Slot);
+
+impl ClassId {
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The tasks of one part that a batch must place.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Demand {
+    /// The index of the part in its request.
+    pub part: usize,
+    pub tasks: u64,
+    pub shape: TaskShape,
+    pub admission: Arc<Admission>,
+    pub preference: Option<Arc<Admission>>,
+    pub max_per_agent: Option<u64>,
+}
+
+/// All that decides whether there is room for a request's next batch.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct ClassKey {
+    pub demands: SmallVec<[Demand; 1]>,
+    tasks: u64,
+    /// What the whole batch needs.
+    pub totals: Box<[(Name, Amount)]>,
+    pub reserved_to: Option<Role>,
+    pub preemptible: bool,
+    pub topology: Option<Depths>,
+    pub duration: RunTime,
+    /// The cap on the tasks of all parts together.
+    pub max_per_agent: Option<u64>,
+    /// The batch is one more task for a gang that runs.
+    pub joins_gang: bool,
+    /// The shapes of an elastic gang's other parts. The index covers them too, since the request may
+    /// go on to them within a round.
+    later: Box<[TaskShape]>,
+    /// Whether several parts fit together may depend on this.
+    strategy: Option<Strategy>,
+    /// A request has a class to itself if its running tasks limit where the next ones may go.
+    pub owner: Option<RequestId>,
+}
+
+impl ClassKey {
+    pub fn of(request: &RequestState, reserved_to: Option<Role>, config: &Config) -> Self {
+        let waiting = request.progress();
+        let spec = &waiting.spec;
+        let joins_gang = spec.is_elastic() && request.open_gang.is_some();
+        let parts = spec.parts.iter().zip(&waiting.wanted).enumerate();
+        let demands = parts.map(|(index, (part, &wanted))| Demand {
+            part: index,
+            tasks: match spec.request.gang && !joins_gang {
+                true => part.min_count.unwrap_or(wanted).min(wanted),
+                false => wanted.min(1),
+            },
+            shape: part.shape.clone(),
+            admission: part.admission.clone(),
+            preference: part.preference.clone(),
+            max_per_agent: part.max_per_agent,
+        });
+        let mut demands: SmallVec<[_; 1]> = demands.filter(|demand| demand.tasks > 0).collect();
+        demands.truncate(if joins_gang { 1 } else { usize::MAX });
+        demands.sort_by_key(|demand| &spec.parts[demand.part].name);
+        let mut totals = Needs::new();
+        for demand in &demands {
+            for (name, need) in &demand.shape.needs {
+                let need = need * Amount::from(demand.tasks);
+                match totals.iter_mut().find(|total| total.0 == *name) {
+                    Some(total) => total.1 += need,
+                    None => totals.push((name.clone(), need)),
+                }
+            }
+        }
+        let is_tied = (waiting.traits.is_capped && request.running > 0)
+            || (joins_gang && spec.topology.is_some());
+        let is_later = |(index, _): &(usize, _)| {
+            waiting.wanted[*index] > 0 && demands.iter().all(|demand| demand.part != *index)
+        };
+        Self {
+            later: spec
+                .parts
+                .iter()
+                .enumerate()
+                .filter(is_later)
+                .map(|(_, part)| part.shape.clone())
+                .collect(),
+            strategy: (demands.len() > 1).then_some(waiting.traits.strategy),
+            tasks: demands.iter().map(|demand| demand.tasks).sum(),
+            demands,
+            totals: totals.into_vec().into(),
+            reserved_to,
+            preemptible: config.preemption && spec.request.preemptible,
+            topology: spec.topology,
+            duration: RunTime::of(spec.request.duration),
+            max_per_agent: spec.request.max_per_agent,
+            joins_gang,
+            owner: is_tied.then_some(request.id),
+        }
+    }
+
+    /// The agents that each demand admits, and then those that some of them prefer.
+    pub fn admissions(&self) -> impl Iterator<Item = &Admission> {
+        let preferences = self.demands.iter().filter_map(|demand| demand.preference.as_deref());
+        self.demands.iter().map(|demand| &*demand.admission).chain(preferences)
+    }
+
+    /// The depth of the level in one domain of which the batch must lie, if there is one.
+    pub fn required_depth(&self) -> Option<usize> {
+        self.topology.map(|levels| levels.required).filter(|&depth| depth > 0)
+    }
+
+    /// How many tasks the batch has.
+    #[inline]
+    pub fn tasks(&self) -> u64 {
+        self.tasks
+    }
+
+    /// What the whole batch needs of `name`, if it asks for any.
+    #[inline]
+    pub fn total(&self, name: &Name) -> Option<Amount> {
+        self.totals.iter().find(|total| total.0 == *name).map(|total| total.1)
+    }
+
+    /// The index of the demand for a part of the request.
+    pub fn demand_of(&self, part: usize) -> Option<usize> {
+        self.demands.iter().position(|demand| demand.part == part)
+    }
+
+    /// Whether a plan for a batch of one class has the tasks of a batch of the other.
+    pub fn has_tasks_of(&self, other: &Self) -> bool {
+        let [ours, theirs] =
+            [self, other].map(|key| key.demands.iter().map(|d| (d.part, d.tasks, &d.shape)));
+        ours.eq(theirs)
+    }
+
+    /// Whether some task is larger than every agent, which is the cheapest ground for refusing it.
+    pub fn is_too_large(&self, cluster: &Cluster) -> bool {
+        let mut needs = self.demands.iter().flat_map(|demand| &demand.shape.needs);
+        needs.any(|(name, need)| *need > cluster.largest(name))
+    }
+}
+
+#[derive(Clone)]
+struct Class {
+    /// The mask of each of the key's [admissions](ClassKey::admissions).
+    masks: SmallVec<[Slot; 1]>,
+    /// Unlike its id, this is never used again.
+    serial: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Classes {
+    table: SharedTable<Arc<ClassKey>, Class>,
+    by_serial: BTreeMap<u64, ClassId>,
+    /// By name, how many demands ask for each amount.
+    amounts: FxHashMap<Name, BTreeMap<Amount, usize>>,
+    exact: FxHashMap<Resource, usize>,
+    version: u64,
+}
+
+impl Classes {
+    pub fn is_empty(&self) -> bool {
+        self.table.len() == 0
+    }
+
+    /// Moves on whenever a class comes or goes.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    #[inline]
+    pub fn key(&self, id: ClassId) -> &Arc<ClassKey> {
+        self.table.get(id.0).0
+    }
+
+    /// The slots of the masks of the key's [admissions](ClassKey::admissions).
+    #[inline]
+    pub fn masks(&self, id: ClassId) -> &[Slot] {
+        &self.table.get(id.0).1.masks
+    }
+
+    /// The class at an [index](ClassId::index), unless that is gone.
+    pub fn at(&self, index: usize) -> Option<ClassId> {
+        self.table.is_used(index as Slot).then_some(ClassId(index as Slot))
+    }
+
+    /// The classes that were made at `version` or later, and are not gone.
+    pub fn made_since(&self, version: u64) -> impl Iterator<Item = ClassId> {
+        self.by_serial.range(version..).map(|(_, &id)| id)
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, id: ClassId) {
+        self.table.prefetch(id.0);
+    }
+
+    pub(super) fn acquire(&mut self, key: Arc<ClassKey>, cluster: &mut Cluster) -> ClassId {
+        let (serial, mut is_new) = (self.version, false);
+        let id = ClassId(self.table.acquire(key.clone(), |key| {
+            is_new = true;
+            let mask = |admission: &Admission| cluster.acquire_request_mask(admission.clone());
+            Class { masks: key.admissions().map(mask).collect(), serial }
+        }));
+        if is_new {
+            self.by_serial.insert(serial, id);
+            self.count_asks(&key, true);
+        }
+        id
+    }
+
+    pub(super) fn release(&mut self, id: ClassId, cluster: &mut Cluster) {
+        if let Some((key, class)) = self.table.release(id.0) {
+            class.masks.into_iter().for_each(|mask| _ = cluster.masks.for_requests.release(mask));
+            self.by_serial.remove(&class.serial);
+            self.count_asks(&key, false);
+        }
+    }
+
+    fn count_asks(&mut self, key: &ClassKey, is_added: bool) {
+        let is_left = |count: &mut usize| {
+            *count = if is_added { *count + 1 } else { *count - 1 };
+            *count > 0
+        };
+        for shape in key.demands.iter().map(|demand| &demand.shape).chain(&*key.later) {
+            for (name, need) in &shape.needs {
+                let amounts = self.amounts.entry(name.clone()).or_default();
+                if !is_left(amounts.entry(*need).or_default()) {
+                    amounts.remove(need);
+                }
+                if amounts.is_empty() {
+                    self.amounts.remove(name);
+                }
+            }
+            for wanted in shape.exact() {
+                if !is_left(self.exact.entry(wanted.clone()).or_default()) {
+                    self.exact.remove(wanted);
+                }
+            }
+        }
+        self.version += 1;
+    }
+
+    /// The smallest amount of `name` that a task asks for.
+    pub fn smallest_ask(&self, name: &Name) -> Option<Amount> {
+        self.amounts.get(name)?.keys().next().copied()
+    }
+
+    /// What the cluster's index must cover. Names that no agent has are left out, so asking for
+    /// them costs nothing.
+    pub fn asked<'a>(&'a self, cluster: &Cluster) -> Asked<'a> {
+        let ask = |name| {
+            let (name, amounts) = self.amounts.get_key_value(name)?;
+            Some((name, *amounts.keys().next()?))
+        };
+        let is_contested = |wanted: &&Resource| cluster.largest(&wanted.kind.name) > 0;
+        Asked {
+            amounts: cluster.resource_names().filter_map(ask).collect(),
+            exact: self.exact.keys().filter(is_contested).take(Asked::EXACT_VALUES).collect(),
+        }
+    }
+}

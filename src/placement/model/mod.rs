@@ -1,0 +1,173 @@
+//! The lowest floor: requests, the tasks and gangs that they run, and their classes.
+//!
+//! [`Model`] keeps its own indexes, and what the cluster and fairness know of tasks, in step. It
+//! decides nothing, and knows nothing of bookings.
+
+mod adopt;
+mod agent_tasks;
+mod check;
+mod classes;
+mod evictable;
+mod gangs;
+mod mix;
+mod queue;
+mod report;
+mod requests;
+#[cfg(feature = "snapshot")]
+mod restore;
+mod running;
+mod shape;
+mod spec;
+mod tasks;
+mod waiting;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub use self::adopt::check_adoption;
+#[cfg(feature = "log")]
+pub(crate) use self::adopt::split_task_name;
+pub use self::check::check;
+pub use self::classes::{ClassId, ClassKey, Classes, Demand};
+pub use self::evictable::{Candidates, VictimRank};
+pub use self::mix::{KINDS, Mix, TaskKind};
+pub use self::queue::{Entry, Place, Queue};
+#[cfg(feature = "snapshot")]
+pub use self::requests::Waiting;
+pub use self::requests::{RequestState, Requests};
+pub use self::shape::{ReservedTo, TaskShape, usable};
+pub use self::spec::Depths;
+pub(crate) use self::spec::Spec;
+pub use self::tasks::{Standing, Task, Tasks};
+use crate::cluster::{Allotment, Cluster, Position};
+use crate::fairness::Fairness;
+use crate::id::{NodeId, RequestId};
+use crate::time::Time;
+use crate::{Config, Counters, Role};
+
+/// The layers below placement, for the calls that change them.
+pub struct World<'a> {
+    pub cluster: &'a mut Cluster,
+    pub fairness: &'a mut Fairness,
+}
+
+/// Where one task goes, and what it gets there.
+#[derive(Clone, PartialEq)]
+pub struct Assignment {
+    pub position: Position,
+    /// The index of its part in the request.
+    pub part: usize,
+    pub allotment: Allotment,
+}
+
+/// The tasks of a *batch*, which is one task or a gang's minimum, in the order that they are numbered.
+pub type Plan = SmallVec<[Assignment; 1]>;
+
+#[derive(Clone, Default)]
+pub struct Model {
+    config: Config,
+    /// The levels of the topology, and whether some request has named one.
+    levels: Vec<String>,
+    uses_topology: bool,
+    requests: Requests,
+    classes: Classes,
+    /// The [version of the reservations](crate::fairness::Quotas::reservations_version) that the
+    /// classes were made for.
+    reservations_version: u64,
+    /// The waiting requests of each member, indexed by node.
+    queues: Vec<Queue>,
+    /// How many queued requests have a priority other than 0.
+    prioritised: usize,
+    /// The queued requests of each role. This is kept only if there can be bookings.
+    by_role: FxHashMap<Role, BTreeSet<(Place, RequestId)>>,
+    /// How many queued requests will have waited long enough for a booking at each moment.
+    bookable_from: BTreeMap<Time, usize>,
+    tasks: Tasks,
+    mix: Mix,
+    tasks_placed: u64,
+    tasks_preempted: u64,
+}
+
+impl Model {
+    pub fn new(config: &Config) -> Self {
+        let mut model = Self { config: config.clone(), levels: config.levels(), ..Self::default() };
+        model.tasks.evictable = evictable::Evictable::new(config.min_runtime);
+        model
+    }
+
+    #[inline]
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Whether the settings let any request get a booking.
+    #[inline]
+    pub fn allows_bookings(&self) -> bool {
+        self.config.preemption || self.config.hold_after.is_some()
+    }
+
+    pub fn levels(&self) -> &[String] {
+        &self.levels
+    }
+
+    #[inline]
+    pub fn requests(&self) -> &Requests {
+        &self.requests
+    }
+
+    #[inline]
+    pub fn classes(&self) -> &Classes {
+        &self.classes
+    }
+
+    #[inline]
+    pub fn queues(&self) -> &[Queue] {
+        &self.queues
+    }
+
+    #[inline]
+    pub fn tasks(&self) -> &Tasks {
+        &self.tasks
+    }
+
+    pub fn mix(&self) -> &Mix {
+        &self.mix
+    }
+
+    /// Fills in the counts of tasks.
+    pub fn counters(&self, others: Counters) -> Counters {
+        Counters {
+            tasks_placed: self.tasks_placed,
+            tasks_preempted: self.tasks_preempted,
+            ..others
+        }
+    }
+
+    /// Takes on a member that `fairness` has just made.
+    pub fn add_member(&mut self, member: NodeId) {
+        *member.entry_in(&mut self.queues) = Queue::default();
+    }
+
+    pub fn add_agent(&mut self, position: Position) {
+        self.tasks.add_agent(position);
+    }
+
+    /// Forgets an agent that has no tasks left.
+    pub fn remove_agent(&mut self, position: Position) {
+        self.tasks.remove_agent(position);
+    }
+
+    /// Follows a compaction of the cluster, in which the agents came from the `old` positions.
+    pub fn compact(&mut self, old: &[Position]) {
+        self.tasks.compact(old);
+    }
+
+    /// Has the cluster keep the tree of domains up to date, once there is a use for it.
+    pub fn keep_domains(&self, cluster: &mut Cluster) {
+        if self.uses_topology {
+            cluster.keep_groups(&self.levels);
+        }
+    }
+}

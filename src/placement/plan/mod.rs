@@ -1,0 +1,175 @@
+//! Finding agents for one batch. Rounds, bookings, evictions and explanations all ask here.
+//!
+//! [`plan`] only reads. What it supposes goes into a [`Trial`], so nothing is ever rolled back.
+//!
+//! | file | chooses |
+//! |---|---|
+//! | `finder` | an agent for one task, by one of the next four |
+//! | `pack`, `spread`, `waste`, `balance` | by that strategy, or by `spread_over` |
+//! | `topology`, `domains` | the domains of a gang, from counts of how many tasks fit in each |
+//! | `parts` | the order in which the parts of a gang are placed |
+
+mod balance;
+mod context;
+mod domains;
+mod finder;
+mod pack;
+mod parts;
+mod spread;
+mod topology;
+mod trial;
+mod waste;
+
+use self::balance::Balance;
+pub use self::context::{Caches, Context, First, Job};
+pub use self::domains::domain_counts;
+pub use self::finder::Finder;
+use self::pack::PackCursor;
+pub use self::parts::hardest_first;
+use self::parts::plan_parts;
+use self::spread::SpreadCursor;
+pub use self::topology::allowed_domains;
+use self::topology::{count_room_in_domains, plan_in_domains};
+pub use self::trial::Trial;
+use super::bookings::Spent;
+use super::model::{Assignment, Plan};
+use crate::cluster::{Bits, Position};
+
+/// Why there is no plan.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rejection {
+    /// Quota forbids the batch, or may be what has stopped it.
+    Quota,
+    /// There is `room` for only so many tasks of the demand at this index.
+    NoRoom { demand: usize, room: u64 },
+    /// The same for the best domain of the level that the gang requires.
+    NoDomain { demand: usize, room: u64 },
+}
+
+impl Rejection {
+    /// Why no agent was found for a task of the `demand`, after there had been `room` for some.
+    fn of(job: &Job<'_>, demand: usize, room: u64) -> Self {
+        if job.budget.depends_on_agent { Self::Quota } else { Self::NoRoom { demand, room } }
+    }
+}
+
+/// How far the searches for one request have come. Agents only fill up during a pass, so what was
+/// passed over need not be looked at again. The cache is spoiled by a plan that fails.
+#[derive(Clone, Default)]
+pub struct SearchCache {
+    first_fit: Position,
+    spread: SpreadCursor,
+    pack: Option<PackCursor>,
+    balance: Option<Box<Balance>>,
+    /// The agents that the index lets through, and that have turned out not to fit.
+    misfits: Bits,
+    /// How many of the tiers of agents that go first have no room left.
+    full_tiers: usize,
+}
+
+/// Chooses an agent for each task of the batch. It changes nothing but the trial and the cache.
+#[inline(always)]
+pub fn plan(
+    trial: &mut Trial<'_>,
+    job: &Job<'_>,
+    cache: &mut SearchCache,
+) -> Result<Plan, Rejection> {
+    if job.budget.forbids() {
+        return Err(Rejection::Quota);
+    }
+    if job.key.tasks() > 1 || job.key.topology.is_some() {
+        count_room(trial, job)?;
+    }
+    match (job.key.topology, &job.key.demands[..]) {
+        (Some(levels), _) => plan_in_domains(trial, job, levels),
+        (None, [only]) if only.tasks == 1 => {
+            match Finder::choose_once(trial, job, (0, &Spent::new()), cache) {
+                Some((position, allotment)) => {
+                    Ok(Plan::from_buf([Assignment { position, part: only.part, allotment }]))
+                }
+                None => Err(Rejection::of(job, 0, 0)),
+            }
+        }
+        (None, [only]) => {
+            let mut planner = Planner::new(job);
+            planner.place(trial, job, (0, only.tasks), cache).map(|()| planner.plan)
+        }
+        (None, demands) => plan_parts(trial, job, |planner, trial, index| {
+            planner.place(trial, job, (index, demands[index].tasks), &mut SearchCache::default())
+        }),
+    }
+}
+
+/// A plan in the making.
+struct Planner {
+    plan: Plan,
+    spent: Spent,
+    /// How many of the batch's tasks are not in it yet.
+    left: u64,
+}
+
+impl Planner {
+    #[inline]
+    fn new(job: &Job<'_>) -> Self {
+        Self { plan: Plan::new(), spent: Spent::new(), left: job.key.tasks() }
+    }
+
+    /// Adds so many `tasks` of the demand at `index`, each where the strategy says.
+    #[inline]
+    fn place(
+        &mut self,
+        trial: &mut Trial<'_>,
+        job: &Job<'_>,
+        (index, tasks): (usize, u64),
+        cache: &mut SearchCache,
+    ) -> Result<(), Rejection> {
+        let part = job.key.demands[index].part;
+        for room in 0..tasks {
+            let found = Finder::choose_once(trial, job, (index, &self.spent), cache);
+            let Some((position, allotment)) = found else {
+                return Err(Rejection::of(job, index, room));
+            };
+            self.left -= 1;
+            // Nothing reads the trial after the last task.
+            if self.left > 0 {
+                trial.place(position, part, &allotment);
+                job.budget.spend(&mut self.spent, &allotment);
+            }
+            self.plan.push(Assignment { position, part, allotment });
+        }
+        Ok(())
+    }
+}
+
+/// Whether there would be a [`plan`]. Where the choice of agents cannot matter, it makes none.
+pub fn fits(trial: &Trial<'_>, job: &Job<'_>) -> Result<(), Rejection> {
+    if job.budget.forbids() {
+        return Err(Rejection::Quota);
+    }
+    count_room(trial, job)?;
+    match is_decided_by_counting(job) {
+        true => Ok(()),
+        false => plan(&mut trial.clone(), job, &mut SearchCache::default()).map(drop),
+    }
+}
+
+/// Whether the batch fits as soon as there is room for that many tasks.
+pub fn is_decided_by_counting(job: &Job<'_>) -> bool {
+    job.key.demands.len() == 1 && !job.budget.depends_on_agent
+}
+
+/// Fails unless each demand by itself has room for all its tasks.
+pub fn count_room(trial: &Trial<'_>, job: &Job<'_>) -> Result<(), Rejection> {
+    if job.key.topology.is_some() {
+        return count_room_in_domains(trial, job);
+    }
+    for (index, demand) in job.key.demands.iter().enumerate() {
+        let spent = Spent::new();
+        let room =
+            Finder::new(trial, job, index, &spent).map_or(0, |f| f.count_up_to(demand.tasks));
+        if room < demand.tasks {
+            return Err(Rejection::NoRoom { demand: index, room });
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,189 @@
+//! The `pack` strategy. It ranks the agents that fit by, least first:
+//!
+//! 1. how many of the agent's device names (scalars and sets in its total, other than `cpus`, `mem`
+//!    and `disk`) the task does not ask for;
+//! 2. the greatest, over the names asked for, of `step(free) - step(asked)`;
+//! 3. the sum of those differences;
+//! 4. the order of adding.
+//!
+//! `step` is a logarithm in eighths of a doubling, and `free` is what any role's tasks could take.
+//! So a task goes to the smallest hole that is shaped like it, which strands the least.
+
+use smallvec::SmallVec;
+
+use super::finder::{Choice, Finder};
+use crate::cluster::{Bits, ChangeMark, Intersection, Narrowing, Position, saturate, step};
+use crate::resources::Name;
+use crate::short_list::ShortList;
+
+/// From so many agents that rank no better than the best, a search learns to skip others like them.
+const RULED_OUT: usize = 10;
+
+/// The second and third keys of the rank.
+type Slack = (usize, usize);
+
+/// What the search for a request's last task found. It holds until anyone else gets a task.
+#[derive(Clone, Copy)]
+pub(super) struct PackCursor {
+    valid_at: ChangeMark,
+    chosen: Position,
+    unneeded_devices: usize,
+    /// No agent with that many unneeded devices ranks before this, unless it has been changed.
+    bound: Option<(Slack, Position)>,
+}
+
+fn slack_of(steps: impl Iterator<Item = usize>) -> Slack {
+    steps.fold((0, 0), |(most, sum), slack| (slack.max(most), sum + slack))
+}
+
+impl Finder<'_> {
+    pub(super) fn pack(
+        &self,
+        agents: &Intersection<'_>,
+        cursor: &mut Option<PackCursor>,
+    ) -> Option<Choice> {
+        let last = cursor.take().filter(|last| last.valid_at == self.trial.mark());
+        let valid_at = self.trial.mark().after(1);
+        // The agent that was the fullest is fuller still.
+        if let Some(last) = last.filter(|last| agents.contains(last.chosen))
+            && let Some(found) = self.try_agent(last.chosen)
+        {
+            *cursor = Some(PackCursor { valid_at, ..last });
+            return Some(found);
+        }
+        let mut search = |unneeded_devices: usize, agents: &Intersection<'_>| {
+            let same = last.filter(|last| last.unneeded_devices == unneeded_devices);
+            let (found, bound) = self.fullest(agents, same.and_then(|last| last.bound))?;
+            *cursor = Some(PackCursor { valid_at, chosen: found.0, unneeded_devices, bound });
+            Some(found)
+        };
+        let kinds = &self.trial.scene.cluster.masks.devices;
+        if kinds.len() == 1 {
+            return search(0, agents);
+        }
+        let is_unneeded = |name: &&Name| self.demand.shape.need(name).is_none();
+        let unneeded = |names: &[Name]| names.iter().filter(is_unneeded).count();
+        let mut kinds: SmallVec<[_; 8]> =
+            kinds.iter().map(|(_, names, bits)| (unneeded(names), bits)).collect();
+        kinds.retain(|kind| last.is_none_or(|last| kind.0 >= last.unneeded_devices));
+        kinds.sort_unstable_by_key(|kind| kind.0);
+        kinds.chunk_by(|a, b| a.0 == b.0).find_map(|tier| match tier {
+            [(unneeded, only)] => search(*unneeded, &agents.with(only)),
+            _ => {
+                let mut union = Bits::default();
+                tier.iter().for_each(|kind| union.insert_all(kind.1));
+                search(tier[0].0, &agents.with(&union))
+            }
+        })
+    }
+
+    /// The fullest agent, and the rank of the fullest that the trial has not touched.
+    fn fullest(
+        &self,
+        agents: &Intersection<'_>,
+        bound: Option<(Slack, Position)>,
+    ) -> Option<(Choice, Option<(Slack, Position)>)> {
+        if self.trial.is_unchanged() && self.trial.index().is_some() {
+            // The index alone nearly always names the right agent, and only that one is checked.
+            let likely = self.fullest_in_index(agents, bound, |at| self.may_have_room(at))?;
+            if let Some(found) = self.try_agent(likely.1) {
+                return Some((found, Some(likely)));
+            }
+        }
+        let fits = |position| self.try_agent(position).is_some();
+        let touched = self.trial.touched();
+        let (indexed, others) = match self.trial.index() {
+            Some(_) => {
+                (self.fullest_in_index(&agents.without(touched), bound, fits), agents.with(touched))
+            }
+            None => (None, agents.clone()),
+        };
+        let mut best = indexed;
+        others.for_each(|position| {
+            if fits(position) {
+                let room = self.trial.room(position);
+                let slack =
+                    |(name, need): &_| step(saturate(room.measure(name).0)) - step(saturate(*need));
+                let rank = (slack_of(self.demand.shape.needs.iter().map(slack)), position);
+                best = Some(best.map_or(rank, |best| rank.min(best)));
+            }
+        });
+        Some((self.try_agent(best?.1)?, indexed))
+    }
+
+    /// Each agent that is looked at narrows the search, so few agents are looked at one by one. If no agent
+    /// can rank before `bound`, the first that equals it is the answer.
+    #[inline]
+    fn fullest_in_index(
+        &self,
+        agents: &Intersection<'_>,
+        bound: Option<(Slack, Position)>,
+        fits: impl Fn(Position) -> bool,
+    ) -> Option<(Slack, Position)> {
+        if let Some((slack, start)) = bound {
+            let is_equal = |at| self.slack_at(at) == slack && fits(at);
+            if let Some(equal) =
+                self.next_below((slack.0, slack.1 + 1), (agents, start), None, is_equal)
+            {
+                return Some(equal);
+            }
+        }
+        let mut best = agents.find_map(0, |at| fits(at).then(|| (self.slack_at(at), at)))?;
+        while best.0 != (0, 0)
+            && let Some(better) = self.next_below(best.0, (agents, best.1 + 1), Some(best.1), &fits)
+        {
+            best = better;
+        }
+        Some(best)
+    }
+
+    #[inline]
+    fn slack_at(&self, position: Position) -> Slack {
+        slack_of(self.needs.iter().map(|need| step(need.index.amount(position)) - need.step))
+    }
+
+    /// The first of the `agents` from `start` on that fits and has less slack than `limit`. The agent
+    /// `at_limit` has just that much.
+    #[inline]
+    fn next_below(
+        &self,
+        limit: Slack,
+        (agents, mut start): (&Intersection<'_>, Position),
+        at_limit: Option<Position>,
+        fits: impl Fn(Position) -> bool,
+    ) -> Option<(Slack, Position)> {
+        let emptier: ShortList<_, 4> =
+            self.needs.iter().filter_map(|need| need.index.row(need.step + limit.0 + 1)).collect();
+        let mut no_better = SmallVec::<[_; RULED_OUT]>::new();
+        no_better.extend(at_limit.map(|position| self.rows_as_empty_as(position, 0)));
+        loop {
+            let narrowing = Narrowing { all_of: &[], none_of: &emptier, not_all_of: &no_better };
+            let (slack, position) = agents.find_through(narrowing, start, |at| {
+                let slack = self.slack_at(at);
+                let is_of_use = if slack < limit { fits(at) } else { no_better.len() < RULED_OUT };
+                is_of_use.then_some((slack, at))
+            })?;
+            if slack < limit {
+                return Some((slack, position));
+            }
+            no_better.push(self.rows_as_empty_as(position, slack.1 - limit.1));
+            start = position + 1;
+        }
+    }
+
+    /// The rows of the agents that are at least as empty as this one would be with `excess` steps less
+    /// free, and the same greatest slack. None of those agents ranks better than that.
+    fn rows_as_empty_as(&self, position: Position, mut excess: usize) -> ShortList<&Bits, 4> {
+        let mut slacks = SmallVec::<[_; 4]>::new();
+        for need in self.needs.iter() {
+            slacks.push((step(need.index.amount(position)) - need.step, need));
+        }
+        if excess > 0 {
+            slacks.sort_unstable_by_key(|slack| std::cmp::Reverse(slack.0));
+            for (slack, _) in &mut slacks[1..] {
+                (*slack, excess) = (slack.saturating_sub(excess), excess.saturating_sub(*slack));
+            }
+        }
+        slacks.iter().filter_map(|(slack, need)| need.index.row(need.step + slack)).collect()
+    }
+}

@@ -1,0 +1,94 @@
+//! The `spread` strategy: the agent with the fewest tasks of the request, and then the fewest tasks.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
+use super::finder::{Choice, Finder};
+use crate::cluster::{Intersection, Narrowing, Position};
+
+/// The request's tasks on an agent, all tasks on it, and its position. It only rises in a pass.
+type Rank = (u64, u64, Position);
+
+#[derive(Clone, Default)]
+pub(super) struct SpreadCursor {
+    /// No agent without a task of the request ranks before this number of tasks and this position.
+    load: usize,
+    position: Position,
+    /// Once no such agent fits: the request's own agents, by ranks that may have risen since.
+    hosts: Option<BinaryHeap<Reverse<Rank>>>,
+}
+
+impl Finder<'_> {
+    fn rank(&self, position: Position) -> Rank {
+        let running = self.trial.scene.model.tasks().on(position).len() as u64;
+        (self.own_tasks(position), running + self.trial.placed_on(position, None), position)
+    }
+
+    #[inline]
+    pub(super) fn spread(
+        &self,
+        agents: &Intersection<'_>,
+        cursor: &mut SpreadCursor,
+    ) -> Option<Choice> {
+        if cursor.hosts.is_none()
+            && let Some(found) =
+                self.least_loaded_in_index(agents, cursor, |at| self.own_tasks(at) == 0)
+        {
+            return Some(found);
+        }
+        let hosts = cursor.hosts.get_or_insert_with(|| {
+            let mut hosts: Vec<_> = self.hosts().filter(|&at| agents.contains(at)).collect();
+            hosts.sort_unstable();
+            hosts.dedup();
+            hosts.into_iter().map(|position| Reverse(self.rank(position))).collect()
+        });
+        loop {
+            let mut first = hosts.peek_mut()?;
+            let rank = self.rank(first.0.2);
+            if rank != first.0 {
+                first.0 = rank;
+            } else if let Some(found) = self.try_agent(rank.2) {
+                return Some(found);
+            } else {
+                PeekMut::pop(first);
+            }
+        }
+    }
+
+    /// The agent with the fewest tasks, where all have equally many of the request's.
+    pub(super) fn least_loaded(&self, agents: &Intersection<'_>) -> Option<Choice> {
+        let (touched, mut cursor) = (self.trial.touched(), SpreadCursor::default());
+        let mut best = self.least_loaded_in_index(&agents.without(touched), &mut cursor, |_| true);
+        agents.with(touched).for_each(|position| {
+            if best.as_ref().is_none_or(|best| self.rank(position) < self.rank(best.0)) {
+                best = self.try_agent(position).or(best.take());
+            }
+        });
+        best
+    }
+
+    /// The index of loads knows nothing of the trial, so `accept` must refuse the touched agents.
+    #[inline]
+    fn least_loaded_in_index(
+        &self,
+        agents: &Intersection<'_>,
+        cursor: &mut SpreadCursor,
+        accept: impl Fn(Position) -> bool,
+    ) -> Option<Choice> {
+        let scene = self.trial.scene;
+        for level in scene.model.tasks().loads(scene.cluster).from(cursor.load) {
+            let start = if level.count == cursor.load { cursor.position } else { 0 };
+            let found = agents.find_through(
+                Narrowing::within(&[&level.agents]),
+                start.max(level.first),
+                |position| accept(position).then(|| self.try_agent(position))?,
+            );
+            if let Some((position, _)) = found {
+                (cursor.load, cursor.position) = (level.count, position);
+                return found;
+            }
+        }
+        None
+    }
+}

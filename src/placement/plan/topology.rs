@@ -1,0 +1,232 @@
+//! Gangs that must, or would like to, lie in few domains of the topology.
+//!
+//! A gang of one shape is placed by counting alone. It takes as few domains as can be, level by
+//! level from the widest down to the one that it prefers, and of such choices the tightest.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+use super::domains::{DomainCounts, domain_counts};
+use super::{Job, Planner, Rejection, SearchCache, Trial};
+use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
+use crate::placement::bookings::Scene;
+use crate::placement::model::{Depths, Plan};
+
+/// A gang of several parts is tried in so many domains of each level that is only preferred.
+const TRIES: usize = 16;
+
+/// An agent of the running gang that the batch joins, if it joins one.
+fn anchor(scene: Scene<'_>, job: &Job<'_>) -> Option<Position> {
+    scene.anchor(job.request?, job.key)
+}
+
+/// The domains of the required level that the batch may lie in.
+pub fn allowed_domains(scene: Scene<'_>, job: &Job<'_>, groups: &Groups) -> Vec<GroupId> {
+    let depth = job.key.topology.map_or(0, |levels| levels.required);
+    match anchor(scene, job) {
+        Some(anchor) => vec![groups.ancestor(anchor, depth)],
+        None => groups.at_depth(depth).to_vec(),
+    }
+}
+
+/// How many tasks go in each of some domains of the preferred level.
+#[derive(Default)]
+struct Split {
+    tasks: SmallVec<[(GroupId, u64); 8]>,
+    /// How many domains it uses at each level below the one that was split.
+    spans: SmallVec<[u32; 4]>,
+}
+
+/// Chooses domains for one demand from its counts.
+struct Splitter<'a> {
+    groups: &'a Groups,
+    counts: &'a DomainCounts,
+    preferred: usize,
+}
+
+impl Splitter<'_> {
+    /// Of the `domains` that can take all the tasks, the one in which they span the fewest, and
+    /// then the tightest.
+    fn best_of(&self, domains: impl Iterator<Item = GroupId>, tasks: u64) -> Option<Split> {
+        let splits = domains.filter(|&domain| self.counts.of(domain) >= tasks).map(|domain| {
+            let split = self.split(domain, tasks);
+            let room: u64 = split.tasks.iter().map(|leaf| self.counts.of(leaf.0)).sum();
+            ((room, self.counts.of(domain), self.groups.get(domain).first()), split)
+        });
+        splits.min_by(|a, b| (&a.1.spans, a.0).cmp(&(&b.1.spans, b.0))).map(|best| best.1)
+    }
+
+    /// The domain must have room for the tasks.
+    fn split(&self, domain: GroupId, tasks: u64) -> Split {
+        let group = self.groups.get(domain);
+        if group.depth >= self.preferred {
+            return Split { tasks: smallvec::smallvec![(domain, tasks)], spans: SmallVec::new() };
+        }
+        let mut children: SmallVec<[(u64, GroupId); 32]> = SmallVec::new();
+        children.extend(
+            group.children.iter().map(|&child| (self.counts.of(child), child)).filter(|c| c.0 > 0),
+        );
+        let first = |child: GroupId| self.groups.get(child).first();
+        if group.depth + 1 == self.preferred {
+            children
+                .sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| first(a.1).cmp(&first(b.1))));
+            return fewest_and_tightest(&mut children, tasks);
+        }
+        // Above the preferred level the largest domains are filled, until one can take the rest.
+        children.sort_unstable_by_key(|&(room, child)| (Reverse(room), first(child)));
+        let (mut whole, mut left) = (Split::default(), tasks);
+        whole.spans.resize(self.preferred - group.depth, 0);
+        for (at, &(room, child)) in children.iter().enumerate() {
+            let last =
+                (room >= left).then(|| self.best_of(children[at..].iter().map(|c| c.1), left));
+            let part = last.flatten().unwrap_or_else(|| self.split(child, room));
+            whole.tasks.extend(part.tasks);
+            whole.spans[0] += 1;
+            whole.spans[1..].iter_mut().zip(part.spans).for_each(|(sum, spans)| *sum += spans);
+            left = left.saturating_sub(room);
+            if left == 0 {
+                break;
+            }
+        }
+        whole
+    }
+}
+
+/// The fewest of the domains, which come smallest first, that hold the tasks. Each is the smallest
+/// with which the largest others would still suffice, so that large domains stay whole.
+fn fewest_and_tightest(domains: &mut [(u64, GroupId)], tasks: u64) -> Split {
+    let (mut fewest, mut largest) = (0, 0);
+    while largest < tasks {
+        fewest += 1;
+        largest += domains[domains.len() - fewest].0;
+    }
+    let (mut split, mut left, mut from) = (Split::default(), tasks, 0);
+    for others in (0..fewest).rev() {
+        largest -= domains[domains.len() - 1 - others].0;
+        from += domains[from..].partition_point(|domain| domain.0 + largest < left);
+        let (room, domain) = domains[from];
+        split.tasks.push((domain, room.min(left)));
+        (left, from) = (left.saturating_sub(room), from + 1);
+    }
+    split.spans.push(fewest as u32);
+    split
+}
+
+/// The agents of a domain that the job may look at.
+fn agents_in(domain: GroupId, groups: &Groups, job: &Job<'_>) -> Option<Bits> {
+    if domain == EVERYTHING {
+        return job.only_on.cloned();
+    }
+    let mut agents = groups.get(domain).agents();
+    if let Some(only_on) = job.only_on {
+        agents.retain_all(only_on);
+    }
+    Some(agents)
+}
+
+/// Fails unless some domain of the required level has room for each demand by itself.
+pub(super) fn count_room_in_domains(trial: &Trial<'_>, job: &Job<'_>) -> Result<(), Rejection> {
+    let groups = trial.scene.domains();
+    let mut domains = allowed_domains(trial.scene, job, &groups);
+    for (index, demand) in job.key.demands.iter().enumerate() {
+        let counts = domain_counts(trial, job, index, &groups);
+        let room = domains.iter().map(|&domain| counts.of(domain)).max().unwrap_or(0);
+        domains.retain(|&domain| counts.of(domain) >= demand.tasks);
+        match counts.of(EVERYTHING) {
+            room if room < demand.tasks => return Err(Rejection::NoRoom { demand: index, room }),
+            _ if domains.is_empty() => return Err(Rejection::NoDomain { demand: index, room }),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Plans a batch that has passed [`count_room_in_domains`].
+pub(super) fn plan_in_domains(
+    trial: &mut Trial<'_>,
+    job: &Job<'_>,
+    levels: Depths,
+) -> Result<Plan, Rejection> {
+    let (scene, groups) = (trial.scene, trial.scene.domains());
+    let mut plan = match (anchor(scene, job), &job.key.demands[..]) {
+        (None, [only]) if !job.budget.depends_on_agent => {
+            let counts = domain_counts(trial, job, 0, &groups);
+            let splitter =
+                Splitter { groups: &groups, counts: &counts, preferred: levels.preferred };
+            let split =
+                splitter.best_of(groups.at_depth(levels.required).iter().copied(), only.tasks);
+            let mut planner = Planner::new(job);
+            planner.place_split(trial, job, 0, (split, &groups))?;
+            planner.plan
+        }
+        (anchor, _) => plan_by_trying(trial, job, (levels, &groups), anchor)?,
+    };
+    let place_in_tree = |position| {
+        let mut firsts: SmallVec<[_; 4]> =
+            groups.path(position).map(|group| groups.get(group).first()).collect();
+        firsts.reverse();
+        (firsts, position)
+    };
+    plan.sort_by_cached_key(|task| (task.part, place_in_tree(task.position)));
+    Ok(plan)
+}
+
+/// Tries whole domains, from the preferred level up to the required one and the tightest first.
+/// A task that joins a running gang tries only the domains around `anchor`.
+fn plan_by_trying(
+    trial: &Trial<'_>,
+    job: &Job<'_>,
+    (levels, groups): (Depths, &Groups),
+    anchor: Option<Position>,
+) -> Result<Plan, Rejection> {
+    let demands = &job.key.demands;
+    let counts: Vec<_> =
+        (0..demands.len()).map(|index| domain_counts(trial, job, index, groups)).collect();
+    let mut rejection = Rejection::NoDomain { demand: 0, room: 0 };
+    for depth in (levels.required..=levels.preferred).rev() {
+        let mut domains = anchor
+            .map_or_else(|| groups.at_depth(depth).to_vec(), |at| vec![groups.ancestor(at, depth)]);
+        domains.retain(|&domain| {
+            demands.iter().zip(&counts).all(|(d, counts)| counts.of(domain) >= d.tasks)
+        });
+        let spare = |domain| {
+            demands.iter().zip(&counts).map(|(d, counts)| counts.of(domain) * 1024 / d.tasks).min()
+        };
+        domains.sort_by_cached_key(|&domain| (spare(domain), groups.get(domain).first()));
+        for domain in
+            domains.into_iter().take(if depth == levels.required { usize::MAX } else { TRIES })
+        {
+            let agents = agents_in(domain, groups, job);
+            let job = Job { only_on: agents.as_ref(), ..job.clone() };
+            let place = |planner: &mut Planner, trial: &mut Trial<'_>, index: usize| {
+                let counts = domain_counts(trial, &job, index, groups);
+                let splitter = Splitter { groups, counts: &counts, preferred: levels.preferred };
+                let split = splitter.best_of([domain].into_iter(), demands[index].tasks);
+                planner.place_split(trial, &job, index, (split, groups))
+            };
+            match super::parts::plan_parts(trial, &job, place) {
+                Ok(plan) => return Ok(plan),
+                Err(why) => rejection = why,
+            }
+        }
+    }
+    Err(rejection)
+}
+
+impl Planner {
+    fn place_split(
+        &mut self,
+        trial: &mut Trial<'_>,
+        job: &Job<'_>,
+        index: usize,
+        (split, groups): (Option<Split>, &Groups),
+    ) -> Result<(), Rejection> {
+        for (domain, tasks) in split.ok_or(Rejection::NoRoom { demand: index, room: 0 })?.tasks {
+            let agents = agents_in(domain, groups, job);
+            let job = Job { only_on: agents.as_ref(), ..job.clone() };
+            self.place(trial, &job, (index, tasks), &mut SearchCache::default())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! A small overlay on the cluster, in which a planner takes room and supposes tasks gone.
+
+use std::borrow::Cow;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Caches;
+use crate::cluster::{Allotment, Bits, ChangeMark, FreeIndex, Position, Room};
+use crate::id::TaskId;
+use crate::placement::bookings::{Moment, RoomOverTime, Scene, Window};
+use crate::placement::model::TaskShape;
+
+#[derive(Clone)]
+struct Changed {
+    room: RoomOverTime,
+    /// How many tasks of each part the trial has put there.
+    tasks: SmallVec<[u64; 2]>,
+}
+
+/// The cluster as a batch sees it through its window, with what has been supposed since.
+#[derive(Clone)]
+pub struct Trial<'a> {
+    pub(super) scene: Scene<'a>,
+    pub(super) window: Window<'a>,
+    /// These are at hand for a batch that starts now, during a round. The cluster's index is then up
+    /// to date, and shows no less room than the trial has. Without them, each agent is looked at.
+    pub(super) caches: Option<&'a Caches>,
+    pub(super) heeds_maintenance: bool,
+    changed: FxHashMap<Position, Changed>,
+    /// The agents in `changed`.
+    touched: Bits,
+    taken: usize,
+}
+
+impl<'a> Trial<'a> {
+    #[inline]
+    pub(super) fn new(scene: Scene<'a>, window: Window<'a>, caches: Option<&'a Caches>) -> Self {
+        let (changed, touched) = Default::default();
+        let caches = caches.filter(|_| window.start == Moment::Now);
+        Self { scene, window, caches, heeds_maintenance: true, changed, touched, taken: 0 }
+    }
+
+    pub fn window(&self) -> &Window<'a> {
+        &self.window
+    }
+
+    #[inline]
+    pub fn index(&self) -> Option<&'a FreeIndex> {
+        self.caches.map(|_| self.scene.cluster.index())
+    }
+
+    /// The agents on which something has been supposed.
+    #[inline]
+    pub fn touched(&self) -> &Bits {
+        &self.touched
+    }
+
+    #[inline]
+    pub fn is_unchanged(&self) -> bool {
+        self.changed.is_empty()
+    }
+
+    /// Whether the index may show more room on the agent than the trial has.
+    #[inline]
+    pub fn differs_on(&self, position: Position) -> bool {
+        self.touched.get(position) || self.scene.bookings.agents().get(position)
+    }
+
+    /// Whether the bookings on the agent plainly leave too little for a task. This is much quicker
+    /// than working out its [room](Self::room).
+    #[inline]
+    pub(super) fn is_booked_out(&self, position: Position, shape: &TaskShape) -> bool {
+        let caches = self.caches.filter(|_| self.scene.bookings.agents().get(position));
+        caches.is_some_and(|c| !c.outlines().may_fit(shape, position, &self.window, self.scene))
+    }
+
+    #[inline]
+    pub fn meets_maintenance(&self, position: Position) -> bool {
+        self.heeds_maintenance && self.window.meets_maintenance(position, self.scene.cluster)
+    }
+
+    #[inline]
+    pub fn room(&self, position: Position) -> Cow<'_, Room> {
+        match self.changed.get(&position) {
+            Some(changed) => changed.room.least(),
+            None if self.window.start == Moment::Now && !self.differs_on(position) => {
+                Cow::Owned(self.scene.cluster.room(position))
+            }
+            None => Cow::Owned(self.room_over_time(position).least().into_owned()),
+        }
+    }
+
+    pub fn room_over_time(&self, position: Position) -> RoomOverTime {
+        let unchanged = || RoomOverTime::new(self.scene, position, &self.window);
+        self.changed.get(&position).map_or_else(unchanged, |changed| changed.room.clone())
+    }
+
+    /// Works out an agent's room once, for a trial that will read it often.
+    pub fn load(&mut self, position: Position) {
+        self.change(position);
+    }
+
+    fn change(&mut self, position: Position) -> &mut Changed {
+        self.touched.insert(position);
+        self.changed.entry(position).or_insert_with(|| Changed {
+            room: RoomOverTime::new(self.scene, position, &self.window),
+            tasks: SmallVec::new(),
+        })
+    }
+
+    /// Supposes that one more task of `part` runs on the agent.
+    pub fn place(&mut self, position: Position, part: usize, allotment: &Allotment) {
+        let changed = self.change(position);
+        changed.room.take(allotment);
+        changed.tasks.resize(changed.tasks.len().max(part + 1), 0);
+        changed.tasks[part] += 1;
+        self.taken += 1;
+    }
+
+    /// Supposes that a running task has stopped.
+    pub fn suppose_gone(&mut self, id: TaskId) {
+        // The index would hide the room that this frees.
+        self.caches = None;
+        let task = self.scene.task(id);
+        self.change(self.scene.position_of(id)).room.suppose_gone(task);
+    }
+
+    /// The inverse of [`suppose_gone`](Self::suppose_gone).
+    pub fn suppose_back(&mut self, id: TaskId) {
+        let task = self.scene.task(id);
+        self.change(self.scene.position_of(id)).room.suppose_back(task);
+    }
+
+    /// How many tasks the trial has put on an agent, of one part or of all.
+    #[inline]
+    pub fn placed_on(&self, position: Position, part: Option<usize>) -> u64 {
+        self.changed.get(&position).map_or(0, |changed| match part {
+            Some(part) => changed.tasks.get(part).copied().unwrap_or(0),
+            None => changed.tasks.iter().sum(),
+        })
+    }
+
+    /// Moves on with each task that anyone is given, in the trial or in the cluster.
+    #[inline]
+    pub(super) fn mark(&self) -> ChangeMark {
+        self.scene.cluster.changes.mark().after(self.taken)
+    }
+}

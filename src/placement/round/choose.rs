@@ -1,0 +1,180 @@
+//! What a batch that cannot start may do instead: name victims, or book. This only reads, and returns
+//! the steps. A batch with a booking asks here as one without does, from its place in the line.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::failures::Failures;
+use crate::api::{Ground, Rank, Start};
+use crate::placement::apply::Step;
+use crate::placement::book::Allowed;
+use crate::placement::bookings::{
+    Booking, BookingId, Kept, Moment, Precedence, Scene, is_possible,
+};
+use crate::placement::evict::{self, Proposal, VictimCache};
+use crate::placement::model::{Plan, RequestState};
+use crate::placement::plan::Context;
+
+pub type Steps = SmallVec<[Step; 3]>;
+
+/// Whether a booking's batch can start now, where it is booked.
+pub fn may_start_in_place(context: Context<'_>, booking: &Booking) -> bool {
+    let (scene, tasks) = (context.scene, &booking.kept.tasks);
+    let window = context.window(&booking.key, Moment::Now, Precedence::of_booking(booking));
+    booking.is_due(scene.now())
+        && is_possible(scene, scene.request(booking.request), tasks, &window, &[])
+        && context.budgets().of(&booking.role, &booking.key, &window).allows_plan(tasks)
+}
+
+/// Whether the request has a booking that waits for more than victims, besides the batch's own.
+fn has_other_booking(scene: Scene<'_>, request: &RequestState, precedence: Precedence<'_>) -> bool {
+    scene.bookings.without_victims(request.id).is_some_and(|other| Some(other.id) != precedence.own)
+}
+
+/// The victims that would give the next batch of a request its room, now or once their protection ends.
+pub fn eviction<'a>(
+    context: Context<'a>,
+    request: &'a RequestState,
+    precedence: Precedence<'a>,
+    cache: &mut VictimCache,
+) -> Option<Proposal> {
+    let (scene, now) = (context.scene, context.scene.now());
+    let own = precedence.own.and_then(|own| scene.bookings.get(own));
+    let of_guests = own.and_then(|own| evict::propose_guests(context, own, precedence));
+    let is_at_once = of_guests.as_ref().is_some_and(|found| found.protected_until().is_none());
+    let by_rules =
+        (!is_at_once).then(|| evict::propose(context, request, precedence, cache)).flatten();
+    let found = of_guests.into_iter().chain(by_rules).min_by_key(Proposal::protected_until)?;
+
+    // The search supposes that the batch starts at once, and looks at quota only then.
+    let (key, start) = (scene.key_of(request), Moment::of(start_of(&found), now));
+    let (window, victims) = (context.window(key, start, precedence), kept_victims(&found));
+    let is_sound = (start == Moment::AfterVictims
+        || (!has_other_booking(scene, request, precedence)
+            && is_possible(scene, request, &found.plan, &window, &victims)))
+        && context
+            .budgets()
+            .without(scene.role_of(request), key, &window, &victims)
+            .allows_plan(&found.plan);
+    if !is_sound || start != Moment::AfterVictims {
+        cache.follow_refusal();
+    }
+    is_sound.then_some(found)
+}
+
+fn start_of(found: &Proposal) -> Start {
+    found.protected_until().map_or(Start::AfterVictims, Start::At)
+}
+
+fn kept_victims(found: &Proposal) -> Vec<crate::id::TaskId> {
+    found.victims.iter().map(|victim| victim.0).collect()
+}
+
+/// The steps that book the room of a proposal, and name its victims if none is protected.
+pub fn steps_to_evict(
+    scene: Scene<'_>,
+    request: &RequestState,
+    precedence: Precedence<'_>,
+    found: Proposal,
+    cache: &mut VictimCache,
+) -> Steps {
+    let (start, victims) = (start_of(&found), kept_victims(&found));
+    let hosts = victims.iter().map(|&victim| scene.position_of(victim));
+    cache.follow_change(hosts.chain(found.plan.iter().map(|task| task.position)));
+    let kept = Kept { ground: Ground::Eviction, start, tasks: found.plan, victims };
+    let mut steps = steps_to_keep(scene, request, precedence, kept);
+    if start == Start::AfterVictims && !found.victims.is_empty() {
+        steps.push(Step::Evict { request: request.id, victims: found.victims });
+    }
+    steps
+}
+
+/// A batch with no booking that passes a lower priority of its role swaps places with it.
+fn swap(scene: Scene<'_>, precedence: Precedence<'_>) -> Option<Step> {
+    let passed = precedence.first_outranked(scene).filter(|_| precedence.own.is_none())?;
+    let rank = Rank {
+        tier: passed.rank.tier.max(precedence.rank.tier),
+        place: scene.bookings.next_number(),
+    };
+    Some(Step::Reorder { booking: passed.id, rank })
+}
+
+/// The steps that make the batch's booking, or a new one, keep something. There are none if it does.
+pub fn steps_to_keep(
+    scene: Scene<'_>,
+    request: &RequestState,
+    precedence: Precedence<'_>,
+    kept: Kept,
+) -> Steps {
+    if precedence.own.and_then(|own| scene.bookings.get(own)).is_some_and(|own| own.kept == kept) {
+        return Steps::new();
+    }
+    let number = scene.bookings.next_number();
+    let rank = Rank { place: precedence.rank.place.min(number), ..precedence.rank };
+    let keep = Step::Keep {
+        booking: precedence.own.unwrap_or(BookingId(number)),
+        request: request.id,
+        rank,
+        kept,
+    };
+    swap(scene, precedence).into_iter().chain([keep]).collect()
+}
+
+/// The steps that start a batch from its place in the line.
+pub fn steps_to_start(
+    scene: Scene<'_>,
+    request: &RequestState,
+    precedence: Precedence<'_>,
+    plan: Plan,
+) -> Steps {
+    let mut steps: Steps = smallvec![];
+    steps.extend(precedence.own.map(Step::Release).or_else(|| swap(scene, precedence)));
+    steps.push(Step::Start { request: request.id, plan, is_guest: false });
+    steps
+}
+
+pub fn has_waited(scene: Scene<'_>, request: &RequestState) -> bool {
+    scene.model.bookable_at(request).is_some_and(|time| time <= scene.now())
+}
+
+/// Whether a higher priority in the request's role has waited, and has batches that are yet to be
+/// booked. Each of those would pass a booking of this request, so it would keep its time for nothing.
+pub fn is_outranked(context: Context<'_>, request: &RequestState, failures: &mut Failures) -> bool {
+    let (scene, role) = (context.scene, context.scene.role_of(request));
+    scene.model.has_priorities()
+        && scene.model.above(role, request.progress().priority()).any(|higher| {
+            has_waited(scene, higher)
+                && scene.has_unbooked_tasks(higher)
+                && failures.could_ever_fit(higher, context)
+                && context.budgets().could_ever_allow(role, scene.key_of(higher))
+        })
+}
+
+/// The grounds, other than eviction, on which the batch may have a booking.
+pub fn allowed(
+    context: Context<'_>,
+    request: &RequestState,
+    precedence: Precedence<'_>,
+    failures: &mut Failures,
+) -> Option<Allowed> {
+    let (scene, bookings) = (context.scene, context.scene.bookings);
+    let ground = precedence.own.and_then(|own| bookings.get(own)).map(|own| own.kept.ground);
+    let is_new = ground.is_none_or(|ground| ground == Ground::Eviction);
+    if is_new && (!has_waited(scene, request) || has_other_booking(scene, request, precedence)) {
+        return None;
+    }
+    let pushes_out_the_last =
+        ground.is_none() && bookings.for_room().last() >= Some(&precedence.rank);
+    let mut for_quota =
+        bookings.for_quota(scene.role_of(request)).filter_map(|rank| bookings.at(rank));
+    let allowed = Allowed {
+        room: ground == Some(Ground::Room)
+            || bookings.for_room().len() < scene.model.config().most_bookings()
+            || pushes_out_the_last,
+        quota: scene.fairness.quotas.are_set()
+            && !for_quota.any(|other| precedence.is_bound_by(other)),
+    };
+    let is_worth_it = (allowed.room || allowed.quota)
+        && failures.could_ever_fit(request, context)
+        && !(is_new && is_outranked(context, request, failures));
+    is_worth_it.then_some(allowed)
+}

@@ -1,0 +1,43 @@
+//! When the clock alone will next make a difference.
+
+use crate::api::Start;
+use crate::placement::bookings::{Booking, Scene};
+use crate::time::Time;
+
+/// When maintenance next begins or ends, or a task can next be evicted.
+pub fn next_change(scene: Scene<'_>) -> Option<Time> {
+    let times = scene
+        .model
+        .tasks()
+        .next_maturity()
+        .into_iter()
+        .chain(scene.cluster.next_maintenance_edge());
+    times.filter(|&time| time > scene.now()).min()
+}
+
+/// The next time at which the clock alone may change what a round starts or evicts.
+pub fn next_deadline(scene: Scene<'_>) -> Option<Time> {
+    let may_book = scene.model.bookable_times(Time(scene.now().0 + 1)).next();
+    let of_bookings = scene.bookings.iter().filter_map(|booking| deadline_of(scene, booking));
+    let next = next_change(scene).into_iter().chain(may_book).chain(of_bookings).min();
+    next.filter(|&time| time <= Time::END && !scene.model.classes().is_empty())
+}
+
+fn deadline_of(scene: Scene<'_>, booking: &Booking) -> Option<Time> {
+    let (now, tasks) = (scene.now(), scene.model.tasks());
+    let is_unnamed = |&id| tasks.get(id).is_some_and(|task| task.standing.is_preemptible());
+    let lapses = match booking.kept.start {
+        Start::At(time) if booking.kept.victims.iter().any(is_unnamed) => {
+            return Some(time.max(now));
+        }
+        Start::At(time) if time > now => return None,
+        Start::Unknown { since } => scene.model.config().hold_limit.map(|limit| since.after(limit)),
+        _ => None,
+    };
+    // The batch would start at any moment, and may come to run into an agent's maintenance.
+    let windows =
+        booking.kept.tasks.iter().filter_map(|task| scene.cluster.maintenance_at(task.position));
+    let too_late = windows
+        .filter_map(|span| Some(Time(booking.key.duration.latest_start_for(span.start)?.0 + 1)));
+    too_late.chain(lapses).filter(|&time| time > now).min()
+}

@@ -1,0 +1,215 @@
+//! The one memo of failures: the classes that have no room behind the whole line, quota aside.
+//!
+//! Only more room on some agent can end such a failure, and [`Failures::retire`] alone ends one.
+
+use smallvec::SmallVec;
+
+use crate::Strategy;
+use crate::cluster::{Bits, Position, saturate};
+use crate::placement::bookings::{Budget, Moment, Precedence, Window};
+use crate::placement::model::{ClassId, ClassKey, Classes, RequestState};
+use crate::placement::plan::{Context, Job, count_room};
+use crate::resources::{Name, UNIT};
+use crate::time::RunTime;
+
+/// With more agents than this to look at, a search of the index is quicker.
+const FEW_AGENTS: usize = 16;
+
+/// So many of the latest gangs to fail are compared with each further one.
+const COMPARED_GANGS: usize = 8;
+
+/// What is known of one class.
+#[derive(Default)]
+struct Known {
+    /// If the batch is one task that has failed: the only agents where it may fit now.
+    only_on: Option<SmallVec<[Position; 2]>>,
+    /// What a task needs. It is copied here so that a pass over all failures reads little memory, and
+    /// is empty if any gain may help.
+    needs: SmallVec<[(Name, u64); 3]>,
+    /// Whether the batch would fit on empty agents, as of a version of the cluster.
+    could_fit: Option<(u64, bool)>,
+}
+
+#[derive(Default)]
+pub struct Failures {
+    known: Vec<Known>,
+    /// The classes that may have room. The others are *blocked*: they are known to have none.
+    open: Bits,
+    /// The classes that are blocked, or known to have room only on a few agents.
+    failed: Bits,
+    gangs: Vec<ClassId>,
+    /// The version of the classes that all of this is for.
+    version: u64,
+}
+
+/// The window of a batch that starts now, behind all bookings but those that take it as a guest.
+#[inline]
+pub fn last_in_line<'a>(context: Context<'a>, key: &ClassKey) -> Window<'a> {
+    context.window(key, Moment::Now, Precedence::BEHIND_ALL.as_guest(key.preemptible))
+}
+
+/// Whether a batch of the `larger` class can have room only where one of the `smaller` has.
+fn speaks_for(smaller: &ClassKey, larger: &ClassKey) -> bool {
+    let ([ours], [theirs]) = (&smaller.demands[..], &larger.demands[..]) else { return false };
+    let rules = |key: &ClassKey| (key.topology, key.max_per_agent, key.preemptible, key.owner);
+    // A task with no duration pays no heed to maintenance, and a set meets only some uneven amounts.
+    let is_no_longer = smaller.duration == larger.duration
+        || (smaller.duration..RunTime::UNKNOWN).contains(&larger.duration);
+    let is_no_more = |(name, need): &(Name, _)| {
+        theirs
+            .shape
+            .need(name)
+            .is_some_and(|more| more == *need || (more > *need && need % UNIT == 0))
+    };
+    ours.tasks <= theirs.tasks
+        && is_no_longer
+        && rules(smaller) == rules(larger)
+        && (&ours.admission, ours.max_per_agent) == (&theirs.admission, theirs.max_per_agent)
+        && smaller.reserved_to == larger.reserved_to
+        && ours.shape.scalars().and(theirs.shape.scalars()).is_some()
+        && ours.shape.needs.iter().all(is_no_more)
+}
+
+impl Failures {
+    /// Takes on the classes that are new. This must follow whatever may have made one.
+    #[inline]
+    pub fn follow(&mut self, classes: &Classes) {
+        if self.version != classes.version() {
+            for class in classes.made_since(std::mem::replace(&mut self.version, classes.version()))
+            {
+                self.known.resize_with(self.known.len().max(class.index() + 1), Known::default);
+                self.known[class.index()] = Known::default();
+                self.open.insert(class.index());
+                self.failed.remove(class.index());
+            }
+        }
+    }
+
+    #[inline]
+    pub fn is_blocked(&self, class: ClassId) -> bool {
+        !self.open.get(class.index())
+    }
+
+    /// The classes that may have room.
+    pub fn open(&mut self, classes: &Classes) -> Vec<ClassId> {
+        let open = Vec::from_iter(self.open.iter().filter_map(|index| classes.at(index)));
+        self.open = open.iter().map(|class| class.index()).collect();
+        open
+    }
+
+    #[inline]
+    pub fn are_all_blocked(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// The only agents where the class may have room, if that is known.
+    #[inline]
+    pub fn only_on(&self, class: ClassId) -> Option<Bits> {
+        let known = self.failed.get(class.index()).then(|| &self.known[class.index()])?;
+        known.only_on.as_ref().map(|agents| agents.iter().copied().collect())
+    }
+
+    /// Notes that the class has no room.
+    pub fn block(&mut self, class: ClassId, key: &ClassKey) {
+        let known = &mut self.known[class.index()];
+        known.only_on = (key.tasks() == 1).then(SmallVec::new);
+        match &key.demands[..] {
+            // The end of any task may move a running gang's domain.
+            _ if key.joins_gang && key.topology.is_some() => known.only_on = None,
+            [only] if known.needs.is_empty() => {
+                known.needs.extend(only.shape.needs.iter().map(|n| (n.0.clone(), saturate(n.1))))
+            }
+            _ => {}
+        }
+        self.open.remove(class.index());
+        self.failed.insert(class.index());
+    }
+
+    /// Whether a gang that is no larger has just failed.
+    pub fn has_smaller_failed(&self, key: &ClassKey, classes: &Classes) -> bool {
+        let mut gangs = self.gangs.iter().filter_map(|gang| classes.at(gang.index()));
+        gangs.any(|gang| self.is_blocked(gang) && speaks_for(classes.key(gang), key))
+    }
+
+    /// Whether the class has room, quota aside. A failure is remembered.
+    pub fn has_room(&mut self, class: ClassId, context: Context<'_>) -> bool {
+        if self.is_blocked(class) {
+            return false;
+        }
+        let (classes, only_on) = (context.scene.model.classes(), self.only_on(class));
+        let job = Job { only_on: only_on.as_ref(), ..context.job(class, None, Budget::UNBOUNDED) };
+        let is_gang = job.key.tasks() > 1;
+        if !(is_gang && self.has_smaller_failed(job.key, classes)) {
+            if count_room(&context.trial(last_in_line(context, job.key)), &job).is_ok() {
+                return true;
+            }
+            self.gangs.extend(is_gang.then_some(class));
+            self.gangs.drain(..self.gangs.len().saturating_sub(COMPARED_GANGS));
+        }
+        self.block(class, job.key);
+        false
+    }
+
+    /// Whether the next batch of a queued request would fit if nothing else were on the open agents.
+    pub fn could_ever_fit(&mut self, request: &RequestState, context: Context<'_>) -> bool {
+        self.follow(context.scene.model.classes());
+        let (cluster, traits) = (context.scene.cluster, request.progress().traits);
+        let known = &mut self.known[request.class().index()].could_fit;
+        let job = Job { agents: &cluster.masks.open, ..context.unbounded_job(request) };
+        // For these, the answer depends on more than the agents.
+        let is_by_load = traits.is_balanced
+            || matches!(traits.strategy, Strategy::Spread | Strategy::LeastWaste);
+        if job.key.joins_gang || (job.key.demands.len() > 1 && is_by_load) {
+            return context.could_ever_fit(&job);
+        }
+        known.take_if(|known| known.0 != cluster.version());
+        known.get_or_insert_with(|| (cluster.version(), context.could_ever_fit(&job))).1
+    }
+
+    /// Lets the classes try again that the `gained` agents may help. The index must be up to date.
+    pub fn retire(&mut self, gained: &[Position], context: Context<'_>) {
+        let (scene, classes) = (context.scene, context.scene.model.classes());
+        self.follow(classes);
+        if gained.is_empty() {
+            return;
+        }
+        let index = scene.cluster.index();
+        let mut ended = Vec::new();
+        for at in self.failed.iter() {
+            let known = &mut self.known[at];
+            let has = |position, (name, need): &(Name, u64)| {
+                index.amounts(name).is_some_and(|amounts| amounts.amount(position) >= *need)
+            };
+            let is_booked_out = |position: Position| {
+                let key = scene.bookings.agents().get(position).then(|| classes.at(at)).flatten();
+                key.map(|class| classes.key(class)).zip(context.caches).is_some_and(
+                    |(key, caches)| {
+                        let (shape, window) = (&key.demands[0].shape, last_in_line(context, key));
+                        !known.needs.is_empty()
+                            && !caches.outlines().may_fit(shape, position, &window, scene)
+                    },
+                )
+            };
+            let has_all_names = || known.needs.iter().all(|need| index.amounts(&need.0).is_some());
+            if gained.len() > 4 * FEW_AGENTS {
+                ended.extend(has_all_names().then_some(at));
+                continue;
+            }
+            for &position in gained {
+                if known.needs.iter().all(|need| has(position, need)) && !is_booked_out(position) {
+                    let Some(agents) = known.only_on.as_mut().filter(|all| all.len() < FEW_AGENTS)
+                    else {
+                        ended.push(at);
+                        break;
+                    };
+                    agents.push(position);
+                    self.open.insert(at);
+                }
+            }
+        }
+        for at in ended {
+            self.failed.remove(at);
+            self.open.insert(at);
+        }
+    }
+}

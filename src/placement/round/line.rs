@@ -1,0 +1,323 @@
+//! Going down the line of bookings. Each is checked, starts if it can, and otherwise moves to whatever
+//! is better: an earlier time, nearer room, or victims.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::smallvec;
+
+use super::choose::{self, Steps, steps_to_evict, steps_to_keep, steps_to_start};
+use super::failures::Failures;
+use super::{MOST_REPEATS, Round};
+use crate::Role;
+use crate::api::{Ground, Rank, Start, Tier};
+use crate::cluster::ChangeMark;
+use crate::fairness::{Note, Sign};
+use crate::placement::apply::Step;
+use crate::placement::book::{self, Learned};
+use crate::placement::bookings::{
+    Booking, BookingId, Moment, Precedence, Scene, has_its_quota, has_its_room, is_owed,
+};
+use crate::placement::evict::{self, VictimCache};
+use crate::placement::model::{ClassKey, Plan};
+use crate::placement::plan::Context;
+
+/// Whose turn must come before a booking starts, since they could take its room from their place.
+#[derive(Clone, Copy)]
+pub struct Yield {
+    pub to_owed: bool,
+    pub to_priority: bool,
+}
+
+/// What was known of a booking when it last passed its check.
+pub struct Reviewed {
+    /// It holds only for this rank, priority and class, and for the agents that have not changed
+    /// since the mark.
+    rank: Rank,
+    priority: i32,
+    key: Arc<ClassKey>,
+    mark: ChangeMark,
+    learned: Learned,
+}
+
+#[derive(Default)]
+pub struct Reviews(FxHashMap<BookingId, Reviewed>);
+
+impl Reviews {
+    pub fn remember(&mut self, booking: &Booking, mark: ChangeMark, learned: Learned) {
+        let (rank, priority, key) = (booking.rank, booking.priority, booking.key.clone());
+        self.0.insert(booking.id, Reviewed { rank, priority, key, mark, learned });
+    }
+
+    /// What has been learned for a booking, with the agents that have changed since.
+    fn take(&mut self, booking: &Booking, scene: Scene<'_>) -> Option<Learned> {
+        let Reviewed { rank, priority, key, mark, mut learned } = self.0.remove(&booking.id)?;
+        let is_same =
+            (rank, priority) == (booking.rank, booking.priority) && Arc::ptr_eq(&key, &booking.key);
+        learned.changed = scene.cluster.changes.since(mark).filter(|_| is_same)?.collect();
+        learned.changed.sort_unstable();
+        learned.changed.dedup();
+        Some(learned)
+    }
+}
+
+/// Goes down the line until nothing changes. Returns `false` if some booking has more to do.
+pub fn review(
+    round: &mut Round<'_>,
+    reviews: &mut Reviews,
+    failures: &mut Failures,
+    yields: Yield,
+) -> bool {
+    reviews.0.retain(|&id, _| round.scene().bookings.get(id).is_some());
+    for _ in 0..MOST_REPEATS {
+        if round.scene().bookings.is_empty() {
+            return true;
+        }
+        let before = round.steps;
+        round.correct_quota();
+        put_in_order(round);
+        let victims = VictimCache::default();
+        let mut review = Review { reviews, failures, victims, yields, has_yielded: false };
+        for id in Vec::from_iter(round.scene().bookings.iter().map(|booking| booking.id)) {
+            // A booking that has moved up to the present starts before those behind it are looked at.
+            for _ in 0..2 {
+                let Some(booking) = round.scene().bookings.get(id) else { break };
+                let mut steps = review.tend(round.context(), booking);
+                let starts =
+                    |step: &Step| if let Step::Start { plan, .. } = step { plan.len() } else { 0 };
+                if steps.is_empty()
+                    || !round.has_capacity_for(steps.iter().map(starts).sum::<usize>() as u64)
+                {
+                    break;
+                }
+                steps.drain(..).for_each(|step| round.apply(step));
+            }
+        }
+        let has_yielded = review.has_yielded;
+        trim(round);
+        if !yields.to_priority {
+            release_outranked(round, failures);
+        }
+        if round.steps == before {
+            return !has_yielded;
+        }
+    }
+    false
+}
+
+/// Ends the last bookings, where there are more than may be.
+pub fn trim(round: &mut Round<'_>) {
+    while let Some(surplus) =
+        round.scene().bookings.surplus(round.scene().model.config().most_bookings())
+    {
+        round.apply(Step::Release(surplus));
+    }
+}
+
+/// Ends the bookings that higher priorities would keep passing. Those have had their turn to take
+/// over the places.
+fn release_outranked(round: &mut Round<'_>, failures: &mut Failures) {
+    let context = round.context();
+    let for_waiting =
+        context.scene.bookings.iter().filter(|booking| booking.kept.ground != Ground::Eviction);
+    let outranked = for_waiting
+        .filter(|b| choose::is_outranked(context, context.scene.request(b.request), failures));
+    for id in Vec::from_iter(outranked.map(|booking| booking.id)) {
+        round.apply(Step::Release(id));
+    }
+}
+
+/// Within each role, the higher priorities get the earlier places. Then the bookings that are owed go
+/// to the front, unless a higher priority in their role stays behind.
+fn put_in_order(round: &mut Round<'_>) {
+    let Scene { model, bookings, fairness, .. } = round.scene();
+    let has_owed = bookings.iter().next().is_some_and(|first| first.rank.tier == Tier::Owed);
+    if !(model.has_priorities() || fairness.quotas.has_guarantees() || has_owed) {
+        return;
+    }
+    let (mut by_role, mut outlook) =
+        (FxHashMap::<&Role, Vec<&Booking>>::default(), fairness.quotas.outlook());
+    let is_claimed = |booking: &Booking| matches!(booking.note, Note::Claimed { .. });
+    for booking in bookings.iter() {
+        by_role.entry(&booking.role).or_default().push(booking);
+        if is_claimed(booking) {
+            outlook.suppose_note(&booking.role, &booking.charge, booking.note, Sign::Minus);
+        }
+    }
+    let mut by_place = BTreeMap::new();
+    for mut of_role in by_role.into_values() {
+        of_role.sort_unstable_by_key(|booking| booking.rank.place);
+        let places = Vec::from_iter(of_role.iter().map(|booking| booking.rank.place));
+        of_role.sort_by_key(|booking| Reverse(booking.priority));
+        by_place.extend(places.into_iter().zip(of_role));
+    }
+    let (mut unowed, mut moves) = (FxHashMap::<&Role, i32>::default(), Vec::new());
+    for (place, booking) in by_place {
+        let is_free_to_pass =
+            unowed.get(&booking.role).is_none_or(|&higher| higher == booking.priority);
+        let tier = if is_free_to_pass && is_owed(&outlook, &booking.role, &booking.key) {
+            Tier::Owed
+        } else {
+            unowed.entry(&booking.role).or_insert(booking.priority);
+            Tier::Other
+        };
+        if is_claimed(booking) {
+            outlook.suppose_note(&booking.role, &booking.charge, booking.note, Sign::Plus);
+        }
+        moves.extend((Rank { tier, place } != booking.rank).then_some((
+            booking.id,
+            booking.rank,
+            Rank { tier, place },
+        )));
+    }
+    // No two bookings may share a place, so those that change places first step out to the end.
+    for &(booking, old, _) in moves.iter().filter(|(_, old, new)| old.place != new.place) {
+        let rank = Rank { place: round.scene().bookings.next_number(), ..old };
+        round.apply(Step::Reorder { booking, rank });
+    }
+    moves.into_iter().for_each(|(booking, _, rank)| round.apply(Step::Reorder { booking, rank }));
+}
+
+/// One walk down the line.
+struct Review<'a> {
+    reviews: &'a mut Reviews,
+    failures: &'a mut Failures,
+    victims: VictimCache,
+    yields: Yield,
+    has_yielded: bool,
+}
+
+impl Review<'_> {
+    /// The next steps for a booking.
+    fn tend<'a>(&mut self, context: Context<'a>, booking: &'a Booking) -> Steps {
+        let (scene, now) = (context.scene, context.scene.now());
+        let known = self.reviews.take(booking, scene);
+        let is_own =
+            |&position: &_| scene.bookings.on(position).any(|(other, _)| other.id == booking.id);
+        let is_future = booking.kept.has_time() && !booking.is_due(now);
+        let has_same_room = known.as_ref().is_some_and(|known| !known.changed.iter().any(is_own))
+            && booking.key.owner.is_none()
+            && (is_future || scene.cluster.masks.closing.is_empty());
+        // One that keeps quota alone is worked out afresh each time, and so needs no check.
+        let holds = booking.kept.is_quota_only()
+            || ((has_same_room || has_its_room(scene, booking))
+                && has_its_quota(context.budgets(), booking)
+                && evict::may_still_evict(context, booking));
+        if !holds {
+            return self.plan_afresh(context, booking);
+        }
+        let mut learned = known.unwrap_or_default();
+        let steps = self.improve(context, booking, &mut learned);
+        if !booking.kept.is_quota_only() {
+            self.reviews.remember(booking, scene.cluster.changes.mark(), learned);
+        }
+        steps
+    }
+
+    /// Starts a booking that holds, or moves it where that delays no other.
+    fn improve<'a>(
+        &mut self,
+        context: Context<'a>,
+        booking: &'a Booking,
+        learned: &mut Learned,
+    ) -> Steps {
+        let (scene, now, key) = (context.scene, context.scene.now(), &booking.key);
+        let (request, precedence) =
+            (scene.request(booking.request), Precedence::of_booking(booking));
+        let (polite, mut known) = (precedence.keeping_times(), std::mem::take(learned));
+        // The search for a time finds the present too, but it can miss a way to fit for these.
+        let is_doubtful = key.demands.len() > 1
+            || key.reserved_to.is_some()
+            || key.demands[0].shape.is_open_ended();
+        let in_place =
+            || choose::may_start_in_place(context, booking).then(|| booking.kept.tasks.clone());
+        let by_strategy = || context.plan_now(request, polite);
+        let plan = match booking.kept.start {
+            Start::AfterVictims => in_place().or_else(by_strategy),
+            _ if booking.is_due(now) || booking.kept.is_quota_only() || is_doubtful => {
+                by_strategy().or_else(in_place)
+            }
+            _ => None,
+        };
+        if let Some(plan) = plan {
+            return self.start(scene, booking, plan);
+        }
+        let moved = match booking.kept.start {
+            Start::AfterVictims => return Steps::new(),
+            Start::At(_) if booking.is_due(now) && !booking.kept.is_quota_only() => None,
+            Start::At(_) if !booking.kept.is_quota_only() => {
+                let moved = book::move_up(context, booking, &mut known);
+                *learned = known;
+                moved
+            }
+            _ => {
+                let allowed = choose::allowed(context, request, polite, self.failures);
+                let kept = allowed.and_then(|a| {
+                    book::propose(context, request, polite, a, Some(booking), &mut known)
+                });
+                *learned = known;
+                match kept {
+                    Some(Cow::Owned(kept)) => Some(kept).filter(|kept| *kept != booking.kept),
+                    Some(Cow::Borrowed(_)) => None,
+                    None => return smallvec![Step::Release(booking.id)],
+                }
+            }
+        };
+        if let Some(kept) = moved {
+            return steps_to_keep(scene, request, precedence, kept);
+        }
+        if !evict::may_anyone_evict(scene) {
+            return Steps::new();
+        }
+        // An owed batch takes the room that it needs from those behind it, as a higher priority does.
+        let takes_over =
+            booking.rank.tier == Tier::Owed || precedence.first_outranked(scene).is_some();
+        let precedence = if takes_over { precedence } else { polite };
+        let is_sooner =
+            |until| booking.kept.is_quota_only() || Moment::At(until) < booking.starts(now);
+        let found = choose::eviction(context, request, precedence, &mut self.victims);
+        let found = found
+            .filter(|found| found.protected_until().is_none_or(|until| is_sooner(until.max(now))));
+        found
+            .map(|found| steps_to_evict(scene, request, precedence, found, &mut self.victims))
+            .unwrap_or_default()
+    }
+
+    /// Finds other room for a booking that has become impossible. It keeps its place, or ends.
+    fn plan_afresh<'a>(&mut self, context: Context<'a>, booking: &'a Booking) -> Steps {
+        let (scene, precedence) = (context.scene, Precedence::of_booking(booking));
+        let (request, release) =
+            (scene.request(booking.request), smallvec![Step::Release(booking.id)]);
+        if !self.failures.could_ever_fit(request, context) {
+            return release;
+        }
+        if let Some(plan) = context.plan_now(request, precedence) {
+            return self.start(scene, booking, plan);
+        }
+        if evict::may_anyone_evict(scene)
+            && let Some(found) = choose::eviction(context, request, precedence, &mut self.victims)
+        {
+            return steps_to_evict(scene, request, precedence, found, &mut self.victims);
+        }
+        let allowed = choose::allowed(context, request, precedence, self.failures);
+        let kept = allowed.and_then(|a| {
+            book::propose(context, request, precedence, a, None, &mut Learned::default())
+        });
+        kept.map_or(release, |kept| steps_to_keep(scene, request, precedence, kept.into_owned()))
+    }
+
+    /// Starts a booked batch, unless a request that stands ahead of it has yet to have its turn.
+    fn start(&mut self, scene: Scene<'_>, booking: &Booking, plan: Plan) -> Steps {
+        let mut higher = scene.model.above(&booking.role, booking.priority);
+        if (self.yields.to_owed && booking.rank.tier != Tier::Owed)
+            || (self.yields.to_priority && higher.any(|request| scene.has_unbooked_tasks(request)))
+        {
+            self.has_yielded = true;
+            return Steps::new();
+        }
+        steps_to_start(scene, scene.request(booking.request), Precedence::of_booking(booking), plan)
+    }
+}

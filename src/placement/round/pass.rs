@@ -1,0 +1,271 @@
+//! One pass over the queues: a batch at a time, for the first member in order that can take one.
+//!
+//! For H-DRF, a member counts as able to place until it is *set aside*, which happens when its turn
+//! comes and none of its requests can start, evict or book. So that a request which cannot fit does
+//! not shrink the share of the roles above it, each pass starts by setting members aside from the
+//! front of each nested role until one can act.
+
+use super::Round;
+use super::cursor::Cursor;
+use super::failures::Failures;
+use super::line::Reviews;
+use super::priorities::Priorities;
+use super::saturation::Saturation;
+use super::turn::Turn;
+use crate::fairness::{Draws, Hierarchy, Pass, Seed, View};
+use crate::id::NodeId;
+use crate::placement::evict::{self, VictimCache};
+use crate::placement::model::ClassId;
+use crate::prefetch;
+use crate::time::Time;
+
+/// What passes keep only to save allocating it again.
+#[derive(Default)]
+pub struct Order {
+    hierarchy: Hierarchy,
+    draws: Draws,
+    /// By member.
+    pub(super) cursors: Vec<Cursor>,
+    /// How many passes there have been.
+    pub(super) passes: u64,
+    /// For each member that has done nothing in a pass of this round: how many steps the round had
+    /// taken then. It needs no turn in such a pass until there are more.
+    pub(super) refused_at: [rustc_hash::FxHashMap<NodeId, u64>; 2],
+}
+
+impl Order {
+    pub fn begin_round(&mut self) {
+        self.refused_at.iter_mut().for_each(|refused| refused.clear());
+    }
+}
+
+/// A pass in progress.
+pub(super) struct Walk<'a, 'r> {
+    pub round: &'a mut Round<'r>,
+    pub pass: Pass,
+    pub order: &'a mut Order,
+    pub reviews: &'a mut Reviews,
+    pub failures: &'a mut Failures,
+    pub priorities: Priorities,
+    pub victims: VictimCache,
+    /// How many steps the round had taken when `victims` was begun.
+    victims_begun_at: u64,
+    /// It is begun afresh after so many members have been set aside since. That doubles each time.
+    patience: usize,
+    /// Whether a booking for room is to be had, and some request has waited long enough for it.
+    pub may_anyone_book: bool,
+    saturation: Saturation,
+    set_aside: Vec<NodeId>,
+    /// The classes that may still have room.
+    hopeful: Vec<ClassId>,
+}
+
+pub fn run(
+    round: &mut Round<'_>,
+    pass: Pass,
+    order: &mut Order,
+    reviews: &mut Reviews,
+    failures: &mut Failures,
+) {
+    order.passes += 1;
+    order.cursors.resize_with(round.scene().model.queues().len(), Cursor::default);
+    let (priorities, victims, saturation, set_aside, hopeful) = Default::default();
+    let mut walk = Walk {
+        victims_begun_at: round.steps,
+        patience: 1,
+        may_anyone_book: false,
+        round,
+        pass,
+        order,
+        reviews,
+        failures,
+        priorities,
+        victims,
+        saturation,
+        set_aside,
+        hopeful,
+    };
+    walk.follow_bookings();
+    if walk.may_anyone_act() {
+        walk.start();
+        walk.give_turns();
+    }
+}
+
+impl Walk<'_, '_> {
+    fn start(&mut self) {
+        self.order.draws.restart();
+        let (model, _, world) = self.round.writer.parts();
+        let tree = &mut world.fairness.tree;
+        tree.refresh(View::Placement);
+        if model.has_priorities() {
+            self.priorities = Priorities::new(tree, model.queues());
+            tree.refresh(View::Placement);
+        }
+        let branches = tree.waiting_branches();
+        self.saturation = Saturation::new(self.round.scene());
+        for (branch, _) in branches.into_iter().filter(|(_, is_nested)| *is_nested) {
+            while let Some(member) = self.round.scene().fairness.tree.first_waiting(branch) {
+                let Some(turn) = self.would_not_act(member) else { break };
+                self.reorder(member, turn);
+            }
+        }
+        self.restart_hierarchy();
+    }
+
+    fn give_turns(&mut self) {
+        let seed =
+            Seed::new(self.round.scene().model.config().seed, self.round.outcome.round.number);
+        let mut is_open = true;
+        while is_open && self.round.has_capacity_for(1) {
+            let seed = seed.with(self.round.outcome.round.placements.len() as u64);
+            let (tree, Order { hierarchy, draws, .. }) =
+                (&self.round.scene().fairness.tree, &mut *self.order);
+            let Some(member) = hierarchy.first(tree, draws, seed) else { break };
+            let turn = self.take_turn(member);
+            self.reorder(member, turn);
+            self.order.hierarchy.update(&self.round.scene().fairness.tree, member);
+            self.prefetch_upcoming();
+            is_open = match turn {
+                Turn::Started(only) => {
+                    !self.saturation.update(self.round.scene(), only) || self.go_on_afresh()
+                }
+                Turn::Booked { affects_others } => {
+                    let could_book = self.may_anyone_book;
+                    self.follow_bookings();
+                    let is_changed = self.saturation.update(self.round.scene(), None);
+                    !(is_changed || affects_others || could_book != self.may_anyone_book)
+                        || self.go_on_afresh()
+                }
+                Turn::Deferred => true,
+                Turn::Nothing => self.may_anyone_act(),
+            };
+        }
+        let (model, _, world) = self.round.writer.parts();
+        for member in
+            std::mem::take(&mut self.priorities).into_deferred().chain(self.set_aside.drain(..))
+        {
+            model.list_member(member, world.fairness);
+        }
+    }
+
+    fn follow_bookings(&mut self) {
+        self.round.catch_up(self.failures);
+        let (scene, model) = (self.round.scene(), self.round.scene().model);
+        self.hopeful.clear();
+        self.may_anyone_book = scene.bookings.for_room().len() < model.config().most_bookings()
+            && model.bookable_times(Time::default()).next().is_some_and(|time| time <= scene.now());
+    }
+
+    /// Whether the pass is worth going on with. Once no class has room, the members that have not had
+    /// their turn need none, however long their queues are.
+    fn may_anyone_act(&mut self) -> bool {
+        let (context, scene) = (self.round.context(), self.round.scene());
+        let may_anyone_pass =
+            scene.model.has_priorities() || scene.fairness.quotas.has_guarantees();
+        if self.may_anyone_book
+            || evict::may_anyone_evict(scene)
+            || (may_anyone_pass && !scene.bookings.is_empty())
+        {
+            return true;
+        }
+        let classes = scene.model.classes();
+        if self.hopeful.is_empty() {
+            self.hopeful = self.failures.open(classes);
+        }
+        let mut has_room = |class: ClassId| {
+            classes.at(class.index()).is_some() && self.failures.has_room(class, context)
+        };
+        while self.hopeful.pop_if(|class| !has_room(*class)).is_some() {}
+        !self.hopeful.is_empty()
+            || self
+                .failures
+                .open(classes)
+                .into_iter()
+                .any(|class| self.failures.has_room(class, context))
+    }
+
+    /// Works the order out again, if anyone may still act. Returns whether anyone may.
+    fn go_on_afresh(&mut self) -> bool {
+        let is_open = self.may_anyone_act();
+        if is_open {
+            self.restart_hierarchy();
+        }
+        is_open
+    }
+
+    /// A name that can still be booked does not count as saturated, so that what a role has booked of
+    /// it counts in the order.
+    fn restart_hierarchy(&mut self) {
+        let fairness = &mut *self.round.writer.parts().2.fairness;
+        fairness.tree.refresh(View::Placement);
+        let saturated = self.saturation.names().filter(|_| !self.may_anyone_book);
+        self.order
+            .hierarchy
+            .start(&fairness.tree, saturated.filter_map(|name| fairness.dimensions.get(name)));
+    }
+
+    /// Moves a member to where its turn has put it.
+    #[inline]
+    fn reorder(&mut self, member: NodeId, turn: Turn) {
+        if matches!(turn, Turn::Nothing) {
+            self.set_aside(member);
+        }
+        let tree = &mut self.round.writer.parts().2.fairness.tree;
+        if matches!(turn, Turn::Booked { .. }) {
+            tree.refresh(View::Placement);
+        }
+        tree.relist(member, View::Placement);
+        if self.priorities.advance(tree.parent(member), tree) {
+            self.order.draws.restart();
+        }
+    }
+
+    fn set_aside(&mut self, member: NodeId) {
+        self.round.writer.parts().2.fairness.tree.suspend(member, View::Placement);
+        self.set_aside.push(member);
+        let (steps, scene) = (self.round.steps, self.round.scene());
+        if !scene.model.allows_bookings() {
+            return;
+        }
+        let is_fresh = self.victims_begun_at == steps || !evict::may_anyone_evict(scene);
+        if is_fresh && self.order.cursors[member].began_at == steps {
+            self.order.refused_at[self.pass as usize].insert(member, steps);
+        } else if !is_fresh && self.set_aside.len() >= self.patience {
+            (self.victims, self.victims_begun_at) = (VictimCache::default(), steps);
+            self.patience = 2 * self.set_aside.len();
+        }
+    }
+
+    /// A turn follows a chain of pointers from its member. This fetches one link for each of the
+    /// next few members, so that a link has arrived before it is followed.
+    #[inline]
+    fn prefetch_upcoming(&self) {
+        let (tree, model) = (&self.round.scene().fairness.tree, self.round.scene().model);
+        let Some([first, second, third, fourth]) = self.order.hierarchy.upcoming(tree) else {
+            return;
+        };
+        let current = |member: NodeId| self.order.cursors[member].current();
+        prefetch::all(&model.queues()[fourth]);
+        prefetch::all(&self.order.cursors[fourth]);
+        if let Some(entry) = current(third) {
+            model.requests().table.prefetch(entry.request);
+            model.classes().prefetch(entry.class);
+        }
+        let queued = |member| {
+            let request = model.requests().table.get(current(member)?.request)?;
+            Some((request, model.classes().key(request.entry()?.class)))
+        };
+        if let Some((_, key)) = queued(second) {
+            tree.prefetch(second);
+            prefetch::all(&**key);
+        }
+        if let Some((request, key)) = queued(first) {
+            self.order.cursors[first].prefetch();
+            key.demands[0].shape.prefetch();
+            prefetch::counts(&*request.name);
+            prefetch::end(&request.tasks.in_order);
+            tree.role(first).prefetch();
+        }
+    }
+}
