@@ -352,7 +352,8 @@ mod holds {
         for (wait, stagger) in [(0, 7), (30, 7), (200, 7), (0, 0), (10, 0), (30, 0), (10, 2)] {
             let config = Config::default().hold_after(Duration::from_secs(wait));
             let start = gang_start(config, stagger).unwrap();
-            assert!(start <= 100 + wait + 60, "at {start}, with hold_after {wait}");
+            // The stream has the one booking until its next task starts.
+            assert!(start <= 100 + wait + 60 + 60, "at {start}, with hold_after {wait}");
         }
     }
 

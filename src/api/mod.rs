@@ -10,6 +10,7 @@ mod gang;
 mod outcome;
 mod request;
 mod request_event;
+mod request_fields;
 mod spec;
 mod status;
 
@@ -21,7 +22,7 @@ pub use outcome::{
     BrokenGang, Disruption, Eviction, EvictionCause, Forecast, Holding, InverseAnswer,
     InverseOffer, Lost, Offer, OfferRound, Placement, PlacementRound,
 };
-pub use request::{Adoption, Request, Strategy};
+pub use request::{Adoption, Strategy};
 pub use spec::{AgentSpec, Answer, Capability, FrameworkSpec, Maintenance, Quota, Refuse};
 pub use status::{AgentStatus, Counters, FrameworkStatus, RequestStatus, RoleStatus, Status};
 
@@ -34,4 +35,6 @@ pub(crate) use decision::{
 pub(crate) use event::{Event, Used};
 pub(crate) use fraction::{Fractions, NamedFractions};
 pub(crate) use gang::Topology;
-pub(crate) use request_event::{AdoptEvent, RequestEvent};
+pub(crate) use request_event::AdoptEvent;
+pub use request_fields::Request;
+pub(crate) use request_fields::RequestEvent;

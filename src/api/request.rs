@@ -4,32 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{NamedFractions, Topology};
+use super::NamedFractions;
+use super::request_fields::{Request, blank};
 use crate::{AgentId, Constraints, Part, Quantity, Resources};
-
-/// A shape of task, and how many are still wanted.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[must_use]
-pub struct Request {
-    pub(crate) name: String,
-    pub(crate) role: Option<String>,
-    pub(crate) resources: Resources,
-    pub(crate) all_of: Vec<String>,
-    pub(crate) count: u64,
-    pub(crate) constraints: Constraints,
-    pub(crate) strategy: Option<Strategy>,
-    pub(crate) spread_over: Vec<String>,
-    pub(crate) max_per_agent: Option<u64>,
-    pub(crate) gang: bool,
-    pub(crate) preemptible: bool,
-    pub(crate) priority: i32,
-    pub(crate) parts: Vec<Part>,
-    pub(crate) min_count: Option<u64>,
-    pub(crate) topology: Topology,
-    pub(crate) prefer: Constraints,
-    pub(crate) tolerates: Vec<String>,
-    pub(crate) duration: Option<Duration>,
-}
 
 impl Request {
     /// One task with these resources, under a name that is the framework's to choose.
@@ -40,26 +17,7 @@ impl Request {
     /// [part of one member](crate::Fraction). A task that asks for nothing fits any agent, any
     /// number of times.
     pub fn new(name: impl Into<String>, resources: Resources) -> Self {
-        Self {
-            name: name.into(),
-            role: None,
-            resources,
-            all_of: Vec::new(),
-            count: 1,
-            constraints: Constraints::default(),
-            strategy: None,
-            spread_over: Vec::new(),
-            max_per_agent: None,
-            gang: false,
-            preemptible: false,
-            priority: 0,
-            parts: Vec::new(),
-            min_count: None,
-            topology: Topology::default(),
-            prefer: Constraints::default(),
-            tolerates: Vec::new(),
-            duration: None,
-        }
+        Self { resources, count: 1, ..blank(name.into()) }
     }
 
     /// A gang of several shapes, such as a leader and its workers. Its tasks are numbered through the

@@ -5,67 +5,16 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::request_fields::{RequestEvent, read, unless_default, write};
 use super::{NamedFractions, Topology};
 use crate::error::{Error, Result};
 use crate::time::optional_seconds;
-use crate::{Adoption, Constraints, Part, Request, Resources, Strategy};
-
-/// A `request` line. An `amend` line has the same fields, apart from `count`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct RequestEvent {
-    pub framework: String,
-    pub request: String,
-    role: Option<String>,
-    resources: Option<Resources>,
-    all_of: Option<Vec<String>>,
-    count: Option<u64>,
-    constraints: Option<Constraints>,
-    strategy: Option<Strategy>,
-    spread_over: Option<Vec<String>>,
-    max_per_agent: Option<u64>,
-    gang: Option<bool>,
-    preemptible: Option<bool>,
-    priority: Option<i32>,
-    parts: Option<Vec<Part>>,
-    min_count: Option<u64>,
-    topology: Option<Topology>,
-    prefer: Option<Constraints>,
-    tolerates: Option<Vec<String>>,
-    #[serde(default, with = "optional_seconds")]
-    duration: Option<Duration>,
-    /// In an `amend` line, the fields that are left out go back to their defaults.
-    replace: Option<bool>,
-}
-
-fn unless_default<T: Default + PartialEq>(value: T) -> Option<T> {
-    Some(value).filter(|value| *value != T::default())
-}
+use crate::{Adoption, Request, Resources};
 
 impl RequestEvent {
     pub fn new(framework: &str, request: Request) -> Self {
-        Self {
-            framework: framework.into(),
-            request: request.name,
-            role: request.role,
-            resources: Some(request.resources),
-            all_of: unless_default(request.all_of),
-            count: Some(request.count),
-            constraints: unless_default(request.constraints),
-            strategy: request.strategy,
-            spread_over: unless_default(request.spread_over),
-            max_per_agent: request.max_per_agent,
-            gang: unless_default(request.gang),
-            preemptible: unless_default(request.preemptible),
-            priority: unless_default(request.priority),
-            parts: unless_default(request.parts),
-            min_count: request.min_count,
-            topology: unless_default(request.topology),
-            prefer: unless_default(request.prefer),
-            tolerates: unless_default(request.tolerates),
-            duration: request.duration,
-            replace: None,
-        }
+        let (resources, count) = (Some(request.resources.clone()), Some(request.count));
+        Self { resources, count, ..write(framework.into(), request) }
     }
 
     /// The `amend` line that turns a request into `request`.
@@ -73,30 +22,10 @@ impl RequestEvent {
         Self { count: None, replace: Some(true), ..Self::new(framework, request) }
     }
 
-    /// The request with the line's fields in place of those of `old`.
     fn over(self, old: Request) -> Request {
-        let has_level = self.topology.as_ref().is_some_and(|named| *named != Topology::default());
-        let implies_gang = has_level || self.min_count.is_some() || self.parts.is_some();
-        Request {
-            name: self.request,
-            role: self.role.or(old.role),
-            resources: self.resources.unwrap_or(old.resources),
-            all_of: self.all_of.unwrap_or(old.all_of),
-            count: self.count.unwrap_or(old.count),
-            constraints: self.constraints.unwrap_or(old.constraints),
-            strategy: self.strategy.or(old.strategy),
-            spread_over: self.spread_over.unwrap_or(old.spread_over),
-            max_per_agent: self.max_per_agent.or(old.max_per_agent),
-            gang: self.gang.unwrap_or(old.gang || implies_gang),
-            preemptible: self.preemptible.unwrap_or(old.preemptible),
-            priority: self.priority.unwrap_or(old.priority),
-            parts: self.parts.unwrap_or(old.parts),
-            min_count: self.min_count.or(old.min_count),
-            topology: self.topology.unwrap_or(old.topology),
-            prefer: self.prefer.unwrap_or(old.prefer),
-            tolerates: self.tolerates.unwrap_or(old.tolerates),
-            duration: self.duration.or(old.duration),
-        }
+        let implies_gang = self.min_count.is_some() || self.parts.is_some();
+        let gang = self.gang.unwrap_or(old.gang || implies_gang);
+        Request { gang, ..read(self, old) }
     }
 
     #[cfg(feature = "log")]
@@ -130,7 +59,8 @@ impl TryFrom<RequestEvent> for Request {
         if event.resources.is_none() && event.parts.is_none() {
             return Err(Error::invalid("request: missing field `resources`"));
         }
-        Ok(event.over(Request::new("", Resources::default())))
+        let gang = event.topology.as_ref().is_some_and(|named| *named != Topology::default());
+        Ok(event.over(Request { gang, ..Request::new("", Resources::default()) }))
     }
 }
 

@@ -53,7 +53,7 @@ fn decisions_that_do_not_suit_the_state_are_refused_and_change_nothing() {
         ("place", start("a", 5), "agent \"a\" has no room for cpus:5"),
         ("place", start("a", 2), "a task of a batch"),
         ("place", format!("{},{}", start("a", 3), start("b", 3)), "has no place in a queue"),
-        ("place", r#"{"unbook":{"request":["f","web"]}}"#.into(), "has no booking"),
+        ("place", r#"{"release":{"booking":7}}"#.into(), "there is no booking 7"),
         ("place", offer.into(), "makes no offers"),
         ("allocate", offer.into(), "agent \"a\""),
     ] {

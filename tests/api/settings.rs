@@ -68,7 +68,7 @@ fn a_name_that_a_log_refuses_is_a_warning_in_rust() {
 }
 
 #[test]
-fn a_minimum_or_a_level_makes_a_gang_in_a_request_and_in_an_amendment() {
+fn a_minimum_or_a_level_makes_a_gang() {
     let plain = || Request::new("j", "gpu:1".parse().unwrap()).count(4);
     for (expected, field) in [
         (plain().min_count(2), r#""min_count":2"#),
@@ -78,9 +78,10 @@ fn a_minimum_or_a_level_makes_a_gang_in_a_request_and_in_an_amendment() {
     ] {
         let names = r#""framework":"f","request":"j""#;
         let request = format!(r#"{{"op":"request",{names},"resources":"gpu:1","count":4"#);
+        let gang = if field.contains("rack") { r#""gang":true,"# } else { "" };
         for log in [
             format!("{request},{field}}}"),
-            format!("{request}}}\n{{\"op\":\"amend\",{names},{field}}}"),
+            format!("{request}}}\n{{\"op\":\"amend\",{names},{gang}{field}}}"),
         ] {
             let mut replay = Replay::new(Config::default().topology(["rack"]));
             let id = replay.allocator_mut().add_framework(FrameworkSpec::new("f")).unwrap();

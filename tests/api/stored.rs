@@ -109,19 +109,19 @@ fn claims_keep_their_victims_and_get_their_room() {
 }
 
 #[test]
-fn a_strict_hold_keeps_its_agents_until_the_gang_starts() {
+fn a_strict_hold_becomes_a_booking_that_takes_guests() {
     in_every_form("strict-hold", |allocator| {
         let running = ["old.1 gpu:{a0}", "old.2 gpu:{b0}", "small.1 gpu:{c0}"];
         assert_eq!(described(&tasks(allocator)), running);
         assert_eq!(waiting(allocator), ["small 2", "train 2"]);
         assert_eq!(booked(allocator), ["a", "b"]);
 
-        // A strict hold lends nothing, though `small` is preemptible.
         finish(allocator, &["old.1"]);
-        assert_nothing_happens(allocator);
+        assert_eq!(names(&allocator.place().placements), ["small.2", "small.3"]);
         finish(allocator, &["old.2"]);
+        assert_eq!(allocator.place().evictions.len(), 2);
+        finish(allocator, &["small.2", "small.3"]);
         assert_eq!(names(&allocator.place().placements), ["train.1", "train.2"]);
-        assert_eq!(waiting(allocator), ["small 2"]);
     });
 }
 

@@ -51,14 +51,14 @@ fn a_request_that_only_guarantees_hold_back_books_no_idle_room() {
 }
 
 #[test]
-fn a_booking_ends_when_its_room_is_free_and_guarantees_still_hold_it_back() {
+fn no_time_is_told_to_a_request_that_guarantees_would_still_hold_back() {
     let (mut allocator, [a, b, _]) = cluster();
     allocator.request(a, Request::new("notebook", "gpu:1".parse().unwrap())).unwrap();
     allocator.request(b, job("sweep", 8).count(2).preemptible()).unwrap();
     let sweep = allocator.place().placements.pop().unwrap();
     allocator.request(a, job("train", 8)).unwrap();
     assert_eq!(allocator.place().placements, []);
-    assert!(allocator.explain_request(a, "train").unwrap().starts_at.is_some());
+    assert_eq!(allocator.explain_request(a, "train").unwrap().starts_at, None);
 
     allocator.finish(sweep.task).unwrap();
     allocator.request(b, job("sweep", 8).preemptible()).unwrap();

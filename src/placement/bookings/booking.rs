@@ -21,7 +21,7 @@ pub struct Kept {
     pub ground: Ground,
     pub start: Start,
     /// There are none if it keeps quota alone. If a change has taken some away, the booking fails its
-    /// next [check](super::holds).
+    /// next check.
     pub tasks: Plan,
     /// The tasks that must stop for it. They have been told to if it starts `AfterVictims`.
     /// Otherwise they are still protected, and its time is when that ends.
@@ -116,6 +116,12 @@ impl Booking {
             Moment::Eventually => self.end(now) == Time::NEVER,
             _ => self.binds_from(now) <= moment && moment.time(now) < self.end(now),
         }
+    }
+
+    /// Whether it has a time that being owed is no ground to take. Without preemption, a guarantee takes
+    /// nothing back, and that includes a time.
+    pub fn is_firm(&self, model: &Model) -> bool {
+        !model.config().preemption && self.kept.has_time()
     }
 
     /// Whether its time has come, so that it waits only for tasks that may end at any moment.

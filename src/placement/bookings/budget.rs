@@ -18,6 +18,8 @@ pub struct Cap {
     pub limit: Option<Amount>,
     /// What the idle guarantees of others leave, in the cluster and under those limits.
     pub unpromised: Option<Amount>,
+    /// How far those guarantees exceed what is untaken, which must come free before any more is left.
+    pub overdrawn: Amount,
 }
 
 impl Cap {
@@ -68,16 +70,17 @@ impl Budget {
                 };
                 !key.preemptible || role.lineage().any(is_covered)
             };
-            let (owed, mut unpromised) = (outlook.firmly_owed(index), None);
+            let (owed, mut unpromised, mut overdrawn) = (outlook.firmly_owed(index), None, 0);
             if owed > 0 && is_firm() {
                 let firm = path.allowance(index, Grant::FirmTask);
                 let spare = outlook.untaken(index) + corrections.0[index] - owed;
                 unpromised = least(firm.room, (owed > firm.due).then(|| firm.due + spare.max(0)));
+                overdrawn = if owed > firm.due { (-spare).max(0) } else { 0 };
             } else if key.preemptible && quotas.is_promised(index) {
                 unpromised = room_when_idle(quotas, role, key, index, 0);
             }
             let limit = path.allowance(index, grant).room;
-            Some(Cap { name: name.clone(), index, need: *need, limit, unpromised })
+            Some(Cap { name: name.clone(), index, need: *need, limit, unpromised, overdrawn })
         };
         let caps: Vec<_> = key.totals.iter().filter_map(cap).collect();
         let has_reservations = key.reserved_to.is_some();
@@ -152,7 +155,7 @@ pub fn room_when_idle(
 /// By metered name, what must be added to the plain total less its firm use, to get what firm tasks
 /// could have on usable agents.
 #[derive(Default)]
-pub struct Corrections(Vec<Amount>);
+pub struct Corrections(pub(super) Vec<Amount>);
 
 impl Corrections {
     /// This visits the agents that are overcommitted, or unusable at `moment`.
@@ -161,6 +164,10 @@ impl Corrections {
         let mut amounts = quotas.excess(cluster);
         if !quotas.has_guarantees() {
             return Self(amounts);
+        }
+        // What tasks hold beyond an agent's total does not come free when they end.
+        if moment > Moment::AfterVictims {
+            amounts.fill(0);
         }
         let time = moment.time(scene.now());
         let is_unusable = |&position: &Position| {

@@ -104,11 +104,15 @@ impl<'a> Scene<'a> {
         booked < request.progress().wanted()
     }
 
+    /// Whether a queued request has a batch that could be booked and is not.
+    pub fn has_batch_to_book(self, request: &RequestState) -> bool {
+        let booked = self.bookings.count_of(request.id) as u64;
+        booked < request.progress().bookable_batches(self.key_of(request))
+    }
+
     /// A request books one batch after another while it can name their victims, and then one more.
     pub fn may_book_another(self, request: &RequestState) -> bool {
-        (self.bookings.count_of(request.id) as u64)
-            < request.progress().bookable_batches(self.key_of(request))
-            && self.bookings.without_victims(request.id).is_none()
+        self.has_batch_to_book(request) && self.bookings.without_victims(request.id).is_none()
     }
 
     /// All that `fairness` has been told of preemptible tasks, victims and bookings.
@@ -217,7 +221,7 @@ impl Bookings {
         &self.agents
     }
 
-    /// The agents of the bookings that have no time, and so take guests.
+    /// The agents that take guests: no booking on them has a time, which a guest could delay.
     pub fn lending_agents(&self) -> &Bits {
         &self.lending_agents
     }
@@ -280,14 +284,13 @@ impl Bookings {
         self.last_number = self.last_number.max(booking.id.0).max(booking.rank.place);
         self.line.insert(booking.rank, booking.id);
         self.index(&booking, Sign::Plus, world);
-        let (id, tasks) = (booking.id, booking.kept.tasks.iter());
-        if !booking.kept.has_time() {
-            self.lending_agents.extend(tasks.clone().map(|task| task.position));
-        }
-        for (index, task) in tasks.enumerate() {
-            self.by_agent.entry(task.position).or_default().push((id, index));
-            self.agents.insert(task.position);
-            world.cluster.changes.push(task.position);
+        let id = booking.id;
+        for (index, &Assignment { position, .. }) in booking.kept.tasks.iter().enumerate() {
+            let may_lend = !self.agents.get(position) || self.lending_agents.get(position);
+            self.lending_agents.set(position, may_lend && !booking.kept.has_time());
+            self.by_agent.entry(position).or_default().push((id, index));
+            self.agents.insert(position);
+            world.cluster.changes.push(position);
         }
         self.all.insert(id, booking);
     }
@@ -300,8 +303,8 @@ impl Bookings {
             let Some(mut entries) = self.by_agent.remove(&position) else { continue };
             entries.retain(|entry| entry.0 != id);
             self.agents.set(position, !entries.is_empty());
-            let is_lending = entries.iter().any(|entry| !self.all[&entry.0].kept.has_time());
-            self.lending_agents.set(position, is_lending);
+            let may_lend = entries.iter().all(|entry| !self.all[&entry.0].kept.has_time());
+            self.lending_agents.set(position, may_lend && !entries.is_empty());
             self.by_agent.extend((!entries.is_empty()).then_some((position, entries)));
             world.cluster.note_gain(position);
         }

@@ -142,7 +142,9 @@ impl Outlines {
     }
 
     pub fn ask(&self, shape: &TaskShape) -> Ask {
-        let mut ask = Ask { amounts: [0; NAMES], is_counted: shape.scalars().is_some(), uneven: 0 };
+        // Bookings may overdraw a name, which is nothing to a task that does not ask for it.
+        let amounts = [i64::MIN; NAMES];
+        let mut ask = Ask { amounts, is_counted: shape.scalars().is_some(), uneven: 0 };
         for (name, need) in &shape.needs {
             match self.names.iter().position(|other| other == name) {
                 Some(at) => {
@@ -219,7 +221,7 @@ impl Outline {
         precedence: &Precedence<'_>,
         scene: Scene<'_>,
     ) -> &Self {
-        let mut booked = Some(0u128);
+        let (precedence, mut booked) = (&precedence.on(position, scene), Some(0u128));
         for (bit, (booking, _)) in (0..).zip(scene.bookings.on(position)) {
             if precedence.is_bound_by(booking) {
                 booked = booked.zip(1u128.checked_shl(bit)).map(|(all, one)| all | one);

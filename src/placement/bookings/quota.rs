@@ -7,7 +7,7 @@ use std::iter::Peekable;
 
 use rustc_hash::FxHashSet;
 
-use super::budget::room_when_idle;
+use super::budget::{Cap, room_when_idle};
 use super::{Booking, Budget, Corrections, Moment, Precedence, Scene, Window};
 use crate::fairness::{Grant, QuotaOutlook, Sign, plain_amount};
 use crate::id::TaskId;
@@ -55,7 +55,9 @@ impl<'a> Budgets<'a> {
     fn may_corrections_change(self) -> bool {
         let cluster = self.scene.cluster;
         self.scene.fairness.quotas.has_guarantees()
-            && (cluster.next_maintenance_edge().is_some() || cluster.unusable().next().is_some())
+            && (cluster.next_maintenance_edge().is_some()
+                || cluster.unusable().next().is_some()
+                || self.corrections.0.iter().any(|&amount| amount != 0))
     }
 
     /// As [`of`](Self::of), supposing that the `victims` have stopped.
@@ -74,7 +76,13 @@ impl<'a> Budgets<'a> {
         let present = window.start.min(Moment::AfterVictims);
         let cautious = self.at(&outlook, role, key, present);
         let looks_ahead = window.start != present || bookings.by_time().next().is_some();
-        let is_enough = !cautious.forbids() && !cautious.depends_on_agent;
+        // A booking that is counted as running hides the guarantee that it would use.
+        let is_plentiful = |cap: &Cap| {
+            !fairness.quotas.is_promised(cap.index)
+                || cap.need <= outlook.untaken(cap.index) + self.corrections.0[cap.index]
+        };
+        let is_enough = !(cautious.forbids() || cautious.depends_on_agent)
+            && (bookings.is_empty() || cautious.caps.iter().all(is_plentiful));
         let is_stopped_anyway = || {
             let path = fairness.quotas.path(role);
             let room = |index| path.allowance(index, Grant::FirstInLine).room;
@@ -88,13 +96,11 @@ impl<'a> Budgets<'a> {
             return cautious;
         }
         let mut future = Future::new(self, window.precedence, victims);
-        future.advance_to(window.start);
-        let mut budget = self.at(&future.outlook, role, key, window.start);
+        let mut budget = future.budget_at(window.start, role, key);
         while let Some(start) = future.next_start().filter(|&time| time < window.end)
             && !budget.forbids()
         {
-            future.advance_to(Moment::At(start));
-            budget.narrow_to(&self.at(&future.outlook, role, key, Moment::At(start)));
+            budget.narrow_to(&future.budget_at(Moment::At(start), role, key));
         }
         budget
     }
@@ -114,8 +120,7 @@ impl<'a> Budgets<'a> {
         }
         let (mut future, mut time) = (Future::new(self, precedence, &[]), from);
         while time < limit.min(Time::END) {
-            future.advance_to(Moment::At(time));
-            if !self.at(&future.outlook, role, key, Moment::At(time)).forbids() {
+            if !future.budget_at(Moment::At(time), role, key).forbids() {
                 // Quota only tightens when a booking starts.
                 let (start, end) = (time, time + key.duration);
                 loop {
@@ -123,8 +128,7 @@ impl<'a> Budgets<'a> {
                         return Some(start);
                     };
                     time = next;
-                    future.advance_to(Moment::At(time));
-                    if self.at(&future.outlook, role, key, Moment::At(time)).forbids() {
+                    if future.budget_at(Moment::At(time), role, key).forbids() {
                         break;
                     }
                 }
@@ -159,10 +163,12 @@ impl<'a> Budgets<'a> {
 
 /// Quota as one batch sees it, moved forward through what is expected to happen.
 struct Future<'a> {
-    scene: Scene<'a>,
+    budgets: Budgets<'a>,
     outlook: QuotaOutlook<'a>,
     /// The bookings that bind the batch and have yet to start, the latest first.
     starts: Vec<&'a Booking>,
+    /// Those that bind it, have no time, and would use a guarantee.
+    untimed: Vec<&'a Booking>,
     /// The ends of those that bind it, the latest first. Few searches get as far as needing them.
     booking_ends: Option<Vec<(Time, &'a Booking)>>,
     task_ends: Peekable<Box<dyn Iterator<Item = (Time, TaskId)> + 'a>>,
@@ -176,7 +182,8 @@ impl<'a> Future<'a> {
         let scene = budgets.scene;
         let task_ends: Box<dyn Iterator<Item = _>> = Box::new(scene.model.tasks().ends());
         let mut this = Self {
-            scene,
+            budgets,
+            untimed: Vec::new(),
             outlook: scene.fairness.quotas.outlook(),
             starts: Vec::new(),
             booking_ends: None,
@@ -195,6 +202,12 @@ impl<'a> Future<'a> {
             }
         }
         this.starts.reverse();
+        let is_guaranteed = |role| this.outlook.guarantees(role).next().is_some();
+        let for_room = scene.bookings.for_room().iter().filter_map(|&rank| scene.bookings.at(rank));
+        this.untimed = for_room
+            .filter(|b| !b.kept.has_time() && !this.unbound.contains(&b.id))
+            .filter(|b| b.role.lineage().any(is_guaranteed))
+            .collect();
         for &victim in victims {
             this.end_task(victim);
             this.gone.insert(victim);
@@ -209,18 +222,18 @@ impl<'a> Future<'a> {
     fn end_task(&mut self, id: TaskId) {
         // Quota already counts on victims' stopping.
         let task =
-            self.scene.model.tasks().get(id).filter(|task| task.standing != Standing::Leaving);
+            self.budgets.scene.model.tasks().get(id).filter(|task| task.standing != Standing::Leaving);
         if let Some(task) = task.filter(|_| !self.gone.contains(&id)) {
             let (role, held) =
-                (self.scene.fairness.tree.role(task.member), task.allotment.charged());
+                (self.budgets.scene.fairness.tree.role(task.member), task.allotment.charged());
             self.outlook.suppose_task(role, &held, task.standing.is_preemptible(), Sign::Minus);
         }
     }
 
     fn booking_ends(&mut self) -> &mut Vec<(Time, &'a Booking)> {
         self.booking_ends.get_or_insert_with(|| {
-            let binding = self.scene.bookings.iter().filter(|b| !self.unbound.contains(&b.id));
-            let mut ends: Vec<_> = binding.map(|b| (b.end(self.scene.now()), b)).collect();
+            let binding = self.budgets.scene.bookings.iter().filter(|b| !self.unbound.contains(&b.id));
+            let mut ends: Vec<_> = binding.map(|b| (b.end(self.budgets.scene.now()), b)).collect();
             ends.retain(|end| end.0 != Time::NEVER);
             ends.sort_by_key(|end| std::cmp::Reverse(end.0));
             ends
@@ -228,13 +241,27 @@ impl<'a> Future<'a> {
     }
 
     fn next_start(&self) -> Option<Time> {
-        let now = self.scene.now();
+        let now = self.budgets.scene.now();
         self.starts.last().map(|booking| booking.starts(now).time(now))
     }
 
     fn next_end(&mut self) -> Option<Time> {
         let of_task = self.task_ends.peek().map(|end| end.0);
         of_task.into_iter().chain(self.booking_ends().last().map(|end| end.0)).min()
+    }
+
+    /// Moves on to `moment`. The budget holds whether or not the bookings with no time have started.
+    fn budget_at(&mut self, moment: Moment, role: &Role, key: &ClassKey) -> Budget {
+        self.advance_to(moment);
+        let mut budget = self.budgets.at(&self.outlook, role, key, moment);
+        if !self.untimed.is_empty() {
+            let mut outlook = self.outlook.clone();
+            for Booking { role, charge, note, .. } in &self.untimed {
+                outlook.suppose_note(role, charge, *note, Sign::Minus);
+            }
+            budget.narrow_to(&self.budgets.at(&outlook, role, key, moment));
+        }
+        budget
     }
 
     fn advance_to(&mut self, moment: Moment) {

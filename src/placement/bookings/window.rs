@@ -53,6 +53,8 @@ pub struct Precedence<'a> {
     pub rank: Rank,
     /// Within a role, priority goes before rank.
     role: Option<(&'a Role, i32)>,
+    /// Within a tier, a booking whose victims are stopping goes before all others.
+    has_victims: bool,
     /// The batch's own booking.
     pub own: Option<BookingId>,
     /// The bookings behind it bind it too, if they have a time.
@@ -63,17 +65,31 @@ pub struct Precedence<'a> {
 
 impl<'a> Precedence<'a> {
     pub(super) const FIRST: Rank = Rank { tier: Tier::Owed, place: 0 };
+    const FIRST_OTHER: Rank = Rank { tier: Tier::Other, place: 0 };
     pub(super) const LAST: Rank = Rank { tier: Tier::Other, place: u64::MAX };
 
     /// No booking binds it.
-    pub const AHEAD_OF_ALL: Self = Self { rank: Self::FIRST, ..Self::BEHIND_ALL };
+    pub const AHEAD_OF_ALL: Self = Self { rank: Self::FIRST, has_victims: true, ..Self::BEHIND_ALL };
     /// Every booking binds it.
-    pub const BEHIND_ALL: Self =
-        Self { rank: Self::LAST, role: None, own: None, keeps_times: false, is_guest: false };
+    pub const BEHIND_ALL: Self = Self {
+        rank: Self::LAST,
+        role: None,
+        has_victims: false,
+        own: None,
+        keeps_times: false,
+        is_guest: false,
+    };
 
+    /// Where a booked batch stands when it looks for other room.
     pub fn of_booking(booking: &'a Booking) -> Self {
         let role = Some((&booking.role, booking.priority));
         Self { rank: booking.rank, role, own: Some(booking.id), ..Self::BEHIND_ALL }
+    }
+
+    /// Where it stands in the room that it has. A victim that is slow to stop then delays the bookings
+    /// that follow it there, and brings no second victim.
+    pub fn in_own_room(booking: &'a Booking) -> Self {
+        Self { has_victims: booking.kept.start == Start::AfterVictims, ..Self::of_booking(booking) }
     }
 
     /// Where a batch of a waiting request stands that has no booking. That is behind all, unless it is
@@ -83,6 +99,8 @@ impl<'a> Precedence<'a> {
         let lower = || scene.bookings.below(role, priority);
         let is_owed = scene.fairness.quotas.has_guarantees()
             && scene.bookings.last_above(role, priority).is_none_or(|b| b.rank.tier == Tier::Owed)
+            && (scene.model.config().preemption
+                || !scene.bookings.from(Self::FIRST_OTHER).any(|b| b.is_firm(scene.model)))
             && {
                 let mut outlook = scene.fairness.quotas.outlook();
                 for passed in lower().filter(|b| matches!(b.note, Note::Claimed { .. })) {
@@ -105,6 +123,12 @@ impl<'a> Precedence<'a> {
         Self { is_guest, ..self }
     }
 
+    /// The same place on one agent, where it is a guest only if that takes any.
+    #[inline]
+    pub(super) fn on(self, position: Position, scene: Scene<'_>) -> Self {
+        self.as_guest(self.is_guest && scene.bookings.lending_agents().get(position))
+    }
+
     /// The same place, for the batch that `own` was made for.
     pub fn with_own(self, own: Option<BookingId>) -> Self {
         Self { own, ..self }
@@ -116,7 +140,11 @@ impl<'a> Precedence<'a> {
             Some((role, priority)) if priority != booking.priority && *role == booking.role => {
                 booking.priority > priority
             }
-            _ => booking.rank < self.rank,
+            _ => {
+                let Rank { tier, place } = booking.rank;
+                (tier, booking.kept.start != Start::AfterVictims, place)
+                    < (self.rank.tier, !self.has_victims, self.rank.place)
+            }
         };
         self.own != Some(booking.id)
             && match booking.kept.has_time() {
@@ -131,8 +159,9 @@ impl<'a> Precedence<'a> {
         let own = self.own.and_then(|own| bookings.get(own));
         let lower =
             self.role.into_iter().flat_map(move |(role, priority)| bookings.below(role, priority));
-        let by_rank = own.into_iter().chain(lower).filter(move |booking| booking.rank < this.rank);
-        bookings.from(self.rank).chain(by_rank).filter(move |booking| !this.is_bound_by(booking))
+        let first = if self.has_victims { Rank { place: 0, ..self.rank } } else { self.rank };
+        let earlier = own.into_iter().chain(lower).filter(move |booking| booking.rank < first);
+        bookings.from(first).chain(earlier).filter(move |booking| !this.is_bound_by(booking))
     }
 
     /// Whether it stands ahead of some booking.
@@ -168,7 +197,7 @@ impl<'a> Window<'a> {
 
     /// The window of a booking's own batch.
     pub fn of_booking(booking: &'a Booking, now: Time) -> Self {
-        Self::new(booking.starts(now), booking.key.duration, Precedence::of_booking(booking), now)
+        Self::new(booking.starts(now), booking.key.duration, Precedence::in_own_room(booking), now)
     }
 
     /// Whether a booking that binds the batch would start while it runs.

@@ -201,7 +201,7 @@ impl<'a> Asking<'a> {
                     Grant::AnyTask,
                 ));
             } else if let Some(most) = cap.unpromised.filter(|&most| need(most) > most) {
-                let missing = Quantity::saturating(need(most) - most);
+                let missing = Quantity::saturating(need(most) - most + cap.overdrawn);
                 reasons.push(Reason::Guarantees { resource: cap.name.to_string(), missing });
             }
         }

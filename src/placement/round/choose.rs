@@ -19,7 +19,7 @@ pub type Steps = SmallVec<[Step; 3]>;
 /// Whether a booking's batch can start now, where it is booked.
 pub fn may_start_in_place(context: Context<'_>, booking: &Booking) -> bool {
     let (scene, tasks) = (context.scene, &booking.kept.tasks);
-    let window = context.window(&booking.key, Moment::Now, Precedence::of_booking(booking));
+    let window = context.window(&booking.key, Moment::Now, Precedence::in_own_room(booking));
     booking.is_due(scene.now())
         && is_possible(scene, scene.request(booking.request), tasks, &window, &[])
         && context.budgets().of(&booking.role, &booking.key, &window).allows_plan(tasks)

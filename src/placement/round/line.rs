@@ -130,8 +130,10 @@ fn release_outranked(round: &mut Round<'_>, failures: &mut Failures) {
     }
 }
 
-/// Within each role, the higher priorities get the earlier places. Then the bookings that are owed go
-/// to the front, unless a higher priority in their role stays behind.
+/// Within each role, the higher priorities and then the older get the earlier places.
+/// Then the bookings that are owed go
+/// to the front, unless a higher priority in their role stays behind, or that would take away a time
+/// that [is firm](Booking::is_firm).
 fn put_in_order(round: &mut Round<'_>) {
     let Scene { model, bookings, fairness, .. } = round.scene();
     let has_owed = bookings.iter().next().is_some_and(|first| first.rank.tier == Tier::Owed);
@@ -151,16 +153,21 @@ fn put_in_order(round: &mut Round<'_>) {
     for mut of_role in by_role.into_values() {
         of_role.sort_unstable_by_key(|booking| booking.rank.place);
         let places = Vec::from_iter(of_role.iter().map(|booking| booking.rank.place));
-        of_role.sort_by_key(|booking| Reverse(booking.priority));
+        of_role.sort_unstable_by_key(|booking| (Reverse(booking.priority), booking.id));
         by_place.extend(places.into_iter().zip(of_role));
     }
     let (mut unowed, mut moves) = (FxHashMap::<&Role, i32>::default(), Vec::new());
+    let mut is_behind_firm = false;
     for (place, booking) in by_place {
         let is_free_to_pass =
             unowed.get(&booking.role).is_none_or(|&higher| higher == booking.priority);
-        let tier = if is_free_to_pass && is_owed(&outlook, &booking.role, &booking.key) {
+        let (is_firm, was_owed) = (booking.is_firm(model), booking.rank.tier == Tier::Owed);
+        let goes_first = (is_firm && was_owed)
+            || ((was_owed || !is_behind_firm) && is_owed(&outlook, &booking.role, &booking.key));
+        let tier = if is_free_to_pass && goes_first {
             Tier::Owed
         } else {
+            is_behind_firm |= is_firm;
             unowed.entry(&booking.role).or_insert(booking.priority);
             Tier::Other
         };
@@ -199,6 +206,7 @@ impl Review<'_> {
             |&position: &_| scene.bookings.on(position).any(|(other, _)| other.id == booking.id);
         let is_future = booking.kept.has_time() && !booking.is_due(now);
         let has_same_room = known.as_ref().is_some_and(|known| !known.changed.iter().any(is_own))
+            && booking.kept.tasks.len() as u64 == booking.key.tasks()
             && booking.key.owner.is_none()
             && (is_future || scene.cluster.masks.closing.is_empty());
         // One that keeps quota alone is worked out afresh each time, and so needs no check.

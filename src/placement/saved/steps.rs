@@ -17,7 +17,8 @@ pub fn apply_stored(writer: &mut Writer<'_>, step: Step, outcome: &mut Outcome) 
     let scene = writer.scene();
     match step {
         Step::Start { request, ref plan, .. } => {
-            expect(is_whole_batch(scene, request, plan), "a batch")?;
+            expect(is_queued(scene, request), "a request")?;
+            expect(is_whole_batch(scene, request, plan), "a task of a batch")?;
             expect(writer.has_capacity_for(plan.len() as u64, outcome), "the number of tasks")?;
             check_free_room(scene, plan)?;
         }
@@ -33,13 +34,9 @@ pub fn apply_stored(writer: &mut Writer<'_>, step: Step, outcome: &mut Outcome) 
             let is_allowed = match scene.bookings.get(booking) {
                 Some(old) => old.request == request,
                 None => {
-                    scene.model.allows_bookings() && is_queued(scene, request) && {
-                        let (waiting, key) = (
-                            scene.request(request).progress(),
-                            scene.key_of(scene.request(request)),
-                        );
-                        (scene.bookings.count_of(request) as u64) < waiting.bookable_batches(key)
-                    }
+                    scene.model.allows_bookings()
+                        && is_queued(scene, request)
+                        && scene.has_batch_to_book(scene.request(request))
                 }
             };
             let is_in_time = match kept.start {

@@ -190,7 +190,7 @@ fn last_rank(scene: Scene<'_>) -> Rank {
     Rank { tier: Tier::Other, place: scene.bookings.next_number() }
 }
 
-/// Adds a booking last in the line, in place of the request's oldest if it can have no more.
+/// Adds a booking last in the line. One batch could have both a claim and a hold, and it keeps the claim.
 fn add(
     writer: &mut Writer<'_>,
     request: RequestId,
@@ -199,15 +199,10 @@ fn add(
 ) -> Result<()> {
     let scene = writer.scene();
     expect(is_queued(scene, request), "a booking")?;
-    let most =
-        scene.request(request).progress().bookable_batches(scene.key_of(scene.request(request)));
-    let oldest = scene
-        .bookings
-        .of(request)
-        .next()
-        .filter(|_| scene.bookings.count_of(request) as u64 >= most);
-    if let Some(oldest) = oldest.map(|booking| booking.id) {
-        apply_stored(writer, Step::Release(oldest), outcome)?;
+    if !scene.has_batch_to_book(scene.request(request)) {
+        let old = scene.bookings.without_victims(request).or(scene.bookings.of(request).next());
+        let Some(old) = old.filter(|_| kept.ground == Ground::Eviction) else { return Ok(()) };
+        apply_stored(writer, Step::Release(old.id), outcome)?;
     }
     let rank = last_rank(writer.scene());
     apply_stored(
