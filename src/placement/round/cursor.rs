@@ -50,8 +50,14 @@ impl Cursor {
             next.inspect(|next| *entry = *next).is_some_and(|next| Some(next.place) > self.passed)
         });
         let follower = self.followers.iter().copied().filter(|&entry| worth(entry)).min();
-        let is_next = |head: Entry| follower.is_some_and(|follower| follower < head) || worth(head);
-        self.current = queue.find_head(self.passed, is_next).into_iter().chain(follower).min();
+        let (start, passed) = (self.passed, &mut self.passed);
+        let is_next = |head: Entry| {
+            let is_next = follower.is_some_and(|follower| follower < head) || worth(head);
+            // One that is skipped has had its turn, as it would have if nothing were remembered.
+            *passed = if is_next { *passed } else { Some(head.place) };
+            is_next
+        };
+        self.current = queue.find_head(start, is_next).into_iter().chain(follower).min();
         self.current
     }
 

@@ -153,14 +153,14 @@ impl Walk<'_, '_> {
     /// What the member's turn would come to, if it is plain that it would do nothing.
     pub(super) fn would_not_act(&mut self, member: NodeId) -> Option<Turn> {
         let options = self.options(member);
+        if options.evict || options.join_line {
+            return None;
+        }
         loop {
             let entry = match self.next_request(member, options) {
                 Ok(entry) => entry,
                 Err(turn) => return Some(turn),
             };
-            if options.evict || options.join_line {
-                return None;
-            }
             let (budget, context) = (self.budget_of(entry), self.round.context());
             if budget.forbids() && self.is_out_of_quota(member, options) {
                 return Some(Turn::Nothing);
