@@ -49,7 +49,7 @@ pub(crate) enum Decision {
     Release {
         booking: u64,
     },
-    /// The round has reached a limit, and has left work to the next.
+    /// The round may have left work to the next, as when it has reached a limit.
     CutShort,
 
     // Releases up to commit f1cb401 wrote these. `placement/saved/upgrade.rs` says what they mean.

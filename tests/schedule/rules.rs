@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fairshard::{AgentId, EvictionCause, Forecast, Placement, PlacementRound, Verdict};
+use serde_json::Value;
 
 use crate::job::Rack;
 use crate::node::{Amounts, Node, WHOLE};
@@ -266,8 +267,14 @@ impl World {
             );
             self.follow_gang_end(index);
         }
-        // Only a victim's own gang, or a limit, takes a search beyond one rack.
-        for batch in round.evictions.chunk_by(|a, b| a.for_request == b.for_request) {
+        // Only a victim's own gang, or a limit, takes a search beyond one rack. A request searches
+        // again if one that stands ahead takes its room, so the recording tells the searches apart.
+        self.catch_up_follower();
+        let line: Value = serde_json::from_str(self.log.lines().last().unwrap()).unwrap();
+        let decisions = line["decisions"].as_array().unwrap().iter();
+        let mut evictions = &round.evictions[..];
+        for victims in decisions.filter_map(|decision| decision["evict"]["victims"].as_array()) {
+            let batch = evictions.split_off(..victims.len()).unwrap();
             let job = &self.jobs[self.job_of(&batch[0].for_request)];
             let singles = batch
                 .iter()

@@ -46,7 +46,7 @@ pub struct World {
     pub dice: fastrand::Rng,
     /// It repeats the recording, and so decides nothing itself.
     follower: Replay,
-    log: String,
+    pub log: String,
     pub now: u64,
     pub nodes: Vec<Node>,
     pub jobs: Vec<Job>,
@@ -181,7 +181,7 @@ impl World {
         }
     }
 
-    fn catch_up_follower(&mut self) {
+    pub fn catch_up_follower(&mut self) {
         let recorded = self.allocator.take_recording();
         self.log += &recorded;
         for line in recorded.lines() {

@@ -34,7 +34,7 @@ impl State {
         &self.model
     }
 
-    /// Whether the last round reached a limit, and left work to the next.
+    /// Whether the last round may have left work to the next.
     pub fn is_cut_short(&self) -> bool {
         self.is_cut_short
     }

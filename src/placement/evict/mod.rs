@@ -102,6 +102,14 @@ pub fn may_anyone_evict(scene: Scene<'_>) -> bool {
     !scene.model.tasks().candidates().is_empty() || scene.model.tasks().has_victims()
 }
 
+/// Whether the next round might evict a task that this one has started, and so could not name.
+pub fn may_name_newcomers(scene: Scene<'_>) -> bool {
+    let (tree, mut cache) = (&scene.fairness.tree, VictimCache::default());
+    let waiting = |(branch, _)| tree.waiting_members(branch);
+    scene.model.tasks().next_maturity().is_some_and(|time| time <= scene.now())
+        && tree.waiting_branches().into_iter().flat_map(waiting).any(|m| cache.may_evict(scene, m))
+}
+
 /// The least harmful victims that make room for the next batch of a queued request.
 pub fn propose<'a>(
     context: Context<'a>,

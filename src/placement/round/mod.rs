@@ -32,6 +32,7 @@ use self::line::{Reviews, Yield};
 use self::pass::Order;
 use super::apply::{Outcome, Step, Writer};
 use super::bookings::{Corrections, Moment, Scene};
+use super::evict;
 use super::plan::{Caches, Context};
 use crate::fairness::Pass;
 use crate::time::Time;
@@ -142,7 +143,8 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
         pass::run(&mut round, Pass::Everyone, order, reviews, failures);
         !allows_bookings || (is_settled && round.steps == before)
     });
-    if !is_over || (round.has_run_out.get() && !round.outcome.round.placements.is_empty()) {
+    let may_do_more = || round.has_run_out.get() || evict::may_name_newcomers(round.scene());
+    if !is_over || (!round.outcome.round.placements.is_empty() && may_do_more()) {
         round.apply(Step::CutShort);
     }
     memory.idle_at = (round.steps == 0).then(|| (revision, round.scene().bookings.version()));
