@@ -22,7 +22,7 @@ impl Allocator {
         let idle = [
             (
                 is_about_bookings && config.hold_after.is_none(),
-                "nothing is booked or held without `hold_after`",
+                "nothing is booked without `hold_after`",
             ),
             (
                 config.hold_after.is_some() && config.most_bookings() == 0,

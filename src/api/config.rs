@@ -183,13 +183,13 @@ impl Config {
     /// (default 1, and at most [`Limits::BOOKINGS`]).
     ///
     /// Where [durations](crate::Request::duration) tell when there will be room, a booking is for
-    /// the earliest such time, and whatever does not delay it may start. Otherwise it *holds* the
-    /// fewest agents that will do, until they have drained.
+    /// the earliest such time, and whatever does not delay it may start. Otherwise it keeps the
+    /// room that is nearest to being free, until all of that is.
     pub fn bookings(self, bookings: u32) -> Self {
         Self { bookings: Some(bookings.min(Limits::BOOKINGS as u32)), ..self }
     }
 
-    /// Ends a hold that has not been met for this long (default never). Its request then gets no
+    /// Ends a booking that has had no time for this long (default never). Its request then gets no
     /// booking for as long again.
     pub fn hold_limit(self, limit: Duration) -> Self {
         Self { hold_limit: Some(limit.max(TICK)), ..self }

@@ -18,7 +18,7 @@ pub struct Explanation {
     /// The causes, with the one that binds first. What is no obstacle is left out. An agent counts
     /// under one cause, except that it counts under each resource that it has too little of.
     pub reasons: Vec<Reason>,
-    /// When the request is booked to start, on the allocator's clock, as of the last round.
+    /// When the request's booking expects it to start, on the allocator's clock, as of the last round.
     #[serde(with = "optional_seconds", skip_serializing_if = "Option::is_none")]
     pub starts_at: Option<Duration>,
 }
@@ -165,7 +165,7 @@ impl fmt::Display for Explanation {
         f.write_str(if self.reasons.is_empty() { "" } else { ": " })?;
         join(f, &self.reasons, "; ", |f, reason| reason.fmt(f))?;
         let Some(time) = self.starts_at else { return Ok(()) };
-        write!(f, "; it is booked to start when the clock reads {} s", time.as_secs_f64())
+        write!(f, "; it is expected to start when the clock reads {} s", time.as_secs_f64())
     }
 }
 
@@ -193,7 +193,7 @@ impl fmt::Display for Reason {
                 write!(f, "{} only for frameworks with a capability that it lacks", are(agents))
             }
             Self::Held { agents, framework, request } => {
-                write!(f, "{} booked or held for request {request:?} of {framework:?}", are(agents))
+                write!(f, "{} booked for request {request:?} of {framework:?}", are(agents))
             }
             Self::Filter { agents, until } => {
                 write!(f, "{} under a decline filter, the first until {until:?}", are(agents))

@@ -147,7 +147,7 @@ pub enum EvictionCause {
     Priority,
     /// Its side has more than its fair share, and still has no less than the request's afterwards.
     Share,
-    /// It was placed on agents that were already held for the request, and is now all that is in the way.
+    /// It was let into the room that the request had booked, and is now all that is in the way.
     Booking,
 }
 

@@ -21,7 +21,7 @@ use crate::{Config, Quota, Role, Strategy};
 /// The allocator's ops that bear on a simulation. Any other gets a note.
 const OPS_IN_USE: [&str; 3] = ["configure", "set_weight", "set_quota"];
 
-/// Each lapse of a hold costs a round, so a shorter limit would keep a long trace from ending.
+/// Each lapse of a booking costs a round, so a shorter limit would keep a long trace from ending.
 const LEAST_HOLD_LIMIT: Duration = Duration::from_secs(1);
 
 type Fault = Box<dyn std::error::Error>;

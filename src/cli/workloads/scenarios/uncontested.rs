@@ -1,4 +1,4 @@
-//! Ordinary work that evicts nothing: gangs that fit, one hold, and the end of many tasks.
+//! Ordinary work that evicts nothing: gangs that fit, one booking, and the end of many tasks.
 
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ pub fn gang_hold(run: &mut Run) -> Result<()> {
         .request(large, Request::new("train", AGENT.parse()?).count(size as u64).gang())?;
     run.allocator.request(small, fill)?;
     drop(run.time_placement_round());
-    // All agents are equally far from having room, so the hold takes the earliest added.
+    // All agents are equally far from having room, so the booking takes the earliest added.
     let held = Vec::from_iter(run.allocator.agents().take(size).map(|(id, _)| id));
     for _ in 0..8 {
         for &agent in &held {
