@@ -22,8 +22,7 @@ pub fn decision(scene: Scene<'_>, step: &Step) -> Decision {
     };
     match *step {
         Step::Start { request, ref plan, is_guest } => {
-            let may_be_guest =
-                plan.iter().any(|task| scene.bookings.lending_agents().get(task.position));
+            let may_be_guest = plan.iter().any(|task| scene.bookings.agents().get(task.position));
             let tasks = plan.iter().map(decided).collect();
             Decision::Start {
                 request: name_of(request),

@@ -221,8 +221,13 @@ impl<'a> Future<'a> {
 
     fn end_task(&mut self, id: TaskId) {
         // Quota already counts on victims' stopping.
-        let task =
-            self.budgets.scene.model.tasks().get(id).filter(|task| task.standing != Standing::Leaving);
+        let task = self
+            .budgets
+            .scene
+            .model
+            .tasks()
+            .get(id)
+            .filter(|task| task.standing != Standing::Leaving);
         if let Some(task) = task.filter(|_| !self.gone.contains(&id)) {
             let (role, held) =
                 (self.budgets.scene.fairness.tree.role(task.member), task.allotment.charged());
@@ -232,7 +237,8 @@ impl<'a> Future<'a> {
 
     fn booking_ends(&mut self) -> &mut Vec<(Time, &'a Booking)> {
         self.booking_ends.get_or_insert_with(|| {
-            let binding = self.budgets.scene.bookings.iter().filter(|b| !self.unbound.contains(&b.id));
+            let binding =
+                self.budgets.scene.bookings.iter().filter(|b| !self.unbound.contains(&b.id));
             let mut ends: Vec<_> = binding.map(|b| (b.end(self.budgets.scene.now()), b)).collect();
             ends.retain(|end| end.0 != Time::NEVER);
             ends.sort_by_key(|end| std::cmp::Reverse(end.0));

@@ -69,7 +69,8 @@ impl<'a> Precedence<'a> {
     pub(super) const LAST: Rank = Rank { tier: Tier::Other, place: u64::MAX };
 
     /// No booking binds it.
-    pub const AHEAD_OF_ALL: Self = Self { rank: Self::FIRST, has_victims: true, ..Self::BEHIND_ALL };
+    pub const AHEAD_OF_ALL: Self =
+        Self { rank: Self::FIRST, has_victims: true, ..Self::BEHIND_ALL };
     /// Every booking binds it.
     pub const BEHIND_ALL: Self = Self {
         rank: Self::LAST,

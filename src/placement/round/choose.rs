@@ -46,8 +46,9 @@ pub fn eviction<'a>(
     let found = of_guests.into_iter().chain(by_rules).min_by_key(Proposal::protected_until)?;
 
     // The search supposes that the batch starts at once, and looks at quota only then.
-    let (key, start) = (scene.key_of(request), Moment::of(start_of(&found), now));
-    let (window, victims) = (context.window(key, start, precedence), kept_victims(&found));
+    let Kept { start, victims, .. } = kept_by(&found);
+    let (key, start) = (scene.key_of(request), Moment::of(start, now));
+    let window = context.window(key, start, precedence);
     let is_sound = (start == Moment::AfterVictims
         || (!has_other_booking(scene, request, precedence)
             && is_possible(scene, request, &found.plan, &window, &victims)))
@@ -61,12 +62,14 @@ pub fn eviction<'a>(
     is_sound.then_some(found)
 }
 
-fn start_of(found: &Proposal) -> Start {
-    found.protected_until().map_or(Start::AfterVictims, Start::At)
-}
-
-fn kept_victims(found: &Proposal) -> Vec<crate::id::TaskId> {
-    found.victims.iter().map(|victim| victim.0).collect()
+/// What a booking keeps for a proposal.
+pub fn kept_by(found: &Proposal) -> Kept {
+    Kept {
+        ground: Ground::Eviction,
+        start: found.protected_until().map_or(Start::AfterVictims, Start::At),
+        tasks: found.plan.clone(),
+        victims: found.victims.iter().map(|victim| victim.0).collect(),
+    }
 }
 
 /// The steps that book the room of a proposal, and name its victims if none is protected.
@@ -77,12 +80,11 @@ pub fn steps_to_evict(
     found: Proposal,
     cache: &mut VictimCache,
 ) -> Steps {
-    let (start, victims) = (start_of(&found), kept_victims(&found));
-    let hosts = victims.iter().map(|&victim| scene.position_of(victim));
-    cache.follow_change(hosts.chain(found.plan.iter().map(|task| task.position)));
-    let kept = Kept { ground: Ground::Eviction, start, tasks: found.plan, victims };
+    let (kept, names_victims) = (kept_by(&found), found.protected_until().is_none());
+    let hosts = kept.victims.iter().map(|&victim| scene.position_of(victim));
+    cache.follow_change(hosts.chain(kept.tasks.iter().map(|task| task.position)));
     let mut steps = steps_to_keep(scene, request, precedence, kept);
-    if start == Start::AfterVictims && !found.victims.is_empty() {
+    if names_victims && !found.victims.is_empty() {
         steps.push(Step::Evict { request: request.id, victims: found.victims });
     }
     steps

@@ -19,7 +19,7 @@ use crate::fairness::{Note, Sign};
 use crate::placement::apply::Step;
 use crate::placement::book::{self, Learned};
 use crate::placement::bookings::{
-    Booking, BookingId, Moment, Precedence, Scene, has_its_quota, has_its_room, is_owed,
+    Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room, is_owed,
 };
 use crate::placement::evict::{self, VictimCache};
 use crate::placement::model::{ClassKey, Plan};
@@ -188,6 +188,13 @@ fn put_in_order(round: &mut Round<'_>) {
     moves.into_iter().for_each(|(booking, _, rank)| round.apply(Step::Reorder { booking, rank }));
 }
 
+/// The one check of a booking. Its agents need no look if they are known to have the same room.
+fn holds(context: Context<'_>, booking: &Booking, has_same_room: bool) -> bool {
+    (has_same_room || booking.kept.is_quota_only() || has_its_room(context.scene, booking))
+        && has_its_quota(context.budgets(), booking)
+        && evict::may_still_evict(context, booking)
+}
+
 /// One walk down the line.
 struct Review<'a> {
     reviews: &'a mut Reviews,
@@ -209,12 +216,7 @@ impl Review<'_> {
             && booking.kept.tasks.len() as u64 == booking.key.tasks()
             && booking.key.owner.is_none()
             && (is_future || scene.cluster.masks.closing.is_empty());
-        // One that keeps quota alone is worked out afresh each time, and so needs no check.
-        let holds = booking.kept.is_quota_only()
-            || ((has_same_room || has_its_room(scene, booking))
-                && has_its_quota(context.budgets(), booking)
-                && evict::may_still_evict(context, booking));
-        if !holds {
+        if !holds(context, booking, has_same_room) {
             return self.plan_afresh(context, booking);
         }
         let mut learned = known.unwrap_or_default();
@@ -268,13 +270,19 @@ impl Review<'_> {
                 });
                 *learned = known;
                 match kept {
-                    Some(Cow::Owned(kept)) => Some(kept).filter(|kept| *kept != booking.kept),
+                    Some(Cow::Owned(kept)) => Some(kept).filter(|kept| {
+                        let is_later = Moment::of(kept.start, now) > booking.starts(now);
+                        *kept != booking.kept && !(kept.is_quota_only() && is_later)
+                    }),
                     Some(Cow::Borrowed(_)) => None,
                     None => return smallvec![Step::Release(booking.id)],
                 }
             }
         };
-        if let Some(kept) = moved {
+        // A move that failed its next check would be undone, and then made again.
+        let would_hold =
+            |kept: &Kept| holds(context, &Booking { kept: kept.clone(), ..booking.clone() }, false);
+        if let Some(kept) = moved.filter(would_hold) {
             return steps_to_keep(scene, request, precedence, kept);
         }
         if !evict::may_anyone_evict(scene) {
@@ -287,8 +295,10 @@ impl Review<'_> {
         let is_sooner =
             |until| booking.kept.is_quota_only() || Moment::At(until) < booking.starts(now);
         let found = choose::eviction(context, request, precedence, &mut self.victims);
-        let found = found
-            .filter(|found| found.protected_until().is_none_or(|until| is_sooner(until.max(now))));
+        let found = found.filter(|found| {
+            found.protected_until().is_none_or(|until| is_sooner(until.max(now)))
+                && would_hold(&choose::kept_by(found))
+        });
         found
             .map(|found| steps_to_evict(scene, request, precedence, found, &mut self.victims))
             .unwrap_or_default()

@@ -34,6 +34,7 @@ use super::apply::{Outcome, Step, Writer};
 use super::bookings::{Corrections, Moment, Scene};
 use super::evict;
 use super::plan::{Caches, Context};
+use crate::PlacementRound;
 use crate::fairness::Pass;
 use crate::time::Time;
 
@@ -143,8 +144,10 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
         pass::run(&mut round, Pass::Everyone, order, reviews, failures);
         !allows_bookings || (is_settled && round.steps == before)
     });
-    let may_do_more = || round.has_run_out.get() || evict::may_name_newcomers(round.scene());
-    if !is_over || (!round.outcome.round.placements.is_empty() && may_do_more()) {
+    let PlacementRound { placements, evictions, .. } = &round.outcome.round;
+    if !(placements.is_empty() && evictions.is_empty())
+        && (!is_over || round.has_run_out.get() || evict::may_name_newcomers(round.scene()))
+    {
         round.apply(Step::CutShort);
     }
     memory.idle_at = (round.steps == 0).then(|| (revision, round.scene().bookings.version()));
