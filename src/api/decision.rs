@@ -101,7 +101,7 @@ pub(crate) enum Decision {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Rank {
     pub tier: Tier,
-    /// No two bookings have the same. A new booking gets a higher one than all others.
+    /// No two bookings have the same. A new booking gets the highest, unless it swaps with another.
     pub place: u64,
 }
 

@@ -20,7 +20,10 @@ impl Dimensions {
 
     #[inline]
     pub fn get(&self, name: &Name) -> Option<usize> {
-        self.by_name.get(name).copied()
+        // Names compare by pointer, so a look at the first few is quicker than a hash.
+        let mut head = self.names.iter().take(HEAD_DIMENSIONS);
+        let found = head.position(|other| other.as_ref() == Some(name));
+        found.or_else(|| self.by_name.get(name).copied())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (usize, &Name)> {

@@ -44,8 +44,9 @@ impl Fairness {
         for (member, resources, note) in notes {
             quotas.note(tree.role(member), &resources, note, Sign::Plus);
             let sign = if note == Note::Leaving { Sign::Minus } else { Sign::Plus };
-            for node in
-                tree.path(member).filter(|_| matches!(note, Note::Leaving | Note::Claimed { .. }))
+            for node in tree
+                .path(member)
+                .filter(|_| matches!(note, Note::Leaving | Note::AfterVictims { .. }))
             {
                 expected.entry(node).or_default().charge(&dimensions.vector(&resources), sign);
             }

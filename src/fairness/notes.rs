@@ -15,7 +15,7 @@ pub(crate) enum Note {
     Leaving,
     /// They are booked for a batch that waits only for victims to stop. Shares and guarantees count
     /// them as held.
-    Claimed { preemptible: bool },
+    AfterVictims { preemptible: bool },
     /// They are booked for any other batch. The order counts them if they are `in_order`.
     Booked { preemptible: bool, in_order: bool },
     /// They are booked on no agent: under the limits, and perhaps `beside_guarantees`.
@@ -97,7 +97,7 @@ impl Quotas {
         match note {
             Note::Preemptible => Shift { firm_change: firm(true) - amount, ..none },
             Note::Leaving => Shift { firm_change: -amount, leaving: amount, ..none },
-            Note::Claimed { preemptible } => {
+            Note::AfterVictims { preemptible } => {
                 Shift { firm_change: firm(preemptible), claimed: amount, ..none }
             }
             Note::Booked { preemptible, .. } => {
@@ -126,7 +126,7 @@ impl Fairness {
         self.quotas.note(self.tree.role(member), resources, note, sign);
         let sum: fn(&mut Noted) -> &mut Usage = match note {
             Note::Leaving => |noted| &mut noted.leaving,
-            Note::Claimed { .. } => |noted| &mut noted.claimed,
+            Note::AfterVictims { .. } => |noted| &mut noted.claimed,
             Note::Booked { in_order: true, .. } => |noted| &mut noted.booked,
             _ => return,
         };

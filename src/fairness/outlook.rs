@@ -70,7 +70,7 @@ pub(crate) struct Guarantee<'a> {
 impl<'a> QuotaOutlook<'a> {
     #[inline]
     fn lines(&self, role: &Role) -> &[Line] {
-        self.lines.get(role).map_or_else(|| self.quotas.lines(role), |lines| lines)
+        self.lines.get(role).map_or_else(|| self.quotas.lines(role), Vec::as_slice)
     }
 
     #[inline]
@@ -180,7 +180,7 @@ impl Outlook<'_> {
 
     /// Supposes that a booking of `member` is not there.
     pub fn suppose_unbooked(&mut self, member: NodeId, resources: &Resources, note: Note) {
-        if matches!(note, Note::Claimed { .. }) {
+        if matches!(note, Note::AfterVictims { .. }) {
             self.suppose_usage(member, resources, Sign::Minus);
         }
         self.quota.suppose_note(self.fairness.tree.role(member), resources, note, Sign::Minus);

@@ -1,8 +1,8 @@
 //! The only writer of placement's state.
 //!
 //! A round changes the state only by [`Writer::apply`], one [`Step`] at a time. A live round chooses
-//! its steps, and a replay reads them from a journal, so both come to the same state. The calls
-//! between rounds are in `calls`.
+//! its steps, and a replay reads them from a journal, so both come to the same state. Both work out
+//! what follows from the clock alone, as they begin and end a round. The calls between rounds are in `calls`.
 
 mod calls;
 mod record;
@@ -113,8 +113,12 @@ impl<'a> Writer<'a> {
         if let Some(limit) = limit {
             let has_lapsed = |booking: &&Booking| matches!(booking.kept.start, Start::Unknown { since } if since.after(limit) <= now);
             for id in Vec::from_iter(self.state.bookings.iter().filter(has_lapsed).map(|b| b.id)) {
+                if self.state.bookings.get(id).is_none() {
+                    continue;
+                }
                 let request = self.state.bookings.remove(id, &mut self.world).request;
                 self.state.model.cool_down(request, now.after(limit), &mut self.world);
+                self.follow_request(request);
             }
         }
         let overdue = self.state.model.take_overdue(now, self.world.fairness);
@@ -240,7 +244,7 @@ impl<'a> Writer<'a> {
             key != Some(&oldest.key) || waiting.is_none_or(|w| w.priority() != oldest.priority);
         let keeps_tasks = key.is_some_and(|key| key.has_tasks_of(&oldest.key));
         while bookings.count_of(id) as u64 > batches {
-            let newest = bookings.without_victims(id).or_else(|| bookings.of(id).next_back());
+            let newest = bookings.waiting_for_room(id).or_else(|| bookings.of(id).next_back());
             bookings.remove(newest.expect("the request has bookings").id, &mut self.world);
         }
         if is_changed {

@@ -10,8 +10,6 @@
 mod earliest;
 mod nearest;
 
-use std::borrow::Cow;
-
 use self::earliest::{Search, Shortlist};
 use self::nearest::{Farthest, nearest};
 use super::bookings::{Booking, Budget, Kept, Moment, Precedence};
@@ -48,12 +46,12 @@ pub fn propose<'a>(
     allowed: Allowed,
     standing: Option<&'a Booking>,
     learned: &mut Learned,
-) -> Option<Cow<'a, Kept>> {
+) -> Option<Kept> {
     let (scene, budgets, mut known) = (context.scene, context.budgets(), std::mem::take(learned));
     let (role, key, now) = (scene.role_of(request), scene.key_of(request), scene.now());
     let window = context.window(key, Moment::Now, precedence);
     let budget = budgets.of(role, key, &window);
-    let own = precedence.own.and_then(|own| scene.bookings.get(own));
+    let own = precedence.booking(scene);
     let unknown = match own.map(|own| own.kept.start) {
         Some(unknown @ Start::Unknown { .. }) => unknown,
         _ => Start::Unknown { since: now },
@@ -64,7 +62,7 @@ pub fn propose<'a>(
         let ground = if is_limit { Ground::Limit } else { Ground::Guarantees };
         let start = budgets.earliest(role, key, precedence, now, Time::NEVER).map(Start::At);
         let start = start.or_else(|| budgets.could_ever_allow(role, key).then_some(unknown))?;
-        Some(Cow::Owned(Kept { ground, start, tasks: Plan::new(), victims: Vec::new() }))
+        Some(Kept { ground, start, tasks: Plan::new(), victims: Vec::new() })
     };
     let fits_within = |budget: &Budget| {
         let job = Job { budget, ..context.unbounded_job(request) };
@@ -79,8 +77,7 @@ pub fn propose<'a>(
     if !allowed.room {
         return keeps_quota.then(quota_alone)?;
     }
-    let for_room =
-        |start, tasks| Cow::Owned(Kept { ground: Ground::Room, start, tasks, victims: Vec::new() });
+    let for_room = |start, tasks| Kept { ground: Ground::Room, start, tasks, victims: Vec::new() };
     let timed = earliest(context, request, precedence, Time::NEVER, &mut known);
     (learned.shortlist, learned.no_room_before) = (known.shortlist, known.no_room_before);
     if let Some((time, tasks)) = timed {
@@ -97,7 +94,7 @@ pub fn propose<'a>(
     match nearest(context, request, precedence, held, &known.changed, &mut learned.farthest) {
         Some(tasks) => Some(for_room(unknown, tasks)),
         None if keeps_quota => quota_alone(),
-        None => held.map(|booking| Cow::Borrowed(&booking.kept)),
+        None => held.map(|booking| booking.kept.clone()),
     }
 }
 

@@ -74,7 +74,7 @@ impl Booking {
         let note = match (kept.ground, kept.start) {
             (Ground::Limit, _) => Note::QuotaOnly { beside_guarantees: false },
             (Ground::Guarantees, _) => Note::QuotaOnly { beside_guarantees: true },
-            (_, Start::AfterVictims) => Note::Claimed { preemptible },
+            (_, Start::AfterVictims) => Note::AfterVictims { preemptible },
             _ => Note::Booked { preemptible, in_order },
         };
         let mut charge = Resources::default();

@@ -1,7 +1,8 @@
 //! The one owner of kept room.
 //!
 //! A [`Booking`] keeps room for one batch: resources on named agents, and the same amounts of quota.
-//! Bookings stand in one line, and each binds only the batches behind it. `docs/time.md` has the rules.
+//! Bookings stand in one line, and each binds the batches behind it. One with a time also binds those
+//! ahead that move by choice. `docs/time.md` has the rules.
 //!
 //! The cluster always shows what is really free. A batch sees less through its [`Window`], which says
 //! when it would run and which bookings bind it:
@@ -112,7 +113,7 @@ impl<'a> Scene<'a> {
 
     /// A request books one batch after another while it can name their victims, and then one more.
     pub fn may_book_another(self, request: &RequestState) -> bool {
-        self.has_batch_to_book(request) && self.bookings.without_victims(request.id).is_none()
+        self.has_batch_to_book(request) && self.bookings.waiting_for_room(request.id).is_none()
     }
 
     /// All that `fairness` has been told of preemptible tasks, victims and bookings.
@@ -137,7 +138,7 @@ impl<'a> Scene<'a> {
 struct OfRequest {
     all: BTreeSet<BookingId>,
     /// Those that do not merely wait for victims to stop. A round makes at most one.
-    without_victims: BTreeSet<BookingId>,
+    waiting_for_room: BTreeSet<BookingId>,
 }
 
 #[derive(Clone, Default)]
@@ -244,8 +245,8 @@ impl Bookings {
     }
 
     /// The request's booking that does not merely wait for victims to stop.
-    pub fn without_victims(&self, request: RequestId) -> Option<&Booking> {
-        self.get(*self.by_request.get(&request)?.without_victims.first()?)
+    pub fn waiting_for_room(&self, request: RequestId) -> Option<&Booking> {
+        self.get(*self.by_request.get(&request)?.waiting_for_room.first()?)
     }
 
     /// The bookings of `role` with a priority lower than this one, the nearest first.
@@ -318,7 +319,7 @@ impl Bookings {
         let of_request = self.by_request.entry(booking.request).or_default();
         list(&mut of_request.all, id, sign);
         if kept.start != Start::AfterVictims {
-            list(&mut of_request.without_victims, id, sign);
+            list(&mut of_request.waiting_for_room, id, sign);
         }
         if of_request.all.is_empty() {
             self.by_request.remove(&booking.request);

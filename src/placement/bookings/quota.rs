@@ -70,7 +70,7 @@ impl<'a> Budgets<'a> {
     ) -> Budget {
         let Scene { bookings, fairness, .. } = self.scene;
         let mut outlook = fairness.quotas.outlook();
-        if let Some(own) = window.precedence.own.and_then(|own| bookings.get(own)) {
+        if let Some(own) = window.precedence.booking(self.scene) {
             outlook.suppose_note(&own.role, &own.charge, own.note, Sign::Minus);
         }
         let present = window.start.min(Moment::AfterVictims);

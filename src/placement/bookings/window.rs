@@ -104,7 +104,7 @@ impl<'a> Precedence<'a> {
                 || !scene.bookings.from(Self::FIRST_OTHER).any(|b| b.is_firm(scene.model)))
             && {
                 let mut outlook = scene.fairness.quotas.outlook();
-                for passed in lower().filter(|b| matches!(b.note, Note::Claimed { .. })) {
+                for passed in lower().filter(|b| matches!(b.note, Note::AfterVictims { .. })) {
                     outlook.suppose_note(&passed.role, &passed.charge, passed.note, Sign::Minus);
                 }
                 is_owed(&outlook, role, key)
@@ -157,7 +157,7 @@ impl<'a> Precedence<'a> {
     /// The bookings that do not bind it, its own included. A guest is bound by the quota of all ahead.
     pub fn unbound<'s>(self, scene: Scene<'s>) -> impl Iterator<Item = &'s Booking> + use<'a, 's> {
         let (this, bookings) = (self.as_guest(false), scene.bookings);
-        let own = self.own.and_then(|own| bookings.get(own));
+        let own = self.booking(scene);
         let lower =
             self.role.into_iter().flat_map(move |(role, priority)| bookings.below(role, priority));
         let first = if self.has_victims { Rank { place: 0, ..self.rank } } else { self.rank };
@@ -165,12 +165,17 @@ impl<'a> Precedence<'a> {
         bookings.from(first).chain(earlier).filter(move |booking| !this.is_bound_by(booking))
     }
 
+    /// The batch's own booking.
+    pub fn booking<'s>(&self, scene: Scene<'s>) -> Option<&'s Booking> {
+        scene.bookings.get(self.own?)
+    }
+
     /// Whether it stands ahead of some booking.
     pub fn passes_any(self, scene: Scene<'_>) -> bool {
         self.unbound(scene).any(|booking| Some(booking.id) != self.own)
     }
 
-    /// The first booking of its role that has a lower priority.
+    /// The booking of its role with the highest priority below its own.
     pub fn first_outranked<'s>(self, scene: Scene<'s>) -> Option<&'s Booking> {
         let (role, priority) = self.role?;
         scene.bookings.below(role, priority).next()

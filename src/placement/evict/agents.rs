@@ -5,7 +5,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::ops::Bound::{Excluded, Unbounded};
 
 use super::clearing::{Harm, Victims};
 use super::victims::Search;
@@ -17,33 +16,39 @@ use crate::resources::{Amount, UNIT};
 
 /// The next task of each rival.
 #[derive(Default)]
-pub(super) struct Walk(BinaryHeap<Reverse<(VictimRank, NodeId)>>);
+pub(super) struct Walk {
+    tasks: BinaryHeap<Reverse<(VictimRank, NodeId)>>,
+    /// A rival that has more to lose. It must be cleared whenever a victim is supposed gone.
+    pub judged: Option<NodeId>,
+}
 
 impl Walk {
     pub fn over(search: &Search<'_>, members: impl Iterator<Item = NodeId>) -> Self {
         let by_member = search.judge.scene.model.tasks().candidates();
-        Self(
-            members
-                .filter_map(|m| Some(Reverse((*by_member.get(&m)?.ranks.first()?, m))))
-                .collect(),
-        )
+        let firsts = members.filter_map(|m| Some(Reverse((*by_member.get(&m)?.ranks.first()?, m))));
+        Self { tasks: firsts.collect(), judged: None }
     }
 
     fn peek(&self) -> Option<VictimRank> {
-        self.0.peek().map(|next| next.0.0)
+        self.tasks.peek().map(|next| next.0.0)
     }
 
     /// The next task that is still a candidate. A rival is dropped once it has nothing more to lose.
     pub fn next(&mut self, search: &Search<'_>) -> Option<VictimRank> {
         let by_member = search.judge.scene.model.tasks().candidates();
         loop {
-            let Reverse((rank, member)) = self.0.pop()?;
-            let may_lose =
-                search.rivals.get(&member).is_some_and(|&r| search.judge.may_take_from(member, r));
+            let Reverse((rank, member)) = self.tasks.pop()?;
+            let may_lose = self.judged == Some(member)
+                || search
+                    .rivals
+                    .get(&member)
+                    .is_some_and(|&r| search.judge.may_take_from(member, r));
             let Some(tasks) = by_member.get(&member).filter(|_| may_lose) else { continue };
-            let later = tasks.ranks.range((Excluded(rank), Unbounded)).next();
-            self.0.extend(later.map(|&later| Reverse((later, member))));
-            if tasks.ranks.contains(&rank) && !search.gone.contains(&rank.task()) {
+            self.judged = Some(member);
+            let mut rest = tasks.ranks.range(rank..).peekable();
+            let is_candidate = rest.next_if_eq(&&rank).is_some();
+            self.tasks.extend(rest.next().map(|&later| Reverse((later, member))));
+            if is_candidate && !search.gone.contains(&rank.task()) {
                 return Some(rank);
             }
         }
@@ -89,6 +94,7 @@ impl AgentQueue {
         let demand = &search.job.key.demands[index];
         let mut best: Option<((Harm, Position), Victims)> = None;
         let mut others = Vec::new();
+        self.walk.judged = None;
         loop {
             let bound = best.as_ref().map(|best| best.0);
             if let Some(&Reverse((harm, position))) = self.agents.peek()

@@ -32,7 +32,7 @@ use super::bookings::{Booking, Moment, Precedence, Scene, is_owed};
 use super::model::{ClassId, Plan, RequestState, Standing};
 use super::plan::Context;
 use crate::EvictionCause;
-use crate::api::Rank;
+use crate::api::{Rank, Start};
 use crate::cluster::Position;
 use crate::id::{NodeId, TaskId};
 use crate::time::Time;
@@ -78,7 +78,7 @@ impl VictimCache {
         may_anyone_evict(scene) && self.rivals(scene).may_evict(scene, member)
     }
 
-    /// Follows the start of a batch, or a new booking. `changed` are the agents of its victims.
+    /// Follows a proposal that was taken. `changed` are the agents of its victims and its plan.
     pub fn follow_change(&mut self, changed: impl Iterator<Item = Position>) {
         if let Some(known) = &mut self.changed {
             known.extend(changed);
@@ -137,7 +137,7 @@ pub fn propose<'a>(
     tries.retain(|(_, rivals)| !rivals.is_empty());
     if tries.is_empty() {
         cache.rivals.take_if(|table| table.is_stale);
-        let own = precedence.own.and_then(|own| scene.bookings.get(own));
+        let own = precedence.booking(scene);
         let may_take_coming_room = precedence.first_outranked(scene).is_some()
             || own.is_some_and(|own| own.starts(scene.now()) == Moment::AfterVictims)
             || is_owed(&judge.outlook.quota, judge.role(), key);
@@ -201,7 +201,7 @@ pub fn may_still_evict(context: Context<'_>, booking: &Booking) -> bool {
         |id: &&TaskId| tasks.get(**id).is_some_and(|task| task.standing.is_preemptible());
     let awaited = || booking.kept.victims.iter().filter(is_awaited);
     let request = scene.request(booking.request);
-    awaited().next().is_none() || {
+    booking.kept.start == Start::AfterVictims || awaited().next().is_none() || {
         let window =
             context.window(&booking.key, Moment::AfterVictims, Precedence::of_booking(booking));
         let judge = Judge::new(scene, request, &booking.key, window);

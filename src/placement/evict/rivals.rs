@@ -25,7 +25,7 @@ struct Rival {
 /// Placements raise them, and the round then makes another pass with a new table.
 pub(super) struct RivalTable {
     by_branch: FxHashMap<NodeId, Vec<Rival>>,
-    /// The lowest priority of an preemptible task in each role, by the branch of its members.
+    /// The lowest priority of a preemptible task in each role, by the branch of its members.
     lowest_priority: FxHashMap<NodeId, i32>,
     pub is_stale: bool,
 }

@@ -258,6 +258,7 @@ impl<'a> Search<'a> {
                     let mut hosts = Vec::new();
                     self.evict(victim, cause, &mut hosts);
                     self.useful.extend(hosts);
+                    walk.judged = None;
                 }
             }
         }

@@ -1,5 +1,10 @@
 //! The mix of tasks that the cluster tends to get, learned from its requests in bounded memory.
 
+#![expect(
+    clippy::mutable_key_type,
+    reason = "a pattern is compiled on first use, and hashed by its text"
+)]
+
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};

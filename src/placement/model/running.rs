@@ -1,4 +1,4 @@
-//! Tasks starting, being told to stop, and ending. Nothing else makes a task or frees its room.
+//! Tasks starting, being told to stop, and ending. Only `restore` also makes a task, and nothing else frees its room.
 //!
 //! A running elastic gang is its request's *open* gang. While there is one, the request's next batch
 //! is one task that joins it.

@@ -27,7 +27,10 @@ pub fn may_start_in_place(context: Context<'_>, booking: &Booking) -> bool {
 
 /// Whether the request has a booking that waits for more than victims, besides the batch's own.
 fn has_other_booking(scene: Scene<'_>, request: &RequestState, precedence: Precedence<'_>) -> bool {
-    scene.bookings.without_victims(request.id).is_some_and(|other| Some(other.id) != precedence.own)
+    scene
+        .bookings
+        .waiting_for_room(request.id)
+        .is_some_and(|other| Some(other.id) != precedence.own)
 }
 
 /// The victims that would give the next batch of a request its room, now or once their protection ends.
@@ -38,7 +41,7 @@ pub fn eviction<'a>(
     cache: &mut VictimCache,
 ) -> Option<Proposal> {
     let (scene, now) = (context.scene, context.scene.now());
-    let own = precedence.own.and_then(|own| scene.bookings.get(own));
+    let own = precedence.booking(scene);
     let of_guests = own.and_then(|own| evict::propose_guests(context, own, precedence));
     let is_at_once = of_guests.as_ref().is_some_and(|found| found.protected_until().is_none());
     let by_rules =
@@ -107,7 +110,7 @@ pub fn steps_to_keep(
     precedence: Precedence<'_>,
     kept: Kept,
 ) -> Steps {
-    if precedence.own.and_then(|own| scene.bookings.get(own)).is_some_and(|own| own.kept == kept) {
+    if precedence.booking(scene).is_some_and(|own| own.kept == kept) {
         return Steps::new();
     }
     let number = scene.bookings.next_number();
@@ -159,7 +162,7 @@ pub fn allowed(
     failures: &mut Failures,
 ) -> Option<Allowed> {
     let (scene, bookings) = (context.scene, context.scene.bookings);
-    let ground = precedence.own.and_then(|own| bookings.get(own)).map(|own| own.kept.ground);
+    let ground = precedence.booking(scene).map(|own| own.kept.ground);
     let is_new = ground.is_none_or(|ground| ground == Ground::Eviction);
     if is_new && (!has_waited(scene, request) || has_other_booking(scene, request, precedence)) {
         return None;

@@ -1,4 +1,4 @@
-//! The one memo of failures: the classes that have no room behind the whole line, quota aside.
+//! The memo of failures that outlasts a round: the classes that have no room behind the whole line, quota aside.
 //!
 //! Only more room on some agent can end such a failure, and [`Failures::retire`] alone ends one.
 

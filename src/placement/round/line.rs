@@ -1,7 +1,6 @@
 //! Going down the line of bookings. Each is checked, starts if it can, and otherwise moves to whatever
 //! is better: an earlier time, nearer room, or victims.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -142,10 +141,10 @@ fn put_in_order(round: &mut Round<'_>) {
     }
     let (mut by_role, mut outlook) =
         (FxHashMap::<&Role, Vec<&Booking>>::default(), fairness.quotas.outlook());
-    let is_claimed = |booking: &Booking| matches!(booking.note, Note::Claimed { .. });
+    let has_victims = |booking: &Booking| matches!(booking.note, Note::AfterVictims { .. });
     for booking in bookings.iter() {
         by_role.entry(&booking.role).or_default().push(booking);
-        if is_claimed(booking) {
+        if has_victims(booking) {
             outlook.suppose_note(&booking.role, &booking.charge, booking.note, Sign::Minus);
         }
     }
@@ -171,7 +170,7 @@ fn put_in_order(round: &mut Round<'_>) {
             unowed.entry(&booking.role).or_insert(booking.priority);
             Tier::Other
         };
-        if is_claimed(booking) {
+        if has_victims(booking) {
             outlook.suppose_note(&booking.role, &booking.charge, booking.note, Sign::Plus);
         }
         moves.extend((Rank { tier, place } != booking.rank).then_some((
@@ -269,14 +268,9 @@ impl Review<'_> {
                     book::propose(context, request, polite, a, Some(booking), &mut known)
                 });
                 *learned = known;
-                match kept {
-                    Some(Cow::Owned(kept)) => Some(kept).filter(|kept| {
-                        let is_later = Moment::of(kept.start, now) > booking.starts(now);
-                        *kept != booking.kept && !(kept.is_quota_only() && is_later)
-                    }),
-                    Some(Cow::Borrowed(_)) => None,
-                    None => return smallvec![Step::Release(booking.id)],
-                }
+                let Some(kept) = kept else { return smallvec![Step::Release(booking.id)] };
+                let is_later = Moment::of(kept.start, now) > booking.starts(now);
+                (kept != booking.kept && !(kept.is_quota_only() && is_later)).then_some(kept)
             }
         };
         // A move that failed its next check would be undone, and then made again.
@@ -324,7 +318,7 @@ impl Review<'_> {
         let kept = allowed.and_then(|a| {
             book::propose(context, request, precedence, a, None, &mut Learned::default())
         });
-        kept.map_or(release, |kept| steps_to_keep(scene, request, precedence, kept.into_owned()))
+        kept.map_or(release, |kept| steps_to_keep(scene, request, precedence, kept))
     }
 
     /// Starts a booked batch, unless a request that stands ahead of it has yet to have its turn.

@@ -19,7 +19,7 @@ use crate::placement::model::ClassId;
 use crate::prefetch;
 use crate::time::Time;
 
-/// What passes keep only to save allocating it again.
+/// What passes keep to save work, and to save allocating it again.
 #[derive(Default)]
 pub struct Order {
     hierarchy: Hierarchy,
@@ -130,7 +130,7 @@ impl Walk<'_, '_> {
                 Turn::Started(only) => {
                     !self.saturation.update(self.round.scene(), only) || self.go_on_afresh()
                 }
-                Turn::Booked { affects_others } => {
+                Turn::LineChanged { affects_others } => {
                     let could_book = self.may_anyone_book;
                     self.follow_bookings();
                     let is_changed = self.saturation.update(self.round.scene(), None);
@@ -212,7 +212,7 @@ impl Walk<'_, '_> {
             self.set_aside(member);
         }
         let tree = &mut self.round.writer.parts().2.fairness.tree;
-        if matches!(turn, Turn::Booked { .. }) {
+        if matches!(turn, Turn::LineChanged { .. }) {
             tree.refresh(View::Placement);
         }
         tree.relist(member, View::Placement);

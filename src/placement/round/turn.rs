@@ -32,7 +32,7 @@ pub(super) enum Turn {
     /// A batch has started. If that is on one agent, this is the agent.
     Started(Option<Position>),
     /// The line has changed. That may have changed the shares or the queues of other members too.
-    Booked {
+    LineChanged {
         affects_others: bool,
     },
     /// Its next request must wait for those of a higher priority in its role.
@@ -130,7 +130,7 @@ impl Walk<'_, '_> {
             return Budget::default();
         }
         let (scene, request) = (context.scene, context.scene.request(entry.request));
-        let own = scene.bookings.without_victims(entry.request).map(|booking| booking.id);
+        let own = scene.bookings.waiting_for_room(entry.request).map(|booking| booking.id);
         let window = last_in_line(context, scene.key_of(request));
         let window = Window { precedence: window.precedence.with_own(own), ..window };
         context.budgets().of(scene.role_of(request), scene.key_of(request), &window)
@@ -213,7 +213,7 @@ impl Walk<'_, '_> {
         let key = scene.model.classes().key(entry.class);
         self.round.has_capacity_for(key.tasks())
             && (bookings.is_empty()
-                || match bookings.without_victims(entry.request) {
+                || match bookings.waiting_for_room(entry.request) {
                     Some(_) => key.preemptible && !bookings.lending_agents().is_empty(),
                     None => scene.has_unbooked_tasks(scene.request(entry.request)),
                 })
@@ -261,7 +261,7 @@ impl Walk<'_, '_> {
         if !scene.bookings.is_empty() {
             let (request, key) =
                 (scene.request(entry.request), scene.model.classes().key(entry.class));
-            let own = scene.bookings.without_victims(entry.request).map(|booking| booking.id);
+            let own = scene.bookings.waiting_for_room(entry.request).map(|booking| booking.id);
             is_guest = key.preemptible
                 && plan.iter().any(|task| scene.bookings.lending_agents().get(task.position))
                 && {
@@ -278,7 +278,7 @@ impl Walk<'_, '_> {
         self.failures.follow(self.round.scene().model.classes());
         match self.round.scene().bookings.version() == version {
             true => Turn::Started(only),
-            false => Turn::Booked { affects_others: false },
+            false => Turn::LineChanged { affects_others: false },
         }
     }
 
@@ -307,13 +307,18 @@ impl Walk<'_, '_> {
             matches!(step, Step::Evict { victims, .. } if victims.iter().any(|victim| is_elastic(victim.0)))
         });
         steps.into_iter().for_each(|step| self.round.apply(step));
-        let before = self.round.steps;
+        let (before, booked) =
+            (self.round.steps, self.round.scene().bookings.count_of(entry.request));
         line::trim(self.round);
         affects_others |= self.round.steps != before;
-        if let Some(booking) = self.round.scene().bookings.without_victims(entry.request) {
+        // Its own booking may be the one too many, until the line has been put in order.
+        if self.round.scene().bookings.count_of(entry.request) < booked {
+            self.order.cursors[member].pass_over(entry);
+        }
+        if let Some(booking) = self.round.scene().bookings.waiting_for_room(entry.request) {
             self.reviews.remember(booking, mark, learned);
         }
-        Some(Turn::Booked { affects_others })
+        Some(Turn::LineChanged { affects_others })
     }
 
     fn steps_to_join(
@@ -350,7 +355,7 @@ impl Walk<'_, '_> {
         let allowed =
             may_book.then(|| choose::allowed(context, request, precedence, self.failures))??;
         let kept = book::propose(context, request, precedence, allowed, None, learned)?;
-        Some(steps_to_keep(scene, request, precedence, kept.into_owned()))
+        Some(steps_to_keep(scene, request, precedence, kept))
     }
 
     /// Doubling would copy a large round's lists once over, into pages that must be zeroed first.

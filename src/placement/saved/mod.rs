@@ -170,6 +170,7 @@ pub(crate) struct SavedExtras {
 pub(crate) struct Saved<Requests = Vec<SavedRequest>, Tasks = Vec<SavedTask>> {
     pub requests: Requests,
     pub tasks: Tasks,
+    /// Only version 1 has this.
     pub hold: Option<(usize, Vec<AgentId>)>,
     pub extras: SavedExtras,
 }

@@ -126,7 +126,7 @@ pub(super) fn decision(
     let scene = writer.scene();
     let booking_of = |name| {
         Ok::<_, crate::Error>(
-            request_named(scene, name)?.and_then(|id| scene.bookings.without_victims(id)),
+            request_named(scene, name)?.and_then(|id| scene.bookings.waiting_for_room(id)),
         )
     };
     let ended = match decision {
@@ -200,7 +200,7 @@ fn add(
     let scene = writer.scene();
     expect(is_queued(scene, request), "a booking")?;
     if !scene.has_batch_to_book(scene.request(request)) {
-        let old = scene.bookings.without_victims(request).or(scene.bookings.of(request).next());
+        let old = scene.bookings.waiting_for_room(request).or(scene.bookings.of(request).next());
         let Some(old) = old.filter(|_| kept.ground == Ground::Eviction) else { return Ok(()) };
         apply_stored(writer, Step::Release(old.id), outcome)?;
     }
@@ -239,7 +239,7 @@ fn keep(
         tasks.clear();
     }
     let kept = Kept { ground: Ground::Room, start, tasks, victims: Vec::new() };
-    match writer.scene().bookings.without_victims(request).map(|old| (old.id, old.rank)) {
+    match writer.scene().bookings.waiting_for_room(request).map(|old| (old.id, old.rank)) {
         Some((booking, rank)) => {
             apply_stored(writer, Step::Keep { booking, request, rank, kept }, outcome)
         }
