@@ -3,6 +3,7 @@
 //! An outline never shows less than there will be, and on a plain agent it is exact. Outlines are
 //! kept between rounds, and one is redone when its agent has changed.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use smallvec::SmallVec;
@@ -268,7 +269,14 @@ impl Outline {
         }
         let booked = scene.bookings.on(position).filter(|(b, _)| precedence.is_bound_by(b));
         for (booking, task) in booked.clone() {
-            let (held, end) = (task.allotment.charged(), booking.end(now));
+            let (mut held, end) = (task.allotment.charged(), booking.end(now));
+            // A booking with no time may wait for a busy device, which takes nothing from the free ones.
+            if !booking.kept.has_time() {
+                let whole = &task.allotment.resources;
+                let busy =
+                    whole.filter(|item| item.value.type_of() != Type::Scalar).minus(&room.free);
+                held = Cow::Owned(whole.minus(&busy));
+            }
             self.steps.push((step_at(booking.binds_from(now)), amounts(&held, -1)));
             self.steps.extend((end != Time::NEVER).then(|| (end, amounts(&held, 1))));
         }
