@@ -141,6 +141,14 @@ struct OfRequest {
     waiting_for_room: BTreeSet<BookingId>,
 }
 
+/// A booked task, as its booking and its index there.
+#[derive(Clone, Copy)]
+struct BookedTask {
+    booking: BookingId,
+    index: u32,
+    has_time: bool,
+}
+
 #[derive(Clone, Default)]
 pub struct Bookings {
     all: FxHashMap<BookingId, Booking>,
@@ -149,8 +157,7 @@ pub struct Bookings {
     last_number: u64,
     version: u64,
 
-    /// Each booked task on an agent, as its booking and its index there.
-    by_agent: FxHashMap<Position, Vec<(BookingId, usize)>>,
+    by_agent: FxHashMap<Position, Vec<BookedTask>>,
     agents: Bits,
     lending_agents: Bits,
     by_request: FxHashMap<RequestId, OfRequest>,
@@ -230,8 +237,15 @@ impl Bookings {
     /// The booked tasks on an agent, in no particular order.
     #[inline]
     pub fn on(&self, position: Position) -> impl Iterator<Item = (&Booking, &Assignment)> + Clone {
-        let entries = if self.agents.get(position) { &self.by_agent[&position][..] } else { &[] };
-        entries.iter().map(|(id, index)| (&self.all[id], &self.all[id].kept.tasks[*index]))
+        self.listed_on(position).iter().map(|task| {
+            let booking = &self.all[&task.booking];
+            (booking, &booking.kept.tasks[task.index as usize])
+        })
+    }
+
+    #[inline]
+    fn listed_on(&self, position: Position) -> &[BookedTask] {
+        if self.agents.get(position) { &self.by_agent[&position] } else { &[] }
     }
 
     /// A request's bookings, oldest first.
@@ -285,11 +299,15 @@ impl Bookings {
         self.last_number = self.last_number.max(booking.id.0).max(booking.rank.place);
         self.line.insert(booking.rank, booking.id);
         self.index(&booking, Sign::Plus, world);
-        let id = booking.id;
-        for (index, &Assignment { position, .. }) in booking.kept.tasks.iter().enumerate() {
+        let (id, has_time) = (booking.id, booking.kept.has_time());
+        for (index, &Assignment { position, .. }) in (0..).zip(&booking.kept.tasks) {
             let may_lend = !self.agents.get(position) || self.lending_agents.get(position);
-            self.lending_agents.set(position, may_lend && !booking.kept.has_time());
-            self.by_agent.entry(position).or_default().push((id, index));
+            self.lending_agents.set(position, may_lend && !has_time);
+            self.by_agent.entry(position).or_default().push(BookedTask {
+                booking: id,
+                index,
+                has_time,
+            });
             self.agents.insert(position);
             world.cluster.changes.push(position);
         }
@@ -302,9 +320,9 @@ impl Bookings {
         self.index(&booking, Sign::Minus, world);
         for position in booking.kept.tasks.iter().map(|task| task.position) {
             let Some(mut entries) = self.by_agent.remove(&position) else { continue };
-            entries.retain(|entry| entry.0 != id);
+            entries.retain(|entry| entry.booking != id);
             self.agents.set(position, !entries.is_empty());
-            let may_lend = entries.iter().all(|entry| !self.all[&entry.0].kept.has_time());
+            let may_lend = entries.iter().all(|entry| !entry.has_time);
             self.lending_agents.set(position, may_lend && !entries.is_empty());
             self.by_agent.extend((!entries.is_empty()).then_some((position, entries)));
             world.cluster.note_gain(position);
@@ -337,8 +355,8 @@ impl Bookings {
 
     /// Makes a task that has just started on an agent a guest of the bookings there that have no time.
     pub fn add_guest(&mut self, task: TaskId, position: Position, model: &Model) {
-        for (id, _) in self.by_agent.get(&position).into_iter().flatten() {
-            let host = self.all.get_mut(id).expect("the booking stands");
+        for listed in self.by_agent.get(&position).into_iter().flatten() {
+            let host = self.all.get_mut(&listed.booking).expect("the booking stands");
             if !host.kept.has_time() && host.guests.last() != Some(&task) {
                 if host.guests.len().is_power_of_two() {
                     host.guests.retain(|&guest| model.tasks().get(guest).is_some());

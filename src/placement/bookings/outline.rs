@@ -223,8 +223,8 @@ impl Outline {
         scene: Scene<'_>,
     ) -> &Self {
         let (precedence, mut booked) = (&precedence.on(position, scene), Some(0u128));
-        for (bit, (booking, _)) in (0..).zip(scene.bookings.on(position)) {
-            if precedence.is_bound_by(booking) {
+        for (bit, binds) in (0..).zip(precedence.binding_on(position, scene)) {
+            if binds {
                 booked = booked.zip(1u128.checked_shl(bit)).map(|(all, one)| all | one);
             }
         }

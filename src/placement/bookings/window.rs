@@ -154,6 +154,19 @@ impl<'a> Precedence<'a> {
             }
     }
 
+    /// Whether each of the booked tasks on an agent binds it. Few need a visit to their booking.
+    #[inline]
+    pub(super) fn binding_on(
+        self,
+        position: Position,
+        scene: Scene<'_>,
+    ) -> impl Iterator<Item = bool> {
+        scene.bookings.listed_on(position).iter().map(move |task| {
+            (self.keeps_times && task.has_time && self.own != Some(task.booking))
+                || self.is_bound_by(&scene.bookings.all[&task.booking])
+        })
+    }
+
     /// The bookings that do not bind it, its own included. A guest is bound by the quota of all ahead.
     pub fn unbound<'s>(self, scene: Scene<'s>) -> impl Iterator<Item = &'s Booking> + use<'a, 's> {
         let (this, bookings) = (self.as_guest(false), scene.bookings);

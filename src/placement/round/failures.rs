@@ -6,9 +6,9 @@ use smallvec::SmallVec;
 
 use crate::Strategy;
 use crate::cluster::{Bits, Position, saturate};
-use crate::placement::bookings::{Budget, Moment, Precedence, Window};
+use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
 use crate::placement::model::{ClassId, ClassKey, Classes, RequestState};
-use crate::placement::plan::{Context, Job, count_room};
+use crate::placement::plan::{Context, Finder, Job, count_room};
 use crate::resources::{Name, UNIT};
 use crate::time::RunTime;
 
@@ -140,7 +140,12 @@ impl Failures {
         let job = Job { only_on: only_on.as_ref(), ..context.job(class, None, Budget::UNBOUNDED) };
         let is_gang = job.key.tasks() > 1;
         if !(is_gang && self.has_smaller_failed(job.key, classes)) {
-            if count_room(&context.trial(last_in_line(context, job.key)), &job).is_ok() {
+            // One part with no agent at all spares the counting of the others.
+            let (trial, spent) = (context.trial(last_in_line(context, job.key)), Spent::new());
+            let has_agents = |index| {
+                Finder::new(&trial, &job, index, &spent).is_some_and(|f| !f.agents().is_empty())
+            };
+            if (1..job.key.demands.len()).all(has_agents) && count_room(&trial, &job).is_ok() {
                 return true;
             }
             self.gangs.extend(is_gang.then_some(class));
