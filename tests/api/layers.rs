@@ -99,7 +99,7 @@ fn no_floor_of_placement_names_one_beside_or_above_it() {
             for from in ["placement::".to_owned(), "super::".repeat(depth)] {
                 for rest in code.split(&from).skip(1) {
                     // A name that is no floor would come through `placement`'s own exports.
-                    let named = rest.split("::").next().unwrap();
+                    let named = rest.split([':', ';']).next().unwrap();
                     let is_below = FLOORS.concat().contains(&named) && !not_below.contains(&named);
                     assert!(is_below || named == name, "{file:?} names {named}");
                 }

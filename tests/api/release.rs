@@ -52,10 +52,11 @@ fn a_snapshot_with_unfinished_victims_keeps_their_room_for_the_claims() {
 
     let mut allocator = restore("victims");
     let claimer = allocator.framework_id("f1").unwrap();
-    assert!(allocator.explain_request(claimer, "j5").unwrap().to_string().contains("preempted"));
-    assert!(allocator.place().evictions.iter().all(|named| !victims.contains(&named.task.task)));
+    let hosts = Vec::from_iter(allocator.victims().iter().map(|victim| victim.agent));
+    assert!(hosts.iter().all(|host| allocator.booked_agents().contains(host)));
     victims.into_iter().for_each(|victim| allocator.finish(victim).unwrap());
-    let placed = allocator.place().placements;
-    assert!(placed.iter().any(|task| (task.framework, &*task.request) == (claimer, "j5")));
+    let mut placed = allocator.place().placements;
+    placed.retain(|task| (task.framework, &*task.request) == (claimer, "j5"));
+    assert!(hosts.iter().all(|&host| placed.iter().any(|task| task.agent == host)));
     allocator.check_invariants().unwrap();
 }
