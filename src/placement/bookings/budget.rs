@@ -158,6 +158,10 @@ pub fn room_when_idle(
 pub struct Corrections(pub(super) Vec<Amount>);
 
 impl Corrections {
+    pub fn are_any(&self) -> bool {
+        self.0.iter().any(|&amount| amount != 0)
+    }
+
     /// This visits the agents that are overcommitted, or unusable at `moment`.
     pub fn at(scene: Scene<'_>, moment: Moment) -> Self {
         let (cluster, quotas) = (scene.cluster, &scene.fairness.quotas);

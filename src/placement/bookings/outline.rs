@@ -270,8 +270,8 @@ impl Outline {
         let booked = scene.bookings.on(position).filter(|(b, _)| precedence.is_bound_by(b));
         for (booking, task) in booked.clone() {
             let (mut held, end) = (task.allotment.charged(), booking.end(now));
-            // A booking with no time may wait for a busy device, which takes nothing from the free ones.
-            if !booking.kept.has_time() {
+            // These may wait for a device whose task has no end, which takes nothing from the free ones.
+            if !booking.kept.has_time() || !booking.kept.victims.is_empty() {
                 let whole = &task.allotment.resources;
                 let busy =
                     whole.filter(|item| item.value.type_of() != Type::Scalar).minus(&room.free);

@@ -57,7 +57,7 @@ impl<'a> Budgets<'a> {
         self.scene.fairness.quotas.has_guarantees()
             && (cluster.next_maintenance_edge().is_some()
                 || cluster.unusable().next().is_some()
-                || self.corrections.0.iter().any(|&amount| amount != 0))
+                || self.corrections.are_any())
     }
 
     /// As [`of`](Self::of), supposing that the `victims` have stopped.

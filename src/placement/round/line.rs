@@ -239,6 +239,7 @@ impl Review<'_> {
         let (polite, mut known) = (precedence.keeping_times(), std::mem::take(learned));
         // The search for a time finds the present too, but it can miss a way to fit for these.
         let is_doubtful = key.demands.len() > 1
+            || context.corrections.are_any()
             || key.reserved_to.is_some()
             || key.demands[0].shape.is_open_ended();
         let in_place =

@@ -287,10 +287,17 @@ impl Walk<'_, '_> {
     fn join_line(&mut self, member: NodeId, entry: Entry, options: Options) -> Option<Turn> {
         let (context, mut learned) = (self.round.context(), Learned::default());
         let (scene, request) = (context.scene, context.scene.request(entry.request));
-        // Later requests like it have waited less, unless this one has had a start or a booking.
-        if request.numbered > 0
+        // Later requests like it have waited less, unless this one has had a start or a booking. They
+        // get no turn where it would have had none, had its lack of room been remembered.
+        let is_ahead_of_its_like = request.numbered > 0
             || request.progress().cooldown_until != Time::default()
-            || scene.bookings.count_of(request.id) > 0
+            || scene.bookings.count_of(request.id) > 0;
+        let may_evict =
+            || self.victims.share_test(scene, member).is_none_or(|test| test.may_evict(entry));
+        if is_ahead_of_its_like
+            && (options.join_line
+                || (options.evict && may_evict())
+                || self.failures.has_room(entry.class, context))
         {
             self.order.cursors[member].promote_follower(entry, &scene.model.queues()[member]);
         }
