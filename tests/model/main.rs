@@ -1,4 +1,4 @@
-//! The engine against a slow reference, on seeded histories.
+//! The engine against a slow reference, and against its promises, on seeded histories.
 //!
 //! `FAIRSHARD_SEEDS=500` runs seeds 0 to 499 in each test, and `FAIRSHARD_SEEDS=17..18` runs seed 17.
 //! A failure prints its seed, and an event log that leads to it.
@@ -6,10 +6,12 @@
 #![cfg(all(feature = "log", feature = "snapshot"))]
 
 mod choices;
-mod contest;
+mod closed_loops;
 mod crowd;
+mod lies;
 mod lottery;
 mod preemption;
+mod promises;
 mod quota;
 mod shards;
 mod trial;
@@ -61,11 +63,6 @@ fn placements_equal_the_reference() {
 #[test]
 fn placements_among_offer_rounds_equal_the_reference() {
     check(Theme::Mixed, 8, |counters| counters.tasks_placed.min(counters.offers_made));
-}
-
-#[test]
-fn rounds_with_holds_equal_the_reference() {
-    check(Theme::Holds, 16, |counters| counters.tasks_placed);
 }
 
 #[test]

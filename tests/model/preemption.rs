@@ -1,45 +1,4 @@
-//! The rules of preemption, on seeded contests.
-
-use fairshard::EvictionCause;
-
-use crate::choices::Choices;
-use crate::contest::{self, Tally};
-use crate::seeds;
-
-/// Each cause must have come up often, or the clusters were not contested.
-fn check(usual: u64, run: fn(Choices<'_>, &mut Tally)) -> Tally {
-    let mut tally = Tally::default();
-    for seed in seeds(usual) {
-        run(Choices::Seed(seed), &mut tally);
-    }
-    for cause in [EvictionCause::Guarantee, EvictionCause::Priority, EvictionCause::Share] {
-        let count = tally.causes.iter().filter(|&&other| other == cause).count() as u64;
-        assert!(count >= usual / 4 || seeds(usual) != (0..usual), "only {count} by {cause:?}");
-    }
-    tally
-}
-
-#[test]
-fn contested_rounds_keep_every_rule() {
-    let tally = check(120, contest::check_rounds);
-    assert!(tally.unchecked_rounds * 20 <= tally.checked_rounds, "{tally:?}");
-}
-
-#[test]
-fn evictions_stop_when_demand_is_fixed() {
-    check(150, contest::check_settling);
-}
-
-#[test]
-fn bytes_drive_a_contest_as_a_seed_does() {
-    let (mut source, mut tally) = (Choices::Seed(1), Tally::default());
-    for length in [0, 40, 400] {
-        let bytes = source.list(length, length, |source| source.below(256) as u8);
-        contest::check_rounds(Choices::Bytes(&bytes), &mut tally);
-        contest::check_settling(Choices::Bytes(&bytes), &mut tally);
-    }
-    assert!(tally.checked_rounds > 10, "{tally:?}");
-}
+//! Worked examples of preemption, for rules that seeded runs seldom reach.
 
 #[test]
 fn sparing_one_victim_gives_back_the_protection_that_it_took_from_another() {
@@ -67,7 +26,7 @@ fn the_higher_priority_is_owed_the_room_that_a_victim_still_holds() {
         {"op":"request","framework":"f","request":"high","resources":"cpus:2","priority":1}
         {"op":"place"}
         {"op":"add_framework","framework":"g","roles":["b"]}
-        {"op":"adopt","framework":"g","task":"drops-the-claim.1","agent":"n","resources":"mem:1"}
+        {"op":"adopt","framework":"g","task":"newcomer.1","agent":"n","resources":"mem:1"}
         {"op":"place"}
         {"op":"finish","framework":"f","task":"low.1"}"#;
     let mut replay = fairshard::log::Replay::new(fairshard::Config::default());

@@ -32,7 +32,6 @@ pub struct Settings {
     pub seed: u64,
     pub shuffle_agents: bool,
     pub offer_timeout: Option<Duration>,
-    pub hold_after: Option<Duration>,
     pub preemption: bool,
 }
 

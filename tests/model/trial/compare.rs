@@ -1,12 +1,10 @@
 //! Compares what the engine returns and reports with what the reference expects.
 
-use std::collections::BTreeSet;
-
 use fairshard::{Allocator, Lost, Offer, OfferRound, PlacementRound, Verdict};
 
 use super::Trial;
-use super::call::{AgentNo, Call, FrameworkNo, TaskNo};
-use super::reference::{self, Hold, Outcome, Placed, Purpose};
+use super::call::{AgentNo, FrameworkNo, TaskNo};
+use super::reference::{self, Outcome, Placed, Purpose};
 
 fn number<T: PartialEq>(ids: &[T], id: T) -> usize {
     ids.iter().position(|known| *known == id).expect("the engine has given this id out")
@@ -51,25 +49,6 @@ impl Trial {
     ) {
         let expected = expected.into_iter().map(|offer| self.ids.offers[offer.number.0]);
         assert_eq!(sorted(offers.iter().map(|offer| offer.id)), sorted(expected), "{what} offers");
-    }
-
-    /// Runs the reference's offer round, and keeps the holds under which it gives these offers.
-    pub(super) fn expect_offers(&mut self, round: &OfferRound) -> Outcome {
-        let state = &self.reference;
-        let mut holds: BTreeSet<_> = state.holds.iter().map(|hold| state.renewed(hold)).collect();
-        let agrees = |hold: &Hold| {
-            let mut state = state.clone();
-            state.holds = [hold.clone()].into();
-            let offers = state.call(&Call::Allocate).unwrap().offers;
-            let agents = offers.iter().map(|offer| self.ids.agents[offer.agent.0]);
-            agents.eq(round.offers.iter().map(|offer| offer.agent))
-        };
-        if holds.len() > 1 {
-            holds.retain(agrees);
-        }
-        assert!(!holds.is_empty(), "the offers agree with none of {:?}", state.holds);
-        self.reference.holds = holds;
-        self.reference.call(&Call::Allocate).unwrap()
     }
 
     pub(super) fn check_offers(&mut self, round: &OfferRound, expected: &Outcome) {
@@ -118,10 +97,9 @@ impl Trial {
     }
 
     /// Every engine gives the same explanation, and its verdict agrees with the reference.
-    pub(super) fn check_explanations(&mut self) {
+    pub(super) fn check_explanations(&self) {
         let (state, empty) = (&self.reference, self.reference.emptied());
         let (ledger, empty_ledger) = (state.task_ledger(), empty.task_ledger());
-        let (mut holds, no_hold) = (state.holds.clone(), Hold::default());
         for (framework, ask) in state.waiting() {
             let explain = |engine: &Allocator| {
                 engine.explain_request(self.ids.frameworks[framework.0], ask.name).unwrap()
@@ -132,15 +110,13 @@ impl Trial {
             let says_fits = explanation.verdict == Verdict::Fits;
             assert!(says_fits || !explanation.reasons.is_empty(), "no reason: {about}");
             if !state.settings.preemption {
-                holds.retain(|h| state.seats(framework, ask, &ledger, h).is_some() == says_fits);
-                assert!(!holds.is_empty(), "wrong under {:?}: {about}", state.holds);
+                assert_eq!(says_fits, state.seats(framework, ask, &ledger).is_some(), "{about}");
             }
             if explanation.verdict == Verdict::Never {
-                let seats = empty.seats(framework, ask, &empty_ledger, &no_hold);
+                let seats = empty.seats(framework, ask, &empty_ledger);
                 assert!(seats.is_none(), "would fit: {about}");
             }
         }
-        self.reference.holds = holds;
     }
 
     /// What is free, who holds and wants what, and each role's usage.

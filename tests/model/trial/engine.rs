@@ -42,8 +42,7 @@ pub fn config(settings: &Settings) -> Config {
         .shuffle_agents(settings.shuffle_agents)
         .preemption(settings.preemption);
     config = settings.region.into_iter().fold(config, Config::region);
-    config = settings.offer_timeout.into_iter().fold(config, Config::offer_timeout);
-    settings.hold_after.into_iter().fold(config, Config::hold_after)
+    settings.offer_timeout.into_iter().fold(config, Config::offer_timeout)
 }
 
 pub fn make(allocator: &mut Allocator, ids: &Ids, call: &Call) -> fairshard::Result<Returned> {

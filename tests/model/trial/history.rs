@@ -21,14 +21,12 @@ pub enum Theme {
     Filters,
     /// Hundreds of agents that come and go.
     Churn,
-    /// Requests, without holds or preemption.
+    /// Requests, without preemption.
     Placement,
     /// The same, among offer rounds.
     Mixed,
-    /// The same, with preemption, and sometimes with holds too.
+    /// The same, with preemption.
     Contention,
-    /// The same, with holds alone.
-    Holds,
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +48,7 @@ enum Subject {
 }
 
 impl Theme {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 7] = [
         Self::Offers,
         Self::Quota,
         Self::Filters,
@@ -58,7 +56,6 @@ impl Theme {
         Self::Placement,
         Self::Mixed,
         Self::Contention,
-        Self::Holds,
     ];
 
     pub fn steps(self) -> usize {
@@ -84,8 +81,6 @@ impl Theme {
                 (Quota, 2), (Clock, 1), (Apply, 1), (Maintenance, 1), (Mistake, 1)],
             Self::Contention => &[(Place, 16), (Request, 16), (Finish, 8), (Allocate, 1), (Answer, 6),
                 (Release, 3), (Agent, 2), (Framework, 2), (Policy, 2), (Quota, 3), (Clock, 4)],
-            Self::Holds => &[(Place, 16), (Request, 14), (Finish, 12), (Allocate, 2), (Answer, 8), (Release, 3),
-                (Agent, 3), (Framework, 2), (Policy, 2), (Quota, 2), (Clock, 5), (Maintenance, 1)],
             Self::Mixed => &[(Place, 12), (Request, 12), (Finish, 10), (Allocate, 3), (Answer, 8),
                 (Release, 3), (Agent, 3), (Framework, 3), (Policy, 2), (Quota, 3), (Clock, 4), (Maintenance, 1)],
         };
@@ -109,14 +104,9 @@ impl<'a> History<'a> {
             Theme::Filters => (choices.between(1, 2), choices.of(&[32, 40, 70])),
             Theme::Churn => (choices.between(150, 280), choices.between(2, 6)),
             Theme::Contention => (choices.between(1, 4), choices.between(3, 6)),
-            Theme::Holds => (choices.between(2, 6), choices.between(2, 5)),
             _ => (choices.between(1, 10), choices.between(1, 6)),
         };
-        if theme == Theme::Contention {
-            (settings.hold_after, settings.preemption) = (choices.maybe(3, Choices::wait), true);
-        } else if theme == Theme::Holds {
-            settings.hold_after = Some(Duration::from_secs(choices.of(&[0, 1, 5])));
-        }
+        settings.preemption = theme == Theme::Contention;
         let (first_agents, first_frameworks) = (agents as usize, frameworks as usize);
         Self { plain: choices.one_in(3), choices, settings, theme, first_agents, first_frameworks }
     }
@@ -134,7 +124,7 @@ impl<'a> History<'a> {
         let subjects = self.theme.subjects().iter();
         let subject = self.choices.any(subjects.flat_map(|&(subject, odds)| vec![subject; odds]));
         self.about(subject.unwrap(), state).unwrap_or(match self.theme {
-            Theme::Placement | Theme::Mixed | Theme::Contention | Theme::Holds => Call::Place,
+            Theme::Placement | Theme::Mixed | Theme::Contention => Call::Place,
             _ => Call::Allocate,
         })
     }
@@ -147,7 +137,7 @@ impl<'a> History<'a> {
             Subject::Answer => self.answer(state)?,
             Subject::Mistake => self.mistake(state)?,
             // The reference cannot tell which agents a claim keeps from being offered.
-            Subject::Allocate if state.may_have_claims() => Call::Place,
+            Subject::Allocate if state.may_have_bookings() => Call::Place,
             Subject::Allocate => Call::Allocate,
             Subject::Place => Call::Place,
             Subject::Clock => Call::Advance(c.wait()),

@@ -130,7 +130,7 @@ impl Trial {
             Returned::Framework(id) => self.ids.frameworks.push(id),
             Returned::Lost(lost) => self.check_lost(&lost, &expected.unwrap().unwrap()),
             Returned::Offers(round) => {
-                let expected = self.expect_offers(&round);
+                let expected = self.reference.call(&Call::Allocate).unwrap();
                 self.check_offers(&round, &expected);
                 self.rounds.push(Output::Offers(round));
                 self.check_state();

@@ -57,7 +57,6 @@ impl Choices<'_> {
             seed: self.between(0, 255),
             shuffle_agents: self.one_in(5),
             offer_timeout: self.maybe(3, Self::wait),
-            hold_after: None,
             preemption: false,
         }
     }

@@ -2,7 +2,6 @@
 
 mod answers;
 mod constraints;
-mod holds;
 mod offers;
 mod order;
 mod placement;
@@ -15,9 +14,8 @@ use std::time::Duration;
 
 use fairshard::{Maintenance, Ordering};
 
-use super::bag::{Bag, Name, Role};
+use super::bag::{Bag, Role};
 use super::call::*;
-pub use holds::Hold;
 use order::Node;
 pub use order::Purpose;
 pub use placement::Task;
@@ -98,10 +96,6 @@ pub struct Reference {
     pub frameworks_made: usize,
     pub offers_made: usize,
     pub tasks_made: usize,
-    /// Each hold that the rules allow and that no result has contradicted. Mostly there is one.
-    pub holds: BTreeSet<Hold>,
-    /// When each request began to wait, or last had a task placed.
-    waiting_since: BTreeMap<(FrameworkNo, Name), Duration>,
     /// Whether the latest placement round left victims running.
     had_victims: bool,
     allowlist: Option<Vec<String>>,
@@ -130,7 +124,7 @@ impl Agent {
 
 impl Reference {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, holds: [Hold::default()].into(), ..Self::default() }
+        Self { settings, ..Self::default() }
     }
 
     pub fn offers(&self) -> impl Iterator<Item = &Offer> {
@@ -257,7 +251,6 @@ impl Reference {
             Call::Place => unreachable!("placement rounds go through `follow`"),
         }
         self.prune_tree();
-        self.end_idle_holds();
         Ok(outcome)
     }
 

@@ -31,11 +31,8 @@ impl Reference {
         for agent in self.agents.values_mut() {
             agent.filters.retain(|filter| filter.deadline >= self.now);
         }
-        let (ledger, hold) = (self.ledger(), self.holds.first().expect("there is one"));
-        let open = self
-            .agents
-            .iter()
-            .filter(|(number, agent)| self.is_open(agent) && !hold.agents.contains(number));
+        let ledger = self.ledger();
+        let open = self.agents.iter().filter(|(_, agent)| self.is_open(agent));
         let mut round = Round {
             owed: ledger.names.iter().map(|name| (*name, ledger.owed("", name))).collect(),
             ledger,

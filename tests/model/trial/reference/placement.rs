@@ -7,7 +7,7 @@ use fairshard::Strategy;
 use super::super::bag::{Bag, Kind, Name, ONE, Piece, Role};
 use super::super::call::*;
 use super::quota::Ledger;
-use super::{Agent, Hold, Purpose, Reference, Refused, constraints, require};
+use super::{Agent, Purpose, Reference, Refused, constraints, require};
 
 #[derive(Debug, Clone)]
 pub struct Task {
@@ -93,15 +93,11 @@ impl Reference {
         let framework = self.framework(number)?;
         require(framework.profile.roles.contains(ask.role) && ask.max_per_agent != Some(0))?;
         let old = framework.requests.iter().position(|old| old.name == ask.name);
-        let name = ask.name;
         match old {
             Some(index) => framework.requests[index] = ask,
             None => framework.requests.push(ask),
         }
         framework.requests.retain(|ask| ask.count > 0);
-        if old.is_none() {
-            self.waiting_since.insert((number, name), self.now);
-        }
         Ok(())
     }
 
@@ -112,17 +108,10 @@ impl Reference {
     }
 
     /// Where the request's next task, or its whole gang, would go without borrowing.
-    pub fn seats(
-        &self,
-        framework: FrameworkNo,
-        ask: &Ask,
-        ledger: &Ledger,
-        hold: &Hold,
-    ) -> Option<Seats> {
+    pub fn seats(&self, framework: FrameworkNo, ask: &Ask, ledger: &Ledger) -> Option<Seats> {
         let (mut ledger, mut seats) = (ledger.clone(), Seats::new());
-        let open = self.agents.keys().filter(|agent| !hold.keeps_out(framework, ask, **agent));
         for _ in 0..ask.batch() {
-            let candidates = open.clone().filter_map(|&number| {
+            let candidates = self.agents.keys().filter_map(|&number| {
                 let bag = self.fit(framework, ask, number, &seats)?;
                 is_within_quota(&ledger, ask.role, &bag).then_some((number, bag))
             });

@@ -1,11 +1,10 @@
 //! A placement round, which checks the engine's task by task.
 //!
 //! Without preemption, each task must be the very one that the rules give: its request, its agent
-//! and its resources. A round does not report who takes the hold, and the order does not always pin
-//! that down, so every hold that the rules allow is followed until a result contradicts it.
+//! and its resources.
 //!
 //! With preemption, each task need only have room and be within its limits. The rules of preemption
-//! are checked in `contest`, on simpler resources.
+//! are checked in `promises`, on simpler resources.
 
 use std::collections::BTreeSet;
 
@@ -13,8 +12,8 @@ use fairshard::Resources;
 
 use super::super::bag::Bag;
 use super::super::call::*;
+use super::Reference;
 use super::placement::{Seats, Task};
-use super::{Hold, Reference};
 
 /// A task that the engine has placed.
 pub struct Placed<'a> {
@@ -28,10 +27,6 @@ impl Reference {
     /// Checks a round's placements, and books them.
     pub fn follow(&mut self, placements: &[Placed<'_>]) {
         self.rounds += 1;
-        if !self.settings.preemption {
-            let holds = self.holds.iter().flat_map(|hold| self.after_giving_way(hold));
-            self.holds = holds.collect();
-        }
         let mut done = 0;
         while let Some(first) = placements.get(done) {
             let framework = first.framework;
@@ -51,7 +46,8 @@ impl Reference {
             done += batch.len();
         }
         if !self.settings.preemption {
-            self.end_round(done);
+            let ready = self.ready();
+            assert!(ready.is_empty(), "left waiting: {ready:?}");
         }
     }
 
@@ -63,73 +59,19 @@ impl Reference {
             self.agents.get_mut(&agent).unwrap().tasks.insert(TaskNo(self.tasks_made), task);
             self.tasks_made += 1;
         }
-        self.waiting_since.insert((framework, ask.name), self.now);
         self.request(framework, Ask { count: ask.count - ask.batch() as u64, ..ask }).unwrap();
     }
 
-    /// The holder and its seats, if it fits. It is tried before all others.
-    fn ready_holder(&self, hold: &Hold) -> Option<(FrameworkNo, &Ask, Seats)> {
-        let (framework, ask) = self.holder(hold)?;
-        Some((framework, ask, self.seats(framework, ask, &self.task_ledger(), hold)?))
-    }
-
-    /// The hold as it stands for the next turn, and those that could be taken before that turn.
-    fn holds_before_turn(&self, hold: &Hold, done: usize) -> Vec<Hold> {
-        let hold = if done == 0 { self.renewed(hold) } else { hold.clone() };
-        let mut holds = vec![hold.clone()];
-        if hold.holder.is_none() && self.settings.hold_after.is_some() {
-            let (ledger, ready) = (self.task_ledger(), self.ready(&hold));
-            for &(of, ask) in &ready {
-                if self.seats(of, ask, &ledger, &hold).is_none()
-                    && self.check_turn((of, ask), &ready, &hold, done).is_ok()
-                {
-                    holds.push(self.hold_for(of, ask, &ledger));
-                }
-            }
-        }
-        holds
-    }
-
-    /// The batch's seats. Only the holds under which it is next, on those very seats, are kept.
-    fn exact_seats(&mut self, ask: &Ask, batch: &[Placed<'_>], done: usize) -> Seats {
-        let (framework, mut outcomes) = (batch[0].framework, Vec::new());
-        for hold in &self.holds {
-            if let Some((of, holder, seats)) = self.ready_holder(hold).filter(|_| done == 0) {
-                outcomes.push(match (of, holder.name) == (framework, ask.name) {
-                    true => Ok((Hold::default(), seats)),
-                    false => Err(format!("{hold:?} fits, and goes first")),
-                });
-                continue;
-            }
-            for hold in self.holds_before_turn(hold, done) {
-                let turn = self.check_turn((framework, ask), &self.ready(&hold), &hold, done);
-                let seats = turn.and_then(|()| {
-                    let seats = self.seats(framework, ask, &self.task_ledger(), &hold);
-                    seats.ok_or("it does not fit".into())
-                });
-                let context = |error| format!("under {hold:?}, {error}");
-                outcomes.push(seats.map(|seats| (hold.clone(), seats)).map_err(context));
-            }
-        }
-        let is_same = |seats: &Seats| {
-            let expected = seats.iter().map(|(agent, bag)| (*agent, bag.to_resources()));
-            expected.eq(batch.iter().map(|task| (task.agent, task.resources.clone())))
-        };
-        let kept: Vec<_> = outcomes.iter().flatten().filter(|(_, seats)| is_same(seats)).collect();
-        assert!(!kept.is_empty(), "placement {done}, of {}, is none of {outcomes:?}", ask.name);
-        self.holds = kept.iter().map(|(hold, _)| hold.clone()).collect();
-        kept[0].1.clone()
-    }
-
-    /// A round ends only when nobody can be placed or take the hold.
-    fn end_round(&mut self, done: usize) {
-        let served = self.holds.iter().filter(|hold| done > 0 || self.ready_holder(hold).is_none());
-        let holds: Vec<_> = served.flat_map(|hold| self.holds_before_turn(hold, done)).collect();
-        let ready: Vec<_> = holds.iter().map(|hold| (hold, self.ready(hold))).collect();
-        let kept: BTreeSet<_> =
-            ready.iter().filter(|(_, ready)| ready.is_empty()).map(|r| r.0.clone()).collect();
-        assert!(!kept.is_empty(), "left waiting after {:?}: {ready:?}", self.holds);
-        self.holds = kept;
+    /// The batch's seats, which must be those that the rules give, at its turn.
+    fn exact_seats(&self, ask: &Ask, batch: &[Placed<'_>], done: usize) -> Seats {
+        let (framework, about) = (batch[0].framework, format!("placement {done}, of {}", ask.name));
+        let seats = self.seats(framework, ask, &self.task_ledger());
+        let seats = seats.unwrap_or_else(|| panic!("{about}, does not fit"));
+        assert_eq!(self.check_turn((framework, ask), &self.ready(), done), Ok(()), "{about}");
+        let expected = seats.iter().map(|(agent, bag)| (*agent, bag.to_resources()));
+        let actual = batch.iter().map(|task| (task.agent, task.resources.clone()));
+        assert_eq!(Vec::from_iter(actual), Vec::from_iter(expected), "{about}");
+        seats
     }
 
     /// The engine's own choice of agents, if they have the room and no limit is passed.
@@ -138,7 +80,7 @@ impl Reference {
         for placed in batch {
             let fits = self.fit(placed.framework, ask, placed.agent, &seats).is_some();
             assert!(fits, "{} does not fit on {:?}", ask.name, placed.agent);
-            // A claim has picked its devices and ports before, from what was free then.
+            // A booking has picked its devices and ports before, from what was free then.
             let bag = self.bag_of(placed, &seats).expect("a task gets what is free");
             for name in &ledger.names {
                 let room = ledger.room_if_lent(ask.role, name);
@@ -193,9 +135,7 @@ impl Reference {
     }
 
     /// Whether preemption may be keeping room for a request, in a place that no round has reported.
-    pub fn may_have_claims(&self) -> bool {
-        self.settings.preemption
-            && (self.had_victims || self.settings.hold_after.is_some())
-            && self.waiting().next().is_some()
+    pub fn may_have_bookings(&self) -> bool {
+        self.had_victims && self.waiting().next().is_some()
     }
 }

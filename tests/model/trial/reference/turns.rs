@@ -6,7 +6,7 @@ use super::super::bag::Name;
 use super::super::call::{Ask, FrameworkNo};
 use super::order::{Node, ROOT, Usage};
 use super::placement::serves_tasks;
-use super::{Hold, Purpose, Reference};
+use super::{Purpose, Reference};
 use crate::choices::mix;
 
 struct Standing<'a> {
@@ -18,14 +18,11 @@ struct Standing<'a> {
 }
 
 impl Reference {
-    /// The requests that fit or may take the hold. If some of them are owed, it is only those.
-    pub(super) fn ready(&self, hold: &Hold) -> Vec<(FrameworkNo, &Ask)> {
+    /// The requests that fit. If some of them are owed, it is only those.
+    pub(super) fn ready(&self) -> Vec<(FrameworkNo, &Ask)> {
         let ledger = self.task_ledger();
-        let can_act = |(of, ask): &(FrameworkNo, &Ask)| {
-            self.seats(*of, ask, &ledger, hold).is_some()
-                || (hold.holder.is_none() && self.may_hold(*of, ask, &ledger))
-        };
-        let mut ready: Vec<_> = self.waiting().filter(can_act).collect();
+        let mut ready: Vec<_> =
+            self.waiting().filter(|(of, ask)| self.seats(*of, ask, &ledger).is_some()).collect();
         let is_owed = |ask: &Ask| ask.needs().keys().any(|name| ledger.claim(ask.role, name) > 0);
         if ready.iter().any(|(_, ask)| is_owed(ask)) {
             ready.retain(|(_, ask)| is_owed(ask));
@@ -38,7 +35,6 @@ impl Reference {
         &self,
         chosen: (FrameworkNo, &Ask),
         ready: &[(FrameworkNo, &Ask)],
-        hold: &Hold,
         placed: usize,
     ) -> Result<(), String> {
         let member = (chosen.0, chosen.1.role);
@@ -62,7 +58,7 @@ impl Reference {
         let standing = Standing {
             state: self,
             usage: self.usage(Purpose::Placement),
-            saturated: self.saturated(hold),
+            saturated: self.saturated(),
             live,
         };
         let (mut node, dice) = (ROOT, mix(self.dice(), placed as u64));
@@ -79,11 +75,10 @@ impl Reference {
         Ok(())
     }
 
-    fn saturated(&self, hold: &Hold) -> BTreeSet<Name> {
+    fn saturated(&self) -> BTreeSet<Name> {
         let needs: Vec<_> = self.waiting().flat_map(|(_, ask)| ask.needs()).collect();
-        let open =
-            self.agents.iter().filter(|(n, a)| self.is_usable(a) && !hold.agents.contains(n));
-        let free: Vec<_> = open.map(|(_, agent)| agent.free().only(serves_tasks)).collect();
+        let usable = self.agents.values().filter(|agent| self.is_usable(agent));
+        let free: Vec<_> = usable.map(|agent| agent.free().only(serves_tasks)).collect();
         let is_met = |name| {
             needs
                 .iter()

@@ -1,0 +1,187 @@
+//! Roles, requests and tasks, as the books have them.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fairshard::{AgentId, FrameworkId, TaskId};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::amounts::{Amounts, Room};
+
+/// One of the roles that scripts use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Role(pub &'static str);
+
+impl Role {
+    pub const ALL: [&str; 10] = ["a", "b", "c", "d", "d/x", "d/y", "e", "e/p", "e/p/q", "e/s"];
+
+    pub fn named(name: &Value) -> Self {
+        Self(Self::ALL.into_iter().find(|role| name == role).expect("scripts use known roles"))
+    }
+
+    pub fn parent(self) -> Option<Self> {
+        self.0.rsplit_once('/').map(|(parent, _)| Self(parent))
+    }
+
+    /// Itself and its ancestors.
+    pub fn lineage(self) -> impl Iterator<Item = Self> + Clone {
+        std::iter::successors(Some(self), |role| role.parent())
+    }
+
+    /// No name is the start of its sibling's, so a prefix is an ancestor.
+    pub fn is_within(self, other: Self) -> bool {
+        self.0.starts_with(other.0)
+    }
+
+    /// Its side against `other`: the roles on its path below where the two paths part.
+    pub fn side(self, other: Self) -> impl Iterator<Item = Self> + Clone {
+        self.lineage().take_while(move |role| !other.is_within(*role))
+    }
+}
+
+/// The name of a request. Scripts never give one name to two frameworks.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct JobName(pub Rc<str>);
+
+impl JobName {
+    pub fn new(name: &str) -> Self {
+        Self(name.into())
+    }
+}
+
+/// The tasks of a request that are alike. A request without parts has one, with no name.
+#[derive(Deserialize)]
+pub struct Part {
+    pub part: Option<String>,
+    pub resources: Amounts,
+    count: Option<u64>,
+    min_count: Option<u64>,
+    pub max_per_agent: Option<u64>,
+}
+
+impl Part {
+    pub fn count(&self) -> u64 {
+        self.count.unwrap_or(1)
+    }
+
+    pub fn minimum(&self) -> u64 {
+        self.min_count.unwrap_or(self.count())
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Constraint {
+    pub attribute: String,
+    pub equals: String,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Topology {
+    pub required: Option<String>,
+}
+
+/// What a `request` or an `adopt` line says.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    #[serde(skip)]
+    pub line: Value,
+    pub parts: Vec<Part>,
+    pub gang: bool,
+    pub topology: Topology,
+    pub constraints: Vec<Vec<Constraint>>,
+    pub tolerates: Vec<String>,
+    pub preemptible: bool,
+    pub priority: i32,
+    duration: Option<u64>,
+}
+
+impl Spec {
+    pub fn read(line: Value) -> Rc<Self> {
+        let mut spec = Self::deserialize(&line).unwrap();
+        spec.gang |= ["parts", "min_count", "topology"].iter().any(|key| line.get(key).is_some());
+        if spec.parts.is_empty() {
+            spec.parts.push(Part::deserialize(&line).unwrap());
+        }
+        Rc::new(Self { line, ..spec })
+    }
+
+    pub fn duration(&self) -> Option<Duration> {
+        self.duration.map(Duration::from_secs)
+    }
+
+    pub fn count(&self) -> u64 {
+        self.parts.iter().map(Part::count).sum()
+    }
+
+    pub fn minimum(&self) -> u64 {
+        self.parts.iter().map(Part::minimum).sum()
+    }
+
+    /// What one task of each part asks for, added up.
+    pub fn asked(&self) -> Amounts {
+        self.parts.iter().map(|part| part.resources).sum()
+    }
+}
+
+#[derive(Clone)]
+pub struct Job {
+    pub name: JobName,
+    pub framework: FrameworkId,
+    pub role: Role,
+    pub spec: Rc<Spec>,
+    pub wanted: u64,
+    /// Its tasks that run and are not victims.
+    pub tasks: BTreeSet<TaskId>,
+    /// How many rounds had been run when it was first sent.
+    pub sent_after: u64,
+    /// When its first task started.
+    pub began: Option<Duration>,
+    pub has_named_victims: bool,
+    /// Whether an agent has had its attributes changed under one of its tasks.
+    pub is_relabelled: bool,
+}
+
+impl Job {
+    /// How many tasks must start together next.
+    pub fn batch(&self) -> u64 {
+        if self.spec.gang && self.began.is_none() { self.spec.minimum() } else { 1 }
+    }
+
+    /// What its next batch needs. A gang of parts that runs may go on with any part.
+    pub fn needs(&self) -> Vec<Amounts> {
+        let parts = self.spec.parts.iter();
+        match self.spec.gang && self.began.is_none() {
+            true => vec![parts.map(|part| part.resources * part.minimum()).sum()],
+            false => parts.map(|part| part.resources).collect(),
+        }
+    }
+
+    /// Whether counting can tell if it fits. With several parts that is bin packing.
+    pub fn is_plain(&self) -> bool {
+        self.spec.parts.len() == 1 && !self.is_relabelled
+    }
+}
+
+#[derive(Clone)]
+pub struct Task {
+    pub name: Rc<str>,
+    pub job: JobName,
+    pub role: Role,
+    /// Its request as it was when the task started.
+    pub spec: Rc<Spec>,
+    pub part: usize,
+    pub agent: AgentId,
+    pub takes: Room,
+    pub started: Duration,
+    /// The round that placed it, unless it was adopted.
+    pub round: Option<u64>,
+}
+
+impl Task {
+    pub fn end(&self) -> Option<Duration> {
+        self.spec.duration().map(|duration| self.started + duration)
+    }
+}
