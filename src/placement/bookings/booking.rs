@@ -93,10 +93,10 @@ impl Booking {
         Moment::of(self.kept.start, now)
     }
 
-    /// From when others must leave it what it needs. Without a time, that is now.
+    /// From when others must leave it what it needs. That is now, unless it starts at a time.
     #[inline]
     pub fn binds_from(&self, now: Time) -> Moment {
-        if self.kept.has_time() { self.starts(now) } else { Moment::Now }
+        if matches!(self.kept.start, Start::At(_)) { self.starts(now) } else { Moment::Now }
     }
 
     /// When its batch is expected to have ended.

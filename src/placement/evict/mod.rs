@@ -103,6 +103,7 @@ pub fn may_anyone_evict(scene: Scene<'_>) -> bool {
 }
 
 /// Whether the next round might evict a task that this one has started, and so could not name.
+/// If there is such a task, the order must be up to date.
 pub fn may_name_newcomers(scene: Scene<'_>) -> bool {
     let (tree, mut cache) = (&scene.fairness.tree, VictimCache::default());
     let waiting = |(branch, _)| tree.waiting_members(branch);

@@ -35,7 +35,7 @@ use super::bookings::{Corrections, Moment, Scene};
 use super::evict;
 use super::plan::{Caches, Context};
 use crate::PlacementRound;
-use crate::fairness::Pass;
+use crate::fairness::{Pass, View};
 use crate::time::Time;
 
 /// Each step can enable others, but few chains are longer than three. Past this many, a round leaves
@@ -144,6 +144,9 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
         pass::run(&mut round, Pass::Everyone, order, reviews, failures);
         !allows_bookings || (is_settled && round.steps == before)
     });
+    if round.scene().model.tasks().next_maturity().is_some_and(|time| time <= now) {
+        round.writer.parts().2.fairness.tree.refresh(View::Placement);
+    }
     let PlacementRound { placements, evictions, .. } = &round.outcome.round;
     if !(placements.is_empty() && evictions.is_empty())
         && (!is_over || round.has_run_out.get() || evict::may_name_newcomers(round.scene()))
