@@ -13,7 +13,6 @@ use crate::placement::model::{Assignment, Spec};
 use crate::placement::model::{Model, World};
 use crate::{Adoption, RequestStatus, Resources};
 
-#[cfg_attr(not(feature = "snapshot"), expect(clippy::needless_lifetimes))]
 impl<'a> Writer<'a> {
     /// Takes on a member that `fairness` has just made.
     pub fn add_member(&mut self, member: NodeId) {

@@ -144,6 +144,7 @@ impl ClassKey {
     }
 
     /// The index of the demand for a part of the request.
+    #[cfg(feature = "snapshot")]
     pub fn demand_of(&self, part: usize) -> Option<usize> {
         self.demands.iter().position(|demand| demand.part == part)
     }
