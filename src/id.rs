@@ -93,7 +93,6 @@ impl<I: Id, T> Slab<I, T> {
     }
 
     /// The serial number of the newest id.
-    #[cfg(feature = "snapshot")]
     pub fn serial(&self) -> u64 {
         self.serial
     }

@@ -15,7 +15,7 @@ const IDLE_ROUNDS: usize = 64;
 impl Allocator {
     /// The next time, on the allocator's clock, at which a placement round may have something to do
     /// though no call has been made: a task becomes overdue or evictable, maintenance begins or ends,
-    /// a request may book, or a booking lapses. It is the present if another round would act at once.
+    /// a request may book or evict by share, a booking lapses, or a brake is released. It is the present if another round would act at once.
     pub fn next_deadline(&self) -> Option<Duration> {
         let now = self.cluster.now();
         let overdue =
@@ -67,7 +67,7 @@ impl Allocator {
         let mut unstarted: HashMap<_, _> =
             forecasts.iter().map(|f| (f.framework, f.request.clone())).zip(0..).collect();
         let (mut copy, mut steps, mut idle_rounds) = (self.clone(), 0, 0);
-        let mut ending = copy.placer.model().victims(&copy.cluster);
+        let mut ending = Vec::from_iter(copy.placer.model().tasks().stops().keys().copied());
         ending.extend(copy.placer.model().due_before(copy.cluster.now()));
         while !unstarted.is_empty() && steps < Limits::FORECAST_STEPS {
             ending.drain(..).for_each(|task| _ = copy.finish(task));

@@ -108,7 +108,7 @@ impl Allocator {
 
     /// The tasks that a round has told to stop and that are not finished, oldest first.
     pub fn victims(&self) -> Vec<Placement> {
-        self.placer.model().placements(self.placer.model().victims(&self.cluster), &self.fairness)
+        self.placer.model().placements(self.placer.model().victims().collect(), &self.fairness)
     }
 
     /// The tasks that have outlasted their durations and are not finished, oldest first. A round lists
@@ -151,6 +151,7 @@ impl Allocator {
             .roles()
             .map(|(role, _)| role)
             .chain(tree.weights().keys())
+            .chain(self.placer.model().min_runtimes().keys())
             .chain(tree.departed_roles());
         let roles: BTreeSet<_> =
             roles.chain(self.fairness.quotas.iter().map(|(role, _)| role)).collect();
@@ -176,6 +177,7 @@ impl Allocator {
             share: tree.share(usage),
             average_usage: self.fairness.average_of_role(role),
             quota: self.fairness.quotas.get(role).cloned().unwrap_or_default(),
+            min_runtime: self.placer.model().min_runtimes().get(role).copied(),
         }
     }
 

@@ -1,11 +1,13 @@
-//! Calls by operators: weights, orderings, quota and the allow list.
+//! Calls by operators: weights, orderings, protection, quota and the allow list.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use super::{Allocator, parse_role};
 use crate::api::Event;
 use crate::error::{Error, Result, check_length, check_limit};
 use crate::fairness::{Quotas, ROOT, Reach, Sign};
+use crate::time::Time;
 use crate::{Limits, Ordering, Quota, Resources, Role};
 
 impl Allocator {
@@ -21,6 +23,9 @@ impl Allocator {
         let count = others.len() + usize::from(!others.contains_key(&role));
         check_limit("roles with a weight", count, Limits::MEMBERS)?;
         self.record(|_| Event::SetWeight { role: role.to_string(), weight });
+        if self.fairness.tree.weights().get(&role).unwrap_or(&1.0) != &weight {
+            self.writer().follow_policy();
+        }
         self.fairness.tree.set_weight(role, weight);
         Ok(())
     }
@@ -32,7 +37,22 @@ impl Allocator {
         let count = others.len() + usize::from(!others.contains_key(&role));
         check_limit("roles with an ordering", count, Limits::MEMBERS)?;
         self.record(|_| Event::SetOrdering { role: role.to_string(), ordering });
+        if *self.fairness.tree.orderings().get(&role).unwrap_or(&self.config.ordering) != ordering {
+            self.writer().follow_policy();
+        }
         self.fairness.tree.set_ordering(role, ordering);
+        Ok(())
+    }
+
+    /// Sets how long the preemptible tasks in and beneath a role run before they can be victims, those
+    /// that run already too. The nearest setting on a task's path counts, and else
+    /// [the cluster's](crate::Config::min_runtime). `None` takes the role's own away.
+    pub fn set_min_runtime(&mut self, role: impl AsRef<str>, time: Option<Duration>) -> Result<()> {
+        let (role, others) = (parse_role(role)?, self.placer.model().min_runtimes());
+        let count = others.len() + usize::from(time.is_some() && !others.contains_key(&role));
+        check_limit("roles with a min_runtime", count, Limits::MEMBERS)?;
+        self.record(|_| Event::SetMinRuntime { role: role.to_string(), seconds: time });
+        self.writer().set_min_runtime(role, time.map(|time| Time::default().after(time).elapsed()));
         Ok(())
     }
 
@@ -51,6 +71,9 @@ impl Allocator {
             guarantees: Some(quota.guarantees.clone()),
             limits: Some(quota.limits.clone()),
         });
+        if self.fairness.quotas.get(&role).unwrap_or(&Quota::default()) != &quota {
+            self.writer().follow_policy();
+        }
         let reach = self.fairness.quotas.reach_of(&role, &quota);
         let tree = &self.fairness.tree;
         let notes: Vec<_> = match reach {

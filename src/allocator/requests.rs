@@ -1,5 +1,7 @@
 //! Calls about requests and their tasks.
 
+use std::time::Duration;
+
 use super::{Allocator, parse_role};
 use crate::api::{AdoptEvent, ConstraintCost, Event, RequestEvent};
 use crate::error::{Error, Quoted, Result};
@@ -153,15 +155,47 @@ impl Allocator {
 
     /// Ends a task, preempted or not, and frees what it ran on.
     pub fn finish(&mut self, task: TaskId) -> Result<()> {
+        self.record_for(task, |framework, task| Event::Finish { framework, task })?;
+        let member = self.writer().finish(task);
+        self.remove_if_idle(member);
+        Ok(())
+    }
+
+    /// Says that a task is on its way out for a reason of its own, as when a user has cancelled it.
+    ///
+    /// Its room counts as coming, as a victim's does, so nobody is evicted for that room. It stays
+    /// charged until you [`finish`](Self::finish) it.
+    pub fn stopping(&mut self, task: TaskId) -> Result<()> {
+        self.record_for(task, |framework, task| Event::Stopping { framework, task })?;
+        self.writer().stop(task);
+        Ok(())
+    }
+
+    /// Says that you cannot stop a task, as when a disruption budget forbids it.
+    ///
+    /// It is no victim and is not [stopping](Self::stopping) any more, and the victims in its gang run
+    /// on too. None of the gang is named for so long, and the next round looks for other victims.
+    pub fn spare(&mut self, task: TaskId, time: Duration) -> Result<()> {
+        self.record_for(task, |framework, task| Event::Spare { framework, task, seconds: time })?;
+        let until = self.cluster.now().after(time);
+        self.writer().spare(task, until);
+        Ok(())
+    }
+
+    /// Notes a call about a task, if that runs. `event` gets its framework's name and its own.
+    #[inline]
+    fn record_for(
+        &mut self,
+        task: TaskId,
+        event: impl FnOnce(String, String) -> Event,
+    ) -> Result<()> {
         if self.placer.model().tasks().get(task).is_none() {
             return Err(Error::not_found(format_args!("{task:?} is unknown, finished or lost")));
         }
         self.record(|this| {
             let placement = this.placer.model().placement(task, &this.fairness);
-            Event::Finish { framework: this.name_of(placement.framework), task: placement.name() }
+            event(this.name_of(placement.framework), placement.name())
         });
-        let member = self.writer().finish(task);
-        self.remove_if_idle(member);
         Ok(())
     }
 }

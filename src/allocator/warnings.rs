@@ -3,7 +3,7 @@
 
 use super::Allocator;
 use crate::error::Quoted;
-use crate::{FrameworkId, Ordering};
+use crate::{Config, EvictionCause, FrameworkId, Ordering};
 
 impl Allocator {
     /// A sentence for each setting of its [`Config`](crate::Config) or of a framework that does
@@ -31,6 +31,14 @@ impl Allocator {
             (
                 !config.min_runtime.is_zero() && !config.preemption,
                 "`min_runtime` does nothing without `preemption`",
+            ),
+            (
+                config.evict_for != Config::default().evict_for && !config.preemption,
+                "`evict_for` does nothing without `preemption`",
+            ),
+            (
+                !config.share_after.is_zero() && !config.evicts_for(EvictionCause::Share),
+                "`share_after` does nothing without `preemption` for the cause `share`",
             ),
         ];
         let idle = idle.into_iter().filter(|(is_idle, _)| *is_idle).map(|(_, why)| why.into());

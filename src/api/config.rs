@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{check_length, check_limit};
 use crate::resources::Name;
 use crate::time::{optional_seconds, seconds};
-use crate::{Error, Limits, Shapes};
+use crate::{Error, EvictionCause, Limits, Shapes};
 
 /// The shortest time that the clock can tell.
 const TICK: Duration = Duration::from_micros(1);
@@ -45,6 +45,10 @@ pub struct Config {
     pub(crate) preemption: bool,
     #[serde(with = "seconds", skip_serializing_if = "Duration::is_zero")]
     pub(crate) min_runtime: Duration,
+    #[serde(skip_serializing_if = "has_every_cause")]
+    pub(crate) evict_for: BTreeSet<EvictionCause>,
+    #[serde(with = "seconds", skip_serializing_if = "Duration::is_zero")]
+    pub(crate) share_after: Duration,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) topology: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,6 +57,10 @@ pub struct Config {
     pub(crate) hold_limit: Option<Duration>,
     #[serde(with = "optional_seconds", skip_serializing_if = "Option::is_none")]
     pub(crate) usage_half_life: Option<Duration>,
+}
+
+fn has_every_cause(causes: &BTreeSet<EvictionCause>) -> bool {
+    causes.len() == EvictionCause::ALL.len()
 }
 
 impl Default for Config {
@@ -73,6 +81,8 @@ impl Default for Config {
             hold_after: None,
             preemption: false,
             min_runtime: Duration::ZERO,
+            evict_for: EvictionCause::ALL.into(),
+            share_after: Duration::ZERO,
             topology: Vec::new(),
             bookings: None,
             hold_limit: None,
@@ -167,9 +177,24 @@ impl Config {
         Self { preemption, ..self }
     }
 
-    /// How long a preemptible task runs before it can be a victim (default zero).
+    /// How long a preemptible task runs before it can be a victim (default zero), in roles that have
+    /// [no time of their own](crate::Allocator::set_min_runtime). Nobody is evicted for room that
+    /// [durations](crate::Request::duration) will free within this time.
     pub fn min_runtime(self, time: Duration) -> Self {
         Self { min_runtime: time, ..self }
+    }
+
+    /// The causes for which [preemption](Self::preemption) may evict (default all four).
+    ///
+    /// Without [`Guarantee`](EvictionCause::Guarantee) no idle guarantee is lent, and without
+    /// [`Booking`](EvictionCause::Booking) no task is let into booked room.
+    pub fn evict_for(self, causes: impl IntoIterator<Item = EvictionCause>) -> Self {
+        Self { evict_for: causes.into_iter().collect(), ..self }
+    }
+
+    /// How long a request waits before it may evict by [share](EvictionCause::Share) (default zero).
+    pub fn share_after(self, wait: Duration) -> Self {
+        Self { share_after: wait, ..self }
     }
 
     /// The attributes that form a tree of the agents, widest first, such as `["block", "rack"]`.
@@ -196,9 +221,19 @@ impl Config {
     }
 
     /// Orders roles and `drf` frameworks, for placement, by the mean of their usage now and their
-    /// usage averaged over the past with this half-life (default off). It evicts nobody.
+    /// usage averaged over the past with this half-life (default off). An eviction by share must
+    /// then be fair by that order too.
     pub fn usage_half_life(self, half_life: Duration) -> Self {
         Self { usage_half_life: Some(half_life.max(TICK)), ..self }
+    }
+
+    #[inline]
+    pub(crate) fn evicts_for(&self, cause: EvictionCause) -> bool {
+        self.preemption && self.evict_for.contains(&cause)
+    }
+
+    pub(crate) fn takes_back_guarantees(&self) -> bool {
+        self.evicts_for(EvictionCause::Guarantee)
     }
 
     #[inline]

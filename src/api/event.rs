@@ -48,6 +48,11 @@ pub(crate) enum Event {
     SetWeight { role: String, weight: f64 },
     SetQuota { role: String, guarantees: Option<Quantities>, limits: Option<Quantities> },
     SetOrdering { role: String, ordering: Ordering },
+    SetMinRuntime {
+        role: String,
+        #[serde(default, with = "optional_seconds")]
+        seconds: Option<Duration>,
+    },
     SetAllowlist { hostnames: Option<Vec<String>> },
     SetMaintenance {
         agent: String,
@@ -88,6 +93,13 @@ pub(crate) enum Event {
     Withdraw { framework: String, request: String },
     Place { decisions: Option<Vec<Decision>> },
     Finish { framework: String, task: String },
+    Stopping { framework: String, task: String },
+    Spare {
+        framework: String,
+        task: String,
+        #[serde(with = "seconds")]
+        seconds: Duration,
+    },
     Explain { framework: String, request: Option<String> },
     Status {},
     Forecast {},

@@ -153,6 +153,25 @@ pub enum Reason {
     /// In maintenance, or going into it before the request's duration would end.
     #[non_exhaustive]
     Maintenance { agents: usize },
+    /// So many `tasks` in its way have been [spared](crate::Allocator::spare).
+    #[non_exhaustive]
+    Spared { tasks: usize },
+    /// So many `tasks` in its way are on agents that give up no victim for now, since victims kept
+    /// taking each other's place there.
+    #[non_exhaustive]
+    Settling { tasks: usize },
+    /// So many `tasks` in its way could go by share, once it has waited `share_after`.
+    #[non_exhaustive]
+    ShareAfter { tasks: usize },
+    /// So many `tasks` in its way could go only for a cause that `evict_for` leaves out.
+    #[non_exhaustive]
+    EvictFor { tasks: usize },
+    /// The request says that it names no victim.
+    #[non_exhaustive]
+    NeverEvicts {},
+    /// It evicts nobody, since durations will soon make its room.
+    #[non_exhaustive]
+    RoomIsComing {},
 }
 
 impl fmt::Display for Explanation {
@@ -177,6 +196,8 @@ impl fmt::Display for Reason {
         };
         let (are, have) =
             (|n| count(n, "agent", "is", "are"), |n| count(n, "agent", "has", "have"));
+        let blockers_are = |n| count(n, "task", "in its way is", "in its way are");
+        let blockers_have = |n| count(n, "task", "in its way has", "in its way have");
         match self {
             Self::Inactive => write!(f, "the framework is deactivated"),
             Self::NoRoles => write!(f, "the framework has no roles"),
@@ -239,32 +260,28 @@ impl fmt::Display for Reason {
             Self::WouldEvict { tasks } => {
                 write!(f, "{} evicted for it", count(tasks, "task", "would be", "would be"))
             }
-            Self::NotPreemptible { tasks } => {
-                write!(
-                    f,
-                    "{} not preemptible",
-                    count(tasks, "task", "in its way is", "in its way are")
-                )
-            }
+            Self::NotPreemptible { tasks } => write!(f, "{} not preemptible", blockers_are(tasks)),
             Self::MinRuntime { tasks } => {
-                write!(
-                    f,
-                    "{} not run for min_runtime",
-                    count(tasks, "task", "in its way has", "in its way have")
-                )
+                write!(f, "{} not run for min_runtime", blockers_have(tasks))
             }
             Self::ProtectedByGuarantee { tasks } => {
-                write!(
-                    f,
-                    "{} protected by a guarantee",
-                    count(tasks, "task", "in its way is", "in its way are")
-                )
+                write!(f, "{} protected by a guarantee", blockers_are(tasks))
             }
-            Self::NoBetterRight { tasks } => write!(
-                f,
-                "{} as good a right by priority and share",
-                count(tasks, "task", "in its way has", "in its way have")
-            ),
+            Self::NoBetterRight { tasks } => {
+                write!(f, "{} as good a right by priority and share", blockers_have(tasks))
+            }
+            Self::Spared { tasks } => write!(f, "{} been spared", blockers_have(tasks)),
+            Self::Settling { tasks } => {
+                write!(f, "{} where evictions are paused until they settle", blockers_are(tasks))
+            }
+            Self::ShareAfter { tasks } => {
+                write!(f, "{} safe until it has waited share_after", blockers_are(tasks))
+            }
+            Self::EvictFor { tasks } => {
+                write!(f, "{} safe from the causes in evict_for", blockers_are(tasks))
+            }
+            Self::NeverEvicts {} => write!(f, "it never evicts"),
+            Self::RoomIsComing {} => write!(f, "it evicts nobody, since tasks end soon enough"),
             Self::Taint { agents, taint } => {
                 write!(f, "{} a taint that it does not tolerate, such as {taint:?}", have(agents))
             }

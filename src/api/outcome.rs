@@ -137,18 +137,22 @@ pub struct Eviction {
 }
 
 /// Why a task is evicted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EvictionCause {
     /// It had borrowed room, and the request is within a guarantee.
     Guarantee,
-    /// The request is in the same role, and has a higher priority.
+    /// The request is in the same role, and has a higher priority, or the same one as this extra of a gang.
     Priority,
     /// Its side has more than its fair share, and still has no less than the request's afterwards.
     Share,
     /// It was let into the room that the request had booked, and is now all that is in the way.
     Booking,
+}
+
+impl EvictionCause {
+    pub(crate) const ALL: [Self; 4] = [Self::Guarantee, Self::Priority, Self::Share, Self::Booking];
 }
 
 /// When a waiting request is expected to start, from [`Allocator::forecast`](crate::Allocator::forecast).

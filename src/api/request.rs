@@ -82,8 +82,8 @@ impl Request {
         Self { gang: true, ..self }
     }
 
-    /// Makes it an elastic gang, which starts once so many tasks fit. The others join one at a time,
-    /// and are evicted singly. Those that still wait when the gang ends are withdrawn.
+    /// Makes it an elastic gang, which starts once so many tasks fit. The others are its *extras*:
+    /// they join one at a time, rank just below its priority, and are evicted singly. Those that still wait when the gang ends are withdrawn.
     pub fn min_count(self, least: u64) -> Self {
         Self { min_count: Some(least), ..self.gang() }
     }
@@ -112,6 +112,12 @@ impl Request {
     /// Lets [preemption](crate::Config::preemption) name these tasks as victims.
     pub fn preemptible(self) -> Self {
         Self { preemptible: true, ..self }
+    }
+
+    /// Whether it may name victims (default true). If not, it still goes first by its priority, and
+    /// waits for room to come free.
+    pub fn evicts(self, evicts: bool) -> Self {
+        Self { evicts: evicts.into(), ..self }
     }
 
     /// Within its role the highest priority is placed first, and may evict a lower one. Between
@@ -164,6 +170,7 @@ pub struct Adoption {
     pub(crate) fractions: NamedFractions,
     pub(crate) part: Option<String>,
     pub(crate) duration: Option<Duration>,
+    pub(crate) stopping: bool,
 }
 
 impl Adoption {
@@ -182,6 +189,7 @@ impl Adoption {
             fractions: NamedFractions::new(),
             part: None,
             duration: None,
+            stopping: false,
         }
     }
 
@@ -224,6 +232,11 @@ impl Adoption {
     /// As [`Request::duration`], counted from when it started.
     pub fn duration(self, duration: Duration) -> Self {
         Self { duration: Some(duration), ..self }
+    }
+
+    /// It is [on its way out](crate::Allocator::stopping).
+    pub fn stopping(self) -> Self {
+        Self { stopping: true, ..self }
     }
 
     /// When it started, on the allocator's clock. The default is now.

@@ -81,6 +81,7 @@ pub(crate) struct AdoptEvent {
     part: Option<String>,
     #[serde(default, with = "optional_seconds")]
     duration: Option<Duration>,
+    stopping: Option<bool>,
 }
 
 impl AdoptEvent {
@@ -98,6 +99,7 @@ impl AdoptEvent {
             fractions: unless_default(task.fractions),
             part: task.part,
             duration: task.duration,
+            stopping: unless_default(task.stopping),
         }
     }
 
@@ -115,6 +117,7 @@ impl AdoptEvent {
             fractions: self.fractions.unwrap_or_default(),
             part: self.part,
             duration: self.duration,
+            stopping: self.stopping.unwrap_or_default(),
         }
     }
 }

@@ -72,6 +72,29 @@ request_fields! {
     tolerates: Vec<String> => Vec<String>,
     #[serde(default, with = "optional_seconds")]
     duration: Option<Duration> => Duration,
+    evicts: OnByDefault => bool,
+}
+
+/// A switch that is on unless it is turned off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct OnByDefault(pub bool);
+
+impl Default for OnByDefault {
+    fn default() -> Self {
+        Self(true)
+    }
+}
+
+impl From<bool> for OnByDefault {
+    fn from(is_on: bool) -> Self {
+        Self(is_on)
+    }
+}
+
+impl From<OnByDefault> for Option<bool> {
+    fn from(switch: OnByDefault) -> Self {
+        Some(switch.0)
+    }
 }
 
 pub(super) fn unless_default<T: Default + PartialEq>(value: T) -> Option<T> {

@@ -23,7 +23,7 @@ pub struct Status {
     pub total: Quantities,
     /// How much of that is offered or running.
     pub usage: Quantities,
-    /// Each role with members, a weight, a quota or a past that has not faded, by path.
+    /// Each role with members, a setting of its own or a past that has not faded, by path.
     pub roles: Vec<RoleStatus>,
     /// Each framework, in the order of adding.
     pub frameworks: Vec<FrameworkStatus>,
@@ -51,6 +51,9 @@ pub struct RoleStatus {
     pub average_usage: Option<Quantities>,
     /// Its quota, as it was set.
     pub quota: Quota,
+    /// Its own [`min_runtime`](crate::Allocator::set_min_runtime), if it has one.
+    #[serde(with = "optional_seconds", skip_serializing_if = "Option::is_none")]
+    pub min_runtime: Option<Duration>,
 }
 
 /// One framework in a [`Status`].
@@ -130,6 +133,9 @@ pub struct Counters {
     pub tasks_placed: u64,
     /// Tasks named as victims.
     pub tasks_preempted: u64,
+    /// How often an agent has been kept from giving up victims for a while, since they kept taking
+    /// each other's place. On an ordinary cluster it stays 0.
+    pub brakes_applied: u64,
     /// Filters in force, which also falls. An expired one counts until the next offer round.
     pub filters_live: u64,
 }

@@ -196,11 +196,6 @@ impl Cluster {
         };
     }
 
-    /// Whether some task runs on a part of a device.
-    pub fn has_shared_devices(&self) -> bool {
-        !self.shared.is_empty()
-    }
-
     /// What each agent that has shrunk holds beyond its total.
     pub fn excesses(&self) -> impl Iterator<Item = &Resources> {
         self.excess.values()

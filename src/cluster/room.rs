@@ -47,6 +47,12 @@ impl Allotment {
         self.with_fractions(|fraction| fraction.device.clone())
     }
 
+    /// How much of `name` its end may free. That is a whole device for a part of one.
+    pub fn freed(&self, name: &Name) -> Amount {
+        let shared = self.fractions.iter().filter(|part| part.device.kind.name == *name);
+        self.resources.amount(name) + UNIT * shared.count() as Amount
+    }
+
     /// What counts toward shares and quota as scalars, so that it adds up across agents.
     pub fn amounts(&self) -> Resources {
         let charged = self.charged();

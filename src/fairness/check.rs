@@ -17,7 +17,7 @@ impl Fairness {
         notes: Vec<(NodeId, Resources, Note)>,
     ) -> Result<()> {
         let (tree, dimensions) = (&self.tree, &self.dimensions);
-        let (mut total, mut quotas) = (Usage::default(), Quotas::default());
+        let (mut total, mut quotas) = (Usage::default(), Quotas::new(self.quotas.lends));
         let mut usages = BTreeMap::<NodeId, Usage>::new();
         let mut settings: Vec<_> = self.quotas.iter().collect();
         settings.sort_by_key(|(role, _)| *role);
@@ -44,9 +44,8 @@ impl Fairness {
         for (member, resources, note) in notes {
             quotas.note(tree.role(member), &resources, note, Sign::Plus);
             let sign = if note == Note::Leaving { Sign::Minus } else { Sign::Plus };
-            for node in tree
-                .path(member)
-                .filter(|_| matches!(note, Note::Leaving | Note::AfterVictims { .. }))
+            for node in
+                tree.path(member).filter(|_| matches!(note, Note::Leaving | Note::Imminent { .. }))
             {
                 expected.entry(node).or_default().charge(&dimensions.vector(&resources), sign);
             }

@@ -16,7 +16,7 @@ mod reasons;
 mod tree;
 mod usage;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -45,6 +45,29 @@ use crate::{Config, Limits};
 pub(crate) enum Sign {
     Plus = 1,
     Minus = -1,
+}
+
+impl Sign {
+    /// Puts a value into a set, or takes it out.
+    pub fn list<T: Ord>(self, set: &mut BTreeSet<T>, value: T) {
+        match self {
+            Self::Plus => set.insert(value),
+            Self::Minus => set.remove(&value),
+        };
+    }
+
+    /// Adds one to a count, or takes one away. Returns the new count.
+    pub fn step(self, count: &mut usize) -> usize {
+        *count = count.strict_add_signed(self as isize);
+        *count
+    }
+
+    /// The same for a key's count. No key stays with a count of 0.
+    pub fn count<K: Ord + Clone>(self, counts: &mut BTreeMap<K, usize>, key: K) {
+        if self.step(counts.entry(key.clone()).or_default()) == 0 {
+            counts.remove(&key);
+        }
+    }
 }
 
 /// A set of holders within which a shared volume counts once.
@@ -87,7 +110,7 @@ impl Fairness {
             framework_names: HashMap::new(),
             members: Vec::new(),
             tree: Tree::new(config),
-            quotas: Quotas::default(),
+            quotas: Quotas::new(config.takes_back_guarantees()),
             dimensions: Arc::default(),
             shared: FxHashMap::default(),
             excluded: config.fairness_exclude.iter().map(|name| Name::known(name)).collect(),

@@ -13,9 +13,9 @@ pub(crate) enum Note {
     Preemptible,
     /// They are held by a victim that has not stopped yet.
     Leaving,
-    /// They are booked for a batch that waits only for victims to stop. Shares and guarantees count
-    /// them as held.
-    AfterVictims { preemptible: bool },
+    /// They are booked for a batch that waits only for tasks that are about to end. Shares and
+    /// guarantees count them as held.
+    Imminent { preemptible: bool },
     /// They are booked for any other batch. The order counts them if they are `in_order`.
     Booked { preemptible: bool, in_order: bool },
     /// They are booked on no agent: under the limits, and perhaps `beside_guarantees`.
@@ -58,20 +58,21 @@ impl Shift {
 }
 
 impl Quotas {
-    /// Whether a preemptible task counts as firm in the metered name at `index`. It does if a role
-    /// on its path could cover it by other names, since the task could then not be reclaimed.
+    /// Whether a preemptible task counts as firm in the metered name at `index`. It does if it
+    /// could not be reclaimed: nothing is, or a role on its path could cover it by other names.
     pub(super) fn is_firm_though_preemptible(
         &self,
         role: &Role,
         task: &Resources,
         index: usize,
     ) -> bool {
-        role.lineage().any(|role| {
-            let is_guaranteed = |name: &Name| {
-                self.index_of(name).is_some_and(|other| self.is_guaranteed(role, other))
-            };
-            !self.is_guaranteed(role, index) && task.iter().any(|r| is_guaranteed(&r.kind.name))
-        })
+        !self.lends
+            || role.lineage().any(|role| {
+                let is_guaranteed = |name: &Name| {
+                    self.index_of(name).is_some_and(|other| self.is_guaranteed(role, other))
+                };
+                !self.is_guaranteed(role, index) && task.iter().any(|r| is_guaranteed(&r.kind.name))
+            })
     }
 
     /// How much of the metered name at `index` a task with this note takes out of firm use.
@@ -97,7 +98,7 @@ impl Quotas {
         match note {
             Note::Preemptible => Shift { firm_change: firm(true) - amount, ..none },
             Note::Leaving => Shift { firm_change: -amount, leaving: amount, ..none },
-            Note::AfterVictims { preemptible } => {
+            Note::Imminent { preemptible } => {
                 Shift { firm_change: firm(preemptible), claimed: amount, ..none }
             }
             Note::Booked { preemptible, .. } => {
@@ -126,7 +127,7 @@ impl Fairness {
         self.quotas.note(self.tree.role(member), resources, note, sign);
         let sum: fn(&mut Noted) -> &mut Usage = match note {
             Note::Leaving => |noted| &mut noted.leaving,
-            Note::AfterVictims { .. } => |noted| &mut noted.claimed,
+            Note::Imminent { .. } => |noted| &mut noted.claimed,
             Note::Booked { in_order: true, .. } => |noted| &mut noted.booked,
             _ => return,
         };

@@ -19,16 +19,32 @@ impl Fairness {
     pub fn share_with<'n>(
         &self,
         node: NodeId,
-        mut usage: Usage,
+        usage: Usage,
         amounts: impl Iterator<Item = (&'n Name, Amount)>,
         sign: Sign,
     ) -> f64 {
+        self.tree.weighted_share(node, &self.usage_with(usage, amounts, sign))
+    }
+
+    /// The greatest fraction of the cluster that `amounts` come to of any name.
+    #[inline]
+    pub fn share_of<'n>(&self, amounts: impl Iterator<Item = (&'n Name, Amount)>) -> f64 {
+        self.tree.share(&self.usage_with(Usage::default(), amounts, Sign::Plus))
+    }
+
+    #[inline]
+    fn usage_with<'n>(
+        &self,
+        mut usage: Usage,
+        amounts: impl Iterator<Item = (&'n Name, Amount)>,
+        sign: Sign,
+    ) -> Usage {
         for (name, amount) in amounts {
             if let Some(dimension) = self.dimensions.get(name) {
                 usage.suppose(dimension, amount * sign as Amount);
             }
         }
-        self.tree.weighted_share(node, &usage)
+        usage
     }
 
     #[inline]
@@ -144,6 +160,11 @@ impl<'a> QuotaOutlook<'a> {
         })
     }
 
+    /// Whether `role` will consume less of some name than it is guaranteed.
+    pub fn has_room(&self, role: &Role) -> bool {
+        self.guarantees(role).any(|g| g.consumed < g.amount)
+    }
+
     /// Whether `role` covers a task: it is guaranteed some name that the task holds, and is within
     /// its guarantee of every such name. `held` gives `None` for a name that the task does not
     /// hold, and otherwise how much must be added to what the role consumes.
@@ -180,7 +201,7 @@ impl Outlook<'_> {
 
     /// Supposes that a booking of `member` is not there.
     pub fn suppose_unbooked(&mut self, member: NodeId, resources: &Resources, note: Note) {
-        if matches!(note, Note::AfterVictims { .. }) {
+        if matches!(note, Note::Imminent { .. }) {
             self.suppose_usage(member, resources, Sign::Minus);
         }
         self.quota.suppose_note(self.fairness.tree.role(member), resources, note, Sign::Minus);
@@ -207,5 +228,19 @@ impl Outlook<'_> {
         sign: Sign,
     ) -> f64 {
         self.fairness.share_with(node, self.usage(node), amounts, sign)
+    }
+
+    /// The same blended with the node's past, as the order has it, if history is kept.
+    pub fn share_with_history<'n>(
+        &self,
+        node: NodeId,
+        amounts: impl Iterator<Item = (&'n Name, Amount)>,
+        sign: Sign,
+    ) -> Option<f64> {
+        let tree = &self.fairness.tree;
+        tree.history.as_ref()?;
+        let mut usage = self.fairness.usage_with(self.usage(node), amounts, sign);
+        tree.blend_history(node, &mut usage);
+        Some(tree.weighted_share(node, &usage))
     }
 }

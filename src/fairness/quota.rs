@@ -88,6 +88,8 @@ pub(crate) struct Quotas {
     reservations_version: u64,
     /// Something has changed that may change a cut.
     pub changed: bool,
+    /// Whether preemptible tasks may borrow idle guarantees, since they can be evicted for them.
+    pub lends: bool,
 }
 
 /// A change in what is consumed of one name, on its way up the tree.
@@ -113,6 +115,10 @@ pub(crate) fn plain_amount(resources: &Resources, name: &Name) -> Amount {
 }
 
 impl Quotas {
+    pub fn new(lends: bool) -> Self {
+        Self { lends, ..Self::default() }
+    }
+
     #[inline]
     pub fn are_set(&self) -> bool {
         !self.accounts.is_empty()

@@ -247,6 +247,7 @@ impl Caller<'_> {
             ),
             Event::SetWeight { role, weight } => self.allocator.set_weight(role, weight),
             Event::SetOrdering { role, ordering } => self.allocator.set_ordering(role, ordering),
+            Event::SetMinRuntime { role, seconds } => self.allocator.set_min_runtime(role, seconds),
             Event::SetQuota { role, guarantees, limits } => {
                 let (guarantees, limits) =
                     (guarantees.unwrap_or_default(), limits.unwrap_or_default());
@@ -326,6 +327,12 @@ impl Caller<'_> {
             }
             Event::Finish { framework, task } => {
                 self.allocator.finish(self.task(&framework, &task)?)
+            }
+            Event::Stopping { framework, task } => {
+                self.allocator.stopping(self.task(&framework, &task)?)
+            }
+            Event::Spare { framework, task, seconds } => {
+                self.allocator.spare(self.task(&framework, &task)?, seconds)
             }
             Event::Withdraw { framework, request } => {
                 self.allocator.withdraw(self.framework(&framework)?, &request)

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::driver::Driver;
 use super::error::{Error, check_not_on};
@@ -191,6 +192,16 @@ impl Handle {
     /// Calls [`Allocator::finish`].
     pub fn finish(&self, task: TaskId) -> Result<(), Error> {
         Ok(self.call(move |allocator| allocator.finish(task))??)
+    }
+
+    /// Calls [`Allocator::stopping`].
+    pub fn stopping(&self, task: TaskId) -> Result<(), Error> {
+        Ok(self.call(move |allocator| allocator.stopping(task))??)
+    }
+
+    /// Calls [`Allocator::spare`].
+    pub fn spare(&self, task: TaskId, time: Duration) -> Result<(), Error> {
+        Ok(self.call(move |allocator| allocator.spare(task, time))??)
     }
 
     /// Stops rounds until [`resume`](Self::resume). Calls, the clock and the view go on.

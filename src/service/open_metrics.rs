@@ -79,6 +79,7 @@ impl Page<'_> {
             ("offers_rescinded", "Offers that timed out.", counters.offers_rescinded),
             ("tasks_placed", "Tasks placed.", counters.tasks_placed),
             ("tasks_preempted", "Tasks named as victims.", counters.tasks_preempted),
+            ("brakes_applied", "Pauses of evictions on an agent.", counters.brakes_applied),
         ] {
             self.counter(name, help, alone(count))?;
         }

@@ -31,7 +31,7 @@ pub(super) struct Body<
 > {
     pub config: Config,
     pub now: Time,
-    /// The fields of `Counters` in order, without `filters_live`.
+    /// The fields of `Counters` in order, up to `tasks_preempted`.
     pub counters: [u64; 8],
     /// The serial numbers of the newest agent, framework and task.
     pub serials: [u64; 3],

@@ -13,7 +13,7 @@ use atomic_write_file::AtomicWriteFile;
 use crate::Allocator;
 
 const MAGIC: &[u8; 8] = b"FAIRSHRD";
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 /// The magic, the version, the body's length and the body's CRC-32, all little-endian.
 const HEADER_BYTES: usize = 8 + 4 + 8 + 4;
 

@@ -38,7 +38,7 @@ pub(super) fn restore(body: Body, shards: usize) -> Result<Allocator> {
         offers_rescinded,
         tasks_placed,
         tasks_preempted,
-        filters_live: 0,
+        ..Counters::default()
     };
     this.rounds = rounds;
     this.offers.restore_counters(counters);

@@ -42,6 +42,7 @@ fn check(promise: Promise, steps: &[Step], lie: fn(Engine, &mut Value)) -> Strin
         origin: "by hand".into(),
         steps: [&[configure, agent("n0"), framework("a"), framework("b")], steps].concat(),
         shards: 1,
+        twins: Engine::TWINS.into(),
         no_ops: Vec::new(),
         restores_after_rounds: false,
     };
@@ -127,7 +128,7 @@ fn an_eviction_without_a_right_is_seen() {
 #[test]
 fn evictions_without_end_are_seen() {
     static IS_HIGH: AtomicBool = AtomicBool::new(false);
-    let steps = [borrower(), Rest, ask("a", 1, json!({})), Settle];
+    let steps = [borrower(), Rest, ask("a", 1, json!({})), Settle { is_renamed: true }];
     // The waiting request evicts at one turn, and at the next loses the room to its victim.
     check(Promise::ItSettles, &steps, |_, line| {
         if line["op"] == "configure" {
@@ -161,4 +162,42 @@ fn a_needless_victim_is_seen() {
 fn an_idle_guarantee_that_is_given_away_is_seen() {
     let steps = [guarantee(), ask("a", 0, json!({})), Rest];
     check(Promise::IdleGuaranteesAreHeldBack, &steps, |_, line| drop_call(line, "set_quota"));
+}
+
+#[test]
+fn a_priority_that_gets_no_victim_is_seen() {
+    let steps = [borrower(), Rest, ask("a", 1, json!({"priority": 1})), Rest];
+    check(Promise::PriorityGetsItsVictims, &steps, |_, line| {
+        set(line, "request", "evicts", false.into())
+    });
+}
+
+#[test]
+fn a_victim_that_does_more_harm_than_needed_is_seen() {
+    let low = |number, priority: i32| {
+        ask("a", number, json!({"priority": priority, "preemptible": true}))
+    };
+    let steps =
+        [agent("n1"), low(0, 0), low(1, 1), Rest, ask("a", 2, json!({"priority": 5})), Rest];
+    check(Promise::TheLeastHarm, &steps, |_, line| {
+        if line["request"] == "j0" {
+            line["priority"] = 2.into();
+        }
+    });
+}
+
+#[test]
+fn a_victim_for_room_that_is_coming_is_seen() {
+    let high = ask("a", 2, json!({"priority": 1}));
+    let steps = [
+        ask("b", 1, json!({})),
+        Rest,
+        agent("n1"),
+        borrower(),
+        Rest,
+        Step::Stop { which: 0 },
+        high,
+        Rest,
+    ];
+    check(Promise::NoVictimIsNeedless, &steps, |_, line| drop_call(line, "stopping"));
 }

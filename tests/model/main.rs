@@ -7,6 +7,7 @@
 
 mod choices;
 mod closed_loops;
+mod contests;
 mod crowd;
 mod lies;
 mod lottery;

@@ -2,21 +2,23 @@
 //! agent that is gone. The next round checks whether it still holds.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::Writer;
 use crate::cluster::Position;
 use crate::id::{AgentId, FrameworkId, NodeId, RequestId, TaskId};
 #[cfg(feature = "snapshot")]
 use crate::placement::bookings::Bookings;
-use crate::placement::model::{Assignment, Spec};
+use crate::placement::model::{Assignment, Spec, Stop};
 #[cfg(feature = "snapshot")]
 use crate::placement::model::{Model, World};
-use crate::{Adoption, RequestStatus, Resources};
+use crate::time::Time;
+use crate::{Adoption, RequestStatus, Resources, Role};
 
 impl<'a> Writer<'a> {
     /// Takes on a member that `fairness` has just made.
     pub fn add_member(&mut self, member: NodeId) {
-        self.state.model.add_member(member);
+        self.state.model.add_member(member, self.world.fairness);
     }
 
     pub fn add_agent(&mut self, id: AgentId) {
@@ -63,7 +65,7 @@ impl<'a> Writer<'a> {
     /// Follows a framework's becoming active or inactive. Nothing is kept for an inactive one.
     pub fn update_activity(&mut self, framework: FrameworkId) {
         for id in self.state.model.waiting_of(framework) {
-            self.state.model.requeue(id, &mut self.world);
+            self.state.model.reclassify(id, &mut self.world);
             self.follow_request(id);
         }
     }
@@ -80,6 +82,27 @@ impl<'a> Writer<'a> {
         let task = self.state.model.finish(id, &mut self.world);
         self.follow_request(task.request);
         task.member
+    }
+
+    /// Counts a task's room as coming, since it stops for a reason of its own.
+    pub fn stop(&mut self, id: TaskId) {
+        self.state.model.stop(id, Stop::Own, &mut self.world);
+        self.follow_request(self.state.model.tasks()[id].request);
+    }
+
+    /// Lets a task run on, with the victims in its gang, and protects them `until` then.
+    pub fn spare(&mut self, id: TaskId, until: Time) {
+        self.state.model.spare(id, until, &mut self.world);
+        self.follow_request(self.state.model.tasks()[id].request);
+    }
+
+    pub fn set_min_runtime(&mut self, role: Role, time: Option<Duration>) {
+        self.state.model.set_min_runtime(role, time, self.world.fairness);
+    }
+
+    /// Follows a change of a quota or a setting.
+    pub fn follow_policy(&mut self) {
+        self.state.model.follow_policy();
     }
 
     /// Withdraws a framework's requests, ends its tasks, and forgets it.
@@ -103,7 +126,7 @@ impl<'a> Writer<'a> {
         self.unbook_tasks(position, |_| true);
         let tasks = BTreeSet::from_iter(self.state.model.tasks().on(position).iter());
         let members = tasks.into_iter().map(|task| self.finish(task)).collect();
-        self.state.model.remove_agent(position);
+        self.state.model.remove_agent(id, position);
         members
     }
 

@@ -8,7 +8,7 @@ mod calls;
 mod record;
 
 use super::bookings::{Booking, BookingId, Bookings, Kept, Scene};
-use super::model::{Model, Plan, World};
+use super::model::{Model, Plan, Stop, World};
 use crate::api::{Decision, Rank, Start};
 use crate::cluster::{Bits, Cluster};
 use crate::fairness::Fairness;
@@ -121,7 +121,7 @@ impl<'a> Writer<'a> {
                 self.follow_request(request);
             }
         }
-        let overdue = self.state.model.take_overdue(now, self.world.fairness);
+        let overdue = self.state.model.take_overdue(&mut self.world);
         PlacementRound { number, overdue, ..PlacementRound::default() }
     }
 
@@ -202,14 +202,14 @@ impl<'a> Writer<'a> {
     ) {
         let request = &self.state.model.requests()[request];
         let (for_framework, for_request) = (request.framework, request.name.clone());
+        let framework = self.world.fairness.frameworks[for_framework].name.clone();
         for (id, cause) in victims {
             let (task, for_request) =
                 (self.state.model.placement(id, self.world.fairness), for_request.clone());
-            let position = self.world.cluster[task.agent].position;
+            let (framework, request) = (framework.clone(), for_request.clone());
             round.evictions.push(Eviction { task, cause, for_framework, for_request });
-            self.state.model.evict(id, &mut self.world);
-            // The room that is coming counts for the bookings there, which then leave more to others.
-            self.world.cluster.note_gain(position);
+            let stop = Stop::Evicted { cause, framework, request };
+            self.state.model.evict(id, stop, round.number, &mut self.world);
             self.follow_request(self.state.model.tasks()[id].request);
         }
     }
@@ -235,13 +235,13 @@ impl<'a> Writer<'a> {
     fn follow_request(&mut self, id: RequestId) {
         let State { model, bookings, .. } = &mut *self.state;
         let Some(oldest) = bookings.of(id).next() else { return };
-        let request = model.requests().table.get(id).filter(|request| request.entry().is_some());
+        let request = model.requests().queued(id);
         let waiting =
             request.map(|request| request.progress()).filter(|w| w.member == oldest.member);
         let key = request.map(|request| model.classes().key(request.class()));
         let batches = waiting.zip(key).map_or(0, |(waiting, key)| waiting.bookable_batches(key));
         let is_changed =
-            key != Some(&oldest.key) || waiting.is_none_or(|w| w.priority() != oldest.priority);
+            key != Some(&oldest.key) || waiting.is_none_or(|w| w.grade() != oldest.grade);
         let keeps_tasks = key.is_some_and(|key| key.has_tasks_of(&oldest.key));
         while bookings.count_of(id) as u64 > batches {
             let newest = bookings.waiting_for_room(id).or_else(|| bookings.of(id).next_back());

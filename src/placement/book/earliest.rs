@@ -130,6 +130,7 @@ impl<'a> Search<'a> {
         outlines: &'a mut Outlines,
     ) -> Self {
         let (scene, agents) = (context.scene, &context.scene.cluster.masks.open);
+        outlines.follow_names(scene);
         outlines.catch_up(scene);
         let job = Job { agents, any_agent: true, ..context.unbounded_job(request) };
         let asks = job.key.demands.iter().map(|demand| outlines.ask(&demand.shape)).collect();
@@ -222,13 +223,19 @@ impl<'a> Search<'a> {
     fn capacities(&mut self, position: Position, start: Time) -> SmallVec<[u64; 1]> {
         let (trial, spent, job) = (self.trial_at(start), Spent::new(), &self.batch.job);
         let outline = self.outlines.of(position, &self.precedence, self.context.scene);
+        // An outline counts on the end of every task that has a duration.
+        let scene = self.context.scene;
+        let trusted_from = self.precedence.trusts_ends_from(scene.now());
+        let is_trusted = trusted_from == Time::default()
+            || scene.tasks_on(position).all(|(_, task)| task.ends >= trusted_from);
         let capacity = |(index, ask): (usize, &Ask)| {
             let finder =
                 Finder::new(&trial, job, index, &spent).filter(|_| job.masks[index].get(position));
             let tasks =
                 finder.map_or(0, |finder| match outline.capacity(ask, start, trial.window().end) {
-                    (tasks @ 0, _) | (tasks, true) => tasks.min(finder.allowed_on(position)),
-                    (_, false) => finder.capacity(position),
+                    (0, _) => 0,
+                    (tasks, true) if is_trusted => tasks.min(finder.allowed_on(position)),
+                    _ => finder.capacity(position),
                 });
             tasks.min(job.key.demands[index].tasks)
         };

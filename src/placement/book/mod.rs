@@ -4,7 +4,6 @@
 //! |---|---|---|
 //! | has room, and only quota stops it | quota alone | this file |
 //! | will have room and quota at a time that durations tell | that room, from the earliest such time | `earliest` |
-//! | is stopped by a limit, with no such time | quota alone | this file |
 //! | any other | the room that is nearest to being free, from now on | `nearest` |
 
 mod earliest;
@@ -12,9 +11,9 @@ mod nearest;
 
 use self::earliest::{Search, Shortlist};
 use self::nearest::{Farthest, nearest};
-use super::bookings::{Booking, Budget, Kept, Moment, Precedence};
+use super::bookings::{Booking, Budget, Kept, Moment, Outlines, Precedence};
 use super::model::{Plan, RequestState};
-use super::plan::{Context, Job, fits};
+use super::plan::{Caches, Context, Job, fits};
 use crate::api::{Ground, Start};
 use crate::cluster::Position;
 use crate::time::Time;
@@ -83,9 +82,6 @@ pub fn propose<'a>(
     if let Some((time, tasks)) = timed {
         return Some(for_room(Start::At(time), tasks));
     }
-    if budget.is_over_limit() && !budget.has_reservations {
-        return allowed.quota.then(quota_alone)?;
-    }
     if !budgets.could_ever_allow(role, key) {
         return None;
     }
@@ -108,6 +104,22 @@ pub fn move_up(context: Context<'_>, booking: &Booking, learned: &mut Learned) -
     Some(Kept { ground: booking.kept.ground, start: Start::At(time), tasks, victims: Vec::new() })
 }
 
+/// The room that durations promise within `min_runtime`, for a batch that could evict instead.
+pub fn soon<'a>(
+    context: Context<'a>,
+    request: &'a RequestState,
+    precedence: Precedence<'a>,
+) -> Option<Kept> {
+    let (scene, now) = (context.scene, context.scene.now());
+    let horizon = now.after(scene.model.config().min_runtime);
+    if !scene.model.tasks().does_any_end(now, horizon) {
+        return None;
+    }
+    let (precedence, limit) = (precedence.doubting_overdue(), Time(horizon.0 + 1));
+    let (time, tasks) = earliest(context, request, precedence, limit, &mut Learned::default())?;
+    Some(Kept { ground: Ground::Eviction, start: Start::At(time), tasks, victims: Vec::new() })
+}
+
 /// The earliest time before `limit` at which the batch will have both room and quota.
 fn earliest<'a>(
     context: Context<'a>,
@@ -125,8 +137,9 @@ fn earliest<'a>(
     if learned.shortlist.is_none() {
         budgets.earliest(role, key, precedence, now, limit)?;
     }
-    let mut outlines = context.caches?.outlines();
-    let mut search = Search::new(context, request, precedence, &mut outlines);
+    let (mut kept, mut own) = (context.caches.map(Caches::outlines), Outlines::default());
+    let outlines = kept.as_deref_mut().unwrap_or(&mut own);
+    let mut search = Search::new(context, request, precedence, outlines);
     let gained =
         learned.shortlist.as_mut().map(|list| search.follow(list, &learned.changed, limit));
     let found = match gained.filter(|_| learned.no_room_before >= limit) {

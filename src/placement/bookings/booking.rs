@@ -6,10 +6,10 @@ use super::window::Moment;
 use crate::api::{Ground, Rank, Start};
 use crate::fairness::{Fairness, Note};
 use crate::id::{NodeId, RequestId, TaskId};
-use crate::placement::model::{ClassKey, Model, Plan};
+use crate::placement::model::{ClassKey, Grade, Model, Plan};
 use crate::resources::{Amount, Name};
 use crate::time::Time;
-use crate::{Quantity, Resource, Resources, Role};
+use crate::{EvictionCause, Quantity, Resource, Resources, Role};
 
 /// Bookings are numbered in the order that they were made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -33,6 +33,13 @@ impl Kept {
         matches!(self.ground, Ground::Limit | Ground::Guarantees)
     }
 
+    /// Whether it waits only for tasks that are about to end: they are stopping, or their durations
+    /// are over so soon that it evicts nobody.
+    pub fn is_imminent(&self) -> bool {
+        self.start == Start::AfterVictims
+            || (self.ground == Ground::Eviction && self.victims.is_empty())
+    }
+
     pub fn has_time(&self) -> bool {
         !matches!(self.start, Start::Unknown { .. })
     }
@@ -50,7 +57,9 @@ pub struct Booking {
     // The rest follows from the request and from what is kept.
     pub member: NodeId,
     pub role: Role,
-    pub priority: i32,
+    pub grade: Grade,
+    /// Whether it may evict its guests. If not, it takes none.
+    pub evicts_guests: bool,
     pub key: Arc<ClassKey>,
     /// What it counts as in quota and in the order, and how.
     pub charge: Resources,
@@ -71,10 +80,10 @@ impl Booking {
             (model.requests()[request].progress(), model.requests()[request].class());
         let key = model.classes().key(class).clone();
         let (preemptible, in_order) = (key.preemptible, model.config().most_bookings() > 1);
-        let note = match (kept.ground, kept.start) {
-            (Ground::Limit, _) => Note::QuotaOnly { beside_guarantees: false },
-            (Ground::Guarantees, _) => Note::QuotaOnly { beside_guarantees: true },
-            (_, Start::AfterVictims) => Note::AfterVictims { preemptible },
+        let note = match kept.ground {
+            Ground::Limit => Note::QuotaOnly { beside_guarantees: false },
+            Ground::Guarantees => Note::QuotaOnly { beside_guarantees: true },
+            _ if kept.is_imminent() => Note::Imminent { preemptible },
             _ => Note::Booked { preemptible, in_order },
         };
         let mut charge = Resources::default();
@@ -82,9 +91,23 @@ impl Booking {
             charge = Resources::sum(key.totals.iter().filter_map(scalar).collect());
         }
         kept.tasks.iter().for_each(|task| charge.add(&task.allotment.amounts()));
-        let (member, priority) = (waiting.member, waiting.priority());
+        let (member, grade) = (waiting.member, waiting.grade());
+        let evicts_guests = key.evicts && model.config().evicts_for(EvictionCause::Booking);
         let (role, guests) = (fairness.tree.role(member).clone(), Vec::new());
-        Self { id, request, rank, kept, guests, member, role, priority, key, charge, note }
+        Self {
+            id,
+            request,
+            rank,
+            kept,
+            guests,
+            member,
+            role,
+            grade,
+            evicts_guests,
+            key,
+            charge,
+            note,
+        }
     }
 
     /// When its batch is expected to start.
@@ -118,10 +141,10 @@ impl Booking {
         }
     }
 
-    /// Whether it has a time that being owed is no ground to take. Without preemption, a guarantee takes
-    /// nothing back, and that includes a time.
-    pub fn is_firm(&self, model: &Model) -> bool {
-        !model.config().preemption && self.kept.has_time()
+    /// Whether it has a time that being owed is no ground to take. A guarantee that evicts nobody
+    /// takes nothing back, and that includes a time.
+    pub fn has_assured_time(&self, model: &Model) -> bool {
+        !model.config().takes_back_guarantees() && self.kept.has_time()
     }
 
     /// Whether its time has come, so that it waits only for tasks that may end at any moment.

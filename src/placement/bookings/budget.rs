@@ -68,7 +68,7 @@ impl Budget {
                 let is_covered = |above: &Role| {
                     !quotas.is_guaranteed(above, index) && outlook.covers(above, |n| key.total(n))
                 };
-                !key.preemptible || role.lineage().any(is_covered)
+                !(key.preemptible && quotas.lends) || role.lineage().any(is_covered)
             };
             let (owed, mut unpromised, mut overdrawn) = (outlook.firmly_owed(index), None, 0);
             if owed > 0 && is_firm() {
@@ -148,7 +148,7 @@ pub fn room_when_idle(
         let mut within = guarantees.filter_map(|g| Some(key.total(g.name)? <= g.amount)).peekable();
         !quotas.is_guaranteed(above, index) && within.peek().is_some() && within.all(|is| is)
     };
-    let is_firm = !key.preemptible || role.lineage().any(would_be_protected);
+    let is_firm = !(key.preemptible && quotas.lends) || role.lineage().any(would_be_protected);
     is_firm.then(|| quotas.firm_room_when_idle(role, index, lost))?
 }
 

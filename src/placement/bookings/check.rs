@@ -93,7 +93,9 @@ pub fn more_allowed(
             (_, None, Moment::Now) => scene.model.tasks().on(position).count(request.id),
             _ => {
                 let own = scene.tasks_on(position).filter(|(_, task)| task.request == request.id);
-                let staying = own.filter(|(_, task)| Moment::end_of(task) > window.start);
+                let from = window.precedence.trusts_ends_from(scene.now());
+                let staying =
+                    own.filter(|(_, task)| Moment::trusted_end_of(task, from) > window.start);
                 staying.filter(|(_, task)| name.is_none_or(|name| task.part == *name)).count()
                     as u64
             }

@@ -35,7 +35,7 @@ pub use self::outline::{Ask, Outline, Outlines};
 pub use self::quota::Budgets;
 pub use self::room::RoomOverTime;
 pub use self::window::{Moment, Precedence, Window, is_owed};
-use super::model::{Assignment, ClassKey, Model, RequestState, Task, World};
+use super::model::{Assignment, ClassKey, Grade, Model, RequestState, Task, World};
 use crate::api::{Ground, Rank, Start};
 use crate::cluster::{Bits, Cluster, Groups, Position};
 use crate::error::{Result, ensure};
@@ -95,7 +95,7 @@ impl<'a> Scene<'a> {
 
     /// An agent of the running gang that the request's next batch joins, if it joins one.
     pub fn anchor(self, request: &RequestState, key: &ClassKey) -> Option<Position> {
-        let gang = self.model.tasks().gang(request.open_gang.filter(|_| key.joins_gang)?);
+        let gang = self.model.tasks().gang(request.gang_to_join().filter(|_| key.joins_gang)?);
         Some(self.position_of(gang.tasks().next()?))
     }
 
@@ -111,15 +111,16 @@ impl<'a> Scene<'a> {
         booked < request.progress().bookable_batches(self.key_of(request))
     }
 
-    /// A request books one batch after another while it can name their victims, and then one more.
+    /// A request books one batch after another while each is imminent, and then one more.
     pub fn may_book_another(self, request: &RequestState) -> bool {
         self.has_batch_to_book(request) && self.bookings.waiting_for_room(request.id).is_none()
     }
 
     /// All that `fairness` has been told of preemptible tasks, victims and bookings.
     pub fn notes(self) -> impl Iterator<Item = (NodeId, Resources, Note)> {
-        let tasks =
-            self.model.tasks().table().iter().take_while(move |_| self.model.config().preemption);
+        let tasks = self.model.tasks();
+        let has_notes = self.model.config().preemption || tasks.is_any_stopping();
+        let tasks = tasks.table().iter().take_while(move |_| has_notes);
         let of_tasks = tasks.filter_map(|(_, task)| {
             task.standing
                 .note()
@@ -137,7 +138,7 @@ impl<'a> Scene<'a> {
 #[derive(Clone, Default)]
 struct OfRequest {
     all: BTreeSet<BookingId>,
-    /// Those that do not merely wait for victims to stop. A round makes at most one.
+    /// Those that are not [imminent](Kept::is_imminent). A round makes at most one.
     waiting_for_room: BTreeSet<BookingId>,
 }
 
@@ -147,6 +148,7 @@ struct BookedTask {
     booking: BookingId,
     index: u32,
     has_time: bool,
+    takes_guests: bool,
 }
 
 #[derive(Clone, Default)]
@@ -161,23 +163,15 @@ pub struct Bookings {
     agents: Bits,
     lending_agents: Bits,
     by_request: FxHashMap<RequestId, OfRequest>,
-    by_role: FxHashMap<Role, BTreeSet<(Reverse<i32>, Rank)>>,
+    by_role: FxHashMap<Role, BTreeSet<(Reverse<Grade>, Rank)>>,
     for_room: BTreeSet<Rank>,
     for_quota: FxHashMap<Role, BTreeSet<Rank>>,
     by_time: BTreeSet<(Time, BookingId)>,
 }
 
-/// Puts a value into a set, or takes it out.
-fn list<T: Ord>(set: &mut BTreeSet<T>, value: T, sign: Sign) {
-    match sign {
-        Sign::Plus => set.insert(value),
-        Sign::Minus => set.remove(&value),
-    };
-}
-
-/// The same for the set of a role, which is dropped once it is empty.
+/// Puts a value into the set of a role, or takes it out. The set is dropped once it is empty.
 fn list_under<T: Ord>(sets: &mut FxHashMap<Role, BTreeSet<T>>, role: &Role, value: T, sign: Sign) {
-    list(sets.entry(role.clone()).or_default(), value, sign);
+    sign.list(sets.entry(role.clone()).or_default(), value);
     if sets[role].is_empty() {
         sets.remove(role);
     }
@@ -229,7 +223,7 @@ impl Bookings {
         &self.agents
     }
 
-    /// The agents that take guests: no booking on them has a time, which a guest could delay.
+    /// The agents that take guests: each booking on them may evict those, and has no time to be delayed.
     pub fn lending_agents(&self) -> &Bits {
         &self.lending_agents
     }
@@ -258,21 +252,21 @@ impl Bookings {
         self.by_request.get(&request).map_or(0, |of| of.all.len())
     }
 
-    /// The request's booking that does not merely wait for victims to stop.
+    /// The request's booking that is not [imminent](Kept::is_imminent).
     pub fn waiting_for_room(&self, request: RequestId) -> Option<&Booking> {
         self.get(*self.by_request.get(&request)?.waiting_for_room.first()?)
     }
 
-    /// The bookings of `role` with a priority lower than this one, the nearest first.
-    pub fn below(&self, role: &Role, priority: i32) -> impl Iterator<Item = &Booking> {
+    /// The bookings of `role` with a grade lower than this one, the nearest first.
+    pub fn below(&self, role: &Role, grade: Grade) -> impl Iterator<Item = &Booking> {
         let lower =
-            self.by_role.get(role).map(|all| all.range((Reverse(priority), Precedence::LAST)..));
+            self.by_role.get(role).map(|all| all.range((Reverse(grade), Precedence::LAST)..));
         lower.into_iter().flatten().map(|(_, rank)| &self.all[&self.line[rank]])
     }
 
-    /// The last booking of `role` with a priority higher than this one.
-    pub fn last_above(&self, role: &Role, priority: i32) -> Option<&Booking> {
-        let mut higher = self.by_role.get(role)?.range(..(Reverse(priority), Precedence::FIRST));
+    /// The last booking of `role` with a grade higher than this one.
+    pub fn last_above(&self, role: &Role, grade: Grade) -> Option<&Booking> {
+        let mut higher = self.by_role.get(role)?.range(..(Reverse(grade), Precedence::FIRST));
         self.at(higher.next_back()?.1)
     }
 
@@ -300,13 +294,15 @@ impl Bookings {
         self.line.insert(booking.rank, booking.id);
         self.index(&booking, Sign::Plus, world);
         let (id, has_time) = (booking.id, booking.kept.has_time());
+        let takes_guests = booking.evicts_guests && !has_time;
         for (index, &Assignment { position, .. }) in (0..).zip(&booking.kept.tasks) {
             let may_lend = !self.agents.get(position) || self.lending_agents.get(position);
-            self.lending_agents.set(position, may_lend && !has_time);
+            self.lending_agents.set(position, may_lend && takes_guests);
             self.by_agent.entry(position).or_default().push(BookedTask {
                 booking: id,
                 index,
                 has_time,
+                takes_guests,
             });
             self.agents.insert(position);
             world.cluster.changes.push(position);
@@ -322,7 +318,7 @@ impl Bookings {
             let Some(mut entries) = self.by_agent.remove(&position) else { continue };
             entries.retain(|entry| entry.booking != id);
             self.agents.set(position, !entries.is_empty());
-            let may_lend = entries.iter().all(|entry| !entry.has_time);
+            let may_lend = entries.iter().all(|entry| entry.takes_guests);
             self.lending_agents.set(position, may_lend && !entries.is_empty());
             self.by_agent.extend((!entries.is_empty()).then_some((position, entries)));
             world.cluster.note_gain(position);
@@ -335,21 +331,21 @@ impl Bookings {
         self.version += 1;
         world.fairness.note(booking.member, &booking.charge, booking.note, sign);
         let of_request = self.by_request.entry(booking.request).or_default();
-        list(&mut of_request.all, id, sign);
-        if kept.start != Start::AfterVictims {
-            list(&mut of_request.waiting_for_room, id, sign);
+        sign.list(&mut of_request.all, id);
+        if !kept.is_imminent() {
+            sign.list(&mut of_request.waiting_for_room, id);
         }
         if of_request.all.is_empty() {
             self.by_request.remove(&booking.request);
         }
-        list_under(&mut self.by_role, role, (Reverse(booking.priority), rank), sign);
+        list_under(&mut self.by_role, role, (Reverse(booking.grade), rank), sign);
         match kept.ground {
             Ground::Eviction => {}
-            Ground::Room => list(&mut self.for_room, rank, sign),
+            Ground::Room => sign.list(&mut self.for_room, rank),
             Ground::Limit | Ground::Guarantees => list_under(&mut self.for_quota, role, rank, sign),
         }
         if let Start::At(time) = kept.start {
-            list(&mut self.by_time, (time, id), sign);
+            sign.list(&mut self.by_time, (time, id));
         }
     }
 
@@ -395,12 +391,10 @@ impl Bookings {
 pub fn check_indexes(scene: Scene<'_>) -> Result<()> {
     let (bookings, mut tasks) = (scene.bookings, 0);
     for booking in bookings.iter() {
-        let request =
-            scene.model.requests().table.get(booking.request).filter(|r| r.entry().is_some());
+        let request = scene.model.requests().queued(booking.request);
         let is_current = request.is_some_and(|request| {
             let (waiting, key) = (request.progress(), scene.key_of(request));
-            (waiting.member, waiting.priority(), key)
-                == (booking.member, booking.priority, &*booking.key)
+            (waiting.member, waiting.grade(), key) == (booking.member, booking.grade, &*booking.key)
                 && bookings.count_of(request.id) as u64 <= waiting.bookable_batches(key)
         });
         ensure(is_current, "a booking is for a batch that waits")?;

@@ -180,7 +180,9 @@ struct Future<'a> {
 impl<'a> Future<'a> {
     fn new(budgets: Budgets<'a>, precedence: Precedence<'_>, victims: &[TaskId]) -> Self {
         let scene = budgets.scene;
-        let task_ends: Box<dyn Iterator<Item = _>> = Box::new(scene.model.tasks().ends());
+        let trusted_from = precedence.trusts_ends_from(scene.now());
+        let task_ends = scene.model.tasks().ends().filter(move |end| end.0 >= trusted_from);
+        let task_ends: Box<dyn Iterator<Item = _>> = Box::new(task_ends);
         let mut this = Self {
             budgets,
             untimed: Vec::new(),

@@ -7,10 +7,14 @@ use smallvec::{SmallVec, smallvec};
 use super::{Moment, Precedence, Scene, Window};
 use crate::cluster::{Allotment, Position, Room};
 use crate::placement::model::Task;
+use crate::time::Time;
 
 /// An agent's room at the start of a window, and at each later moment in it at which the room falls.
 #[derive(Clone)]
-pub struct RoomOverTime(SmallVec<[(Moment, Room); 1]>);
+pub struct RoomOverTime {
+    rooms: SmallVec<[(Moment, Room); 1]>,
+    trusted_from: Time,
+}
 
 /// The room at one moment, for a batch with this precedence.
 fn room_at(
@@ -25,12 +29,13 @@ fn room_at(
     };
     let may_have_ended = match moment {
         Moment::Now | Moment::Eventually => false,
-        Moment::AfterVictims => scene.model.tasks().has_victims(),
+        Moment::AfterVictims => scene.model.tasks().is_any_stopping(),
         Moment::At(_) => true,
     };
     if may_have_ended {
-        for (_, task) in scene.tasks_on(position).filter(|(_, task)| Moment::end_of(task) <= moment)
-        {
+        let trusted_from = precedence.trusts_ends_from(scene.now());
+        let has_ended = |task: &&Task| Moment::trusted_end_of(task, trusted_from) <= moment;
+        for task in scene.tasks_on(position).map(|(_, task)| task).filter(has_ended) {
             room.give_back(&task.allotment);
         }
     }
@@ -52,26 +57,26 @@ impl RoomOverTime {
                 rooms.push(at(booking.binds_from(now)));
             }
         }
-        Self(rooms)
+        Self { rooms, trusted_from: window.precedence.trusts_ends_from(now) }
     }
 
     /// What is free at every moment.
     #[inline]
     pub fn least(&self) -> Cow<'_, Room> {
-        let mut least = Cow::Borrowed(&self.0[0].1);
-        self.0[1..].iter().for_each(|(_, later)| least.to_mut().narrow_to(later));
+        let mut least = Cow::Borrowed(&self.rooms[0].1);
+        self.rooms[1..].iter().for_each(|(_, later)| least.to_mut().narrow_to(later));
         least
     }
 
     /// Supposes that a task runs throughout.
     pub fn take(&mut self, allotment: &Allotment) {
-        self.0.iter_mut().for_each(|(_, room)| room.take(allotment));
+        self.rooms.iter_mut().for_each(|(_, room)| room.take(allotment));
     }
 
     /// The rooms at the moments at which a running task is expected to be there still.
     fn while_running(&mut self, task: &Task) -> impl Iterator<Item = &mut Room> {
-        let end = Moment::end_of(task);
-        self.0.iter_mut().filter(move |(moment, _)| *moment < end).map(|(_, room)| room)
+        let end = Moment::trusted_end_of(task, self.trusted_from);
+        self.rooms.iter_mut().filter(move |(moment, _)| *moment < end).map(|(_, room)| room)
     }
 
     /// Supposes that a running task has stopped.

@@ -2,10 +2,10 @@
 
 use super::{Booking, BookingId, Scene};
 use crate::Role;
-use crate::api::{Rank, Start, Tier};
+use crate::api::{Ground, Rank, Start, Tier};
 use crate::cluster::{Cluster, Position};
 use crate::fairness::{Note, QuotaOutlook, Sign};
-use crate::placement::model::{ClassKey, RequestState, Standing, Task};
+use crate::placement::model::{ClassKey, Grade, RequestState, Standing, Task};
 use crate::time::{RunTime, Time};
 
 /// A point in what is expected to happen. More tasks have ended at each.
@@ -40,6 +40,15 @@ impl Moment {
         }
     }
 
+    /// The same, where a duration that was over before `trusted_from` promises nothing.
+    #[inline]
+    pub fn trusted_end_of(task: &Task, trusted_from: Time) -> Self {
+        match Self::end_of(task) {
+            Self::At(end) if end < trusted_from => Self::Eventually,
+            end => end,
+        }
+    }
+
     /// The earliest that the clock can read then.
     #[inline]
     pub fn time(self, now: Time) -> Time {
@@ -51,16 +60,18 @@ impl Moment {
 #[derive(Clone, Copy)]
 pub struct Precedence<'a> {
     pub rank: Rank,
-    /// Within a role, priority goes before rank.
-    role: Option<(&'a Role, i32)>,
+    /// Within a role, grade goes before rank.
+    role: Option<(&'a Role, Grade)>,
     /// Within a tier, a booking whose victims are stopping goes before all others.
-    has_victims: bool,
+    are_victims_stopping: bool,
     /// The batch's own booking.
     pub own: Option<BookingId>,
     /// The bookings behind it bind it too, if they have a time.
     keeps_times: bool,
     /// The bookings that have no time let it into their room.
     is_guest: bool,
+    /// It does not count on the end of an overdue task, since it could evict instead.
+    doubts_overdue: bool,
 }
 
 impl<'a> Precedence<'a> {
@@ -70,53 +81,71 @@ impl<'a> Precedence<'a> {
 
     /// No booking binds it.
     pub const AHEAD_OF_ALL: Self =
-        Self { rank: Self::FIRST, has_victims: true, ..Self::BEHIND_ALL };
+        Self { rank: Self::FIRST, are_victims_stopping: true, ..Self::BEHIND_ALL };
     /// Every booking binds it.
     pub const BEHIND_ALL: Self = Self {
         rank: Self::LAST,
         role: None,
-        has_victims: false,
+        are_victims_stopping: false,
         own: None,
         keeps_times: false,
         is_guest: false,
+        doubts_overdue: false,
     };
 
     /// Where a booked batch stands when it looks for other room.
     pub fn of_booking(booking: &'a Booking) -> Self {
-        let role = Some((&booking.role, booking.priority));
-        Self { rank: booking.rank, role, own: Some(booking.id), ..Self::BEHIND_ALL }
+        let role = Some((&booking.role, booking.grade));
+        let doubts_overdue = booking.kept.ground == Ground::Eviction;
+        Self { rank: booking.rank, role, own: Some(booking.id), doubts_overdue, ..Self::BEHIND_ALL }
     }
 
     /// Where it stands in the room that it has. A victim that is slow to stop then delays the bookings
     /// that follow it there, and brings no second victim.
     pub fn in_own_room(booking: &'a Booking) -> Self {
-        Self { has_victims: booking.kept.start == Start::AfterVictims, ..Self::of_booking(booking) }
+        Self {
+            are_victims_stopping: booking.kept.start == Start::AfterVictims,
+            ..Self::of_booking(booking)
+        }
     }
 
     /// Where a batch of a waiting request stands that has no booking. That is behind all, unless it is
-    /// owed or a booking of its role has a lower priority.
+    /// owed or a booking of its role has a lower grade.
     pub fn of_request(scene: Scene<'a>, request: &RequestState, key: &ClassKey) -> Self {
-        let (role, priority) = (scene.role_of(request), request.progress().priority());
-        let lower = || scene.bookings.below(role, priority);
+        let (role, grade) = (scene.role_of(request), request.progress().grade());
+        let lower = || scene.bookings.below(role, grade);
         let is_owed = scene.fairness.quotas.has_guarantees()
-            && scene.bookings.last_above(role, priority).is_none_or(|b| b.rank.tier == Tier::Owed)
-            && (scene.model.config().preemption
-                || !scene.bookings.from(Self::FIRST_OTHER).any(|b| b.is_firm(scene.model)))
+            && scene.bookings.last_above(role, grade).is_none_or(|b| b.rank.tier == Tier::Owed)
+            && (scene.model.config().takes_back_guarantees()
+                || !scene
+                    .bookings
+                    .from(Self::FIRST_OTHER)
+                    .any(|b| b.has_assured_time(scene.model)))
             && {
                 let mut outlook = scene.fairness.quotas.outlook();
-                for passed in lower().filter(|b| matches!(b.note, Note::AfterVictims { .. })) {
+                for passed in lower().filter(|b| matches!(b.note, Note::Imminent { .. })) {
                     outlook.suppose_note(&passed.role, &passed.charge, passed.note, Sign::Minus);
                 }
                 is_owed(&outlook, role, key)
             };
         let tier = if is_owed { Tier::Owed } else { Tier::Other };
         let place = lower().next().map_or(u64::MAX, |passed| passed.rank.place);
-        Self { rank: Rank { tier, place }, role: Some((role, priority)), ..Self::BEHIND_ALL }
+        Self { rank: Rank { tier, place }, role: Some((role, grade)), ..Self::BEHIND_ALL }
     }
 
     /// The same place, for a batch that must also delay no booking behind it.
     pub fn keeping_times(self) -> Self {
         Self { keeps_times: true, ..self }
+    }
+
+    pub fn doubting_overdue(self) -> Self {
+        Self { doubts_overdue: true, ..self }
+    }
+
+    /// It counts on the durations that are over from this time on.
+    #[inline]
+    pub fn trusts_ends_from(&self, now: Time) -> Time {
+        if self.doubts_overdue { now } else { Time::default() }
     }
 
     #[inline]
@@ -138,13 +167,13 @@ impl<'a> Precedence<'a> {
     #[inline]
     pub fn is_bound_by(&self, booking: &Booking) -> bool {
         let is_ahead = match self.role {
-            Some((role, priority)) if priority != booking.priority && *role == booking.role => {
-                booking.priority > priority
+            Some((role, grade)) if grade != booking.grade && *role == booking.role => {
+                booking.grade > grade
             }
             _ => {
                 let Rank { tier, place } = booking.rank;
                 (tier, booking.kept.start != Start::AfterVictims, place)
-                    < (self.rank.tier, !self.has_victims, self.rank.place)
+                    < (self.rank.tier, !self.are_victims_stopping, self.rank.place)
             }
         };
         self.own != Some(booking.id)
@@ -172,8 +201,9 @@ impl<'a> Precedence<'a> {
         let (this, bookings) = (self.as_guest(false), scene.bookings);
         let own = self.booking(scene);
         let lower =
-            self.role.into_iter().flat_map(move |(role, priority)| bookings.below(role, priority));
-        let first = if self.has_victims { Rank { place: 0, ..self.rank } } else { self.rank };
+            self.role.into_iter().flat_map(move |(role, grade)| bookings.below(role, grade));
+        let first =
+            if self.are_victims_stopping { Rank { place: 0, ..self.rank } } else { self.rank };
         let earlier = own.into_iter().chain(lower).filter(move |booking| booking.rank < first);
         bookings.from(first).chain(earlier).filter(move |booking| !this.is_bound_by(booking))
     }
@@ -188,10 +218,10 @@ impl<'a> Precedence<'a> {
         self.unbound(scene).any(|booking| Some(booking.id) != self.own)
     }
 
-    /// The booking of its role with the highest priority below its own.
+    /// The booking of its role with the highest grade below its own.
     pub fn first_outranked<'s>(self, scene: Scene<'s>) -> Option<&'s Booking> {
-        let (role, priority) = self.role?;
-        scene.bookings.below(role, priority).next()
+        let (role, grade) = self.role?;
+        scene.bookings.below(role, grade).next()
     }
 }
 

@@ -1,191 +1,159 @@
 //! Finding the agent where making room for one more task does the least harm.
 //!
-//! The rivals' tasks are walked from the least harmful on, and each one's agent is looked at. The
-//! walk stops as soon as no agent that it has yet to reach could do better than the best so far.
+//! The rivals' units are walked from the least harmful on, and each one's agents are looked at. Every
+//! agent is looked at that could be cleared with a lower grade than the best so far. Of those that
+//! could only do with less size, a sample is: some for each size of victim, and some with much free.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::clearing::{Harm, Victims};
+use super::harm::{Harm, Victims};
 use super::victims::Search;
+use super::walk::Walk;
 use crate::cluster::{Bits, Intersection, Position, saturate, step};
-use crate::id::NodeId;
-use crate::placement::model::Demand;
-use crate::placement::model::VictimRank;
-use crate::resources::{Amount, UNIT};
 
-/// The next task of each rival.
-#[derive(Default)]
-pub(super) struct Walk {
-    tasks: BinaryHeap<Reverse<(VictimRank, NodeId)>>,
-    /// A rival that has more to lose. It must be cleared whenever a victim is supposed gone.
-    pub judged: Option<NodeId>,
-}
+/// The size of each sample. On a cluster of no more agents than this, the search misses none.
+const SAMPLE: usize = 12;
 
-impl Walk {
-    pub fn over(search: &Search<'_>, members: impl Iterator<Item = NodeId>) -> Self {
-        let by_member = search.judge.scene.model.tasks().candidates();
-        let firsts = members.filter_map(|m| Some(Reverse((*by_member.get(&m)?.ranks.first()?, m))));
-        Self { tasks: firsts.collect(), judged: None }
-    }
+/// Agents are sampled that have all that a task needs of its largest name free, a half, and so on.
+const HALVINGS: usize = 4;
 
-    fn peek(&self) -> Option<VictimRank> {
-        self.tasks.peek().map(|next| next.0.0)
-    }
-
-    /// The next task that is still a candidate. A rival is dropped once it has nothing more to lose.
-    pub fn next(&mut self, search: &Search<'_>) -> Option<VictimRank> {
-        let by_member = search.judge.scene.model.tasks().candidates();
-        loop {
-            let Reverse((rank, member)) = self.tasks.pop()?;
-            let may_lose = self.judged == Some(member)
-                || search
-                    .rivals
-                    .get(&member)
-                    .is_some_and(|&r| search.judge.may_take_from(member, r));
-            let Some(tasks) = by_member.get(&member).filter(|_| may_lose) else { continue };
-            self.judged = Some(member);
-            let mut rest = tasks.ranks.range(rank..).peekable();
-            let is_candidate = rest.next_if_eq(&&rank).is_some();
-            self.tasks.extend(rest.next().map(|&later| Reverse((later, member))));
-            if is_candidate && !search.gone.contains(&rank.task()) {
-                return Some(rank);
-            }
-        }
-    }
-}
-
-/// The agents that have been looked at, each under a harm that clearing it does at least.
-#[derive(Default)]
-pub(super) struct AgentQueue {
+/// The agents that have been looked at for one demand, each under a harm that clearing it does at least.
+pub(super) struct AgentQueue<'a> {
+    /// The index of the demand.
+    index: usize,
     agents: BinaryHeap<Reverse<(Harm, Position)>>,
     seen: Bits,
-    walk: Walk,
-    /// No agent that has not been seen can be cleared with fewer victims than this.
-    fewest: usize,
-    /// How much of the round's list of changed agents has been read.
-    pub read: usize,
+    walk: Option<Walk<'a>>,
+    /// For each halving, the agent from which its sample goes on, unless there are no more.
+    roomy_from: [Option<Position>; HALVINGS],
 }
 
-impl AgentQueue {
+/// One choice of an agent.
+#[derive(Default)]
+struct Choice {
+    best: Option<(Harm, Position, Victims)>,
+    /// The agents that have been cleared on trial, with the harm that this did.
+    tried: Vec<Reverse<(Harm, Position)>>,
+}
+
+impl Choice {
+    fn harm(&self) -> Option<Harm> {
+        self.best.as_ref().map(|best| best.0)
+    }
+
+    fn is_beaten_by(&self, harm: Harm, position: Position) -> bool {
+        self.best.as_ref().is_none_or(|best| (harm, position) < (best.0, best.1))
+    }
+}
+
+impl<'a> AgentQueue<'a> {
     /// A queue for the demand at `index`. The few agents of a domain are all looked at at once.
-    pub fn new(search: &Search<'_>, index: usize) -> Self {
-        let mut queue = Self { fewest: 1, ..Self::default() };
+    pub fn new(search: &Search<'a>, index: usize) -> Self {
+        let (agents, seen, walk, roomy_from) = Default::default();
+        let mut queue = Self { index, agents, seen, walk, roomy_from };
         match search.job.only_on {
-            Some(agents) => {
-                agents.iter().for_each(|position| queue.look_at(position, search, index))
+            Some(agents) => agents.iter().for_each(|position| _ = queue.look_at(position, search)),
+            None => {
+                let (rivals, names) = (search.rivals.keys().copied(), search.names_by_size(index));
+                queue.walk = Some(Walk::over(search.judge.scene, rivals, &names));
+                queue.roomy_from = [Some(0); HALVINGS];
             }
-            None => queue.walk = Walk::over(search, search.rivals.keys().copied()),
         }
         queue
     }
 
     /// Looks at an agent for the first time, or again because its room or its tasks have changed.
-    pub fn look_at(&mut self, position: Position, search: &Search<'_>, index: usize) {
+    /// Returns whether it might be cleared.
+    pub fn look_at(&mut self, position: Position, search: &Search<'_>) -> bool {
         self.seen.insert(position);
-        if search.admits(position, index) {
-            let harm = search.least_harm_on(position, &search.job.key.demands[index]);
-            self.agents.extend(harm.map(|harm| Reverse((harm, position))));
-        }
+        let harm = search.least_harm_on(position, self.index);
+        self.agents.extend(harm.map(|harm| Reverse((harm, position))));
+        harm.is_some()
     }
 
-    /// The best agent for one more task of the demand at `index`, with its victims.
-    pub fn pop(&mut self, search: &mut Search<'_>, index: usize) -> Option<(Position, Victims)> {
-        let demand = &search.job.key.demands[index];
-        let mut best: Option<((Harm, Position), Victims)> = None;
-        let mut others = Vec::new();
-        self.walk.judged = None;
-        loop {
-            let bound = best.as_ref().map(|best| best.0);
-            if let Some(&Reverse((harm, position))) = self.agents.peek()
-                && bound.is_none_or(|bound| (harm, position) < bound)
-            {
-                self.agents.pop();
-                let victims =
-                    search.admits(position, index).then(|| search.clear(position, demand));
-                let Some((harm, victims)) =
-                    victims.flatten().and_then(|v| Some((Harm::of(&v)?, v)))
-                else {
-                    continue;
-                };
-                others.push(Reverse((harm, position)));
-                if bound.is_none_or(|bound| (harm, position) < bound) {
-                    best = Some(((harm, position), victims));
-                }
-            } else if !self.look_further(bound.map(|bound| bound.0), search, index) {
-                break;
-            }
+    /// The best agent for one more task, with its victims.
+    pub fn pop(&mut self, search: &mut Search<'a>) -> Option<(Position, Victims)> {
+        let mut choice = Choice::default();
+        self.look_at_roomy(search);
+        self.try_likely(&mut choice, search);
+        if let Some(mut walk) = self.walk.take() {
+            self.look_along(&mut walk, &mut choice, search);
+            self.walk = Some(walk);
         }
-        let ((_, position), victims) = best?;
-        self.agents.extend(others.into_iter().filter(|other| other.0.1 != position));
+        let (_, position, victims) = choice.best?;
+        self.agents.extend(choice.tried.into_iter().filter(|other| other.0.1 != position));
         Some((position, victims))
     }
 
-    /// Looks at more agents, unless none of them can do less harm than `best`.
-    fn look_further(&mut self, best: Option<Harm>, search: &Search<'_>, index: usize) -> bool {
-        let Some(next) = self.walk.peek() else { return false };
-        let grade = |harm: Harm| {
-            (harm.protected_until, harm.priority).cmp(&(next.protected_until, next.priority))
-        };
-        match best {
-            Some(best) if grade(best).is_lt() => return false,
-            // The agents that are left have neither a lower priority nor extras.
-            Some(best) if grade(best).is_eq() && next.is_essential => {
-                if best.essential > self.fewest {
-                    self.look_where_fewer_may_do(best.essential, search, index);
-                    return true;
-                }
-                if best
-                    <= (Harm { essential: self.fewest, tasks: self.fewest, age: next.age, ..best })
-                {
-                    return false;
+    /// Clears on trial each agent in the queue that may do better than the best so far.
+    fn try_likely(&mut self, choice: &mut Choice, search: &mut Search<'_>) {
+        while let Some(&Reverse((least, position))) = self.agents.peek()
+            && choice.is_beaten_by(least, position)
+        {
+            self.agents.pop();
+            if let Some((harm, victims)) = search.clear(position, self.index) {
+                choice.tried.push(Reverse((harm, position)));
+                if choice.is_beaten_by(harm, position) {
+                    choice.best = Some((harm, position, victims));
                 }
             }
-            _ => {}
         }
-        if let Some(rank) = self.walk.next(search) {
-            let position = search.judge.scene.position_of(rank.task());
-            if !self.seen.get(position) {
-                self.look_at(position, search, index);
-            }
-        }
-        true
     }
 
-    /// Looks at each agent that has so much free that fewer than so many `victims` might do.
-    fn look_where_fewer_may_do(&mut self, victims: usize, search: &Search<'_>, index: usize) {
-        let (scene, demand): (_, &Demand) = (search.judge.scene, &search.job.key.demands[index]);
-        let by_member = scene.model.tasks().candidates();
-        let mut agents =
-            Intersection::new(search.job.agents).with(search.job.masks[index]).without(&self.seen);
-        let mut least_free = Vec::new();
-        for (name, need) in &demand.shape.needs {
-            let largest = search
-                .rivals
-                .keys()
-                .filter_map(|m| by_member.get(m))
-                .map(|t| t.largest(name))
-                .max();
-            // A task on a part of a device may leave all of it free.
-            let device = if scene.cluster.has_shared_devices() { UNIT } else { 0 };
-            let free = saturate(need - (victims as Amount - 1) * largest.unwrap_or(0).max(device));
-            let Some(amounts) = search.index().and_then(|i| i.amounts(name)).filter(|_| free > 0)
-            else {
-                continue;
+    fn look_along(&mut self, walk: &mut Walk<'a>, choice: &mut Choice, search: &mut Search<'a>) {
+        let (scene, mut passed) = (search.judge.scene, None);
+        while let Some(band) = walk.next_band(passed) {
+            let beside = |best: Harm| {
+                (best.protected_until, best.grade).cmp(&(band.protected_until, band.grade))
             };
-            if let Some(row) = amounts.row_if_kept(step(free)) {
+            if choice.harm().is_some_and(|best| beside(best).is_lt()) {
+                return;
+            }
+            let mut sampled = 0;
+            while let Some(least) = walk.least_harm_in(band)
+                && choice.harm().is_none_or(|best| least < best)
+                && sampled < SAMPLE
+            {
+                let Some(task) = walk.take(band, search) else { continue };
+                let is_sample = choice.harm().is_some_and(|best| beside(best).is_eq());
+                let gang = scene.task(task).whole_gang().map(|gang| scene.model.tasks().gang(gang));
+                let tasks = gang.into_iter().flat_map(|gang| gang.core()).chain([task]);
+                for position in tasks.map(|task| scene.position_of(task)) {
+                    let is_likely = !self.seen.get(position) && self.look_at(position, search);
+                    sampled += usize::from(is_sample && is_likely);
+                }
+                self.try_likely(choice, search);
+            }
+            passed = Some(band);
+        }
+    }
+
+    /// Looks at some more of the agents that have so much free that small victims may do.
+    fn look_at_roomy(&mut self, search: &Search<'_>) {
+        let (cluster, job) = (search.judge.scene.cluster, search.job);
+        let Some(&name) = search.names_by_size(self.index).first() else { return };
+        let need = saturate(job.key.demands[self.index].shape.need(name).unwrap_or(0));
+        let amounts = search.index().and_then(|index| index.amounts(name));
+        let free = |position| match amounts {
+            Some(amounts) => amounts.amount(position),
+            None => saturate(cluster.room(position).measure(name).0),
+        };
+        for halving in 0..HALVINGS {
+            let Some(from) = self.roomy_from[halving] else { continue };
+            let (least, mut sample) = ((need >> halving).max(1), Vec::new());
+            let mut agents =
+                Intersection::new(job.agents).with(job.masks[self.index]).without(&self.seen);
+            if let Some(row) = amounts.and_then(|amounts| amounts.row_if_kept(step(least))) {
                 agents.require(row);
             }
-            least_free.push((amounts, free));
+            let next = agents.find_map(from, |position| {
+                sample.extend((free(position) >= least).then_some(position));
+                (sample.len() == SAMPLE).then_some(position + 1)
+            });
+            drop(agents);
+            self.roomy_from[halving] = next;
+            sample.into_iter().for_each(|position| _ = self.look_at(position, search));
         }
-        let mut found = Vec::new();
-        agents.for_each(|position| {
-            if least_free.iter().all(|(amounts, free)| amounts.amount(position) >= *free) {
-                found.push(position);
-            }
-        });
-        drop(agents);
-        found.into_iter().for_each(|position| self.look_at(position, search, index));
-        self.fewest = victims;
     }
 }

@@ -2,44 +2,14 @@
 
 use std::cmp::Reverse;
 
-use super::rules::Victim;
+use super::harm::{Harm, Size, Victim, Victims};
 use super::victims::Search;
-use crate::EvictionCause;
 use crate::cluster::Position;
 use crate::fairness::Sign;
 use crate::id::TaskId;
 use crate::placement::bookings::RoomOverTime;
-use crate::placement::model::Demand;
-use crate::placement::model::{Task, VictimRank};
+use crate::placement::model::{Demand, Task};
 use crate::resources::{Amount, Name};
-use crate::time::Time;
-
-/// How much harm some victims come to, least first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Harm {
-    /// When the last of their protections ends, if any has not.
-    pub protected_until: Option<Time>,
-    /// The highest priority among them.
-    pub priority: i32,
-    /// How many tasks are not the extras of a gang.
-    pub essential: usize,
-    pub tasks: usize,
-    /// The newest victim of that priority.
-    pub age: Reverse<(Time, TaskId)>,
-}
-
-/// Victims in the order that they are judged, each with its cause.
-pub(super) type Victims = Vec<(Victim, EvictionCause)>;
-
-impl Harm {
-    pub fn of(victims: &Victims) -> Option<Self> {
-        let all = || victims.iter().map(|(victim, _)| victim);
-        let (Reverse(priority), age) = all().map(|v| (Reverse(v.priority), v.age)).min()?;
-        let (essential, tasks) = (all().map(|v| v.essential).sum(), all().map(|v| v.tasks).sum());
-        let protected_until = all().map(|v| v.protected_until).max()?;
-        Some(Self { protected_until, priority, essential, tasks, age })
-    }
-}
 
 impl Search<'_> {
     /// The tasks on an agent that are preemptible and belong to a rival.
@@ -52,81 +22,89 @@ impl Search<'_> {
         })
     }
 
-    /// No way of clearing the agent does less harm than this. It is `None` if there is no way.
-    pub fn least_harm_on(&self, position: Position, demand: &Demand) -> Option<Harm> {
-        let all = self.judge.scene.model.tasks();
-        let (mut harm, mut has_extras) = (None::<Harm>, false);
-        for (id, task) in self.candidates_on(position) {
-            let whole_gang = task.gang().filter(|_| !task.is_extra);
-            let tasks = whole_gang.map_or(1, |gang| all.gang(gang).core.len());
-            let VictimRank { protected_until, priority, age, .. } = all.victim_rank(id);
-            let least =
-                harm.get_or_insert(Harm { protected_until, priority, essential: 0, tasks, age });
-            least.protected_until = least.protected_until.min(protected_until);
-            least.priority = least.priority.min(priority);
-            least.tasks = least.tasks.min(tasks);
-            least.age = least.age.min(age);
-            has_extras |= task.is_extra;
-        }
-        let (mut harm, room) = (harm?, self.trial.room(position));
-        for (name, _) in &demand.shape.needs {
-            let missing = demand.shape.missing(name, &room, self.reserved_to());
-            if missing > 0 {
-                let held = self
-                    .candidates_on(position)
-                    .map(|(_, task)| task.allotment.occupied().amount(name));
+    /// No way of clearing the agent for the demand at `index` does less harm than this. It is `None`
+    /// if there is no way.
+    pub fn least_harm_on(&self, position: Position, index: usize) -> Option<Harm> {
+        let (scene, shape) = (self.judge.scene, &self.job.key.demands[index].shape);
+        self.candidates_on(position).next().filter(|_| self.admits(position, index))?;
+        let (room, all) = (self.trial.room(position), scene.model.tasks());
+        let (mut missing, mut fewest) = (Vec::new(), 1);
+        for (name, _) in &shape.needs {
+            let lack = shape.missing(name, &room, self.reserved_to());
+            if lack > 0 {
+                let held = self.candidates_on(position).map(|(_, task)| task.allotment.freed(name));
                 let (sum, largest) =
                     held.fold((0, 1), |(sum, most), held| (sum + held, held.max(most)));
-                let needed = (sum >= missing).then(|| (missing + largest - 1) / largest)?;
-                harm.tasks = harm.tasks.max(needed as usize);
+                fewest = fewest.max((sum >= lack).then(|| (lack + largest - 1) / largest)?);
+                // A small part of a device may be all that keeps the whole of it from being free.
+                missing.extend(room.holes(name).next().is_none().then_some((name, lack)));
             }
         }
-        Some(Harm { essential: if has_extras { 0 } else { harm.tasks }, ..harm })
+        let of_unit = |(id, _)| {
+            let held = all.held_by_unit(id);
+            let amounts = held.iter().map(|item| (&item.kind.name, item.amount()));
+            Harm::at_least(all.victim_rank(id), Size::of(scene, amounts))
+        };
+        let least = self.candidates_on(position).map(of_unit).reduce(|least, other| Harm {
+            protected_until: least.protected_until.min(other.protected_until),
+            grade: least.grade.min(other.grade),
+            size: least.size.min(other.size),
+            age: least.age.min(other.age),
+            ..least
+        })?;
+        let size = least.size.max(Size::of(scene, missing.into_iter()));
+        Some(Harm { size, domains: self.new_domains(position), tasks: fewest as usize, ..least })
     }
 
-    /// The least harmful victims that it finds. The search is left as it was.
-    pub fn clear(&mut self, position: Position, demand: &Demand) -> Option<Victims> {
-        let (scene, room) = (self.judge.scene, self.trial.room_over_time(position));
+    /// The least harmful victims that it finds for the demand at `index`. The search is left as it was.
+    pub fn clear(&mut self, position: Position, index: usize) -> Option<(Harm, Victims)> {
+        let (scene, demand) = (self.judge.scene, &self.job.key.demands[index]);
+        let room = self.admits(position, index).then(|| self.trial.room_over_time(position))?;
         let mut order: Vec<Victim> = Vec::new();
         for (id, task) in self.candidates_on(position) {
-            let gang = task.gang().filter(|_| !task.is_extra);
+            let gang = task.whole_gang();
             match order.iter_mut().find(|victim| gang.is_some() && victim.gang == gang) {
-                Some(victim) => {
-                    victim.here.push(id);
-                    victim.age = victim.age.min(Reverse((task.started, id)));
-                }
+                Some(victim) => victim.here.push(id),
                 None => order.push(Victim::with(scene, id, |task| self.gone.contains(&task))),
             }
         }
-        order.sort_unstable_by_key(Victim::harm);
-        let newest_first = self.take_in_turn(&order, room.clone(), demand);
+        order.sort_unstable_by_key(|victim| victim.harm);
+        let smallest_first = self.take_in_turn(&order, room.clone(), demand);
 
-        // Fewer tasks may do if those that free the most of what is missing go first.
+        // Less may do if those go first that free the most of what is missing for what they hold.
         let missing =
             |(name, _): &(Name, _)| demand.shape.missing(name, &room.least(), self.reserved_to());
         let missing: Vec<Amount> = demand.shape.needs.iter().map(missing).collect();
         let rank = |victim: &Victim| {
-            let held = |name| {
-                victim.here.iter().map(move |&id| scene.task(id).allotment.charged().amount(name))
+            let lacking = || demand.shape.needs.iter().zip(&missing).filter(|(_, lack)| **lack > 0);
+            let freed = |((name, _), &lack): (&(Name, _), &Amount)| {
+                let here = victim.here.iter().map(|&id| scene.task(id).allotment.freed(name));
+                let useful = here.sum::<Amount>().min(lack);
+                (useful * 1024 / victim.held.amount(name).max(useful).max(1), useful * 1024 / lack)
             };
-            let lacking =
-                demand.shape.needs.iter().zip(&missing).filter(|(_, missing)| **missing > 0);
-            let freed = lacking.map(|((name, _), &missing)| {
-                held(name).sum::<Amount>().min(missing) * 1024 / missing
-            });
-            (
-                victim.protected_until,
-                victim.priority,
-                victim.essential > 0,
-                Reverse(freed.sum::<Amount>() / victim.tasks as Amount),
-            )
+            let (of_held, of_missing) =
+                lacking().map(freed).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
+            (victim.harm.protected_until, victim.harm.grade, Reverse((of_held, of_missing)))
         };
-        if order.is_sorted_by_key(rank) {
-            return newest_first;
-        }
-        order.sort_by_cached_key(rank);
-        let largest_first = self.take_in_turn(&order, room, demand);
-        newest_first.into_iter().chain(largest_first).min_by_key(Harm::of)
+        let apter = (!order.is_sorted_by_key(rank)).then(|| {
+            let mut order = order.clone();
+            order.sort_by_cached_key(rank);
+            order
+        });
+        let aptest_first = apter.and_then(|order| self.take_in_turn(&order, room.clone(), demand));
+        let domains = self.new_domains(position);
+        let with_harm = |all| Some((Harm::of(scene, &all, domains)?, all));
+        let in_turn = smallest_first.into_iter().chain(aptest_first).filter_map(with_harm);
+        let in_turn = in_turn.min_by_key(|(harm, _)| *harm);
+
+        // One larger victim may still come to less than several.
+        let is_less = |victim: &&Victim| {
+            in_turn.as_ref().is_none_or(|(best, _)| Harm { domains, ..victim.harm } < *best)
+        };
+        let alone = order.iter().take_while(is_less).find_map(|victim| {
+            self.take_in_turn(std::slice::from_ref(victim), room.clone(), demand)
+        });
+        alone.and_then(with_harm).or(in_turn)
     }
 
     /// Takes each victim that helps and that the rules allow until the task fits, and then spares
@@ -184,7 +162,8 @@ impl Search<'_> {
         }
         match (taken.len() < named).then(|| self.judge.protected_again(&taken)).flatten() {
             Some(protected) => {
-                let others = order.iter().filter(|other| other.age != protected.age).cloned();
+                let others =
+                    order.iter().filter(|other| other.harm.age != protected.harm.age).cloned();
                 self.take_in_turn(&others.collect::<Vec<_>>(), start, demand)
             }
             None => Some(taken),

@@ -3,10 +3,11 @@
 //! | file | job |
 //! |---|---|
 //! | `rivals` | refuses a batch early, or lists the members that might lose a task to it |
-//! | `rules` | says whether one task or gang may be evicted for the batch, and why |
+//! | `harm` | says what is evicted as one, and how much harm that does |
+//! | `rules`, `cover` | says whether one task or gang may be evicted for the batch, and why |
 //! | `clearing` | chooses the victims that make room for one more task on one agent |
-//! | `agents` | finds the agent where that does the least harm |
-//! | `domains` | tries the likeliest domains, for a gang that must lie in one |
+//! | `agents`, `walk` | finds the agent where that does the least harm |
+//! | `domains` | tries the likeliest domains, for a gang that must lie in one or would like to |
 //! | `victims` | repeats that for the whole batch, and spares whoever is not needed after all |
 //!
 //! All of them judge the cluster as it will be once earlier victims have stopped, and the batches
@@ -15,18 +16,21 @@
 
 mod agents;
 mod clearing;
+mod cover;
 mod domains;
+mod harm;
 mod rivals;
 mod rules;
 mod victims;
+mod walk;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::agents::AgentQueue;
-use self::clearing::Harm;
+use self::harm::Harm;
 use self::rivals::RivalTable;
 pub use self::rules::Protection;
-use self::rules::{Judge, Mode, Rivals};
+use self::rules::Protection::{MinRuntime, Spared};
+use self::rules::{Judge, Mode, Rights, Rivals};
 use self::victims::Search;
 use super::bookings::{Booking, Moment, Precedence, Scene, is_owed};
 use super::model::{ClassId, Plan, RequestState, Standing};
@@ -64,11 +68,8 @@ pub struct VictimCache {
     changed: Option<Vec<Position>>,
     /// How much of `changed` has been read, and where it showed room.
     coming_room: FxHashMap<RoomKey, (usize, Vec<Position>)>,
-    /// The searches that have succeeded, to go on with for the next batch of the same kind.
-    queues: FxHashMap<(RoomKey, NodeId, i32, Mode), AgentQueue>,
-    /// The classes and priorities for which nothing was found, by the node whose members have the
-    /// same rights.
-    failed: FxHashSet<(ClassId, NodeId, i32)>,
+    /// The classes and rights for which nothing was found, by the node whose members are alike.
+    failed: FxHashSet<(ClassId, NodeId, Rights)>,
 }
 
 impl VictimCache {
@@ -90,16 +91,12 @@ impl VictimCache {
             rivals.is_stale = true;
         }
     }
-
-    /// Follows a proposal that was not taken. The searches have supposed its victims gone.
-    pub fn follow_refusal(&mut self) {
-        self.queues.clear();
-    }
 }
 
 #[inline]
 pub fn may_anyone_evict(scene: Scene<'_>) -> bool {
-    !scene.model.tasks().candidates().is_empty() || scene.model.tasks().has_victims()
+    let tasks = scene.model.tasks();
+    !tasks.candidates().is_empty() || (tasks.is_any_stopping() && scene.model.config().preemption)
 }
 
 /// Whether the next round might evict a task that this one has started, and so could not name.
@@ -119,21 +116,20 @@ pub fn propose<'a>(
     cache: &mut VictimCache,
 ) -> Option<Proposal> {
     let (scene, tree, class) = (context.scene, &context.scene.fairness.tree, request.class());
-    let (key, member, priority) =
-        (scene.key_of(request), request.progress().member, request.progress().priority());
+    let (key, member) = (scene.key_of(request), request.progress().member);
+    let rights = Rights::of(scene, request, key);
     // Bookings of its own, or one that it passes in its role, make a batch unlike others of its class.
     let is_like_others = precedence.own.is_none() && precedence.first_outranked(scene).is_none();
-    let has_failed = |cache: &VictimCache, node| {
-        is_like_others && cache.failed.contains(&(class, node, priority))
-    };
+    let has_failed =
+        |cache: &VictimCache, node| is_like_others && cache.failed.contains(&(class, node, rights));
     if has_failed(cache, member) || key.is_too_large(scene.cluster) {
         return None;
     }
     let judge =
         Judge::new(scene, request, key, context.window(key, Moment::AfterVictims, precedence));
     let table = cache.rivals(scene);
-    let by_priority = table.has_lower_priority(scene, member, priority).then_some(Mode::Priority);
-    let modes = by_priority.into_iter().chain([Mode::Share]);
+    let by_priority = rights.by_priority && table.has_lower_grade(scene, member, rights.grade);
+    let modes = by_priority.then_some(Mode::Priority).into_iter().chain([Mode::Share]);
     let mut tries: Vec<_> = modes.map(|mode| (mode, table.rivals_of(&judge, mode))).collect();
     tries.retain(|(_, rivals)| !rivals.is_empty());
     if tries.is_empty() {
@@ -142,7 +138,7 @@ pub fn propose<'a>(
         let may_take_coming_room = precedence.first_outranked(scene).is_some()
             || own.is_some_and(|own| own.starts(scene.now()) == Moment::AfterVictims)
             || is_owed(&judge.outlook.quota, judge.role(), key);
-        if !(may_take_coming_room && scene.model.tasks().has_victims()) {
+        if !(may_take_coming_room && scene.model.tasks().is_any_stopping()) {
             return None;
         }
         tries.push((Mode::Share, Rivals::default()));
@@ -158,20 +154,11 @@ pub fn propose<'a>(
     let shared = is_like_others.then_some((class, precedence.rank));
     let found = tries.iter().filter_map(|(mode, rivals)| {
         let job = context.unbounded_job(request);
-        let mut search = Search::new(context, judge.in_mode(*mode), &job, rivals);
-        let found = match key.required_depth() {
-            Some(depth) => search.run_in_domains(depth, cache),
-            None => search.run(shared, cache),
-        };
-        Some((*mode, found?))
+        Search::new(context, judge.in_mode(*mode), &job, rivals).run(shared, cache)
     });
-    let (chosen, best) = found.min_by_key(|(_, found)| found.harm).unzip();
-    // A search that was not chosen has supposed victims gone that will keep running.
-    for (mode, _) in tries.iter().filter(|(mode, _)| Some(*mode) != chosen) {
-        cache.queues.remove(&((class, precedence.rank), member, priority, *mode));
-    }
+    let best = found.min_by_key(|found| found.harm);
     if best.is_none() && is_like_others && scene.bookings.count_of(request.id) == 0 {
-        cache.failed.extend([peers, member].map(|node| (class, node, priority)));
+        cache.failed.extend([peers, member].map(|node| (class, node, rights)));
     }
     best
 }
@@ -182,7 +169,7 @@ pub fn propose_guests<'a>(
     booking: &'a Booking,
     precedence: Precedence<'a>,
 ) -> Option<Proposal> {
-    booking.guests.first()?;
+    booking.guests.first().filter(|_| booking.evicts_guests)?;
     let (scene, rivals) = (context.scene, Rivals::default());
     let (request, window) = (
         scene.request(booking.request),
@@ -194,25 +181,30 @@ pub fn propose_guests<'a>(
     Search::new(context, judge, &job, &rivals).run_on(&booking.guests, agents)
 }
 
-/// Whether the rules still give a booking the victims whose protection it waits out. Once that has
-/// ended, the booking has had its chance to name them.
+/// Whether a booking still has its victims: those that were named are stopping, and the rules still
+/// give it those whose protection it waits out. Once that has ended, it has had its chance to name them.
 pub fn may_still_evict(context: Context<'_>, booking: &Booking) -> bool {
     let (scene, tasks) = (context.scene, context.scene.model.tasks());
-    let is_awaited =
-        |id: &&TaskId| tasks.get(**id).is_some_and(|task| task.standing.is_preemptible());
-    let awaited = || booking.kept.victims.iter().filter(is_awaited);
-    let request = scene.request(booking.request);
-    booking.kept.start == Start::AfterVictims || awaited().next().is_none() || {
-        let window =
-            context.window(&booking.key, Moment::AfterVictims, Precedence::of_booking(booking));
-        let judge = Judge::new(scene, request, &booking.key, window);
-        let is_allowed = |id: &TaskId| {
-            booking.guests.contains(id)
-                || judge.protection(*id).is_none_or(|why| why == Protection::MinRuntime)
-        };
-        (!booking.is_due(scene.now()) || awaited().any(|&id| tasks[id].standing == Standing::Young))
-            && awaited().all(is_allowed)
+    let runs_on =
+        |id: &TaskId| tasks.get(*id).is_some_and(|task| task.standing != Standing::Leaving);
+    let mut awaited = booking.kept.victims.iter().copied().filter(runs_on).peekable();
+    if awaited.peek().is_none() {
+        return true;
     }
+    let Start::At(time) = booking.kept.start else { return false };
+    let precedence = Precedence::of_booking(booking);
+    let window = context.window(&booking.key, Moment::AfterVictims, precedence);
+    let judge = Judge::new(scene, scene.request(booking.request), &booking.key, window);
+    let mut is_any_protected = false;
+    let is_allowed = |id| {
+        let until = tasks.victim_rank(id).protected_until;
+        is_any_protected |= until.is_some();
+        let is_guest = booking.evicts_guests && booking.guests.contains(&id);
+        tasks[id].standing.is_preemptible()
+            && until.is_none_or(|until| until <= time.max(scene.now()))
+            && (is_guest || matches!(judge.protection(id), None | Some(MinRuntime | Spared)))
+    };
+    awaited.all(is_allowed) && is_any_protected
 }
 
 /// What keeps the next batch of a waiting request from evicting each of the `tasks`, were it the only

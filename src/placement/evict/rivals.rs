@@ -8,7 +8,7 @@ use super::rules::{Judge, Mode, Rivals, covers_all};
 use crate::fairness::{Sign, Usage};
 use crate::id::NodeId;
 use crate::placement::bookings::{Scene, is_owed};
-use crate::placement::model::Entry;
+use crate::placement::model::{Entry, Grade};
 use crate::resources::{Amount, Name, Role};
 
 /// A member with preemptible tasks, as the siblings of one node on its path see it.
@@ -25,8 +25,8 @@ struct Rival {
 /// Placements raise them, and the round then makes another pass with a new table.
 pub(super) struct RivalTable {
     by_branch: FxHashMap<NodeId, Vec<Rival>>,
-    /// The lowest priority of a preemptible task in each role, by the branch of its members.
-    lowest_priority: FxHashMap<NodeId, i32>,
+    /// The lowest grade of a preemptible task in each role, by the branch of its members.
+    lowest_grade: FxHashMap<NodeId, Grade>,
     pub is_stale: bool,
 }
 
@@ -38,17 +38,16 @@ impl VictimCache {
         let outlook = scene.fairness.outlook();
         let contested =
             |side| Some((side, outlook.usage(side), table.beside(scene, side).first()?.ceiling));
-        let has_room = |role| outlook.quota.guarantees(role).any(|g| g.consumed < g.amount);
         let mut test = ShareTest {
             scene,
             role: tree.role(member),
             sides: tree.path(member).filter_map(contested).collect(),
-            lowest_priority: table
-                .lowest_priority
+            lowest_grade: table
+                .lowest_grade
                 .get(&tree.parent(member))
                 .copied()
-                .unwrap_or(i32::MAX),
-            may_be_owed: tree.role(member).lineage().any(has_room),
+                .unwrap_or(Grade::HIGHEST),
+            may_be_owed: tree.role(member).lineage().any(|role| outlook.quota.has_room(role)),
             has_none_by_share: false,
         };
         test.has_none_by_share = test.is_out_by_share(scene.model.queues()[member].least());
@@ -66,7 +65,7 @@ pub struct ShareTest<'a> {
     role: &'a Role,
     /// Each node on the member's path that has a rival beside it: its usage, and the highest ceiling.
     sides: SmallVec<[(NodeId, Usage, f64); 4]>,
-    lowest_priority: i32,
+    lowest_grade: Grade,
     may_be_owed: bool,
     has_none_by_share: bool,
 }
@@ -83,7 +82,7 @@ impl ShareTest<'_> {
     #[inline]
     pub fn may_evict(&self, entry: Entry) -> bool {
         let key = || self.scene.model.classes().key(entry.class);
-        entry.place.priority.0 > self.lowest_priority
+        entry.place.grade.0 > self.lowest_grade
             || !(self.has_none_by_share || self.is_out_by_share(&key().totals))
             || (self.may_be_owed
                 && is_owed(&self.scene.fairness.quotas.outlook(), self.role, key()))
@@ -93,11 +92,11 @@ impl ShareTest<'_> {
 impl RivalTable {
     fn new(scene: Scene<'_>) -> Self {
         let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
-        let (by_branch, lowest_priority) = Default::default();
-        let mut table = Self { by_branch, lowest_priority, is_stale: false };
+        let (by_branch, lowest_grade) = Default::default();
+        let mut table = Self { by_branch, lowest_grade, is_stale: false };
         for (&member, tasks) in scene.model.tasks().candidates() {
-            let lowest = table.lowest_priority.entry(tree.parent(member)).or_insert(i32::MAX);
-            *lowest = tasks.lowest_priority().min(*lowest);
+            let lowest = table.lowest_grade.entry(tree.parent(member)).or_insert(Grade::HIGHEST);
+            *lowest = tasks.lowest_grade().min(*lowest);
             // Tasks that a role covers are safe from all who are outside that role.
             let is_borrowed = |&side: &NodeId| {
                 !(tree.is_role(side) && covers_all(&outlook, tree.role(side), tasks))
@@ -124,26 +123,24 @@ impl RivalTable {
         rivals.map_or(&[], |rivals| rivals)
     }
 
-    pub fn has_lower_priority(&self, scene: Scene<'_>, member: NodeId, priority: i32) -> bool {
-        let lowest = self.lowest_priority.get(&scene.fairness.tree.parent(member));
-        lowest.is_some_and(|&lowest| lowest < priority)
+    pub fn has_lower_grade(&self, scene: Scene<'_>, member: NodeId, grade: Grade) -> bool {
+        let lowest = self.lowest_grade.get(&scene.fairness.tree.parent(member));
+        lowest.is_some_and(|&lowest| lowest < grade)
     }
 
     /// Whether any request of `member` might evict anyone, or be owed the room of earlier victims.
     pub fn may_evict(&self, scene: Scene<'_>, member: NodeId) -> bool {
         let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
-        let highest = scene.model.queues()[member].highest_priority().unwrap_or(i32::MIN);
+        let highest = scene.model.queues()[member].highest_grade();
         let mut may_be_owed = false;
-        self.has_lower_priority(scene, member, highest)
+        self.has_lower_grade(scene, member, highest)
             || tree.path(member).any(|side| {
-                let has_room =
-                    || outlook.quota.guarantees(tree.role(side)).any(|g| g.consumed < g.amount);
-                may_be_owed |= tree.is_role(side) && has_room();
+                may_be_owed |= tree.is_role(side) && outlook.quota.has_room(tree.role(side));
                 let share = || outlook.share(side, std::iter::empty(), Sign::Plus);
                 let highest = self.beside(scene, side).first();
                 highest.is_some_and(|rival| may_be_owed || share() <= rival.ceiling)
             })
-            || (may_be_owed && scene.model.tasks().has_victims())
+            || (may_be_owed && scene.model.tasks().is_any_stopping())
     }
 
     /// The members that might lose a task to the judge's batch.
@@ -155,10 +152,9 @@ impl RivalTable {
             members.extend(own_role.map(|rival| rival.member));
         }
         for side in tree.path(judge.member) {
-            is_owed |= tree.is_role(side)
-                && judge.outlook.quota.covers(tree.role(side), |name| judge.key.total(name));
+            is_owed |= tree.is_role(side) && judge.is_owed_by(tree.role(side));
             let rivals = self.beside(scene, side);
-            if !rivals.is_empty() && (is_owed || mode == Mode::Share) {
+            if !rivals.is_empty() && (is_owed || (mode == Mode::Share && judge.rights.by_share)) {
                 let least = if is_owed { f64::NEG_INFINITY } else { judge.share_with_batch(side) };
                 let within_reach = rivals.iter().take_while(|rival| rival.ceiling >= least);
                 members.extend(within_reach.filter(|rival| rival.side != side).map(|r| r.member));

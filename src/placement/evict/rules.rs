@@ -5,54 +5,50 @@
 //! | cause | the batch | the victim |
 //! |---|---|---|
 //! | guarantee | would be covered by a role on its side | is borrowed: no role on its side covers it |
-//! | priority | has a higher priority | is in the same role |
+//! | priority | has a higher grade | is in the same role |
 //! | share | ends with no greater a share than the victim's side | is borrowed, or is another framework's in the same role under `drf` |
-//! | booking | has a booking with no time | is a guest of that booking, and is borrowed or has no higher priority |
+//! | booking | has a booking with no time | is a guest of that booking, and is borrowed or has no higher grade |
 
-use std::cmp::Reverse;
+use std::cmp::Ordering::{Equal, Greater, Less};
 
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
 
-use super::clearing::Harm;
+use super::cover::LesserWork;
+use super::harm::{Victim, Victims};
 use crate::fairness::{Outlook, Sign};
-use crate::id::{GangId, NodeId, TaskId};
+use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::{Scene, Window};
-use crate::placement::model::Candidates;
-use crate::placement::model::ClassKey;
-use crate::placement::model::RequestState;
-use crate::placement::model::Standing;
-use crate::resources::{Amount, Name, Resources, Role};
-use crate::time::Time;
+use crate::placement::model::{Candidates, ClassKey, Grade, RequestState, Standing};
+use crate::resources::{Amount, Name, Role};
 use crate::{EvictionCause, Ordering};
 
 /// One batch never mixes victims by priority with victims by share. Either goes with a guarantee.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
     Priority,
     Share,
 }
 
-/// What is evicted as one: a task, or a whole gang.
-#[derive(Clone)]
-pub(super) struct Victim {
-    pub member: NodeId,
-    /// When the last of its tasks will have run for `min_runtime`, if one has not.
-    pub protected_until: Option<Time>,
-    pub priority: i32,
-    /// The gang, if all of it goes.
-    pub gang: Option<GangId>,
-    /// The gang that this task is an extra of.
-    pub extra_of: Option<GangId>,
-    /// Its tasks on the agent that is being cleared.
-    pub here: SmallVec<[TaskId; 1]>,
-    /// How many tasks it has in all, and how many of those are not extras.
-    pub tasks: usize,
-    pub essential: usize,
-    pub age: Reverse<(Time, TaskId)>,
-    /// What it holds, apart from the extras of a whole gang, and what those hold.
-    pub held: Resources,
-    pub extras_held: Resources,
+/// A batch's grade, and the causes for which the settings let it evict now.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Rights {
+    pub grade: Grade,
+    pub by_guarantee: bool,
+    pub by_priority: bool,
+    pub by_share: bool,
+}
+
+impl Rights {
+    pub fn of(scene: Scene<'_>, request: &RequestState, key: &ClassKey) -> Self {
+        let allows = |cause| key.evicts && scene.model.config().evicts_for(cause);
+        let has_waited = scene.model.shares_at(request).is_some_and(|time| time <= scene.now());
+        Self {
+            grade: request.progress().grade(),
+            by_guarantee: allows(EvictionCause::Guarantee),
+            by_priority: allows(EvictionCause::Priority),
+            by_share: key.evicts && has_waited,
+        }
+    }
 }
 
 /// Why a task may not be evicted for a batch.
@@ -60,9 +56,16 @@ pub(super) struct Victim {
 pub enum Protection {
     NotPreemptible,
     MinRuntime,
+    Spared,
+    /// The brake is on, on its agent or on one of its gang's.
+    Settling,
     Guarantee,
     /// The batch has no better right to the room, by priority or by share.
     Equal,
+    /// The batch has the better right by share, and has not waited for `share_after`.
+    ShareAfter,
+    /// The batch has the better right, by a cause that is switched off.
+    EvictFor,
 }
 
 /// How a rival member stands to the batch.
@@ -72,8 +75,15 @@ pub(super) struct Relation {
     side: NodeId,
     is_same_role: bool,
     is_owed: bool,
-    /// The share of the batch's own branch with the batch, if shares are compared at all.
-    own_share: Option<f64>,
+    /// Those of the batch's own branch with the batch, if shares are compared at all.
+    own_shares: Option<Shares>,
+}
+
+/// A branch's present share, and the one that orders placement if history is kept.
+#[derive(Clone, Copy)]
+struct Shares {
+    present: f64,
+    with_history: Option<f64>,
 }
 
 /// The members that might lose a task to the batch.
@@ -85,10 +95,11 @@ pub(super) struct Judge<'a> {
     pub scene: Scene<'a>,
     pub member: NodeId,
     pub key: &'a ClassKey,
-    pub priority: i32,
+    pub rights: Rights,
     pub mode: Mode,
     pub window: Window<'a>,
     pub outlook: Outlook<'a>,
+    lesser_work: LesserWork,
 }
 
 /// The roles on the path of `role` that `other` is not within.
@@ -96,60 +107,10 @@ pub(super) fn roles_apart<'r>(role: &'r Role, other: &'r Role) -> impl Iterator<
     role.lineage().take_while(|role| !other.is_within(role))
 }
 
-/// Whether `role` covers every one of the tasks.
+/// Whether `role` plainly covers every one of the tasks.
 pub(super) fn covers_all(outlook: &Outlook<'_>, role: &Role, tasks: &Candidates) -> bool {
-    outlook.quota.guarantees(role).all(|g| g.consumed <= g.amount || tasks.largest(g.name) == 0)
+    outlook.quota.guarantees(role).all(|g| g.consumed <= g.amount || !tasks.holds_any(g.name))
         && outlook.quota.guarantees(role).any(|g| tasks.smallest().any(|(name, _)| name == g.name))
-}
-
-impl Victim {
-    /// The task alone.
-    fn single(scene: Scene<'_>, id: TaskId) -> Self {
-        let task = scene.task(id);
-        Self {
-            member: task.member,
-            protected_until: scene.model.tasks().victim_rank(id).protected_until,
-            priority: task.priority,
-            gang: None,
-            extra_of: task.gang(),
-            here: smallvec![id],
-            tasks: 1,
-            essential: usize::from(!task.is_extra),
-            age: Reverse((task.started, id)),
-            held: task.allotment.charged().into_owned(),
-            extras_held: Resources::default(),
-        }
-    }
-
-    /// What must go if a preemptible task goes, apart from what `is_gone`.
-    pub fn with(scene: Scene<'_>, id: TaskId, is_gone: impl Fn(TaskId) -> bool) -> Self {
-        let (tasks, mut victim) = (scene.model.tasks(), Self::single(scene, id));
-        let Some(gang_id) = tasks[id].gang().filter(|_| !tasks[id].is_extra) else {
-            return victim;
-        };
-        let gang = scene.model.tasks().gang(gang_id);
-        (victim.gang, victim.extra_of, victim.held) = (Some(gang_id), None, gang.held.clone());
-        (victim.tasks, victim.essential) = (gang.core.len(), gang.core.len());
-        for &extra in gang.extras.iter().filter(|&&extra| !is_gone(extra)) {
-            victim.extras_held.add(&tasks[extra].allotment.amounts());
-            victim.tasks += 1;
-        }
-        if gang.young > 0 {
-            victim.protected_until =
-                gang.tasks().filter_map(|id| tasks.victim_rank(id).protected_until).max();
-        }
-        victim
-    }
-
-    /// The harm that evicting it alone does.
-    pub fn harm(&self) -> Harm {
-        let Self { protected_until, priority, essential, tasks, age, .. } = *self;
-        Harm { protected_until, priority, essential, tasks, age }
-    }
-
-    fn amounts(&self) -> impl Iterator<Item = (&Name, Amount)> {
-        self.held.iter().chain(&self.extras_held).map(|item| (&item.kind.name, item.amount()))
-    }
 }
 
 impl<'a> Judge<'a> {
@@ -160,7 +121,7 @@ impl<'a> Judge<'a> {
         key: &'a ClassKey,
         window: Window<'a>,
     ) -> Self {
-        let (waiting, mut outlook) = (request.progress(), scene.fairness.outlook());
+        let mut outlook = scene.fairness.outlook();
         let later = scene.bookings.by_time().filter(|booking| {
             window.precedence.is_bound_by(booking) && !window.meets(booking, scene.now())
         });
@@ -169,12 +130,13 @@ impl<'a> Judge<'a> {
         }
         Self {
             scene,
-            member: waiting.member,
+            member: request.progress().member,
             key,
-            priority: waiting.priority(),
+            rights: Rights::of(scene, request, key),
             mode: Mode::Share,
             window,
             outlook,
+            lesser_work: LesserWork::default(),
         }
     }
 
@@ -186,13 +148,18 @@ impl<'a> Judge<'a> {
         self.scene.fairness.tree.role(self.member)
     }
 
+    fn needs(&self) -> impl Iterator<Item = (&'a Name, Amount)> + use<'a> {
+        self.key.totals.iter().map(|(name, need)| (name, *need))
+    }
+
     /// The share of a branch on the batch's own path, once it has the batch.
     pub fn share_with_batch(&self, side: NodeId) -> f64 {
-        self.outlook.share(
-            side,
-            self.key.totals.iter().map(|(name, need)| (name, *need)),
-            Sign::Plus,
-        )
+        self.outlook.share(side, self.needs(), Sign::Plus)
+    }
+
+    /// Whether `role` would cover the batch, and the batch may evict for that.
+    pub fn is_owed_by(&self, role: &Role) -> bool {
+        self.rights.by_guarantee && self.outlook.quota.covers(role, |name| self.key.total(name))
     }
 
     /// This must be asked before any victim is supposed gone.
@@ -200,83 +167,116 @@ impl<'a> Judge<'a> {
         let tree = &self.scene.fairness.tree;
         let (own_side, side) = tree.rivals(self.member, rival);
         let is_same_role = self.role() == tree.role(rival);
-        let has_shares =
-            !is_same_role || (rival != self.member && tree.ordering(rival) == Ordering::Drf);
-        let mut apart = roles_apart(self.role(), tree.role(rival));
+        let has_shares = self.rights.by_share
+            && (!is_same_role || (rival != self.member && tree.ordering(rival) == Ordering::Drf));
         Relation {
             side,
             is_same_role,
-            is_owed: apart.any(|role| self.outlook.quota.covers(role, |name| self.key.total(name))),
-            own_share: has_shares.then(|| self.share_with_batch(own_side)),
+            is_owed: roles_apart(self.role(), tree.role(rival)).any(|role| self.is_owed_by(role)),
+            own_shares: has_shares.then(|| Shares {
+                present: self.share_with_batch(own_side),
+                with_history: self.outlook.share_with_history(own_side, self.needs(), Sign::Plus),
+            }),
         }
     }
 
+    /// Whether the batch's side ends no higher than the rival's does once that has `lost` so much.
     fn is_fair<'n>(
         &self,
-        relation: Relation,
-        lost: impl Iterator<Item = (&'n Name, Amount)>,
+        Relation { side, own_shares, .. }: Relation,
+        lost: impl Iterator<Item = (&'n Name, Amount)> + Clone,
     ) -> bool {
-        relation.own_share.filter(|_| self.mode == Mode::Share).is_some_and(|own| {
-            own <= self.outlook.share(relation.side, lost, Sign::Minus)
-                && own < self.outlook.share(relation.side, std::iter::empty(), Sign::Minus)
+        own_shares.filter(|_| self.mode == Mode::Share).is_some_and(|own| {
+            own.present <= self.outlook.share(side, lost.clone(), Sign::Minus)
+                && own.present < self.outlook.share(side, std::iter::empty(), Sign::Minus)
+                && own.with_history <= self.outlook.share_with_history(side, lost, Sign::Minus)
         })
+    }
+
+    /// The cause that grades and shares give against a unit that is not covered, and `holds` so much.
+    /// If there is none, there is none against a unit of a higher grade or one that holds more.
+    fn better_right<'n>(
+        &self,
+        relation: Relation,
+        grade: Grade,
+        holds: impl Iterator<Item = (&'n Name, Amount)> + Clone,
+    ) -> Option<EvictionCause> {
+        match if relation.is_same_role { grade.cmp(&self.rights.grade) } else { Equal } {
+            Less => (self.mode == Mode::Priority && self.rights.by_priority)
+                .then_some(EvictionCause::Priority),
+            Equal if relation.is_owed => Some(EvictionCause::Guarantee),
+            Equal => self.is_fair(relation, holds).then_some(EvictionCause::Share),
+            Greater => None,
+        }
     }
 
     /// Whether any task of `rival` might be a victim. It errs toward yes.
     pub fn may_take_from(&self, rival: NodeId, relation: Relation) -> bool {
         let Some(tasks) = self.scene.model.tasks().candidates().get(&rival) else { return false };
-        let lowest = tasks.lowest_priority();
-        if relation.is_same_role {
-            return match self.mode {
-                Mode::Priority => lowest < self.priority,
-                Mode::Share => lowest <= self.priority && self.is_fair(relation, tasks.smallest()),
-            };
-        }
+        let grade = match self.mode {
+            Mode::Share => tasks.lowest_grade().max(self.rights.grade),
+            Mode::Priority => tasks.lowest_grade(),
+        };
         let mut apart = roles_apart(self.scene.fairness.tree.role(rival), self.role());
-        (relation.is_owed || self.is_fair(relation, tasks.smallest()))
+        self.better_right(relation, grade, tasks.smallest()).is_some()
             && !apart.any(|role| covers_all(&self.outlook, role, tasks))
+    }
+
+    /// Whether some unit of `rival` might be a victim that has this grade, holds just these `names`,
+    /// and has at `least` so much of one of them. It errs toward yes.
+    pub fn may_take(
+        &self,
+        (rival, relation): (NodeId, Relation),
+        grade: Grade,
+        names: &[Name],
+        least: (&Name, Amount),
+    ) -> bool {
+        self.better_right(relation, grade, [least].into_iter()).is_some()
+            && !self.is_covered(rival, grade, |name| names.contains(name))
     }
 
     /// The first cause that lets the batch evict `victim`.
     pub fn cause(&self, victim: &Victim, relation: Relation) -> Result<EvictionCause, Protection> {
-        let unless = |is_allowed: bool, cause| is_allowed.then_some(cause).ok_or(Protection::Equal);
-        if !relation.is_owed && self.would_displace_a_guarantee(victim) {
+        if self.covers(victim) || (!relation.is_owed && self.would_displace_a_guarantee(victim)) {
             return Err(Protection::Guarantee);
         }
-        if relation.is_same_role && victim.priority != self.priority {
-            return unless(
-                victim.priority < self.priority && self.mode == Mode::Priority,
-                EvictionCause::Priority,
-            );
-        }
-        let role = self.scene.fairness.tree.role(victim.member);
-        if self.is_covered(victim) {
-            return Err(Protection::Guarantee);
-        }
-        if relation.is_owed {
-            return Ok(EvictionCause::Guarantee);
-        }
-        unless(self.is_fair(relation, victim.amounts()), EvictionCause::Share)?;
-        let mut apart = roles_apart(role, self.role());
-        match apart.all(|above| self.keeps_a_guarantee(above, victim)) {
-            true => Ok(EvictionCause::Share),
-            false => Err(Protection::Guarantee),
+        let cause = self.better_right(relation, victim.harm.grade, victim.amounts());
+        let mut apart = roles_apart(self.scene.fairness.tree.role(victim.member), self.role());
+        match cause.ok_or(Protection::Equal)? {
+            EvictionCause::Share if !apart.all(|above| self.keeps_a_guarantee(above, victim)) => {
+                Err(Protection::Guarantee)
+            }
+            _ if self.is_braked(victim) => Err(Protection::Settling),
+            cause => Ok(cause),
         }
     }
 
-    /// Whether a role on the victim's side covers it. A gang is covered if its minimum is.
-    fn is_covered(&self, victim: &Victim) -> bool {
-        let held =
-            |name: &Name| (victim.held.amount(name) > 0).then(|| -victim.extras_held.amount(name));
-        let role = self.scene.fairness.tree.role(victim.member);
-        roles_apart(role, self.role()).any(|role| self.outlook.quota.covers(role, held))
+    fn is_braked(&self, victim: &Victim) -> bool {
+        let (scene, brakes) = (self.scene, self.scene.model.brakes());
+        brakes.are_any_on(scene.now())
+            && victim.tasks(scene).any(|id| brakes.is_on(scene.task(id).agent, scene.now()))
+    }
+
+    fn covers(&self, victim: &Victim) -> bool {
+        self.is_covered(victim.member, victim.harm.grade, |name| victim.held.amount(name) > 0)
+    }
+
+    /// Whether a role on a rival's side covers its units of this grade that `hold` these names. A
+    /// guarantee covers a role's important work first, so its lesser work is left out.
+    fn is_covered(&self, rival: NodeId, grade: Grade, holds: impl Fn(&Name) -> bool) -> bool {
+        let left_out = |name: &Name| {
+            holds(name).then(|| -self.lesser_work.of(self.scene, &self.window, rival, grade, name))
+        };
+        let role = self.scene.fairness.tree.role(rival);
+        roles_apart(role, self.role()).any(|role| self.outlook.quota.covers(role, left_out))
     }
 
     /// Whether a guest must give the batch's booking its room back. One that would stand ahead of the
     /// booking, were it asked for again, need not.
     pub fn may_evict_guest(&self, guest: &Victim) -> bool {
         let is_same_role = self.scene.fairness.tree.role(guest.member) == self.role();
-        !(self.is_covered(guest) || (is_same_role && guest.priority > self.priority))
+        let is_higher = is_same_role && guest.harm.grade > self.rights.grade;
+        !(is_higher || self.covers(guest) || self.is_braked(guest))
     }
 
     /// Whether `role` stays at or over its guarantee of some name that the victim holds, if it has one.
@@ -306,10 +306,7 @@ impl<'a> Judge<'a> {
 
     /// A victim that had lost its protection only through another, which has since been spared. None
     /// of the `victims` may be supposed gone.
-    pub fn protected_again<'v>(
-        &mut self,
-        victims: &'v [(Victim, EvictionCause)],
-    ) -> Option<&'v Victim> {
+    pub fn protected_again<'v>(&mut self, victims: &'v Victims) -> Option<&'v Victim> {
         let unowed = victims
             .iter()
             .filter(|(_, cause)| matches!(cause, EvictionCause::Priority | EvictionCause::Share));
@@ -328,26 +325,43 @@ impl<'a> Judge<'a> {
         found
     }
 
+    /// Supposes that a victim has stopped, or with `Plus` that it runs again.
     pub fn suppose(&mut self, victim: &Victim, sign: Sign) {
-        self.outlook.suppose_task(victim.member, &victim.held, sign);
-        if !victim.extras_held.is_empty() {
-            self.outlook.suppose_task(victim.member, &victim.extras_held, sign);
+        let of_extras = Grade { is_essential: false, ..victim.harm.grade };
+        for (grade, held) in [(victim.harm.grade, &victim.held), (of_extras, &victim.extras_held)] {
+            if !held.is_empty() {
+                self.outlook.suppose_task(victim.member, held, sign);
+                self.lesser_work.suppose(self.scene, victim.member, grade, held, sign);
+            }
         }
+    }
+
+    fn refusal(&self, victim: &Victim) -> Option<Protection> {
+        let [by_priority, by_share] = [Mode::Priority, Mode::Share]
+            .map(|mode| self.in_mode(mode).cause(victim, self.relation(victim.member)).err());
+        by_priority.zip(by_share).map(|(one, other)| one.min(other))
     }
 
     /// What keeps the batch from evicting a task, were it the only victim.
     pub fn protection(&self, id: TaskId) -> Option<Protection> {
-        let task = self.scene.task(id);
-        match task.standing {
-            Standing::Leaving => None,
-            Standing::Firm => Some(Protection::NotPreemptible),
-            Standing::Young | Standing::Evictable => {
-                let victim = Victim::with(self.scene, id, |_| false);
-                let [by_priority, by_share] = [Mode::Priority, Mode::Share].map(|mode| {
-                    self.in_mode(mode).cause(&victim, self.relation(task.member)).err()
-                });
-                by_priority.and(by_share).or(victim.protected_until.map(|_| Protection::MinRuntime))
+        let scene = self.scene;
+        let victim = match scene.task(id).standing {
+            Standing::Leaving => return None,
+            Standing::Firm => return Some(Protection::NotPreemptible),
+            Standing::Preemptible => Victim::with(scene, id, |_| false),
+        };
+        let would_go_with = |rights| Self { rights, ..self.clone() }.refusal(&victim).is_none();
+        let may_share = scene.model.config().evicts_for(EvictionCause::Share);
+        let all = Rights { by_guarantee: true, by_priority: true, by_share: true, ..self.rights };
+        match self.refusal(&victim) {
+            None if scene.model.tasks().spared_until(id) > scene.now() => Some(Protection::Spared),
+            None => victim.harm.protected_until.map(|_| Protection::MinRuntime),
+            refusal if self.rights == all => refusal,
+            _ if would_go_with(Rights { by_share: may_share, ..self.rights }) => {
+                Some(Protection::ShareAfter)
             }
+            _ if would_go_with(all) => Some(Protection::EvictFor),
+            refusal => refusal,
         }
     }
 }

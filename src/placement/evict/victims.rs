@@ -2,12 +2,13 @@
 
 use rustc_hash::FxHashSet;
 
-use super::agents::{AgentQueue, Walk};
-use super::clearing::{Harm, Victims};
-use super::rules::{Judge, Rivals, Victim};
+use super::agents::AgentQueue;
+use super::harm::{Harm, Size, Victim, Victims};
+use super::rules::{Judge, Rivals};
+use super::walk::Walk;
 use super::{Proposal, RoomKey, VictimCache};
 use crate::EvictionCause;
-use crate::cluster::{Bits, FreeIndex, Position};
+use crate::cluster::{Bits, FreeIndex, GroupId, Position};
 use crate::fairness::{Grant, Sign, plain_amount};
 use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::{Budget, Moment, Spent, Window};
@@ -15,7 +16,7 @@ use crate::placement::model::ReservedTo;
 use crate::placement::plan::{
     Context, Finder, Job, SearchCache, Trial, fits, hardest_first, is_decided_by_counting, plan,
 };
-use crate::resources::Role;
+use crate::resources::{Name, Role};
 
 /// One search for the victims of one batch.
 pub(super) struct Search<'a> {
@@ -31,6 +32,8 @@ pub(super) struct Search<'a> {
     victims: Victims,
     /// The agents where some task of the batch may go.
     useful: Bits,
+    /// The domains of its preferred level that the batch's gang lies in so far.
+    domains: FxHashSet<GroupId>,
 }
 
 impl<'a> Search<'a> {
@@ -40,8 +43,37 @@ impl<'a> Search<'a> {
         job: &'a Job<'a>,
         rivals: &'a Rivals,
     ) -> Self {
-        let (trial, (gone, victims, useful)) = (context.trial(judge.window), Default::default());
-        Self { context, judge, job, rivals, trial, gone, victims, useful }
+        let (trial, (gone, victims, useful, domains)) =
+            (context.trial(judge.window), Default::default());
+        let mut search =
+            Self { context, judge, job, rivals, trial, gone, victims, useful, domains };
+        let anchor = job.request.and_then(|request| context.scene.anchor(request, job.key));
+        search.domains.extend(anchor.and_then(|anchor| search.domain_of(anchor)));
+        search
+    }
+
+    /// The depth of the level that the batch prefers, if that is narrower than the one it requires.
+    pub fn preferred_depth(&self) -> Option<usize> {
+        let levels = self.job.key.topology?;
+        (levels.preferred > levels.required).then_some(levels.preferred)
+    }
+
+    fn domain_of(&self, position: Position) -> Option<GroupId> {
+        self.preferred_depth().map(|depth| self.judge.scene.domains().ancestor(position, depth))
+    }
+
+    /// How many more domains of its preferred level the batch would span with a task on the agent.
+    pub fn new_domains(&self, position: Position) -> usize {
+        self.domain_of(position).is_some_and(|domain| !self.domains.contains(&domain)).into()
+    }
+
+    /// The names that the demand at `index` asks for, with the largest part of the cluster first.
+    pub fn names_by_size(&self, index: usize) -> Vec<&'a Name> {
+        let mut needs = Vec::from_iter(&self.job.key.demands[index].shape.needs);
+        needs.sort_by_key(|(name, need)| {
+            std::cmp::Reverse(Size::of(self.judge.scene, [(name, *need)].into_iter()))
+        });
+        needs.into_iter().map(|(name, _)| name).collect()
     }
 
     /// A trial on the cluster as it is.
@@ -67,27 +99,36 @@ impl<'a> Search<'a> {
         })
     }
 
-    /// What is learned is kept in the cache if the batch has a `shared` key.
-    pub fn run(&mut self, shared: Option<RoomKey>, cache: &mut VictimCache) -> Option<Proposal> {
-        if !self.may_get_within_quota() {
-            return None;
-        }
+    /// Makes a search of its own on the agents of `job`.
+    pub fn run_within(
+        &self,
+        job: &Job<'_>,
+        shared: Option<RoomKey>,
+        cache: &mut VictimCache,
+    ) -> Option<Proposal> {
+        let is_limited = self.may_get_within_quota().then(|| !self.passed_limits().is_empty())?;
+        let search = || Search::new(self.context, self.judge.clone(), job, self.rivals);
+        // The victims for room may use up what the rules allow of those that a limit needs gone.
+        search().run_in_order(shared, cache).or_else(|| {
+            let mut search = is_limited.then(search)?;
+            search.get_within_limits();
+            search.passed_limits().is_empty().then(|| search.run_in_order(None, cache))?
+        })
+    }
+
+    /// Adds the victims that make room, and then those that a limit needs gone.
+    fn run_in_order(
+        mut self,
+        shared: Option<RoomKey>,
+        cache: &mut VictimCache,
+    ) -> Option<Proposal> {
         let is_simple = self.job.key.demands.len() == 1;
-        let shared = shared.filter(|_| is_simple);
-        let key =
-            shared.map(|room| (room, self.judge.member, self.judge.priority, self.judge.mode));
-        let mut queue = key.and_then(|key| cache.queues.remove(&key));
         let order = if is_simple { vec![0] } else { hardest_first(&self.now(), self.job) };
         for index in order {
-            let mut fresh = queue.take().unwrap_or_else(|| AgentQueue::new(self, index));
-            self.make_room(shared, index, &mut fresh, cache)?;
-            queue = Some(fresh).filter(|_| is_simple);
+            self.make_room(shared.filter(|_| is_simple), index, cache)?;
         }
         self.get_within_limits();
-        let found = self.spare_and_plan()?;
-        // A spared victim is no longer where the queue supposes it.
-        cache.queues.extend(key.zip(queue).filter(|_| found.victims.len() == self.gone.len()));
-        Some(found)
+        self.spare_and_plan()
     }
 
     /// Makes room on the `agents` by evicting only the `guests`.
@@ -112,24 +153,22 @@ impl<'a> Search<'a> {
         &mut self,
         shared: Option<RoomKey>,
         index: usize,
-        queue: &mut AgentQueue,
         cache: &mut VictimCache,
     ) -> Option<()> {
-        let mut left = self.job.key.demands[index].tasks;
+        let (mut left, mut changed) = (self.job.key.demands[index].tasks, Vec::new());
         for position in self.agents_with_room(shared, index, cache) {
-            self.fill(position, index, &mut left);
+            self.fill(position, index, &mut left, &mut changed);
         }
-        let changed = cache.changed.as_deref().unwrap_or_default();
-        let mut unread: Vec<_> = self.trial.touched().iter().collect();
+        let mut queue = None;
         while left > 0 {
-            unread.extend(&changed[std::mem::replace(&mut queue.read, changed.len())..]);
-            unread.sort_unstable();
-            unread.dedup();
-            unread.drain(..).for_each(|position| queue.look_at(position, self, index));
-            let (position, victims) = queue.pop(self, index)?;
-            unread.push(position);
-            victims.into_iter().for_each(|(victim, cause)| self.evict(victim, cause, &mut unread));
-            unread.iter().for_each(|&position| self.fill(position, index, &mut left));
+            let queue = queue.get_or_insert_with(|| AgentQueue::new(self, index));
+            changed.sort_unstable();
+            changed.dedup();
+            changed.drain(..).for_each(|position| _ = queue.look_at(position, self));
+            let (position, victims) = queue.pop(self)?;
+            let mut hosts = vec![position];
+            victims.into_iter().for_each(|(victim, cause)| self.evict(victim, cause, &mut hosts));
+            hosts.into_iter().for_each(|host| self.fill(host, index, &mut left, &mut changed));
         }
         Some(())
     }
@@ -143,7 +182,7 @@ impl<'a> Search<'a> {
     ) -> Vec<Position> {
         let (scene, spent, job) = (self.judge.scene, Spent::new(), self.job);
         let with_victims = || {
-            scene.model.tasks().agents_with_victims().map(|id| scene.cluster[id].position).collect()
+            scene.model.tasks().agents_with_stops().map(|id| scene.cluster[id].position).collect()
         };
         let changed = cache.changed.get_or_insert_with(with_victims);
         let mut unshared = Default::default();
@@ -175,9 +214,17 @@ impl<'a> Search<'a> {
         agents
     }
 
-    /// Puts as many of the `left` tasks on the agent as fit.
-    fn fill(&mut self, position: Position, index: usize, left: &mut u64) {
+    /// Puts as many of the `left` tasks on the agent as fit. It adds to `changed` the agents where
+    /// making room may now do another harm.
+    fn fill(
+        &mut self,
+        position: Position,
+        index: usize,
+        left: &mut u64,
+        changed: &mut Vec<Position>,
+    ) {
         let demand = &self.job.key.demands[index];
+        changed.push(position);
         while self.admits(position, index)
             && let Some(allotment) =
                 demand.shape.take(&self.trial.room(position), self.reserved_to())
@@ -188,21 +235,16 @@ impl<'a> Search<'a> {
             }
             self.trial.place(position, demand.part, &allotment);
             *left -= 1;
+            if let Some(domain) = self.domain_of(position).filter(|&new| self.domains.insert(new)) {
+                changed.extend(self.judge.scene.domains().get(domain).positions());
+            }
         }
     }
 
     /// Supposes a victim gone, and adds the agents of its tasks to `hosts`.
     fn evict(&mut self, mut victim: Victim, cause: EvictionCause, hosts: &mut Vec<Position>) {
         let scene = self.judge.scene;
-        if let Some(gang) = victim.gang {
-            victim.here = scene
-                .model
-                .tasks()
-                .gang(gang)
-                .tasks()
-                .filter(|task| !self.gone.contains(task))
-                .collect();
-        }
+        victim.here = victim.tasks(scene).filter(|task| !self.gone.contains(task)).collect();
         self.judge.suppose(&victim, Sign::Minus);
         for &id in &victim.here {
             self.trial.suppose_gone(id);
@@ -247,18 +289,19 @@ impl<'a> Search<'a> {
         let scene = self.judge.scene;
         for limit in self.passed_limits() {
             let is_beneath = |rival: &NodeId| scene.fairness.tree.role(*rival).is_within(&limit.0);
-            let mut walk = Walk::over(self, self.rivals.keys().copied().filter(is_beneath));
+            let name = scene.fairness.quotas.name(limit.1);
+            let mut walk =
+                Walk::over(scene, self.rivals.keys().copied().filter(is_beneath), &[name]);
             while self.passed_limits().contains(&limit)
-                && let Some(rank) = walk.next(self)
+                && let Some(task) = walk.next(self)
             {
-                let victim = Victim::with(scene, rank.task(), |task| self.gone.contains(&task));
-                if plain_amount(&victim.held, scene.fairness.quotas.name(limit.1)) > 0
+                let victim = Victim::with(scene, task, |task| self.gone.contains(&task));
+                if plain_amount(&victim.held, name) > 0
                     && let Ok(cause) = self.judge.cause(&victim, self.rivals[&victim.member])
                 {
                     let mut hosts = Vec::new();
                     self.evict(victim, cause, &mut hosts);
                     self.useful.extend(hosts);
-                    walk.judged = None;
                 }
             }
         }
@@ -290,14 +333,13 @@ impl<'a> Search<'a> {
             usable.map(|at| finder.capacity(at).min(job.key.tasks())).sum()
         };
         let mut room = capacity(&trial, &useful);
-        self.victims.sort_by_key(|(victim, _)| victim.harm());
+        self.victims.sort_by_key(|(victim, _)| victim.harm);
         let (mut spared_gangs, named) = (FxHashSet::default(), self.victims.len());
         for at in (0..self.victims.len()).rev() {
             let goes_with_its_gang = |gang| {
+                let mut core = scene.model.tasks().gang(gang).core();
                 !spared_gangs.contains(&gang)
-                    && self.gone.contains(
-                        scene.model.tasks().gang(gang).core.first().unwrap_or(&TaskId::default()),
-                    )
+                    && core.next().is_some_and(|id| self.gone.contains(&id))
             };
             if self.victims[at].0.extra_of.is_some_and(goes_with_its_gang) {
                 continue;
@@ -338,6 +380,8 @@ impl<'a> Search<'a> {
             .victims
             .iter()
             .flat_map(|(victim, cause)| victim.here.iter().map(|&id| (id, *cause)));
-        Some(Proposal { victims: tasks.collect(), plan, harm: Harm::of(&self.victims) })
+        let domains = FxHashSet::from_iter(plan.iter().filter_map(|t| self.domain_of(t.position)));
+        let harm = Harm::of(scene, &self.victims, domains.len());
+        Some(Proposal { victims: tasks.collect(), plan, harm })
     }
 }

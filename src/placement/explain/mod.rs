@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::room::why_no_room;
 use super::bookings::{
-    BookingId, Budget, Corrections, Moment, Precedence, Scene, Window, has_its_quota, has_its_room,
+    BookingId, Budget, Corrections, Kept, Moment, Precedence, Scene, Window, has_its_quota,
+    has_its_room,
 };
 use super::evict::{self, Protection, VictimCache};
 use super::model::{RequestState, Standing};
@@ -105,7 +106,7 @@ impl<'a> Asking<'a> {
             scene.bookings.of(self.request.id).filter(|b| b.kept.start == Start::AfterVictims)
         {
             victims.extend(
-                booking.kept.tasks.iter().flat_map(|task| scene.model.victims_on(task.position)),
+                booking.kept.tasks.iter().flat_map(|task| scene.model.stopping_on(task.position)),
             );
             let is_leaving = |id: &&_| {
                 scene.model.tasks().get(**id).is_some_and(|t| t.standing == Standing::Leaving)
@@ -160,17 +161,11 @@ impl<'a> Asking<'a> {
         let (room_reasons, short) = room.err().unwrap_or_default();
         reasons.extend(room_reasons);
         if self.request.entry().is_some() && scene.model.config().preemption {
-            match eviction(
-                self.context,
-                self.request,
-                window.precedence,
-                &mut VictimCache::default(),
-            ) {
-                Some(found) if found.protected_until().is_some() => {
-                    reasons.push(Reason::MinRuntime { tasks: found.victims.len() })
-                }
-                Some(found) => reasons.push(Reason::WouldEvict { tasks: found.victims.len() }),
+            let cache = &mut VictimCache::default();
+            match eviction(self.context, self.request, window.precedence, cache) {
+                Some(found) => reasons.push(what_it_waits_for(scene, &found.kept)),
                 None if is_held_back => {}
+                None if !key.evicts => reasons.push(Reason::NeverEvicts {}),
                 None => reasons.extend(self.protections(window.precedence, &short)),
             }
         }
@@ -234,8 +229,24 @@ impl<'a> Asking<'a> {
             Protection::MinRuntime => Reason::MinRuntime { tasks },
             Protection::Guarantee => Reason::ProtectedByGuarantee { tasks },
             Protection::Equal => Reason::NoBetterRight { tasks },
+            Protection::Spared => Reason::Spared { tasks },
+            Protection::Settling => Reason::Settling { tasks },
+            Protection::ShareAfter => Reason::ShareAfter { tasks },
+            Protection::EvictFor => Reason::EvictFor { tasks },
         };
         counts.into_iter().map(reason).collect()
+    }
+}
+
+/// What a batch waits for that may evict, and so would book this.
+fn what_it_waits_for(scene: Scene<'_>, kept: &Kept) -> Reason {
+    let tasks = kept.victims.len();
+    let is_spared = |&id| scene.model.tasks().spared_until(id) > scene.now();
+    match kept.start {
+        Start::AfterVictims => Reason::WouldEvict { tasks },
+        _ if tasks == 0 => Reason::RoomIsComing {},
+        _ if kept.victims.iter().any(is_spared) => Reason::Spared { tasks },
+        _ => Reason::MinRuntime { tasks },
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::Model;
 use super::spec::check_duration;
-use super::tasks::{Standing, Task};
+use super::tasks::Task;
 use crate::cluster::{Allotment, Cluster, is_for_tasks};
 use crate::error::{Error, ErrorKind, Quoted, Result, check_label, check_limit};
 use crate::fairness::Fairness;
@@ -98,10 +98,9 @@ pub fn check_adoption(
         });
     let peer = gang.filter(|_| task.gang).and_then(|gang| model.tasks.gang(gang).tasks().next());
     let differs = |peer: &Task| {
-        let is_preemptible = model.config.preemption && task.preemptible;
         fairness.tree.role(peer.member) != role
             || peer.priority != task.priority
-            || (peer.standing != Standing::Firm) != is_preemptible
+            || peer.standing != model.standing_of(task.preemptible)
     };
     match is_unlike_its_request || peer.is_some_and(|peer| differs(&model.tasks[peer])) {
         true => Err(Error::invalid("a gang's tasks must agree in role, priority and preemptible")),

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::Model;
-use super::evictable::{Evictable, count_in};
 use super::gangs::Gang;
 use super::tasks::Standing;
 use crate::cluster::Cluster;
 use crate::error::{Result, ensure};
-use crate::fairness::{Fairness, View};
+use crate::fairness::{Fairness, Sign, View};
 use crate::resources::Amount;
 use crate::time::Time;
 
@@ -18,7 +17,7 @@ pub fn check(model: &Model, cluster: &Cluster, fairness: &Fairness) -> Result<()
 }
 
 fn check_tasks(model: &Model, cluster: &Cluster) -> Result<()> {
-    let (tasks, mut evictable) = (&model.tasks, Evictable::new(model.config.min_runtime));
+    let tasks = &model.tasks;
     let (mut by_agent, mut by_member) = (BTreeMap::new(), BTreeMap::<_, u64>::new());
     let (mut leaving, mut gangs, mut ends) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
     for (id, task) in tasks.table.iter() {
@@ -30,21 +29,18 @@ fn check_tasks(model: &Model, cluster: &Cluster) -> Result<()> {
         *by_member.entry(task.member).or_default() += 1;
         ends.extend((task.ends != Time::NEVER).then_some((task.ends, id)));
         if task.standing == Standing::Leaving {
-            count_in(&mut leaving, task.agent, true);
+            Sign::Plus.count(&mut leaving, task.agent);
         }
-        if task.standing.is_preemptible() {
-            evictable.count(id, task, true);
-        }
+        ensure((task.standing == Standing::Leaving) == tasks.stops.contains_key(&id), "stops")?;
         if let Some(gang) = task.gang() {
-            let empty = || Gang::new(task.request, tasks.gang(gang).minimum);
-            let gang = gangs.entry(gang).or_insert_with(empty);
-            if task.is_extra { &mut gang.extras } else { &mut gang.core }.insert(id);
-            if task.standing.is_preemptible() {
-                gang.count(task, true);
-            }
+            gangs.entry(gang).or_insert_with(|| emptied(tasks.gang(gang))).count(
+                id,
+                task,
+                Sign::Plus,
+            );
         }
     }
-    ensure(evictable == tasks.evictable && leaving == tasks.leaving, "preemptible tasks")?;
+    ensure(tasks.is_index_right() && leaving == tasks.leaving, "preemptible tasks")?;
     ensure(tasks.gangs.iter().all(|(id, gang)| gangs.get(&id) == Some(gang)), "gangs")?;
     ends.sort_unstable();
     let mut listed: Vec<_> = tasks.ends().collect();
@@ -56,6 +52,12 @@ fn check_tasks(model: &Model, cluster: &Cluster) -> Result<()> {
     let listed: usize = cluster.positions().map(|at| tasks.on(at).len()).sum();
     ensure(listed == tasks.table.len(), "tasks by agent")?;
     ensure(cluster.positions().all(|at| tasks.loads_agree(at)), "agents by load")
+}
+
+fn emptied(gang: &Gang) -> Gang {
+    let mut gang = Gang { stopping: Default::default(), held: Default::default(), ..gang.clone() };
+    gang.parts.iter_mut().for_each(|part| (part.core, part.extras) = Default::default());
+    gang
 }
 
 fn check_requests(model: &Model, fairness: &Fairness) -> Result<()> {
@@ -76,7 +78,7 @@ fn check_requests(model: &Model, fairness: &Fairness) -> Result<()> {
         let key = model.class_key(id, fairness);
         ensure(model.classes.key(entry.class).demands == key.demands, "classes")?;
         if let Some(time) = model.bookable_at(request) {
-            count_in(&mut bookable, time, true);
+            Sign::Plus.count(&mut bookable, time);
         }
     }
     ensure(bookable == model.bookable_from, "when requests may book")?;

@@ -48,6 +48,8 @@ pub struct ClassKey {
     pub totals: Box<[(Name, Amount)]>,
     pub reserved_to: Option<Role>,
     pub preemptible: bool,
+    /// It may name victims.
+    pub evicts: bool,
     pub topology: Option<Depths>,
     pub duration: RunTime,
     /// The cap on the tasks of all parts together.
@@ -67,7 +69,7 @@ impl ClassKey {
     pub fn of(request: &RequestState, reserved_to: Option<Role>, config: &Config) -> Self {
         let waiting = request.progress();
         let spec = &waiting.spec;
-        let joins_gang = spec.is_elastic() && request.open_gang.is_some();
+        let joins_gang = request.gang_to_join().is_some();
         let parts = spec.parts.iter().zip(&waiting.wanted).enumerate();
         let demands = parts.map(|(index, (part, &wanted))| Demand {
             part: index,
@@ -112,6 +114,7 @@ impl ClassKey {
             totals: totals.into_vec().into(),
             reserved_to,
             preemptible: config.preemption && spec.request.preemptible,
+            evicts: config.preemption && spec.request.evicts.0,
             topology: spec.topology,
             duration: RunTime::of(spec.request.duration),
             max_per_agent: spec.request.max_per_agent,

@@ -1,52 +1,114 @@
 //! Gangs that run: tasks that started together, and are evicted together.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
-use super::tasks::{Standing, Task, Tasks};
-use crate::id::{GangId, RequestId, TaskId};
-use crate::resources::Resources;
+use smallvec::SmallVec;
 
-/// A gang, for as long as it has a task that is not a victim.
+use super::tasks::{Standing, Task, Tasks};
+use crate::fairness::Sign;
+use crate::id::{GangId, RequestId, Slab, TaskId};
+use crate::resources::{Name, Resources};
+use crate::time::Time;
+
+pub(super) type Gangs = Slab<GangId, Gang>;
+
+/// A gang, for as long as it has a task.
 #[derive(Clone, PartialEq)]
 pub struct Gang {
     pub request: RequestId,
-    /// How many tasks it needs to do its work.
+    /// Its protection runs from this time, for the tasks that join later too.
+    pub started: Time,
+    /// Until when the caller cannot stop it.
+    pub spared_until: Time,
+    /// Its tasks that are not stopping. A gang without parts has one, with no name.
+    pub parts: SmallVec<[GangPart; 1]>,
+    pub stopping: BTreeSet<TaskId>,
+    /// What its core holds, as amounts, if it is preemptible.
+    pub held: Resources,
+    /// If it was open when its last task began to stop: by part, the extras that then still waited.
+    pub withdrawn: Option<SmallVec<[u64; 1]>>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct GangPart {
+    pub name: Option<Name>,
+    /// How many tasks of this part the gang needs to do its work.
     pub minimum: u64,
-    /// The tasks that make up its minimum, and those beyond.
+    /// The tasks that make up that minimum, and those beyond.
     pub core: BTreeSet<TaskId>,
     pub extras: BTreeSet<TaskId>,
-    /// What the core holds, as amounts, if the gang is preemptible.
-    pub held: Resources,
-    /// How many of its tasks are young. The gang can be evicted only once none is.
-    pub young: usize,
+}
+
+impl GangPart {
+    /// How many tasks it is short of its minimum.
+    pub fn missing(&self) -> u64 {
+        self.minimum.saturating_sub(self.core.len() as u64)
+    }
 }
 
 impl Gang {
-    pub(super) fn new(request: RequestId, minimum: u64) -> Self {
-        let (core, extras, held) = Default::default();
-        Self { request, minimum, core, extras, held, young: 0 }
+    pub fn new(request: RequestId, started: Time) -> Self {
+        let (spared_until, parts, stopping, held, withdrawn) = Default::default();
+        Self { request, started, spared_until, parts, stopping, held, withdrawn }
     }
 
-    pub fn len(&self) -> usize {
-        self.core.len() + self.extras.len()
+    /// How many tasks it needs in all.
+    pub fn minimum(&self) -> u64 {
+        self.parts.iter().map(|part| part.minimum).sum()
     }
 
+    pub fn core_len(&self) -> usize {
+        self.parts.iter().map(|part| part.core.len()).sum()
+    }
+
+    pub fn core(&self) -> impl Iterator<Item = TaskId> {
+        self.parts.iter().flat_map(|part| &part.core).copied()
+    }
+
+    pub fn extras(&self) -> impl Iterator<Item = TaskId> {
+        self.parts.iter().flat_map(|part| &part.extras).copied()
+    }
+
+    /// Its tasks that are not stopping.
     pub fn tasks(&self) -> impl Iterator<Item = TaskId> {
-        self.core.iter().chain(&self.extras).copied()
+        self.core().chain(self.extras())
     }
 
-    fn list_of(&mut self, is_extra: bool) -> &mut BTreeSet<TaskId> {
-        if is_extra { &mut self.extras } else { &mut self.core }
+    /// Whether it has a task that is not stopping.
+    pub fn runs(&self) -> bool {
+        self.tasks().next().is_some()
     }
 
-    /// Enters a preemptible task into the sums, or takes it out.
-    pub(super) fn count(&mut self, task: &Task, is_added: bool) {
-        let young = usize::from(task.standing == Standing::Young);
-        self.young = if is_added { self.young + young } else { self.young - young };
-        match (task.is_extra, is_added) {
-            (true, _) => {}
-            (false, true) => self.held.add(&task.allotment.amounts()),
-            (false, false) => self.held.subtract(&task.allotment.amounts()),
+    pub(super) fn newest_in_core(&self) -> Option<TaskId> {
+        self.parts.iter().filter_map(|part| part.core.last()).max().copied()
+    }
+
+    pub fn part(&self, name: &Option<Name>) -> Option<&GangPart> {
+        self.parts.iter().find(|part| part.name == *name)
+    }
+
+    /// The part of this name, which is made if there is none. Parts are kept in the order of names.
+    pub fn part_mut(&mut self, name: &Option<Name>) -> &mut GangPart {
+        let at = self.parts.binary_search_by(|part| part.name.cmp(name)).unwrap_or_else(|at| {
+            self.parts.insert(at, GangPart { name: name.clone(), ..GangPart::default() });
+            at
+        });
+        &mut self.parts[at]
+    }
+
+    /// Enters a task into the lists and the sum, or takes it out.
+    pub(super) fn count(&mut self, id: TaskId, task: &Task, sign: Sign) {
+        let list = match task.standing {
+            Standing::Leaving => &mut self.stopping,
+            _ if task.is_extra => &mut self.part_mut(&task.part).extras,
+            _ => &mut self.part_mut(&task.part).core,
+        };
+        sign.list(list, id);
+        match sign {
+            _ if task.is_extra || task.standing != Standing::Preemptible => {}
+            Sign::Plus => self.held.add(&task.allotment.amounts()),
+            Sign::Minus => self.held.subtract(&task.allotment.amounts()),
         }
     }
 }
@@ -56,38 +118,55 @@ impl Tasks {
         &self.gangs[id]
     }
 
-    /// Adds a task that is still firm to a gang.
-    pub(super) fn join_gang(&mut self, id: TaskId, gang: GangId, is_extra: bool) {
-        (self.table[id].gang, self.table[id].is_extra) = (gang, is_extra);
-        self.gangs[gang].list_of(is_extra).insert(id);
+    /// A new task as one of `gang`, if there is one. It is an extra if its part has its minimum.
+    #[inline(always)]
+    pub(super) fn joined(&self, task: Task, gang: Option<GangId>) -> Task {
+        let Some(gang) = gang else { return task };
+        let is_extra = self.gangs[gang].part(&task.part).is_none_or(|part| part.missing() == 0);
+        Task { gang, is_extra, ..task }
     }
 
-    pub(super) fn has_its_minimum(&self, gang: GangId) -> bool {
-        self.gangs[gang].core.len() as u64 >= self.gangs[gang].minimum
+    /// Enters a task into its gang and the index of candidates, or takes it out.
+    #[inline]
+    pub(super) fn count(&mut self, id: TaskId, sign: Sign) {
+        match self[id].gang() {
+            None => self.count_single(id, sign),
+            Some(gang) => self.count_in_gang(id, gang, sign),
+        }
     }
 
-    /// Takes a task that is no longer preemptible out of its gang. The gang goes with its last task,
-    /// and is then returned.
-    pub(super) fn leave_gang(&mut self, id: TaskId) -> Option<GangId> {
-        let task = &mut self.table[id];
-        let gang = task.gang()?;
-        self.gangs[gang].list_of(task.is_extra).remove(&id);
-        (task.gang, task.is_extra) = (GangId::default(), false);
-        (self.gangs[gang].len() == 0).then(|| self.gangs.remove(gang)).map(|_| gang)
+    fn count_in_gang(&mut self, id: TaskId, gang: GangId, sign: Sign) {
+        if self[id].whole_gang().is_none() {
+            self.count_single(id, sign);
+            return self.gangs[gang].count(id, &self.table[id], sign);
+        }
+        self.count_core(gang, Sign::Minus);
+        self.gangs[gang].count(id, &self.table[id], sign);
+        self.count_core(gang, Sign::Plus);
     }
 
-    /// Makes the oldest of a gang's tasks its core, as far as its minimum has room for them.
-    pub(super) fn fit_core(&mut self, id: GangId) {
-        while let Some(gang) = self.gangs.get(id) {
-            let (moved, is_extra) = match (gang.core.len() as u64).cmp(&gang.minimum) {
-                std::cmp::Ordering::Less => (gang.extras.first(), false),
-                std::cmp::Ordering::Equal => return,
-                std::cmp::Ordering::Greater => (gang.core.last(), true),
+    /// Changes what a gang's protection follows from.
+    pub(super) fn change_gang(&mut self, id: GangId, change: impl FnOnce(&mut Gang)) {
+        let extras = Vec::from_iter(self.gangs[id].extras());
+        let count = |this: &mut Self, sign| {
+            this.count_core(id, sign);
+            extras.iter().for_each(|&extra| this.count_single(extra, sign));
+        };
+        count(self, Sign::Minus);
+        change(&mut self.gangs[id]);
+        count(self, Sign::Plus);
+    }
+
+    /// Makes the oldest tasks of a part its core, as far as its minimum has room for them.
+    pub(super) fn fit_core(&mut self, gang: GangId, name: &Option<Name>) {
+        while let Some(part) = self.gangs[gang].part(name) {
+            let (moved, is_extra) = match (part.core.len() as u64).cmp(&part.minimum) {
+                Ordering::Less => (part.extras.first(), false),
+                Ordering::Equal => return,
+                Ordering::Greater => (part.core.last(), true),
             };
             let Some(&moved) = moved else { return };
             self.change(moved, |task| task.is_extra = is_extra);
-            self.gangs[id].list_of(!is_extra).remove(&moved);
-            self.gangs[id].list_of(is_extra).insert(moved);
         }
     }
 }

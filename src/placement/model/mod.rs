@@ -5,11 +5,15 @@
 
 mod adopt;
 mod agent_tasks;
+mod brakes;
+mod candidates;
 mod check;
 mod classes;
 mod evictable;
 mod gangs;
+mod grade;
 mod mix;
+mod policy;
 mod queue;
 mod report;
 mod requests;
@@ -18,10 +22,12 @@ mod restore;
 mod running;
 mod shape;
 mod spec;
+mod stopping;
 mod tasks;
 mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -29,21 +35,28 @@ use smallvec::SmallVec;
 pub use self::adopt::check_adoption;
 #[cfg(feature = "log")]
 pub(crate) use self::adopt::split_task_name;
+use self::brakes::Brakes;
+#[cfg(feature = "snapshot")]
+pub use self::brakes::Count;
+pub use self::candidates::{Candidates, VictimRank};
 pub use self::check::check;
 pub use self::classes::{ClassId, ClassKey, Classes, Demand};
-pub use self::evictable::{Candidates, VictimRank};
+#[cfg(feature = "snapshot")]
+pub use self::gangs::Gang;
+pub use self::grade::Grade;
 pub use self::mix::{KINDS, Mix, TaskKind};
 pub use self::queue::{Entry, Place, Queue};
 #[cfg(feature = "snapshot")]
-pub use self::requests::Waiting;
-pub use self::requests::{RequestState, Requests};
+pub use self::requests::Sent;
+pub use self::requests::{RequestState, Requests, Waiting};
 pub use self::shape::{ReservedTo, TaskShape, usable};
 pub use self::spec::Depths;
 pub(crate) use self::spec::Spec;
+pub use self::stopping::Stop;
 pub use self::tasks::{Standing, Task, Tasks};
 use crate::cluster::{Allotment, Cluster, Position};
 use crate::fairness::Fairness;
-use crate::id::{NodeId, RequestId};
+use crate::id::{AgentId, NodeId, RequestId};
 use crate::time::Time;
 use crate::{Config, Counters, Role};
 
@@ -68,6 +81,8 @@ pub type Plan = SmallVec<[Assignment; 1]>;
 #[derive(Clone, Default)]
 pub struct Model {
     config: Config,
+    /// The roles that have a `min_runtime` of their own.
+    min_runtimes: BTreeMap<Role, Duration>,
     /// The levels of the topology, and whether some request has named one.
     levels: Vec<String>,
     uses_topology: bool,
@@ -78,13 +93,16 @@ pub struct Model {
     reservations_version: u64,
     /// The waiting requests of each member, indexed by node.
     queues: Vec<Queue>,
-    /// How many queued requests have a priority other than 0.
+    /// How many queued requests have a priority other than 0, or may come to want extras.
     prioritised: usize,
     /// The queued requests of each role. This is kept only if there can be bookings.
     by_role: FxHashMap<Role, BTreeSet<(Place, RequestId)>>,
     /// How many queued requests will have waited long enough for a booking at each moment.
     bookable_from: BTreeMap<Time, usize>,
+    /// The same for evicting by share, if that takes any wait.
+    sharing_from: BTreeMap<Time, usize>,
     tasks: Tasks,
+    brakes: Brakes,
     mix: Mix,
     tasks_placed: u64,
     tasks_preempted: u64,
@@ -92,9 +110,7 @@ pub struct Model {
 
 impl Model {
     pub fn new(config: &Config) -> Self {
-        let mut model = Self { config: config.clone(), levels: config.levels(), ..Self::default() };
-        model.tasks.evictable = evictable::Evictable::new(config.min_runtime);
-        model
+        Self { config: config.clone(), levels: config.levels(), ..Self::default() }
     }
 
     #[inline]
@@ -132,6 +148,11 @@ impl Model {
         &self.tasks
     }
 
+    #[inline]
+    pub fn brakes(&self) -> &Brakes {
+        &self.brakes
+    }
+
     pub fn mix(&self) -> &Mix {
         &self.mix
     }
@@ -141,13 +162,16 @@ impl Model {
         Counters {
             tasks_placed: self.tasks_placed,
             tasks_preempted: self.tasks_preempted,
+            brakes_applied: self.brakes.times_applied(),
             ..others
         }
     }
 
     /// Takes on a member that `fairness` has just made.
-    pub fn add_member(&mut self, member: NodeId) {
+    pub fn add_member(&mut self, member: NodeId, fairness: &Fairness) {
         *member.entry_in(&mut self.queues) = Queue::default();
+        let min_runtime = self.min_runtime_in(fairness.tree.role(member));
+        *member.entry_in(&mut self.tasks.evictable.min_runtimes) = min_runtime;
     }
 
     pub fn add_agent(&mut self, position: Position) {
@@ -155,7 +179,8 @@ impl Model {
     }
 
     /// Forgets an agent that has no tasks left.
-    pub fn remove_agent(&mut self, position: Position) {
+    pub fn remove_agent(&mut self, id: AgentId, position: Position) {
+        self.brakes.end_count(id);
         self.tasks.remove_agent(position);
     }
 

@@ -7,14 +7,18 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
+use super::Grade;
 use super::classes::ClassId;
 use crate::id::RequestId;
 use crate::resources::{Amount, Name};
+use crate::time::Time;
 
-/// A request's place in its queue: the highest priority first, and then the oldest.
+/// A request's place in its queue: the highest grade first, and then the oldest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
-    pub priority: Reverse<i32>,
+    pub grade: Reverse<Grade>,
+    /// When it began to wait. Requests of one moment keep the order in which they were sent.
+    pub since: Time,
     pub age: u64,
 }
 
@@ -31,7 +35,7 @@ pub struct Queue {
     version: u64,
     /// How many tasks its requests want, whether or not the framework is active.
     pub(super) wanted: Amount,
-    /// The first request of each class and priority.
+    /// The first request of each class and grade.
     heads: BTreeMap<Place, (RequestId, ClassId)>,
     by_class: BTreeMap<(ClassId, Place), RequestId>,
     least: Vec<(Name, Amount)>,
@@ -60,8 +64,8 @@ impl Queue {
         &self.least
     }
 
-    pub fn highest_priority(&self) -> Option<i32> {
-        self.heads.first_key_value().map(|(place, _)| place.priority.0)
+    pub fn highest_grade(&self) -> Grade {
+        self.heads.first_key_value().map_or(Grade::LOWEST, |(place, _)| place.grade.0)
     }
 
     /// The first head after `passed` that is `wanted`.
@@ -81,17 +85,17 @@ impl Queue {
         }
     }
 
-    /// The next request of the same class and priority as `entry`.
+    /// The next request of the same class and grade as `entry`.
     pub fn follower(&self, entry: Entry) -> Option<Entry> {
         let mut later = self.by_class.range((Excluded((entry.class, entry.place)), Unbounded));
         let (&(class, place), &request) = later.next()?;
-        let is_alike = (class, place.priority) == (entry.class, entry.place.priority);
+        let is_alike = (class, place.grade) == (entry.class, entry.place.grade);
         is_alike.then_some(Entry { place, request, class })
     }
 
     fn would_be_head(&self, entry: Entry) -> bool {
         let before = self.by_class.range(..(entry.class, entry.place)).next_back();
-        before.is_none_or(|(key, _)| (key.0, key.1.priority) != (entry.class, entry.place.priority))
+        before.is_none_or(|(key, _)| (key.0, key.1.grade) != (entry.class, entry.place.grade))
     }
 
     pub(super) fn insert(&mut self, entry: Entry, needs: &[(Name, Amount)]) {

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Model;
 use super::requests::Waiting;
 use super::tasks::Standing;
+use super::{Model, Stop};
 use crate::cluster::{Cluster, Position};
 use crate::fairness::Fairness;
 use crate::id::{FrameworkId, GangId, RequestId, TaskId};
@@ -46,14 +46,14 @@ impl Model {
         request.tasks.numbered(number).find(|&task| self.tasks.get(task).is_some())
     }
 
-    /// The victims on an agent that have yet to stop.
-    pub fn victims_on(&self, position: Position) -> impl Iterator<Item = TaskId> {
+    /// The tasks on an agent that are stopping.
+    pub fn stopping_on(&self, position: Position) -> impl Iterator<Item = TaskId> {
         self.tasks.on(position).iter().filter(|&id| self.tasks[id].standing == Standing::Leaving)
     }
 
-    pub fn victims(&self, cluster: &Cluster) -> Vec<TaskId> {
-        let agents = self.tasks.agents_with_victims();
-        agents.flat_map(|id| self.victims_on(cluster[id].position)).collect()
+    /// The tasks that a round has told to stop.
+    pub fn victims(&self) -> impl Iterator<Item = TaskId> {
+        self.tasks.stops.iter().filter(|(_, stop)| **stop != Stop::Own).map(|(id, _)| *id)
     }
 
     /// The tasks whose durations were over before `time`.
@@ -75,18 +75,24 @@ impl Model {
     pub fn gangs_broken_by(&self, hit: &[TaskId], fairness: &Fairness) -> Vec<BrokenGang> {
         let mut losses = BTreeMap::<GangId, BTreeSet<TaskId>>::new();
         for &task in hit {
-            if let Some(gang) = self.tasks[task].gang() {
+            if let Some(gang) = self.tasks[task].gang()
+                && self.tasks[task].standing != Standing::Leaving
+            {
                 losses.entry(gang).or_default().insert(task);
             }
         }
         let broken = losses.into_iter().filter_map(|(id, lost)| {
             let gang = self.tasks.gang(id);
-            let left = || gang.tasks().filter(|task| !lost.contains(task)).collect();
-            (1..gang.minimum).contains(&((gang.len() - lost.len()) as u64)).then(|| BrokenGang {
+            let left = Vec::from_iter(gang.tasks().filter(|task| !lost.contains(task)));
+            let is_broken = gang.parts.iter().any(|part| {
+                let tasks = part.core.iter().chain(&part.extras);
+                (tasks.filter(|task| !lost.contains(task)).count() as u64) < part.minimum
+            });
+            (is_broken && !left.is_empty()).then(|| BrokenGang {
                 framework: self.requests[gang.request].framework,
                 request: self.requests[gang.request].name.clone(),
-                minimum: gang.minimum,
-                tasks: self.placements(left(), fairness),
+                minimum: gang.minimum(),
+                tasks: self.placements(left, fairness),
             })
         });
         let mut broken: Vec<_> = broken.collect();
@@ -107,7 +113,7 @@ impl Model {
         RequestStatus {
             name: request.name.clone(),
             role: fairness.tree.role(waiting.member).clone(),
-            priority: waiting.priority(),
+            priority: waiting.grade().priority,
             wanted: waiting.wanted(),
             running: request.running,
             since: waiting.since.elapsed(),

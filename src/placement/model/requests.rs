@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::Grade;
 use super::classes::{ClassId, ClassKey};
 use super::queue::{Entry, Place};
 use super::spec::{Spec, Traits};
@@ -26,12 +27,31 @@ pub struct RequestState {
     pub name: Arc<str>,
     pub framework: FrameworkId,
     pub waiting: Option<Waiting>,
+    /// What it last waited for, once it waits no more. An adopted request may never have.
+    pub sent: Option<Sent>,
     /// The highest number that it has given to a task.
     pub numbered: u64,
     pub tasks: NumberedTasks,
     pub running: u64,
     /// The gang that further tasks of this request join, if there is one.
     pub open_gang: Option<GangId>,
+}
+
+/// What is kept of a request that has stopped waiting, so that it can want tasks again.
+#[derive(Clone)]
+pub struct Sent {
+    pub spec: Arc<Spec>,
+    pub age: u64,
+    pub since: Time,
+}
+
+impl Sent {
+    /// The request waiting in its old place, if it has these parts and some tasks are `wanted`.
+    pub fn again(&self, member: NodeId, wanted: SmallVec<[u64; 1]>) -> Option<Waiting> {
+        let is_possible = wanted.len() == self.spec.parts.len() && wanted.iter().any(|&n| n > 0);
+        let waiting = || Waiting::new(self.spec.clone(), member, self.age, self.since);
+        is_possible.then(|| Waiting { wanted, ..waiting() })
+    }
 }
 
 /// The progress of a request that still wants tasks.
@@ -43,7 +63,7 @@ pub struct Waiting {
     /// How many tasks of each part are still wanted. Some are.
     pub wanted: SmallVec<[u64; 1]>,
     pub place: Place,
-    /// When it began to wait, or last had a task placed.
+    /// When it began to wait, or last had a task placed. `hold_after` and `share_after` run from this.
     pub since: Time,
     /// It has no class, and is in no queue, while its framework is inactive.
     pub class: Option<ClassId>,
@@ -55,12 +75,12 @@ pub struct Waiting {
 
 impl Waiting {
     /// A request of which nothing has been placed yet.
-    pub fn new(spec: Spec, member: NodeId, age: u64, since: Time) -> Self {
+    pub fn new(spec: Arc<Spec>, member: NodeId, age: u64, since: Time) -> Self {
         let wanted = spec.parts.iter().map(|part| part.count).collect();
-        let place = Place { priority: Reverse(spec.request.priority), age };
+        let place = Place { grade: Reverse(Grade::of(spec.request.priority)), since, age };
         Self {
             traits: spec.traits(),
-            spec: Arc::new(spec),
+            spec,
             member,
             wanted,
             place,
@@ -77,8 +97,8 @@ impl Waiting {
     }
 
     #[inline]
-    pub fn priority(&self) -> i32 {
-        self.place.priority.0
+    pub fn grade(&self) -> Grade {
+        self.place.grade.0
     }
 
     /// How many of its batches, which are of the class `key`, can be booked at once.
@@ -101,6 +121,21 @@ impl RequestState {
     #[inline]
     pub fn progress(&self) -> &Waiting {
         self.waiting.as_ref().expect("the request is waiting")
+    }
+
+    /// The request with the count that is still wanted. Of one that was only adopted, that is its name.
+    pub fn as_it_stands(&self) -> Request {
+        match (&self.waiting, &self.sent) {
+            (Some(waiting), _) => waiting.remainder(),
+            (None, Some(sent)) => sent.spec.request.clone().count(0),
+            (None, None) => Request::new(&*self.name, Default::default()).count(0),
+        }
+    }
+
+    /// The running gang that its next batch joins, if it joins one.
+    #[inline]
+    pub fn gang_to_join(&self) -> Option<GangId> {
+        self.open_gang.filter(|_| self.progress().traits.is_elastic)
     }
 
     /// Its entry in its member's queue, if it is in that.
@@ -180,6 +215,11 @@ impl Requests {
         check_limit("requests", self.table.len() + usize::from(is_new), Limits::REQUESTS)
     }
 
+    /// The request, if it is in its member's queue.
+    pub fn queued(&self, id: RequestId) -> Option<&RequestState> {
+        self.table.get(id).filter(|request| request.entry().is_some())
+    }
+
     pub fn named(&self, framework: FrameworkId, name: &str) -> Option<RequestId> {
         self.names.get(&framework)?.live.get(name).copied()
     }
@@ -207,6 +247,7 @@ impl Requests {
             name,
             framework,
             waiting: None,
+            sent: None,
             numbered,
             tasks: NumberedTasks::default(),
             running: 0,

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::gangs::Gang;
-use super::{Mix, Model, Standing, Task, Waiting, World};
+use super::{Brakes, Count, Mix, Model, Sent, Standing, Stop, Task, Waiting, World};
 use crate::Counters;
+use crate::cluster::Cluster;
 use crate::error::{Result, expect, expect_count};
-use crate::fairness::{Fairness, Sign};
-use crate::id::{FrameworkId, GangId, RequestId, TaskId};
+use crate::fairness::Sign;
+use crate::id::{AgentId, FrameworkId, GangId, RequestId, TaskId};
 use crate::time::Time;
 
 impl Model {
@@ -28,11 +29,13 @@ impl Model {
         Ok(request)
     }
 
-    /// Enters a task as firm. The table of tasks has so many `slots`.
+    /// Enters a task, into its gang if it has one. The table of tasks has so many `slots`.
     pub fn restore_task(
         &mut self,
         id: TaskId,
         task: Task,
+        stop: Option<Stop>,
+        spared_until: Time,
         slots: usize,
         world: &mut World<'_>,
     ) -> Result<()> {
@@ -49,50 +52,44 @@ impl Model {
         world.fairness.add_names_of_holding(&charged)?;
         world.fairness.charge(task.member, task.agent, &charged, Sign::Plus);
         world.cluster.take_from_ledger(position, &task.allotment);
-        self.enter(task, position, None);
-        Ok(())
-    }
-
-    /// Makes a gang with no tasks yet. Further tasks of its request join one that `is_open`.
-    pub fn restore_gang(
-        &mut self,
-        request: RequestId,
-        minimum: u64,
-        is_open: bool,
-    ) -> Result<GangId> {
-        expect(expect_count(minimum)? > 0, "a gang")?;
-        let gang = self.tasks.gangs.insert(Gang::new(request, minimum));
-        if is_open {
-            self.requests[request].open_gang = Some(gang);
-        }
-        Ok(gang)
-    }
-
-    pub fn restore_gang_task(
-        &mut self,
-        id: TaskId,
-        gang: GangId,
-        is_extra: bool,
-        preemptible: bool,
-    ) -> Result<()> {
-        let likeness = |id: TaskId| {
-            let task = &self.tasks[id];
-            (task.request, task.member, task.priority)
+        let standing = self.standing_of(task.is_preemptible);
+        let is_alike = |gang: &Gang| {
+            let mut peers =
+                gang.tasks().take(1).map(|peer| &self.tasks[peer]).filter(|_| stop.is_none());
+            gang.request == task.request
+                && gang.part(&task.part).is_some()
+                && peers.all(|p| {
+                    (p.member, p.priority, p.standing) == (task.member, task.priority, standing)
+                })
         };
-        let peer = self.tasks.gang(gang).tasks().next();
-        expect(
-            peer.is_none_or(|peer| {
-                likeness(peer) == likeness(id)
-                    && self.tasks[peer].standing.is_preemptible() == preemptible
-            }),
-            "a gang",
-        )?;
-        self.tasks.join_gang(id, gang, is_extra);
+        expect(task.gang().is_none_or(|gang| is_alike(self.tasks.gang(gang))), "a gang")?;
+        let standing = if stop.is_some() { Standing::Leaving } else { standing };
+        self.tasks.stops.extend(stop.map(|stop| (id, stop)));
+        self.tasks.evictable.spared.extend((spared_until > Time(0)).then_some((id, spared_until)));
+        self.enter(Task { standing, ..task }, position, world.fairness);
         Ok(())
     }
 
-    pub fn restore_standing(&mut self, id: TaskId, standing: Standing, fairness: &mut Fairness) {
-        self.tasks.set_standing(id, standing, fairness);
+    /// Enters a gang with no tasks yet. Further tasks of its request join one that `is_open`.
+    pub fn restore_gang(&mut self, gang: Gang, is_open: bool) -> GangId {
+        let request = &mut self.requests[gang.request];
+        let gang = self.tasks.gangs.insert(gang);
+        request.open_gang = is_open.then_some(gang).or(request.open_gang);
+        gang
+    }
+
+    pub fn restore_sent(&mut self, id: RequestId, sent: Sent) {
+        self.requests.latest_age = self.requests.latest_age.max(sent.age);
+        self.requests[id].sent = Some(sent);
+    }
+
+    pub fn restore_brakes(
+        &mut self,
+        counts: &[(AgentId, Count)],
+        times_applied: u64,
+        cluster: &Cluster,
+    ) -> Result<()> {
+        Brakes::restored(counts, times_applied, cluster).map(|brakes| self.brakes = brakes)
     }
 
     pub fn restore_overdue(&mut self, id: TaskId, now: Time) -> Result<()> {

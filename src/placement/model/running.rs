@@ -1,13 +1,12 @@
-//! Tasks starting, being told to stop, and ending. Only `restore` also makes a task, and nothing else frees its room.
+//! Tasks starting and ending. Only `restore` also makes a task, and nothing else frees its room.
 //!
 //! A running elastic gang is its request's *open* gang. While there is one, the request's next batch
 //! is one task that joins it.
 
-use super::evictable::count_in;
 use super::gangs::Gang;
-use super::tasks::{Standing, Task};
+use super::tasks::Task;
 use super::waiting::count_wanted;
-use super::{Model, Plan, World};
+use super::{Model, Plan, Stop, World};
 use crate::cluster::Position;
 use crate::fairness::{Fairness, Sign};
 use crate::id::{GangId, NodeId, RequestId, TaskId};
@@ -27,12 +26,9 @@ impl Model {
     ) {
         let (now, tasks) = (world.cluster.now(), plan.len() as u64);
         let waiting = self.requests[id].progress();
-        let (member, priority, traits) = (waiting.member, waiting.priority(), waiting.traits);
-        let is_preemptible = self.config.preemption && traits.is_preemptible;
-        let gang = match traits.is_elastic {
-            true => Some(self.open_gang(id, tasks)),
-            false => (tasks > 1).then(|| self.tasks.gangs.insert(Gang::new(id, tasks))),
-        };
+        let (member, priority, traits) = (waiting.member, waiting.grade().priority, waiting.traits);
+        let standing = self.standing_of(traits.is_preemptible);
+        let gang = (traits.is_elastic || tasks > 1).then(|| self.gang_for(id, now));
         for assignment in plan.iter_mut() {
             let (position, request) = (assignment.position, &mut self.requests[id]);
             let (part, mem) = match traits.mem {
@@ -74,28 +70,51 @@ impl Model {
                 started: now,
                 ends: now + traits.duration,
                 priority,
+                is_preemptible: traits.is_preemptible,
+                standing,
                 ..Task::new(id, placement.number, member, placement.agent, allotment)
             };
-            self.enter(task, position, gang);
-            if is_preemptible {
-                self.tasks.set_standing(placement.task, Standing::Young, world.fairness);
-            }
+            self.enter(self.tasks.joined(task, gang), position, world.fairness);
             placements.push(placement);
         }
         self.tasks_placed += tasks;
         self.follow_progress(id, tasks, world);
     }
 
-    /// Enters a firm task whose resources have been taken and charged.
+    /// The gang that the next batch of a queued request joins, or else starts.
+    fn gang_for(&mut self, id: RequestId, now: Time) -> GangId {
+        let (request, waiting) = (&self.requests[id], self.requests[id].progress());
+        if let Some(gang) = request.gang_to_join() {
+            return gang;
+        }
+        let (mut gang, is_elastic) = (Gang::new(id, now), waiting.traits.is_elastic);
+        for demand in &self.classes.key(request.class()).demands {
+            gang.part_mut(&waiting.spec.parts[demand.part].name).minimum = demand.tasks;
+        }
+        let gang = self.tasks.gangs.insert(gang);
+        if is_elastic {
+            self.requests[id].open_gang = Some(gang);
+        }
+        gang
+    }
+
+    /// Enters a task whose resources have been taken and charged.
     #[inline(always)]
-    pub(super) fn enter(&mut self, task: Task, position: Position, gang: Option<GangId>) -> TaskId {
+    pub(super) fn enter(
+        &mut self,
+        task: Task,
+        position: Position,
+        fairness: &mut Fairness,
+    ) -> TaskId {
         let request = &mut self.requests[task.request];
         request.numbered = request.numbered.max(task.number);
         request.running += 1;
         request.tasks.insert(task.number, self.tasks.table.next_id());
+        let is_plain = task.gang().is_none() && task.standing.note().is_none();
         let id = self.tasks.insert(task, position);
-        if let Some(gang) = gang {
-            self.tasks.join_gang(id, gang, self.tasks.has_its_minimum(gang));
+        if !is_plain {
+            self.tasks.note(id, Sign::Plus, fairness);
+            self.tasks.count(id, Sign::Plus);
         }
         id
     }
@@ -103,7 +122,7 @@ impl Model {
     /// Follows the placing of so many of a request's tasks.
     #[inline]
     fn follow_progress(&mut self, id: RequestId, placed: u64, world: &mut World<'_>) {
-        let before = self.bookable_at(&self.requests[id]);
+        self.count_waits(id, Sign::Minus);
         let request = &mut self.requests[id];
         let waiting = request.waiting.as_mut().expect("the request is waiting");
         waiting.since = world.cluster.now();
@@ -112,27 +131,17 @@ impl Model {
             false => request.running == placed && waiting.traits.is_capped,
         };
         let wanted = waiting.wanted();
-        if let Some(before) = before {
-            let after = self.bookable_at(&self.requests[id]).unwrap_or(before);
-            count_in(&mut self.bookable_from, after, true);
-            count_in(&mut self.bookable_from, before, false);
-        }
+        self.count_waits(id, Sign::Plus);
         if wanted == 0 {
             self.withdraw(id, world);
         } else if may_change_class {
-            self.requeue(id, world);
+            self.reclassify(id, world);
         }
     }
 
     /// Makes room in the table for so many more tasks.
     pub fn reserve_tasks(&mut self, more: usize) {
         self.tasks.table.reserve(more);
-    }
-
-    /// The request's open gang, which is made with this `minimum` if there is none.
-    fn open_gang(&mut self, id: RequestId, minimum: u64) -> GangId {
-        let new = || self.tasks.gangs.insert(Gang::new(id, minimum));
-        *self.requests[id].open_gang.get_or_insert_with(new)
     }
 
     /// Enters a task that has passed [`check_adoption`](super::check_adoption).
@@ -143,31 +152,43 @@ impl Model {
         let allotment = task.allotment(world.cluster).expect("the fractions were checked");
         world.cluster.take_from_ledger(position, &allotment);
         world.fairness.grant(member, &allotment.charged());
-        let gang = task.gang.then(|| self.open_gang(request, 1));
-        // Only a request can say that a gang is elastic.
-        let waiting = self.requests[request].waiting.as_ref();
-        if let Some(gang) = gang.filter(|_| waiting.is_none_or(|w| !w.traits.is_elastic)) {
-            let gang = &mut self.tasks.gangs[gang];
-            gang.minimum = gang.minimum.max(gang.core.len() as u64 + 1);
-        }
         let started = task.started.map_or(now, |time| Time::default().after(time));
+        let part = task.part.as_deref().map(Name::known);
+        let gang = task.gang.then(|| self.gang_to_adopt_into(request, &part, started));
         let entry = Task {
             started,
             ends: started + RunTime::of(task.duration),
-            part: task.part.as_deref().map(Name::known),
+            part,
             priority: task.priority,
+            is_preemptible: task.preemptible,
+            standing: self.standing_of(task.preemptible),
             ..Task::new(request, number, member, task.agent, allotment)
         };
-        let id = self.enter(entry, position, gang);
-        if self.config.preemption && task.preemptible {
-            self.tasks.set_standing(id, Standing::Young, world.fairness);
-            self.tasks.mature(now);
+        let id = self.enter(self.tasks.joined(entry, gang), position, world.fairness);
+        self.tasks.mature(now);
+        self.reclassify(request, world);
+        if task.stopping {
+            self.stop(id, Stop::Own, world);
         }
-        self.requeue(request, world);
         id
     }
 
-    /// Makes evictable the tasks that have run for `min_runtime`. Returns whether there were any.
+    /// The request's open gang, ready for one more task of a `part` that has `started` then.
+    fn gang_to_adopt_into(&mut self, id: RequestId, part: &Option<Name>, started: Time) -> GangId {
+        let request = &mut self.requests[id];
+        let new = || self.tasks.gangs.insert(Gang::new(id, started));
+        let gang = *request.open_gang.get_or_insert_with(new);
+        if started < self.tasks.gang(gang).started {
+            self.tasks.change_gang(gang, |gang| gang.started = started);
+        }
+        // Only a request can say that a gang is elastic.
+        let is_elastic = request.waiting.as_ref().is_some_and(|waiting| waiting.traits.is_elastic);
+        let part = self.tasks.gangs[gang].part_mut(part);
+        part.minimum = part.minimum.max(if is_elastic { 1 } else { part.core.len() as u64 + 1 });
+        gang
+    }
+
+    /// Ends the protections that are over. Returns whether there were any.
     pub fn mature(&mut self, now: Time) -> bool {
         self.tasks.mature(now)
     }
@@ -182,31 +203,33 @@ impl Model {
     }
 
     /// The tasks that have outlasted their durations since this was last asked.
-    pub fn take_overdue(&mut self, now: Time, fairness: &Fairness) -> Vec<Placement> {
-        let mut overdue = Vec::new();
+    pub fn take_overdue(&mut self, world: &mut World<'_>) -> Vec<Placement> {
+        let (mut overdue, now) = (Vec::new(), world.cluster.now());
         while let Some((_, id)) = self.tasks.next_end().filter(|next| next.0 < now) {
             self.tasks.list_as_overdue(id);
-            overdue.push(self.placement(id, fairness));
+            // A booking there may have counted on its end.
+            world.cluster.changes.push(world.cluster[self.tasks[id].agent].position);
+            overdue.push(self.placement(id, world.fairness));
         }
         overdue
     }
 
-    /// Tells a preemptible task to stop.
-    pub fn evict(&mut self, id: TaskId, world: &mut World<'_>) {
-        self.tasks.set_standing(id, Standing::Leaving, world.fairness);
-        self.tasks_preempted += 1;
-        self.leave_gang(id, world);
-    }
-
     /// Ends a task, and frees what it ran on.
     pub fn finish(&mut self, id: TaskId, world: &mut World<'_>) -> Task {
-        self.tasks.set_standing(id, Standing::Firm, world.fairness);
-        let gang = self.tasks[id].gang();
-        self.leave_gang(id, world);
-        if let Some(gang) = gang {
-            self.tasks.fit_core(gang);
+        let agent = self.tasks[id].agent;
+        if self.tasks.stops.get(&id).is_none_or(|stop| *stop == Stop::Own) {
+            self.brakes.end_count(agent);
         }
-        let task = self.tasks.remove(id, world.cluster[self.tasks[id].agent].position);
+        self.tasks.note(id, Sign::Minus, world.fairness);
+        self.tasks.count(id, Sign::Minus);
+        let task = self.tasks.remove(id, world.cluster[agent].position);
+        if let Some(gang) = task.gang() {
+            self.tasks.fit_core(gang, &task.part);
+            self.follow_loss(gang, world);
+            if !self.tasks.gang(gang).runs() && self.tasks.gang(gang).stopping.is_empty() {
+                self.tasks.gangs.remove(gang);
+            }
+        }
         world.fairness.charge(task.member, task.agent, &task.allotment.charged(), Sign::Minus);
         world.cluster.give_back(task.agent, &task.allotment);
         let request = &mut self.requests[task.request];
@@ -214,20 +237,5 @@ impl Model {
         request.tasks.weed(request.running, |task| self.tasks.get(task).is_some());
         self.requests.close_if_over(task.request);
         task
-    }
-
-    /// If that ends the request's open gang, the tasks that waited to join it are withdrawn. A
-    /// request that was sent afresh meanwhile starts a gang of its own.
-    fn leave_gang(&mut self, task: TaskId, world: &mut World<'_>) {
-        let (id, ended) = (self.tasks[task].request, self.tasks.leave_gang(task));
-        let request = &mut self.requests[id];
-        if request.open_gang.take_if(|open| Some(*open) == ended).is_some()
-            && let Some(waiting) = request.waiting.as_ref().filter(|w| w.traits.is_elastic)
-        {
-            match waiting.is_remainder || waiting.spec.check_minimum().is_err() {
-                true => self.withdraw(id, world),
-                false => self.requeue(id, world),
-            }
-        }
     }
 }

@@ -6,9 +6,10 @@ use std::sync::OnceLock;
 
 use super::agent_tasks::AgentTasks;
 use super::evictable::Evictable;
-use super::gangs::Gang;
+use super::gangs::Gangs;
+use super::{Grade, Stop};
 use crate::cluster::{Allotment, Cluster, Levels, Position};
-use crate::fairness::Note;
+use crate::fairness::{Fairness, Note, Sign};
 use crate::id::{AgentId, GangId, NodeId, RequestId, Slab, TaskId};
 use crate::resources::Name;
 use crate::time::Time;
@@ -18,24 +19,23 @@ use crate::time::Time;
 pub enum Standing {
     /// It is never evicted.
     Firm,
-    /// It is preemptible, but has not run for `min_runtime` or was placed in this round.
-    Young,
-    Evictable,
-    /// It has been named as a victim, and has not stopped yet.
+    /// It can be evicted, now or once its protection ends.
+    Preemptible,
+    /// It is a victim or stops for a reason of its own, and has not been finished yet.
     Leaving,
 }
 
 impl Standing {
     /// Whether the task could be named as a victim, now or later.
     pub fn is_preemptible(self) -> bool {
-        matches!(self, Self::Young | Self::Evictable)
+        self == Self::Preemptible
     }
 
     /// What quota must know of the task.
     pub fn note(self) -> Option<Note> {
         match self {
             Self::Firm => None,
-            Self::Young | Self::Evictable => Some(Note::Preemptible),
+            Self::Preemptible => Some(Note::Preemptible),
             Self::Leaving => Some(Note::Leaving),
         }
     }
@@ -53,6 +53,8 @@ pub struct Task {
     /// When its duration is over, which is never if it has none.
     pub ends: Time,
     pub priority: i32,
+    /// Its request has said so. It is firm all the same while preemption is off.
+    pub is_preemptible: bool,
     pub standing: Standing,
     /// It is beyond the minimum of its gang.
     pub is_extra: bool,
@@ -84,6 +86,7 @@ impl Task {
             started,
             ends: Time::NEVER,
             priority,
+            is_preemptible: false,
             standing,
             is_extra,
             gang,
@@ -95,14 +98,26 @@ impl Task {
     pub fn gang(&self) -> Option<GangId> {
         Some(self.gang).filter(|&gang| gang != GangId::default())
     }
+
+    /// The gang that goes whole if this task is evicted.
+    #[inline]
+    pub fn whole_gang(&self) -> Option<GangId> {
+        self.gang().filter(|_| !self.is_extra && self.standing != Standing::Leaving)
+    }
+
+    #[inline]
+    pub fn grade(&self) -> Grade {
+        Grade { priority: self.priority, is_essential: !self.is_extra }
+    }
 }
 
 #[derive(Clone, Default)]
 pub struct Tasks {
     pub(super) table: Slab<TaskId, Task>,
-    pub(super) gangs: Slab<GangId, Gang>,
+    pub(super) gangs: Gangs,
     pub(super) evictable: Evictable,
-    /// How many victims have yet to stop on each agent that has any.
+    /// Why each task that is stopping does, and how many such tasks each agent has.
+    pub(super) stops: BTreeMap<TaskId, Stop>,
     pub(super) leaving: BTreeMap<AgentId, usize>,
     /// When each task with a duration is to end. It moves to `overdue` once a round has listed it.
     ends: BTreeSet<(Time, TaskId)>,
@@ -122,6 +137,25 @@ impl Tasks {
     #[inline]
     pub fn get(&self, id: TaskId) -> Option<&Task> {
         self.table.get(id)
+    }
+
+    pub fn stops(&self) -> &BTreeMap<TaskId, Stop> {
+        &self.stops
+    }
+
+    /// The agents on which some task is stopping.
+    pub fn agents_with_stops(&self) -> impl Iterator<Item = AgentId> {
+        self.leaving.keys().copied()
+    }
+
+    #[inline]
+    pub fn is_any_stopping(&self) -> bool {
+        !self.leaving.is_empty()
+    }
+
+    /// Whether some task's duration is over within these times.
+    pub fn does_any_end(&self, from: Time, until: Time) -> bool {
+        self.ends.range((from, TaskId::default())..).next().is_some_and(|next| next.0 <= until)
     }
 
     /// The tasks that have a duration: first those listed as overdue, and then the others in order.
@@ -200,7 +234,35 @@ impl Tasks {
         self.table.insert(task)
     }
 
+    /// Changes what a task is ranked by, and keeps the index and its gang in step.
+    pub(super) fn change(&mut self, id: TaskId, change: impl FnOnce(&mut Task)) {
+        self.count(id, Sign::Minus);
+        change(&mut self.table[id]);
+        self.count(id, Sign::Plus);
+    }
+
+    pub(super) fn set_standing(&mut self, id: TaskId, standing: Standing, fairness: &mut Fairness) {
+        if self[id].standing != standing {
+            self.note(id, Sign::Minus, fairness);
+            self.change(id, |task| task.standing = standing);
+            self.note(id, Sign::Plus, fairness);
+        }
+    }
+
+    /// Tells quota of a task's standing, or takes that back.
+    #[inline]
+    pub(super) fn note(&mut self, id: TaskId, sign: Sign, fairness: &mut Fairness) {
+        let task = &self.table[id];
+        let Some(note) = task.standing.note() else { return };
+        fairness.note(task.member, &task.allotment.charged(), note, sign);
+        if note == Note::Leaving {
+            sign.count(&mut self.leaving, task.agent);
+        }
+    }
+
     pub(super) fn remove(&mut self, id: TaskId, position: Position) -> Task {
+        self.stops.remove(&id);
+        self.evictable.spared.remove(&id);
         let (task, on_agent) = (self.table.remove(id), &mut self.by_position[position]);
         on_agent.swap_remove(task.index as usize);
         if let Some(moved) = on_agent.get(task.index as usize) {

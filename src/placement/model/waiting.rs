@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use super::classes::ClassKey;
-use super::evictable::count_in;
-use super::requests::{RequestState, Waiting};
-use super::tasks::Standing;
-use super::{Model, Spec, World};
+use super::requests::{RequestState, Sent, Waiting};
+use super::{Grade, Model, Spec, World};
+use crate::EvictionCause;
 use crate::error::{Error, Result};
-use crate::fairness::{Fairness, OrderInputs, View};
+use crate::fairness::{Fairness, OrderInputs, Sign, View};
 use crate::id::{FrameworkId, NodeId, RequestId};
 use crate::resources::{Amount, Role};
 use crate::time::Time;
@@ -24,9 +23,8 @@ impl Model {
         let Some(peer) = gang.and_then(|gang| self.tasks.gang(gang).tasks().next()) else {
             return spec.check_minimum();
         };
-        let (peer, is_preemptible) =
-            (&self.tasks[peer], self.config.preemption && spec.request.preemptible);
-        match peer.member == member && (peer.standing != Standing::Firm) == is_preemptible {
+        let peer = &self.tasks[peer];
+        match peer.member == member && peer.standing == self.standing_of(spec.request.preemptible) {
             true => Ok(()),
             false => Err(Error::invalid(
                 "its tasks would join a gang that runs, so `role` and `preemptible` cannot change",
@@ -40,9 +38,11 @@ impl Model {
         let id = self.requests.open(world.fairness.members[member].framework, &spec.request.name);
         if let Some(gang) = self.requests[id].open_gang.filter(|_| spec.is_elastic()) {
             self.set_running_priority(id, spec.request.priority);
-            if let Some(minimum @ 1..) = spec.request.min_count {
-                self.tasks.gangs[gang].minimum = minimum;
-                self.tasks.fit_core(gang);
+            for part in &spec.parts {
+                if let Some(minimum @ 1..) = part.min_count {
+                    self.tasks.gangs[gang].part_mut(&part.name).minimum = minimum;
+                    self.tasks.fit_core(gang, &part.name);
+                }
             }
         }
         let old = self.requests[id].waiting.as_ref();
@@ -52,9 +52,11 @@ impl Model {
         if !spec.request.spread_over.is_empty() {
             world.cluster.keep_groups(&spec.request.spread_over);
         }
-        let mut new = Waiting::new(spec, member, self.requests.latest_age + 1, world.cluster.now());
+        let (age, now) = (self.requests.latest_age + 1, world.cluster.now());
+        let mut new = Waiting::new(Arc::new(spec), member, age, now);
         if let Some(old) = old {
-            (new.place.age, new.since) = (old.place.age, old.since);
+            (new.place.age, new.place.since, new.since) =
+                (old.place.age, old.place.since, old.since);
             new.cooldown_until = old.cooldown_until;
             new.is_remainder =
                 new.traits.is_elastic && old.is_remainder && old.wanted == new.wanted;
@@ -74,7 +76,7 @@ impl Model {
     }
 
     /// Puts a request in the class that fits it now, or in none if its framework is inactive.
-    pub fn requeue(&mut self, id: RequestId, world: &mut World<'_>) {
+    pub fn reclassify(&mut self, id: RequestId, world: &mut World<'_>) {
         self.set_waiting(id, self.requests[id].waiting.clone(), world);
     }
 
@@ -98,7 +100,7 @@ impl Model {
             (assumed != quotas.nearest_reserved(tree.role(waiting.member))).then_some(id)
         });
         let stale: Vec<_> = stale.collect();
-        stale.iter().for_each(|&id| self.requeue(id, world));
+        stale.iter().for_each(|&id| self.reclassify(id, world));
         stale
     }
 
@@ -110,16 +112,22 @@ impl Model {
         world: &mut World<'_>,
     ) {
         let old_class = self.requests[id].waiting.as_ref().and_then(|old| old.class);
-        self.count_request(id, false, world.fairness);
+        self.count_request(id, Sign::Minus, world.fairness);
         let is_queued = new.as_ref().is_some_and(|w| world.fairness.framework_of(w.member).active);
-        self.requests[id].waiting = new;
+        let request = &mut self.requests[id];
+        let old = std::mem::replace(&mut request.waiting, new);
+        let sent =
+            old.map(|old| Sent { spec: old.spec, age: old.place.age, since: old.place.since });
+        request.sent = sent.or(request.sent.take()).filter(|_| request.waiting.is_none());
+        let is_extra = request.waiting.is_some() && request.gang_to_join().is_some();
         let key = is_queued.then(|| self.class_key(id, world.fairness));
         if let Some(waiting) = &mut self.requests.table[id].waiting {
+            waiting.place.grade.0.is_essential = !is_extra;
             waiting.class = key.map(|key| self.classes.acquire(key, world.cluster));
             self.uses_topology |= waiting.spec.topology.is_some();
             self.requests.latest_age = self.requests.latest_age.max(waiting.place.age);
         }
-        self.count_request(id, true, world.fairness);
+        self.count_request(id, Sign::Plus, world.fairness);
         // The old class goes last, so that a request that has not changed keeps what is known of it.
         if let Some(class) = old_class {
             self.classes.release(class, world.cluster);
@@ -127,35 +135,48 @@ impl Model {
     }
 
     /// Enters a waiting request into the queues and sums, or takes it out.
-    fn count_request(&mut self, id: RequestId, is_added: bool, fairness: &mut Fairness) {
+    fn count_request(&mut self, id: RequestId, sign: Sign, fairness: &mut Fairness) {
         let request = &self.requests[id];
         let Some(waiting) = &request.waiting else { return };
-        let (member, sign) = (waiting.member, if is_added { 1 } else { -1 });
+        let member = waiting.member;
         for (part, &tasks) in waiting.spec.parts.iter().zip(&waiting.wanted) {
-            let (mem, tasks) = (part.shape.need(&fairness.mem), sign * Amount::from(tasks));
+            let (mem, tasks) =
+                (part.shape.need(&fairness.mem), sign as Amount * Amount::from(tasks));
             count_wanted(&mut self.queues[member].wanted, member, mem, tasks, fairness);
         }
         let Some(entry) = request.entry() else { return };
-        match is_added {
-            true => self.queues[member].insert(entry, &self.classes.key(entry.class).totals),
-            false => self.queues[member].remove(entry),
+        match sign {
+            Sign::Plus => self.queues[member].insert(entry, &self.classes.key(entry.class).totals),
+            Sign::Minus => self.queues[member].remove(entry),
         }
-        if let Some(time) = self.bookable_at(request) {
-            count_in(&mut self.bookable_from, time, is_added);
-        }
-        if waiting.priority() != 0 {
-            self.prioritised = self.prioritised.strict_add_signed(sign as isize);
+        if waiting.grade().priority != 0 || waiting.traits.is_elastic {
+            sign.step(&mut self.prioritised);
         }
         if self.allows_bookings() {
             let role = fairness.tree.role(member);
             let of_role = self.by_role.entry(role.clone()).or_default();
-            if is_added {
-                of_role.insert((entry.place, id));
-            } else if of_role.remove(&(entry.place, id)) && of_role.is_empty() {
+            sign.list(of_role, (entry.place, id));
+            if of_role.is_empty() {
                 self.by_role.remove(role);
             }
         }
+        self.count_waits(id, sign);
         self.list_member(member, fairness);
+    }
+
+    /// Enters the moments at which a queued request will have waited long enough, or takes them out.
+    #[inline]
+    pub(super) fn count_waits(&mut self, id: RequestId, sign: Sign) {
+        if !self.allows_bookings() {
+            return;
+        }
+        let request = &self.requests[id];
+        if let Some(time) = self.bookable_at(request) {
+            sign.count(&mut self.bookable_from, time);
+        }
+        if let Some(time) = self.shares_at(request).filter(|_| !self.config.share_after.is_zero()) {
+            sign.count(&mut self.sharing_from, time);
+        }
     }
 
     /// Puts a member in the order of placement if it has a request in its queue.
@@ -171,18 +192,28 @@ impl Model {
         Arc::new(ClassKey::of(request, reserved_to, &self.config))
     }
 
-    /// Whether the queued requests may differ in priority.
+    /// Whether the queued requests may differ in grade.
     #[inline]
     pub fn has_priorities(&self) -> bool {
         self.prioritised > 0
     }
 
-    /// The queued requests of `role` whose priority is higher than this one.
-    pub fn above(&self, role: &Role, priority: i32) -> impl Iterator<Item = &RequestState> {
+    /// The queued requests of `role` whose grade is higher than this one.
+    pub fn above(&self, role: &Role, grade: Grade) -> impl Iterator<Item = &RequestState> {
         let queued = self.by_role.get(role).into_iter().flatten();
-        queued
-            .take_while(move |(place, _)| place.priority.0 > priority)
-            .map(|e| &self.requests[e.1])
+        queued.take_while(move |(place, _)| place.grade.0 > grade).map(|e| &self.requests[e.1])
+    }
+
+    /// When a waiting request will have waited long enough to evict by share, if it ever may.
+    pub fn shares_at(&self, request: &RequestState) -> Option<Time> {
+        let may_share = self.config.evicts_for(EvictionCause::Share);
+        may_share.then(|| request.progress().since.after(self.config.share_after))
+    }
+
+    /// The next moment after `time` at which a wait or a brake will let some request evict more.
+    pub fn next_right_to_evict(&self, time: Time) -> Option<Time> {
+        let by_share = self.sharing_from.range(Time(time.0 + 1)..).next().map(|next| *next.0);
+        by_share.into_iter().chain(self.brakes.next_release_after(time)).min()
     }
 
     /// When a waiting request will have waited long enough for a booking, if that can be had at all.
@@ -191,10 +222,15 @@ impl Model {
         Some(request.progress().since.after(wait).max(request.progress().cooldown_until))
     }
 
-    /// The moments from `time` on at which some queued request will have waited long enough.
+    /// Whether some queued request has waited long enough for a booking.
     #[inline]
-    pub fn bookable_times(&self, time: Time) -> impl Iterator<Item = Time> {
-        self.bookable_from.range(time..).map(|entry| *entry.0)
+    pub fn has_any_waited(&self, now: Time) -> bool {
+        self.bookable_from.first_key_value().is_some_and(|(time, _)| *time <= now)
+    }
+
+    /// The next moment after `time` at which one more will have.
+    pub fn next_bookable_after(&self, time: Time) -> Option<Time> {
+        self.bookable_from.range(Time(time.0 + 1)..).next().map(|next| *next.0)
     }
 }
 

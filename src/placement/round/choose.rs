@@ -4,15 +4,18 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::failures::Failures;
+use crate::EvictionCause;
 use crate::api::{Ground, Rank, Start};
+use crate::id::TaskId;
 use crate::placement::apply::Step;
-use crate::placement::book::Allowed;
+use crate::placement::book::{self, Allowed};
 use crate::placement::bookings::{
-    Booking, BookingId, Kept, Moment, Precedence, Scene, is_possible,
+    Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room, is_possible,
 };
 use crate::placement::evict::{self, Proposal, VictimCache};
 use crate::placement::model::{Plan, RequestState};
 use crate::placement::plan::Context;
+use crate::time::Time;
 
 pub type Steps = SmallVec<[Step; 3]>;
 
@@ -25,7 +28,7 @@ pub fn may_start_in_place(context: Context<'_>, booking: &Booking) -> bool {
         && context.budgets().of(&booking.role, &booking.key, &window).allows_plan(tasks)
 }
 
-/// Whether the request has a booking that waits for more than victims, besides the batch's own.
+/// Whether the request has a booking that is not imminent, besides the batch's own.
 fn has_other_booking(scene: Scene<'_>, request: &RequestState, precedence: Precedence<'_>) -> bool {
     scene
         .bookings
@@ -33,62 +36,87 @@ fn has_other_booking(scene: Scene<'_>, request: &RequestState, precedence: Prece
         .is_some_and(|other| Some(other.id) != precedence.own)
 }
 
-/// The victims that would give the next batch of a request its room, now or once their protection ends.
+/// What a batch gets for its right to evict.
+pub struct Clearance {
+    pub kept: Kept,
+    /// The victims to name now. There are none while any is protected, or if room is coming anyway.
+    pub victims: Vec<(TaskId, EvictionCause)>,
+}
+
+impl Clearance {
+    /// When the last of its victims can be named, unless that is now.
+    pub fn protected_until(&self) -> Option<Time> {
+        match self.kept.start {
+            Start::At(time) if !self.kept.victims.is_empty() => Some(time),
+            _ => None,
+        }
+    }
+}
+
+/// Whether a booking evicts nobody because durations are about to make its room, and they still are.
+fn is_about_to_start(context: Context<'_>, booking: &Booking) -> bool {
+    let horizon = context.scene.now().after(context.scene.model.config().min_runtime);
+    matches!(booking.kept.start, Start::At(time) if time <= horizon)
+        && booking.kept.is_imminent()
+        && has_its_room(context.scene, booking)
+        && has_its_quota(context.budgets(), booking)
+}
+
+/// The victims that would give the next batch of a request its room, now or once their protection
+/// ends. If there are such, but durations are about to make room, it gets that instead.
 pub fn eviction<'a>(
     context: Context<'a>,
     request: &'a RequestState,
     precedence: Precedence<'a>,
     cache: &mut VictimCache,
-) -> Option<Proposal> {
-    let (scene, now) = (context.scene, context.scene.now());
-    let own = precedence.booking(scene);
+) -> Option<Clearance> {
+    let (scene, own) = (context.scene, precedence.booking(context.scene));
+    if let Some(own) = own.filter(|own| is_about_to_start(context, own)) {
+        return Some(Clearance { kept: own.kept.clone(), victims: Vec::new() });
+    }
     let of_guests = own.and_then(|own| evict::propose_guests(context, own, precedence));
     let is_at_once = of_guests.as_ref().is_some_and(|found| found.protected_until().is_none());
     let by_rules =
         (!is_at_once).then(|| evict::propose(context, request, precedence, cache)).flatten();
     let found = of_guests.into_iter().chain(by_rules).min_by_key(Proposal::protected_until)?;
+    let soon = (!found.victims.is_empty()).then(|| book::soon(context, request, precedence));
+    if let Some(kept) = soon.flatten() {
+        return Some(Clearance { kept, victims: Vec::new() });
+    }
 
     // The search supposes that the batch starts at once, and looks at quota only then.
-    let Kept { start, victims, .. } = kept_by(&found);
-    let (key, start) = (scene.key_of(request), Moment::of(start, now));
-    let window = context.window(key, start, precedence);
-    let is_sound = (start == Moment::AfterVictims
-        || (!has_other_booking(scene, request, precedence)
-            && is_possible(scene, request, &found.plan, &window, &victims)))
-        && context
-            .budgets()
-            .without(scene.role_of(request), key, &window, &victims)
-            .allows_plan(&found.plan);
-    if !is_sound || start != Moment::AfterVictims {
-        cache.follow_refusal();
-    }
-    is_sound.then_some(found)
-}
-
-/// What a booking keeps for a proposal.
-pub fn kept_by(found: &Proposal) -> Kept {
-    Kept {
+    let until = found.protected_until();
+    let kept = Kept {
         ground: Ground::Eviction,
-        start: found.protected_until().map_or(Start::AfterVictims, Start::At),
-        tasks: found.plan.clone(),
+        start: until.map_or(Start::AfterVictims, Start::At),
+        tasks: found.plan,
         victims: found.victims.iter().map(|victim| victim.0).collect(),
-    }
+    };
+    let (role, key) = (scene.role_of(request), scene.key_of(request));
+    let window =
+        context.window(key, Moment::of(kept.start, scene.now()), precedence.doubting_overdue());
+    let is_sound = (until.is_none()
+        || (!has_other_booking(scene, request, precedence)
+            && is_possible(scene, request, &kept.tasks, &window, &kept.victims)))
+        && context.budgets().without(role, key, &window, &kept.victims).allows_plan(&kept.tasks);
+    let victims = if until.is_none() { found.victims } else { Vec::new() };
+    is_sound.then_some(Clearance { kept, victims })
 }
 
-/// The steps that book the room of a proposal, and name its victims if none is protected.
+/// The steps that book the room of a clearance, and name its victims.
 pub fn steps_to_evict(
     scene: Scene<'_>,
     request: &RequestState,
     precedence: Precedence<'_>,
-    found: Proposal,
+    Clearance { kept, victims }: Clearance,
     cache: &mut VictimCache,
 ) -> Steps {
-    let (kept, names_victims) = (kept_by(&found), found.protected_until().is_none());
     let hosts = kept.victims.iter().map(|&victim| scene.position_of(victim));
-    cache.follow_change(hosts.chain(kept.tasks.iter().map(|task| task.position)));
+    let changed = Vec::from_iter(hosts.chain(kept.tasks.iter().map(|task| task.position)));
     let mut steps = steps_to_keep(scene, request, precedence, kept);
-    if names_victims && !found.victims.is_empty() {
-        steps.push(Step::Evict { request: request.id, victims: found.victims });
+    steps.extend((!victims.is_empty()).then_some(Step::Evict { request: request.id, victims }));
+    if !steps.is_empty() {
+        cache.follow_change(changed.into_iter());
     }
     steps
 }
@@ -146,7 +174,7 @@ pub fn has_waited(scene: Scene<'_>, request: &RequestState) -> bool {
 pub fn is_outranked(context: Context<'_>, request: &RequestState, failures: &mut Failures) -> bool {
     let (scene, role) = (context.scene, context.scene.role_of(request));
     scene.model.has_priorities()
-        && scene.model.above(role, request.progress().priority()).any(|higher| {
+        && scene.model.above(role, request.progress().grade()).any(|higher| {
             has_waited(scene, higher)
                 && scene.has_unbooked_tasks(higher)
                 && failures.could_ever_fit(higher, context)

@@ -4,20 +4,19 @@ use crate::api::Start;
 use crate::placement::bookings::{Booking, Scene};
 use crate::time::Time;
 
-/// When maintenance next begins or ends, or a task can next be evicted.
+/// When maintenance next begins or ends, or more can next be evicted.
 pub fn next_change(scene: Scene<'_>) -> Option<Time> {
-    let times = scene
-        .model
-        .tasks()
-        .next_maturity()
-        .into_iter()
-        .chain(scene.cluster.next_maintenance_edge());
-    times.filter(|&time| time > scene.now()).min()
+    let times = [
+        scene.model.tasks().next_maturity(),
+        scene.model.next_right_to_evict(scene.now()),
+        scene.cluster.next_maintenance_edge(),
+    ];
+    times.into_iter().flatten().filter(|&time| time > scene.now()).min()
 }
 
 /// The next time at which the clock alone may change what a round starts or evicts.
 pub fn next_deadline(scene: Scene<'_>) -> Option<Time> {
-    let may_book = scene.model.bookable_times(Time(scene.now().0 + 1)).next();
+    let may_book = scene.model.next_bookable_after(scene.now());
     let of_bookings = scene.bookings.iter().filter_map(|booking| deadline_of(scene, booking));
     let next = next_change(scene).into_iter().chain(may_book).chain(of_bookings).min();
     next.filter(|&time| time <= Time::END && !scene.model.classes().is_empty())

@@ -14,14 +14,14 @@ use super::{MOST_REPEATS, Round};
 use crate::Role;
 use crate::api::{Ground, Rank, Start, Tier};
 use crate::cluster::ChangeMark;
-use crate::fairness::{Note, Sign};
+use crate::fairness::Sign;
 use crate::placement::apply::Step;
 use crate::placement::book::{self, Learned};
 use crate::placement::bookings::{
     Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room, is_owed,
 };
 use crate::placement::evict::{self, VictimCache};
-use crate::placement::model::{ClassKey, Plan};
+use crate::placement::model::{ClassKey, Grade, Plan};
 use crate::placement::plan::Context;
 
 /// Whose turn must come before a booking starts, since they could take its room from their place.
@@ -33,10 +33,10 @@ pub struct Yield {
 
 /// What was known of a booking when it last passed its check.
 pub struct Reviewed {
-    /// It holds only for this rank, priority and class, and for the agents that have not changed
+    /// It holds only for this rank, grade and class, and for the agents that have not changed
     /// since the mark.
     rank: Rank,
-    priority: i32,
+    grade: Grade,
     key: Arc<ClassKey>,
     mark: ChangeMark,
     learned: Learned,
@@ -47,15 +47,15 @@ pub struct Reviews(FxHashMap<BookingId, Reviewed>);
 
 impl Reviews {
     pub fn remember(&mut self, booking: &Booking, mark: ChangeMark, learned: Learned) {
-        let (rank, priority, key) = (booking.rank, booking.priority, booking.key.clone());
-        self.0.insert(booking.id, Reviewed { rank, priority, key, mark, learned });
+        let (rank, grade, key) = (booking.rank, booking.grade, booking.key.clone());
+        self.0.insert(booking.id, Reviewed { rank, grade, key, mark, learned });
     }
 
     /// What has been learned for a booking, with the agents that have changed since.
     fn take(&mut self, booking: &Booking, scene: Scene<'_>) -> Option<Learned> {
-        let Reviewed { rank, priority, key, mark, mut learned } = self.0.remove(&booking.id)?;
+        let Reviewed { rank, grade, key, mark, mut learned } = self.0.remove(&booking.id)?;
         let is_same =
-            (rank, priority) == (booking.rank, booking.priority) && Arc::ptr_eq(&key, &booking.key);
+            (rank, grade) == (booking.rank, booking.grade) && Arc::ptr_eq(&key, &booking.key);
         learned.changed = scene.cluster.changes.since(mark).filter(|_| is_same)?.collect();
         learned.changed.sort_unstable();
         learned.changed.dedup();
@@ -129,10 +129,9 @@ fn release_outranked(round: &mut Round<'_>, failures: &mut Failures) {
     }
 }
 
-/// Within each role, the higher priorities and then the older get the earlier places.
-/// Then the bookings that are owed go
-/// to the front, unless a higher priority in their role stays behind, or that would take away a time
-/// that [is firm](Booking::is_firm).
+/// Within each role, the higher grades and then the older get the earlier places. Then the bookings
+/// that are owed go to the front, unless a higher grade in their role stays behind, or that would take
+/// away an [assured time](Booking::has_assured_time).
 fn put_in_order(round: &mut Round<'_>) {
     let Scene { model, bookings, fairness, .. } = round.scene();
     let has_owed = bookings.iter().next().is_some_and(|first| first.rank.tier == Tier::Owed);
@@ -141,10 +140,9 @@ fn put_in_order(round: &mut Round<'_>) {
     }
     let (mut by_role, mut outlook) =
         (FxHashMap::<&Role, Vec<&Booking>>::default(), fairness.quotas.outlook());
-    let has_victims = |booking: &Booking| matches!(booking.note, Note::AfterVictims { .. });
     for booking in bookings.iter() {
         by_role.entry(&booking.role).or_default().push(booking);
-        if has_victims(booking) {
+        if booking.kept.is_imminent() {
             outlook.suppose_note(&booking.role, &booking.charge, booking.note, Sign::Minus);
         }
     }
@@ -152,25 +150,26 @@ fn put_in_order(round: &mut Round<'_>) {
     for mut of_role in by_role.into_values() {
         of_role.sort_unstable_by_key(|booking| booking.rank.place);
         let places = Vec::from_iter(of_role.iter().map(|booking| booking.rank.place));
-        of_role.sort_unstable_by_key(|booking| (Reverse(booking.priority), booking.id));
+        of_role.sort_unstable_by_key(|booking| (Reverse(booking.grade), booking.id));
         by_place.extend(places.into_iter().zip(of_role));
     }
-    let (mut unowed, mut moves) = (FxHashMap::<&Role, i32>::default(), Vec::new());
-    let mut is_behind_firm = false;
+    let (mut unowed, mut moves) = (FxHashMap::<&Role, Grade>::default(), Vec::new());
+    let mut is_behind_assured = false;
     for (place, booking) in by_place {
         let is_free_to_pass =
-            unowed.get(&booking.role).is_none_or(|&higher| higher == booking.priority);
-        let (is_firm, was_owed) = (booking.is_firm(model), booking.rank.tier == Tier::Owed);
-        let goes_first = (is_firm && was_owed)
-            || ((was_owed || !is_behind_firm) && is_owed(&outlook, &booking.role, &booking.key));
+            unowed.get(&booking.role).is_none_or(|&higher| higher == booking.grade);
+        let (is_assured, was_owed) =
+            (booking.has_assured_time(model), booking.rank.tier == Tier::Owed);
+        let goes_first = (is_assured && was_owed)
+            || ((was_owed || !is_behind_assured) && is_owed(&outlook, &booking.role, &booking.key));
         let tier = if is_free_to_pass && goes_first {
             Tier::Owed
         } else {
-            is_behind_firm |= is_firm;
-            unowed.entry(&booking.role).or_insert(booking.priority);
+            is_behind_assured |= is_assured;
+            unowed.entry(&booking.role).or_insert(booking.grade);
             Tier::Other
         };
-        if has_victims(booking) {
+        if booking.kept.is_imminent() {
             outlook.suppose_note(&booking.role, &booking.charge, booking.note, Sign::Plus);
         }
         moves.extend((Rank { tier, place } != booking.rank).then_some((
@@ -237,8 +236,9 @@ impl Review<'_> {
         let (request, precedence) =
             (scene.request(booking.request), Precedence::of_booking(booking));
         let (polite, mut known) = (precedence.keeping_times(), std::mem::take(learned));
-        // The search for a time finds the present too, but it can miss a way to fit for these.
-        let is_doubtful = key.demands.len() > 1
+        // The search for a time finds the present too, but it can miss a way to fit where
+        // several parts compete, or where what quota leaves depends on the agents.
+        let may_fit_unseen = key.demands.len() > 1
             || context.corrections.are_any()
             || key.reserved_to.is_some()
             || key.demands[0].shape.is_open_ended();
@@ -247,7 +247,7 @@ impl Review<'_> {
         let by_strategy = || context.plan_now(request, polite);
         let plan = match booking.kept.start {
             Start::AfterVictims => in_place().or_else(by_strategy),
-            _ if booking.is_due(now) || booking.kept.is_quota_only() || is_doubtful => {
+            _ if booking.is_due(now) || booking.kept.is_quota_only() || may_fit_unseen => {
                 by_strategy().or_else(in_place)
             }
             _ => None,
@@ -292,7 +292,7 @@ impl Review<'_> {
         let found = choose::eviction(context, request, precedence, &mut self.victims);
         let found = found.filter(|found| {
             found.protected_until().is_none_or(|until| is_sooner(until.max(now)))
-                && would_hold(&choose::kept_by(found))
+                && would_hold(&found.kept)
         });
         found
             .map(|found| steps_to_evict(scene, request, precedence, found, &mut self.victims))
@@ -324,7 +324,7 @@ impl Review<'_> {
 
     /// Starts a booked batch, unless a request that stands ahead of it has yet to have its turn.
     fn start(&mut self, scene: Scene<'_>, booking: &Booking, plan: Plan) -> Steps {
-        let mut higher = scene.model.above(&booking.role, booking.priority);
+        let mut higher = scene.model.above(&booking.role, booking.grade);
         if (self.yields.to_owed && booking.rank.tier != Tier::Owed)
             || (self.yields.to_priority && higher.any(|request| scene.has_unbooked_tasks(request)))
         {

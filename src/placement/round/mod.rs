@@ -34,9 +34,9 @@ use super::apply::{Outcome, Step, Writer};
 use super::bookings::{Corrections, Moment, Scene};
 use super::evict;
 use super::plan::{Caches, Context};
-use crate::PlacementRound;
 use crate::fairness::{Pass, View};
 use crate::time::Time;
+use crate::{EvictionCause, PlacementRound};
 
 /// Each step can enable others, but few chains are longer than three. Past this many, a round leaves
 /// the rest to the next.
@@ -109,8 +109,15 @@ impl Round<'_> {
 pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: &mut Outcome) {
     let Scene { model, bookings, .. } = writer.scene();
     let (now, version) = (writer.scene().now(), bookings.version());
-    let may_book = model.bookable_times(Time::default()).next().is_some_and(|time| time <= now);
-    let is_timeless = memory.time == now || (bookings.is_empty() && !may_book);
+    // History fades all the time, and may come to let a request evict by share.
+    let follows_clock = || {
+        let config = model.config();
+        !bookings.is_empty()
+            || model.has_any_waited(now)
+            || model.next_right_to_evict(memory.time).is_some_and(|time| time <= now)
+            || (config.usage_half_life.is_some() && config.evicts_for(EvictionCause::Share))
+    };
+    let is_timeless = memory.time == now || !follows_clock();
     if model.classes().is_empty() || (is_timeless && memory.idle_at == Some((revision, version))) {
         return;
     }
@@ -129,7 +136,7 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
         let Scene { model, fairness, .. } = round.scene();
         // A role whose victims have yet to stop is owed what they hold of its guarantee.
         let is_anything_owed = fairness.quotas.is_anything_owed()
-            || (fairness.quotas.are_set() && model.tasks().has_victims());
+            || (fairness.quotas.are_set() && model.tasks().is_any_stopping());
         let (allows_bookings, is_first) = (model.allows_bookings(), repeat == 0);
         let yields = Yield { to_owed: is_first && is_anything_owed, to_priority: is_first };
         let mut is_settled = line::review(&mut round, reviews, failures, yields);

@@ -17,7 +17,6 @@ use crate::id::NodeId;
 use crate::placement::evict::{self, VictimCache};
 use crate::placement::model::ClassId;
 use crate::prefetch;
-use crate::time::Time;
 
 /// What passes keep to save work, and to save allocating it again.
 #[derive(Default)]
@@ -154,7 +153,7 @@ impl Walk<'_, '_> {
         let (scene, model) = (self.round.scene(), self.round.scene().model);
         self.hopeful.clear();
         self.may_anyone_book = scene.bookings.for_room().len() < model.config().most_bookings()
-            && model.bookable_times(Time::default()).next().is_some_and(|time| time <= scene.now());
+            && model.has_any_waited(scene.now());
     }
 
     /// Whether the pass is worth going on with. Once no class has room, the members that have not had

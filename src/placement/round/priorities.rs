@@ -1,4 +1,4 @@
-//! Request priority within a role: only the members whose next request has the highest priority take
+//! Priority within a role: only the members whose next request has the highest grade take
 //! part in the order, and the others wait until those are through.
 
 use std::collections::BTreeMap;
@@ -7,16 +7,16 @@ use rustc_hash::FxHashMap;
 
 use crate::fairness::{Tree, View};
 use crate::id::NodeId;
-use crate::placement::model::Queue;
+use crate::placement::model::{Grade, Queue};
 
 struct Branch {
-    /// The priority that is being served.
-    current: i32,
+    /// The grade that is being served.
+    current: Grade,
     /// The members that wait for a lower one.
-    deferred: BTreeMap<i32, Vec<NodeId>>,
+    deferred: BTreeMap<Grade, Vec<NodeId>>,
 }
 
-/// The state of one pass. It is empty, and costs nothing, if no request has a priority.
+/// The state of one pass. It is empty, and costs nothing, if all requests have the same grade.
 #[derive(Default)]
 pub(super) struct Priorities(FxHashMap<NodeId, Branch>);
 
@@ -25,49 +25,49 @@ impl Priorities {
         let mut this = Self::default();
         for (branch, _) in tree.waiting_branches() {
             let members: Vec<_> = tree.waiting_members(branch).collect();
-            let priority = |member: NodeId| queues[member].highest_priority().unwrap_or(i32::MIN);
+            let grade = |member: NodeId| queues[member].highest_grade();
             // A member alone in its role has nobody to wait for.
             let Some(current) =
-                members.iter().map(|&m| priority(m)).max().filter(|_| members.len() > 1)
+                members.iter().map(|&m| grade(m)).max().filter(|_| members.len() > 1)
             else {
                 continue;
             };
             this.0.insert(branch, Branch { current, deferred: BTreeMap::new() });
             for member in members {
-                this.defer_if_below(member, priority(member), tree);
+                this.defer_if_below(member, grade(member), tree);
             }
         }
         this
     }
 
-    /// The lowest priority that is being served in a branch of members.
+    /// The lowest grade that is being served in a branch of members.
     #[inline]
-    pub fn served_in(&self, branch: NodeId) -> i32 {
-        self.0.get(&branch).map_or(i32::MIN, |branch| branch.current)
+    pub fn served_in(&self, branch: NodeId) -> Grade {
+        self.0.get(&branch).map_or(Grade::LOWEST, |branch| branch.current)
     }
 
-    /// Takes a member out of the order if `priority` is not being served yet. Returns whether it did.
+    /// Takes a member out of the order if `grade` is not being served yet. Returns whether it did.
     #[inline]
-    pub fn defer_if_below(&mut self, member: NodeId, priority: i32, tree: &mut Tree) -> bool {
+    pub fn defer_if_below(&mut self, member: NodeId, grade: Grade, tree: &mut Tree) -> bool {
         if self.0.is_empty() {
             return false;
         }
         let branch = self.0.get_mut(&tree.parent(member));
-        let Some(branch) = branch.filter(|branch| priority < branch.current) else { return false };
-        branch.deferred.entry(priority).or_default().push(member);
+        let Some(branch) = branch.filter(|branch| grade < branch.current) else { return false };
+        branch.deferred.entry(grade).or_default().push(member);
         tree.suspend(member, View::Placement);
         true
     }
 
-    /// Goes on to the next priority if no member is left at this one. Returns whether it did.
+    /// Goes on to the next grade if no member is left at this one. Returns whether it did.
     #[inline]
     pub fn advance(&mut self, branch: NodeId, tree: &mut Tree) -> bool {
         if self.0.is_empty() || tree.first_waiting(branch).is_some() {
             return false;
         }
         let Some(entry) = self.0.get_mut(&branch) else { return false };
-        let Some((priority, members)) = entry.deferred.pop_last() else { return false };
-        entry.current = priority;
+        let Some((grade, members)) = entry.deferred.pop_last() else { return false };
+        entry.current = grade;
         for member in members {
             tree.set_wanted(member, View::Placement, true);
             tree.relist(member, View::Placement);

@@ -15,7 +15,7 @@ use crate::id::NodeId;
 use crate::placement::apply::Step;
 use crate::placement::book::{self, Learned};
 use crate::placement::bookings::{Budget, Precedence, Scene, Window, is_owed, is_possible};
-use crate::placement::model::{ClassKey, Entry, Plan};
+use crate::placement::model::{ClassKey, Entry, Grade, Plan};
 use crate::placement::plan::{Rejection, fits, is_decided_by_counting, plan};
 use crate::resources::{Amount, Name};
 use crate::time::Time;
@@ -56,9 +56,8 @@ impl Walk<'_, '_> {
             return Options::default();
         }
         let (role, outlook) = (scene.fairness.tree.role(member), scene.fairness.quotas.outlook());
-        let highest = scene.model.queues()[member].highest_priority().unwrap_or(i32::MIN);
-        let may_be_owed =
-            || role.lineage().any(|role| outlook.guarantees(role).any(|g| g.consumed < g.amount));
+        let highest = scene.model.queues()[member].highest_grade();
+        let may_be_owed = || role.lineage().any(|role| outlook.has_room(role));
         let may_pass = scene.bookings.iter().next_back().is_some_and(|last| {
             scene.bookings.below(role, highest).next().is_some()
                 || (last.rank.tier != Tier::Owed && may_be_owed())
@@ -80,7 +79,7 @@ impl Walk<'_, '_> {
                 None => self.find_request(member, options).ok_or(Turn::Nothing)?,
             };
             let tree = &mut self.round.writer.parts().2.fairness.tree;
-            if self.priorities.defer_if_below(member, entry.place.priority.0, tree) {
+            if self.priorities.defer_if_below(member, entry.place.grade.0, tree) {
                 return Err(Turn::Deferred);
             }
             let scene = self.round.scene();
@@ -103,9 +102,9 @@ impl Walk<'_, '_> {
         // A request that is put off may come to have room, so it is put off whatever is known of it.
         let served = match scene.model.allows_bookings() {
             true => self.priorities.served_in(scene.fairness.tree.parent(member)),
-            false => i32::MIN,
+            false => Grade::LOWEST,
         };
-        let has_no_option = !(options.evict || options.join_line || served > i32::MIN);
+        let has_no_option = !(options.evict || options.join_line || served > Grade::LOWEST);
         if self.order.refused_at[self.pass as usize].get(&member) == Some(&self.round.steps)
             || (has_no_option && failures.are_all_blocked())
         {
@@ -117,7 +116,7 @@ impl Walk<'_, '_> {
         self.order.cursors[member].advance(&scene.model.queues()[member], |entry| {
             !failures.is_blocked(entry.class)
                 || options.join_line
-                || entry.place.priority.0 < served
+                || entry.place.grade.0 < served
                 || (options.evict && test.as_ref().is_none_or(|test| test.may_evict(entry)))
         })
     }

@@ -9,6 +9,8 @@ mod restore;
 mod steps;
 mod upgrade;
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -17,14 +19,14 @@ pub(crate) use self::replay::repeat;
 pub(crate) use self::restore::{Surroundings, restore};
 use self::upgrade::{OldBooking, OldClaim};
 use super::bookings::Scene;
-use super::model::{Assignment, Mix, Plan, Standing, Waiting};
+use super::model::{Assignment, Count, Mix, Plan, Standing, Stop};
 use crate::api::{Ground, Rank, RequestEvent, Start, is_default};
 use crate::cluster::{Allotment, Cluster};
 use crate::error::{Error, Result, expect};
 use crate::id::{AgentId, NodeId, RequestId, TaskId};
 use crate::resources::{Name, Pieces, Resources, Type, UNIT};
 use crate::time::Time;
-use crate::{Fraction, Quantity, Request};
+use crate::{Fraction, Quantity, Role};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedRequest {
@@ -40,6 +42,12 @@ pub(crate) struct SavedRequest {
     remainder: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     cooldown_until: Time,
+    /// When it first began to wait, if it waits. Before version 4 that was not kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    first_since: Option<Time>,
+    /// If it waits no more and `request` is what it was sent as: its age, and when it began to wait.
+    #[serde(default, skip_serializing_if = "is_default")]
+    sent: Option<(u64, Time)>,
 }
 
 /// Each fraction's device and amount.
@@ -107,7 +115,7 @@ pub(crate) struct SavedTask {
     leader: Option<TaskId>,
     #[serde(default, skip_serializing_if = "is_default")]
     preemptible: bool,
-    /// It is a victim.
+    /// It is stopping.
     #[serde(default, skip_serializing_if = "is_default")]
     doomed: bool,
     /// Version 1 has no times, and no setting that reads them.
@@ -128,13 +136,28 @@ pub(crate) struct SavedTask {
     /// It has been listed as overdue.
     #[serde(default, skip_serializing_if = "is_default")]
     overdue: bool,
+    /// Why it is stopping. Before version 4, only victims were.
+    #[serde(default, skip_serializing_if = "is_default")]
+    stop: Option<Stop>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    spared_until: Time,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 struct SavedGang {
+    /// Before version 4 there was only this sum of the parts' minimums.
+    #[serde(skip_serializing)]
     minimum: u64,
     /// Further tasks of its request join it.
     open: bool,
+    /// Each part's name and minimum.
+    parts: Vec<(Option<String>, u64)>,
+    started: Time,
+    #[serde(skip_serializing_if = "is_default")]
+    spared_until: Time,
+    #[serde(skip_serializing_if = "is_default")]
+    withdrawn: Option<Vec<u64>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -149,7 +172,7 @@ struct SavedBooking {
     guests: Vec<TaskId>,
 }
 
-/// What versions 2 and 3 have added.
+/// What the versions after the first have added.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct SavedExtras {
@@ -159,6 +182,10 @@ pub(crate) struct SavedExtras {
     /// The highest number that a booking has had, as its id or its place.
     last_number: u64,
     cut_short: bool,
+    min_runtimes: BTreeMap<Role, Time>,
+    /// What each agent has counted toward its brake, and how often one has been applied.
+    brakes: Vec<(AgentId, Count)>,
+    brakes_applied: u64,
     /// Version 2 has these two in place of the line.
     #[serde(skip_serializing)]
     claims: Vec<OldClaim>,
@@ -187,15 +214,18 @@ pub(crate) fn save(
     let request_index: FxHashMap<_, _> = ids.iter().copied().zip(0..).collect();
     let request = move |id: RequestId| {
         let request = scene.request(id);
-        let over = || Request::new(&*request.name, Default::default()).count(0);
-        let remainder = request.waiting.as_ref().map_or_else(over, Waiting::remainder);
         SavedRequest {
-            request: RequestEvent::new(&fairness.frameworks[request.framework].name, remainder),
+            request: RequestEvent::new(
+                &fairness.frameworks[request.framework].name,
+                request.as_it_stands(),
+            ),
             waiting: request.waiting.as_ref().map(|w| (members[&w.member], w.place.age, w.since)),
             numbered: request.numbered,
             claim: None,
             remainder: request.waiting.as_ref().is_some_and(|waiting| waiting.is_remainder),
             cooldown_until: request.waiting.as_ref().map(|w| w.cooldown_until).unwrap_or_default(),
+            first_since: request.waiting.as_ref().map(|waiting| waiting.place.since),
+            sent: request.sent.as_ref().map(|sent| (sent.age, sent.since)),
         }
     };
     let mut tasks: Vec<_> = model.tasks().table().iter().collect();
@@ -205,7 +235,16 @@ pub(crate) fn save(
         gang_index.entry(id).or_insert_with(|| {
             let gang = model.tasks().gang(id);
             let open = scene.request(gang.request).open_gang == Some(id);
-            gangs.push(SavedGang { minimum: gang.minimum, open });
+            let parts =
+                gang.parts.iter().map(|p| (p.name.as_ref().map(Name::to_string), p.minimum));
+            gangs.push(SavedGang {
+                minimum: 0,
+                open,
+                parts: parts.collect(),
+                started: gang.started,
+                spared_until: gang.spared_until,
+                withdrawn: gang.withdrawn.as_deref().map(Vec::from),
+            });
             gangs.len() - 1
         });
     }
@@ -228,7 +267,7 @@ pub(crate) fn save(
         agent: task.agent,
         resources: Pieces::of(&task.allotment.resources),
         leader: None,
-        preemptible: task.standing.is_preemptible(),
+        preemptible: task.is_preemptible,
         doomed: task.standing == Standing::Leaving,
         started: task.started,
         priority: task.priority,
@@ -236,9 +275,13 @@ pub(crate) fn save(
         extra: task.is_extra,
         ends: Some(task.ends).filter(|&ends| ends != Time::NEVER),
         overdue: model.tasks().was_listed_as_overdue(id),
+        stop: model.tasks().stops().get(&id).cloned(),
+        spared_until: if task.gang().is_none() { model.tasks().spared_until(id) } else { Time(0) },
         fractions: SavedFractions::of(&task.allotment),
         part: task.part.as_ref().map(Name::to_string),
     });
+    let min_runtimes = model.min_runtimes().iter();
+    let min_runtimes = min_runtimes.map(|(role, time)| (role.clone(), Time(0).after(*time)));
     Saved {
         requests: ids.into_iter().map(request),
         tasks,
@@ -249,6 +292,9 @@ pub(crate) fn save(
             line,
             last_number,
             cut_short,
+            min_runtimes: min_runtimes.collect(),
+            brakes: model.brakes().counts(),
+            brakes_applied: model.brakes().times_applied(),
             ..SavedExtras::default()
         },
     }

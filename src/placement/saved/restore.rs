@@ -1,17 +1,18 @@
 //! Putting placement's state back from a snapshot, trusting nothing in it.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::steps::{apply_stored, are_distinct};
-use super::{Saved, SavedBooking, SavedPlace, SavedTask, upgrade};
+use super::{Saved, SavedBooking, SavedGang, SavedPlace, SavedTask, upgrade};
 use crate::error::{Error, Result, expect, expect_count, pick};
-use crate::id::{NodeId, RequestId};
+use crate::id::{GangId, NodeId, RequestId};
 use crate::placement::apply::{Outcome, Step, Writer};
 use crate::placement::bookings::{Booking, BookingId, Kept};
-use crate::placement::model::{Model, Spec, Standing, Task, Waiting, World};
+use crate::placement::model::{Gang, Model, Sent, Spec, Task, Waiting, World};
 use crate::resources::Name;
 use crate::time::Time;
-use crate::{Counters, PlacementRound};
+use crate::{Counters, Limits, PlacementRound};
 
 /// What the rest of a snapshot says of placement.
 pub(crate) struct Surroundings<'a> {
@@ -27,8 +28,12 @@ pub(crate) fn restore(
     mut saved: Saved,
     around: &Surroundings<'_>,
 ) -> Result<()> {
-    upgrade::gangs(&mut saved);
+    upgrade::tasks_and_requests(&mut saved);
     let (model, _, world) = writer.for_restoring();
+    for (role, time) in std::mem::take(&mut saved.extras.min_runtimes) {
+        model.set_min_runtime(role, Some(time.elapsed()), world.fairness);
+    }
+    model.restore_brakes(&saved.extras.brakes, saved.extras.brakes_applied, world.cluster)?;
     let mut requests = Vec::new();
     for request in &saved.requests {
         let framework = world.fairness.framework_named(&request.request.framework);
@@ -79,17 +84,15 @@ fn restore_tasks(
     world: &mut World<'_>,
 ) -> Result<()> {
     let mut gangs = vec![None; saved.extras.gangs.len()];
-    for task @ &SavedTask { id, started, priority, preemptible, doomed, .. } in &saved.tasks {
-        let may_be_evicted = model.config().preemption || !(preemptible || doomed);
-        expect(
-            may_be_evicted && !(preemptible && doomed) && started <= world.cluster.now(),
-            "a task",
-        )?;
+    for task @ &SavedTask { id, started, priority, .. } in &saved.tasks {
+        expect(started <= world.cluster.now() && task.doomed == task.stop.is_some(), "a task")?;
         let (request, member) = (pick(requests, task.request)?, pick(around.members, task.member)?);
         let entry = Task {
             started,
             ends: task.ends.unwrap_or(Time::NEVER),
             priority,
+            is_preemptible: task.preemptible,
+            is_extra: task.extra && task.gang.is_some(),
             part: task.part.as_deref().map(Name::new).transpose()?,
             ..Task::new(
                 request,
@@ -99,32 +102,38 @@ fn restore_tasks(
                 task.fractions.with(&task.resources)?,
             )
         };
-        model.restore_task(id, entry, around.task_slots, world)?;
+        let gang = task.gang.map(|index| {
+            let new =
+                || restore_gang(model, request, &saved.extras.gangs[index], world.cluster.now());
+            let gang = pick(&gangs, index)?.map_or_else(new, Ok);
+            gang.inspect(|&gang| gangs[index] = Some(gang))
+        });
+        let entry = Task { gang: gang.transpose()?.unwrap_or_default(), ..entry };
+        let spared_until = Time(expect_count(task.spared_until.0)?);
+        model.restore_task(id, entry, task.stop.clone(), spared_until, around.task_slots, world)?;
         if task.overdue {
             model.restore_overdue(id, world.cluster.now())?;
         }
-        if let Some(index) = task.gang.filter(|_| !doomed) {
-            let known = pick(&gangs, index)?;
-            let new = || {
-                model.restore_gang(
-                    request,
-                    saved.extras.gangs[index].minimum,
-                    saved.extras.gangs[index].open,
-                )
-            };
-            let gang = known.map_or_else(new, Ok)?;
-            model.restore_gang_task(id, gang, task.extra, preemptible)?;
-            gangs[index] = Some(gang);
-        }
-        if preemptible || doomed {
-            model.restore_standing(
-                id,
-                if doomed { Standing::Leaving } else { Standing::Young },
-                world.fairness,
-            );
-        }
     }
     Ok(())
+}
+
+fn restore_gang(
+    model: &mut Model,
+    request: RequestId,
+    saved: &SavedGang,
+    now: Time,
+) -> Result<GangId> {
+    expect(saved.started <= now && saved.parts.len() <= Limits::PARTS, "a gang")?;
+    let mut gang = Gang::new(request, saved.started);
+    for (name, minimum) in &saved.parts {
+        gang.part_mut(&name.as_deref().map(Name::new).transpose()?).minimum =
+            expect_count(*minimum)?;
+    }
+    saved.withdrawn.iter().flatten().try_for_each(|&count| expect_count(count).map(drop))?;
+    gang.withdrawn = saved.withdrawn.as_deref().map(Into::into);
+    gang.spared_until = Time(expect_count(saved.spared_until.0)?);
+    Ok(model.restore_gang(gang, saved.open))
 }
 
 fn restore_waiting(
@@ -143,7 +152,15 @@ fn restore_waiting(
                 && (spec.count() > 0 || request.running > 0),
             "a request",
         )?;
-        let Some((member, age, since)) = saved.waiting else { continue };
+        let spec = Arc::new(spec);
+        let Some((member, age, since)) = saved.waiting else {
+            if let Some((age, since)) = saved.sent {
+                expect(since <= world.cluster.now(), "a request")?;
+                model.restore_sent(id, Sent { spec, age: expect_count(age)?, since });
+            }
+            continue;
+        };
+        let first_since = saved.first_since.unwrap_or(since).min(since);
         let member = pick(members, member)?;
         let owner = world.fairness.members[member];
         let is_its_own = owner.framework == request.framework && owner.is_subscribed;
@@ -158,7 +175,12 @@ fn restore_waiting(
         let (is_remainder, cooldown_until) = (saved.remainder, saved.cooldown_until);
         model.restore_waiting(
             id,
-            Waiting { is_remainder, cooldown_until, ..Waiting::new(spec, member, age, since) },
+            Waiting {
+                since,
+                is_remainder,
+                cooldown_until,
+                ..Waiting::new(spec, member, age, first_since)
+            },
             world,
         );
     }

@@ -73,7 +73,7 @@ pub fn are_distinct(mut tasks: impl Iterator<Item = TaskId>) -> bool {
 }
 
 pub fn is_queued(scene: Scene<'_>, request: RequestId) -> bool {
-    scene.model.requests().table.get(request).is_some_and(|request| request.entry().is_some())
+    scene.model.requests().queued(request).is_some()
 }
 
 fn check_rank(scene: Scene<'_>, booking: BookingId, rank: Rank) -> Result<()> {

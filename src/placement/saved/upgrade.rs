@@ -9,6 +9,9 @@
 //! | a timed booking | a booking with that time |
 //! | a hold on whole agents | a booking with no time, for one batch on those agents |
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
@@ -22,7 +25,7 @@ use crate::error::{Result, expect, pick};
 use crate::id::{AgentId, Id, RequestId, TaskId};
 use crate::placement::apply::{Outcome, Step, Writer};
 use crate::placement::bookings::{BookingId, Corrections, Kept, Moment, Precedence, Scene};
-use crate::placement::model::Plan;
+use crate::placement::model::{Plan, Stop};
 use crate::placement::plan::{Context, Job, SearchCache, plan};
 use crate::time::Time;
 
@@ -48,8 +51,45 @@ pub(super) enum OldBooking {
     },
 }
 
+/// Fills in what snapshots before version 4 lack of tasks, gangs and requests.
+pub(super) fn tasks_and_requests(saved: &mut Saved) {
+    gangs_by_leader(saved);
+    for task in saved.tasks.iter_mut().filter(|task| task.doomed && task.stop.is_none()) {
+        (task.stop, task.preemptible, task.gang) = (Some(Stop::EvictedEarlier), true, None);
+    }
+    gang_parts(saved);
+    // Requests stood in the order of their ages alone, which times must not upset.
+    let mut waiting = Vec::from_iter(saved.requests.iter_mut().filter(|r| r.first_since.is_none()));
+    waiting.sort_by_key(|request| Reverse(request.waiting.map(|(_, age, _)| age)));
+    let mut earliest = Time::NEVER;
+    for request in waiting {
+        earliest = earliest.min(request.waiting.map_or(Time::NEVER, |(_, _, since)| since));
+        request.first_since = Some(earliest);
+    }
+}
+
+/// A gang had one minimum for all its parts, and no start of its own. Each part now needs the tasks
+/// that it has in the gang's core, and the first needs what is missing too.
+fn gang_parts(saved: &mut Saved) {
+    let mut found = BTreeMap::<usize, (Time, BTreeMap<Option<String>, u64>)>::new();
+    for task in &saved.tasks {
+        if let Some(gang) = task.gang {
+            let (started, parts) = found.entry(gang).or_insert((task.started, BTreeMap::new()));
+            *started = task.started.min(*started);
+            *parts.entry(task.part.clone()).or_default() += u64::from(!task.extra);
+        }
+    }
+    for (index, (started, parts)) in found {
+        if let Some(gang) = saved.extras.gangs.get_mut(index).filter(|gang| gang.parts.is_empty()) {
+            let missing = gang.minimum.saturating_sub(parts.values().sum());
+            (gang.started, gang.parts) = (started, parts.into_iter().collect());
+            gang.parts[0].1 += missing;
+        }
+    }
+}
+
 /// In snapshot 1 a gang is the tasks that have one leader. Its first size was not stored.
-pub(super) fn gangs(saved: &mut Saved) {
+fn gangs_by_leader(saved: &mut Saved) {
     let mut by_leader = FxHashMap::<TaskId, Vec<usize>>::default();
     for (index, task) in saved.tasks.iter().enumerate() {
         if let Some(leader) = task.leader {
@@ -58,7 +98,7 @@ pub(super) fn gangs(saved: &mut Saved) {
     }
     for tasks in by_leader.into_values().filter(|tasks| tasks.len() > 1) {
         tasks.iter().for_each(|&index| saved.tasks[index].gang = Some(saved.extras.gangs.len()));
-        saved.extras.gangs.push(SavedGang { minimum: tasks.len() as u64, open: false });
+        saved.extras.gangs.push(SavedGang { minimum: tasks.len() as u64, ..Default::default() });
     }
 }
 

@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use fairshard::{AgentId, Allocator, FrameworkId, Placement, TaskId};
+use fairshard::{AgentId, Allocator, EvictionCause, FrameworkId, Placement, TaskId};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::CAUSES;
 use super::amounts::{Amounts, Room};
 use super::job::{Job, JobName, Role, Spec, Task};
 
@@ -16,9 +17,18 @@ use super::job::{Job, JobName, Role, Spec, Task};
 pub struct Settings {
     pub preemption: bool,
     pub min_runtime: Duration,
+    evict_for: Vec<EvictionCause>,
+    pub share_after: Duration,
+    pub has_history: bool,
     pub hold_after: Option<Duration>,
     pub hold_limit: Option<Duration>,
     pub is_drf: bool,
+}
+
+impl Settings {
+    pub fn evicts_for(&self, cause: EvictionCause) -> bool {
+        self.preemption && self.evict_for.contains(&cause)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -52,7 +62,10 @@ pub struct Books {
     pub is_drf: BTreeMap<Role, bool>,
     pub jobs: BTreeMap<JobName, Job>,
     pub tasks: BTreeMap<TaskId, Task>,
+    /// The tasks that are stopping, and those among them that do for reasons of their own.
     pub victims: BTreeSet<TaskId>,
+    pub own_stops: BTreeSet<TaskId>,
+    pub min_runtimes: BTreeMap<Role, Duration>,
     /// What each role is guaranteed itself, or else through its children.
     guarantees: BTreeMap<Role, Amounts>,
     /// What runs in and beneath each role, victims included.
@@ -74,6 +87,9 @@ impl Books {
                 self.settings = Settings {
                     preemption: line["preemption"] == true,
                     min_runtime: seconds(&line["min_runtime"]).unwrap_or_default(),
+                    evict_for: Vec::deserialize(&line["evict_for"]).unwrap_or(CAUSES.into()),
+                    share_after: seconds(&line["share_after"]).unwrap_or_default(),
+                    has_history: !line["usage_half_life"].is_null(),
                     hold_after: seconds(&line["hold_after"]),
                     hold_limit: seconds(&line["hold_limit"]),
                     is_drf: ["", "drf"].contains(&text("ordering")),
@@ -107,6 +123,15 @@ impl Books {
             "set_ordering" => {
                 self.is_drf.insert(Role::named(&line["role"]), text("ordering") == "drf");
             }
+            "set_min_runtime" => match (Role::named(&line["role"]), seconds(&line["seconds"])) {
+                (role, Some(time)) => _ = self.min_runtimes.insert(role, time),
+                (role, None) => _ = self.min_runtimes.remove(&role),
+            },
+            "stopping" => self.stop(self.task_named(text("task"))),
+            "spare" => {
+                let until = self.now + seconds(&line["seconds"]).unwrap();
+                self.spare(self.task_named(text("task")), until);
+            }
             "advance" => self.now += seconds(&line["seconds"]).unwrap(),
             "request" => _ = self.add_job(text("request"), framework.unwrap(), line),
             "adopt" => {
@@ -115,6 +140,9 @@ impl Books {
                 let mut tasks = allocator.tasks_on(agent.unwrap()).unwrap().into_iter();
                 let task = tasks.find(|task| task.name() == text("task")).unwrap();
                 self.start(&task, seconds(&line["started"]).unwrap_or(self.now), None);
+                if line["stopping"] == true {
+                    self.stop(task.task);
+                }
             }
             "amend" => {
                 let job = self.job(&JobName::new(text("request")));
@@ -170,18 +198,33 @@ impl Books {
 
     fn add_job(&mut self, name: &str, framework: FrameworkId, line: &Value) -> &mut Job {
         let (name, spec) = (JobName::new(name), Spec::read(line.clone()));
-        self.jobs.entry(name.clone()).or_insert(Job {
+        let job = self.jobs.entry(name.clone()).or_insert(Job {
             name,
             framework,
             role: self.roles[&framework],
-            wanted: spec.count(),
-            spec,
+            wanted: 0,
+            withdrawn: 0,
+            spec: spec.clone(),
             tasks: BTreeSet::new(),
             sent_after: self.rounds,
+            unserved_since: self.now,
             began: None,
+            spared_until: Duration::ZERO,
             has_named_victims: false,
             is_relabelled: false,
-        })
+        });
+        if job.wanted == 0 {
+            job.unserved_since = self.now;
+        }
+        if job.tasks.is_empty() {
+            (job.began, job.spared_until) = (None, Duration::ZERO);
+        }
+        (job.wanted, job.spec) = (spec.count(), spec);
+        job
+    }
+
+    fn task_named(&self, name: &str) -> TaskId {
+        self.tasks_where(|task| *task.name == *name)[0]
     }
 
     pub fn start(&mut self, placed: &Placement, started: Duration, round: Option<u64>) {
@@ -189,6 +232,7 @@ impl Books {
         job.wanted = job.wanted.saturating_sub(1);
         job.tasks.insert(placed.task);
         job.began.get_or_insert(started);
+        job.unserved_since = started;
         let part = job.spec.parts.iter().position(|part| part.part.as_deref() == placed.part());
         let task = Task {
             name: placed.name().into(),
@@ -199,6 +243,7 @@ impl Books {
             agent: placed.agent,
             takes: Room::taken_by(placed),
             started,
+            spared_until: Duration::ZERO,
             round,
         };
         self.agent(task.agent).free = self.agents[&task.agent].free - task.takes;
@@ -213,12 +258,56 @@ impl Books {
         let job = self.jobs.get_mut(&self.tasks[&id].job).unwrap();
         // The extras that still wait go with a gang's last task.
         if job.tasks.remove(&id) && job.spec.gang && job.tasks.is_empty() {
-            job.wanted = 0;
+            job.withdrawn = std::mem::take(&mut job.wanted);
         }
+    }
+
+    fn stop(&mut self, id: TaskId) {
+        self.own_stops.extend((!self.victims.contains(&id)).then_some(id));
+        self.evict(id);
+    }
+
+    /// The task runs on, and so do the victims in its gang.
+    fn spare(&mut self, id: TaskId, until: Duration) {
+        let (name, is_gang) = (self.tasks[&id].job.clone(), self.tasks[&id].spec.gang);
+        let mut spared = self.tasks_where(|task| is_gang && task.job == name);
+        spared.retain(|peer| !self.own_stops.contains(peer));
+        for task in spared.into_iter().chain([id]) {
+            self.victims.remove(&task);
+            self.own_stops.remove(&task);
+            self.job(&name).tasks.insert(task);
+        }
+        self.tasks.get_mut(&id).unwrap().spared_until = until;
+        let job = self.job(&name);
+        if is_gang && job.withdrawn > 0 {
+            (job.wanted, job.unserved_since) = (std::mem::take(&mut job.withdrawn), Duration::ZERO);
+        }
+        job.spared_until = until;
+    }
+
+    /// When a task can first be a victim.
+    pub fn protection_end(&self, task: &Task) -> Duration {
+        let own = task.role.lineage().find_map(|role| self.min_runtimes.get(&role));
+        let (job, time) =
+            (&self.jobs[&task.job], own.copied().unwrap_or(self.settings.min_runtime));
+        match job.began.filter(|_| task.spec.gang) {
+            Some(began) => (began + time).max(job.spared_until),
+            None => (task.started + time).max(task.spared_until),
+        }
+    }
+
+    /// The longest `min_runtime` of any role.
+    pub fn longest_protection(&self) -> Duration {
+        self.min_runtimes.values().copied().fold(self.settings.min_runtime, Duration::max)
+    }
+
+    pub fn may_evict(&self, job: &Job, cause: EvictionCause) -> bool {
+        self.settings.evicts_for(cause) && job.spec.evicts != Some(false)
     }
 
     pub fn finish(&mut self, id: TaskId) {
         self.evict(id);
+        self.own_stops.remove(&id);
         self.victims.remove(&id);
         let task = self.tasks.remove(&id).unwrap();
         self.agent(task.agent).free = self.agents[&task.agent].free + task.takes;
@@ -246,6 +335,12 @@ impl Books {
 
     pub fn usage(&self, role: Role) -> Amounts {
         self.usage.get(&role).copied().unwrap_or_default()
+    }
+
+    /// The greatest fraction of the cluster that `usage` comes to of any name.
+    pub fn share(&self, usage: Amounts) -> f64 {
+        let total: Amounts = self.agents.values().map(|agent| agent.total.amounts()).sum();
+        total.names().map(|name| usage[name] as f64 / total[name] as f64).fold(0.0, f64::max)
     }
 
     /// What victims in and beneath `role` hold.
@@ -286,7 +381,13 @@ impl Books {
 
     /// Whether a request that has named no victim can have a booking.
     pub fn books_without_victims(&self) -> bool {
-        self.settings.hold_after.is_some() || !self.settings.min_runtime.is_zero()
+        self.settings.hold_after.is_some()
+            || !self.longest_protection().is_zero()
+            || self.jobs.values().any(|job| job.spared_until > self.now)
+            || self
+                .tasks
+                .values()
+                .any(|task| task.spared_until > self.now || task.end() == Some(self.now))
     }
 
     /// Whether the guarantees of others might hold back a plain request. They do not if it can be
@@ -300,11 +401,16 @@ impl Books {
             self.quotas.keys().any(|&role| is_guaranteed(role, name))
                 && (is_inner || self.usage(job.role)[name] + need[name] > own[name])
         };
-        (!self.is_evictable(&job.spec) || may_be_covered) && need.names().any(is_contested)
+        (!self.may_borrow(&job.spec) || may_be_covered) && need.names().any(is_contested)
     }
 
     pub fn is_evictable(&self, spec: &Spec) -> bool {
         self.settings.preemption && spec.preemptible
+    }
+
+    /// Whether a guarantee could take a task's room back.
+    pub fn may_borrow(&self, spec: &Spec) -> bool {
+        self.settings.evicts_for(EvictionCause::Guarantee) && spec.preemptible
     }
 
     /// Whether a task that runs for `duration` may start on the agent now.

@@ -6,6 +6,7 @@
 use fairshard::{Eviction, EvictionCause, Reason, TaskId};
 
 use super::amounts::Amounts;
+use super::books::Books;
 use super::job::{Job, JobName, Role, Task};
 use super::loops::Round;
 use super::{CAUSES, Findings, Promise, Sight};
@@ -25,13 +26,18 @@ pub fn judge(round: &Round<'_>, findings: &mut Findings) {
         let mut require =
             |rule, holds| findings.require(Promise::OnlyTheTableEvicts, rule, holds, detail);
         require("a victim is preemptible", books.is_evictable(&task.spec));
+        require("a victim's protection has ended", books.protection_end(task) <= books.now);
+        require("the request may evict for this cause", books.may_evict(job, eviction.cause));
+        let has_waited = job.unserved_since + books.settings.share_after <= books.now;
         require(
-            "a victim has run for min_runtime",
-            task.started + books.settings.min_runtime <= books.now,
+            "a share is for a request that has waited",
+            has_waited || eviction.cause != EvictionCause::Share,
         );
         require("a victim is for a request that waits", job.wanted > 0);
-        let left = loser.tasks.len() as u64;
-        require("a gang goes whole", !task.spec.gang || left == 0 || left >= task.spec.minimum());
+        let left =
+            |part| loser.tasks.iter().filter(|id| books.tasks[id].part == part).count() as u64;
+        let is_extra = left(task.part) >= task.spec.parts[task.part].minimum();
+        require("a gang goes whole", !task.spec.gang || loser.tasks.is_empty() || is_extra);
         require("the cause applies", applies(eviction.cause, job, task, round));
     }
     for name in round.evictors() {
@@ -43,13 +49,22 @@ pub fn judge(round: &Round<'_>, findings: &mut Findings) {
         let holds = !is_mixed || job.wanted > job.batch();
         findings.require(Promise::OnlyTheTableEvicts, rule, holds, || name.0.to_string());
         judge_need(job, &own, round, findings);
+        judge_coming_room(job, round, findings);
+        judge_harm(job, &own, round, findings);
     }
 }
 
 fn applies(cause: EvictionCause, job: &Job, task: &Task, round: &Round<'_>) -> bool {
     let (books, loser) = (round.after, &round.after.jobs[&task.job]);
     let covers = |role| {
-        let usage = most_usage(round, |job| job.role.is_within(role));
+        // A guarantee covers a role's lesser work last.
+        let is_lesser = |other: &&Task| {
+            (other.role, other.spec.preemptible) == (task.role, true)
+                && books.jobs[&other.job].spec.priority < loser.spec.priority
+        };
+        let staying = books.tasks.iter().filter(|(id, _)| !round.before.victims.contains(id));
+        let lesser = staying.map(|(_, other)| other).filter(is_lesser).map(|t| t.takes.amounts());
+        let usage = most_usage(round, |job| job.role.is_within(role)) - lesser.sum();
         let names = [task.takes.amounts(), task.spec.asked()];
         names.iter().all(|&held| books.covers(role, held, usage))
     };
@@ -58,7 +73,11 @@ fn applies(cause: EvictionCause, job: &Job, task: &Task, round: &Round<'_>) -> b
         EvictionCause::Guarantee => {
             is_borrowed() && job.role.side(task.role).any(|role| round.may_cover(role, job))
         }
-        EvictionCause::Priority => job.role == task.role && job.spec.priority > loser.spec.priority,
+        EvictionCause::Priority => {
+            let may_be_extra = task.spec.is_elastic() && job.name != loser.name;
+            job.role == task.role
+                && job.spec.priority + i32::from(may_be_extra) > loser.spec.priority
+        }
         EvictionCause::Share if job.role == task.role => {
             *books.is_drf.get(&job.role).unwrap_or(&books.settings.is_drf)
                 && job.framework != loser.framework
@@ -83,7 +102,13 @@ fn applies(cause: EvictionCause, job: &Job, task: &Task, round: &Round<'_>) -> b
 /// Whether victims stop for a request, which may have taken them over from another.
 fn waits_for_victims(job: &Job, round: &Round<'_>) -> bool {
     let mut reasons = round.explanations.get(&job.name).into_iter().flat_map(|e| &e.reasons);
-    reasons.any(|reason| matches!(reason, Reason::Victims { .. }))
+    reasons.any(|reason| matches!(reason, Reason::Victims { .. } | Reason::RoomIsComing { .. }))
+}
+
+/// Whether a task's duration will be over within `min_runtime`. One that is overdue promises nothing.
+pub fn ends_soon(task: &Task, books: &Books) -> bool {
+    task.end()
+        .is_some_and(|end| (books.now..=books.now + books.settings.min_runtime).contains(&end))
 }
 
 /// The most that some requests can have counted as using, with those started that victims stop for.
@@ -95,6 +120,7 @@ fn most_usage(round: &Round<'_>, is_counted: impl Fn(&Job) -> bool) -> Amounts {
         books.jobs[&job.name].has_named_victims
             || !round.before.victims.is_empty()
             || waits_for_victims(job, round)
+            || books.tasks.values().any(|task| ends_soon(task, books))
     };
     let coming = round.before.waiting().filter(|job| is_counted(job) && has_victims(job));
     running
@@ -106,10 +132,8 @@ fn most_usage(round: &Round<'_>, is_counted: impl Fn(&Job) -> bool) -> Amounts {
 /// Whether the request's side can end with a share no greater than the victim's.
 fn is_fair(job: &Job, task: &Task, round: &Round<'_>) -> bool {
     let (books, loser) = (round.after, &round.after.jobs[&task.job]);
-    let total: Amounts = books.agents.values().map(|agent| agent.total.amounts()).sum();
     let share = |usage: Amounts, branch: Option<Role>| {
-        let fractions = total.names().map(|name| usage[name] as f64 / total[name] as f64);
-        fractions.fold(0.0, f64::max) / branch.and_then(|r| books.weights.get(&r)).unwrap_or(&1.0)
+        books.share(usage) / branch.and_then(|r| books.weights.get(&r)).unwrap_or(&1.0)
     };
     let (ours, theirs) = (job.role.side(task.role).last(), task.role.side(job.role).last());
     let is_on = |branch: Option<Role>, own: &Job, other: &Job| match branch {
@@ -156,5 +180,68 @@ fn judge_need(job: &Job, own: &[&Eviction], round: &Round<'_>, findings: &mut Fi
             && books.is_within_limits(job.role, job.spec.asked() * job.wanted, usage);
         let detail = || format!("{} for {}", spared.name, job.name.0);
         findings.require(Promise::NoVictimIsNeedless, "no victim could be spared", !fits, detail);
+    }
+}
+
+/// Whether counting tells all about a request, since nothing else waits and no quota can stop it.
+pub fn is_unhindered(job: &Job, round: &Round<'_>) -> bool {
+    job.is_plain()
+        && round.before.waiting().count() == 1
+        && !round.after.may_be_held_back(job)
+        && !round.after.has_limit(job.role)
+}
+
+/// A request names no victim if stopping tasks and durations are about to make all its room.
+fn judge_coming_room(job: &Job, round: &Round<'_>, findings: &mut Findings) {
+    let books = round.after;
+    if is_unhindered(job, round)
+        && !books.has_maintenance()
+        && !round.starters().contains(&job.name)
+    {
+        let mut gone = books.tasks_where(|task| ends_soon(task, books) && task.job != job.name);
+        gone.retain(|id| !round.before.victims.contains(id));
+        gone.extend(&round.before.victims);
+        let is_coming = books.capacity(job, &books.rooms(&gone, |_| true)) >= job.wanted;
+        let rule = "nobody is evicted for room that is about to come";
+        findings.require(Promise::NoVictimIsNeedless, rule, !is_coming, || job.name.0.to_string());
+    }
+}
+
+/// No lone task of a lower priority in the role would have made room with less harm.
+fn judge_harm(job: &Job, own: &[&Eviction], round: &Round<'_>, findings: &mut Findings) {
+    let (before, books) = (round.before, round.after);
+    // On more agents the engine compares only a sample.
+    let is_plain = is_unhindered(job, round) && books.quotas.is_empty() && books.agents.len() <= 12;
+    let is_by_priority = own.iter().all(|eviction| eviction.cause == EvictionCause::Priority);
+    if !(is_plain
+        && is_by_priority
+        && before.jobs[&job.name].wanted == 1
+        && before.victims.is_empty())
+        || job.spec.gang
+        || round.has_brakes
+    {
+        return;
+    }
+    let priority = |task: &Task| books.jobs[&task.job].spec.priority;
+    let named = || own.iter().map(|eviction| &books.tasks[&eviction.task.task]);
+    let size = books.share(named().map(|task| task.takes.amounts()).sum());
+    let (highest, has_extras) =
+        (named().map(priority).max().unwrap(), named().any(|t| t.spec.is_elastic()));
+    for (id, task) in &before.tasks {
+        let is_less = priority(task) < highest
+            || (priority(task) == highest
+                && !has_extras
+                && books.share(task.takes.amounts()) < size);
+        let would_do = (task.role, task.spec.gang) == (job.role, false)
+            && books.is_evictable(&task.spec)
+            && books.protection_end(task) <= books.now
+            && books.capacity(job, &books.rooms(&[*id], |_| true)) > 0;
+        let detail = || format!("{} would do for {}", task.name, job.name.0);
+        findings.require(
+            Promise::TheLeastHarm,
+            "no lesser victim would do",
+            !(is_less && would_do),
+            detail,
+        );
     }
 }

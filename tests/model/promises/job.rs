@@ -94,6 +94,7 @@ pub struct Spec {
     pub constraints: Vec<Vec<Constraint>>,
     pub tolerates: Vec<String>,
     pub preemptible: bool,
+    pub evicts: Option<bool>,
     pub priority: i32,
     duration: Option<u64>,
 }
@@ -120,6 +121,10 @@ impl Spec {
         self.parts.iter().map(Part::minimum).sum()
     }
 
+    pub fn is_elastic(&self) -> bool {
+        self.parts.iter().any(|part| part.min_count.is_some())
+    }
+
     /// What one task of each part asks for, added up.
     pub fn asked(&self) -> Amounts {
         self.parts.iter().map(|part| part.resources).sum()
@@ -133,12 +138,18 @@ pub struct Job {
     pub role: Role,
     pub spec: Rc<Spec>,
     pub wanted: u64,
+    /// The extras that still waited when its gang began to go.
+    pub withdrawn: u64,
     /// Its tasks that run and are not victims.
     pub tasks: BTreeSet<TaskId>,
     /// How many rounds had been run when it was first sent.
     pub sent_after: u64,
+    /// It has waited for no longer than since this time.
+    pub unserved_since: Duration,
     /// When its first task started.
     pub began: Option<Duration>,
+    /// Until when its gang is spared.
+    pub spared_until: Duration,
     pub has_named_victims: bool,
     /// Whether an agent has had its attributes changed under one of its tasks.
     pub is_relabelled: bool,
@@ -176,6 +187,7 @@ pub struct Task {
     pub agent: AgentId,
     pub takes: Room,
     pub started: Duration,
+    pub spared_until: Duration,
     /// The round that placed it, unless it was adopted.
     pub round: Option<u64>,
 }

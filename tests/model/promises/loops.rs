@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use fairshard::log::Output;
-use fairshard::{AgentId, EvictionCause, Explanation, PlacementRound, TaskId, Verdict};
+use fairshard::{AgentId, Explanation, PlacementRound, TaskId, Verdict};
 use serde_json::{Value, json};
 
 use super::amounts::Amounts;
@@ -32,6 +32,8 @@ pub struct Round<'a> {
     pub may_be_kept: BTreeSet<AgentId>,
     /// Whether `next_deadline` asks for no further round at this instant.
     pub is_last: bool,
+    /// Whether the brake has ever been applied.
+    pub has_brakes: bool,
 }
 
 impl Round<'_> {
@@ -63,12 +65,10 @@ impl Round<'_> {
 /// Plays the script up to its end, or to the first breach.
 pub fn play(script: &Script, options: Options) -> Findings {
     let mut run = Run {
-        script,
         engines: Engines::new(script, options),
         books: Books::default(),
         watch: Watch::default(),
         findings: Findings { only: options.only, ..Findings::default() },
-        is_cycling: false,
     };
     let steps = AssertUnwindSafe(|| script.steps.iter().for_each(|step| run.step(step)));
     if let Err(panic) = catch_unwind(steps) {
@@ -86,18 +86,16 @@ pub fn play(script: &Script, options: Options) -> Findings {
     run.findings
 }
 
-struct Run<'a> {
-    script: &'a Script,
+struct Run {
     engines: Engines,
     books: Books,
     watch: Watch,
     findings: Findings,
-    is_cycling: bool,
 }
 
-impl Run<'_> {
+impl Run {
     fn is_over(&self) -> bool {
-        self.findings.breach.is_some() || self.is_cycling
+        self.findings.breach.is_some()
     }
 
     fn step(&mut self, step: &Step) {
@@ -128,8 +126,14 @@ impl Run<'_> {
             Step::StopVictims { stride } => {
                 self.finish(self.books.victims.iter().step_by(*stride).copied().collect());
             }
+            Step::Stop { which } => self.call_for(json!({"op": "stopping"}), *which, false),
+            Step::Spare { which, ticks } => self.call_for(
+                json!({"op": "spare", "seconds": TICK.as_secs() * ticks}),
+                *which,
+                true,
+            ),
             Step::Pass { ticks } => self.pass(self.books.now + TICK * *ticks),
-            Step::Settle => self.settle(),
+            Step::Settle { is_renamed } => self.settle(*is_renamed),
             Step::Flood(rivals) => self.flood(rivals),
         }
     }
@@ -138,6 +142,19 @@ impl Run<'_> {
         if !self.is_over() && self.engines.call(&line, &mut self.findings).is_ok() {
             self.watch.follow_call(&line, &self.books);
             self.books.enter(&line, self.engines.live());
+        }
+    }
+
+    /// Makes a call about one task: a victim if it `is_for_victims` and there is one.
+    fn call_for(&mut self, mut line: Value, which: usize, is_for_victims: bool) {
+        let mut tasks = Vec::from_iter(self.books.victims.iter().filter(|_| is_for_victims));
+        if tasks.is_empty() {
+            tasks.extend(self.books.tasks.keys());
+        }
+        if let Some(task) = tasks.get(which % tasks.len().max(1)).map(|id| &self.books.tasks[id]) {
+            (line["framework"], line["task"]) =
+                (task.spec.line["framework"].clone(), (*task.name).into());
+            self.call(line);
         }
     }
 
@@ -181,11 +198,19 @@ impl Run<'_> {
         may_be_kept.extend(after.victims.iter().map(|id| after.tasks[id].agent));
         let is_last = outlook.next_deadline.is_none_or(|deadline| deadline > after.now);
         if is_last && findings.judges(Promise::NothingIsLeftUndone) {
-            waiting::judge_deadline(self.engines.live(), findings);
+            waiting::judge_deadline(self.engines.live(), after, findings);
         }
+        let has_brakes = self.engines.live().counters().brakes_applied > 0;
         let explanations = &outlook.explanations;
-        let round =
-            Round { before: &before, after, outcome: &outcome, explanations, may_be_kept, is_last };
+        let round = Round {
+            before: &before,
+            after,
+            outcome: &outcome,
+            explanations,
+            may_be_kept,
+            is_last,
+            has_brakes,
+        };
         evictions::judge(&round, findings);
         self.watch.judge(&round, findings);
 
@@ -260,7 +285,7 @@ impl Run<'_> {
     }
 
     /// Demand is fixed: victims stop and are asked for again, until no round names any.
-    fn settle(&mut self) {
+    fn settle(&mut self, is_renamed: bool) {
         self.watch.forget_times();
         let mut causes = Vec::new();
         for turn in 0..PATIENCE {
@@ -269,8 +294,8 @@ impl Run<'_> {
                 *lost.entry(self.books.tasks[id].job.clone()).or_default() += 1;
             }
             self.finish(self.books.victims.iter().copied().collect());
-            lost.into_iter().for_each(|(name, count)| self.ask_again(&name, count));
-            self.advance(self.books.settings.min_runtime);
+            lost.into_iter().for_each(|(name, count)| self.ask_again(&name, count, is_renamed));
+            self.advance(self.books.longest_protection());
             self.watch.forget_times();
             let rounds = self.rest();
             if self.books.victims.is_empty()
@@ -287,36 +312,29 @@ impl Run<'_> {
                 );
             }
         }
-        // Cycles that need no booking are a known limit (docs/preemption.md), so a cycle counts only
-        // if it evicts guests, or if the same script settles without `hold_after`.
-        let is_plain = !causes.contains(&EvictionCause::Booking)
-            && (self.books.settings.hold_after.is_none() || {
-                let options = Options { only: Some(Promise::ItSettles), ..Options::default() };
-                play(&self.script.without_holds(), options).sights.contains_key(&Sight::PlainCycle)
-            });
         causes.dedup();
         let detail = || format!("{:?}", &causes[..causes.len().min(4)]);
         self.findings.require(
             Promise::ItSettles,
             "evictions stop while demand is fixed",
-            is_plain,
+            false,
             detail,
         );
-        self.findings.see(Sight::PlainCycle);
-        self.is_cycling = true;
     }
 
-    /// Asks under a new name for the tasks that a request has lost, or for all of a gang that has gone.
-    fn ask_again(&mut self, name: &JobName, count: u64) {
+    /// Asks for the tasks that a request has lost, or for all of a gang that has gone.
+    fn ask_again(&mut self, name: &JobName, count: u64, is_renamed: bool) {
         let job = &self.books.jobs[name];
         let mut line = job.spec.line.clone();
         if line["task"].is_string() || (job.spec.gang && !job.tasks.is_empty()) {
             return;
         }
         line["op"] = "request".into();
-        line["request"] = format!("again{}", self.books.jobs.len()).into();
+        if is_renamed {
+            line["request"] = format!("again{}", self.books.jobs.len()).into();
+        }
         if !job.spec.gang {
-            line["count"] = count.into();
+            line["count"] = (count + if is_renamed { 0 } else { job.wanted }).into();
         }
         self.call(line);
     }

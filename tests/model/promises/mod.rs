@@ -39,14 +39,16 @@ pub enum Promise {
     MemoryDecidesNothing,
     OnlyTheTableEvicts,
     GuaranteeComesBack,
+    PriorityGetsItsVictims,
     NoVictimIsNeedless,
+    TheLeastHarm,
     NothingStartsToBeEvicted,
     IdleGuaranteesAreHeldBack,
     ItSettles,
 }
 
 impl Promise {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 15] = [
         Self::Safety,
         Self::NothingChangesNothing,
         Self::NothingIsLeftUndone,
@@ -56,7 +58,9 @@ impl Promise {
         Self::MemoryDecidesNothing,
         Self::OnlyTheTableEvicts,
         Self::GuaranteeComesBack,
+        Self::PriorityGetsItsVictims,
         Self::NoVictimIsNeedless,
+        Self::TheLeastHarm,
         Self::NothingStartsToBeEvicted,
         Self::IdleGuaranteesAreHeldBack,
         Self::ItSettles,
@@ -69,8 +73,6 @@ pub enum Sight {
     Judged(Promise),
     /// The index of a cause in [`CAUSES`].
     Eviction(usize),
-    /// An eviction cycle in which bookings play no part.
-    PlainCycle,
 }
 
 pub const CAUSES: [EvictionCause; 4] = [

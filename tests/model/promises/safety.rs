@@ -84,17 +84,21 @@ struct FirmUse {
 impl FirmUse {
     fn of(books: &Books) -> Self {
         let mut firm = Self::default();
-        for task in books.tasks.values() {
+        for (_, task) in books.tasks.iter().filter(|(id, task)| {
+            !books.victims.contains(id) || !books.is_usable(&books.agents[&task.agent], None)
+        }) {
             firm.add(task, books);
         }
-        let evictable = books.tasks_where(|task| books.is_evictable(&task.spec));
+        let mut evictable = books.tasks_where(|task| books.may_borrow(&task.spec));
+        evictable
+            .extend(books.victims.iter().filter(|id| !books.may_borrow(&books.tasks[id].spec)));
         let rooms = books.rooms(&evictable, |agent| books.is_usable(&books.agents[agent], None));
         Self { reclaimable: rooms.values().map(Room::available).sum(), ..firm }
     }
 
     fn add(&mut self, task: &Task, books: &Books) {
         let is_usable = books.is_usable(&books.agents[&task.agent], None);
-        if is_usable && books.is_evictable(&task.spec) {
+        if is_usable && books.may_borrow(&task.spec) {
             return;
         }
         if is_usable {
@@ -112,7 +116,7 @@ impl FirmUse {
     /// A firm task that goes beyond its own guarantees leaves enough for those of the other trees.
     fn judge(&self, task: &Task, books: &Books, findings: &mut Findings) {
         let (held, path) = (task.takes.amounts(), task.role.lineage());
-        let is_evictable = books.is_evictable(&task.spec);
+        let is_evictable = books.may_borrow(&task.spec);
         let is_covered = path.clone().any(|role| books.covers(role, held, books.usage(role)));
         if is_evictable && (task.spec.gang || !is_covered) {
             return;

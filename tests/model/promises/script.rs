@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::CAUSES;
 use super::job::Role;
-use super::twins::NoOp;
+use super::twins::{Engine, NoOp};
 use crate::choices::Choices;
 
 const ORDERINGS: [&str; 5] = ["drf", "fifo", "fair", "size_based_fair", "random"];
@@ -36,12 +37,23 @@ pub enum Step {
     StopVictims {
         stride: usize,
     },
+    /// A task begins to stop for a reason of its own.
+    Stop {
+        which: usize,
+    },
+    /// A victim, or any task if there is none, cannot be stopped for a while.
+    Spare {
+        which: usize,
+        ticks: u64,
+    },
     /// Time passes, with true durations.
     Pass {
         ticks: u32,
     },
-    /// Victims are asked for again, until there are none.
-    Settle,
+    /// Victims are asked for again, under new names or their old ones, until there are none.
+    Settle {
+        is_renamed: bool,
+    },
     /// These requests keep coming, until all that waited before them have started.
     Flood(Vec<Value>),
 }
@@ -60,6 +72,7 @@ pub struct Script {
     /// The first is `configure`.
     pub steps: Vec<Step>,
     pub shards: usize,
+    pub twins: Vec<Engine>,
     pub no_ops: Vec<NoOp>,
     pub restores_after_rounds: bool,
 }
@@ -81,13 +94,13 @@ impl Script {
             no_ops.retain(|no_op| *no_op != NoOp::Withdrawn);
         }
         let shards = if choices.one_in(if size == Size::Tiny { 8 } else { 2 }) { 3 } else { 1 };
-        Self { origin, steps, shards, no_ops, restores_after_rounds: choices.one_in(2) }
-    }
-
-    pub fn without_holds(&self) -> Self {
-        let mut script = self.clone();
-        script.steps[0].remove_field("hold_after");
-        script
+        let restores_after_rounds = choices.one_in(2);
+        // Twins take most of the time, and a fuzzer gains more from many runs.
+        let twins = match choices {
+            Choices::Seed(_) => Engine::TWINS.into(),
+            Choices::Bytes(_) => Vec::from_iter(choices.maybe(2, |c| c.of(&Engine::TWINS))),
+        };
+        Self { origin, steps, shards, twins, no_ops, restores_after_rounds }
     }
 }
 
@@ -123,6 +136,8 @@ enum Feature {
     Taint,
     Maintenance,
     Change,
+    /// The controls of eviction.
+    Controls,
 }
 
 struct Writer<'a> {
@@ -189,7 +204,10 @@ impl Writer<'_> {
         }
         match theme {
             Theme::Timed => self.steps.push(Step::Pass { ticks: if is_tiny { 40 } else { 6 } }),
-            Theme::Contest => self.steps.push(Step::Settle),
+            Theme::Contest => {
+                let is_renamed = self.choices.one_in(2);
+                self.steps.push(Step::Settle { is_renamed })
+            }
             Theme::Flood if is_tiny => self.flood(),
             Theme::Chaos if is_tiny && self.choices.one_in(3) => self.flood(),
             _ => self.steps.push(Step::Rest),
@@ -202,6 +220,9 @@ impl Writer<'_> {
         if theme == Theme::Contest || c.below(4) < if theme == Theme::Timed { 1 } else { 3 } {
             line["preemption"] = true.into();
             line["min_runtime"] = json!(c.maybe(3, |c| c.of(&[15, 30])));
+            line["share_after"] = json!(c.maybe(6, |_| 20));
+            line["evict_for"] =
+                json!(c.maybe(5, |c| Vec::from_iter(CAUSES.iter().filter(|_| !c.one_in(3)))));
             self.odds.insert(Feature::Preemptible, c.of(&[5, 7, 8]));
             self.odds.insert(Feature::Priority, c.of(&[0, 2, 4]));
         }
@@ -281,6 +302,10 @@ impl Writer<'_> {
         }
         if line.as_object().unwrap().len() > 2 {
             self.call(line);
+        }
+        if self.uses(Feature::Controls) {
+            let seconds = self.choices.of(&[None, Some(0), Some(25)]);
+            self.call(json!({"op": "set_min_runtime", "role": role, "seconds": seconds}));
         }
         if self.uses(Feature::Weight) {
             let (weight, ordering) =
@@ -379,6 +404,9 @@ impl Writer<'_> {
         if self.uses(Feature::Taint) {
             line["tolerates"] = json!(["t"]);
         }
+        if self.uses(Feature::Controls) && self.choices.one_in(2) {
+            line["evicts"] = false.into();
+        }
         self.call(line);
     }
 
@@ -389,6 +417,9 @@ impl Writer<'_> {
         line["task"] = format!("{}.1", self.own(&mut line)).into();
         if self.choices.one_in(3) {
             line["started"] = 0.into();
+        }
+        if self.uses(Feature::Controls) {
+            line["stopping"] = true.into();
         }
         self.call(line);
     }
@@ -426,6 +457,14 @@ impl Writer<'_> {
         self.call(line);
     }
 
+    fn stop_or_spare(&mut self) {
+        if self.uses(Feature::Controls) {
+            let (which, ticks) = (self.choices.below(16), self.choices.of(&[2, 0, 5]));
+            let step = self.choices.of(&[Step::Spare { which, ticks }, Step::Stop { which }]);
+            self.steps.push(step);
+        }
+    }
+
     fn end(&mut self) -> Step {
         match self.size {
             Size::Tiny => {
@@ -453,6 +492,7 @@ impl Writer<'_> {
                         }
                     };
                     self.steps.push(step);
+                    self.stop_or_spare();
                 }
             }
             Theme::Timed => {
@@ -464,6 +504,7 @@ impl Writer<'_> {
             }
             Theme::Contest => {
                 self.steps.push(Step::Rest);
+                self.stop_or_spare();
                 let thief = format!("thief{}", self.steps.len());
                 match self.choices.below(3) {
                     0 => self.request(),
@@ -475,7 +516,8 @@ impl Writer<'_> {
                     self.change();
                 }
                 let ticks = self.choices.of(&[0, 2, 4]);
-                self.steps.push(self.choices.of(&[Step::Settle, Step::Pass { ticks }]));
+                let settle = Step::Settle { is_renamed: self.choices.one_in(2) };
+                self.steps.push(self.choices.of(&[settle, Step::Pass { ticks }]));
                 self.call(json!({"op": "withdraw", "framework": "newcomer", "request": thief}));
             }
             Theme::Flood => self.steps.push(Step::Rest),

@@ -79,6 +79,7 @@ impl NoOp {
             allocator.clear_allowlist();
             for role in status.roles {
                 allocator.set_weight(&role.role, role.weight)?;
+                allocator.set_min_runtime(&role.role, role.min_runtime)?;
                 allocator.set_quota(&role.role, role.quota)?;
             }
         }
@@ -117,12 +118,12 @@ impl NoOp {
 fn write_out_defaults(line: &mut Value) {
     let defaults = match line["op"].as_str().unwrap() {
         "configure" => {
-            json!({"bookings": 1, "min_runtime": 0, "preemption": false, "ordering": "drf"})
+            json!({"bookings": 1, "min_runtime": 0, "preemption": false, "share_after": 0, "evict_for": super::CAUSES, "ordering": "drf"})
         }
         "add_agent" => json!({"hostname": line["agent"], "taints": []}),
         "request" => {
             let strategy = if line["spread_over"].is_null() { "pack" } else { "spread" };
-            json!({"priority": 0, "preemptible": false, "tolerates": [], "strategy": strategy})
+            json!({"priority": 0, "preemptible": false, "evicts": true, "tolerates": [], "strategy": strategy})
         }
         _ => return,
     };
@@ -168,6 +169,8 @@ impl Outlook {
 }
 
 impl Engine {
+    pub const TWINS: [Self; 4] = [Self::Padded, Self::Restored, Self::Cloned, Self::Follower];
+
     fn promise(self) -> Promise {
         if self == Self::Padded {
             Promise::NothingChangesNothing
@@ -188,9 +191,10 @@ pub struct Engines {
 impl Engines {
     pub fn new(script: &Script, options: Options) -> Self {
         let mut live = Replay::new(Config::default().shards(script.shards).parallel_threshold(4));
-        live.allocator_mut().start_recording();
-        let twins =
-            [Engine::Padded, Engine::Restored, Engine::Cloned, Engine::Follower].into_iter();
+        if script.twins.contains(&Engine::Follower) {
+            live.allocator_mut().start_recording();
+        }
+        let twins = script.twins.iter().copied();
         let twins = twins.filter(|twin| options.only.is_none_or(|only| only == twin.promise()));
         let mut twins: Vec<_> = twins.map(|twin| (twin, Replay::new(Config::default()))).collect();
         if let [(Engine::Padded, padded)] = &mut twins[..]
@@ -238,7 +242,8 @@ impl Engines {
             Some(Output::Offers(round)) => format!("{:?}", round.offers),
             _ => String::new(),
         };
-        let expected = rounds(&self.live, &output);
+        let expected =
+            if self.twins.is_empty() { String::new() } else { rounds(&self.live, &output) };
         for (engine, twin) in &mut self.twins {
             let result = match engine {
                 Engine::Follower => recording.lines().try_fold(None, |_, line| twin.apply(line)),

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fairshard::{AgentId, Allocator, Verdict};
+use fairshard::EvictionCause::{Guarantee, Priority, Share};
+use fairshard::{AgentId, Allocator, TaskId, Verdict};
 use serde_json::Value;
 
 use super::books::Books;
-use super::job::{Job, JobName, Task};
+use super::evictions::ends_soon;
+use super::job::{Job, JobName, Role, Task};
 use super::loops::Round;
 use super::{Findings, Promise};
 
@@ -70,7 +72,10 @@ impl Watch {
         self.judge_times(round, &passers, findings);
         self.judge_guarantees(round, &passers, findings);
         if round.is_last && round.after.victims.is_empty() {
-            round.after.waiting().for_each(|job| judge_idle_room(job, round, findings));
+            for job in round.after.waiting() {
+                judge_idle_room(job, round, findings);
+                judge_priority(job, round, findings);
+            }
         }
     }
 
@@ -155,7 +160,8 @@ impl Watch {
         let may_be_victim = |task: &Task| {
             let loser = &books.jobs[&task.job];
             let may_evict = |job: &Job| {
-                job.framework != loser.framework || job.spec.priority > loser.spec.priority
+                job.framework != loser.framework
+                    || job.spec.priority + i32::from(task.spec.is_elastic()) > loser.spec.priority
             };
             books.is_evictable(&task.spec) && books.waiting().any(may_evict)
         };
@@ -180,11 +186,11 @@ impl Watch {
     ) {
         let (books, started) = (round.after, round.starters());
         let (earlier, protection) =
-            (std::mem::take(&mut self.owed_since), books.settings.min_runtime);
-        if !books.settings.preemption || !round.is_last || !books.victims.is_empty() {
+            (std::mem::take(&mut self.owed_since), books.longest_protection());
+        if !round.is_last || !books.victims.is_empty() {
             return;
         }
-        for job in books.waiting().filter(|job| job.is_plain()) {
+        for job in books.waiting().filter(|job| job.is_plain() && books.may_evict(job, Guarantee)) {
             let (need, usage) = (job.needs()[0], |role| books.usage(role));
             let is_alone = passers.iter().all(|other| *other == job.name);
             let top = job.role.lineage().last().unwrap();
@@ -192,8 +198,9 @@ impl Watch {
                 books.waiting().any(|other| other.name != job.name && other.role.is_within(top));
             if !books.covers(job.role, need, usage(job.role) + need)
                 || books.may_be_held_back(&Job { wanted: job.batch(), ..job.clone() })
-                || !books.is_within_limits(job.role, need, usage)
-                || (has_kin && !is_alone)
+                || (!is_alone && !books.is_within_limits(job.role, need, usage))
+                || (has_kin && (!is_alone || !books.is_within_limits(job.role, need, usage)))
+                || is_excused_from_evicting(job, round)
             {
                 continue;
             }
@@ -203,19 +210,17 @@ impl Watch {
                 books.is_evictable(&task.spec)
                     && !task.role.is_within(job.role)
                     && !task.role.side(job.role).any(is_guaranteed)
-                    // A later extra renews its gang's protection.
-                    && (task.spec.minimum() == task.spec.count() || protection.is_zero())
+                    && books.protection_end(task) <= books.now + protection
             };
             let fits_without = |is_gone: &dyn Fn(&Task) -> bool| {
                 let is_open = |agent: &_| is_alone || !round.may_be_kept.contains(agent);
-                books.capacity(job, &books.rooms(&books.tasks_where(is_gone), is_open))
-                    >= job.batch()
+                would_fit_without(job, &books.tasks_where(is_gone), books, is_open)
             };
             let mut require = |rule, holds| {
                 findings
                     .require(Promise::GuaranteeComesBack, rule, holds, || round.about(&job.name));
             };
-            let is_ripe = |task: &Task| task.started + protection <= books.now;
+            let is_ripe = |task: &Task| books.protection_end(task) <= books.now;
             require(
                 "an owed request evicts borrowers",
                 !fits_without(&|t| is_borrowed(t) && is_ripe(t)),
@@ -233,16 +238,66 @@ impl Watch {
     }
 }
 
+/// Whether the next batch of a plain request would have room, and be within its limits.
+fn would_fit_without(
+    job: &Job,
+    gone: &[TaskId],
+    books: &Books,
+    is_open: impl Fn(&AgentId) -> bool,
+) -> bool {
+    let usage = |role| {
+        let beneath = gone.iter().map(|id| &books.tasks[id]).filter(|t| t.role.is_within(role));
+        books.usage(role) - beneath.map(|task| task.takes.amounts()).sum()
+    };
+    books.capacity(job, &books.rooms(gone, is_open)) >= job.batch()
+        && books.is_within_limits(job.role, job.needs()[0], usage)
+}
+
+/// Whether a request is told that it starts within `min_runtime` anyway, or a brake may be in its way.
+fn is_excused_from_evicting(job: &Job, round: &Round<'_>) -> bool {
+    let (books, starts_at) = (round.after, round.explanations[&job.name].starts_at);
+    round.has_brakes
+        || (starts_at.is_some_and(|time| time <= books.now + books.settings.min_runtime)
+            && books.tasks.values().any(|task| ends_soon(task, books)))
+}
+
+/// A request that waits alone evicts the lower priorities of its role, for room and for a limit.
+fn judge_priority(job: &Job, round: &Round<'_>, findings: &mut Findings) {
+    let books = round.after;
+    let has_guarantees =
+        Role::ALL.iter().any(|role| books.guarantee(Role(role)).names().count() > 0);
+    if job.is_plain()
+        && books.may_evict(job, Priority)
+        && books.waiting().count() == 1
+        && !has_guarantees
+        && !is_excused_from_evicting(job, round)
+    {
+        let lower = books.tasks_where(|task| {
+            task.role == job.role
+                && books.jobs[&task.job].spec.priority < job.spec.priority
+                && books.is_evictable(&task.spec)
+                && books.protection_end(task) <= books.now
+        });
+        let (rule, fits) =
+            ("a higher priority evicts", would_fit_without(job, &lower, books, |_| true));
+        findings.require(Promise::PriorityGetsItsVictims, rule, !fits, || round.about(&job.name));
+    }
+}
+
 /// Whether a request may come to stand ahead of a booking: it may be owed, or may take the place
 /// of a lower priority in its role.
 fn may_pass(job: &Job, round: &Round<'_>) -> bool {
-    let outranks = |other: &Job| other.role == job.role && other.spec.priority < job.spec.priority;
+    let outranks = |other: &Job| {
+        other.role == job.role
+            && other.spec.priority
+                < job.spec.priority + i32::from(other.spec.is_elastic() && other.name != job.name)
+    };
     job.role.lineage().any(|role| round.may_cover(role, job))
         || round.before.waiting().any(outranks)
 }
 
 /// No round acts before `next_deadline`: neither at this instant, nor shortly before it.
-pub fn judge_deadline(allocator: &Allocator, findings: &mut Findings) {
+pub fn judge_deadline(allocator: &Allocator, books: &Books, findings: &mut Findings) {
     let wait =
         allocator.next_deadline().map_or(Duration::from_secs(1000), |at| at - allocator.now());
     // A task is overdue a microsecond after its end, and counts as about to go from the end itself.
@@ -256,11 +311,20 @@ pub fn judge_deadline(allocator: &Allocator, findings: &mut Findings) {
         let mut copy = allocator.clone();
         copy.advance(wait).unwrap();
         let round = copy.place();
+        // History fades all the time, so the moment at which it first allows a share has no deadline.
+        let is_by_history = books.settings.has_history
+            && !wait.is_zero()
+            && round.evictions.iter().any(|victim| victim.cause == Share);
         let tasks =
             round.placements.iter().chain(round.evictions.iter().map(|victim| &victim.task));
         let names: Vec<_> = tasks.map(|task| task.name()).collect();
         let detail = || format!("after {wait:?} it starts or evicts {names:?}");
-        findings.require(Promise::NothingIsLeftUndone, rule, names.is_empty(), detail);
+        findings.require(
+            Promise::NothingIsLeftUndone,
+            rule,
+            names.is_empty() || is_by_history,
+            detail,
+        );
     }
 }
 

@@ -1,0 +1,141 @@
+//! Walking the rivals' units from the least harmful on.
+//!
+//! The units fall into *bands*: those of one protection and grade, and of about the same size. A
+//! search can leave the rest of a band for later, and go on to the next.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::ops::Bound::{Excluded, Unbounded};
+
+use super::harm::{Harm, Size};
+use super::victims::Search;
+use crate::id::{NodeId, TaskId};
+use crate::placement::bookings::Scene;
+use crate::placement::model::{Grade, VictimRank};
+use crate::resources::{Amount, Name};
+use crate::time::Time;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Band {
+    pub protected_until: Option<Time>,
+    pub grade: Grade,
+    scale: u64,
+}
+
+/// One member's units that hold the same `names`, in the order of what they hold of one `name`.
+struct List<'a> {
+    member: NodeId,
+    names: &'a [Name],
+    name: &'a Name,
+    ranks: &'a BTreeSet<VictimRank>,
+}
+
+/// A unit, with the index of its list.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Listed {
+    least_harm: Harm,
+    rank: VictimRank,
+    list: usize,
+}
+
+#[derive(Default)]
+struct Rest {
+    /// The next unit of each list that has more in the band.
+    next: BinaryHeap<Reverse<Listed>>,
+    /// The first units of the lists whose following band has not been looked up yet.
+    unfollowed: Vec<Listed>,
+}
+
+pub(super) struct Walk<'a> {
+    scene: Scene<'a>,
+    lists: Vec<List<'a>>,
+    bands: BTreeMap<Band, Rest>,
+}
+
+/// The least rank after `rank` that is in another band, if the two have the same grade.
+fn end_of_band(rank: VictimRank) -> VictimRank {
+    let amount = (rank.amount + 1).checked_next_power_of_two().unwrap_or(u64::MAX);
+    VictimRank { amount, age: Reverse((Time::NEVER, TaskId::from(u64::MAX))), ..rank }
+}
+
+impl<'a> Walk<'a> {
+    /// A walk over the units of `members` that hold some of the `wanted` names. A unit is sized by
+    /// the first of those that it holds.
+    pub fn over(scene: Scene<'a>, members: impl Iterator<Item = NodeId>, wanted: &[&Name]) -> Self {
+        let mut walk = Self { scene, lists: Vec::new(), bands: BTreeMap::new() };
+        for member in members {
+            let candidates = scene.model.tasks().candidates().get(&member);
+            for (names, lists) in candidates.into_iter().flat_map(|units| units.lists()) {
+                let at = wanted.iter().find_map(|&name| names.iter().position(|held| held == name));
+                if let Some(at) = at {
+                    walk.lists.push(List { member, names, name: &names[at], ranks: &lists[at] });
+                    walk.begin_band(walk.lists.len() - 1, lists[at].first());
+                }
+            }
+        }
+        walk
+    }
+
+    fn size(&self, list: usize, amount: u64) -> Size {
+        Size::of(self.scene, [(self.lists[list].name, Amount::from(amount))].into_iter())
+    }
+
+    fn listed(&self, list: usize, rank: VictimRank) -> Listed {
+        Listed { least_harm: Harm::at_least(rank, self.size(list, rank.amount)), rank, list }
+    }
+
+    fn begin_band(&mut self, list: usize, first: Option<&VictimRank>) {
+        let Some(&rank @ VictimRank { protected_until, grade, .. }) = first else { return };
+        let (scale, first) =
+            (self.size(list, end_of_band(rank).amount).scale(), self.listed(list, rank));
+        let rest = self.bands.entry(Band { protected_until, grade, scale }).or_default();
+        rest.next.push(Reverse(first));
+        rest.unfollowed.push(first);
+    }
+
+    /// The first band after `passed` that has units left.
+    pub fn next_band(&mut self, passed: Option<Band>) -> Option<Band> {
+        if let Some(passed) = passed.filter(|band| self.bands[band].next.is_empty()) {
+            self.bands.remove(&passed);
+        }
+        let band = *self.bands.range((passed.map_or(Unbounded, Excluded), Unbounded)).next()?.0;
+        while let Some(Listed { rank, list, .. }) = self.bands.get_mut(&band)?.unfollowed.pop() {
+            let later = (Excluded(end_of_band(rank)), Unbounded);
+            self.begin_band(list, self.lists[list].ranks.range(later).next());
+        }
+        Some(band)
+    }
+
+    /// Evicting any unit that is left in the band does at least this harm.
+    pub fn least_harm_in(&self, band: Band) -> Option<Harm> {
+        self.bands[&band].next.peek().map(|next| next.0.least_harm)
+    }
+
+    /// Takes the next unit of a band, and returns a task of it unless the rules plainly refuse it.
+    pub fn take(&mut self, band: Band, search: &Search<'_>) -> Option<TaskId> {
+        let Reverse(Listed { rank, list, .. }) = self.bands.get_mut(&band)?.next.pop()?;
+        let List { member, names, name, ranks } = self.lists[list];
+        // The rules that refuse this unit refuse the rest of its list in the band too.
+        let least = (name, Amount::from(rank.amount));
+        if !search.judge.may_take((member, search.rivals[&member]), rank.grade, names, least) {
+            return None;
+        }
+        let later = ranks.range((Excluded(rank), Unbounded)).next();
+        let later = later.filter(|&&later| later < end_of_band(rank));
+        let later = later.map(|&rank| Reverse(self.listed(list, rank)));
+        self.bands.get_mut(&band)?.next.extend(later);
+        Some(rank.task()).filter(|task| !search.gone.contains(task))
+    }
+
+    /// A task of the next unit that may still be a victim, leaving none for later.
+    pub fn next(&mut self, search: &Search<'_>) -> Option<TaskId> {
+        loop {
+            let band = self.next_band(None)?;
+            if self.least_harm_in(band).is_none() {
+                self.bands.remove(&band);
+            } else if let Some(task) = self.take(band, search) {
+                return Some(task);
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What one member could lose, in the order of harm.
+//!
+//! A *unit* is what is evicted as one: a task in no gang, an extra, or a gang's minimum.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use smallvec::SmallVec;
+
+use super::Grade;
+use super::shape::Needs;
+use crate::cluster::saturate;
+use crate::fairness::{Sign, plain_amount};
+use crate::id::TaskId;
+use crate::resources::{Amount, Name, Resources};
+use crate::time::Time;
+
+/// How much harm it does to evict a unit, least first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct VictimRank {
+    /// When its protection ends, if that has not. Units that can be evicted now come first.
+    pub protected_until: Option<Time>,
+    pub grade: Grade,
+    /// What it holds of the name that it is listed under.
+    pub amount: u64,
+    /// When it started, with its newest task.
+    pub age: Reverse<(Time, TaskId)>,
+}
+
+impl VictimRank {
+    pub fn task(self) -> TaskId {
+        self.age.0.1
+    }
+}
+
+/// The names that a unit holds, in order.
+type Names = SmallVec<[Name; 3]>;
+
+/// How many units hold a name, and how many hold each amount of it.
+#[derive(Clone, Default, PartialEq)]
+struct Holders {
+    units: usize,
+    by_amount: BTreeMap<Amount, usize>,
+}
+
+/// The units of one grade, and the plain resources that they hold.
+#[derive(Clone, Default, PartialEq)]
+struct OfGrade {
+    units: usize,
+    held: BTreeMap<Name, Amount>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Candidates {
+    units: usize,
+    /// The units that hold the same names are listed together, once under each name.
+    by_names: BTreeMap<Names, Vec<BTreeSet<VictimRank>>>,
+    holders: BTreeMap<Name, Holders>,
+    by_grade: BTreeMap<Grade, OfGrade>,
+}
+
+impl Candidates {
+    pub(super) fn is_empty(&self) -> bool {
+        self.units == 0
+    }
+
+    pub fn lowest_grade(&self) -> Grade {
+        self.by_grade.keys().next().copied().unwrap_or(Grade::HIGHEST)
+    }
+
+    /// Each set of names that some units hold, with the list of those units under each name.
+    pub fn lists(&self) -> impl Iterator<Item = (&[Name], &[BTreeSet<VictimRank>])> {
+        self.by_names.iter().map(|(names, lists)| (&names[..], &lists[..]))
+    }
+
+    /// What every one of the units holds at least.
+    pub fn smallest(&self) -> impl Iterator<Item = (&Name, Amount)> + Clone {
+        let held_by_all = self.holders.iter().filter(|(_, holders)| holders.units == self.units);
+        held_by_all.filter_map(|(name, holders)| Some((name, *holders.by_amount.keys().next()?)))
+    }
+
+    pub fn holds_any(&self, name: &Name) -> bool {
+        self.holders.contains_key(name)
+    }
+
+    /// The plain resources of the units below `grade`. A name may come several times.
+    pub fn held_below(&self, grade: Grade) -> impl Iterator<Item = (&Name, Amount)> {
+        let lower = self.by_grade.range(..grade).flat_map(|(_, of_grade)| &of_grade.held);
+        lower.map(|(name, amount)| (name, *amount))
+    }
+
+    /// Enters a unit, or takes it out.
+    pub(super) fn count(&mut self, rank: VictimRank, held: &Resources, sign: Sign) {
+        let by_name = held.items().chunk_by(|a, b| a.kind.name == b.kind.name);
+        let amounts: Needs = by_name
+            .map(|run| (run[0].kind.name.clone(), run.iter().map(|item| item.amount()).sum()))
+            .collect();
+        let names: Names = amounts.iter().map(|(name, _)| name.clone()).collect();
+        let lists = self.by_names.entry(names.clone()).or_default();
+        lists.resize_with(names.len(), BTreeSet::new);
+        let of_grade = self.by_grade.entry(rank.grade).or_default();
+        for ((name, amount), list) in amounts.iter().zip(&mut *lists) {
+            sign.list(list, VictimRank { amount: saturate(*amount), ..rank });
+            let holders = self.holders.entry(name.clone()).or_default();
+            sign.count(&mut holders.by_amount, *amount);
+            if sign.step(&mut holders.units) == 0 {
+                self.holders.remove(name);
+            }
+            let sum = of_grade.held.entry(name.clone()).or_default();
+            *sum += plain_amount(held, name) * sign as Amount;
+            if *sum == 0 {
+                of_grade.held.remove(name);
+            }
+        }
+        if lists.iter().all(BTreeSet::is_empty) {
+            self.by_names.remove(&names);
+        }
+        if sign.step(&mut of_grade.units) == 0 {
+            self.by_grade.remove(&rank.grade);
+        }
+        sign.step(&mut self.units);
+    }
+
+    /// Moves a unit that holds `held` to the rank that it has without its protection.
+    pub(super) fn unprotect(&mut self, rank: VictimRank, held: &Resources) {
+        let mut names: Names = held.iter().map(|item| item.kind.name.clone()).collect();
+        names.dedup();
+        for (name, list) in names.iter().zip(self.by_names.get_mut(&names).into_iter().flatten()) {
+            let rank = VictimRank { amount: saturate(held.amount(name)), ..rank };
+            list.remove(&rank);
+            list.insert(VictimRank { protected_until: None, ..rank });
+        }
+    }
+}

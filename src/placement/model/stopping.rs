@@ -1,0 +1,113 @@
+//! Tasks on their way out: victims, tasks that stop for reasons of their own, and sparing either.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::tasks::Standing;
+use super::{Model, World};
+use crate::EvictionCause;
+use crate::fairness::Sign;
+use crate::id::{GangId, RequestId, TaskId};
+use crate::time::Time;
+
+/// Why a task is stopping.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    /// The caller has said so.
+    Own,
+    /// A round has named it, for a request of a framework.
+    Evicted { cause: EvictionCause, framework: Arc<str>, request: Arc<str> },
+    /// A round of a release that did not store why has named it.
+    EvictedEarlier,
+}
+
+impl Model {
+    /// Tells a preemptible task to stop, in a `round`.
+    pub fn evict(&mut self, id: TaskId, stop: Stop, round: u64, world: &mut World<'_>) {
+        let (agent, newest) = (self.tasks[id].agent, self.tasks.table.serial());
+        self.brakes.count_victim(agent, id, newest, round, world.cluster.now());
+        self.tasks_preempted += 1;
+        self.stop(id, stop, world);
+    }
+
+    /// Counts a task's room as coming. One that is stopping already keeps its reason.
+    pub fn stop(&mut self, id: TaskId, stop: Stop, world: &mut World<'_>) {
+        if self.tasks[id].standing == Standing::Leaving {
+            return;
+        }
+        self.tasks.set_standing(id, Standing::Leaving, world.fairness);
+        self.tasks.stops.insert(id, stop);
+        let task = &self.tasks[id];
+        // The room that is coming counts for the bookings there, which then leave more to others.
+        world.cluster.note_gain(world.cluster[task.agent].position);
+        if let Some(gang) = task.gang() {
+            self.tasks.fit_core(gang, &task.part.clone());
+            self.follow_loss(gang, world);
+        }
+    }
+
+    /// Lets a task run on, with the victims in its gang, and protects them `until` then.
+    pub fn spare(&mut self, id: TaskId, until: Time, world: &mut World<'_>) {
+        let Some(gang) = self.tasks[id].gang() else {
+            self.tasks.count(id, Sign::Minus);
+            self.tasks.evictable.spared.insert(id, until);
+            self.tasks.count(id, Sign::Plus);
+            return self.run_on(id, world);
+        };
+        self.tasks.change_gang(gang, |gang| gang.spared_until = until);
+        let is_spared = |task: &TaskId| *task == id || self.tasks.stops[task] != Stop::Own;
+        let spared =
+            Vec::from_iter(self.tasks.gang(gang).stopping.iter().copied().filter(is_spared));
+        spared.into_iter().for_each(|task| self.run_on(task, world));
+        self.reopen(gang, self.tasks[id].request, world);
+    }
+
+    fn run_on(&mut self, id: TaskId, world: &mut World<'_>) {
+        if self.tasks.stops.remove(&id).is_none() {
+            return;
+        }
+        let standing = self.standing_of(self.tasks[id].is_preemptible);
+        self.tasks.set_standing(id, standing, world.fairness);
+        let task = &self.tasks[id];
+        world.cluster.note_gain(world.cluster[task.agent].position);
+        if let Some(gang) = task.gang() {
+            self.tasks.fit_core(gang, &task.part.clone());
+        }
+    }
+
+    /// Follows a gang's loss of a task. With its last, the tasks that waited to join it are withdrawn,
+    /// and a request that was sent afresh meanwhile starts a gang of its own.
+    pub(super) fn follow_loss(&mut self, gang: GangId, world: &mut World<'_>) {
+        let id = self.tasks.gang(gang).request;
+        let request = &mut self.requests[id];
+        if self.tasks.gang(gang).runs() || request.open_gang.take_if(|open| *open == gang).is_none()
+        {
+            return;
+        }
+        let waiting = request.waiting.as_ref().filter(|waiting| waiting.traits.is_elastic);
+        let extras = waiting.filter(|w| w.is_remainder || w.spec.check_minimum().is_err());
+        self.tasks.gangs[gang].withdrawn =
+            Some(extras.map(|w| w.wanted.clone()).unwrap_or_default());
+        match extras {
+            Some(_) => self.withdraw(id, world),
+            None => self.reclassify(id, world),
+        }
+    }
+
+    /// Lets tasks join a gang again that was spared, unless its request has been sent anew since.
+    fn reopen(&mut self, gang: GangId, id: RequestId, world: &mut World<'_>) {
+        let (request, withdrawn) =
+            (&mut self.requests[id], self.tasks.gangs[gang].withdrawn.take());
+        let is_untouched = request.waiting.is_none() && request.open_gang.is_none();
+        let Some(wanted) = withdrawn.filter(|_| is_untouched) else { return };
+        request.open_gang = Some(gang);
+        let member = self.tasks.gang(gang).tasks().next().map(|task| self.tasks[task].member);
+        let member = member.filter(|&member| world.fairness.members[member].is_subscribed);
+        let waiting = member.and_then(|member| request.sent.as_ref()?.again(member, wanted));
+        if let Some(waiting) = waiting.filter(|waiting| waiting.traits.is_elastic) {
+            self.set_waiting(id, Some(super::Waiting { is_remainder: true, ..waiting }), world);
+        }
+    }
+}
