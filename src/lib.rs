@@ -80,7 +80,11 @@ pub mod store;
 #[cfg(feature = "swarm")]
 pub mod swarm;
 mod sync;
+#[cfg(any(feature = "simulate", feature = "swarm"))]
+mod text;
 mod time;
+#[cfg(any(feature = "simulate", feature = "swarm"))]
+mod units;
 
 pub use allocator::Allocator;
 pub use api::{

@@ -5,11 +5,10 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 use super::Error;
-use crate::Limits;
+use crate::{Limits, text};
 
 /// The text of a file of jobs, nodes or policy, with the name that messages give it.
 #[derive(Clone)]
@@ -89,14 +88,10 @@ fn read(path: &Path) -> io::Result<String> {
         [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(file)),
         _ => Box::new(file),
     };
-    let decoded = DecodeReaderBytesBuilder::new().strip_bom(true).build(plain);
-    let mut bytes = Vec::new();
-    if decoded.take(Limits::TRACE_BYTES as u64 + 1).read_to_end(&mut bytes)? > Limits::TRACE_BYTES {
-        return Err(too_large());
-    }
-    if bytes.contains(&0) {
-        return Err(io::Error::other("it is not text; save it as UTF-8"));
-    }
     // A stray byte in a comment does no harm, and one in a name is refused with its line.
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    let text = text::read(plain, Limits::TRACE_BYTES)?.ok_or_else(too_large)?;
+    match text.contains('\0') {
+        true => Err(io::Error::other("it is not text; save it as UTF-8")),
+        false => Ok(text),
+    }
 }

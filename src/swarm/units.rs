@@ -1,7 +1,7 @@
 //! Docker's ways to write CPUs and memory, and their conversion to thousandths.
 
-use crate::Quantity;
 use crate::error::{Error, Quoted, Result};
+use crate::{Quantity, units};
 
 const MEBIBYTE: u128 = 1 << 20;
 
@@ -64,17 +64,10 @@ impl Bytes {
     pub fn parse(text: &str) -> Result<Self> {
         let fail = |cause| Error::invalid(format_args!("{} {cause}", Quoted(text)));
         let malformed = || fail("is not an amount of memory, such as 512M, 1.5G or 2GiB");
-        let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-        let power = match text[number.len()..].to_ascii_lowercase().as_bytes() {
-            [] | [b'b'] => 0,
-            [unit] | [unit, b'b'] | [unit, b'i', b'b'] => {
-                1 + b"kmgtp".iter().position(|known| known == unit).ok_or_else(malformed)?
-            }
-            _ => return Err(malformed()),
-        };
-        let number = number.strip_suffix(' ').filter(|_| number != text).unwrap_or(number);
-        let number = number.parse::<f64>().ok().filter(|n| !n.is_nan()).ok_or_else(malformed)?;
-        match number * (1u64 << (10 * power)) as f64 {
+        let (number, unit) = units::split(text).ok_or_else(malformed)?;
+        // Docker knows `GiB`, but not Kubernetes's `Gi`, and it spells no unit out.
+        let is_dockers = !unit.ends_with(['i', 'I', 's', 'S']);
+        match number * units::binary(unit).filter(|_| is_dockers).ok_or_else(malformed)? {
             ..0.0 => Err(fail("is negative")),
             bytes if bytes >= (1u64 << 59) as f64 => Err(fail("is too large")),
             bytes => Ok(Self(bytes as u64)),
