@@ -17,6 +17,9 @@ use crate::{Limits, Resource, Resources};
 
 const FLATTEN: &str = "plan the output of `docker compose config` to take it in";
 
+/// Swarm allows 63 characters, of which the stack's name and a `_` take at least two.
+const LONGEST_NAME: usize = 61;
+
 pub(super) struct Stack {
     pub services: Vec<Service>,
     pub warnings: Warnings,
@@ -139,6 +142,12 @@ fn check_name_and_image(name: &str, service: &Setting<'_>) -> Result<()> {
     if !name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
         service.refuse(format_args!(
             "the name {} has more than letters, digits and ._-",
+            Quoted(name)
+        ));
+    } else if name.contains('.') || name.ends_with(['_', '-']) || name.len() > LONGEST_NAME {
+        service.refuse(format_args!(
+            "Swarm needs a DNS label, so the name {} can have no dot, no _ or - at its end, and \
+             at most {LONGEST_NAME} characters",
             Quoted(name)
         ));
     }

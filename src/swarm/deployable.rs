@@ -35,6 +35,9 @@ pub(super) fn check(files: &[File], warnings: &mut Warnings) {
             let what = "reads only the first document of a file, and the plan merges them all";
             check.warnings.differ(&file.at(second.line), what);
         }
+        if let Some(line) = file.second_merge_key {
+            check.refuse(line, "a mapping has `<<` twice; write `<<: [*first, *second]`");
+        }
         for document in &file.documents {
             check.value(TOP, document, format::FILE);
         }
@@ -86,6 +89,11 @@ impl Check<'_> {
             (Value::List(items), _) => self.list(key, items, shape),
             (Value::Map(map), _) => {
                 for (name, entry) in in_order(map) {
+                    if !entry.has_text_key {
+                        let why =
+                            format_args!("the key {} is not text; put it in quotes", Quoted(name));
+                        self.refuse(entry.line, why);
+                    }
                     let shapes = match shape {
                         Some(Shape::Map(known)) => self.key(key, name, entry.line, known),
                         _ => None,

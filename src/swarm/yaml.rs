@@ -5,7 +5,9 @@ use std::fmt;
 use std::io::Read;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
-use serde_saphyr::{ExternalMessageSource, NonFiniteFloatPolicy, Spanned, Tagged, granit_parser};
+use serde_saphyr::{
+    ExternalMessageSource, MergeKeyPolicy, NonFiniteFloatPolicy, Spanned, Tagged, granit_parser,
+};
 
 use super::source::Source;
 use crate::Limits;
@@ -18,6 +20,8 @@ pub(super) struct File {
     pub name: String,
     pub position: FilePosition,
     pub documents: Vec<Yaml>,
+    /// The line of the first `<<` that follows another in the same mapping.
+    pub second_merge_key: Option<u64>,
 }
 
 impl File {
@@ -76,6 +80,8 @@ pub(super) struct Entry {
     pub position: usize,
     /// The line of the key.
     pub line: u64,
+    /// YAML reads the key as text, and not as a number, a boolean or null.
+    pub has_text_key: bool,
     pub value: Yaml,
 }
 
@@ -93,7 +99,10 @@ pub(super) fn read<'a>(
     for input in inputs {
         check_limit("compose files", files.len() + 1, Limits::DEPTH)?;
         let source = Source::read(input, Limits::STACK_BYTES)?;
-        let mut documents = documents(&source)?;
+        let mut documents = documents(&source, MergeKeyPolicy::Merge).map_err(|error| {
+            let place = error.location().map_or(source.name.into(), |at| source.at(at.line()));
+            describe(&error).within(place)
+        })?;
         documents.retain(|document| !matches!(document.value, Value::Null));
         documents.iter().for_each(|document| size.add(document));
         size.check().map_err(|error| error.within(source.name))?;
@@ -101,6 +110,7 @@ pub(super) fn read<'a>(
             name: source.name.into(),
             position: FilePosition(files.len()),
             documents,
+            second_merge_key: second_merge_key(&source),
         });
     }
     Ok(files)
@@ -136,7 +146,18 @@ impl Size {
     }
 }
 
-fn documents(source: &Source<'_>) -> Result<Vec<Yaml>> {
+/// Read as an ordinary key, a second `<<` is the only duplicate that a good file can have.
+fn second_merge_key(source: &Source<'_>) -> Option<u64> {
+    source.text.matches("<<").nth(1)?;
+    let error = documents(source, MergeKeyPolicy::AsOrdinary).err()?;
+    let is_duplicate = matches!(error, serde_saphyr::Error::DuplicateMappingKey { .. });
+    error.location().filter(|_| is_duplicate).map(|at| at.line())
+}
+
+fn documents(
+    source: &Source<'_>,
+    merge_keys: MergeKeyPolicy,
+) -> Result<Vec<Yaml>, serde_saphyr::Error> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             // One anchor used by every service is ordinary. The limits on the expanded size stop
@@ -149,16 +170,14 @@ fn documents(source: &Source<'_>) -> Result<Vec<Yaml>> {
             max_depth: Limits::DEPTH,
             max_documents: Limits::DEPTH,
         },
+        merge_keys: merge_keys,
         strict_booleans: true,
         // Docker reads `010` as eight.
         legacy_octal_numbers: true,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         with_snippet: false,
     };
-    serde_saphyr::from_multiple_with_options(&source.text, options).map_err(|error| {
-        let place = error.location().map_or(source.name.into(), |at| source.at(at.line()));
-        describe(&error).within(place)
-    })
+    serde_saphyr::from_multiple_with_options(&source.text, options)
 }
 
 fn describe(error: &serde_saphyr::Error) -> Error {
@@ -247,9 +266,15 @@ impl<'de> de::Visitor<'de> for Visitor {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let mut map = BTreeMap::new();
-        while let Some((key, value)) = entries.next_entry::<Spanned<Option<String>>, _>()? {
-            let entry = Entry { position: map.len(), line: key.defined.line(), value };
-            map.insert(key.value.unwrap_or_else(|| "null".into()), entry);
+        while let Some((key, value)) = entries.next_entry::<Spanned<Value>, _>()? {
+            let name = match &key.value {
+                Value::Null => "null",
+                other => other.text().ok_or_else(|| de::Error::custom("a key must be text"))?,
+            };
+            let has_text_key = matches!(key.value, Value::Text(_));
+            let entry =
+                Entry { position: map.len(), line: key.defined.line(), has_text_key, value };
+            map.insert(name.into(), entry);
         }
         Ok(Value::Map(map))
     }

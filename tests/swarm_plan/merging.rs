@@ -71,6 +71,18 @@ fn only_files_lose_a_port_to_one_of_another_protocol() {
 }
 
 #[test]
+fn any_earlier_port_makes_docker_keep_the_last_written_of_each_number() {
+    let later = |ports| format!("services: {{a: {{ports: [{ports}]}}, b: {{ports: ['53:53']}}}}");
+    let (tcp_first, udp_first) = (later("'53:53', '53:53/udp'"), later("'53:53/udp', '53:53'"));
+    let base = "services: {a: {ports: ['80']}}";
+    let plan = merged(&[base, &tcp_first]).unwrap();
+    assert_eq!(tasks(&plan), ["a.1", "b.1"]);
+    assert!(plan.warnings.iter().any(|warning| warning.contains("53/tcp is not published")));
+    assert_eq!(tasks(&merged(&[base, &udp_first]).unwrap()), ["a.1"]);
+    assert_eq!(tasks(&merged(&["services: {a: {}}", &tcp_first]).unwrap()), ["a.1"]);
+}
+
+#[test]
 fn tags_replace_or_remove_what_is_inherited() {
     let base = "a: {deploy: {replicas: 2, placement: {constraints: [node.hostname == a]}}}";
     for (keys, expected) in [

@@ -108,3 +108,42 @@ fn ports_that_swarm_cannot_publish_are_refusals() {
     let misspelt = on_two_nodes(&service("ports: [{published: 80, mode: hots}]"));
     assert_warns(&misspelt, "counts as ingress");
 }
+
+#[test]
+fn the_short_syntax_needs_equal_ranges_and_an_ip_address() {
+    for (port, cause) in [
+        ("8000-8002:80-81", "unequal length"),
+        ("8000:80-81", "unequal length"),
+        ("localhost:90:90", "not a host name"),
+        ("90:", "no port of the container"),
+    ] {
+        assert_one_refusal(&service(&format!("ports: ['{port}']")), cause);
+    }
+}
+
+#[test]
+fn a_services_name_must_be_a_dns_label() {
+    for name in ["web.v2", "web_", &"w".repeat(62)] {
+        assert_one_refusal(&format!("services: {{{name}: {{image: x}}}}"), "DNS label");
+    }
+}
+
+#[test]
+fn a_key_must_be_text() {
+    for key in ["8080", "1.5", "true", "~"] {
+        assert_one_refusal(&service(&format!("labels: {{{key}: web}}")), "put it in quotes");
+    }
+    assert_eq!(on_two_nodes(&service("labels: {'8080': a, on: b}")).warnings, [""; 0]);
+}
+
+#[test]
+fn a_mapping_has_one_merge_key() {
+    let anchors = "x-a: &a {replicas: 2}\nx-b: &b {mode: replicated}\n";
+    let twice = anchors.to_owned() + &service("deploy: {<<: *a, <<: *b}");
+    assert_one_refusal(
+        &twice,
+        "stack.yml:4: `docker stack deploy` refuses this: a mapping has `<<`",
+    );
+    let listed = anchors.to_owned() + &service("deploy: {<<: [*a, *b]}, x-c: {<<: *a}");
+    assert_eq!(on_two_nodes(&listed).warnings, [""; 0]);
+}
