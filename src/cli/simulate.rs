@@ -19,7 +19,7 @@ use self::progress::Progress;
 pub struct Args {
     /// A trace in Standard Workload Format, a CSV of jobs, sacct's output or Philly's log; it may be gzipped
     trace: PathBuf,
-    /// The nodes that the jobs run on: a CSV, or the output of `kubectl get nodes -o json`
+    /// The nodes that the jobs run on: a CSV, or the output of `kubectl get nodes` in JSON or YAML
     #[arg(long, value_name = "NODES.csv")]
     nodes: Option<PathBuf>,
     /// Identical nodes instead of a file of them, such as count=250,cpus=64,mem=512G,gpus=8

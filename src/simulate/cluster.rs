@@ -12,7 +12,7 @@ pub const MODEL: &str = "gpu_model";
 /// One GPU, in thousandths.
 const WHOLE: u64 = 1000;
 
-/// Numbers the nodes that are not cordoned, in the order of their file.
+/// Numbers the nodes that take jobs, in the order of their file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct NodeId(pub usize);
 
@@ -25,9 +25,16 @@ pub struct NodeGroup {
     /// The model of the GPUs, in lower case.
     pub model: Option<String>,
     pub labels: BTreeMap<String, String>,
-    /// The keys of the taints that keep off any job which does not tolerate them.
+    /// The taints that keep off any job which does not tolerate them, as `key=value:effect`.
     pub taints: BTreeSet<String>,
-    pub is_cordoned: bool,
+    pub closed: Option<Closed>,
+}
+
+/// Why nodes take no jobs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Closed {
+    Cordoned,
+    NotReady,
 }
 
 #[derive(Debug, Default)]
@@ -40,7 +47,7 @@ pub struct Cluster {
 impl Cluster {
     /// The groups that take jobs.
     pub fn open_groups(&self) -> impl Iterator<Item = &NodeGroup> {
-        self.groups.iter().filter(|group| !group.is_cordoned)
+        self.groups.iter().filter(|group| group.closed.is_none())
     }
 
     /// Each node that takes jobs.
@@ -67,7 +74,7 @@ impl Cluster {
         })
     }
 
-    /// Cordoned nodes are left out, so that they count toward no share.
+    /// Closed nodes are left out, so that they count toward no share.
     pub fn add_agents(
         &self,
         allocator: &mut Allocator,

@@ -1,14 +1,14 @@
 //! What the allocator is asked for each job.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Policy;
 use super::cluster::{MODEL, word};
 use super::policy::JobSettings;
-use super::trace::{Job, JobId, NodeFilter, Trace};
+use super::trace::{Job, JobId, JobPart, NodeFilter, Trace};
 use crate::{
-    Constraint, Constraints, Field, Ordering, Quantity, Request, Resource, Resources, Strategy,
+    Constraint, Constraints, Field, Ordering, Part, Quantity, Request, Resource, Resources,
+    Strategy,
 };
 
 /// The allocator takes no duration of zero, and can tell none shorter than this.
@@ -26,8 +26,6 @@ pub struct Requests<'a> {
     bundle: u64,
     /// One for each of the trace's filters.
     constraints: Vec<Constraints>,
-    /// Those that some node has.
-    taints: BTreeSet<&'a String>,
     /// One for each of the trace's users.
     settings: Vec<JobSettings>,
     states_durations: bool,
@@ -45,7 +43,6 @@ impl<'a> Requests<'a> {
             },
             bundle: bundle(trace, ordering),
             constraints: trace.filters.iter().map(constraints).collect::<crate::Result<_>>()?,
-            taints: trace.cluster.open_groups().flat_map(|group| &group.taints).collect(),
             settings: policy.settings_by_user(trace),
             states_durations: policy.bookings.is_some() && policy.hold_after.is_some(),
         })
@@ -54,8 +51,9 @@ impl<'a> Requests<'a> {
     /// Whether it matters that GPUs are named devices. Otherwise a count places jobs in the same
     /// way, and costs less.
     pub fn need_devices(&self) -> bool {
+        let mut shapes = self.trace.jobs.iter().flat_map(Job::shapes);
         self.settings.iter().any(|settings| settings.strategy == Some(Strategy::LeastWaste))
-            || self.trace.jobs.iter().any(|job| self.trace.cluster.splits_a_gpu(&job.shape))
+            || shapes.any(|(shape, _)| self.trace.cluster.splits_a_gpu(shape))
     }
 
     pub fn name(id: JobId) -> String {
@@ -69,21 +67,11 @@ impl<'a> Requests<'a> {
     pub fn of(&self, id: JobId) -> crate::Result<Request> {
         let job = self.trace.job(id);
         let settings = &self.settings[job.user.0];
-        let mut request = Request::new(Self::name(id), self.shape(job)?)
-            .count(self.tasks(job))
-            .constraints(self.constraints[job.filter.0].clone())
-            .priority(settings.priority_of(job))
-            .gang();
-        let tolerated = self.trace.filters[job.filter.0].tolerates.iter();
-        request =
-            tolerated.filter(|key| self.taints.contains(key)).fold(request, Request::tolerates);
+        let mut request = self.gang(id)?.priority(settings.priority_of(job));
         request = settings.strategy.into_iter().fold(request, Request::strategy);
         if let Some(levels) = settings.levels_of(job) {
             request = levels.required.iter().fold(request, Request::required_level);
             request = levels.preferred.iter().fold(request, Request::preferred_level);
-        }
-        if job.is_one_per_node {
-            request = request.max_per_agent(1);
         }
         if settings.is_preemptible(job) {
             request = request.preemptible();
@@ -93,6 +81,29 @@ impl<'a> Requests<'a> {
             request = request.duration(limit.max(job.duration).max(LEAST_DURATION));
         }
         Ok(request)
+    }
+
+    /// The job's tasks, and the nodes that they may run on.
+    fn gang(&self, id: JobId) -> crate::Result<Request> {
+        let job = self.trace.job(id);
+        if !job.parts.is_empty() {
+            let parts = job.parts.iter().enumerate().map(|(at, part)| self.part(at, part));
+            return Ok(Request::of_parts(Self::name(id), parts));
+        }
+        let request = Request::new(Self::name(id), self.shape(job)?)
+            .count(self.tasks(job))
+            .constraints(self.constraints[job.filter.0].clone())
+            .gang();
+        let request = if job.is_one_per_node { request.max_per_agent(1) } else { request };
+        Ok(self.trace.filters[job.filter.0].tolerates.iter().fold(request, Request::tolerates))
+    }
+
+    fn part(&self, number: usize, of: &JobPart) -> Part {
+        let part = Part::new(number.to_string(), of.shape.clone())
+            .count(of.tasks)
+            .constraints(self.constraints[of.filter.0].clone());
+        let part = if of.is_one_per_node { part.max_per_agent(1) } else { part };
+        self.trace.filters[of.filter.0].tolerates.iter().fold(part, Part::tolerates)
     }
 
     /// How many tasks the job is asked for as.

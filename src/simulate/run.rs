@@ -37,7 +37,8 @@ pub struct JobRow<'a> {
     pub user: Option<&'a str>,
     /// How many tasks start together.
     pub tasks: u64,
-    /// What one task needs. A job with `cpus` and no memory figure has 1,024 MB for each.
+    /// What one task needs, or the mean if they differ. A job with `cpus` and no memory figure has
+    /// 1,024 MB for each.
     pub resources: &'a Resources,
     /// Its priority in the file, or 0. Higher is more urgent.
     pub priority: i32,

@@ -36,7 +36,7 @@ pub struct Trace {
 pub struct Capacity {
     /// The resource.
     pub name: String,
-    /// The sum over the nodes that are not cordoned. `mem` is in MB.
+    /// The sum over the nodes that are ready and not cordoned. `mem` is in MB.
     pub total: f64,
 }
 
@@ -77,7 +77,7 @@ impl Trace {
         self.jobs.len()
     }
 
-    /// The number of nodes that are not cordoned.
+    /// The number of nodes that are ready and not cordoned.
     pub fn node_count(&self) -> usize {
         self.cluster.open_groups().map(|group| group.count).sum()
     }
@@ -145,7 +145,7 @@ pub(super) struct Job {
     pub duration: Duration,
     pub user: UserId,
     pub tasks: u64,
-    /// What one task needs. GPUs under 1 are a part of one device.
+    /// What one task needs, or the mean if it has `parts`. GPUs under 1 are a part of one device.
     pub shape: Resources,
     /// The file counts its nodes, so no two of its tasks share one.
     pub is_one_per_node: bool,
@@ -155,6 +155,17 @@ pub(super) struct Job {
     pub time_limit: Option<Duration>,
     /// Whether it may be evicted, if the file says.
     pub is_preemptible: Option<bool>,
+    /// If its tasks are not all alike, those that are. They replace its shape and its filter.
+    pub parts: Box<[JobPart]>,
+}
+
+/// The like tasks of a heterogeneous job. The fields are those of a [`Job`].
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct JobPart {
+    pub tasks: u64,
+    pub shape: Resources,
+    pub is_one_per_node: bool,
+    pub filter: FilterId,
 }
 
 /// Jobs of one kind get the same answer on an empty cluster. Whatever of a job goes into its request
@@ -167,17 +178,24 @@ pub(super) struct JobKind<'a> {
     is_one_per_node: bool,
     filter: FilterId,
     is_preemptible: Option<bool>,
+    parts: &'a [JobPart],
 }
 
 impl Job {
     pub fn kind(&self) -> JobKind<'_> {
         let Self { user, tasks, ref shape, is_one_per_node, filter, is_preemptible, .. } = *self;
-        JobKind { user, tasks, shape, is_one_per_node, filter, is_preemptible }
+        JobKind { user, tasks, shape, is_one_per_node, filter, is_preemptible, parts: &self.parts }
+    }
+
+    /// Each shape that its tasks have, with their number.
+    pub fn shapes(&self) -> impl Iterator<Item = (&Resources, u64)> {
+        let own = self.parts.is_empty().then_some((&self.shape, self.tasks));
+        own.into_iter().chain(self.parts.iter().map(|part| (&part.shape, part.tasks)))
     }
 
     /// What all its tasks need of a resource.
     pub fn size(&self, resource: &str) -> f64 {
-        self.shape.quantity(resource).to_f64() * self.tasks as f64
+        self.shapes().map(|(shape, tasks)| shape.quantity(resource).to_f64() * tasks as f64).sum()
     }
 }
 
@@ -186,7 +204,7 @@ impl Job {
 pub(super) struct NodeFilter {
     /// The GPU models that will do, as the nodes spell them. With none, any will.
     pub models: BTreeSet<String>,
-    /// The keys of the taints that it tolerates.
+    /// The nodes' taints that it tolerates.
     pub tolerates: BTreeSet<String>,
 }
 

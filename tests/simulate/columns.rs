@@ -78,6 +78,16 @@ fn dates_are_read_when_they_have_one_reading() {
         second_submit(jobs("01/02/2024", "02/02/2024").date_format("%d/%m/%Y")),
         after_a_day
     );
+    for [first, second] in [
+        ["2024/2/29 1:00 PM", "2024.03.01 13:00:00.000"],
+        ["2024-02-29 01:00:00 +0100 CET", "2024-03-01 09:00 Asia/Tokyo"],
+        ["20240229.0", "20240301.0"],
+        ["20240229080000", "20240301080000"],
+    ] {
+        assert_eq!(second_submit(jobs(first, second)), after_a_day, "{first}");
+    }
+    let zoned = jobs("29.2.2024 0 UTC", "1.3.2024 9 Asia/Tokyo").date_format("%d.%m.%Y %H %Q");
+    assert_eq!(second_submit(zoned), after_a_day);
     assert_refused(jobs("01/02/2024", "02/02/2024"), "--date-format");
     assert_refused(jobs("2024-03-01 08:00", "2024-03-01 08:00Z"), "a date without a zone");
     assert_refused(jobs("2024-03-01", "5"), "write them all in one way");
@@ -116,6 +126,14 @@ fn a_spreadsheets_day_numbers_are_not_taken_for_seconds() {
     assert_refused(jobs(), "day numbers");
     let trace = jobs().column("submit", "submit_days").read().unwrap();
     assert_eq!(described(&trace)[1], "Ann Lee at 21600 for 1: 1 x gpus:1");
+}
+
+#[test]
+fn a_last_row_of_totals_is_no_job() {
+    let jobs = "name,submit,duration,cpus\ntotal,0,9,1\nb,0,9,1\n";
+    assert_eq!(read(jobs, GPU_NODES).job_count(), 2);
+    let summed = format!("{jobs}Total,0,18,2\n");
+    assert_refused(reader(&summed, GPU_NODES), "line 4: \"Total\" looks like a sum");
 }
 
 #[test]

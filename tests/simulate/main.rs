@@ -3,6 +3,7 @@
 
 mod backfill;
 mod columns;
+mod exports;
 mod gpu_traces;
 mod idle;
 mod kubernetes;

@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::sheet::key;
-use crate::Quantity;
 use crate::simulate::wording::quoted;
+use crate::{Quantity, units};
 
-const BYTES_PER_MB: f64 = 1024.0 * 1024.0;
+pub const BYTES_PER_MB: f64 = 1024.0 * 1024.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -42,12 +42,22 @@ pub enum Scope {
     Cpu,
 }
 
+/// What a unit such as `G` means.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Multiples {
+    /// It is `Gi`, as in Slurm.
+    Binary,
+    /// It is a power of ten, as in Kubernetes.
+    Decimal,
+}
+
 /// What a column of amounts holds.
 #[derive(Debug, Clone)]
 pub struct Measure {
     pub resource: String,
     pub kind: Kind,
     pub scope: Scope,
+    pub multiples: Multiples,
     /// What a bare 1 in a cell stands for, in cpus, GPUs or MB.
     unit: f64,
     /// What 1 of the resource stands for, in the same.
@@ -68,8 +78,8 @@ impl Measure {
     }
 
     pub fn other(resource: &str) -> Self {
-        let (kind, scope) = (Kind::Other, Scope::Unstated);
-        Self { resource: resource.into(), kind, scope, unit: 1.0, resource_unit: 1.0 }
+        let (kind, scope, multiples) = (Kind::Other, Scope::Unstated, Multiples::Binary);
+        Self { resource: resource.into(), kind, scope, multiples, unit: 1.0, resource_unit: 1.0 }
     }
 
     /// The resource that a heading plainly names, such as `num_gpus`, `ReqMem` or `Memory (GiB)`.
@@ -108,6 +118,11 @@ impl Measure {
         Some(Self { scope, unit, ..Self::of_kind(kind) })
     }
 
+    /// As [`Self::of_heading`], in a table of nodes, where it may also be `gpu_capacity`.
+    pub fn of_node_heading(heading: &str) -> Option<Self> {
+        Self::of_heading(&key(heading).replace("capacity", ""))
+    }
+
     /// The same column, as a resource that has the heading's own name and unit.
     pub fn under_name(self, heading: &str) -> Self {
         Self { resource: heading.into(), scope: Scope::Unstated, resource_unit: self.unit, ..self }
@@ -132,12 +147,18 @@ impl Measure {
         if text.is_empty() {
             return Ok(Quantity::ZERO);
         }
-        let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-        let suffix = &text[digits.len()..];
-        let number = digits.trim_end().parse::<f64>().ok();
-        let number = number.ok_or_else(|| format!("{} is not a number", quoted(text)))?;
+        let parts = units::split(text);
+        let (number, suffix) = parts.ok_or_else(|| format!("{} is not a number", quoted(text)))?;
         if suffix.is_empty() && self.unit == self.resource_unit {
             return text.parse().map_err(|error: crate::ParseError| error.to_string());
+        }
+        let range = || format!("{} is not from 0 to {}", quoted(text), Quantity::MAX_SCALAR);
+        if self.has_decimal_bytes()
+            && let Some(bytes) = units::decimal(suffix)
+        {
+            // Rounding down keeps 32 asks of 2G within a node's 64G.
+            let megabytes = (number * bytes / BYTES_PER_MB * 1000.0).floor() / 1000.0;
+            return self.quantity(megabytes).ok_or_else(range);
         }
         let unit = match (suffix, self.kind) {
             ("", _) => Some(self.unit),
@@ -147,37 +168,34 @@ impl Measure {
             }
             ("m", _) => Some(0.001),
             (_, Kind::Cpus | Kind::Gpus) => None,
-            _ => megabytes_in(&suffix.to_ascii_lowercase()),
+            _ => megabytes_in(suffix),
         };
         let unit = unit.ok_or_else(|| format!("{} has a unit that does not fit", quoted(text)))?;
-        let range = || format!("{} is not from 0 to {}", quoted(text), Quantity::MAX_SCALAR);
         self.quantity(number * unit).ok_or_else(range)
+    }
+
+    fn has_decimal_bytes(&self) -> bool {
+        self.multiples == Multiples::Decimal && matches!(self.kind, Kind::Memory | Kind::Disk)
     }
 
     /// The resource, and the unit of a bare number where that is not plain.
     pub fn describe(&self) -> String {
         let units = ["bytes", "KB", "MB", "GB", "TB"];
-        let is_ours = |name: &&str| megabytes_in(&name.to_ascii_lowercase()) == Some(self.unit);
+        let is_ours = |name: &&str| megabytes_in(name) == Some(self.unit);
         let unit = match self.kind {
             Kind::Memory | Kind::Disk => units.into_iter().find(is_ours),
             _ => (self.unit != 1.0).then_some("thousandths"),
         };
+        let decimal = if self.has_decimal_bytes() { ", and 1G is 10^9 bytes" } else { "" };
         match unit {
-            Some(unit) => format!("{} (a bare number is in {unit})", self.resource),
+            Some(unit) => format!("{} (a bare number is in {unit}{decimal})", self.resource),
             None => self.resource.clone(),
         }
     }
 }
 
-/// As in Slurm, Mesos and Docker, `G` and `GB` are the same as `Gi`.
 fn megabytes_in(unit: &str) -> Option<f64> {
-    if ["b", "bytes"].contains(&unit) {
-        return Some(1.0 / BYTES_PER_MB);
-    }
-    let prefix = unit.strip_suffix('b').unwrap_or(unit);
-    let prefix = prefix.strip_suffix('i').unwrap_or(prefix);
-    let power = ["k", "m", "g", "t", "p"].iter().position(|&known| known == prefix)?;
-    Some((1_u64 << (10 * power)) as f64 / 1024.0)
+    Some(units::binary(unit)? / BYTES_PER_MB)
 }
 
 #[cfg(test)]

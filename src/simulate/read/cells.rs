@@ -8,9 +8,9 @@ use csv::{ReaderBuilder, StringRecord, Trim};
 use crate::Limits;
 use crate::simulate::wording::quoted;
 
-pub fn reader(text: &str, separator: u8, has_quotes: bool) -> csv::Reader<&[u8]> {
+pub fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     let mut builder = ReaderBuilder::new();
-    builder.delimiter(separator).quoting(has_quotes).has_headers(false).flexible(true);
+    builder.delimiter(separator).has_headers(false).flexible(true);
     builder.trim(Trim::All).from_reader(text.as_bytes())
 }
 
@@ -18,10 +18,9 @@ pub fn reader(text: &str, separator: u8, has_quotes: bool) -> csv::Reader<&[u8]>
 pub fn each_record<B>(
     text: &str,
     separator: u8,
-    has_quotes: bool,
     mut visit: impl FnMut(usize, Result<&StringRecord, String>) -> ControlFlow<B>,
 ) -> ControlFlow<B> {
-    let (mut reader, mut cells) = (reader(text, separator, has_quotes), StringRecord::new());
+    let (mut reader, mut cells) = (reader(text, separator), StringRecord::new());
     let (mut lines_before, mut counted) = (0, 0);
     loop {
         // The reader's own line is that of any blank lines before the row.
@@ -31,11 +30,10 @@ pub fn each_record<B>(
         counted = start;
         let record = match reader.read_record(&mut cells) {
             Ok(false) => return ControlFlow::Continue(()),
-            Ok(true) if has_quotes => {
+            Ok(true) => {
                 let raw = text.get(start..reader.position().byte() as usize).unwrap_or_default();
                 check_quotes(raw, separator.into()).and(Ok(&cells))
             }
-            Ok(true) => Ok(&cells),
             Err(error) => Err(error.to_string()),
         };
         visit(lines_before, record)?;
@@ -76,9 +74,13 @@ pub fn unquoted(cell: &str) -> &str {
     inside.map_or(cell, str::trim)
 }
 
+pub fn is_ruler(line: &str) -> bool {
+    line.chars().all(|c| matches!(c, '-' | ' '))
+}
+
 /// The characters that each column covers, if the text starts with a line of dashes in several runs.
 pub fn ruler(text: &str) -> Option<Vec<Range<usize>>> {
-    let line = text.lines().next().filter(|line| line.chars().all(|c| matches!(c, '-' | ' ')))?;
+    let line = text.lines().next().filter(|line| is_ruler(line))?;
     let mut start = 0;
     let runs = line.split(' ').map(|run| {
         start += run.len() + 1;

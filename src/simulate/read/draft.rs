@@ -13,6 +13,18 @@ use crate::simulate::{Capacity, Column, Error, Input, Trace};
 /// What a processor is given in a trace with no memory figures, for the fair orderings to weigh.
 pub const MB_PER_PROCESSOR: u32 = 1024;
 
+/// What is to be said of a job, worded to follow "3 jobs".
+pub type Remark = &'static str;
+
+/// Why a job is not run.
+pub type SkipCause = &'static str;
+
+/// What one row of a table comes to.
+pub struct Entry {
+    pub job: Result<Job, SkipCause>,
+    pub remarks: Vec<Remark>,
+}
+
 #[derive(Default)]
 pub struct Draft {
     pub jobs: Vec<Job>,
@@ -23,9 +35,9 @@ pub struct Draft {
     tenants: Vec<String>,
     /// Those after the default.
     filters: Vec<NodeFilter>,
-    skipped: BTreeMap<&'static str, usize>,
+    skipped: BTreeMap<SkipCause, usize>,
     /// How many jobs were changed or are in doubt, by what is to be said of them.
-    remarks: BTreeMap<&'static str, usize>,
+    remarks: BTreeMap<Remark, usize>,
     user_ids: HashMap<(String, String), UserId>,
     tenant_ids: HashMap<String, TenantId>,
     filter_ids: HashMap<NodeFilter, FilterId>,
@@ -57,12 +69,22 @@ impl Draft {
         })
     }
 
-    pub fn skip(&mut self, cause: &'static str) {
+    pub fn add(&mut self, entry: Entry) {
+        match entry.job {
+            Ok(job) => {
+                self.jobs.push(job);
+                entry.remarks.into_iter().for_each(|remark| self.remark(remark));
+            }
+            Err(cause) => self.skip(cause),
+        }
+    }
+
+    pub fn skip(&mut self, cause: SkipCause) {
         *self.skipped.entry(cause).or_default() += 1;
     }
 
     /// Counts a job toward a note, which reads "3 jobs" and then `remark`.
-    pub fn remark(&mut self, remark: &'static str) {
+    pub fn remark(&mut self, remark: Remark) {
         *self.remarks.entry(remark).or_default() += 1;
     }
 

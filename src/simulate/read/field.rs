@@ -9,6 +9,8 @@ pub enum Field {
     /// A label that, unlike an id, may repeat.
     Name,
     Submit,
+    /// When Slurm first let the job start, after its dependencies, holds and `--begin`.
+    Eligible,
     Duration,
     Start,
     End,
@@ -35,7 +37,7 @@ pub enum Field {
 /// Each field, what it is called in a report, and the keys of its headings. Where a file has
 /// several of them, the earliest is read.
 #[rustfmt::skip]
-const FIELDS: [(Field, &str, &[&str]); 22] = [
+const FIELDS: [(Field, &str, &[&str]); 23] = [
     (Field::Id, "id", &["id", "job", "jobid", "jobidraw"]),
     (Field::Name, "name", &["name", "jobname", "podname"]),
     (Field::Submit, "submit", &[
@@ -43,6 +45,7 @@ const FIELDS: [(Field, &str, &[&str]); 22] = [
         "timesubmit", "arrival", "arrivaltime", "creationtime", "creationtimestamp", "created",
         "createdat", "timestamp",
     ]),
+    (Field::Eligible, "start of the wait", &["eligible"]),
     (Field::Duration, "duration", &["duration", "runtime", "elapsedraw", "elapsed", "elapsedtime"]),
     (Field::Start, "start", &["start", "starttime", "started", "startedat", "timestart", "scheduledtime"]),
     (Field::End, "end", &[
@@ -50,16 +53,21 @@ const FIELDS: [(Field, &str, &[&str]); 22] = [
         "completiontime", "deletiontime",
     ]),
     (Field::State, "state", &["state", "status", "podphase"]),
-    (Field::Tenant, "tenant", &["tenant", "role", "account", "vc", "namespace", "team", "project"]),
+    (Field::Tenant, "tenant", &[
+        "tenant", "role", "account", "vc", "namespace", "team", "project", "organization",
+    ]),
     (Field::User, "user", &["user", "username", "userid", "uid", "owner"]),
-    (Field::Tasks, "tasks", &["tasks", "count", "taskcount", "numtasks", "replicas"]),
+    (Field::Tasks, "tasks", &[
+        "tasks", "count", "taskcount", "numtasks", "replicas", "workernum", "instnum",
+    ]),
     (Field::Nodes, "nodes", &[
-        "nnodes", "allocnodes", "nodes", "nodenum", "numnodes", "nodecount", "reqnodes",
+        "nnodes", "allocnodes", "nodes", "nodenum", "numnodes", "nodecount", "nodesalloc",
+        "reqnodes", "nodesreq", "nodesrequested", "requestednodes",
     ]),
     (Field::Priority, "priority", &["priority"]),
-    (Field::TimeLimit, "time limit", &["timelimit", "timelimitraw", "wallclocklimit"]),
+    (Field::TimeLimit, "time limit", &["timelimit", "timelimitraw", "wallclocklimit", "wallclockreq"]),
     (Field::Preemptible, "preemptible", &["preemptible"]),
-    (Field::Qos, "priority, and whether it is preemptible", &["qos", "qosclass"]),
+    (Field::Qos, "priority, and whether it is preemptible", &["qos", "qosclass", "jobtype"]),
     (Field::Models, "GPU models", GPU_MODEL),
     (Field::GpuShare, "thousandths of each GPU", &[]),
     (Field::Tolerates, "tolerated taints", &["tolerates", "tolerations"]),
@@ -98,11 +106,18 @@ impl Field {
     }
 
     pub fn is_time(self) -> bool {
-        matches!(self, Self::Submit | Self::Duration | Self::Start | Self::End | Self::TimeLimit)
+        self.is_moment() || matches!(self, Self::Duration | Self::TimeLimit)
+    }
+
+    pub fn is_moment(self) -> bool {
+        matches!(self, Self::Submit | Self::Eligible | Self::Start | Self::End)
     }
 
     pub fn is_slurm_only(self) -> bool {
-        matches!(self, Self::AllocTres | Self::ReqTres | Self::AllocGres | Self::ReqGres)
+        matches!(
+            self,
+            Self::Eligible | Self::AllocTres | Self::ReqTres | Self::AllocGres | Self::ReqGres
+        )
     }
 
     pub fn name(self) -> &'static str {
@@ -116,12 +131,13 @@ pub struct ClassOfService {
     pub is_preemptible: bool,
 }
 
-/// Reads Kubernetes's classes, and Alibaba's latency-sensitive `LS` and best-effort `BE`.
+/// Reads Kubernetes's classes, and Alibaba's: latency-sensitive `LS`, high-priority `HP`,
+/// best-effort `BE` and `Spot`.
 pub fn class_of_service(text: &str) -> Option<ClassOfService> {
     let priority = match text.to_ascii_lowercase().as_str() {
-        "ls" | "guaranteed" => 2,
+        "ls" | "hp" | "guaranteed" => 2,
         "burstable" => 1,
-        "be" | "besteffort" => 0,
+        "be" | "spot" | "besteffort" => 0,
         _ => return None,
     };
     Some(ClassOfService { priority, is_preemptible: priority == 0 })

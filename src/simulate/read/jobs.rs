@@ -4,20 +4,22 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::amount::{Kind, Measure};
+use super::dates;
 use super::draft::{Draft, MB_PER_PROCESSOR};
-use super::field::Field;
+use super::field::{Field, is_missing};
 use super::job_row::RowReader;
 use super::layout::{self, Format, Layout};
-use super::nodes::{NodeList, Nodes};
+use super::nodes::{NodeList, Nodes, refuse_sum};
 use super::sheet::{Sheet, key};
-use super::{TableOptions, philly};
-use crate::simulate::cluster::Cluster;
+use super::{TableOptions, philly, slurm};
+use crate::simulate::cluster::{Closed, Cluster};
 use crate::simulate::wording::{list, quoted};
 use crate::simulate::{Error, Input, Trace};
 use crate::{Limits, Quantity, Resource, Resources};
 
 pub fn read(jobs: &Input, nodes_input: &Input, options: &TableOptions) -> Result<Trace, Error> {
-    let (sheet, format) = open(jobs, options)?;
+    let mut draft = Draft::default();
+    let (sheet, format) = open(jobs, options, &mut draft)?;
     let node_list = NodeList::open(nodes_input, &options.node_columns, &sheet)?;
     let mut layout = Layout::new(&sheet, format, &node_list)?;
     let mut wanted: Vec<Measure> = Vec::new();
@@ -26,23 +28,31 @@ pub fn read(jobs: &Input, nodes_input: &Input, options: &TableOptions) -> Result
             wanted.push(column.measure.clone());
         }
     }
-    let Nodes { groups, resources, columns } = node_list.read(&Vec::from_iter(&wanted))?;
+    let Nodes { groups, resources, columns, notes: on_nodes } =
+        node_list.read(&Vec::from_iter(&wanted))?;
     let gpus = wanted.iter().find(|measure| measure.counts_gpus()).map(|m| m.resource.clone());
     let mut cluster = Cluster { groups, gpus };
     if cluster.open_groups().next().is_none() {
-        return Err(nodes_input.fault("every node is cordoned"));
+        return Err(nodes_input.fault("every node is cordoned or not ready"));
     }
 
-    let mut draft = Draft::default();
     if cluster.groups.iter().all(|group| group.model.is_none()) {
         layout.forget(Field::Models);
     }
-    let mut reader = RowReader::new(&layout, &cluster, &resources, options.date_format.as_deref());
-    sheet.read(|row| reader.read(row, &mut draft))?;
+    let date_format =
+        options.date_format.as_deref().or_else(|| compact_dates(&sheet, &layout, &mut draft));
+    read_rows(
+        jobs,
+        &sheet,
+        RowReader::new(&layout, &cluster, &resources, date_format),
+        &mut draft,
+    )?;
     round_up_to_devices(&mut draft, &cluster).map_err(|error| jobs.fault(error))?;
-    let meanings = layout.meanings(&sheet);
+    let meanings = layout.meanings(&sheet, date_format.is_some());
     draft.columns = [sheet.account(&meanings), columns].concat();
-    draft.notes = [layout.notes(&sheet, &meanings), notes(&draft, &cluster)].concat();
+    draft
+        .notes
+        .extend([layout.notes(&sheet, &meanings), on_nodes, notes(&draft, &cluster)].concat());
 
     check_day_numbers(&sheet, &layout, &mut draft)?;
 
@@ -59,36 +69,76 @@ pub fn read(jobs: &Input, nodes_input: &Input, options: &TableOptions) -> Result
             *resources = with_memory_for_cpus(resources).map_err(|error| jobs.fault(error))?;
         }
     }
+    if format == Format::Slurm {
+        slurm::join_components(&mut draft).map_err(|error| jobs.fault(error))?;
+    }
     draft.finish(jobs, cluster, &scarce)
 }
 
-fn open<'a>(jobs: &'a Input, options: &'a TableOptions) -> Result<(Sheet<'a>, Format), Error> {
+fn open<'a>(
+    jobs: &'a Input,
+    options: &'a TableOptions,
+    draft: &mut Draft,
+) -> Result<(Sheet<'a>, Format), Error> {
     let mut sheet = match jobs.is_json() {
-        true => philly::sheet(jobs, options.date_format.as_deref())?,
+        true => philly::sheet(jobs, options.date_format.as_deref(), draft)?,
         false => Sheet::find(jobs, &options.job_columns, layout::is_known)?.ok_or_else(|| {
             jobs.fault("there is no header line with columns such as \"submit\" and \"duration\"")
         })?,
     };
     let format = Format::of(&sheet);
-    if format == Format::Slurm {
-        sheet.expect_no_quoting();
-    }
     sheet.map(&options.job_columns)?;
     sheet.assume(&options.assumed);
     Ok((sheet, format))
 }
 
+/// A job may be named `total`, so only a last row or a bad one is taken for a sum.
+fn read_rows(
+    jobs: &Input,
+    sheet: &Sheet<'_>,
+    mut reader: RowReader<'_>,
+    draft: &mut Draft,
+) -> Result<(), Error> {
+    let mut last_row = Ok(());
+    sheet.read(|row| {
+        let label = refuse_sum(row.cell(0));
+        last_row = label.as_ref().copied().map_err(|cause| jobs.fault_at(row.line, cause));
+        reader.read(row, draft).or_else(|cause| label.and(Err(cause)))
+    })?;
+    reader.finish(draft);
+    last_row
+}
+
+/// The column of submit times, unless its heading says what a number in it counts.
+fn submit_without_unit(sheet: &Sheet<'_>, layout: &Layout) -> Option<usize> {
+    let column = layout.field(Field::Submit)?.column;
+    let found = Field::of_key(&key(&sheet.headings[column].name))?;
+    found.unit.is_none().then_some(column)
+}
+
+/// The format of the submit times, if every one is a date such as `20240301`. Those would pass for
+/// seconds, of which hardly any are such dates.
+fn compact_dates(sheet: &Sheet<'_>, layout: &Layout, draft: &mut Draft) -> Option<&'static str> {
+    let column = submit_without_unit(sheet, layout)?;
+    let format = dates::COMPACT.into_iter().find(|format| {
+        !sheet.any(column, |text| !is_missing(text) && !dates::is_compact(text, format))
+            && sheet.any(column, |text| !is_missing(text))
+    })?;
+    draft.notes.push(format!(
+        "Column {} is read as dates of the form {format}; if it holds seconds, map it with \
+         --column to submit_seconds.",
+        quoted(&sheet.headings[column].written)
+    ));
+    Some(format)
+}
+
 /// A spreadsheet saves a date as its number of days since 1900, which would pass for seconds.
 fn check_day_numbers(sheet: &Sheet<'_>, layout: &Layout, draft: &mut Draft) -> Result<(), Error> {
     const FROM_2000_TO_2050: Range<u64> = 36_526..54_789;
-    let Some(submit) = layout.field(Field::Submit) else { return Ok(()) };
-    let heading = &sheet.headings[submit.column];
-    let has_unit = Field::of_key(&key(&heading.name)).is_some_and(|found| found.unit.is_some());
+    let Some(column) = submit_without_unit(sheet, layout) else { return Ok(()) };
+    let heading = &sheet.headings[column];
     let times = || draft.jobs.iter().map(|job| job.submit);
-    if has_unit
-        || times().len() == 0
-        || !times().all(|at| FROM_2000_TO_2050.contains(&at.as_secs()))
-    {
+    if times().len() == 0 || !times().all(|at| FROM_2000_TO_2050.contains(&at.as_secs())) {
         return Ok(());
     }
     let doubt = format!(
@@ -135,9 +185,13 @@ fn with_amount(resources: &Resources, name: &str, amount: Quantity) -> crate::Re
 /// What of the nodes and of the jobs is not simulated as a reader might expect.
 fn notes(draft: &Draft, cluster: &Cluster) -> Vec<String> {
     let mut notes = Vec::new();
-    let cordoned = cluster.groups.len() - cluster.open_groups().count();
-    if cordoned > 0 {
-        notes.push(format!("Cordoned nodes are left out: {cordoned} of {}.", cluster.groups.len()));
+    for (cause, nodes) in
+        [(Closed::Cordoned, "Cordoned nodes"), (Closed::NotReady, "Nodes that are not ready")]
+    {
+        let closed = cluster.groups.iter().filter(|group| group.closed == Some(cause)).count();
+        if closed > 0 {
+            notes.push(format!("{nodes} are left out: {closed} of {}.", cluster.groups.len()));
+        }
     }
     let taints = cluster.open_groups().flat_map(|group| &group.taints).map(String::as_str);
     let taints = BTreeSet::from_iter(taints).into_iter();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::amount::{Kind, Measure, Scope};
+use super::amount::{Kind, Measure, Multiples, Scope};
 use super::field::{Field, Match, class_of_service, flag, is_missing};
 use super::nodes::NodeList;
 use super::sheet::{Heading, Sheet, key};
@@ -42,6 +42,8 @@ pub struct ResourceColumn {
 
 pub struct Layout {
     pub format: Format,
+    /// The column of nodes holds the fewest that a job asked for, and not how many it got.
+    pub has_least_nodes: bool,
     fields: BTreeMap<Field, FieldColumn>,
     /// Only in Slurm's output does a resource have several, and then what was given comes first.
     pub resources: Vec<ResourceColumn>,
@@ -67,11 +69,20 @@ impl Format {
 
 impl Layout {
     pub fn new(sheet: &Sheet<'_>, format: Format, nodes: &NodeList<'_>) -> Result<Self, Error> {
-        let mut layout = Self { format, fields: BTreeMap::new(), resources: Vec::new() };
+        let mut layout =
+            Self { format, has_least_nodes: false, fields: BTreeMap::new(), resources: Vec::new() };
+        // Both files must mean the same by `64G`, but Slurm's meaning is known.
+        let is_kubernetes = matches!(nodes, NodeList::Kubernetes(_))
+            || sheet.columns().any(|(_, heading)| key(&heading.written) == "creationtimestamp");
+        let multiples = match is_kubernetes && format != Format::Slurm {
+            true => Multiples::Decimal,
+            false => Multiples::Binary,
+        };
         let mut candidates = Vec::new();
         for (column, heading) in sheet.columns() {
             let found = Field::of_key(&key(&heading.name));
-            if let Some(measure) = layout.measure(sheet, column, found, nodes) {
+            if let Some(mut measure) = layout.measure(sheet, column, found, nodes) {
+                measure.multiples = multiples;
                 layout.resources.push(ResourceColumn { column: Some(column), measure });
             } else if let Some(found) = found {
                 candidates.push((column, found));
@@ -153,7 +164,8 @@ impl Layout {
             Field::Start | Field::End | Field::State => self.format != Format::Own,
             Field::Tasks => !is_slurm,
             Field::Nodes => is_slurm || sheet.any(column, is_number),
-            Field::Priority => sheet.any(column, is_number),
+            // Slurm computes its priority from age and fair share, which are the policy's to weigh.
+            Field::Priority => !is_slurm && sheet.any(column, is_number),
             Field::TimeLimit => sheet.any(column, |text| length(text, unit, is_slurm).is_ok()),
             Field::Preemptible => sheet.any(column, |text| flag(text).is_ok()),
             Field::Qos => !is_slurm && sheet.any(column, |text| class_of_service(text).is_some()),
@@ -170,6 +182,13 @@ impl Layout {
                 self.fields.remove(&needless);
             }
         }
+        if !self.has(Field::Submit)
+            && let Some(eligible) = self.fields.remove(&Field::Eligible)
+        {
+            self.fields.insert(Field::Submit, eligible);
+        }
+        let nodes = self.field(Field::Nodes).map(|found| &sheet.headings[found.column]);
+        self.has_least_nodes = nodes.is_some_and(|heading| heading.name == "reqnodes");
         if !self.has(Field::Tenant) && !self.has(Field::User) {
             let column = ["group", "cluster"].into_iter().find_map(|name| sheet.column(name));
             let unit = TimeUnit::Seconds;
@@ -240,13 +259,14 @@ impl Layout {
     }
 
     /// What each column that is read was taken for.
-    pub fn meanings(&self, sheet: &Sheet<'_>) -> HashMap<usize, String> {
+    pub fn meanings(&self, sheet: &Sheet<'_>, has_date_format: bool) -> HashMap<usize, String> {
         let fields = self.fields.iter().map(|(&field, &FieldColumn { column, unit })| {
             let meaning = match field {
                 Field::User if !self.has(Field::Tenant) => "user and tenant".into(),
                 Field::Start | Field::End | Field::State if self.has(Field::Duration) => {
                     format!("{}, to tell whether and how long the job ran", field.name())
                 }
+                _ if field.is_moment() && has_date_format => field.name().into(),
                 _ if field.is_time() && sheet.starts_with_number(column) => {
                     format!("{}, in {}", field.name(), unit.name())
                 }
@@ -282,6 +302,11 @@ impl Layout {
         let mut notes = Vec::from_iter(list(lead, unread.map(|(_, h)| h.written.as_str())));
         if !self.has(Field::Tenant) && !self.has(Field::User) {
             notes.push("No column names a tenant, so all jobs have the same one.".into());
+        }
+        if self.format == Format::Slurm && sheet.column("eligible").is_none() {
+            let note = "Waits count from Submit, so a job does not wait for its dependencies or \
+                        holds; add Eligible to sacct's --format.";
+            notes.push(note.into());
         }
         notes
     }

@@ -2,8 +2,13 @@
 
 mod amount;
 mod cells;
+mod dates;
+mod demand;
 mod draft;
 mod field;
+mod filter;
+mod foreign;
+mod job_cells;
 mod job_row;
 mod jobs;
 mod kubernetes;
@@ -14,6 +19,7 @@ mod sheet;
 mod slurm;
 mod split;
 mod swf;
+mod taints;
 pub(super) mod time;
 
 use super::{Error, Input, Trace};
@@ -60,7 +66,7 @@ impl TraceReader {
         Self { jobs, nodes: None, processors: None, options: TableOptions::default() }
     }
 
-    /// The cluster: a table of nodes, or the output of `kubectl get nodes -o json`.
+    /// The cluster: a table of nodes, or the output of `kubectl get nodes` in JSON or YAML.
     pub fn nodes(self, nodes: Input) -> Self {
         Self { nodes: Some(nodes), ..self }
     }
@@ -99,7 +105,11 @@ impl TraceReader {
 
     /// Reads the files. It fails at the first row that is bad or could be read in two ways.
     pub fn read(self) -> Result<Trace, Error> {
-        let Self { jobs, nodes, processors, options } = &self;
+        self.read_as_given().map_err(|error| foreign::of_jobs(&self.jobs).unwrap_or(error))
+    }
+
+    fn read_as_given(&self) -> Result<Trace, Error> {
+        let Self { jobs, nodes, processors, options } = self;
         let name = jobs.name.to_lowercase();
         let extension = name.trim_end_matches(".gz").rsplit_once('.').map(|(_, last)| last);
         let has_table_options = options.date_format.is_some()

@@ -1,12 +1,12 @@
 //! The nodes that a table of jobs runs on.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use super::Mapping;
 use super::amount::{Kind, Measure, Scope};
-use super::field::{GPU_MODEL, is_missing, items};
-use super::kubernetes;
+use super::field::{GPU_MODEL, is_missing};
 use super::sheet::{Row, Sheet, key};
+use super::taints::Taint;
+use super::{Mapping, foreign, kubernetes};
 use crate::simulate::cluster::NodeGroup;
 use crate::simulate::wording::quoted;
 use crate::simulate::{Column, Error, Input};
@@ -30,19 +30,23 @@ pub struct Nodes {
     /// The resources that the file gives.
     pub resources: Vec<String>,
     pub columns: Vec<Column>,
+    pub notes: Vec<String>,
 }
 
 impl<'a> NodeList<'a> {
     /// Any heading of the `jobs` may be a resource, and so help to find the header.
     pub fn open(input: &'a Input, mappings: &[Mapping], jobs: &Sheet<'_>) -> Result<Self, Error> {
-        if input.is_json() {
+        if input.is_json() || kubernetes::is_yaml(input) {
             return match mappings {
                 [] => kubernetes::Nodes::parse(input).map(Self::Kubernetes),
                 _ => Err(input.fault("a Kubernetes list of nodes has no columns to map")),
             };
         }
+        foreign::of_nodes(input).map_or(Ok(()), Err)?;
         let is_known = |name: &str| {
-            is_reserved(name) || Measure::of_heading(name).is_some() || jobs.column(name).is_some()
+            is_reserved(name)
+                || Measure::of_node_heading(name).is_some()
+                || jobs.column(name).is_some()
         };
         let mut sheet = Sheet::find(input, mappings, is_known)?.ok_or_else(|| {
             input.fault("there is no header line with a resource, such as \"cpus\"")
@@ -71,7 +75,8 @@ impl<'a> NodeList<'a> {
     pub fn other_resources(&self) -> Vec<Measure> {
         let Self::Table(sheet) = self else { return Vec::new() };
         let names = sheet.columns().map(|(_, heading)| heading.name.as_str());
-        let others = names.filter(|name| !is_reserved(name) && Measure::of_heading(name).is_none());
+        let others =
+            names.filter(|name| !is_reserved(name) && Measure::of_node_heading(name).is_none());
         others.filter(|name| self.has_amounts(name)).map(Measure::other).collect()
     }
 
@@ -105,7 +110,7 @@ fn read_table(sheet: &Sheet<'_>, wanted: &[&Measure]) -> Result<Nodes, Error> {
         Some(column)
     });
     let is_label = |&(column, name): &(usize, &str)| {
-        !meanings.contains_key(&column) && Measure::of_heading(name).is_none()
+        !meanings.contains_key(&column) && Measure::of_node_heading(name).is_none()
     };
     let labels: Vec<_> = sheet.columns().map(|(c, h)| (c, &*h.name)).filter(is_label).collect();
     meanings.extend(labels.iter().map(|&(column, _)| (column, "a label".into())));
@@ -127,8 +132,8 @@ fn read_table(sheet: &Sheet<'_>, wanted: &[&Measure]) -> Result<Nodes, Error> {
             resources: resources(row, &amounts)?,
             model: model.and_then(given).map(str::to_lowercase),
             labels: labels.iter().filter_map(label).collect(),
-            taints: taint_keys(taints.map_or("", |column| row.cell(column))),
-            is_cordoned: false,
+            taints: Taint::binding(Taint::list(taints.map_or("", |column| row.cell(column)))),
+            closed: None,
         });
         Ok(())
     })?;
@@ -136,7 +141,7 @@ fn read_table(sheet: &Sheet<'_>, wanted: &[&Measure]) -> Result<Nodes, Error> {
         return Err(sheet.header_fault("no node follows the header".into()));
     }
     let resources = amounts.into_iter().map(|(_, measure)| measure.resource).collect();
-    Ok(Nodes { groups, resources, columns: sheet.account(&meanings) })
+    Ok(Nodes { groups, resources, columns: sheet.account(&meanings), notes: Vec::new() })
 }
 
 /// The column that has the resource's own name, or else the only one that plainly holds it.
@@ -147,12 +152,22 @@ fn resource_column(sheet: &Sheet<'_>, wanted: &Measure) -> Result<Option<(usize,
             Kind::Other => None,
             _ => Measure::of_heading(resource).map(|measure| measure.under_name(resource)),
         };
-        return Ok(Some((column, measure.unwrap_or_else(|| Measure::other(resource)))));
+        let mut measure = measure.unwrap_or_else(|| Measure::other(resource));
+        measure.multiples = wanted.multiples;
+        return Ok(Some((column, measure)));
     }
-    let mut columns = sheet.columns().filter_map(|(column, heading)| {
-        let measure = Measure::of_heading(&heading.name)?;
-        (measure.resource == *resource && measure.scope != Scope::Cpu).then_some((column, measure))
-    });
+    let holding = |read: fn(&str) -> Option<Measure>| {
+        let columns = sheet.columns().filter_map(|(column, heading)| {
+            let mut measure = read(&heading.name)?;
+            measure.multiples = wanted.multiples;
+            (measure.resource == *resource && measure.scope != Scope::Cpu)
+                .then_some((column, measure))
+        });
+        Some(Vec::from_iter(columns)).filter(|columns| !columns.is_empty())
+    };
+    // A capacity includes what the system keeps, so any other column of the resource comes first.
+    let columns = holding(Measure::of_heading).or_else(|| holding(Measure::of_node_heading));
+    let mut columns = columns.into_iter().flatten();
     match (columns.next(), columns.next()) {
         (Some((first, _)), Some((second, _))) => {
             let [first, second] = [first, second].map(|at| quoted(&sheet.headings[at].written));
@@ -175,8 +190,8 @@ fn resources(row: &Row<'_>, amounts: &[(usize, Measure)]) -> Result<Resources, S
     Resources::new(scalars).map_err(|error| error.to_string())
 }
 
-/// Read as a node, a spreadsheet's sum would double the cluster.
-fn refuse_sum(label: &str) -> Result<(), String> {
+/// Read as a node or a job, a spreadsheet's sum would double the cluster or its load.
+pub fn refuse_sum(label: &str) -> Result<(), String> {
     match ["total", "totals", "sum", "grandtotal"].contains(&key(label).as_str()) {
         true => Err(format!(
             "{} looks like a sum of the other rows; remove or rename it",
@@ -184,12 +199,6 @@ fn refuse_sum(label: &str) -> Result<(), String> {
         )),
         false => Ok(()),
     }
-}
-
-/// The keys in a list of taints, such as `spot|team=ml:NoSchedule`, that keep jobs off.
-pub fn taint_keys(list: &str) -> BTreeSet<String> {
-    let binding = items(list).filter(|item| !item.ends_with(":PreferNoSchedule"));
-    binding.filter_map(|item| item.split(['=', ':']).next()).map(String::from).collect()
 }
 
 pub fn count(text: &str, most: usize) -> Result<usize, String> {

@@ -7,9 +7,11 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+use super::dates::Timeline;
+use super::draft::Draft;
 use super::field::is_missing;
 use super::sheet::Sheet;
-use super::time::{TimeUnit, Timeline};
+use super::time::TimeUnit;
 use crate::simulate::{Error, Input};
 
 const HEADER: [&str; 7] = ["jobid", "user", "vc", "submitted_time", "duration", "nodes", "gpus"];
@@ -36,7 +38,11 @@ struct Server {
     gpus: Vec<IgnoredAny>,
 }
 
-pub fn sheet<'a>(input: &'a Input, date_format: Option<&str>) -> Result<Sheet<'a>, Error> {
+pub fn sheet<'a>(
+    input: &'a Input,
+    date_format: Option<&str>,
+    draft: &mut Draft,
+) -> Result<Sheet<'a>, Error> {
     let entries: Vec<&RawValue> = serde_json::from_str(&input.text).map_err(|error| {
         input.fault(format!("jobs in JSON must be Philly's cluster_job_log, a list: {error}"))
     })?;
@@ -48,21 +54,35 @@ pub fn sheet<'a>(input: &'a Input, date_format: Option<&str>) -> Result<Sheet<'a
         counted = start;
         let entry =
             serde_json::from_str(entry.get()).map_err(|error| format!("{error} of the job"));
-        let row = entry.and_then(|entry| row(entry, &mut timeline));
+        let row = entry.and_then(|entry| row(entry, &mut timeline, draft));
         rows.push((line, row.map_err(|cause| input.fault_at(line, cause))?));
     }
     Ok(Sheet::made(input, &HEADER, rows))
 }
 
 /// A job runs for as long as all its recorded attempts did, on the servers of the last.
-fn row(entry: Entry, timeline: &mut Timeline<'_>) -> Result<StringRecord, String> {
+fn row(
+    entry: Entry,
+    timeline: &mut Timeline<'_>,
+    draft: &mut Draft,
+) -> Result<StringRecord, String> {
     let (mut ran, mut servers) = (None::<Duration>, &[][..]);
+    let (mut is_unfinished, mut is_reversed) = (false, false);
     for Attempt { start_time, end_time, detail } in &entry.attempts {
         let [start, end] = [start_time, end_time].map(|t| t.as_deref().filter(|t| !is_missing(t)));
+        is_unfinished |= start.is_some() && end.is_none();
         let Some((start, end)) = start.zip(end) else { continue };
         let start = timeline.moment(start, TimeUnit::Seconds)?;
-        let length = timeline.moment(end, TimeUnit::Seconds)?.saturating_sub(start);
-        (ran, servers) = (Some(ran.unwrap_or_default() + length), detail);
+        let length = timeline.moment(end, TimeUnit::Seconds)?.checked_sub(start);
+        is_reversed |= length.is_none();
+        (ran, servers) = (Some(ran.unwrap_or_default() + length.unwrap_or_default()), detail);
+    }
+    // A job with no whole attempt is skipped, and counted for that.
+    if is_unfinished && ran.is_some() {
+        draft.remark("had an attempt that has not ended; only those that have are taken");
+    }
+    if is_reversed {
+        draft.remark("had an attempt that ends before it starts, which counts as 0 seconds");
     }
     let duration = ran.map(|ran| ran.as_secs_f64().to_string()).unwrap_or_default();
     let gpus: usize = servers.iter().map(|server| server.gpus.len()).sum();

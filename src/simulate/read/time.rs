@@ -1,12 +1,9 @@
-//! Moments and lengths of time, as cells hold them.
+//! Lengths of time, as cells hold them.
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use jiff::fmt::strtime;
-use jiff::fmt::temporal::Pieces;
-use jiff::tz::Offset;
-use jiff::{SignedDuration, Span, SpanRelativeTo};
+use jiff::{Span, SpanRelativeTo};
 use regex::Regex;
 
 use crate::simulate::wording::quoted;
@@ -47,7 +44,7 @@ impl TimeUnit {
         }
     }
 
-    fn times(self, count: f64) -> Result<Duration, String> {
+    pub fn times(self, count: f64) -> Result<Duration, String> {
         duration(match self {
             Self::Milliseconds => count / 1000.0,
             Self::Seconds => count,
@@ -99,100 +96,4 @@ pub fn length(text: &str, unit: TimeUnit, is_slurm: bool) -> Result<Duration, St
             unit.name()
         )),
     }
-}
-
-/// How a moment is written. Moments in different notations have no common origin.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Notation {
-    Number,
-    LocalDate,
-    ZonedDate,
-}
-
-impl Notation {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Number => "a number",
-            Self::LocalDate => "a date without a zone",
-            Self::ZonedDate => "a date with a zone",
-        }
-    }
-}
-
-/// Reads moments as times since one origin, and refuses those that cannot be compared.
-pub struct Timeline<'a> {
-    date_format: Option<&'a str>,
-    /// That of the first moment.
-    notation: Option<Notation>,
-}
-
-impl<'a> Timeline<'a> {
-    pub fn new(date_format: Option<&'a str>) -> Self {
-        Self { date_format, notation: None }
-    }
-
-    pub fn moment(&mut self, text: &str, unit: TimeUnit) -> Result<Duration, String> {
-        let (moment, notation) = match (self.date_format, text.parse()) {
-            (Some(format), _) => formatted_date(text, format)?,
-            (None, Ok(count)) => (unit.times(count)?, Notation::Number),
-            (None, Err(_)) => iso_date(text)?,
-        };
-        match *self.notation.get_or_insert(notation) {
-            first if first == notation => Ok(moment),
-            first => Err(format!(
-                "{} is {}, and an earlier time is {}; write them all in one way",
-                quoted(text),
-                notation.name(),
-                first.name()
-            )),
-        }
-    }
-}
-
-fn iso_date(text: &str) -> Result<(Duration, Notation), String> {
-    static LOOSE: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"^([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})[ T]([0-9]{1,2})(:[0-9:.]+) ?(UTC|GMT|Z|[-+][0-9:]+)?(?: UTC)?$";
-        Regex::new(pattern).expect("the pattern is valid")
-    });
-    let strict = |text: &str| {
-        let pieces = Pieces::parse(text).ok()?;
-        let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-        Some((local, pieces.to_numeric_offset()))
-    };
-    // A date that starts with its year has one reading, whatever its separators and padding.
-    let loose = || {
-        let parts = LOOSE.captures(text)?;
-        let [year, month, day, hour, rest] = [1, 2, 3, 4, 5].map(|index| &parts[index]);
-        let zone = parts.get(6).map_or("", |zone| zone.as_str());
-        let zone = if ["UTC", "GMT"].contains(&zone) { "Z" } else { zone };
-        strict(&format!("{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}{zone}"))
-    };
-    let (local, offset) = strict(text).or_else(loose).ok_or_else(|| {
-        format!(
-            "{} is not a number of seconds, or a date such as 2024-03-01 08:00:00; \
-             for other dates give --date-format, as in '%d/%m/%Y %H:%M'",
-            quoted(text)
-        )
-    })?;
-    since_1970(text, local, offset)
-}
-
-fn formatted_date(text: &str, format: &str) -> Result<(Duration, Notation), String> {
-    let fault =
-        |error| format!("{} is no date of the form {}: {error}", quoted(text), quoted(format));
-    let parts = strtime::parse(format, text).map_err(fault)?;
-    since_1970(text, parts.to_datetime().map_err(fault)?, parts.offset())
-}
-
-/// A date without a zone is taken as it is written, with no daylight saving.
-fn since_1970(
-    text: &str,
-    local: jiff::civil::DateTime,
-    offset: Option<Offset>,
-) -> Result<(Duration, Notation), String> {
-    let moment = offset.unwrap_or(Offset::UTC).to_timestamp(local).ok();
-    let since = moment.map(|moment| SignedDuration::as_secs_f64(&moment.as_duration()));
-    let since = since.and_then(|seconds| duration(seconds).ok());
-    let since = since.ok_or_else(|| format!("{} is not from 1970 to 2254", quoted(text)))?;
-    Ok((since, if offset.is_some() { Notation::ZonedDate } else { Notation::LocalDate }))
 }

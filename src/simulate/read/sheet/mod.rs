@@ -1,13 +1,15 @@
 //! A table as people save it: any usual separator, a title, empty rows, any letter case.
 
-use std::cell::Cell;
+mod rows;
+
 use std::collections::{HashMap, HashSet};
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 
 use csv::StringRecord;
 
-use super::cells::{check_aligned, cut, each_record, reader, ruler, unquoted, with_decimal_point};
-use super::field::is_missing;
+pub use self::rows::Row;
+use super::cells::{cut, reader, ruler, unquoted};
+use super::slurm::{self, Parsable};
 use super::{Assumed, Mapping};
 use crate::Limits;
 use crate::simulate::wording::quoted;
@@ -39,7 +41,11 @@ enum Body<'a> {
     Separated {
         text: &'a str,
         separator: u8,
-        has_quotes: bool,
+    },
+    /// What `sacct -P` prints, in which nothing is quoted.
+    Parsable {
+        text: &'a str,
+        form: Parsable<'a>,
     },
     /// Columns of fixed width under a line of dashes, as `sacct` prints them by default.
     Aligned {
@@ -48,12 +54,6 @@ enum Body<'a> {
     },
     /// Rows that were made from another format, each with its line.
     Made(Vec<(usize, StringRecord)>),
-}
-
-pub struct Row<'a> {
-    pub line: usize,
-    cells: &'a StringRecord,
-    sheet: &'a Sheet<'a>,
 }
 
 /// A heading with only its letters and digits, so that `Submit Time` is `submit_time`.
@@ -88,12 +88,18 @@ impl<'a> Sheet<'a> {
         for (header_line, line) in input.lines().take(TITLE_LINES + 1) {
             text = text.get(line.len() + 1..).unwrap_or_default();
             let separated = SEPARATORS.map(|separator| {
-                let cells = reader(line, separator, true).into_records().flatten().next();
-                (cells.unwrap_or_default(), Body::Separated { text, separator, has_quotes: true })
+                let cells = reader(line, separator).into_records().flatten().next();
+                (cells.unwrap_or_default(), Body::Separated { text, separator })
             });
-            let aligned =
-                ruler(text).map(|columns| (cut(line, &columns), Body::Aligned { text, columns }));
-            for (cells, body) in aligned.into_iter().chain(separated) {
+            let aligned = ruler(text).map(|columns| {
+                let cells = cut(line, &columns);
+                let whole =
+                    cells.iter().zip(&columns).map(|(cell, at)| slurm::uncut(cell, at.len()));
+                (whole.collect(), Body::Aligned { text, columns })
+            });
+            let parsable = Parsable::of_header(line, text)
+                .map(|form| (form.headings(), Body::Parsable { text, form }));
+            for (cells, body) in aligned.into_iter().chain(parsable).chain(separated) {
                 let cells = cells.iter().take(2 * Limits::RESOURCE_NAMES);
                 let headings: Vec<_> = cells.map(|cell| Heading::new(unquoted(cell))).collect();
                 let names: HashSet<_> = headings.iter().map(|heading| &heading.name).collect();
@@ -155,15 +161,6 @@ impl<'a> Sheet<'a> {
         }
     }
 
-    /// Takes quotes as ordinary characters if the file looks as `sacct -P` prints it, which is
-    /// without any quoting.
-    pub fn expect_no_quoting(&mut self) {
-        let header = self.input.lines().nth(self.header_line - 1).map_or("", |(_, line)| line);
-        if let Body::Separated { separator: b'|', has_quotes, .. } = &mut self.body {
-            *has_quotes = header.contains('"');
-        }
-    }
-
     pub fn header_fault(&self, cause: String) -> Error {
         self.input.fault_at(self.header_line, cause)
     }
@@ -197,124 +194,5 @@ impl<'a> Sheet<'a> {
             meaning: meanings.get(&column).cloned(),
         };
         named.map(column).collect()
-    }
-
-    /// Whether some cell of the column passes the test. A bad row ends the search, and is reported
-    /// when the rows are read.
-    pub fn any(&self, column: usize, test: impl Fn(&str) -> bool) -> bool {
-        let found = self.scan(|row| match row.number(column, |text| Ok(test(text))) {
-            Ok(false) => Ok(ControlFlow::Continue(())),
-            Ok(true) | Err(_) => Ok(ControlFlow::Break(())),
-        });
-        found.is_ok_and(|flow| flow.is_break())
-    }
-
-    /// Whether the first value in the column is a bare number.
-    pub fn starts_with_number(&self, column: usize) -> bool {
-        let is_number = Cell::new(false);
-        self.any(column, |text| {
-            is_number.set(text.parse::<f64>().is_ok());
-            !is_missing(text)
-        });
-        is_number.get()
-    }
-
-    /// Calls `visit` with each row that is not empty, and adds the file and line to its error.
-    pub fn read(&self, mut visit: impl FnMut(&Row<'_>) -> Result<(), String>) -> Result<(), Error> {
-        self.scan(|row| visit(row).map(ControlFlow::Continue)).map(drop)
-    }
-
-    fn scan(
-        &self,
-        mut visit: impl FnMut(&Row<'_>) -> Result<ControlFlow<()>, String>,
-    ) -> Result<ControlFlow<()>, Error> {
-        let mut visit_row = |line: usize, cells: Result<&StringRecord, String>| {
-            let flow = cells.and_then(|cells| match cells.iter().all(str::is_empty) {
-                true => Ok(ControlFlow::Continue(())),
-                false => {
-                    self.check_width(cells).and_then(|()| visit(&Row { line, cells, sheet: self }))
-                }
-            });
-            match flow {
-                Ok(ControlFlow::Continue(())) => ControlFlow::Continue(()),
-                Ok(ControlFlow::Break(())) => ControlFlow::Break(Ok(())),
-                Err(cause) => ControlFlow::Break(Err(self.input.fault_at(line, cause))),
-            }
-        };
-        let flow = match &self.body {
-            Body::Made(rows) => rows.iter().try_for_each(|(line, row)| visit_row(*line, Ok(row))),
-            Body::Aligned { text, columns } => {
-                let mut rows = (self.header_line + 1..).zip(text.lines()).skip(1);
-                rows.try_for_each(|(line, row)| {
-                    visit_row(line, check_aligned(row, columns).and(Ok(&cut(row, columns))))
-                })
-            }
-            &Body::Separated { text, separator, has_quotes } => {
-                each_record(text, separator, has_quotes, |lines_before, cells| {
-                    visit_row(self.header_line + 1 + lines_before, cells)
-                })
-            }
-        };
-        match flow {
-            ControlFlow::Continue(()) => Ok(ControlFlow::Continue(())),
-            ControlFlow::Break(outcome) => outcome.map(ControlFlow::Break),
-        }
-    }
-
-    fn check_width(&self, cells: &StringRecord) -> Result<(), String> {
-        let headings = &self.headings[..self.own_columns()];
-        let is_named = |column: usize| headings.get(column).is_some_and(|h| !h.name.is_empty());
-        let width = headings.iter().rposition(|h| !h.name.is_empty()).map_or(0, |last| last + 1);
-        if cells.len() < width {
-            return Err(format!(
-                "expected {width} cells, as in the header, and found {}",
-                cells.len()
-            ));
-        }
-        // Columns before the first name hold the row numbers that data frames write.
-        let mut cells = cells.iter().enumerate().skip_while(|&(column, _)| !is_named(column));
-        match cells.find(|&(column, cell)| !cell.is_empty() && !is_named(column)) {
-            Some((column, cell)) => {
-                Err(format!("cell {}, {}, is under no heading", column + 1, quoted(cell)))
-            }
-            None => Ok(()),
-        }
-    }
-}
-
-impl Row<'_> {
-    pub fn cell(&self, column: usize) -> &str {
-        match column.checked_sub(self.sheet.own_columns()) {
-            Some(assumed) => self.sheet.assumed[assumed],
-            None => unquoted(self.cells.get(column).unwrap_or_default()),
-        }
-    }
-
-    /// Parses a cell, and adds the column's heading to the error.
-    pub fn parse<'r, T>(
-        &'r self,
-        column: usize,
-        parse: impl FnOnce(&'r str) -> Result<T, String>,
-    ) -> Result<T, String> {
-        let text = self.cell(column);
-        let parsed = match self.sheet.body {
-            Body::Aligned { .. } if text.ends_with('+') => Err(format!(
-                "{} was cut short to fit its column; export with sacct -P",
-                quoted(text)
-            )),
-            _ => parse(text),
-        };
-        let heading = &self.sheet.headings[column].written;
-        parsed.map_err(|cause| format!("column {}: {cause}", quoted(heading)))
-    }
-
-    /// As [`Self::parse`], for a cell that may hold a number with a decimal comma.
-    pub fn number<T>(
-        &self,
-        column: usize,
-        parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Result<T, String> {
-        let has_semicolons = matches!(self.sheet.body, Body::Separated { separator: b';', .. });
-        self.parse(column, |text| parse(&with_decimal_point(text, has_semicolons)?))
     }
 }
