@@ -92,7 +92,7 @@ pub use api::{
     Eviction, EvictionCause, Explanation, Forecast, Fraction, FrameworkSpec, FrameworkStatus,
     Holding, InverseAnswer, InverseOffer, Lost, Maintenance, Offer, OfferRound, Ordering, Part,
     Placement, PlacementRound, Quota, Reason, Refuse, Request, RequestStatus, RoleOrdering,
-    RoleStatus, Status, Strategy, Verdict,
+    RoleStatus, Status, Strategy, TaskStatus, Verdict,
 };
 pub use error::{Error, ErrorKind, ParseError, Result};
 pub use id::{AgentId, FrameworkId, OfferId, TaskId};

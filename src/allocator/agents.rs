@@ -89,12 +89,26 @@ impl Allocator {
 
     /// Removes an agent with all that is offered, running or filtered on it, and says what was lost.
     pub fn remove_agent(&mut self, id: AgentId) -> Result<Lost> {
+        self.remove_agent_with(id, false)
+    }
+
+    /// As [`remove_agent`](Self::remove_agent), and [requeues](Self::requeue) each task that can be.
+    pub fn remove_agent_and_requeue(&mut self, id: AgentId) -> Result<Lost> {
+        self.remove_agent_with(id, true)
+    }
+
+    pub(crate) fn remove_agent_with(&mut self, id: AgentId, requeue: bool) -> Result<Lost> {
         let name = self.cluster.agent(id)?.name.clone();
-        self.record(|_| Event::RemoveAgent { agent: name.to_string() });
-        let lost = self.lost_with(id);
-        self.recorder.report(|| Change::AgentRemoved(id, name, lost.clone()));
+        self.record(|_| Event::RemoveAgent {
+            agent: name.to_string(),
+            requeue: requeue.then_some(true),
+        });
+        let mut lost = self.lost_with(id);
         self.offers.clear_agent(id, &mut self.cluster, &mut self.fairness);
-        let owners = self.writer().clear_agent(id);
+        let owners = self.writer().clear_agent(id, requeue);
+        lost.broken_gangs
+            .retain(|gang| !(requeue && self.placer.model().awaits_repair(gang.tasks[0].task)));
+        self.recorder.report(|| Change::AgentRemoved(id, name, lost.clone()));
         self.fairness.add_total(&self.cluster[id].total, Sign::Minus);
         if let Some(old_positions) = self.cluster.remove(id) {
             self.writer().compact(&old_positions);
@@ -127,7 +141,8 @@ impl Allocator {
     }
 
     /// Replaces an agent's total, and says which of its tasks hold something that it no longer has,
-    /// such as a failed GPU. They stay charged until you [`finish`](Self::finish) them.
+    /// such as a failed GPU. They stay charged until you [`finish`](Self::finish) or
+    /// [`requeue`](Self::requeue) them.
     ///
     /// The total may shrink below what is held; free amounts stop at zero.
     pub fn resize_agent(&mut self, id: AgentId, total: Resources) -> Result<Disruption> {
@@ -142,7 +157,11 @@ impl Allocator {
             taints: None,
         });
         self.replace_total(id, total);
-        let tasks = self.placer.model().tasks_over_total(self.cluster[id].position, &self.cluster);
+        let tasks = self.placer.model().tasks_over_total(
+            self.cluster[id].position,
+            &self.cluster,
+            &self.fairness,
+        );
         let broken_gangs = self.placer.model().gangs_broken_by(&tasks, &self.fairness);
         let disruption = Disruption {
             tasks: self.placer.model().placements(tasks, &self.fairness),

@@ -7,12 +7,12 @@ use super::Allocator;
 use crate::cluster::Position;
 use crate::error::{Result, ensure};
 use crate::fairness::{ROOT, Usage};
-use crate::id::{AgentId, FrameworkId, NodeId};
+use crate::id::{AgentId, FrameworkId, NodeId, TaskId};
 use crate::offers::Keeper;
 use crate::placement::{Scene, explain, kept_for};
 use crate::{
     AgentStatus, Counters, Explanation, FrameworkSpec, FrameworkStatus, Holding, Offer, Placement,
-    Reason, RequestStatus, Role, RoleStatus, Status,
+    Reason, RequestStatus, Role, RoleStatus, Status, TaskStatus,
 };
 
 impl Allocator {
@@ -99,6 +99,12 @@ impl Allocator {
         Ok(self.placer.model().placements(self.placer.model().tasks_of(id), &self.fairness))
     }
 
+    /// All that is known of a task, unless it is finished. It can be [adopted](Self::adopt) again.
+    pub fn task(&self, id: TaskId) -> Option<TaskStatus> {
+        let model = self.placer.model();
+        model.tasks().get(id).map(|_| model.task_status(id, &self.cluster, &self.fairness))
+    }
+
     /// The tasks on an agent that are not finished, oldest first.
     pub fn tasks_on(&self, id: AgentId) -> Result<Vec<Placement>> {
         let tasks =
@@ -146,15 +152,7 @@ impl Allocator {
 
     /// Usage, share and quota by role and by framework. Its cost does not depend on the agents.
     pub fn status(&self) -> Status {
-        let tree = &self.fairness.tree;
-        let roles = tree
-            .roles()
-            .map(|(role, _)| role)
-            .chain(tree.weights().keys())
-            .chain(self.placer.model().min_runtimes().keys())
-            .chain(tree.departed_roles());
-        let roles: BTreeSet<_> =
-            roles.chain(self.fairness.quotas.iter().map(|(role, _)| role)).collect();
+        let (tree, roles) = (&self.fairness.tree, self.known_roles());
         Status {
             now: self.now(),
             agents: self.cluster.table().len(),
@@ -165,6 +163,18 @@ impl Allocator {
             counters: self.counters(),
             sequence: self.recorder.sequence,
         }
+    }
+
+    /// The roles with members, a setting of their own or a past that has not faded.
+    pub(super) fn known_roles(&self) -> BTreeSet<&Role> {
+        let tree = &self.fairness.tree;
+        tree.roles()
+            .map(|(role, _)| role)
+            .chain(tree.weights().keys())
+            .chain(self.placer.model().min_runtimes().keys())
+            .chain(tree.departed_roles())
+            .chain(self.fairness.quotas.iter().map(|(role, _)| role))
+            .collect()
     }
 
     fn role_status(&self, role: &Role) -> RoleStatus {

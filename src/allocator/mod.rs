@@ -12,6 +12,8 @@ mod policy;
 mod recording;
 mod requests;
 mod rounds;
+mod settings;
+mod tasks;
 mod warnings;
 
 use std::fmt;
@@ -19,6 +21,8 @@ use std::time::Duration;
 
 pub(crate) use self::recording::Change;
 use self::recording::Recorder;
+#[cfg(feature = "log")]
+pub(crate) use self::requests::check_reach;
 use crate::api::Event;
 use crate::cluster::Cluster;
 use crate::error::{Error, ErrorKind, Result};
@@ -70,7 +74,7 @@ impl Allocator {
         this
     }
 
-    /// The settings that it was made with.
+    /// Its settings.
     pub fn config(&self) -> &Config {
         &self.config
     }

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::{Allocator, parse_role};
+use super::{Allocator, parse_role, warnings};
 use crate::api::Event;
 use crate::error::{Error, Result, check_length, check_limit};
 use crate::fairness::{Quotas, ROOT, Reach, Sign};
+use crate::id::NodeId;
 use crate::time::Time;
 use crate::{Limits, Ordering, Quota, Resources, Role};
 
@@ -60,6 +61,7 @@ impl Allocator {
     ///
     /// Fails, naming both roles, if the guarantees beneath a role would exceed its own, or a
     /// guarantee would exceed a limit on its path. A role's first quota costs as much as it holds.
+    /// It [warns](Self::warnings) of a name that no agent has, and of more guarantees than there is.
     pub fn set_quota(&mut self, role: impl AsRef<str>, quota: Quota) -> Result<()> {
         let role = parse_role(role)?;
         self.fairness
@@ -94,27 +96,36 @@ impl Allocator {
         renote(&mut quotas, Sign::Plus);
         self.fairness.quotas = quotas;
         self.offers.note_quota_change();
+        warnings::trace(self.quota_warnings(&role));
         Ok(())
     }
 
     /// What is held in and beneath `role`, or in the whole cluster.
     fn holdings_beneath(&self, role: Option<&Role>) -> Vec<(Role, Resources)> {
+        let (tree, mut all) = (&self.fairness.tree, Vec::new());
+        self.for_each_holding(role, |member, held| {
+            all.push((tree.role(member).clone(), held.clone()))
+        });
+        all
+    }
+
+    /// Visits each offer, holding and task in and beneath `role`, or in the whole cluster.
+    pub(super) fn for_each_holding(
+        &self,
+        role: Option<&Role>,
+        mut visit: impl FnMut(NodeId, &Resources),
+    ) {
         let Self { cluster, fairness, offers, placer, .. } = self;
         let node = role.map_or(Some(ROOT), |role| fairness.tree.node_of(role));
-        let mut all = Vec::new();
         for member in node.into_iter().flat_map(|node| fairness.tree.members_beneath(node)) {
             let open = offers.open_offers(member, cluster).into_iter();
-            let offered =
-                open.filter_map(|id| offers.offer(id, cluster)).map(|offer| offer.resources);
-            let accepted = offers.holdings_of(member).into_iter().map(|holding| holding.resources);
+            open.filter_map(|id| offers.offer(id, cluster))
+                .for_each(|o| visit(member, &o.resources));
+            offers.holdings_of(member).iter().for_each(|holding| visit(member, &holding.resources));
             let tasks = placer.model().tasks_of(fairness.members[member].framework).into_iter();
             let own = tasks.map(|id| self.scene().task(id)).filter(|task| task.member == member);
-            let held = offered
-                .chain(accepted)
-                .chain(own.map(|task| task.allotment.charged().into_owned()));
-            all.extend(held.map(|resources| (fairness.tree.role(member).clone(), resources)));
+            own.for_each(|task| visit(member, &task.allotment.charged()));
         }
-        all
     }
 
     /// Offers and places only on agents with these hostnames, now or later. With none, on no agent.

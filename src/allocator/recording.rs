@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Allocator;
-use crate::api::Event;
+use crate::api::{ConfigChange, Event};
 use crate::time::Time;
 use crate::{AgentId, Disruption, FrameworkId, Limits, Lost, OfferId, RequestStatus};
 
@@ -95,7 +95,8 @@ impl Allocator {
         if self.recorder.lines.is_none() {
             self.recorder.lines = Some(String::new());
             if self.is_new() {
-                self.recorder.write_to_log(&Event::Configure(self.config.clone()).to_line());
+                self.recorder
+                    .write_to_log(&Event::Configure(ConfigChange::to(&self.config)).to_line());
             }
         }
     }
@@ -110,16 +111,6 @@ impl Allocator {
         self.recorder.lines.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
-    /// Starts afresh with other settings, and goes on recording if it was.
-    #[cfg(feature = "log")]
-    pub(crate) fn reconfigure(&mut self, config: crate::Config) {
-        let old = std::mem::replace(self, Self::new(config)).recorder;
-        self.recorder.sequence = old.sequence;
-        if old.lines.is_some() {
-            self.start_recording();
-        }
-    }
-
     /// Makes calls that whoever follows changes must not take for a client's.
     #[cfg(feature = "service")]
     pub(crate) fn unreported<T>(&mut self, calls: impl FnOnce(&mut Self) -> T) -> T {
@@ -129,7 +120,7 @@ impl Allocator {
         result
     }
 
-    pub(crate) fn is_new(&self) -> bool {
+    fn is_new(&self) -> bool {
         self.recorder.revision == 0 && self.rounds == 0 && self.cluster.now() == Time::default()
     }
 

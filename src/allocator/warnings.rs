@@ -1,18 +1,50 @@
 //! Settings that are accepted, but do nothing. Rust, the event log and Python all tell of them from
 //! here. They are not refused, since stored logs and snapshots hold them.
 
+use std::collections::BTreeSet;
+
 use super::Allocator;
 use crate::error::Quoted;
-use crate::{Config, EvictionCause, FrameworkId, Ordering};
+use crate::resources::Amount;
+use crate::{Config, EvictionCause, FrameworkId, Ordering, Quantity, Role};
 
 impl Allocator {
     /// A sentence for each setting of its [`Config`](crate::Config) or of a framework that does
-    /// nothing as things stand, such as `bookings` without `hold_after`.
+    /// nothing as things stand, such as `bookings` without `hold_after`, and for each quota that
+    /// the agents cannot meet.
     ///
     /// The call that takes such a setting also emits the sentence as a `tracing` warning.
     pub fn warnings(&self) -> Vec<String> {
         let of_frameworks = self.frameworks().flat_map(|(id, _)| self.framework_warnings(id));
-        self.config_warnings().into_iter().chain(of_frameworks).collect()
+        let of_quotas = self.fairness.quotas.iter().flat_map(|(role, _)| self.quota_warnings(role));
+        let of_quotas = BTreeSet::from_iter(of_quotas);
+        self.config_warnings().into_iter().chain(of_frameworks).chain(of_quotas).collect()
+    }
+
+    /// There are none while the cluster has no agents, since quota is often set before they come.
+    pub(crate) fn quota_warnings(&self, role: &Role) -> Vec<String> {
+        let (quotas, mut warnings) = (&self.fairness.quotas, Vec::new());
+        let Some(quota) = quotas.get(role).filter(|_| self.agent_count() > 0) else {
+            return warnings;
+        };
+        for (name, promised) in quotas.promised() {
+            let [guarantee, limit] =
+                [&quota.guarantees, &quota.limits].map(|q| q.get(name.as_str()));
+            let dimension = self.fairness.dimensions.get(name);
+            let total = dimension.map(|at| Amount::from(self.fairness.tree.total().both(at)));
+            if guarantee.or(limit).is_some() && self.cluster.largest(name) == 0 {
+                warnings
+                    .push(format!("the quota of role {role} names `{name}`, which no agent has"));
+            } else if let Some(total) =
+                total.filter(|&total| guarantee.is_some() && promised > total)
+            {
+                let [promised, total] = [promised, total].map(Quantity::saturating);
+                warnings.push(format!(
+                    "the guarantees of `{name}` add up to {promised}, and the cluster has {total}"
+                ));
+            }
+        }
+        warnings
     }
 
     pub(crate) fn config_warnings(&self) -> Vec<String> {

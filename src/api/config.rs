@@ -1,4 +1,4 @@
-//! Settings that are fixed when an allocator is made.
+//! The settings of an allocator.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,13 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{check_length, check_limit};
 use crate::resources::Name;
-use crate::time::{optional_seconds, seconds};
+use crate::time::{Time, optional_seconds, seconds};
 use crate::{Error, EvictionCause, Limits, Shapes};
 
 /// The shortest time that the clock can tell.
 const TICK: Duration = Duration::from_micros(1);
 
-/// How an [`Allocator`](crate::Allocator) behaves. The defaults are Mesos's.
+/// How an [`Allocator`](crate::Allocator) behaves. The defaults are Mesos's, and any setting can be
+/// [changed while it runs](crate::Allocator::configure).
 ///
 /// Its serde form is the event log's `configure`. That leaves out [`shards`](Self::shards) and
 /// [`parallel_threshold`](Self::parallel_threshold), which change no answer.
@@ -93,9 +94,23 @@ impl Default for Config {
 
 impl Config {
     /// These settings, with those of `other` that change no answer.
-    #[cfg(feature = "log")]
     pub(crate) fn on_threads_of(self, other: &Self) -> Self {
         Self { shards: other.shards, parallel_threshold: other.parallel_threshold, ..self }
+    }
+
+    /// These settings with their times as they are stored: in microseconds, within the clock's range.
+    pub(crate) fn as_stored(mut self) -> Self {
+        let optional = [
+            &mut self.offer_timeout,
+            &mut self.hold_after,
+            &mut self.hold_limit,
+            &mut self.usage_half_life,
+        ];
+        let others = [&mut self.allocation_interval, &mut self.min_runtime, &mut self.share_after];
+        for time in optional.into_iter().flatten().chain(others) {
+            *time = Time::default().after(*time).elapsed();
+        }
+        self
     }
 
     /// How many threads share bulk work, the caller's included, so that 1 (the default) starts
@@ -162,13 +177,13 @@ impl Config {
     }
 
     /// Takes back an offer once it has gone unanswered this long (default never).
-    pub fn offer_timeout(self, timeout: Duration) -> Self {
-        Self { offer_timeout: Some(timeout), ..self }
+    pub fn offer_timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
+        Self { offer_timeout: timeout.into(), ..self }
     }
 
     /// Lets a request that has waited this long [book](Self::bookings) room (default never).
-    pub fn hold_after(self, wait: Duration) -> Self {
-        Self { hold_after: Some(wait), ..self }
+    pub fn hold_after(self, wait: impl Into<Option<Duration>>) -> Self {
+        Self { hold_after: wait.into(), ..self }
     }
 
     /// Whether placement rounds name victims among preemptible tasks, and lend those tasks idle
@@ -216,15 +231,15 @@ impl Config {
 
     /// Ends a booking that has had no time for this long (default never). Its request then gets no
     /// booking for as long again.
-    pub fn hold_limit(self, limit: Duration) -> Self {
-        Self { hold_limit: Some(limit.max(TICK)), ..self }
+    pub fn hold_limit(self, limit: impl Into<Option<Duration>>) -> Self {
+        Self { hold_limit: limit.into().map(|limit| limit.max(TICK)), ..self }
     }
 
     /// Orders roles and `drf` frameworks, for placement, by the mean of their usage now and their
     /// usage averaged over the past with this half-life (default off). An eviction by share must
     /// then be fair by that order too.
-    pub fn usage_half_life(self, half_life: Duration) -> Self {
-        Self { usage_half_life: Some(half_life.max(TICK)), ..self }
+    pub fn usage_half_life(self, half_life: impl Into<Option<Duration>>) -> Self {
+        Self { usage_half_life: half_life.into().map(|time| time.max(TICK)), ..self }
     }
 
     #[inline]
@@ -272,7 +287,6 @@ impl Config {
     }
 
     /// Checks numbers that were read from a file, and that the builders would have clamped.
-    #[cfg(any(feature = "log", feature = "snapshot"))]
     pub(crate) fn check(&self) -> Result<(), Error> {
         check_limit("bookings", self.bookings.unwrap_or(0) as usize, Limits::BOOKINGS)?;
         let times = [("hold_limit", self.hold_limit), ("usage_half_life", self.usage_half_life)];

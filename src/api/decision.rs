@@ -49,6 +49,10 @@ pub(crate) enum Decision {
     Release {
         booking: u64,
     },
+    /// A repair cannot be made, and its gang is listed as broken.
+    ListBroken {
+        request: RequestName,
+    },
     /// The round may have left work to the next, as when it has reached a limit.
     CutShort,
 
@@ -109,6 +113,7 @@ pub(crate) struct Rank {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Tier {
+    Repair,
     Owed,
     Other,
 }
@@ -125,6 +130,10 @@ pub(crate) enum Ground {
     Limit,
     /// The same, where the guarantees of others stop it. It keeps its amounts beside those too.
     Guarantees,
+    /// It has kept quota alone, and has come to lack room too. It keeps both, in its role's one place.
+    QuotaAndRoom,
+    /// It repairs a gang.
+    Repair,
 }
 
 /// When a booked batch is expected to start.

@@ -6,17 +6,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{AdoptEvent, Decision, RequestEvent};
+use super::{AdoptEvent, ConfigChange, Decision, RequestEvent, TasksEvent};
 use crate::time::{optional_seconds, seconds};
-use crate::{
-    Attributes, Config, FrameworkSpec, Operation, Ordering, Quantities, Refuse, Resources,
-};
+use crate::{Attributes, FrameworkSpec, Operation, Ordering, Quantities, Refuse, Resources};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 #[rustfmt::skip]
 pub(crate) enum Event {
-    Configure(Config),
+    Configure(ConfigChange),
     AddAgent {
         agent: String,
         resources: Resources,
@@ -35,7 +33,7 @@ pub(crate) enum Event {
         attributes: Option<Attributes>,
         taints: Option<Vec<String>>,
     },
-    RemoveAgent { agent: String },
+    RemoveAgent { agent: String, requeue: Option<bool> },
     ActivateAgent { agent: String },
     DeactivateAgent { agent: String },
     AddFramework(FrameworkSpec),
@@ -53,6 +51,7 @@ pub(crate) enum Event {
         #[serde(default, with = "optional_seconds")]
         seconds: Option<Duration>,
     },
+    MoveRole { role: String, to: String },
     SetAllowlist { hostnames: Option<Vec<String>> },
     SetMaintenance {
         agent: String,
@@ -92,7 +91,8 @@ pub(crate) enum Event {
     Adopt(AdoptEvent),
     Withdraw { framework: String, request: String },
     Place { decisions: Option<Vec<Decision>> },
-    Finish { framework: String, task: String },
+    Finish(TasksEvent),
+    Requeue(TasksEvent),
     Stopping { framework: String, task: String },
     Spare {
         framework: String,
@@ -133,7 +133,8 @@ impl Event {
         let Some((op, Value::Object(mut fields))) = tagged.into_iter().next() else {
             unreachable!("every variant has fields")
         };
-        fields.retain(|_, value| !value.is_null());
+        // In `configure`, a null clears a setting.
+        fields.retain(|_, value| !value.is_null() || matches!(self, Self::Configure(_)));
         (op, fields)
     }
 

@@ -172,6 +172,9 @@ pub enum Reason {
     /// It evicts nobody, since durations will soon make its room.
     #[non_exhaustive]
     RoomIsComing {},
+    /// Its gang waits again whole once so many `tasks` of it that are stopping have been finished.
+    #[non_exhaustive]
+    GangIsStopping { tasks: usize },
 }
 
 impl fmt::Display for Explanation {
@@ -279,6 +282,13 @@ impl fmt::Display for Reason {
             }
             Self::EvictFor { tasks } => {
                 write!(f, "{} safe from the causes in evict_for", blockers_are(tasks))
+            }
+            Self::GangIsStopping { tasks } => {
+                write!(
+                    f,
+                    "{} not finished yet",
+                    count(tasks, "task", "of its gang is", "of its gang are")
+                )
             }
             Self::NeverEvicts {} => write!(f, "it never evicts"),
             Self::RoomIsComing {} => write!(f, "it evicts nobody, since tasks end soon enough"),

@@ -82,3 +82,13 @@ pub(crate) struct Topology {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preferred: Option<String>,
 }
+
+impl Topology {
+    /// The levels that can still be named, where the topology has these `levels`.
+    pub fn within(self, levels: &[String]) -> Self {
+        let depth = |name: &String| levels.iter().position(|level| level == name);
+        let required = self.required.filter(|name| depth(name).is_some());
+        let least = required.as_ref().and_then(depth).or(Some(0));
+        Self { required, preferred: self.preferred.filter(|name| depth(name) >= least) }
+    }
+}

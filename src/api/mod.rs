@@ -1,6 +1,8 @@
 //! The plain values that go into the allocator and come out of it.
 
+mod adoption;
 mod config;
+mod config_change;
 mod constraint_cost;
 mod decision;
 mod event;
@@ -14,6 +16,7 @@ mod request_fields;
 mod spec;
 mod status;
 
+pub use adoption::Adoption;
 pub use config::{Config, Ordering, RoleOrdering};
 pub use explanation::{Explanation, Reason, Verdict};
 pub use fraction::Fraction;
@@ -22,10 +25,14 @@ pub use outcome::{
     BrokenGang, Disruption, Eviction, EvictionCause, Forecast, Holding, InverseAnswer,
     InverseOffer, Lost, Offer, OfferRound, Placement, PlacementRound,
 };
-pub use request::{Adoption, Strategy};
+pub use request::Strategy;
 pub use spec::{AgentSpec, Answer, Capability, FrameworkSpec, Maintenance, Quota, Refuse};
-pub use status::{AgentStatus, Counters, FrameworkStatus, RequestStatus, RoleStatus, Status};
+pub use status::{
+    AgentStatus, Counters, FrameworkStatus, RequestStatus, RoleStatus, Status, TaskStatus,
+};
 
+pub(crate) use adoption::{AdoptEvent, Beneficiary, NamedFor};
+pub(crate) use config_change::ConfigChange;
 pub(crate) use constraint_cost::ConstraintCost;
 #[cfg(feature = "snapshot")]
 pub(crate) use decision::is_default;
@@ -35,6 +42,6 @@ pub(crate) use decision::{
 pub(crate) use event::{Event, Used};
 pub(crate) use fraction::{Fractions, NamedFractions};
 pub(crate) use gang::Topology;
-pub(crate) use request_event::AdoptEvent;
+pub(crate) use request_event::TasksEvent;
 pub use request_fields::Request;
-pub(crate) use request_fields::RequestEvent;
+pub(crate) use request_fields::{Reach, RequestEvent};

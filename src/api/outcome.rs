@@ -120,6 +120,10 @@ pub struct PlacementRound {
     /// The tasks that have outlasted their [duration](crate::Request::duration). Each is listed once,
     /// and stays charged until it is finished. It may be a victim too.
     pub overdue: Vec<Placement>,
+    /// The gangs whose [repair](crate::Allocator::requeue) cannot be made, or has had no time for
+    /// [`hold_limit`](crate::Config::hold_limit). Each is listed once, for you to
+    /// [requeue whole](crate::Allocator::requeue_request).
+    pub broken_gangs: Vec<BrokenGang>,
 }
 
 /// A task that must stop to make room for a request.
@@ -187,7 +191,7 @@ pub struct BrokenGang {
 #[non_exhaustive]
 pub struct Disruption {
     /// The tasks that hold a device or a port that is gone, oldest first. If a scalar has shrunk
-    /// below what is in use, all tasks that hold some of it are listed.
+    /// below what is in use, the fewest and least harmful tasks that must go are listed.
     pub tasks: Vec<Placement>,
     /// The gangs that have too few tasks without those.
     pub broken_gangs: Vec<BrokenGang>,
@@ -217,8 +221,9 @@ pub struct Lost {
     pub rescinded: Vec<Offer>,
     /// What was accepted and not released.
     pub holdings: Vec<Holding>,
-    /// Its tasks, oldest first. They are finished, and are not asked for again.
+    /// Its tasks, oldest first. They are finished, and are asked for again only if they were
+    /// [requeued](crate::Allocator::remove_agent_and_requeue).
     pub tasks: Vec<Placement>,
-    /// The gangs that those tasks were in, and that now have too few.
+    /// The gangs that those tasks were in, and that now have too few and wait for no repair.
     pub broken_gangs: Vec<BrokenGang>,
 }

@@ -1,12 +1,11 @@
-//! Builders for what placement is told: requests, and tasks that already run.
+//! The builder of a request.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::NamedFractions;
 use super::request_fields::{Request, blank};
-use crate::{AgentId, Constraints, Part, Quantity, Resources};
+use crate::{Constraints, Part, Resources};
 
 impl Request {
     /// One task with these resources, under a name that is the framework's to choose.
@@ -114,6 +113,23 @@ impl Request {
         Self { preemptible: true, ..self }
     }
 
+    /// Undoes [`preemptible`](Self::preemptible), as when a request is [amended](crate::Allocator::amend).
+    pub fn not_preemptible(self) -> Self {
+        Self { preemptible: false, ..self }
+    }
+
+    /// When it began to wait, on the allocator's clock, for a scheduler that keeps no state of its own.
+    /// The default is now, or for a request that waits already the time that it has.
+    pub fn since(self, time: Duration) -> Self {
+        Self { since: Some(time), ..self }
+    }
+
+    /// Makes its tasks the [repair](crate::Allocator::requeue) of the gang that runs under its name.
+    /// This is for a scheduler that has [adopted](crate::Allocator::adopt) a gang that is short.
+    pub fn repair(self) -> Self {
+        Self { repair: true, ..self.gang() }
+    }
+
     /// Whether it may name victims (default true). If not, it still goes first by its priority, and
     /// waits for room to come free.
     pub fn evicts(self, evicts: bool) -> Self {
@@ -153,94 +169,4 @@ pub enum Strategy {
     /// The agent and the device that leave the most GPU usable by the tasks that this cluster tends
     /// to get. It learns those from its requests, and acts as `Pack` while none asks for a device.
     LeastWaste,
-}
-
-/// A task that already runs, to [adopt](crate::Allocator::adopt).
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[must_use]
-pub struct Adoption {
-    pub(crate) task: String,
-    pub(crate) agent: AgentId,
-    pub(crate) resources: Resources,
-    pub(crate) role: Option<String>,
-    pub(crate) gang: bool,
-    pub(crate) preemptible: bool,
-    pub(crate) priority: i32,
-    pub(crate) started: Option<Duration>,
-    pub(crate) fractions: NamedFractions,
-    pub(crate) part: Option<String>,
-    pub(crate) duration: Option<Duration>,
-    pub(crate) stopping: bool,
-}
-
-impl Adoption {
-    /// A task with the [name](crate::Placement::name) that it was given, such as `web.1`, and
-    /// exactly the resources that it runs on.
-    pub fn new(task: impl Into<String>, agent: AgentId, resources: Resources) -> Self {
-        Self {
-            task: task.into(),
-            agent,
-            resources,
-            role: None,
-            gang: false,
-            preemptible: false,
-            priority: 0,
-            started: None,
-            fractions: NamedFractions::new(),
-            part: None,
-            duration: None,
-            stopping: false,
-        }
-    }
-
-    /// The role that it runs in, which is needed if the framework has several.
-    pub fn role(self, role: impl AsRef<str>) -> Self {
-        Self { role: Some(role.as_ref().into()), ..self }
-    }
-
-    /// Makes it one gang with the other tasks of its request that are adopted so.
-    pub fn gang(self) -> Self {
-        Self { gang: true, ..self }
-    }
-
-    /// As [`Request::preemptible`].
-    pub fn preemptible(self) -> Self {
-        Self { preemptible: true, ..self }
-    }
-
-    /// As [`Request::priority`].
-    pub fn priority(self, priority: i32) -> Self {
-        Self { priority, ..self }
-    }
-
-    /// Adds a part of the device `member` in the set `name`.
-    pub fn fraction(
-        mut self,
-        name: impl Into<String>,
-        member: impl Into<String>,
-        amount: Quantity,
-    ) -> Self {
-        self.fractions.entry(name.into()).or_default().insert(member.into(), amount);
-        self
-    }
-
-    /// The [part](Part) of its gang that it belongs to.
-    pub fn part(self, part: impl Into<String>) -> Self {
-        Self { part: Some(part.into()), ..self }
-    }
-
-    /// As [`Request::duration`], counted from when it started.
-    pub fn duration(self, duration: Duration) -> Self {
-        Self { duration: Some(duration), ..self }
-    }
-
-    /// It is [on its way out](crate::Allocator::stopping).
-    pub fn stopping(self) -> Self {
-        Self { stopping: true, ..self }
-    }
-
-    /// When it started, on the allocator's clock. The default is now.
-    pub fn started(self, time: Duration) -> Self {
-        Self { started: Some(time), ..self }
-    }
 }

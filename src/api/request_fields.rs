@@ -29,6 +29,11 @@ macro_rules! request_fields {
             $($(#[$written_as])* pub(super) $field: Option<$written>,)*
             /// In an `amend` line, the fields that are left out go back to their defaults.
             pub(super) replace: Option<bool>,
+            /// With `replace`: whether the running tasks get the duration, and `preemptible`.
+            pub(super) reaches: Option<Reach>,
+            /// `requests` prints these beside the fields. They say nothing new.
+            pub(super) wanted: Option<u64>,
+            pub(super) running: Option<u64>,
         }
 
         /// A request with every field at its default.
@@ -43,6 +48,9 @@ macro_rules! request_fields {
                 request: request.name,
                 $($field: unless_default(request.$field).and_then(Into::into),)*
                 replace: None,
+                reaches: None,
+                wanted: None,
+                running: None,
             }
         }
 
@@ -73,6 +81,17 @@ request_fields! {
     #[serde(default, with = "optional_seconds")]
     duration: Option<Duration> => Duration,
     evicts: OnByDefault => bool,
+    #[serde(default, with = "optional_seconds")]
+    since: Option<Duration> => Duration,
+    repair: bool => bool,
+}
+
+/// Which fields of an amendment the running tasks get, besides its priority.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Reach {
+    pub duration: bool,
+    pub preemptible: bool,
 }
 
 /// A switch that is on unless it is turned off.

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use crate::time::{optional_seconds, seconds};
 use crate::{
-    AgentId, Attributes, FrameworkId, Maintenance, Quantities, Quota, Request, Resources, Role,
+    Adoption, AgentId, Attributes, EvictionCause, FrameworkId, Maintenance, Placement, Quantities,
+    Quota, Request, Resources, Role,
 };
 
 /// Usage, shares and quota at one moment.
@@ -107,10 +108,64 @@ pub struct RequestStatus {
     pub wanted: u64,
     /// How many of its tasks run.
     pub running: u64,
-    /// When it began to wait, or last had a task placed, on the allocator's clock.
+    /// When it began to wait, on the allocator's clock.
     pub since: Duration,
     /// All of it, with the count that is still wanted, so that sending this again changes nothing.
     pub request: Request,
+}
+
+/// One task that is not finished, from [`Allocator::task`](crate::Allocator::task).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TaskStatus {
+    /// Whose it is, and what it runs on.
+    pub placement: Placement,
+    pub(crate) adoption: Adoption,
+}
+
+impl TaskStatus {
+    /// Its priority.
+    pub fn priority(&self) -> i32 {
+        self.adoption.priority
+    }
+
+    /// Whether it is preemptible.
+    pub fn is_preemptible(&self) -> bool {
+        self.adoption.preemptible
+    }
+
+    /// When it started, on the allocator's clock.
+    pub fn started(&self) -> Duration {
+        self.adoption.started.unwrap_or_default()
+    }
+
+    /// The longest that it runs, if that is known.
+    pub fn duration(&self) -> Option<Duration> {
+        self.adoption.duration
+    }
+
+    /// Whether it is a victim, or is [stopping](crate::Allocator::stopping) for a reason of its own.
+    pub fn is_stopping(&self) -> bool {
+        self.adoption.stopping
+    }
+
+    /// Why it is a victim, if it is one.
+    pub fn cause(&self) -> Option<EvictionCause> {
+        self.adoption.named_for.as_ref().map(|named| named.cause)
+    }
+
+    /// The names of the framework and the request that it is a victim for, if it is one.
+    pub fn victim_for(&self) -> Option<(&str, &str)> {
+        let to = &self.adoption.named_for.as_ref()?.beneficiary;
+        Some((&to.framework, &to.request))
+    }
+}
+
+/// All that is known of the task. For another allocator, give it that one's [agent](Adoption::agent).
+impl From<TaskStatus> for Adoption {
+    fn from(status: TaskStatus) -> Self {
+        status.adoption
+    }
 }
 
 /// Running totals since the allocator was made. A snapshot keeps them.

@@ -44,13 +44,17 @@ pub struct Args {
     save: Option<PathBuf>,
 }
 
-fn open(directory: &Path, config: Config) -> Result<(Store, Allocator), String> {
-    let (store, allocator) = Store::open(directory, config).map_err(|error| match error {
-        store::Error::Damaged { .. } => {
-            format!("{error}\n`fairshard repair {}` says what can be saved", directory.display())
-        }
-        _ => error.to_string(),
-    })?;
+fn open(directory: &Path, shards: usize) -> Result<(Store, Allocator), String> {
+    let (store, allocator) =
+        Store::open_with_stored_settings(directory, shards).map_err(|error| match error {
+            store::Error::Damaged { .. } => {
+                format!(
+                    "{error}\n`fairshard repair {}` says what can be saved",
+                    directory.display()
+                )
+            }
+            _ => error.to_string(),
+        })?;
     if let Some(file) = store.torn_record() {
         let (bytes, file) = (store.dropped_bytes(), file.display());
         eprintln!("warning: a torn last record of {bytes} bytes is set aside as {file}");
@@ -62,7 +66,7 @@ fn open(directory: &Path, config: Config) -> Result<(Store, Allocator), String> 
 fn start(args: &Args) -> Result<(Allocator, Option<Store>), Box<dyn std::error::Error>> {
     let config = Config::default().shards(args.shards);
     let (mut store, stored) =
-        args.state.as_ref().map(|path| open(path, config.clone())).transpose()?.unzip();
+        args.state.as_ref().map(|path| open(path, args.shards)).transpose()?.unzip();
     let Some(path) = &args.restore else {
         return Ok((stored.unwrap_or_else(|| Allocator::new(config)), store));
     };

@@ -198,6 +198,28 @@ impl Cluster {
         self.add_to_indexes(id);
     }
 
+    /// Takes on other settings. It visits every agent if the home region or the topology differs.
+    pub fn configure(&mut self, config: &crate::Config) {
+        if (&self.home_region, &self.topology) == (&config.region, &config.topology) {
+            return;
+        }
+        (self.home_region, self.topology) = (config.region.clone(), config.topology.clone());
+        self.groupings.clear();
+        for id in Vec::from_iter(self.agents().map(|(id, _)| id)) {
+            self.remove_from_indexes(id);
+            let agent = &mut self.agents[id];
+            let region = agent.facts.region.as_deref();
+            agent.is_remote = region.is_some() && region != self.home_region.as_deref();
+            self.add_to_indexes(id);
+        }
+    }
+
+    /// Notes that an agent has changed in what it could ever have free.
+    pub fn note_lasting_change(&mut self, id: AgentId) {
+        self.version += 1;
+        self.note_gain(self.agents[id].position);
+    }
+
     fn add_to_indexes(&mut self, id: AgentId) {
         let agent = &mut self.agents[id];
         let is_gpus = |r: &Resource| r.name() == "gpus" && r.value.type_of() == Type::Scalar;

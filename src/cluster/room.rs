@@ -53,6 +53,14 @@ impl Allotment {
         self.resources.amount(name) + UNIT * shared.count() as Amount
     }
 
+    /// The plain amounts that a task would ask for to get as much.
+    pub fn as_asked(&self) -> Resources {
+        let charged = self.charged();
+        let amounts =
+            charged.iter().filter_map(|item| Resource::scalar(item.name(), item.quantity()).ok());
+        Resources::sum(amounts.collect())
+    }
+
     /// What counts toward shares and quota as scalars, so that it adds up across agents.
     pub fn amounts(&self) -> Resources {
         let charged = self.charged();

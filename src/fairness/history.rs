@@ -77,6 +77,39 @@ impl Tree {
         self.all_stale |= View::Placement.bit();
     }
 
+    /// Changes the half-life from `now` on. History that begins then begins with no usage.
+    pub(super) fn set_half_life(&mut self, half_life: Option<Duration>, now: Time) {
+        let new = half_life.map(|half_life| History { now, ..History::new(half_life) });
+        match (&mut self.history, new) {
+            (Some(old), Some(new)) if old.half_life == new.half_life => {}
+            (Some(old), Some(new)) => {
+                let mut departed = std::mem::take(&mut old.departed);
+                let pasts = self.labels.iter_mut().filter_map(|label| label.past.as_deref_mut());
+                for past in pasts.chain(departed.values_mut()) {
+                    let amounts =
+                        old.averages(past).zip(past.amounts.iter().map(|amounts| amounts.1));
+                    *past = Past { amounts: amounts.collect(), since: now };
+                }
+                (old.departed, old.half_life) = (departed, new.half_life);
+            }
+            (_, new) => {
+                self.labels.iter_mut().for_each(|label| label.past = None);
+                self.history = new;
+                (0..self.nodes.len() as u32).for_each(|node| self.touch(NodeId(node)));
+            }
+        }
+    }
+
+    /// Follows the move of a role, for the roles beneath it that have no node any more.
+    pub(super) fn move_departed(&mut self, from: &Role, to: &Role) {
+        if let Some(history) = &mut self.history {
+            let mut departed = std::mem::take(&mut history.departed);
+            departed.retain(|_, past| !history.has_faded(past));
+            history.departed =
+                departed.into_iter().map(|(r, past)| (r.moved(from, to), past)).collect();
+        }
+    }
+
     /// Turns a node's `usage` into the mean of that and its average.
     pub(super) fn blend_history(&self, node: NodeId, usage: &mut Usage) {
         let Some(history) = &self.history else { return };

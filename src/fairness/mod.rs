@@ -10,6 +10,7 @@ pub(crate) mod history;
 mod notes;
 mod order;
 mod outlook;
+mod policy;
 mod quota;
 mod ranking;
 mod reasons;
@@ -158,9 +159,13 @@ impl Fairness {
         if fits.is_ok() {
             new.into_iter().for_each(|name| dimensions.insert(name.clone()));
         }
-        let excluded = self.excluded.iter().filter_map(|name| dimensions.get(name)).collect();
-        self.tree.name_dimensions(excluded, dimensions.get(&self.mem));
+        self.name_dimensions();
         fits
+    }
+
+    fn name_dimensions(&mut self) {
+        let excluded = self.excluded.iter().filter_map(|name| self.dimensions.get(name)).collect();
+        self.tree.name_dimensions(excluded, self.dimensions.get(&self.mem));
     }
 
     /// Enters an agent's total, or takes it out.

@@ -119,6 +119,26 @@ impl Quotas {
         Self { lends, ..Self::default() }
     }
 
+    /// A ledger of the same cluster with other `settings`, in which nothing is held yet.
+    pub fn with_nothing_held(&self, lends: bool, settings: BTreeMap<Role, Quota>) -> Self {
+        let (plain, reserved) = (self.plain.clone(), self.reserved.clone());
+        let reservations_version = self.reservations_version;
+        let mut new =
+            Self { plain, reserved, reservations_version, changed: true, ..Self::new(lends) };
+        settings.into_iter().for_each(|(role, quota)| new.set(&role, quota, |_| Vec::new()));
+        new
+    }
+
+    /// The roles that something is reserved to.
+    pub fn reservers(&self) -> impl Iterator<Item = &Role> {
+        self.reserved.keys()
+    }
+
+    /// Each name with the sum of all guarantees of it.
+    pub fn promised(&self) -> impl Iterator<Item = (&Name, Amount)> {
+        self.names.iter().map(|metered| (&metered.name, metered.promised))
+    }
+
     #[inline]
     pub fn are_set(&self) -> bool {
         !self.accounts.is_empty()

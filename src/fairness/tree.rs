@@ -92,7 +92,6 @@ pub(crate) struct Tree {
 
 impl Tree {
     pub fn new(config: &Config) -> Self {
-        let (default_ordering, role_ordering) = (config.ordering, config.role_ordering);
         let mut tree = Self {
             nodes: Vec::new(),
             labels: Vec::new(),
@@ -102,8 +101,7 @@ impl Tree {
             unranked: Vec::new(),
             divisors: [false, true].map(Divisors::new),
             mem: None,
-            has_random_order: default_ordering == Ordering::Random
-                || role_ordering == RoleOrdering::Random,
+            has_random_order: false,
             has_notes: false,
             history: config.usage_half_life.map(History::new),
             unsettled: Vec::new(),
@@ -114,14 +112,35 @@ impl Tree {
             by_role: Arc::default(),
             weights: FxHashMap::default(),
             orderings: FxHashMap::default(),
-            default_ordering,
-            role_ordering: match role_ordering {
-                RoleOrdering::Drf => Ordering::Drf,
-                RoleOrdering::Random => Ordering::Random,
-            },
+            default_ordering: Ordering::Drf,
+            role_ordering: Ordering::Drf,
         };
         tree.create(None, "".into());
+        tree.configure(config);
         tree
+    }
+
+    /// Takes on the orderings of `config`, and the names that have been excluded from shares.
+    pub(super) fn configure(&mut self, config: &Config) {
+        self.default_ordering = config.ordering;
+        self.role_ordering = match config.role_ordering {
+            RoleOrdering::Drf => Ordering::Drf,
+            RoleOrdering::Random => Ordering::Random,
+        };
+        self.has_random_order |=
+            [self.default_ordering, self.role_ordering].contains(&Ordering::Random);
+        for node in (0..self.nodes.len() as u32).map(NodeId) {
+            self.nodes[node].ordering = match self.nodes[node].is_member {
+                true => *self.orderings.get(self.role(node)).unwrap_or(&self.default_ordering),
+                false => self.role_ordering,
+            };
+            self.note_children(node);
+        }
+        let dimensions = 0..self.total.dimensions();
+        self.divisors
+            .iter_mut()
+            .for_each(|d| d.set(&self.total, dimensions.clone(), &self.excluded));
+        self.all_stale = View::ALL;
     }
 
     pub fn len(&self) -> usize {
@@ -338,6 +357,16 @@ impl Tree {
         if let Some(node) = self.node_of(role) {
             return node;
         }
+        let parent = self.parent_for(role);
+        let node = self.add_child(parent, role, last_component(role));
+        self.nodes[node].weight = self.weights.get(role).copied().unwrap_or(1.0);
+        Arc::make_mut(&mut self.by_role).insert(role.clone(), node);
+        self.resume_past(node, role);
+        node
+    }
+
+    /// The branch that `role` belongs beneath, made ready to have roles beneath it.
+    fn parent_for(&mut self, role: &Role) -> NodeId {
         let parent = role.parent().map_or(ROOT, |parent| self.branch_for(parent));
         if self.nodes[parent].has_members {
             let dot = self.create(self.labels[parent].role.clone(), DOT.into());
@@ -348,17 +377,57 @@ impl Tree {
             self.move_members(parent, dot);
             self.attach(dot, parent);
         }
-        let name = role.as_str().rsplit('/').next().unwrap_or_default();
-        let node = self.add_child(parent, role, name.into());
-        self.nodes[node].weight = self.weights.get(role).copied().unwrap_or(1.0);
-        Arc::make_mut(&mut self.by_role).insert(role.clone(), node);
-        self.resume_past(node, role);
-        node
+        parent
+    }
+
+    /// Moves a role and all beneath it to a name that is not in use.
+    pub(super) fn move_role(&mut self, from: &Role, to: &Role) {
+        self.weights = self.weights.drain().map(|(role, w)| (role.moved(from, to), w)).collect();
+        self.orderings =
+            self.orderings.drain().map(|(role, o)| (role.moved(from, to), o)).collect();
+        self.move_departed(from, to);
+        let Some(node) = self.node_of(from) else { return };
+        let (old_parent, new_parent) = (self.parent(node), self.parent_for(to));
+        self.count_above(node, Sign::Minus);
+        self.unlist(node);
+        let name = std::mem::replace(&mut self.labels[node].name, last_component(to));
+        self.labels[old_parent].children.remove(&name);
+        self.note_children(old_parent);
+        self.attach(node, new_parent);
+        self.nodes[node].is_only_child = self.labels[new_parent].children.len() == 1;
+        self.count_above(node, Sign::Plus);
+        for role in self.labels.iter_mut().filter_map(|label| label.role.as_mut()) {
+            *role = role.moved(from, to);
+        }
+        let by_role = self.by_role.iter().map(|(role, &node)| (role.moved(from, to), node));
+        self.by_role = Arc::new(by_role.collect());
+        self.touch(node);
+        self.prune(old_parent);
+    }
+
+    /// Enters what is held and noted beneath a node into its ancestors, or takes it out.
+    fn count_above(&mut self, node: NodeId, sign: Sign) {
+        let (usage, noted) = (self.nodes[node].usage.clone(), self.labels[node].noted.clone());
+        let count = if sign == Sign::Plus { Usage::add } else { Usage::subtract };
+        for above in Vec::from_iter(self.path(self.parent(node))) {
+            count(&mut self.nodes[above].usage, &usage);
+            if let Some(noted) = &noted {
+                let sum = self.labels[above].noted.get_or_insert_default();
+                count(&mut sum.claimed, &noted.claimed);
+                count(&mut sum.leaving, &noted.leaving);
+                count(&mut sum.booked, &noted.booked);
+            }
+            self.touch(above);
+        }
     }
 
     /// Removes a member that holds nothing, and the branches that it leaves empty.
     pub fn remove_member(&mut self, member: NodeId) {
-        let mut node = member;
+        self.prune(member);
+    }
+
+    /// Removes a node if it has no children, and so on upward.
+    fn prune(&mut self, mut node: NodeId) {
         while node != ROOT && self.labels[node].children.is_empty() {
             let parent = self.nodes[node].parent;
             self.destroy(node);
@@ -461,4 +530,8 @@ impl Tree {
             Label { ranks_stale: self.labels[node].ranks_stale, ..Label::default() };
         self.free.push(node);
     }
+}
+
+fn last_component(role: &Role) -> Arc<str> {
+    role.as_str().rsplit('/').next().unwrap_or_default().into()
 }

@@ -119,9 +119,19 @@ impl Divisors {
 
     /// Follows a change of `total` by `vector`.
     pub fn follow(&mut self, total: &Usage, vector: &ResourceVector, excluded: &[usize]) {
-        self.all.resize(total.dimensions(), f64::INFINITY);
         let others = vector.tail.iter().flat_map(|tail| tail.iter()).map(|entry| entry.0 as usize);
-        for dimension in (0..HEAD_DIMENSIONS).chain(others) {
+        self.set(total, (0..HEAD_DIMENSIONS).chain(others), excluded);
+    }
+
+    /// Works out those of some `dimensions` afresh.
+    pub fn set(
+        &mut self,
+        total: &Usage,
+        dimensions: impl Iterator<Item = usize>,
+        excluded: &[usize],
+    ) {
+        self.all.resize(total.dimensions(), f64::INFINITY);
+        for dimension in dimensions {
             let amount = self.amount(total, dimension);
             self.all[dimension] = if amount > 0 && !excluded.contains(&dimension) {
                 amount as f64

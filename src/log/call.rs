@@ -1,10 +1,11 @@
 //! Making the call that a command stands for.
 
 use super::{Command, Output, Reply};
-use crate::api::{ConstraintCost, Event, Used};
+use crate::allocator::check_reach;
+use crate::api::{ConstraintCost, Event, TasksEvent, Used};
 use crate::error::{Error, ErrorKind, Result};
 use crate::resources::Taints;
-use crate::{AgentSpec, Allocator, Config, Disruption, Lost, Maintenance, Quota, RequestStatus};
+use crate::{AgentSpec, Allocator, Disruption, Lost, Maintenance, Quota, RequestStatus};
 
 /// An allocator that is called by name.
 pub(crate) struct Caller<'a> {
@@ -54,7 +55,7 @@ impl Caller<'_> {
     /// Makes a call that is neither part of a recording nor for a file, and answers it.
     #[cfg(feature = "service")]
     pub fn execute(&mut self, command: Command) -> Result<Reply> {
-        if let Event::Allocate { .. } | Event::Place { .. } | Event::Configure(_) = command.event {
+        if let Event::Allocate { .. } | Event::Place { .. } = command.event {
             return Err(Error::invalid(format_args!(
                 "`{}` is the service's own to do",
                 command.op()
@@ -136,12 +137,19 @@ impl Caller<'_> {
         self.allocator.save_to_file(file).map(|()| Outcome::default()).map_err(failure)
     }
 
-    fn configure(&mut self, config: Config) -> Result<Outcome> {
-        config.check_names()?;
-        config.check()?;
-        config.check_topology()?;
-        self.allocator.reconfigure(config.on_threads_of(self.allocator.config()));
-        Ok(Outcome::warning(self.allocator.config_warnings()))
+    /// Finishes or requeues the task or the request that a line names.
+    fn end_tasks(&mut self, line: TasksEvent, is_requeued: bool) -> Result<()> {
+        match (line.task, line.request, is_requeued) {
+            (Some(task), None, false) => self.allocator.finish(self.task(&line.framework, &task)?),
+            (Some(task), None, true) => self.allocator.requeue(self.task(&line.framework, &task)?),
+            (None, Some(name), false) => {
+                self.allocator.finish_request(self.framework(&line.framework)?, &name)
+            }
+            (None, Some(name), true) => {
+                self.allocator.requeue_request(self.framework(&line.framework)?, &name)
+            }
+            _ => Err(Error::invalid("the line needs either a `task` or a `request`")),
+        }
     }
 
     fn change(&mut self, event: Event) -> Result<Outcome> {
@@ -158,7 +166,10 @@ impl Caller<'_> {
             Event::Place { decisions: Some(decisions) } => {
                 return Ok(Output::Placements(self.allocator.repeat_placements(decisions)?).into());
             }
-            Event::Configure(config) => return self.configure(config),
+            Event::Configure(change) => {
+                self.allocator.configure(change.over(self.allocator.config())?)?;
+                return Ok(Outcome::warning(self.allocator.config_warnings()));
+            }
             Event::AddAgent {
                 agent,
                 resources,
@@ -206,8 +217,9 @@ impl Caller<'_> {
                 }
                 return Ok(outcome);
             }
-            Event::RemoveAgent { agent } => {
-                let lost = self.allocator.remove_agent(self.agent(&agent)?)?;
+            Event::RemoveAgent { agent, requeue } => {
+                let lost =
+                    self.allocator.remove_agent_with(self.agent(&agent)?, requeue == Some(true))?;
                 return Ok(Returned::LostWithAgent(agent, Box::new(lost)).into());
             }
             Event::ActivateAgent { agent } => self.allocator.activate_agent(self.agent(&agent)?),
@@ -248,10 +260,12 @@ impl Caller<'_> {
             Event::SetWeight { role, weight } => self.allocator.set_weight(role, weight),
             Event::SetOrdering { role, ordering } => self.allocator.set_ordering(role, ordering),
             Event::SetMinRuntime { role, seconds } => self.allocator.set_min_runtime(role, seconds),
+            Event::MoveRole { role, to } => self.allocator.move_role(role, to),
             Event::SetQuota { role, guarantees, limits } => {
                 let (guarantees, limits) =
                     (guarantees.unwrap_or_default(), limits.unwrap_or_default());
-                self.allocator.set_quota(role, Quota { guarantees, limits })
+                self.allocator.set_quota(&role, Quota { guarantees, limits })?;
+                return Ok(Outcome::warning(self.allocator.quota_warnings(&role.parse()?)));
             }
             Event::SetAllowlist { hostnames: Some(hostnames) } => {
                 self.allocator.set_allowlist(hostnames)
@@ -318,16 +332,21 @@ impl Caller<'_> {
             Event::Amend(change) => {
                 let framework = self.framework(&change.framework)?;
                 let old = self.allocator.current_request(framework, &change.request)?;
-                self.allocator.amend_at_any_cost(framework, &old, change.amend(old.clone())?)
+                let (reach, is_whole) = (change.reach(), change.is_whole());
+                let new = change.amend(old.clone())?;
+                // A recorded line has all fields, of which earlier releases took any.
+                if !is_whole {
+                    check_reach(&old, &new)?;
+                }
+                self.allocator.amend_at_any_cost(framework, &old, new, reach)
             }
             Event::Adopt(task) => {
                 let (framework, agent) =
                     (self.framework(&task.framework)?, self.agent(&task.agent)?);
-                self.allocator.adopt(framework, task.into_adoption(agent)).map(drop)
+                self.allocator.adopt(framework, task.into_adoption(agent)?).map(drop)
             }
-            Event::Finish { framework, task } => {
-                self.allocator.finish(self.task(&framework, &task)?)
-            }
+            Event::Finish(line) => self.end_tasks(line, false),
+            Event::Requeue(line) => self.end_tasks(line, true),
             Event::Stopping { framework, task } => {
                 self.allocator.stopping(self.task(&framework, &task)?)
             }

@@ -1,14 +1,16 @@
 //! A call as data: one line of an event log.
 
+use std::collections::HashMap;
 use std::fmt;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::{Map, Value};
 
-use crate::Limits;
 use crate::api::Event;
 use crate::error::{Error, Quoted, Result, check_limit};
 use crate::resources::compiling_within_limit;
+use crate::{Config, Limits};
 
 /// One call on an allocator, with names for ids. `docs/event-log.md` lists them.
 ///
@@ -69,20 +71,13 @@ impl Command {
         let Some(Value::String(op)) = fields.remove("op") else {
             return Err(Error::invalid("the line needs an `op`, as in {\"op\":\"allocate\"}"));
         };
-        fields.retain(|_, value| !value.is_null());
-        let tagged = Value::Object(Map::from_iter([(op.clone(), Value::Object(fields))]));
-        let parse = || {
-            serde_path_to_error::deserialize(tagged).map_err(|error| {
-                let cause = error.inner().to_string();
-                Error::invalid(match cause.split_once("`, expected one of `configure`") {
-                    Some((_, others)) => {
-                        format!("unknown op {}, expected one of `configure`{others}", Quoted(&op))
-                    }
-                    None => format!("{}: {}", shorten(&error.path().to_string()), shorten(&cause)),
-                })
-            })
-        };
-        let event = limited_unless(is_stored, parse)?;
+        if op == "configure" {
+            // Its nulls stay, since they clear settings. A bad value is refused here like any other.
+            parse_as::<HashMap<String, Config>>(&op, without_nulls(fields.clone()))?;
+        } else {
+            fields = without_nulls(fields);
+        }
+        let event = limited_unless(is_stored, || parse_as(&op, fields))?;
         Ok(Self { op, event, is_stored })
     }
 
@@ -95,6 +90,25 @@ impl Command {
     pub fn is_query(&self) -> bool {
         self.event.is_query()
     }
+}
+
+fn without_nulls(mut fields: Map<String, Value>) -> Map<String, Value> {
+    fields.retain(|_, value| !value.is_null());
+    fields
+}
+
+/// Reads the object that has the `fields` under the key `op`.
+fn parse_as<T: DeserializeOwned>(op: &str, fields: Map<String, Value>) -> Result<T> {
+    let tagged = Value::Object(Map::from_iter([(op.into(), Value::Object(fields))]));
+    serde_path_to_error::deserialize(tagged).map_err(|error| {
+        let cause = error.inner().to_string();
+        Error::invalid(match cause.split_once("`, expected one of `configure`") {
+            Some((_, others)) => {
+                format!("unknown op {}, expected one of `configure`{others}", Quoted(op))
+            }
+            None => format!("{}: {}", shorten(&error.path().to_string()), shorten(&cause)),
+        })
+    })
 }
 
 /// Parsing compiles a line's patterns, so a new line with too many must be stopped right there.

@@ -43,8 +43,6 @@ use crate::{
 #[derive(Debug)]
 pub struct Replay {
     allocator: Allocator,
-    /// No line has succeeded yet, so `configure` may still come.
-    is_at_start: bool,
     may_save: bool,
     recomputes: bool,
     twin: Twin,
@@ -83,7 +81,7 @@ pub enum Output {
 }
 
 impl Replay {
-    /// Starts on a new allocator. A `configure` line replaces all of `config` that changes answers.
+    /// Starts on a new allocator. A `configure` line changes the settings that it names.
     pub fn new(config: Config) -> Self {
         Allocator::new(config).into()
     }
@@ -150,12 +148,9 @@ impl Replay {
     fn dispatch(&mut self, command: Command) -> Result<Outcome> {
         self.twin.difference = None;
         self.caller().check_cost(&command)?;
-        let outcome = match command.event {
-            Event::Piece { text, last } => return self.add_piece(&text, last, command.is_stored),
+        match command.event {
+            Event::Piece { text, last } => self.add_piece(&text, last, command.is_stored),
             Event::Save { file } if self.may_save => self.caller().save(&file),
-            Event::Configure(config) if !(self.is_at_start && self.allocator.is_new()) => {
-                self.confirm(config)
-            }
             Event::Allocate { .. } if self.recomputes => {
                 self.caller().call(Event::Allocate { decisions: None })
             }
@@ -163,26 +158,6 @@ impl Replay {
                 self.caller().call(Event::Place { decisions: None })
             }
             event => self.twin.call(&mut self.allocator, event),
-        }?;
-        // A driver may ask where a state directory stands before it configures a new one.
-        self.is_at_start &= self.allocator.recorder.sequence == Some(0);
-        Ok(outcome)
-    }
-
-    /// Whoever drives a state directory may send its settings at each start.
-    fn confirm(&self, config: Config) -> Result<Outcome> {
-        // Settings are compared as they are stored, where very long times are cut short.
-        let [given, own] =
-            [config, self.allocator.config().clone()].map(|c| Event::Configure(c).to_line());
-        match self.allocator.recorder.sequence {
-            Some(_) if given == own => Ok(Outcome::default()),
-            Some(_) => Err(Error::invalid(format_args!(
-                "the state directory has other settings, which cannot change: {}",
-                own.trim_end()
-            ))),
-            None => Err(Error::invalid(
-                "`configure` must come first, and a restored allocator has its own",
-            )),
         }
     }
 
@@ -205,6 +180,6 @@ impl Replay {
 impl From<Allocator> for Replay {
     fn from(allocator: Allocator) -> Self {
         let (may_save, recomputes, twin, pieces) = Default::default();
-        Self { is_at_start: allocator.is_new(), allocator, may_save, recomputes, twin, pieces }
+        Self { allocator, may_save, recomputes, twin, pieces }
     }
 }

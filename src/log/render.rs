@@ -2,12 +2,13 @@
 
 mod printed;
 
-use self::printed::{Agent, Answered, Entry, Gang, Loss, Printed, Start, Victim, Waiting};
+use self::printed::{Agent, Answered, Entry, Gang, Loss, Printed, Start, Victim, waiting};
 use super::call::{Outcome, Returned};
 use super::{Caller, Output, Reply};
+use crate::api::AdoptEvent;
 use crate::{
     AgentId, Allocator, BrokenGang, FrameworkId, Holding, InverseAnswer, Lost, Offer, Placement,
-    PlacementRound, RequestStatus,
+    PlacementRound, RequestStatus, TaskStatus,
 };
 
 #[derive(Clone, Copy)]
@@ -31,9 +32,7 @@ impl Caller<'_> {
                 lost = Names { removed: Some(name), ..names }.lost(all);
             }
             Returned::Disrupted(hit) => disrupted = names.loss(&hit.tasks, &hit.broken_gangs),
-            Returned::Withdrawn(requests) => {
-                withdrawn = requests.iter().map(Waiting::from).collect()
-            }
+            Returned::Withdrawn(requests) => withdrawn = waiting(requests),
             Returned::Nothing => {}
         }
         let mut reply =
@@ -94,17 +93,32 @@ impl<'a> Names<'a> {
         holdings.iter().map(entry).collect()
     }
 
-    fn loss(self, tasks: &'a [Placement], gangs: &'a [BrokenGang]) -> Loss<'a> {
+    /// The tasks with all that is known of them, as lines of `adopt` give it.
+    fn statuses(self, tasks: &[Placement]) -> Vec<AdoptEvent> {
+        let entry = |status: TaskStatus| {
+            let (task, allocator) = (&status.placement, self.allocator);
+            let (request, priority) = (Some(task.request.to_string()), Some(status.priority()));
+            let preemptible = Some(status.is_preemptible());
+            let names =
+                (allocator.framework_name(task.framework)?, allocator.agent_name(task.agent)?);
+            let mut entry = AdoptEvent::new(names.0, names.1, status.into());
+            (entry.request, entry.priority, entry.preemptible) = (request, priority, preemptible);
+            Some(entry)
+        };
+        tasks.iter().filter_map(|task| entry(self.allocator.task(task.task)?)).collect()
+    }
+
+    fn gangs(self, gangs: &'a [BrokenGang]) -> Vec<Gang<'a>> {
         let gang = |gang: &'a BrokenGang| Gang {
             request: Entry { request: Some(&gang.request), ..self.framework(gang.framework) },
             minimum: gang.minimum,
             tasks: self.tasks(&gang.tasks),
         };
-        Loss {
-            tasks: self.tasks(tasks),
-            broken_gangs: gangs.iter().map(gang).collect(),
-            ..Loss::default()
-        }
+        gangs.iter().map(gang).collect()
+    }
+
+    fn loss(self, tasks: &'a [Placement], gangs: &'a [BrokenGang]) -> Loss<'a> {
+        Loss { tasks: self.tasks(tasks), broken_gangs: self.gangs(gangs), ..Loss::default() }
     }
 
     fn lost(self, lost: &'a Lost) -> Loss<'a> {
@@ -130,6 +144,7 @@ impl<'a> Names<'a> {
             placements: self.tasks(&round.placements),
             preemptions: victims.collect(),
             overdue: round.overdue.iter().map(|task| self.task_name(task)).collect(),
+            broken_gangs: self.gangs(&round.broken_gangs),
         }
     }
 
@@ -146,7 +161,7 @@ impl<'a> Names<'a> {
                 rescinded: self.offer_entries(&round.rescinded),
             },
             Output::Placements(round) => self.placements(round),
-            Output::Tasks(tasks) => Printed::Tasks { tasks: self.tasks(tasks) },
+            Output::Tasks(tasks) => Printed::Tasks { tasks: self.statuses(tasks) },
             Output::Explanation { framework, request, explanation } => Printed::Explanation {
                 subject: Entry { request: request.as_deref(), ..self.framework(*framework) },
                 data: explanation,
@@ -167,7 +182,7 @@ impl<'a> Names<'a> {
     }
 
     pub fn requests(self, requests: &[RequestStatus]) -> String {
-        Printed::Requests { requests: requests.iter().map(Waiting::from).collect() }.to_json()
+        Printed::Requests { requests: waiting(requests) }.to_json()
     }
 
     pub fn offers(self, offers: &'a [Offer]) -> String {

@@ -2,12 +2,12 @@
 
 use super::Offers;
 use super::lists::{Closed, OfferList};
-use crate::Capability;
 use crate::cluster::{Admission, Bits, Cluster, Column, Recipient, WORD_MASKS};
 use crate::fairness::{Fairness, View};
 use crate::id::{AgentId, FrameworkId, NodeId};
 use crate::resources::{Scalars, Shapes, Taints};
 use crate::shared_table::{SharedTable, Slot};
+use crate::{Capability, Config, Role};
 
 /// Tables by node. The entries of branches, and of members that are gone, are not read.
 #[derive(Clone, Default)]
@@ -94,6 +94,36 @@ impl Offers {
         self.list_member(member, fairness);
         if has_left || is_revived {
             self.drop_filters(member, cluster, fairness);
+        }
+        self.has_new_demand = true;
+    }
+
+    /// Takes on other settings.
+    pub fn configure(&mut self, config: &Config, cluster: &mut Cluster, fairness: &mut Fairness) {
+        self.config = config.clone();
+        self.renew_terms(cluster, fairness);
+    }
+
+    /// Follows the move of a role to another name.
+    pub fn follow_move(
+        &mut self,
+        from: &Role,
+        to: &Role,
+        cluster: &mut Cluster,
+        fairness: &mut Fairness,
+    ) {
+        self.rescinded.iter_mut().for_each(|offer| offer.role = offer.role.moved(from, to));
+        self.renew_terms(cluster, fairness);
+    }
+
+    fn renew_terms(&mut self, cluster: &mut Cluster, fairness: &mut Fairness) {
+        let members = fairness.frameworks.iter().flat_map(|(_, f)| f.members.values().copied());
+        for member in Vec::from_iter(members) {
+            let column = self.members.recipients[member].column;
+            let recipient = self.recipient_for(member, column, cluster, fairness);
+            self.release_terms(member, cluster);
+            self.members.recipients[member] = recipient;
+            self.list_member(member, fairness);
         }
         self.has_new_demand = true;
     }

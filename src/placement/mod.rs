@@ -31,7 +31,7 @@ pub(crate) use self::bookings::Scene;
 pub(crate) use self::explain::{explain, kept_for};
 #[cfg(feature = "log")]
 pub(crate) use self::model::split_task_name;
-pub(crate) use self::model::{Model, Spec, check_adoption};
+pub(crate) use self::model::{Model, RunningChange, Spec, check_adoption};
 use self::round::Memory;
 pub(crate) use self::round::next_change;
 use crate::Config;

@@ -40,6 +40,19 @@ impl Role {
         self.lineage().any(|role| role == other)
     }
 
+    /// Its name once `from` has moved to `to`. Fails if that is not a valid role.
+    pub(crate) fn try_moved(&self, from: &Role, to: &Role) -> Result<Role, Error> {
+        match self.is_within(from) {
+            true => Ok([to.as_str(), &self.as_str()[from.as_str().len()..]].concat().parse()?),
+            false => Ok(self.clone()),
+        }
+    }
+
+    /// The same, where that has been checked.
+    pub(crate) fn moved(&self, from: &Role, to: &Role) -> Role {
+        self.try_moved(from, to).unwrap_or_else(|_| self.clone())
+    }
+
     /// This role and then its ancestors.
     pub(crate) fn lineage(&self) -> impl Iterator<Item = &Role> {
         std::iter::successors(Some(self), |role| role.parent())

@@ -203,6 +203,7 @@ impl Driver {
         delivery.deliver(placed.placements, |task| task.framework, Event::Placements);
         delivery.deliver(placed.overdue, |task| task.framework, Event::Overdue);
         delivery.deliver(placed.evictions, |victim| victim.task.framework, Event::Evictions);
+        delivery.deliver(placed.broken_gangs, |gang| gang.framework, Event::BrokenGangs);
         delivery.deliver(offered.offers, |offer| offer.framework, Event::Offers);
         delivery.deliver(offered.inverse_offers, |offer| offer.framework, Event::InverseOffers);
         self.round_latency.record(sync::now() - start);

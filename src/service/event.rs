@@ -15,8 +15,8 @@ pub enum Event {
     InverseOffers(Vec<InverseOffer>),
     /// One round's tasks, to start. A gang is never split between events.
     Placements(Vec<Placement>),
-    /// Tasks that went with their agent, or were taken back unread. They are finished, and are not
-    /// asked for again.
+    /// Tasks that went with their agent, or were taken back unread. They are finished, and are
+    /// asked for again only if their agent was [removed so](crate::Allocator::remove_agent_and_requeue).
     Lost(Vec<Placement>),
     /// An agent is gone, and with it the resources that the framework had accepted there.
     AgentRemoved(AgentId),
@@ -24,7 +24,8 @@ pub enum Event {
     Evictions(Vec<Eviction>),
     /// Tasks that hold something which their agent no longer has. They stay charged until finished.
     Disrupted(Vec<Placement>),
-    /// Gangs that an agent's removal or shrinking has left with too few tasks.
+    /// Gangs that an agent's removal or shrinking has left with too few tasks, and those whose
+    /// [repair](crate::Allocator::requeue) cannot be made.
     BrokenGangs(Vec<BrokenGang>),
     /// Requests that were withdrawn because the framework has left their role.
     Withdrawn(Vec<RequestStatus>),

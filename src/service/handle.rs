@@ -36,7 +36,8 @@ impl Handle {
     }
 
     /// Runs `work` on the service's thread, with no other call or round in between its steps. All
-    /// clients wait while it runs, so keep it short.
+    /// clients wait while it runs, so keep it short. Its changes share one sync, so a batch of them
+    /// costs far less than as many calls.
     ///
     /// It may do anything. The names and the streams follow the agents and frameworks that it adds
     /// and removes. What a round that it runs itself gives out goes to no stream. If it panics, this
@@ -77,13 +78,26 @@ impl Handle {
     }
 
     /// Makes a call that has come as data, and answers with its sequence number if there is a
-    /// [store](super::Options::store). Rounds, `configure` and `save` are refused.
+    /// [store](super::Options::store). Rounds and `save` are refused.
     pub fn execute(&self, command: Command) -> Result<Reply, Error> {
         self.drive(|driver| {
             let mut reply = Caller { allocator: &mut driver.allocator }.execute(command)?;
             reply.sequence = driver.note_change();
             Ok(reply)
         })?
+    }
+
+    /// [Executes](Self::execute) the commands in order, with no other call or round in between. They
+    /// share one sync, and a crash keeps or loses them together. One that fails changes nothing, and
+    /// those after it are still made.
+    pub fn execute_all(&self, commands: Vec<Command>) -> Result<Vec<crate::Result<Reply>>, Error> {
+        self.drive(|driver| {
+            let mut caller = Caller { allocator: &mut driver.allocator };
+            let mut replies = Vec::from_iter(commands.into_iter().map(|one| caller.execute(one)));
+            let sequence = driver.note_change();
+            replies.iter_mut().flatten().for_each(|reply| reply.sequence = sequence);
+            replies
+        })
     }
 
     /// The latest published state, with no lock and no wait, even during a round or after shutdown.
@@ -192,6 +206,11 @@ impl Handle {
     /// Calls [`Allocator::finish`].
     pub fn finish(&self, task: TaskId) -> Result<(), Error> {
         Ok(self.call(move |allocator| allocator.finish(task))??)
+    }
+
+    /// Calls [`Allocator::requeue`].
+    pub fn requeue(&self, task: TaskId) -> Result<(), Error> {
+        Ok(self.call(move |allocator| allocator.requeue(task))??)
     }
 
     /// Calls [`Allocator::stopping`].

@@ -34,6 +34,9 @@ pub enum Error {
         /// The file.
         file: PathBuf,
     },
+    /// The settings given cannot be applied to what is stored. Nothing has changed.
+    #[error("cannot apply the settings: {0}")]
+    Settings(crate::Error),
     /// Reading, writing or syncing has failed, or what was being written has been removed or replaced.
     #[error("cannot {action} {}: {cause}", file.display())]
     #[non_exhaustive]

@@ -107,13 +107,31 @@ struct NextFold {
 impl Store {
     /// Opens a state directory, and returns the allocator as of the last change that was synced.
     ///
-    /// A directory that is missing or empty gives a new allocator with `config`. Otherwise the stored
-    /// settings stand, and only the [shards](Config::shards) are taken from `config`. One that has
-    /// lost a synced change fails with [`Error::Damaged`].
+    /// A directory that is missing or empty gives a new allocator with `config`. If a stored one has
+    /// other settings, it is [configured](Allocator::configure), and that change is synced. A directory
+    /// that has lost a synced change fails with [`Error::Damaged`].
     pub fn open(directory: impl AsRef<Path>, config: Config) -> Result<(Self, Allocator), Error> {
-        Self::open_on(Arc::new(Directory::make_and_lock(directory.as_ref())?), config)
+        let disk = Arc::new(Directory::make_and_lock(directory.as_ref())?);
+        let (mut store, mut allocator) = Self::open_on(disk, config.clone())?;
+        if store.sequence > 0 {
+            allocator.configure(config).map_err(Error::Settings)?;
+            store.note(&mut allocator);
+            store.sync()?;
+        }
+        Ok((store, allocator))
     }
 
+    /// As [`open`](Self::open), where a stored allocator keeps its settings, and a new one has the
+    /// defaults. It runs on so many [shards](Config::shards).
+    pub fn open_with_stored_settings(
+        directory: impl AsRef<Path>,
+        shards: usize,
+    ) -> Result<(Self, Allocator), Error> {
+        let disk = Arc::new(Directory::make_and_lock(directory.as_ref())?);
+        Self::open_on(disk, Config::default().shards(shards))
+    }
+
+    /// Only a new allocator gets more of `config` than its shards.
     fn open_on(disk: Arc<dyn Disk>, config: Config) -> Result<(Self, Allocator), Error> {
         let files = Files::new(disk);
         let survey = Survey::of(&files, config.shards)?;
@@ -129,11 +147,6 @@ impl Store {
             allocator.recorder.sequence = Some(0);
             return Ok((Self::new(files, progress), allocator));
         };
-        if config.on_threads_of(found.allocator.config()) != *found.allocator.config() {
-            tracing::warn!(
-                "the state directory has other settings than those given, and keeps its own"
-            );
-        }
         // The names that a killed process left are synced before any file that they replace goes.
         files.sync_names()?;
         files.remove_all_but(|number| (found.folded..=found.last_journal).contains(&number))?;

@@ -198,9 +198,9 @@ impl Recovered {
 
     fn apply_line(&mut self, line: &str) -> crate::Result<()> {
         match parse_recorded(line)? {
-            Event::Allocate { decisions: None }
-            | Event::Place { decisions: None }
-            | Event::Configure(_) => Err(crate::Error::invalid("no journal has such a line")),
+            Event::Allocate { decisions: None } | Event::Place { decisions: None } => {
+                Err(crate::Error::invalid("no journal has such a line"))
+            }
             event => Caller { allocator: &mut self.allocator }.call(event).map(drop),
         }
     }

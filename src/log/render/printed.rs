@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::api::NamedFractions;
+use crate::api::{AdoptEvent, Event, NamedFractions, RequestEvent};
 use crate::time::{optional_seconds, seconds};
 use crate::{
     AgentStatus, Attributes, EvictionCause, Explanation, RequestStatus, Resources, Role, Status,
@@ -77,23 +77,17 @@ impl Loss<'_> {
     }
 }
 
-#[derive(Serialize)]
-pub(super) struct Waiting<'a> {
-    request: &'a str,
-    role: &'a Role,
-    priority: i32,
-    wanted: u64,
-    running: u64,
-    #[serde(with = "seconds")]
-    since: Duration,
+/// Each request with the fields of its `request` line, apart from its framework.
+pub(super) fn waiting(requests: &[RequestStatus]) -> Vec<Waiting> {
+    let fields = |status| {
+        let (_, mut fields) = Event::Request(RequestEvent::of_status("", status)).to_fields();
+        fields.remove("framework");
+        fields
+    };
+    requests.iter().map(fields).collect()
 }
 
-impl<'a> From<&'a RequestStatus> for Waiting<'a> {
-    fn from(status: &'a RequestStatus) -> Self {
-        let RequestStatus { ref name, ref role, priority, wanted, running, since, .. } = *status;
-        Self { request: name, role, priority, wanted, running, since }
-    }
-}
+type Waiting = serde_json::Map<String, serde_json::Value>;
 
 #[derive(Serialize)]
 pub(super) struct Answered<'a> {
@@ -174,9 +168,11 @@ pub(super) enum Printed<'a> {
         preemptions: Vec<Victim<'a>>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         overdue: Vec<Entry<'a>>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        broken_gangs: Vec<Gang<'a>>,
     },
     Tasks {
-        tasks: Vec<Entry<'a>>,
+        tasks: Vec<AdoptEvent>,
     },
     Forecast {
         forecast: Vec<Start<'a>>,
@@ -198,10 +194,10 @@ pub(super) enum Printed<'a> {
         #[serde(skip_serializing_if = "Loss::is_empty")]
         disrupted: Loss<'a>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
-        withdrawn: Vec<Waiting<'a>>,
+        withdrawn: Vec<Waiting>,
     },
     Requests {
-        requests: Vec<Waiting<'a>>,
+        requests: Vec<Waiting>,
     },
     Offers {
         offers: Vec<Entry<'a>>,

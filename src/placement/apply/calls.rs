@@ -2,18 +2,17 @@
 //! agent that is gone. The next round checks whether it still holds.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use super::Writer;
 use crate::cluster::Position;
 use crate::id::{AgentId, FrameworkId, NodeId, RequestId, TaskId};
 #[cfg(feature = "snapshot")]
 use crate::placement::bookings::Bookings;
-use crate::placement::model::{Assignment, Spec, Stop};
+use crate::placement::model::{Assignment, RunningChange, Spec, Stop};
 #[cfg(feature = "snapshot")]
 use crate::placement::model::{Model, World};
 use crate::time::Time;
-use crate::{Adoption, RequestStatus, Resources, Role};
+use crate::{Adoption, RequestStatus, Resources};
 
 impl<'a> Writer<'a> {
     /// Takes on a member that `fairness` has just made.
@@ -55,11 +54,20 @@ impl<'a> Writer<'a> {
         withdrawn
     }
 
-    /// Gives a priority to all running tasks of a request.
-    pub fn set_running_priority(&mut self, framework: FrameworkId, name: &str, priority: i32) {
-        if let Some(id) = self.state.model.requests().named(framework, name) {
-            self.state.model.set_running_priority(id, priority);
+    /// Withdraws the request of `spec`, which wants no tasks. If that asks for anything, it is what the
+    /// tasks that run are requeued as.
+    pub fn want_none(&mut self, framework: FrameworkId, spec: Spec) {
+        self.withdraw_named(framework, &spec.request.name);
+        let asks = spec.parts.iter().any(|part| !part.shape.needs.is_empty());
+        if let Some(id) =
+            self.state.model.requests().named(framework, &spec.request.name).filter(|_| asks)
+        {
+            self.state.model.describe_as(id, spec, &self.world);
         }
+    }
+
+    pub fn change_running(&mut self, id: RequestId, change: RunningChange) {
+        self.state.model.change_running(id, change, &mut self.world);
     }
 
     /// Follows a framework's becoming active or inactive. Nothing is kept for an inactive one.
@@ -78,7 +86,10 @@ impl<'a> Writer<'a> {
     }
 
     /// Ends a task, and frees what it ran on. Returns its member, which may now hold nothing.
-    pub fn finish(&mut self, id: TaskId) -> NodeId {
+    pub fn finish(&mut self, id: TaskId, is_requeued: bool) -> NodeId {
+        if is_requeued && self.state.model.check_requeue(id, self.world.fairness).is_ok() {
+            self.state.model.want_again(id, &mut self.world);
+        }
         let task = self.state.model.finish(id, &mut self.world);
         self.follow_request(task.request);
         task.member
@@ -96,20 +107,11 @@ impl<'a> Writer<'a> {
         self.follow_request(self.state.model.tasks()[id].request);
     }
 
-    pub fn set_min_runtime(&mut self, role: Role, time: Option<Duration>) {
-        self.state.model.set_min_runtime(role, time, self.world.fairness);
-    }
-
-    /// Follows a change of a quota or a setting.
-    pub fn follow_policy(&mut self) {
-        self.state.model.follow_policy();
-    }
-
     /// Withdraws a framework's requests, ends its tasks, and forgets it.
     pub fn clear_framework(&mut self, id: FrameworkId) {
         self.state.model.waiting_of(id).into_iter().for_each(|request| self.withdraw(request));
         for task in self.state.model.tasks_of(id) {
-            self.finish(task);
+            self.finish(task, false);
         }
         self.state.model.forget_framework(id);
     }
@@ -121,11 +123,11 @@ impl<'a> Writer<'a> {
     }
 
     /// Ends the tasks on an agent that is about to go. Returns their members.
-    pub fn clear_agent(&mut self, id: AgentId) -> Vec<NodeId> {
+    pub fn clear_agent(&mut self, id: AgentId, is_requeued: bool) -> Vec<NodeId> {
         let position = self.world.cluster[id].position;
         self.unbook_tasks(position, |_| true);
         let tasks = BTreeSet::from_iter(self.state.model.tasks().on(position).iter());
-        let members = tasks.into_iter().map(|task| self.finish(task)).collect();
+        let members = tasks.into_iter().map(|task| self.finish(task, is_requeued)).collect();
         self.state.model.remove_agent(id, position);
         members
     }

@@ -5,6 +5,7 @@
 //! what follows from the clock alone, as they begin and end a round. The calls between rounds are in `calls`.
 
 mod calls;
+mod policy;
 mod record;
 
 use super::bookings::{Booking, BookingId, Bookings, Kept, Scene};
@@ -79,6 +80,8 @@ pub enum Step {
         rank: Rank,
     },
     Release(BookingId),
+    /// A repair cannot be made, and its gang is listed as broken.
+    ListBroken(RequestId),
     CutShort,
 }
 
@@ -109,6 +112,7 @@ impl<'a> Writer<'a> {
     /// Begins round `number`, with all that follows from the clock alone.
     pub fn begin_round(&mut self, number: u64) -> PlacementRound {
         let (now, limit) = (self.world.cluster.now(), self.state.model.config().hold_limit);
+        let mut round = PlacementRound { number, ..PlacementRound::default() };
         self.state.is_cut_short = false;
         if let Some(limit) = limit {
             let has_lapsed = |booking: &&Booking| matches!(booking.kept.start, Start::Unknown { since } if since.after(limit) <= now);
@@ -119,10 +123,21 @@ impl<'a> Writer<'a> {
                 let request = self.state.bookings.remove(id, &mut self.world).request;
                 self.state.model.cool_down(request, now.after(limit), &mut self.world);
                 self.follow_request(request);
+                self.list_broken(request, &mut round);
             }
         }
-        let overdue = self.state.model.take_overdue(&mut self.world);
-        PlacementRound { number, overdue, ..PlacementRound::default() }
+        round.overdue = self.state.model.take_overdue(&mut self.world);
+        round
+    }
+
+    /// Lists the gang that a waiting request repairs, if it repairs one and that was not listed before.
+    fn list_broken(&mut self, request: RequestId, round: &mut PlacementRound) {
+        let model = &mut self.state.model;
+        if let Some(repair) = model.requests()[request].progress().repair.filter(|r| !r.is_listed) {
+            let tasks = model.tasks().gang(repair.gang).tasks().collect();
+            round.broken_gangs.push(model.broken_gang(repair.gang, tasks, self.world.fairness));
+            model.list_as_broken(request);
+        }
     }
 
     /// Brings the classes and the tree of domains up to date, before any step.
@@ -170,6 +185,7 @@ impl<'a> Writer<'a> {
                 self.state.bookings.insert(Booking { rank, ..booking }, &mut self.world);
             }
             Step::Release(booking) => drop(self.state.bookings.remove(booking, &mut self.world)),
+            Step::ListBroken(request) => self.list_broken(request, &mut outcome.round),
             Step::CutShort => self.state.is_cut_short = true,
         }
     }
@@ -239,6 +255,8 @@ impl<'a> Writer<'a> {
         let waiting =
             request.map(|request| request.progress()).filter(|w| w.member == oldest.member);
         let key = request.map(|request| model.classes().key(request.class()));
+        // A gang that starts over has no claim to the place that its repair had.
+        let key = key.filter(|key| key.is_repair == oldest.key.is_repair);
         let batches = waiting.zip(key).map_or(0, |(waiting, key)| waiting.bookable_batches(key));
         let is_changed =
             key != Some(&oldest.key) || waiting.is_none_or(|w| w.grade() != oldest.grade);

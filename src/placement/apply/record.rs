@@ -48,6 +48,7 @@ pub fn decision(scene: Scene<'_>, step: &Step) -> Decision {
         },
         Step::Reorder { booking, rank } => Decision::Reorder { booking: booking.0, rank },
         Step::Release(booking) => Decision::Release { booking: booking.0 },
+        Step::ListBroken(request) => Decision::ListBroken { request: name_of(request) },
         Step::CutShort => Decision::CutShort,
     }
 }

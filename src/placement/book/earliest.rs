@@ -224,10 +224,7 @@ impl<'a> Search<'a> {
         let (trial, spent, job) = (self.trial_at(start), Spent::new(), &self.batch.job);
         let outline = self.outlines.of(position, &self.precedence, self.context.scene);
         // An outline counts on the end of every task that has a duration.
-        let scene = self.context.scene;
-        let trusted_from = self.precedence.trusts_ends_from(scene.now());
-        let is_trusted = trusted_from == Time::default()
-            || scene.tasks_on(position).all(|(_, task)| task.ends >= trusted_from);
+        let is_trusted = !self.precedence.doubts.concern(position, self.context.scene);
         let capacity = |(index, ask): (usize, &Ask)| {
             let finder =
                 Finder::new(&trial, job, index, &spent).filter(|_| job.masks[index].get(position));

@@ -32,7 +32,8 @@ pub struct Learned {
 /// The grounds on which a request may have a booking.
 #[derive(Clone, Copy)]
 pub struct Allowed {
-    pub room: bool,
+    /// The ground on which it may keep room, if it may.
+    pub room: Option<Ground>,
     pub quota: bool,
 }
 
@@ -71,12 +72,9 @@ pub fn propose<'a>(
     if may_be_stopped && fits_within(Budget::UNBOUNDED) && !fits_within(&budget) {
         return allowed.quota.then(quota_alone)?;
     }
-    // A batch that has been given its quota keeps it until it can book room too.
     let keeps_quota = standing.is_some_and(|booking| booking.kept.is_quota_only());
-    if !allowed.room {
-        return keeps_quota.then(quota_alone)?;
-    }
-    let for_room = |start, tasks| Kept { ground: Ground::Room, start, tasks, victims: Vec::new() };
+    let ground = allowed.room?;
+    let for_room = |start, tasks| Kept { ground, start, tasks, victims: Vec::new() };
     let timed = earliest(context, request, precedence, Time::NEVER, &mut known);
     (learned.shortlist, learned.no_room_before) = (known.shortlist, known.no_room_before);
     if let Some((time, tasks)) = timed {
@@ -98,7 +96,7 @@ pub fn propose<'a>(
 pub fn move_up(context: Context<'_>, booking: &Booking, learned: &mut Learned) -> Option<Kept> {
     let (request, now) = (context.scene.request(booking.request), context.scene.now());
     let (precedence, limit) =
-        (Precedence::of_booking(booking).keeping_times(), booking.starts(now));
+        (Precedence::of_booking(context.scene, booking).keeping_times(), booking.starts(now));
     learned.farthest = None;
     let (time, tasks) = earliest(context, request, precedence, limit.time(now), learned)?;
     Some(Kept { ground: booking.kept.ground, start: Start::At(time), tasks, victims: Vec::new() })
@@ -115,7 +113,7 @@ pub fn soon<'a>(
     if !scene.model.tasks().does_any_end(now, horizon) {
         return None;
     }
-    let (precedence, limit) = (precedence.doubting_overdue(), Time(horizon.0 + 1));
+    let (precedence, limit) = (precedence.doubting_overdue(scene.now()), Time(horizon.0 + 1));
     let (time, tasks) = earliest(context, request, precedence, limit, &mut Learned::default())?;
     Some(Kept { ground: Ground::Eviction, start: Start::At(time), tasks, victims: Vec::new() })
 }

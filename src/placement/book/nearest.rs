@@ -116,7 +116,9 @@ impl Search<'_> {
         let mut last = None::<(&Resources, u64)>;
         drained.agents().for_each(|position| {
             let own = self.own.get(&(position, demand.part)).map_or(0, |own| own.len() as u64);
-            let is_plain = !self.present.differs_on(position) && !self.drained.differs_on(position);
+            let is_plain = !self.present.differs_on(position)
+                && !self.drained.differs_on(position)
+                && !self.precedence.doubts.concern(position, self.context.scene);
             let total = &cluster.at(position).total;
             let count = match last.filter(|last| last.0.is_same(total)) {
                 Some((_, count)) if is_plain => count.min(drained.allowed_on(position)),

@@ -133,6 +133,21 @@ impl Budget {
     }
 }
 
+/// Whether the batch's budget is the same whatever runs or is booked: no limit is on its path, and it
+/// may borrow all that others are guaranteed.
+pub fn is_fixed(quotas: &Quotas, role: &Role, key: &ClassKey) -> bool {
+    let metered = || key.totals.iter().filter_map(|(name, _)| quotas.index_of(name));
+    metered().all(|index| {
+        let may_be_covered = |above: &Role| {
+            !quotas.is_guaranteed(above, index)
+                && metered().any(|other| quotas.is_guaranteed(above, other))
+        };
+        let may_borrow = key.preemptible && quotas.lends && !role.lineage().any(may_be_covered);
+        (may_borrow || !quotas.is_promised(index))
+            && quotas.path(role).limits(index, Grant::FirstInLine).next().is_none()
+    })
+}
+
 /// The most that the guarantees of others would leave to the batch of the metered name at `index` if
 /// nothing else ran, and `lost` of the total were out of use. It is `None` if they set no bound.
 pub fn room_when_idle(

@@ -11,14 +11,13 @@ use crate::placement::model::{Assignment, ClassKey, Demand, RequestState};
 
 /// Whether a booking's agents still have its room.
 pub fn has_its_room(scene: Scene<'_>, booking: &Booking) -> bool {
-    let (request, window) =
-        (scene.request(booking.request), Window::of_booking(booking, scene.now()));
+    let (request, window) = (scene.request(booking.request), Window::of_booking(scene, booking));
     is_possible(scene, request, &booking.kept.tasks, &window, &booking.kept.victims)
 }
 
 /// Whether quota will still let a booking start.
 pub fn has_its_quota(budgets: Budgets<'_>, booking: &Booking) -> bool {
-    let window = Window::of_booking(booking, budgets.scene.now());
+    let window = Window::of_booking(budgets.scene, booking);
     match window.start {
         Moment::Eventually => budgets.could_ever_allow(&booking.role, &booking.key),
         _ => budgets
@@ -93,9 +92,8 @@ pub fn more_allowed(
             (_, None, Moment::Now) => scene.model.tasks().on(position).count(request.id),
             _ => {
                 let own = scene.tasks_on(position).filter(|(_, task)| task.request == request.id);
-                let from = window.precedence.trusts_ends_from(scene.now());
                 let staying =
-                    own.filter(|(_, task)| Moment::trusted_end_of(task, from) > window.start);
+                    own.filter(|(_, task)| window.precedence.doubts.end_of(task) > window.start);
                 staying.filter(|(_, task)| name.is_none_or(|name| task.part == *name)).count()
                     as u64
             }

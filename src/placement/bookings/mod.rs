@@ -34,7 +34,7 @@ pub use self::check::{has_its_quota, has_its_room, is_possible, more_allowed};
 pub use self::outline::{Ask, Outline, Outlines};
 pub use self::quota::Budgets;
 pub use self::room::RoomOverTime;
-pub use self::window::{Moment, Precedence, Window, is_owed};
+pub use self::window::{Doubts, Moment, Precedence, Window, is_never_owed, is_owed};
 use super::model::{Assignment, ClassKey, Grade, Model, RequestState, Task, World};
 use crate::api::{Ground, Rank, Start};
 use crate::cluster::{Bits, Cluster, Groups, Position};
@@ -167,6 +167,7 @@ pub struct Bookings {
     for_room: BTreeSet<Rank>,
     for_quota: FxHashMap<Role, BTreeSet<Rank>>,
     by_time: BTreeSet<(Time, BookingId)>,
+    untimed: BTreeSet<BookingId>,
 }
 
 /// Puts a value into the set of a role, or takes it out. The set is dropped once it is empty.
@@ -215,6 +216,10 @@ impl Bookings {
     /// The bookings that start at a time, the earliest first.
     pub fn by_time(&self) -> impl Iterator<Item = &Booking> {
         self.by_time.iter().map(|(_, id)| &self.all[id])
+    }
+
+    pub fn with_room_and_no_time(&self) -> impl Iterator<Item = &Booking> {
+        self.untimed.iter().map(|id| &self.all[id])
     }
 
     /// The agents on which some booking keeps room.
@@ -276,7 +281,7 @@ impl Bookings {
         &self.for_room
     }
 
-    /// The ranks of the bookings of `role` that keep quota alone.
+    /// The ranks of the bookings that `role` has been given for its quota.
     pub fn for_quota(&self, role: &Role) -> impl Iterator<Item = Rank> {
         self.for_quota.get(role).into_iter().flatten().copied()
     }
@@ -340,12 +345,18 @@ impl Bookings {
         }
         list_under(&mut self.by_role, role, (Reverse(booking.grade), rank), sign);
         match kept.ground {
-            Ground::Eviction => {}
+            Ground::Eviction | Ground::Repair => {}
             Ground::Room => sign.list(&mut self.for_room, rank),
-            Ground::Limit | Ground::Guarantees => list_under(&mut self.for_quota, role, rank, sign),
+            // A repair needs no place of its role's.
+            _ if booking.key.is_repair => {}
+            Ground::Limit | Ground::Guarantees | Ground::QuotaAndRoom => {
+                list_under(&mut self.for_quota, role, rank, sign)
+            }
         }
-        if let Start::At(time) = kept.start {
-            sign.list(&mut self.by_time, (time, id));
+        match kept.start {
+            Start::At(time) => sign.list(&mut self.by_time, (time, id)),
+            Start::Unknown { .. } if !kept.is_quota_only() => sign.list(&mut self.untimed, id),
+            _ => {}
         }
     }
 

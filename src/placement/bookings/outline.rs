@@ -262,7 +262,7 @@ impl Outline {
         self.steps.clear();
         let step_at = |moment: Moment| moment.time(Time::default());
         for (_, task) in scene.tasks_on(position) {
-            if Moment::end_of(task) != Moment::Eventually {
+            if Moment::end_of(task) < Moment::Eventually {
                 self.steps
                     .push((step_at(Moment::end_of(task)), amounts(&task.allotment.charged(), 1)));
             }

@@ -7,8 +7,8 @@ use std::iter::Peekable;
 
 use rustc_hash::FxHashSet;
 
-use super::budget::{Cap, room_when_idle};
-use super::{Booking, Budget, Corrections, Moment, Precedence, Scene, Window};
+use super::budget::{Cap, is_fixed, room_when_idle};
+use super::{Booking, Budget, Corrections, Doubts, Moment, Precedence, Scene, Window};
 use crate::fairness::{Grant, QuotaOutlook, Sign, plain_amount};
 use crate::id::TaskId;
 use crate::placement::model::{ClassKey, Standing};
@@ -70,6 +70,9 @@ impl<'a> Budgets<'a> {
     ) -> Budget {
         let Scene { bookings, fairness, .. } = self.scene;
         let mut outlook = fairness.quotas.outlook();
+        if is_fixed(&fairness.quotas, role, key) {
+            return self.at(&outlook, role, key, Moment::Now);
+        }
         if let Some(own) = window.precedence.booking(self.scene) {
             outlook.suppose_note(&own.role, &own.charge, own.note, Sign::Minus);
         }
@@ -115,8 +118,9 @@ impl<'a> Budgets<'a> {
         limit: Time,
     ) -> Option<Time> {
         let quotas = &self.scene.fairness.quotas;
-        if key.totals.iter().all(|(name, _)| quotas.index_of(name).is_none()) {
-            return (from < limit).then_some(from);
+        if is_fixed(quotas, role, key) {
+            let is_allowed = !self.at(&quotas.outlook(), role, key, Moment::Now).forbids();
+            return (is_allowed && from < limit).then_some(from);
         }
         let (mut future, mut time) = (Future::new(self, precedence, &[]), from);
         while time < limit.min(Time::END) {
@@ -148,8 +152,9 @@ impl<'a> Budgets<'a> {
             let unusable = cluster.unusable().filter(|_| quotas.is_promised(index));
             let lost = unusable.map(|id| plain_amount(&cluster[id].total, name)).sum();
             let plain = need - quotas.reserved_for(role, name);
-            quotas.path(role).limits(index, Grant::FirstInLine).all(|limit| plain <= limit.amount)
-                && room_when_idle(quotas, role, key, index, lost).is_none_or(|room| *need <= room)
+            quotas.path(role).limits(index, Grant::FirstInLine).all(|limit| {
+                plain + self.scene.model.tasks().permanent_in(limit.role, name) <= limit.amount
+            }) && room_when_idle(quotas, role, key, index, lost).is_none_or(|room| *need <= room)
         })
     }
 
@@ -180,8 +185,11 @@ struct Future<'a> {
 impl<'a> Future<'a> {
     fn new(budgets: Budgets<'a>, precedence: Precedence<'_>, victims: &[TaskId]) -> Self {
         let scene = budgets.scene;
-        let trusted_from = precedence.trusts_ends_from(scene.now());
-        let task_ends = scene.model.tasks().ends().filter(move |end| end.0 >= trusted_from);
+        let doubts = precedence.doubts;
+        let is_expected = move |&(_, id): &(Time, TaskId)| {
+            doubts == Doubts::default() || doubts.end_of(scene.task(id)) < Moment::Eventually
+        };
+        let task_ends = scene.model.tasks().ends().filter(is_expected);
         let task_ends: Box<dyn Iterator<Item = _>> = Box::new(task_ends);
         let mut this = Self {
             budgets,
@@ -205,9 +213,10 @@ impl<'a> Future<'a> {
         }
         this.starts.reverse();
         let is_guaranteed = |role| this.outlook.guarantees(role).next().is_some();
-        let for_room = scene.bookings.for_room().iter().filter_map(|&rank| scene.bookings.at(rank));
-        this.untimed = for_room
-            .filter(|b| !b.kept.has_time() && !this.unbound.contains(&b.id))
+        this.untimed = scene
+            .bookings
+            .with_room_and_no_time()
+            .filter(|b| !this.unbound.contains(&b.id))
             .filter(|b| b.role.lineage().any(is_guaranteed))
             .collect();
         for &victim in victims {

@@ -4,16 +4,15 @@ use std::borrow::Cow;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Moment, Precedence, Scene, Window};
+use super::{Doubts, Moment, Precedence, Scene, Window};
 use crate::cluster::{Allotment, Position, Room};
 use crate::placement::model::Task;
-use crate::time::Time;
 
 /// An agent's room at the start of a window, and at each later moment in it at which the room falls.
 #[derive(Clone)]
 pub struct RoomOverTime {
     rooms: SmallVec<[(Moment, Room); 1]>,
-    trusted_from: Time,
+    doubts: Doubts,
 }
 
 /// The room at one moment, for a batch with this precedence.
@@ -28,16 +27,19 @@ fn room_at(
         _ => scene.cluster.room(position),
     };
     let may_have_ended = match moment {
-        Moment::Now | Moment::Eventually => false,
+        Moment::Now | Moment::Eventually | Moment::Never => false,
         Moment::AfterVictims => scene.model.tasks().is_any_stopping(),
         Moment::At(_) => true,
     };
     if may_have_ended {
-        let trusted_from = precedence.trusts_ends_from(scene.now());
-        let has_ended = |task: &&Task| Moment::trusted_end_of(task, trusted_from) <= moment;
+        let has_ended = |task: &&Task| precedence.doubts.end_of(task) <= moment;
         for task in scene.tasks_on(position).map(|(_, task)| task).filter(has_ended) {
             room.give_back(&task.allotment);
         }
+    }
+    if moment == Moment::Eventually && precedence.doubts.concern(position, scene) {
+        let stays = |(_, task): &(_, &Task)| precedence.doubts.end_of(task) == Moment::Never;
+        scene.tasks_on(position).filter(stays).for_each(|(_, task)| room.take(&task.allotment));
     }
     for (booking, task) in scene.bookings.on(position) {
         if booking.runs_at(moment, scene.now()) && precedence.is_bound_by(booking) {
@@ -57,7 +59,7 @@ impl RoomOverTime {
                 rooms.push(at(booking.binds_from(now)));
             }
         }
-        Self { rooms, trusted_from: window.precedence.trusts_ends_from(now) }
+        Self { rooms, doubts: window.precedence.doubts }
     }
 
     /// What is free at every moment.
@@ -75,7 +77,7 @@ impl RoomOverTime {
 
     /// The rooms at the moments at which a running task is expected to be there still.
     fn while_running(&mut self, task: &Task) -> impl Iterator<Item = &mut Room> {
-        let end = Moment::trusted_end_of(task, self.trusted_from);
+        let end = self.doubts.end_of(task);
         self.rooms.iter_mut().filter(move |(moment, _)| *moment < end).map(|(_, room)| room)
     }
 

@@ -4,7 +4,8 @@ use super::{Booking, BookingId, Scene};
 use crate::Role;
 use crate::api::{Ground, Rank, Start, Tier};
 use crate::cluster::{Cluster, Position};
-use crate::fairness::{Note, QuotaOutlook, Sign};
+use crate::fairness::{QuotaOutlook, Sign};
+use crate::id::GangId;
 use crate::placement::model::{ClassKey, Grade, RequestState, Standing, Task};
 use crate::time::{RunTime, Time};
 
@@ -16,8 +17,9 @@ pub enum Moment {
     AfterVictims,
     /// The tasks whose durations are over by this time have ended too.
     At(Time),
-    /// Everything that runs now has ended.
+    /// Everything that runs now has ended, apart from what never will.
     Eventually,
+    Never,
 }
 
 impl Moment {
@@ -35,17 +37,9 @@ impl Moment {
     pub fn end_of(task: &Task) -> Self {
         match task.ends {
             _ if task.standing == Standing::Leaving => Self::AfterVictims,
+            _ if task.is_permanent => Self::Never,
             Time::NEVER => Self::Eventually,
             ends => Self::At(ends),
-        }
-    }
-
-    /// The same, where a duration that was over before `trusted_from` promises nothing.
-    #[inline]
-    pub fn trusted_end_of(task: &Task, trusted_from: Time) -> Self {
-        match Self::end_of(task) {
-            Self::At(end) if end < trusted_from => Self::Eventually,
-            end => end,
         }
     }
 
@@ -53,6 +47,37 @@ impl Moment {
     #[inline]
     pub fn time(self, now: Time) -> Time {
         if let Self::At(time) = self { time } else { now }
+    }
+}
+
+/// The ends of tasks that a batch does not count on.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Doubts {
+    /// A batch that could evict instead does not wait for tasks that are overdue at this time.
+    overdue_at: Time,
+    /// A repair does not wait for the rest of its own gang.
+    gang: Option<GangId>,
+}
+
+impl Doubts {
+    /// When the batch expects a task to have ended.
+    #[inline]
+    pub fn end_of(self, task: &Task) -> Moment {
+        match Moment::end_of(task) {
+            Moment::AfterVictims => Moment::AfterVictims,
+            _ if self.gang == Some(task.gang) => Moment::Never,
+            Moment::At(end) if end < self.overdue_at => Moment::Eventually,
+            end => end,
+        }
+    }
+
+    /// Whether it expects some task on the agent to end later than others do, or never.
+    pub fn concern(self, position: Position, scene: Scene<'_>) -> bool {
+        scene.model.tasks().has_permanent_on(scene.cluster.id_at(position))
+            || (self != Self::default()
+                && scene
+                    .tasks_on(position)
+                    .any(|(_, task)| self.end_of(task) != Moment::end_of(task)))
     }
 }
 
@@ -70,12 +95,14 @@ pub struct Precedence<'a> {
     keeps_times: bool,
     /// The bookings that have no time let it into their room.
     is_guest: bool,
-    /// It does not count on the end of an overdue task, since it could evict instead.
-    doubts_overdue: bool,
+    /// It holds no name that its role is guaranteed, so it passes no owed booking that is imminent.
+    /// It could not evict that batch once it ran, and would only lose the room to another role again.
+    is_never_owed: bool,
+    pub doubts: Doubts,
 }
 
 impl<'a> Precedence<'a> {
-    pub(super) const FIRST: Rank = Rank { tier: Tier::Owed, place: 0 };
+    pub(super) const FIRST: Rank = Rank { tier: Tier::Repair, place: 0 };
     const FIRST_OTHER: Rank = Rank { tier: Tier::Other, place: 0 };
     pub(super) const LAST: Rank = Rank { tier: Tier::Other, place: u64::MAX };
 
@@ -90,47 +117,72 @@ impl<'a> Precedence<'a> {
         own: None,
         keeps_times: false,
         is_guest: false,
-        doubts_overdue: false,
+        is_never_owed: false,
+        doubts: Doubts { overdue_at: Time(0), gang: None },
     };
 
+    /// A batch of a waiting request, as far as that does not depend on the line.
+    fn of_batch(scene: Scene<'_>, request: &RequestState, role: &'a Role, key: &ClassKey) -> Self {
+        let waiting = request.progress();
+        Self {
+            role: Some((role, waiting.grade())),
+            is_never_owed: scene.model.has_priorities() && is_never_owed(scene, role, key),
+            doubts: Doubts { gang: waiting.repair.map(|repair| repair.gang), ..Doubts::default() },
+            ..Self::BEHIND_ALL
+        }
+    }
+
     /// Where a booked batch stands when it looks for other room.
-    pub fn of_booking(booking: &'a Booking) -> Self {
-        let role = Some((&booking.role, booking.grade));
-        let doubts_overdue = booking.kept.ground == Ground::Eviction;
-        Self { rank: booking.rank, role, own: Some(booking.id), doubts_overdue, ..Self::BEHIND_ALL }
+    pub fn of_booking(scene: Scene<'_>, booking: &'a Booking) -> Self {
+        let batch =
+            Self::of_batch(scene, scene.request(booking.request), &booking.role, &booking.key);
+        let this = Self { rank: booking.rank, own: Some(booking.id), ..batch };
+        match booking.kept.ground {
+            Ground::Eviction => this.doubting_overdue(scene.now()),
+            // Those behind it have been told their times while it kept no room.
+            Ground::Limit | Ground::Guarantees => this.keeping_times(),
+            _ => this,
+        }
     }
 
     /// Where it stands in the room that it has. A victim that is slow to stop then delays the bookings
     /// that follow it there, and brings no second victim.
-    pub fn in_own_room(booking: &'a Booking) -> Self {
-        Self {
-            are_victims_stopping: booking.kept.start == Start::AfterVictims,
-            ..Self::of_booking(booking)
-        }
+    pub fn in_own_room(scene: Scene<'_>, booking: &'a Booking) -> Self {
+        let are_victims_stopping = booking.kept.start == Start::AfterVictims;
+        Self { are_victims_stopping, ..Self::of_booking(scene, booking) }
     }
 
     /// Where a batch of a waiting request stands that has no booking. That is behind all, unless it is
-    /// owed or a booking of its role has a lower grade.
+    /// a repair, is owed, or passes a lower grade of its role.
     pub fn of_request(scene: Scene<'a>, request: &RequestState, key: &ClassKey) -> Self {
         let (role, grade) = (scene.role_of(request), request.progress().grade());
-        let lower = || scene.bookings.below(role, grade);
-        let is_owed = scene.fairness.quotas.has_guarantees()
-            && scene.bookings.last_above(role, grade).is_none_or(|b| b.rank.tier == Tier::Owed)
-            && (scene.model.config().takes_back_guarantees()
-                || !scene
-                    .bookings
-                    .from(Self::FIRST_OTHER)
-                    .any(|b| b.has_assured_time(scene.model)))
-            && {
-                let mut outlook = scene.fairness.quotas.outlook();
-                for passed in lower().filter(|b| matches!(b.note, Note::Imminent { .. })) {
-                    outlook.suppose_note(&passed.role, &passed.charge, passed.note, Sign::Minus);
-                }
-                is_owed(&outlook, role, key)
-            };
-        let tier = if is_owed { Tier::Owed } else { Tier::Other };
-        let place = lower().next().map_or(u64::MAX, |passed| passed.rank.place);
-        Self { rank: Rank { tier, place }, role: Some((role, grade)), ..Self::BEHIND_ALL }
+        let batch = Self::of_batch(scene, request, role, key);
+        let is_owed = || {
+            let mut outlook = scene.fairness.quotas.outlook();
+            for passed in scene.bookings.below(role, grade).filter(|b| b.kept.is_imminent()) {
+                outlook.suppose_note(&passed.role, &passed.charge, passed.note, Sign::Minus);
+            }
+            is_owed(&outlook, role, key)
+        };
+        let may_pass_times = || {
+            scene.model.config().takes_back_guarantees()
+                || !scene.bookings.from(Self::FIRST_OTHER).any(|b| b.has_assured_time(scene.model))
+        };
+        let tier = match key.is_repair {
+            true => Tier::Repair,
+            false if scene.fairness.quotas.has_guarantees() && is_owed() && may_pass_times() => {
+                Tier::Owed
+            }
+            false => Tier::Other,
+        };
+        let tier = scene.bookings.last_above(role, grade).map_or(tier, |b| b.rank.tier.max(tier));
+        let place = batch.first_outranked(scene).map_or(u64::MAX, |passed| passed.rank.place);
+        Self { rank: Rank { tier, place }, ..batch }
+    }
+
+    /// Whether its grade is no ground to pass a booking of its role.
+    fn yields_to(&self, booking: &Booking) -> bool {
+        self.is_never_owed && booking.rank.tier == Tier::Owed && booking.kept.is_imminent()
     }
 
     /// The same place, for a batch that must also delay no booking behind it.
@@ -138,14 +190,8 @@ impl<'a> Precedence<'a> {
         Self { keeps_times: true, ..self }
     }
 
-    pub fn doubting_overdue(self) -> Self {
-        Self { doubts_overdue: true, ..self }
-    }
-
-    /// It counts on the durations that are over from this time on.
-    #[inline]
-    pub fn trusts_ends_from(&self, now: Time) -> Time {
-        if self.doubts_overdue { now } else { Time::default() }
+    pub fn doubting_overdue(self, now: Time) -> Self {
+        Self { doubts: Doubts { overdue_at: now, ..self.doubts }, ..self }
     }
 
     #[inline]
@@ -168,7 +214,7 @@ impl<'a> Precedence<'a> {
     pub fn is_bound_by(&self, booking: &Booking) -> bool {
         let is_ahead = match self.role {
             Some((role, grade)) if grade != booking.grade && *role == booking.role => {
-                booking.grade > grade
+                booking.grade > grade || self.yields_to(booking)
             }
             _ => {
                 let Rank { tier, place } = booking.rank;
@@ -221,8 +267,15 @@ impl<'a> Precedence<'a> {
     /// The booking of its role with the highest grade below its own.
     pub fn first_outranked<'s>(self, scene: Scene<'s>) -> Option<&'s Booking> {
         let (role, grade) = self.role?;
-        scene.bookings.below(role, grade).next()
+        scene.bookings.below(role, grade).find(|booking| !self.yields_to(booking))
     }
+}
+
+/// Whether some role on the path of `role` has a guarantee, and none is of a name that the batch holds.
+pub fn is_never_owed(scene: Scene<'_>, role: &Role, key: &ClassKey) -> bool {
+    let outlook = scene.fairness.quotas.outlook();
+    let mut guarantees = role.lineage().flat_map(|role| outlook.guarantees(role)).peekable();
+    guarantees.peek().is_some() && guarantees.all(|g| key.total(g.name).is_none())
 }
 
 /// Whether some role on the path of `role` would cover the batch.
@@ -245,8 +298,9 @@ impl<'a> Window<'a> {
     }
 
     /// The window of a booking's own batch.
-    pub fn of_booking(booking: &'a Booking, now: Time) -> Self {
-        Self::new(booking.starts(now), booking.key.duration, Precedence::in_own_room(booking), now)
+    pub fn of_booking(scene: Scene<'_>, booking: &'a Booking) -> Self {
+        let (precedence, now) = (Precedence::in_own_room(scene, booking), scene.now());
+        Self::new(booking.starts(now), booking.key.duration, precedence, now)
     }
 
     /// Whether a booking that binds the batch would start while it runs.

@@ -44,7 +44,7 @@ impl LesserWork {
             let held = members.filter_map(|m| candidates.get(&m)).flat_map(|c| c.held_below(grade));
             let about_to_start = scene.bookings.below(tree.role(member), grade).filter(|booking| {
                 booking.note == Note::Imminent { preemptible: true }
-                    && window.meets(booking, scene.now())
+                    && window.precedence.is_bound_by(booking)
             });
             let running = held.filter(|held| held.0 == name).map(|held| held.1);
             running.chain(about_to_start.map(|booking| plain_amount(&booking.charge, name))).sum()

@@ -192,7 +192,7 @@ pub fn may_still_evict(context: Context<'_>, booking: &Booking) -> bool {
         return true;
     }
     let Start::At(time) = booking.kept.start else { return false };
-    let precedence = Precedence::of_booking(booking);
+    let precedence = Precedence::of_booking(scene, booking);
     let window = context.window(&booking.key, Moment::AfterVictims, precedence);
     let judge = Judge::new(scene, scene.request(booking.request), &booking.key, window);
     let mut is_any_protected = false;

@@ -123,7 +123,9 @@ impl<'a> Judge<'a> {
     ) -> Self {
         let mut outlook = scene.fairness.outlook();
         let later = scene.bookings.by_time().filter(|booking| {
-            window.precedence.is_bound_by(booking) && !window.meets(booking, scene.now())
+            !booking.kept.is_imminent()
+                && window.precedence.is_bound_by(booking)
+                && !window.meets(booking, scene.now())
         });
         for booking in window.precedence.unbound(scene).chain(later) {
             outlook.suppose_unbooked(booking.member, &booking.charge, booking.note);

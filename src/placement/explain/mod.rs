@@ -29,6 +29,11 @@ pub fn explain(scene: Scene<'_>, framework: FrameworkId, name: &str) -> Result<E
         let (owner, name) = (Quoted(&owner.name), Quoted(name));
         Error::not_found(format_args!("framework {owner} has no waiting request {name}"))
     })?;
+    let repaired = request.progress().repair.map(|repair| model.tasks().gang(repair.gang));
+    if let Some(gang) = repaired.filter(|gang| !gang.runs()) {
+        let reason = Reason::GangIsStopping { tasks: gang.stopping.len() };
+        return Ok(Explanation::new(Verdict::NotNow, vec![reason]));
+    }
     // The request of an inactive framework has no class, so its job is made here.
     let (key, corrections) =
         (model.class_key(request.id, fairness), Corrections::at(scene, Moment::Now));
@@ -51,8 +56,10 @@ pub fn explain(scene: Scene<'_>, framework: FrameworkId, name: &str) -> Result<E
     }
 
     let first = bookings.of(request.id).next();
-    let precedence =
-        first.map_or_else(|| Precedence::of_request(scene, request, &key), Precedence::of_booking);
+    let precedence = first.map_or_else(
+        || Precedence::of_request(scene, request, &key),
+        |own| Precedence::of_booking(scene, own),
+    );
     let window = |precedence| context.window(&key, Moment::Now, precedence);
     let polite = if first.is_some() { precedence.keeping_times() } else { precedence };
     let can_start = asking.fits_in(window(polite))
@@ -125,7 +132,10 @@ impl<'a> Asking<'a> {
             let least = need - quotas.reserved_for(self.role, name);
             let limits =
                 quotas.path(self.role).reasons_over_limit(name, index, *need, Grant::FirstInLine);
-            let is_too_low = |reason: &Reason| matches!(reason, Reason::Limit { limit, .. } if limit.amount() < least);
+            let is_too_low = |reason: &Reason| {
+                matches!(reason, Reason::Limit { role, limit, .. }
+                    if limit.amount() < least + scene.model.tasks().permanent_in(role, name))
+            };
             reasons.extend(limits.into_iter().filter(is_too_low));
         }
         let (everywhere, empty) = (scene.cluster.positions().collect(), self.context.empty_trial());

@@ -68,10 +68,10 @@ fn check_requests(model: &Model, fairness: &Fairness) -> Result<()> {
         ensure(running as u64 == request.running, "running tasks")?;
         ensure(request.waiting.is_some() || running > 0, "a request waits or runs")?;
         let Some(waiting) = &request.waiting else { continue };
-        let is_active = fairness.frameworks[request.framework].active;
-        ensure(waiting.wanted() > 0 && waiting.class.is_some() == is_active, "waiting requests")?;
+        let is_queued = model.is_queued(waiting, fairness);
+        ensure(waiting.wanted() > 0 && waiting.class.is_some() == is_queued, "waiting requests")?;
         let (queued, wanted) = by_member.entry(waiting.member).or_default();
-        *queued += usize::from(is_active);
+        *queued += usize::from(is_queued);
         *wanted += Amount::from(waiting.wanted());
         let Some(entry) = request.entry() else { continue };
         ensure(model.queues[waiting.member].has(entry), "queues")?;

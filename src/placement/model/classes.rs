@@ -54,8 +54,9 @@ pub struct ClassKey {
     pub duration: RunTime,
     /// The cap on the tasks of all parts together.
     pub max_per_agent: Option<u64>,
-    /// The batch is one more task for a gang that runs.
+    /// The batch joins a gang that runs: as one more task, or as all that it lacks if it `is_repair`.
     pub joins_gang: bool,
+    pub is_repair: bool,
     /// The shapes of an elastic gang's other parts. The index covers them too, since the request may
     /// go on to them within a round.
     later: Box<[TaskShape]>,
@@ -66,16 +67,25 @@ pub struct ClassKey {
 }
 
 impl ClassKey {
-    pub fn of(request: &RequestState, reserved_to: Option<Role>, config: &Config) -> Self {
+    /// For a repair, `lacking` says how many tasks of each part it has.
+    pub fn of(
+        request: &RequestState,
+        lacking: Option<&[u64]>,
+        reserved_to: Option<Role>,
+        config: &Config,
+    ) -> Self {
         let waiting = request.progress();
         let spec = &waiting.spec;
         let joins_gang = request.gang_to_join().is_some();
         let parts = spec.parts.iter().zip(&waiting.wanted).enumerate();
         let demands = parts.map(|(index, (part, &wanted))| Demand {
             part: index,
-            tasks: match spec.request.gang && !joins_gang {
-                true => part.min_count.unwrap_or(wanted).min(wanted),
-                false => wanted.min(1),
+            tasks: match lacking {
+                Some(lacking) => lacking[index],
+                None if spec.request.gang && !joins_gang => {
+                    part.min_count.unwrap_or(wanted).min(wanted)
+                }
+                None => wanted.min(1),
             },
             shape: part.shape.clone(),
             admission: part.admission.clone(),
@@ -83,7 +93,7 @@ impl ClassKey {
             max_per_agent: part.max_per_agent,
         });
         let mut demands: SmallVec<[_; 1]> = demands.filter(|demand| demand.tasks > 0).collect();
-        demands.truncate(if joins_gang { 1 } else { usize::MAX });
+        demands.truncate(if joins_gang && lacking.is_none() { 1 } else { usize::MAX });
         demands.sort_by_key(|demand| &spec.parts[demand.part].name);
         let mut totals = Needs::new();
         for demand in &demands {
@@ -96,7 +106,8 @@ impl ClassKey {
             }
         }
         let is_tied = (waiting.traits.is_capped && request.running > 0)
-            || (joins_gang && spec.topology.is_some());
+            || (joins_gang && spec.topology.is_some())
+            || lacking.is_some();
         let is_later = |(index, _): &(usize, _)| {
             waiting.wanted[*index] > 0 && demands.iter().all(|demand| demand.part != *index)
         };
@@ -119,6 +130,7 @@ impl ClassKey {
             duration: RunTime::of(spec.request.duration),
             max_per_agent: spec.request.max_per_agent,
             joins_gang,
+            is_repair: lacking.is_some(),
             owner: is_tied.then_some(request.id),
         }
     }

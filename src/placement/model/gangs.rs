@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use smallvec::SmallVec;
 
 use super::tasks::{Standing, Task, Tasks};
+use crate::api::Topology;
 use crate::fairness::Sign;
 use crate::id::{GangId, RequestId, Slab, TaskId};
 use crate::resources::{Name, Resources};
@@ -21,6 +22,8 @@ pub struct Gang {
     pub started: Time,
     /// Until when the caller cannot stop it.
     pub spared_until: Time,
+    /// The levels that its request has named, to be printed with its tasks.
+    pub topology: Topology,
     /// Its tasks that are not stopping. A gang without parts has one, with no name.
     pub parts: SmallVec<[GangPart; 1]>,
     pub stopping: BTreeSet<TaskId>,
@@ -49,8 +52,8 @@ impl GangPart {
 
 impl Gang {
     pub fn new(request: RequestId, started: Time) -> Self {
-        let (spared_until, parts, stopping, held, withdrawn) = Default::default();
-        Self { request, started, spared_until, parts, stopping, held, withdrawn }
+        let (spared_until, topology, parts, stopping, held, withdrawn) = Default::default();
+        Self { request, started, spared_until, topology, parts, stopping, held, withdrawn }
     }
 
     /// How many tasks it needs in all.
@@ -78,6 +81,11 @@ impl Gang {
     /// Whether it has a task that is not stopping.
     pub fn runs(&self) -> bool {
         self.tasks().next().is_some()
+    }
+
+    /// Whether it has no task at all.
+    pub fn is_over(&self) -> bool {
+        !self.runs() && self.stopping.is_empty()
     }
 
     pub(super) fn newest_in_core(&self) -> Option<TaskId> {
@@ -157,16 +165,23 @@ impl Tasks {
         count(self, Sign::Plus);
     }
 
-    /// Makes the oldest tasks of a part its core, as far as its minimum has room for them.
-    pub(super) fn fit_core(&mut self, gang: GangId, name: &Option<Name>) {
-        while let Some(part) = self.gangs[gang].part(name) {
-            let (moved, is_extra) = match (part.core.len() as u64).cmp(&part.minimum) {
-                Ordering::Less => (part.extras.first(), false),
-                Ordering::Equal => return,
-                Ordering::Greater => (part.core.last(), true),
-            };
-            let Some(&moved) = moved else { return };
-            self.change(moved, |task| task.is_extra = is_extra);
+    /// Makes the oldest tasks of each part its core, as far as its minimum has room for them. A gang
+    /// that is short of any part has no extras, since it can spare nothing more.
+    pub(super) fn fit_core(&mut self, id: GangId) {
+        let is_short = |part: &GangPart| (part.extras.len() as u64) < part.missing();
+        let is_broken = self.gangs[id].parts.iter().any(is_short);
+        for index in 0..self.gangs[id].parts.len() {
+            loop {
+                let part = &self.gangs[id].parts[index];
+                let most = if is_broken { u64::MAX } else { part.minimum };
+                let (moved, is_extra) = match (part.core.len() as u64).cmp(&most) {
+                    Ordering::Less => (part.extras.first(), false),
+                    Ordering::Equal => break,
+                    Ordering::Greater => (part.core.last(), true),
+                };
+                let Some(&moved) = moved else { break };
+                self.change(moved, |task| task.is_extra = is_extra);
+            }
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod adopt;
 mod agent_tasks;
+mod amend;
 mod brakes;
 mod candidates;
 mod check;
@@ -17,10 +18,12 @@ mod policy;
 mod queue;
 mod report;
 mod requests;
+mod requeue;
 #[cfg(feature = "snapshot")]
 mod restore;
 mod running;
 mod shape;
+mod shrink;
 mod spec;
 mod stopping;
 mod tasks;
@@ -35,6 +38,7 @@ use smallvec::SmallVec;
 pub use self::adopt::check_adoption;
 #[cfg(feature = "log")]
 pub(crate) use self::adopt::split_task_name;
+pub(crate) use self::amend::RunningChange;
 use self::brakes::Brakes;
 #[cfg(feature = "snapshot")]
 pub use self::brakes::Count;
@@ -45,9 +49,10 @@ pub use self::classes::{ClassId, ClassKey, Classes, Demand};
 pub use self::gangs::Gang;
 pub use self::grade::Grade;
 pub use self::mix::{KINDS, Mix, TaskKind};
+pub use self::policy::Respecified;
 pub use self::queue::{Entry, Place, Queue};
 #[cfg(feature = "snapshot")]
-pub use self::requests::Sent;
+pub use self::requests::{Repair, Sent};
 pub use self::requests::{RequestState, Requests, Waiting};
 pub use self::shape::{ReservedTo, TaskShape, usable};
 pub use self::spec::Depths;
@@ -95,8 +100,10 @@ pub struct Model {
     queues: Vec<Queue>,
     /// How many queued requests have a priority other than 0, or may come to want extras.
     prioritised: usize,
-    /// The queued requests of each role. This is kept only if there can be bookings.
+    /// The queued requests of each role.
     by_role: FxHashMap<Role, BTreeSet<(Place, RequestId)>>,
+    /// The queued requests that repair a gang.
+    repairs: BTreeSet<(Place, RequestId)>,
     /// How many queued requests will have waited long enough for a booking at each moment.
     bookable_from: BTreeMap<Time, usize>,
     /// The same for evicting by share, if that takes any wait.
@@ -118,10 +125,10 @@ impl Model {
         &self.config
     }
 
-    /// Whether the settings let any request get a booking.
+    /// Whether any request may get a booking.
     #[inline]
     pub fn allows_bookings(&self) -> bool {
-        self.config.preemption || self.config.hold_after.is_some()
+        self.config.preemption || self.config.hold_after.is_some() || !self.repairs.is_empty()
     }
 
     pub fn levels(&self) -> &[String] {

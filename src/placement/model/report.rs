@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::requests::Waiting;
 use super::tasks::Standing;
 use super::{Model, Stop};
+use crate::api::{Beneficiary, NamedFor};
 use crate::cluster::{Cluster, Position};
 use crate::fairness::Fairness;
 use crate::id::{FrameworkId, GangId, RequestId, TaskId};
 use crate::time::Time;
-use crate::{BrokenGang, Placement, Request, RequestStatus};
+use crate::{Adoption, BrokenGang, Placement, Request, RequestStatus, TaskStatus};
 
 impl Model {
     pub fn placement(&self, id: TaskId, fairness: &Fairness) -> Placement {
@@ -36,8 +36,45 @@ impl Model {
 
     /// A framework's running tasks, in no particular order.
     pub fn tasks_of(&self, id: FrameworkId) -> Vec<TaskId> {
-        let listed = self.requests.of(id).into_iter().flat_map(|id| self.requests[id].tasks.iter());
-        listed.filter(|&task| self.tasks.get(task).is_some()).collect()
+        self.requests.of(id).into_iter().flat_map(|id| self.tasks_of_request(id)).collect()
+    }
+
+    pub fn tasks_of_request(&self, id: RequestId) -> impl Iterator<Item = TaskId> {
+        self.requests[id].tasks.iter().filter(|&task| self.tasks.get(task).is_some())
+    }
+
+    pub fn task_status(&self, id: TaskId, cluster: &Cluster, fairness: &Fairness) -> TaskStatus {
+        let (task, placement) = (&self.tasks[id], self.placement(id, fairness));
+        let (gang, spared_until) =
+            (task.gang().map(|id| self.tasks.gang(id)), self.tasks.spared_until(id));
+        let named_for = match self.tasks.stops.get(&id) {
+            Some(Stop::Evicted { cause, framework, request }) => {
+                let (framework, request) = (framework.to_string(), request.to_string());
+                Some(NamedFor { cause: *cause, beneficiary: Beneficiary { framework, request } })
+            }
+            _ => None,
+        };
+        let excess = cluster.room(cluster[task.agent].position).excess;
+        let adoption = Adoption {
+            role: Some(placement.role.to_string()),
+            fractions: placement.fractions.named(),
+            part: placement.part().map(Into::into),
+            priority: task.priority,
+            preemptible: task.is_preemptible,
+            started: Some(task.started.elapsed()),
+            duration: task.duration(),
+            gang: gang.is_some(),
+            min_count: gang.and_then(|gang| gang.part(&task.part)).map(|part| part.minimum),
+            topology: gang.map(|gang| gang.topology.clone()).unwrap_or_default(),
+            gang_started: gang.map(|gang| gang.started.elapsed()),
+            spared_until: (spared_until > cluster.now()).then(|| spared_until.elapsed()),
+            stopping: task.standing == Standing::Leaving,
+            overcommit: !excess.is_empty(),
+            permanent: task.is_permanent,
+            named_for,
+            ..Adoption::new(placement.name(), task.agent, placement.resources.clone())
+        };
+        TaskStatus { placement, adoption }
     }
 
     /// The running task with this number in the framework's request of this name.
@@ -61,14 +98,23 @@ impl Model {
         self.tasks.ends().take_while(|end| end.0 < time).map(|end| end.1).collect()
     }
 
-    /// The tasks on an agent that hold something of which it now has too little.
-    pub fn tasks_over_total(&self, position: Position, cluster: &Cluster) -> Vec<TaskId> {
-        let excess = cluster.room(position).excess;
-        let is_hit = |&task: &TaskId| {
-            let held = self.tasks[task].allotment.occupied();
-            held.minus(&excess) != *held
-        };
-        self.tasks.on(position).iter().filter(is_hit).collect()
+    /// Whether a task's gang is the one that its request repairs.
+    pub fn awaits_repair(&self, id: TaskId) -> bool {
+        let waiting = self.requests[self.tasks[id].request].waiting.as_ref();
+        waiting
+            .and_then(|waiting| waiting.repair)
+            .is_some_and(|r| Some(r.gang) == self.tasks[id].gang())
+    }
+
+    /// A gang with the tasks that it has `left`.
+    pub fn broken_gang(&self, id: GangId, left: Vec<TaskId>, fairness: &Fairness) -> BrokenGang {
+        let (gang, request) = (self.tasks.gang(id), &self.requests[self.tasks.gang(id).request]);
+        BrokenGang {
+            framework: request.framework,
+            request: request.name.clone(),
+            minimum: gang.minimum(),
+            tasks: self.placements(left, fairness),
+        }
     }
 
     /// The gangs that would go on running with fewer than their minimum if they lost `hit`.
@@ -88,12 +134,7 @@ impl Model {
                 let tasks = part.core.iter().chain(&part.extras);
                 (tasks.filter(|task| !lost.contains(task)).count() as u64) < part.minimum
             });
-            (is_broken && !left.is_empty()).then(|| BrokenGang {
-                framework: self.requests[gang.request].framework,
-                request: self.requests[gang.request].name.clone(),
-                minimum: gang.minimum(),
-                tasks: self.placements(left, fairness),
-            })
+            (is_broken && !left.is_empty()).then(|| self.broken_gang(id, left, fairness))
         });
         let mut broken: Vec<_> = broken.collect();
         broken.sort_unstable_by_key(|gang| gang.tasks[0].task);
@@ -116,19 +157,18 @@ impl Model {
             priority: waiting.grade().priority,
             wanted: waiting.wanted(),
             running: request.running,
-            since: waiting.since.elapsed(),
+            since: waiting.place.since.elapsed(),
             request: waiting.remainder(),
         }
     }
 
-    /// A request as it would have to be sent to change nothing. If it only runs, that is its name
-    /// and the priority of its newest task.
-    pub fn current_request(&self, framework: FrameworkId, name: &str) -> Option<Request> {
-        let request = &self.requests[self.requests.named(framework, name)?];
-        Some(request.waiting.as_ref().map(Waiting::remainder).unwrap_or_else(|| {
-            let running = request.tasks.iter().filter(|&task| self.tasks.get(task).is_some());
-            let priority = running.max().map_or(0, |task| self.tasks[task].priority);
-            Request::new(name, Default::default()).count(0).priority(priority)
-        }))
+    /// A request as it would have to be sent to change nothing. If it only runs, what tasks have of their
+    /// own is as its newest has it.
+    pub fn current_request(&self, id: RequestId) -> Request {
+        let request = self.requests[id].as_it_stands();
+        let newest = self.tasks_of_request(id).filter(|_| request.count == 0).max();
+        let Some(task) = newest.map(|task| &self.tasks[task]) else { return request };
+        let (priority, preemptible) = (task.priority, task.is_preemptible);
+        Request { priority, preemptible, duration: task.duration(), ..request }
     }
 }

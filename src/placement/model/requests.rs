@@ -13,6 +13,7 @@ use super::classes::{ClassId, ClassKey};
 use super::queue::{Entry, Place};
 use super::spec::{Spec, Traits};
 use crate::error::{Result, check_limit};
+use crate::fairness::Fairness;
 use crate::id::{FrameworkId, GangId, NodeId, RequestId, Slab, TaskId};
 use crate::time::Time;
 use crate::{Limits, Request};
@@ -46,12 +47,28 @@ pub struct Sent {
 }
 
 impl Sent {
-    /// The request waiting in its old place, if it has these parts and some tasks are `wanted`.
-    pub fn again(&self, member: NodeId, wanted: SmallVec<[u64; 1]>) -> Option<Waiting> {
-        let is_possible = wanted.len() == self.spec.parts.len() && wanted.iter().any(|&n| n > 0);
-        let waiting = || Waiting::new(self.spec.clone(), member, self.age, self.since);
-        is_possible.then(|| Waiting { wanted, ..waiting() })
+    /// The request waiting for a `member` in its old place, if it has as many parts as are `wanted`.
+    pub fn again(
+        &self,
+        member: NodeId,
+        wanted: SmallVec<[u64; 1]>,
+        fairness: &Fairness,
+    ) -> Option<Waiting> {
+        let (role, named) = (fairness.tree.role(member), self.spec.request.role.as_deref());
+        let is_elsewhere = named.is_some_and(|named| named != role.as_str());
+        let spec = if is_elsewhere { self.spec.in_role(role) } else { self.spec.clone() };
+        let is_possible =
+            wanted.len() == spec.parts.len() && fairness.members[member].is_subscribed;
+        is_possible.then(|| Waiting { wanted, ..Waiting::new(spec, member, self.age, self.since) })
     }
+}
+
+/// The gang that has lost the tasks which a request wants.
+#[derive(Clone, Copy)]
+pub struct Repair {
+    pub gang: GangId,
+    /// A round has listed the gang as broken.
+    pub is_listed: bool,
 }
 
 /// The progress of a request that still wants tasks.
@@ -65,10 +82,11 @@ pub struct Waiting {
     pub place: Place,
     /// When it began to wait, or last had a task placed. `hold_after` and `share_after` run from this.
     pub since: Time,
-    /// It has no class, and is in no queue, while its framework is inactive.
+    /// It has no class, and is in no queue, while its framework is inactive or the rest of its gang stops.
     pub class: Option<ClassId>,
     /// These are the tasks of an elastic gang that did not start with it.
     pub is_remainder: bool,
+    pub repair: Option<Repair>,
     /// It gets no booking for waiting before this, since its last one has lapsed.
     pub cooldown_until: Time,
 }
@@ -76,7 +94,7 @@ pub struct Waiting {
 impl Waiting {
     /// A request of which nothing has been placed yet.
     pub fn new(spec: Arc<Spec>, member: NodeId, age: u64, since: Time) -> Self {
-        let wanted = spec.parts.iter().map(|part| part.count).collect();
+        let wanted = spec.counts();
         let place = Place { grade: Reverse(Grade::of(spec.request.priority)), since, age };
         Self {
             traits: spec.traits(),
@@ -87,6 +105,7 @@ impl Waiting {
             since,
             class: None,
             is_remainder: false,
+            repair: None,
             cooldown_until: Time::default(),
         }
     }
@@ -104,7 +123,8 @@ impl Waiting {
     /// How many of its batches, which are of the class `key`, can be booked at once.
     pub fn bookable_batches(&self, key: &ClassKey) -> u64 {
         // After a gang's minimum, or a task of one of several parts, the next batch has another class.
-        let is_last_of_class = self.wanted.len() > 1 || (self.spec.request.gang && !key.joins_gang);
+        let is_last_of_class =
+            self.wanted.len() > 1 || key.is_repair || (self.spec.request.gang && !key.joins_gang);
         if is_last_of_class { 1 } else { self.wanted() }
     }
 
@@ -112,7 +132,9 @@ impl Waiting {
     pub fn remainder(&self) -> Request {
         let mut request = self.spec.request.clone();
         request.parts.iter_mut().zip(&self.wanted).for_each(|(part, &wanted)| part.count = wanted);
-        if request.parts.is_empty() { request.count(self.wanted()) } else { request }
+        request.repair = self.repair.is_some();
+        let count = if request.parts.is_empty() { self.wanted() } else { 1 };
+        request.count(count)
     }
 }
 
@@ -135,7 +157,25 @@ impl RequestState {
     /// The running gang that its next batch joins, if it joins one.
     #[inline]
     pub fn gang_to_join(&self) -> Option<GangId> {
-        self.open_gang.filter(|_| self.progress().traits.is_elastic)
+        let waiting = self.progress();
+        waiting
+            .repair
+            .map(|repair| repair.gang)
+            .or(self.open_gang.filter(|_| waiting.traits.is_elastic))
+    }
+
+    /// What it waits for, or last did.
+    pub fn spec(&self) -> Option<&Arc<Spec>> {
+        self.waiting
+            .as_ref()
+            .map(|waiting| &waiting.spec)
+            .or(self.sent.as_ref().map(|sent| &sent.spec))
+    }
+
+    /// Replaces that by one with the same parts and traits.
+    pub(super) fn set_spec(&mut self, spec: Arc<Spec>) {
+        self.waiting.iter_mut().for_each(|waiting| waiting.spec = spec.clone());
+        self.sent.iter_mut().for_each(|sent| sent.spec = spec.clone());
     }
 
     /// Its entry in its member's queue, if it is in that.

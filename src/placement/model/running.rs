@@ -1,4 +1,4 @@
-//! Tasks starting and ending. Only `restore` also makes a task, and nothing else frees its room.
+//! Tasks starting and ending. Only `adopt` and `restore` also make a task, and nothing else frees its room.
 //!
 //! A running elastic gang is its request's *open* gang. While there is one, the request's next batch
 //! is one task that joins it.
@@ -9,10 +9,9 @@ use super::waiting::count_wanted;
 use super::{Model, Plan, Stop, World};
 use crate::cluster::Position;
 use crate::fairness::{Fairness, Sign};
-use crate::id::{GangId, NodeId, RequestId, TaskId};
-use crate::resources::Name;
-use crate::time::{RunTime, Time};
-use crate::{Adoption, Placement, Strategy};
+use crate::id::{GangId, RequestId, TaskId};
+use crate::time::Time;
+use crate::{Placement, Strategy};
 
 impl Model {
     /// Starts the tasks of a plan for the next batch of a queued request, and takes their allotments.
@@ -28,7 +27,8 @@ impl Model {
         let waiting = self.requests[id].progress();
         let (member, priority, traits) = (waiting.member, waiting.grade().priority, waiting.traits);
         let standing = self.standing_of(traits.is_preemptible);
-        let gang = (traits.is_elastic || tasks > 1).then(|| self.gang_for(id, now));
+        let is_repair = waiting.repair.is_some();
+        let gang = (traits.is_elastic || tasks > 1 || is_repair).then(|| self.gang_for(id, now));
         for assignment in plan.iter_mut() {
             let (position, request) = (assignment.position, &mut self.requests[id]);
             let (part, mem) = match traits.mem {
@@ -78,6 +78,9 @@ impl Model {
             placements.push(placement);
         }
         self.tasks_placed += tasks;
+        if let Some(gang) = gang {
+            self.tasks.fit_core(gang);
+        }
         self.follow_progress(id, tasks, world);
     }
 
@@ -91,6 +94,7 @@ impl Model {
         for demand in &self.classes.key(request.class()).demands {
             gang.part_mut(&waiting.spec.parts[demand.part].name).minimum = demand.tasks;
         }
+        gang.topology = waiting.spec.request.topology.clone();
         let gang = self.tasks.gangs.insert(gang);
         if is_elastic {
             self.requests[id].open_gang = Some(gang);
@@ -110,7 +114,8 @@ impl Model {
         request.numbered = request.numbered.max(task.number);
         request.running += 1;
         request.tasks.insert(task.number, self.tasks.table.next_id());
-        let is_plain = task.gang().is_none() && task.standing.note().is_none();
+        let is_plain =
+            task.gang().is_none() && task.standing.note().is_none() && !task.is_permanent;
         let id = self.tasks.insert(task, position);
         if !is_plain {
             self.tasks.note(id, Sign::Plus, fairness);
@@ -130,10 +135,12 @@ impl Model {
             true => !std::mem::replace(&mut waiting.is_remainder, true) || waiting.wanted.len() > 1,
             false => request.running == placed && waiting.traits.is_capped,
         };
-        let wanted = waiting.wanted();
+        let (wanted, repair) = (waiting.wanted(), waiting.repair);
         self.count_waits(id, Sign::Plus);
         if wanted == 0 {
             self.withdraw(id, world);
+        } else if let Some(repair) = repair {
+            self.follow_repair(repair.gang, world);
         } else if may_change_class {
             self.reclassify(id, world);
         }
@@ -144,62 +151,9 @@ impl Model {
         self.tasks.table.reserve(more);
     }
 
-    /// Enters a task that has passed [`check_adoption`](super::check_adoption).
-    pub fn adopt(&mut self, member: NodeId, task: &Adoption, world: &mut World<'_>) -> TaskId {
-        let (name, number) = task.request_and_number().expect("the name was checked");
-        let request = self.requests.open(world.fairness.members[member].framework, name);
-        let (position, now) = (world.cluster[task.agent].position, world.cluster.now());
-        let allotment = task.allotment(world.cluster).expect("the fractions were checked");
-        world.cluster.take_from_ledger(position, &allotment);
-        world.fairness.grant(member, &allotment.charged());
-        let started = task.started.map_or(now, |time| Time::default().after(time));
-        let part = task.part.as_deref().map(Name::known);
-        let gang = task.gang.then(|| self.gang_to_adopt_into(request, &part, started));
-        let entry = Task {
-            started,
-            ends: started + RunTime::of(task.duration),
-            part,
-            priority: task.priority,
-            is_preemptible: task.preemptible,
-            standing: self.standing_of(task.preemptible),
-            ..Task::new(request, number, member, task.agent, allotment)
-        };
-        let id = self.enter(self.tasks.joined(entry, gang), position, world.fairness);
-        self.tasks.mature(now);
-        self.reclassify(request, world);
-        if task.stopping {
-            self.stop(id, Stop::Own, world);
-        }
-        id
-    }
-
-    /// The request's open gang, ready for one more task of a `part` that has `started` then.
-    fn gang_to_adopt_into(&mut self, id: RequestId, part: &Option<Name>, started: Time) -> GangId {
-        let request = &mut self.requests[id];
-        let new = || self.tasks.gangs.insert(Gang::new(id, started));
-        let gang = *request.open_gang.get_or_insert_with(new);
-        if started < self.tasks.gang(gang).started {
-            self.tasks.change_gang(gang, |gang| gang.started = started);
-        }
-        // Only a request can say that a gang is elastic.
-        let is_elastic = request.waiting.as_ref().is_some_and(|waiting| waiting.traits.is_elastic);
-        let part = self.tasks.gangs[gang].part_mut(part);
-        part.minimum = part.minimum.max(if is_elastic { 1 } else { part.core.len() as u64 + 1 });
-        gang
-    }
-
     /// Ends the protections that are over. Returns whether there were any.
     pub fn mature(&mut self, now: Time) -> bool {
         self.tasks.mature(now)
-    }
-
-    /// Gives a priority to all running tasks of a request.
-    pub fn set_running_priority(&mut self, id: RequestId, priority: i32) {
-        for task in self.requests[id].tasks.iter() {
-            if self.tasks.get(task).is_some_and(|task| task.priority != priority) {
-                self.tasks.change(task, |task| task.priority = priority);
-            }
-        }
     }
 
     /// The tasks that have outlasted their durations since this was last asked.
@@ -224,14 +178,16 @@ impl Model {
         self.tasks.count(id, Sign::Minus);
         let task = self.tasks.remove(id, world.cluster[agent].position);
         if let Some(gang) = task.gang() {
-            self.tasks.fit_core(gang, &task.part);
             self.follow_loss(gang, world);
-            if !self.tasks.gang(gang).runs() && self.tasks.gang(gang).stopping.is_empty() {
+            if self.tasks.gang(gang).is_over() {
                 self.tasks.gangs.remove(gang);
             }
         }
         world.fairness.charge(task.member, task.agent, &task.allotment.charged(), Sign::Minus);
         world.cluster.give_back(task.agent, &task.allotment);
+        if task.is_permanent {
+            task.note_gain(world.cluster);
+        }
         let request = &mut self.requests[task.request];
         request.running -= 1;
         request.tasks.weed(request.running, |task| self.tasks.get(task).is_some());

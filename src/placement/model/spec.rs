@@ -11,11 +11,14 @@ use crate::cluster::{Admission, saturate};
 use crate::error::{Error, Quoted, Result, check_label, check_limit};
 use crate::resources::{Constraints, Name, Taints};
 use crate::time::{RunTime, Time};
-use crate::{Config, Limits, Request, Strategy};
+use crate::{Config, Limits, Request, Role, Strategy};
 
+#[derive(Clone)]
 pub(crate) struct Spec {
-    /// The request as it was sent.
+    /// The request as it was sent, apart from the next two.
     pub request: Request,
+    pub since: Option<Time>,
+    pub is_repair: bool,
     /// A request that names no parts has one without a name.
     pub parts: SmallVec<[PartSpec; 1]>,
     pub topology: Option<Depths>,
@@ -37,6 +40,7 @@ pub struct Traits {
 }
 
 /// The tasks of a request that are alike.
+#[derive(Clone)]
 pub struct PartSpec {
     pub name: Option<Name>,
     pub shape: TaskShape,
@@ -79,7 +83,7 @@ impl Depths {
 }
 
 impl Spec {
-    pub fn new(request: Request, config: &Config) -> Result<Self> {
+    pub fn new(mut request: Request, config: &Config) -> Result<Self> {
         check_label("request name", &request.name)?;
         check_limit("levels of spread_over", request.spread_over.len(), Limits::DEPTH)?;
         request.spread_over.iter().try_for_each(|name| Name::new(name).map(drop))?;
@@ -126,7 +130,12 @@ impl Spec {
             let name = twice.name.as_ref().map_or("", Name::as_str);
             return Err(Error::invalid(format_args!("there are two parts {}", Quoted(name))));
         }
-        let spec = Self { request, parts, topology };
+        let since = request.since.take().map(|time| Time::default().after(time));
+        let is_repair = std::mem::take(&mut request.repair);
+        if is_repair && !request.gang {
+            return Err(Error::invalid("`repair` is for gangs; set `gang`"));
+        }
+        let spec = Self { request, since, is_repair, parts, topology };
         if spec.request.gang {
             let tasks = spec.parts.iter().fold(0u64, |sum, part| sum.saturating_add(part.count));
             check_limit(
@@ -139,16 +148,43 @@ impl Spec {
         Ok(spec)
     }
 
-    /// Fails unless a gang could start from this request alone.
-    pub fn check_minimum(&self) -> Result<()> {
-        for PartSpec { min_count, count, .. } in &self.parts {
+    pub fn as_sent(&self) -> Request {
+        Request {
+            since: self.since.map(Time::elapsed),
+            repair: self.is_repair,
+            ..self.request.clone()
+        }
+    }
+
+    pub fn in_role(&self, role: &Role) -> Arc<Self> {
+        Arc::new(Self { request: self.request.clone().role(role), ..self.clone() })
+    }
+
+    /// The index of the part with this name.
+    pub fn part_named(&self, name: &Option<Name>) -> Option<usize> {
+        self.parts.iter().position(|part| part.name == *name)
+    }
+
+    /// By part, how many tasks were asked for.
+    pub fn counts(&self) -> SmallVec<[u64; 1]> {
+        self.parts.iter().map(|part| part.count).collect()
+    }
+
+    /// Fails unless a gang could start from so many tasks of each part alone.
+    pub fn check_minimum(&self, counts: &[u64]) -> Result<()> {
+        for (PartSpec { min_count, .. }, count) in self.parts.iter().zip(counts) {
             if let Some(least) = min_count.filter(|least| least > count) {
                 let message =
                     format_args!("min_count is {least}, which is more than the count of {count}");
                 return Err(Error::invalid(message));
             }
         }
-        match self.parts.iter().all(|part| part.min_count.unwrap_or(part.count) == 0) {
+        match self
+            .parts
+            .iter()
+            .zip(counts)
+            .all(|(part, &count)| part.min_count.unwrap_or(count) == 0)
+        {
             true => Err(Error::invalid("the gang's minimum is 0; it must be at least 1")),
             false => Ok(()),
         }

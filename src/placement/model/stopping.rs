@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::tasks::Standing;
-use super::{Model, World};
+use super::{Model, Waiting, World};
 use crate::EvictionCause;
 use crate::fairness::Sign;
 use crate::id::{GangId, RequestId, TaskId};
@@ -41,27 +41,33 @@ impl Model {
         self.tasks.stops.insert(id, stop);
         let task = &self.tasks[id];
         // The room that is coming counts for the bookings there, which then leave more to others.
-        world.cluster.note_gain(world.cluster[task.agent].position);
+        task.note_gain(world.cluster);
         if let Some(gang) = task.gang() {
-            self.tasks.fit_core(gang, &task.part.clone());
             self.follow_loss(gang, world);
         }
     }
 
     /// Lets a task run on, with the victims in its gang, and protects them `until` then.
     pub fn spare(&mut self, id: TaskId, until: Time, world: &mut World<'_>) {
-        let Some(gang) = self.tasks[id].gang() else {
-            self.tasks.count(id, Sign::Minus);
-            self.tasks.evictable.spared.insert(id, until);
-            self.tasks.count(id, Sign::Plus);
-            return self.run_on(id, world);
-        };
-        self.tasks.change_gang(gang, |gang| gang.spared_until = until);
+        self.protect(id, until);
+        let Some(gang) = self.tasks[id].gang() else { return self.run_on(id, world) };
         let is_spared = |task: &TaskId| *task == id || self.tasks.stops[task] != Stop::Own;
         let spared =
             Vec::from_iter(self.tasks.gang(gang).stopping.iter().copied().filter(is_spared));
         spared.into_iter().for_each(|task| self.run_on(task, world));
+        self.tasks.fit_core(gang);
         self.reopen(gang, self.tasks[id].request, world);
+        self.follow_repair(gang, world);
+    }
+
+    /// Keeps a task and its gang from being named `until` then.
+    pub(super) fn protect(&mut self, id: TaskId, until: Time) {
+        if let Some(gang) = self.tasks[id].gang() {
+            return self.tasks.change_gang(gang, |gang| gang.spared_until = until);
+        }
+        self.tasks.count(id, Sign::Minus);
+        self.tasks.evictable.spared.insert(id, until);
+        self.tasks.count(id, Sign::Plus);
     }
 
     fn run_on(&mut self, id: TaskId, world: &mut World<'_>) {
@@ -70,29 +76,30 @@ impl Model {
         }
         let standing = self.standing_of(self.tasks[id].is_preemptible);
         self.tasks.set_standing(id, standing, world.fairness);
-        let task = &self.tasks[id];
-        world.cluster.note_gain(world.cluster[task.agent].position);
-        if let Some(gang) = task.gang() {
-            self.tasks.fit_core(gang, &task.part.clone());
-        }
+        self.tasks[id].note_gain(world.cluster);
     }
 
     /// Follows a gang's loss of a task. With its last, the tasks that waited to join it are withdrawn,
     /// and a request that was sent afresh meanwhile starts a gang of its own.
     pub(super) fn follow_loss(&mut self, gang: GangId, world: &mut World<'_>) {
-        let id = self.tasks.gang(gang).request;
-        let request = &mut self.requests[id];
-        if self.tasks.gang(gang).runs() || request.open_gang.take_if(|open| *open == gang).is_none()
-        {
-            return;
+        self.tasks.fit_core(gang);
+        let request = &mut self.requests[self.tasks.gang(gang).request];
+        let is_closed = !self.tasks.gang(gang).runs()
+            && request.open_gang.take_if(|open| *open == gang).is_some();
+        if request.waiting.as_ref().is_some_and(|waiting| waiting.repair.is_some()) {
+            return self.follow_repair(gang, world);
         }
-        let waiting = request.waiting.as_ref().filter(|waiting| waiting.traits.is_elastic);
-        let extras = waiting.filter(|w| w.is_remainder || w.spec.check_minimum().is_err());
-        self.tasks.gangs[gang].withdrawn =
-            Some(extras.map(|w| w.wanted.clone()).unwrap_or_default());
-        match extras {
-            Some(_) => self.withdraw(id, world),
-            None => self.reclassify(id, world),
+        if is_closed {
+            let (id, waiting) =
+                (request.id, request.waiting.as_ref().filter(|w| w.traits.is_elastic));
+            let extras =
+                waiting.filter(|w| w.is_remainder || w.spec.check_minimum(&w.wanted).is_err());
+            self.tasks.gangs[gang].withdrawn =
+                Some(extras.map(|w| w.wanted.clone()).unwrap_or_default());
+            match extras {
+                Some(_) => self.withdraw(id, world),
+                None => self.reclassify(id, world),
+            }
         }
     }
 
@@ -100,14 +107,18 @@ impl Model {
     fn reopen(&mut self, gang: GangId, id: RequestId, world: &mut World<'_>) {
         let (request, withdrawn) =
             (&mut self.requests[id], self.tasks.gangs[gang].withdrawn.take());
-        let is_untouched = request.waiting.is_none() && request.open_gang.is_none();
+        let waiting = request.waiting.as_ref();
+        if waiting.is_some_and(|w| w.traits.is_elastic && w.repair.is_some_and(|r| r.gang == gang))
+        {
+            request.open_gang.get_or_insert(gang);
+        }
+        let is_untouched = waiting.is_none() && request.open_gang.is_none();
         let Some(wanted) = withdrawn.filter(|_| is_untouched) else { return };
         request.open_gang = Some(gang);
         let member = self.tasks.gang(gang).tasks().next().map(|task| self.tasks[task].member);
-        let member = member.filter(|&member| world.fairness.members[member].is_subscribed);
-        let waiting = member.and_then(|member| request.sent.as_ref()?.again(member, wanted));
-        if let Some(waiting) = waiting.filter(|waiting| waiting.traits.is_elastic) {
-            self.set_waiting(id, Some(super::Waiting { is_remainder: true, ..waiting }), world);
+        let waiting = member.and_then(|m| request.sent.as_ref()?.again(m, wanted, world.fairness));
+        if let Some(waiting) = waiting.filter(|w| w.traits.is_elastic && w.wanted() > 0) {
+            self.set_waiting(id, Some(Waiting { is_remainder: true, ..waiting }), world);
         }
     }
 }

@@ -3,15 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 use std::sync::OnceLock;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
 
 use super::agent_tasks::AgentTasks;
 use super::evictable::Evictable;
 use super::gangs::Gangs;
 use super::{Grade, Stop};
 use crate::cluster::{Allotment, Cluster, Levels, Position};
-use crate::fairness::{Fairness, Note, Sign};
+use crate::fairness::{Fairness, Note, Sign, plain_amount};
 use crate::id::{AgentId, GangId, NodeId, RequestId, Slab, TaskId};
-use crate::resources::Name;
+use crate::resources::{Amount, Name, Resources, Role};
 use crate::time::Time;
 
 /// Where a task stands with preemption.
@@ -55,6 +58,8 @@ pub struct Task {
     pub priority: i32,
     /// Its request has said so. It is firm all the same while preemption is off.
     pub is_preemptible: bool,
+    /// It never ends, unless it is stopping.
+    pub is_permanent: bool,
     pub standing: Standing,
     /// It is beyond the minimum of its gang.
     pub is_extra: bool,
@@ -87,6 +92,7 @@ impl Task {
             ends: Time::NEVER,
             priority,
             is_preemptible: false,
+            is_permanent: false,
             standing,
             is_extra,
             gang,
@@ -105,6 +111,18 @@ impl Task {
         self.gang().filter(|_| !self.is_extra && self.standing != Standing::Leaving)
     }
 
+    /// Tells the cluster that its end is now expected at another time.
+    pub(super) fn note_gain(&self, cluster: &mut Cluster) {
+        match self.is_permanent {
+            true => cluster.note_lasting_change(self.agent),
+            false => cluster.note_gain(cluster[self.agent].position),
+        }
+    }
+
+    pub fn duration(&self) -> Option<Duration> {
+        (self.ends != Time::NEVER).then(|| self.ends.elapsed() - self.started.elapsed())
+    }
+
     #[inline]
     pub fn grade(&self) -> Grade {
         Grade { priority: self.priority, is_essential: !self.is_extra }
@@ -119,6 +137,9 @@ pub struct Tasks {
     /// Why each task that is stopping does, and how many such tasks each agent has.
     pub(super) stops: BTreeMap<TaskId, Stop>,
     pub(super) leaving: BTreeMap<AgentId, usize>,
+    /// How many permanent tasks each agent has that has any, and what those of each role hold.
+    permanent: BTreeMap<AgentId, usize>,
+    permanent_by_role: FxHashMap<Role, Resources>,
     /// When each task with a duration is to end. It moves to `overdue` once a round has listed it.
     ends: BTreeSet<(Time, TaskId)>,
     overdue: BTreeSet<(Time, TaskId)>,
@@ -151,6 +172,29 @@ impl Tasks {
     #[inline]
     pub fn is_any_stopping(&self) -> bool {
         !self.leaving.is_empty()
+    }
+
+    #[inline]
+    pub fn has_permanent_on(&self, agent: AgentId) -> bool {
+        !self.permanent.is_empty() && self.permanent.contains_key(&agent)
+    }
+
+    /// How much of a plain `name` the permanent tasks in and beneath `role` hold.
+    pub fn permanent_in(&self, role: &Role, name: &Name) -> Amount {
+        let beneath = self.permanent_by_role.iter().filter(|(own, _)| own.is_within(role));
+        beneath.map(|(_, held)| plain_amount(held, name)).sum()
+    }
+
+    pub(super) fn follow_move(&mut self, from: &Role, to: &Role) {
+        let sums = self.permanent_by_role.drain();
+        self.permanent_by_role = sums.map(|(role, sum)| (role.moved(from, to), sum)).collect();
+    }
+
+    pub(super) fn set_end(&mut self, id: TaskId, ends: Time) {
+        let old = (std::mem::replace(&mut self.table[id].ends, ends), id);
+        self.ends.remove(&old);
+        self.overdue.remove(&old);
+        self.ends.extend((ends != Time::NEVER).then_some((ends, id)));
     }
 
     /// Whether some task's duration is over within these times.
@@ -249,10 +293,20 @@ impl Tasks {
         }
     }
 
-    /// Tells quota of a task's standing, or takes that back.
+    /// Counts a task's standing in quota and in the sums here, or takes that back.
     #[inline]
     pub(super) fn note(&mut self, id: TaskId, sign: Sign, fairness: &mut Fairness) {
         let task = &self.table[id];
+        if task.is_permanent && task.standing != Standing::Leaving {
+            sign.count(&mut self.permanent, task.agent);
+            let sum =
+                self.permanent_by_role.entry(fairness.tree.role(task.member).clone()).or_default();
+            match sign {
+                Sign::Plus => sum.add(&task.allotment.amounts()),
+                Sign::Minus => sum.subtract(&task.allotment.amounts()),
+            }
+            self.permanent_by_role.retain(|_, sum| !sum.is_empty());
+        }
         let Some(note) = task.standing.note() else { return };
         fairness.note(task.member, &task.allotment.charged(), note, sign);
         if note == Note::Leaving {

@@ -1,49 +1,67 @@
 //! Requests beginning to wait, changing, and ceasing to wait.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::classes::ClassKey;
-use super::requests::{RequestState, Sent, Waiting};
-use super::{Grade, Model, Spec, World};
+use super::requests::{Repair, RequestState, Sent, Waiting};
+use super::{Entry, Grade, Model, RunningChange, Spec, World};
 use crate::EvictionCause;
 use crate::error::{Error, Result};
 use crate::fairness::{Fairness, OrderInputs, Sign, View};
-use crate::id::{FrameworkId, NodeId, RequestId};
+use crate::id::{FrameworkId, GangId, NodeId, RequestId};
 use crate::resources::{Amount, Role};
 use crate::time::Time;
 
 impl Model {
-    /// Fails unless an elastic request can start a gang, or can join the one that it runs.
-    pub fn check_elastic(&self, member: NodeId, spec: &Spec, fairness: &Fairness) -> Result<()> {
-        if !spec.is_elastic() {
-            return Ok(());
-        }
+    /// Fails unless a request that would join a gang that runs can, and any other can start one.
+    /// A repair is of the gang that is `given`, if one is.
+    pub fn check_joining(
+        &self,
+        member: NodeId,
+        spec: &Spec,
+        given: Option<GangId>,
+        fairness: &Fairness,
+    ) -> Result<()> {
         let request = self.requests.named(fairness.members[member].framework, &spec.request.name);
-        let gang = request.and_then(|id| self.requests[id].open_gang);
-        let Some(peer) = gang.and_then(|gang| self.tasks.gang(gang).tasks().next()) else {
-            return spec.check_minimum();
+        let gang = match spec.is_repair {
+            true => Some(given.or_else(|| self.gang_to_repair(request?)).ok_or_else(|| {
+                Error::invalid("it is a `repair`, but no gang runs under its name")
+            })?),
+            false => {
+                request.and_then(|id| self.requests[id].open_gang).filter(|_| spec.is_elastic())
+            }
         };
-        let peer = &self.tasks[peer];
-        match peer.member == member && peer.standing == self.standing_of(spec.request.preemptible) {
+        let Some(gang) = gang else {
+            return if spec.is_elastic() { spec.check_minimum(&spec.counts()) } else { Ok(()) };
+        };
+        let Some(peer) = self.tasks.gang(gang).tasks().next() else { return Ok(()) };
+        let lacking: u64 = self.lacking(gang, spec, &spec.counts()).iter().sum();
+        if spec.is_repair && lacking == 0 {
+            return Err(Error::invalid("it is a `repair`, but its gang lacks none of its tasks"));
+        }
+        match self.tasks[peer].member == member {
             true => Ok(()),
             false => Err(Error::invalid(
-                "its tasks would join a gang that runs, so `role` and `preemptible` cannot change",
+                "its tasks would join a gang that runs, so `role` cannot change",
             )),
         }
+    }
+
+    /// The gang that a request repairs already, or else that of its newest task that has one.
+    fn gang_to_repair(&self, id: RequestId) -> Option<GangId> {
+        let repair = self.requests[id].waiting.as_ref().and_then(|waiting| waiting.repair);
+        let newest = || self.tasks_of_request(id).filter(|&t| self.tasks[t].gang().is_some()).max();
+        repair.map(|repair| repair.gang).or_else(|| self.tasks[newest()?].gang())
     }
 
     /// Makes `spec`, which wants some tasks, what `member` waits for under its name. A request that
     /// was waiting keeps its age.
     pub fn request(&mut self, member: NodeId, spec: Spec, world: &mut World<'_>) -> RequestId {
         let id = self.requests.open(world.fairness.members[member].framework, &spec.request.name);
-        if let Some(gang) = self.requests[id].open_gang.filter(|_| spec.is_elastic()) {
-            self.set_running_priority(id, spec.request.priority);
-            for part in &spec.parts {
-                if let Some(minimum @ 1..) = part.min_count {
-                    self.tasks.gangs[gang].part_mut(&part.name).minimum = minimum;
-                    self.tasks.fit_core(gang, &part.name);
-                }
-            }
+        let repaired = spec.is_repair.then(|| self.gang_to_repair(id)).flatten();
+        if let Some(gang) = repaired.or(self.requests[id].open_gang.filter(|_| spec.is_elastic())) {
+            self.make_alike(id, gang, &spec, world);
         }
         let old = self.requests[id].waiting.as_ref();
         for part in spec.parts.iter().filter(|part| old.is_none() && part.count > 0) {
@@ -54,15 +72,39 @@ impl Model {
         }
         let (age, now) = (self.requests.latest_age + 1, world.cluster.now());
         let mut new = Waiting::new(Arc::new(spec), member, age, now);
+        new.repair = repaired.map(|gang| Repair { gang, is_listed: false });
         if let Some(old) = old {
+            new.repair = new.repair.map(|repair| old.repair.unwrap_or(repair));
             (new.place.age, new.place.since, new.since) =
                 (old.place.age, old.place.since, old.since);
             new.cooldown_until = old.cooldown_until;
             new.is_remainder =
                 new.traits.is_elastic && old.is_remainder && old.wanted == new.wanted;
         }
+        if let Some(since) = new.spec.since.filter(|&since| since != new.place.since) {
+            (new.place.since, new.since) = (since, since);
+        }
+        // A new minimum may have left nothing to repair.
+        new.repair.take_if(|repair| {
+            let lacking = self.lacking(repair.gang, &new.spec, &new.wanted);
+            self.tasks.gang(repair.gang).runs() && lacking.iter().all(|&tasks| tasks == 0)
+        });
         self.set_waiting(id, Some(new), world);
         id
+    }
+
+    /// Gives a running gang what it must have in common with the tasks that will join it.
+    fn make_alike(&mut self, id: RequestId, gang: GangId, spec: &Spec, world: &mut World<'_>) {
+        let (priority, is_preemptible) =
+            (Some(spec.request.priority), Some(spec.request.preemptible));
+        self.change_running(id, RunningChange { priority, is_preemptible, duration: None }, world);
+        for part in &spec.parts {
+            if let Some(minimum @ 1..) = part.min_count {
+                self.tasks.gangs[gang].part_mut(&part.name).minimum = minimum;
+            }
+        }
+        self.tasks.gangs[gang].topology = spec.request.topology.clone();
+        self.tasks.fit_core(gang);
     }
 
     /// Wants no more tasks of a request.
@@ -111,15 +153,27 @@ impl Model {
         new: Option<Waiting>,
         world: &mut World<'_>,
     ) {
-        let old_class = self.requests[id].waiting.as_ref().and_then(|old| old.class);
+        let old_entry = self.requests[id].entry();
         self.count_request(id, Sign::Minus, world.fairness);
-        let is_queued = new.as_ref().is_some_and(|w| world.fairness.framework_of(w.member).active);
         let request = &mut self.requests[id];
         let old = std::mem::replace(&mut request.waiting, new);
         let sent =
             old.map(|old| Sent { spec: old.spec, age: old.place.age, since: old.place.since });
         request.sent = sent.or(request.sent.take()).filter(|_| request.waiting.is_none());
-        let is_extra = request.waiting.is_some() && request.gang_to_join().is_some();
+        self.enter_request(id, old_entry, world);
+    }
+
+    /// Gives a request that is in no queue or sum its class and its place there, if it waits.
+    pub(super) fn enter_request(
+        &mut self,
+        id: RequestId,
+        old: Option<Entry>,
+        world: &mut World<'_>,
+    ) {
+        let request = &self.requests[id];
+        let is_extra = |w: &Waiting| w.repair.is_none() && request.gang_to_join().is_some();
+        let is_extra = request.waiting.as_ref().is_some_and(is_extra);
+        let is_queued = request.waiting.as_ref().is_some_and(|w| self.is_queued(w, world.fairness));
         let key = is_queued.then(|| self.class_key(id, world.fairness));
         if let Some(waiting) = &mut self.requests.table[id].waiting {
             waiting.place.grade.0.is_essential = !is_extra;
@@ -129,13 +183,19 @@ impl Model {
         }
         self.count_request(id, Sign::Plus, world.fairness);
         // The old class goes last, so that a request that has not changed keeps what is known of it.
-        if let Some(class) = old_class {
+        if let Some(Entry { class, .. }) = old {
             self.classes.release(class, world.cluster);
         }
     }
 
+    /// Whether a request that waits belongs in its member's queue.
+    pub(super) fn is_queued(&self, waiting: &Waiting, fairness: &Fairness) -> bool {
+        fairness.framework_of(waiting.member).active
+            && waiting.repair.is_none_or(|repair| self.tasks.gang(repair.gang).runs())
+    }
+
     /// Enters a waiting request into the queues and sums, or takes it out.
-    fn count_request(&mut self, id: RequestId, sign: Sign, fairness: &mut Fairness) {
+    pub(super) fn count_request(&mut self, id: RequestId, sign: Sign, fairness: &mut Fairness) {
         let request = &self.requests[id];
         let Some(waiting) = &request.waiting else { return };
         let member = waiting.member;
@@ -152,13 +212,14 @@ impl Model {
         if waiting.grade().priority != 0 || waiting.traits.is_elastic {
             sign.step(&mut self.prioritised);
         }
-        if self.allows_bookings() {
-            let role = fairness.tree.role(member);
-            let of_role = self.by_role.entry(role.clone()).or_default();
-            sign.list(of_role, (entry.place, id));
-            if of_role.is_empty() {
-                self.by_role.remove(role);
-            }
+        if waiting.repair.is_some() {
+            sign.list(&mut self.repairs, (entry.place, id));
+        }
+        let role = fairness.tree.role(member);
+        let of_role = self.by_role.entry(role.clone()).or_default();
+        sign.list(of_role, (entry.place, id));
+        if of_role.is_empty() {
+            self.by_role.remove(role);
         }
         self.count_waits(id, sign);
         self.list_member(member, fairness);
@@ -167,9 +228,6 @@ impl Model {
     /// Enters the moments at which a queued request will have waited long enough, or takes them out.
     #[inline]
     pub(super) fn count_waits(&mut self, id: RequestId, sign: Sign) {
-        if !self.allows_bookings() {
-            return;
-        }
         let request = &self.requests[id];
         if let Some(time) = self.bookable_at(request) {
             sign.count(&mut self.bookable_from, time);
@@ -189,7 +247,9 @@ impl Model {
         let request = &self.requests[id];
         let role = fairness.tree.role(request.progress().member);
         let reserved_to = fairness.quotas.nearest_reserved(role).cloned();
-        Arc::new(ClassKey::of(request, reserved_to, &self.config))
+        let Waiting { repair, spec, wanted, .. } = request.progress();
+        let lacking = repair.map(|repair| self.lacking(repair.gang, spec, wanted));
+        Arc::new(ClassKey::of(request, lacking.as_deref(), reserved_to, &self.config))
     }
 
     /// Whether the queued requests may differ in grade.
@@ -218,8 +278,10 @@ impl Model {
 
     /// When a waiting request will have waited long enough for a booking, if that can be had at all.
     pub fn bookable_at(&self, request: &RequestState) -> Option<Time> {
-        let wait = self.config.hold_after.filter(|_| self.config.most_bookings() > 0)?;
-        Some(request.progress().since.after(wait).max(request.progress().cooldown_until))
+        let waiting = request.progress();
+        let wait = self.config.hold_after.filter(|_| self.config.most_bookings() > 0);
+        let wait = waiting.repair.map(|_| Duration::ZERO).or(wait)?;
+        Some(waiting.since.after(wait).max(waiting.cooldown_until))
     }
 
     /// Whether some queued request has waited long enough for a booking.

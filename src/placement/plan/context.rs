@@ -78,7 +78,7 @@ impl<'a> Context<'a> {
         Trial::new(self.scene, window, self.caches)
     }
 
-    /// A trial on agents with no tasks, no bookings and no maintenance.
+    /// A trial on agents with only their permanent tasks, no bookings and no maintenance.
     pub fn empty_trial(self) -> Trial<'a> {
         let (start, now) = (Moment::Eventually, self.scene.now());
         let mut trial =

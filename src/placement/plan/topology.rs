@@ -172,6 +172,27 @@ pub(super) fn plan_in_domains(
     Ok(plan)
 }
 
+/// The domains at a depth that a batch tries which joins the gang at `anchor`. A repair tries all that
+/// the gang lies in, within its required one.
+fn domains_around(
+    anchor: Position,
+    depth: usize,
+    trial: &Trial<'_>,
+    job: &Job<'_>,
+    groups: &Groups,
+) -> Vec<GroupId> {
+    let (scene, required) = (trial.scene, job.key.topology.map_or(0, |levels| levels.required));
+    let repair = job.request.and_then(|request| request.progress().repair);
+    let tasks = repair.into_iter().flat_map(|repair| scene.model.tasks().gang(repair.gang).tasks());
+    let hosts = tasks.map(|task| scene.position_of(task)).chain([anchor]);
+    let within =
+        hosts.filter(|&at| groups.ancestor(at, required) == groups.ancestor(anchor, required));
+    let mut domains = Vec::from_iter(within.map(|at| groups.ancestor(at, depth)));
+    domains.sort_unstable();
+    domains.dedup();
+    domains
+}
+
 /// Tries whole domains, from the preferred level up to the required one and the tightest first.
 /// A task that joins a running gang tries only the domains around `anchor`.
 fn plan_by_trying(
@@ -185,8 +206,10 @@ fn plan_by_trying(
         (0..demands.len()).map(|index| domain_counts(trial, job, index, groups)).collect();
     let mut rejection = Rejection::NoDomain { demand: 0, room: 0 };
     for depth in (levels.required..=levels.preferred).rev() {
-        let mut domains = anchor
-            .map_or_else(|| groups.at_depth(depth).to_vec(), |at| vec![groups.ancestor(at, depth)]);
+        let mut domains = anchor.map_or_else(
+            || groups.at_depth(depth).to_vec(),
+            |at| domains_around(at, depth, trial, job, groups),
+        );
         domains.retain(|&domain| {
             demands.iter().zip(&counts).all(|(d, counts)| counts.of(domain) >= d.tasks)
         });

@@ -118,6 +118,11 @@ impl<'a> Trial<'a> {
         self.taken += 1;
     }
 
+    /// Supposes that some room on the agent is taken by others.
+    pub fn take(&mut self, position: Position, allotment: &Allotment) {
+        self.change(position).room.take(allotment);
+    }
+
     /// Supposes that a running task has stopped.
     pub fn suppose_gone(&mut self, id: TaskId) {
         // The index would hide the room that this frees.

@@ -14,7 +14,7 @@ use crate::placement::bookings::{
 };
 use crate::placement::evict::{self, Proposal, VictimCache};
 use crate::placement::model::{Plan, RequestState};
-use crate::placement::plan::Context;
+use crate::placement::plan::{Context, Job, fits};
 use crate::time::Time;
 
 pub type Steps = SmallVec<[Step; 3]>;
@@ -22,7 +22,7 @@ pub type Steps = SmallVec<[Step; 3]>;
 /// Whether a booking's batch can start now, where it is booked.
 pub fn may_start_in_place(context: Context<'_>, booking: &Booking) -> bool {
     let (scene, tasks) = (context.scene, &booking.kept.tasks);
-    let window = context.window(&booking.key, Moment::Now, Precedence::in_own_room(booking));
+    let window = context.window(&booking.key, Moment::Now, Precedence::in_own_room(scene, booking));
     booking.is_due(scene.now())
         && is_possible(scene, scene.request(booking.request), tasks, &window, &[])
         && context.budgets().of(&booking.role, &booking.key, &window).allows_plan(tasks)
@@ -93,8 +93,11 @@ pub fn eviction<'a>(
         victims: found.victims.iter().map(|victim| victim.0).collect(),
     };
     let (role, key) = (scene.role_of(request), scene.key_of(request));
-    let window =
-        context.window(key, Moment::of(kept.start, scene.now()), precedence.doubting_overdue());
+    let window = context.window(
+        key,
+        Moment::of(kept.start, scene.now()),
+        precedence.doubting_overdue(scene.now()),
+    );
     let is_sound = (until.is_none()
         || (!has_other_booking(scene, request, precedence)
             && is_possible(scene, request, &kept.tasks, &window, &kept.victims)))
@@ -191,23 +194,49 @@ pub fn allowed(
 ) -> Option<Allowed> {
     let (scene, bookings) = (context.scene, context.scene.bookings);
     let ground = precedence.booking(scene).map(|own| own.kept.ground);
-    let is_new = ground.is_none_or(|ground| ground == Ground::Eviction);
+    let (is_new, role) =
+        (ground.is_none_or(|ground| ground == Ground::Eviction), scene.role_of(request));
     if is_new && (!has_waited(scene, request) || has_other_booking(scene, request, precedence)) {
         return None;
     }
-    let pushes_out_the_last =
-        ground.is_none() && bookings.for_room().last() >= Some(&precedence.rank);
-    let mut for_quota =
-        bookings.for_quota(scene.role_of(request)).filter_map(|rank| bookings.at(rank));
+    if scene.key_of(request).is_repair {
+        let allowed =
+            Allowed { room: Some(Ground::Repair), quota: scene.fairness.quotas.are_set() };
+        return may_be_repaired(context, request).then_some(allowed);
+    }
+    let has_a_place = bookings.for_room().len() < scene.model.config().most_bookings()
+        || (ground.is_none() && bookings.for_room().last() >= Some(&precedence.rank));
+    let mut for_quota = bookings.for_quota(role).filter_map(|rank| bookings.at(rank));
     let allowed = Allowed {
-        room: ground == Some(Ground::Room)
-            || bookings.for_room().len() < scene.model.config().most_bookings()
-            || pushes_out_the_last,
+        room: match ground {
+            Some(Ground::Room) => ground,
+            // Otherwise those that book later could take every place, and keep it waiting for ever.
+            Some(Ground::Limit | Ground::Guarantees | Ground::QuotaAndRoom) => {
+                Some(Ground::QuotaAndRoom)
+            }
+            _ => has_a_place.then_some(Ground::Room),
+        },
         quota: scene.fairness.quotas.are_set()
             && !for_quota.any(|other| precedence.is_bound_by(other)),
     };
-    let is_worth_it = (allowed.room || allowed.quota)
+    let is_worth_it = (allowed.room.is_some() || allowed.quota)
         && failures.could_ever_fit(request, context)
         && !(is_new && is_outranked(context, request, failures));
     is_worth_it.then_some(allowed)
+}
+
+/// Whether a repair could be made if nothing ran but the gangs that wait for theirs. Those that have
+/// been listed as broken are about to go.
+pub fn may_be_repaired(context: Context<'_>, request: &RequestState) -> bool {
+    let (scene, mut trial) = (context.scene, context.empty_trial());
+    for id in scene.model.repairs() {
+        let repair =
+            scene.request(id).progress().repair.filter(|r| id == request.id || !r.is_listed);
+        for task in repair.iter().flat_map(|repair| scene.model.tasks().gang(repair.gang).tasks()) {
+            trial.take(scene.position_of(task), &scene.task(task).allotment);
+        }
+    }
+    let agents = &scene.cluster.masks.open;
+    fits(&trial, &Job { agents, any_agent: true, ..context.unbounded_job(request) }).is_ok()
+        && context.budgets().could_ever_allow(scene.role_of(request), scene.key_of(request))
 }

@@ -13,12 +13,13 @@ use super::failures::Failures;
 use super::{MOST_REPEATS, Round};
 use crate::Role;
 use crate::api::{Ground, Rank, Start, Tier};
-use crate::cluster::ChangeMark;
+use crate::cluster::{ChangeMark, Position};
 use crate::fairness::Sign;
 use crate::placement::apply::Step;
 use crate::placement::book::{self, Learned};
 use crate::placement::bookings::{
-    Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room, is_owed,
+    Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room,
+    is_never_owed, is_owed,
 };
 use crate::placement::evict::{self, VictimCache};
 use crate::placement::model::{ClassKey, Grade, Plan};
@@ -78,24 +79,8 @@ pub fn review(
         let before = round.steps;
         round.correct_quota();
         put_in_order(round);
-        let victims = VictimCache::default();
-        let mut review = Review { reviews, failures, victims, yields, has_yielded: false };
-        for id in Vec::from_iter(round.scene().bookings.iter().map(|booking| booking.id)) {
-            // A booking that has moved up to the present starts before those behind it are looked at.
-            for _ in 0..2 {
-                let Some(booking) = round.scene().bookings.get(id) else { break };
-                let mut steps = review.tend(round.context(), booking);
-                let starts =
-                    |step: &Step| if let Step::Start { plan, .. } = step { plan.len() } else { 0 };
-                if steps.is_empty()
-                    || !round.has_capacity_for(steps.iter().map(starts).sum::<usize>() as u64)
-                {
-                    break;
-                }
-                steps.drain(..).for_each(|step| round.apply(step));
-            }
-        }
-        let has_yielded = review.has_yielded;
+        let all = Vec::from_iter(round.scene().bookings.iter().map(|booking| booking.id));
+        let has_yielded = tend_each(round, all, reviews, failures, yields);
         trim(round);
         if !yields.to_priority {
             release_outranked(round, failures);
@@ -105,6 +90,52 @@ pub fn review(
         }
     }
     false
+}
+
+/// Takes the next steps for some bookings in turn. Returns whether one has put off its start.
+fn tend_each(
+    round: &mut Round<'_>,
+    bookings: Vec<BookingId>,
+    reviews: &mut Reviews,
+    failures: &mut Failures,
+    yields: Yield,
+) -> bool {
+    let victims = VictimCache::default();
+    let mut review = Review { reviews, failures, victims, yields, has_yielded: false };
+    for id in bookings {
+        // A booking that has moved up to the present starts before those behind it are looked at.
+        for _ in 0..2 {
+            let Some(booking) = round.scene().bookings.get(id) else { break };
+            let steps = review.tend(round.context(), booking);
+            let starts =
+                |step: &Step| if let Step::Start { plan, .. } = step { plan.len() } else { 0 };
+            if steps.is_empty()
+                || !round.has_capacity_for(steps.iter().map(starts).sum::<usize>() as u64)
+            {
+                break;
+            }
+            steps.into_iter().for_each(|step| round.apply(step));
+        }
+    }
+    review.has_yielded
+}
+
+/// Plans afresh the bookings that have lost their room on the `agents`, so that nobody is evicted for
+/// room that they only seem to keep. Returns whether there were any.
+pub fn mend_on(
+    round: &mut Round<'_>,
+    agents: &[Position],
+    reviews: &mut Reviews,
+    failures: &mut Failures,
+) -> bool {
+    let scene = round.scene();
+    let there = agents.iter().flat_map(|&position| scene.bookings.on(position));
+    let there = BTreeMap::from_iter(there.map(|(booking, _)| (booking.rank, booking)));
+    let broken = there.into_values().filter(|booking| !has_its_room(scene, booking));
+    let broken = Vec::from_iter(broken.map(|booking| booking.id));
+    let are_any = !broken.is_empty();
+    tend_each(round, broken, reviews, failures, Yield { to_owed: true, to_priority: true });
+    are_any
 }
 
 /// Ends the last bookings, where there are more than may be.
@@ -120,8 +151,11 @@ pub fn trim(round: &mut Round<'_>) {
 /// over the places.
 fn release_outranked(round: &mut Round<'_>, failures: &mut Failures) {
     let context = round.context();
-    let for_waiting =
-        context.scene.bookings.iter().filter(|booking| booking.kept.ground != Ground::Eviction);
+    let for_waiting = context
+        .scene
+        .bookings
+        .iter()
+        .filter(|booking| booking.kept.ground != Ground::Eviction && !booking.key.is_repair);
     let outranked = for_waiting
         .filter(|b| choose::is_outranked(context, context.scene.request(b.request), failures));
     for id in Vec::from_iter(outranked.map(|booking| booking.id)) {
@@ -130,12 +164,16 @@ fn release_outranked(round: &mut Round<'_>, failures: &mut Failures) {
 }
 
 /// Within each role, the higher grades and then the older get the earlier places. Then the bookings
-/// that are owed go to the front, unless a higher grade in their role stays behind, or that would take
+/// that repair a gang or are owed go to the front, unless a higher grade in their role stays behind, or that would take
 /// away an [assured time](Booking::has_assured_time).
 fn put_in_order(round: &mut Round<'_>) {
     let Scene { model, bookings, fairness, .. } = round.scene();
-    let has_owed = bookings.iter().next().is_some_and(|first| first.rank.tier == Tier::Owed);
-    if !(model.has_priorities() || fairness.quotas.has_guarantees() || has_owed) {
+    let has_owed = bookings.iter().next().is_some_and(|first| first.rank.tier < Tier::Other);
+    if !(model.has_priorities()
+        || fairness.quotas.has_guarantees()
+        || has_owed
+        || model.repairs().next().is_some())
+    {
         return;
     }
     let (mut by_role, mut outlook) =
@@ -153,22 +191,31 @@ fn put_in_order(round: &mut Round<'_>) {
         of_role.sort_unstable_by_key(|booking| (Reverse(booking.grade), booking.id));
         by_place.extend(places.into_iter().zip(of_role));
     }
-    let (mut unowed, mut moves) = (FxHashMap::<&Role, Grade>::default(), Vec::new());
+    // For each role, the highest grade so far in each tier, and whether that is never owed.
+    let (mut highest, mut moves) =
+        (FxHashMap::<&Role, Vec<(Tier, Grade, bool)>>::default(), Vec::new());
     let mut is_behind_assured = false;
     for (place, booking) in by_place {
-        let is_free_to_pass =
-            unowed.get(&booking.role).is_none_or(|&higher| higher == booking.grade);
         let (is_assured, was_owed) =
             (booking.has_assured_time(model), booking.rank.tier == Tier::Owed);
         let goes_first = (is_assured && was_owed)
             || ((was_owed || !is_behind_assured) && is_owed(&outlook, &booking.role, &booking.key));
-        let tier = if is_free_to_pass && goes_first {
-            Tier::Owed
-        } else {
-            is_behind_assured |= is_assured;
-            unowed.entry(&booking.role).or_insert(booking.grade);
-            Tier::Other
+        let own_tier = match booking.key.is_repair {
+            true => Tier::Repair,
+            false if goes_first => Tier::Owed,
+            false => Tier::Other,
         };
+        let of_role = highest.entry(&booking.role).or_default();
+        let holds_it_back = |&&(_, grade, is_never_owed): &&(Tier, Grade, bool)| {
+            grade > booking.grade && !(is_never_owed && was_owed && booking.kept.is_imminent())
+        };
+        let tier =
+            of_role.iter().filter(holds_it_back).map(|above| above.0).fold(own_tier, Tier::max);
+        let kind = (tier, is_never_owed(round.scene(), &booking.role, &booking.key));
+        if of_role.iter().all(|above| (above.0, above.2) != kind) {
+            of_role.push((kind.0, booking.grade, kind.1));
+        }
+        is_behind_assured |= is_assured && tier == Tier::Other;
         if booking.kept.is_imminent() {
             outlook.suppose_note(&booking.role, &booking.charge, booking.note, Sign::Plus);
         }
@@ -191,6 +238,17 @@ fn holds(context: Context<'_>, booking: &Booking, has_same_room: bool) -> bool {
     (has_same_room || booking.kept.is_quota_only() || has_its_room(context.scene, booking))
         && has_its_quota(context.budgets(), booking)
         && evict::may_still_evict(context, booking)
+}
+
+/// Whether a booking would pass its next check if it kept something else, and had named its victims.
+fn would_hold(context: Context<'_>, booking: &Booking, kept: &Kept) -> bool {
+    let moved = Booking { kept: kept.clone(), ..booking.clone() };
+    match kept.start {
+        Start::AfterVictims => {
+            has_its_room(context.scene, &moved) && has_its_quota(context.budgets(), &moved)
+        }
+        _ => holds(context, &moved, false),
+    }
 }
 
 /// One walk down the line.
@@ -234,7 +292,7 @@ impl Review<'_> {
     ) -> Steps {
         let (scene, now, key) = (context.scene, context.scene.now(), &booking.key);
         let (request, precedence) =
-            (scene.request(booking.request), Precedence::of_booking(booking));
+            (scene.request(booking.request), Precedence::of_booking(scene, booking));
         let (polite, mut known) = (precedence.keeping_times(), std::mem::take(learned));
         // The search for a time finds the present too, but it can miss a way to fit where
         // several parts compete, or where what quota leaves depends on the agents.
@@ -275,8 +333,7 @@ impl Review<'_> {
             }
         };
         // A move that failed its next check would be undone, and then made again.
-        let would_hold =
-            |kept: &Kept| holds(context, &Booking { kept: kept.clone(), ..booking.clone() }, false);
+        let would_hold = |kept: &Kept| would_hold(context, booking, kept);
         if let Some(kept) = moved.filter(would_hold) {
             return steps_to_keep(scene, request, precedence, kept);
         }
@@ -285,7 +342,7 @@ impl Review<'_> {
         }
         // An owed batch takes the room that it needs from those behind it, as a higher priority does.
         let takes_over =
-            booking.rank.tier == Tier::Owed || precedence.first_outranked(scene).is_some();
+            booking.rank.tier < Tier::Other || precedence.first_outranked(scene).is_some();
         let precedence = if takes_over { precedence } else { polite };
         let is_sooner =
             |until| booking.kept.is_quota_only() || Moment::At(until) < booking.starts(now);
@@ -301,7 +358,7 @@ impl Review<'_> {
 
     /// Finds other room for a booking that has become impossible. It keeps its place, or ends.
     fn plan_afresh<'a>(&mut self, context: Context<'a>, booking: &'a Booking) -> Steps {
-        let (scene, precedence) = (context.scene, Precedence::of_booking(booking));
+        let (scene, precedence) = (context.scene, Precedence::of_booking(context.scene, booking));
         let (request, release) =
             (scene.request(booking.request), smallvec![Step::Release(booking.id)]);
         if !self.failures.could_ever_fit(request, context) {
@@ -325,12 +382,17 @@ impl Review<'_> {
     /// Starts a booked batch, unless a request that stands ahead of it has yet to have its turn.
     fn start(&mut self, scene: Scene<'_>, booking: &Booking, plan: Plan) -> Steps {
         let mut higher = scene.model.above(&booking.role, booking.grade);
-        if (self.yields.to_owed && booking.rank.tier != Tier::Owed)
+        if (self.yields.to_owed && booking.rank.tier == Tier::Other)
             || (self.yields.to_priority && higher.any(|request| scene.has_unbooked_tasks(request)))
         {
             self.has_yielded = true;
             return Steps::new();
         }
-        steps_to_start(scene, scene.request(booking.request), Precedence::of_booking(booking), plan)
+        steps_to_start(
+            scene,
+            scene.request(booking.request),
+            Precedence::of_booking(scene, booking),
+            plan,
+        )
     }
 }

@@ -1,11 +1,12 @@
 //! A placement round: whose turn it is, and what that turn comes to.
 //!
-//! A round goes down the line of bookings, and then makes one pass over the queues for requests that
-//! are owed and one for all. If that has changed anything while bookings are possible, it does so
+//! A round serves the repairs, goes down the line of bookings, and then makes one pass over the queues for
+//! requests that are owed and one for all. If that has changed anything while bookings are possible, it does so
 //! again, so that it leaves nothing undone.
 //!
 //! | file | job |
 //! |---|---|
+//! | `repairs` | serves the gangs that have lost tasks, before all else |
 //! | `line` | puts the line in order, and starts, moves or ends each booking |
 //! | `pass`, `priorities`, `saturation` | says which member's turn it is |
 //! | `turn`, `cursor` | tries that member's requests in order |
@@ -20,6 +21,7 @@ mod failures;
 mod line;
 mod pass;
 mod priorities;
+mod repairs;
 mod saturation;
 mod turn;
 
@@ -139,6 +141,8 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
             || (fairness.quotas.are_set() && model.tasks().is_any_stopping());
         let (allows_bookings, is_first) = (model.allows_bookings(), repeat == 0);
         let yields = Yield { to_owed: is_first && is_anything_owed, to_priority: is_first };
+        let at_first = round.steps;
+        repairs::run(&mut round, failures);
         let mut is_settled = line::review(&mut round, reviews, failures, yields);
         let before = round.steps;
         if is_anything_owed {
@@ -149,7 +153,9 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
             }
         }
         pass::run(&mut round, Pass::Everyone, order, reviews, failures);
-        !allows_bookings || (is_settled && round.steps == before)
+        let has_repairs = round.scene().model.repairs().next().is_some();
+        !allows_bookings
+            || (is_settled && round.steps == if has_repairs { at_first } else { before })
     });
     if round.scene().model.tasks().next_maturity().is_some_and(|time| time <= now) {
         round.writer.parts().2.fairness.tree.refresh(View::Placement);

@@ -15,6 +15,7 @@ use crate::id::NodeId;
 use crate::placement::apply::Step;
 use crate::placement::book::{self, Learned};
 use crate::placement::bookings::{Budget, Precedence, Scene, Window, is_owed, is_possible};
+use crate::placement::evict::VictimCache;
 use crate::placement::model::{ClassKey, Entry, Grade, Plan};
 use crate::placement::plan::{Rejection, fits, is_decided_by_counting, plan};
 use crate::resources::{Amount, Name};
@@ -60,7 +61,7 @@ impl Walk<'_, '_> {
         let may_be_owed = || role.lineage().any(|role| outlook.has_room(role));
         let may_pass = scene.bookings.iter().next_back().is_some_and(|last| {
             scene.bookings.below(role, highest).next().is_some()
-                || (last.rank.tier != Tier::Owed && may_be_owed())
+                || (last.rank.tier == Tier::Other && may_be_owed())
         });
         let evict =
             self.victims.may_evict(scene, member) || (may_pass && scene.model.config().preemption);
@@ -312,9 +313,19 @@ impl Walk<'_, '_> {
         let mut affects_others = steps.iter().any(|step| {
             matches!(step, Step::Evict { victims, .. } if victims.iter().any(|victim| is_elastic(victim.0)))
         });
+        let taken = steps.iter().flat_map(|step| match step {
+            Step::Start { plan, .. } => &plan[..],
+            Step::Keep { kept, .. } => &kept.tasks[..],
+            _ => &[],
+        });
+        let taken = taken.map(|task| task.position).filter(|&at| scene.bookings.agents().get(at));
+        let taken = Vec::from_iter(taken);
         steps.into_iter().for_each(|step| self.round.apply(step));
         let (before, booked) =
             (self.round.steps, self.round.scene().bookings.count_of(entry.request));
+        if line::mend_on(self.round, &taken, self.reviews, self.failures) {
+            self.victims = VictimCache::default();
+        }
         line::trim(self.round);
         affects_others |= self.round.steps != before;
         // Its own booking may be the one too many, until the line has been put in order.

@@ -20,7 +20,7 @@ pub(crate) use self::restore::{Surroundings, restore};
 use self::upgrade::{OldBooking, OldClaim};
 use super::bookings::Scene;
 use super::model::{Assignment, Count, Mix, Plan, Standing, Stop};
-use crate::api::{Ground, Rank, RequestEvent, Start, is_default};
+use crate::api::{Ground, Rank, RequestEvent, Start, Topology, is_default};
 use crate::cluster::{Allotment, Cluster};
 use crate::error::{Error, Result, expect};
 use crate::id::{AgentId, NodeId, RequestId, TaskId};
@@ -48,6 +48,9 @@ pub(crate) struct SavedRequest {
     /// If it waits no more and `request` is what it was sent as: its age, and when it began to wait.
     #[serde(default, skip_serializing_if = "is_default")]
     sent: Option<(u64, Time)>,
+    /// The gang that it repairs, and whether that has been listed as broken.
+    #[serde(default, skip_serializing_if = "is_default")]
+    repair: Option<(usize, bool)>,
 }
 
 /// Each fraction's device and amount.
@@ -141,6 +144,8 @@ pub(crate) struct SavedTask {
     stop: Option<Stop>,
     #[serde(default, skip_serializing_if = "is_default")]
     spared_until: Time,
+    #[serde(default, skip_serializing_if = "is_default")]
+    permanent: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -158,6 +163,8 @@ struct SavedGang {
     spared_until: Time,
     #[serde(skip_serializing_if = "is_default")]
     withdrawn: Option<Vec<u64>>,
+    #[serde(skip_serializing_if = "is_default")]
+    topology: Topology,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -212,22 +219,6 @@ pub(crate) fn save(
     let mut ids: Vec<RequestId> = model.requests().table.iter().map(|(id, _)| id).collect();
     ids.sort_unstable();
     let request_index: FxHashMap<_, _> = ids.iter().copied().zip(0..).collect();
-    let request = move |id: RequestId| {
-        let request = scene.request(id);
-        SavedRequest {
-            request: RequestEvent::new(
-                &fairness.frameworks[request.framework].name,
-                request.as_it_stands(),
-            ),
-            waiting: request.waiting.as_ref().map(|w| (members[&w.member], w.place.age, w.since)),
-            numbered: request.numbered,
-            claim: None,
-            remainder: request.waiting.as_ref().is_some_and(|waiting| waiting.is_remainder),
-            cooldown_until: request.waiting.as_ref().map(|w| w.cooldown_until).unwrap_or_default(),
-            first_since: request.waiting.as_ref().map(|waiting| waiting.place.since),
-            sent: request.sent.as_ref().map(|sent| (sent.age, sent.since)),
-        }
-    };
     let mut tasks: Vec<_> = model.tasks().table().iter().collect();
     tasks.sort_unstable_by_key(|entry| entry.0);
     let (mut gangs, mut gang_index) = (Vec::new(), FxHashMap::default());
@@ -242,12 +233,35 @@ pub(crate) fn save(
                 open,
                 parts: parts.collect(),
                 started: gang.started,
+                topology: gang.topology.clone(),
                 spared_until: gang.spared_until,
                 withdrawn: gang.withdrawn.as_deref().map(Vec::from),
             });
             gangs.len() - 1
         });
     }
+    let repaired = gang_index.clone();
+    let request = move |id: RequestId| {
+        let request = scene.request(id);
+        SavedRequest {
+            request: RequestEvent::new(
+                &fairness.frameworks[request.framework].name,
+                request.as_it_stands(),
+            ),
+            waiting: request.waiting.as_ref().map(|w| (members[&w.member], w.place.age, w.since)),
+            numbered: request.numbered,
+            claim: None,
+            remainder: request.waiting.as_ref().is_some_and(|waiting| waiting.is_remainder),
+            cooldown_until: request.waiting.as_ref().map(|w| w.cooldown_until).unwrap_or_default(),
+            first_since: request.waiting.as_ref().map(|waiting| waiting.place.since),
+            repair: request
+                .waiting
+                .as_ref()
+                .and_then(|w| w.repair)
+                .map(|r| (repaired[&r.gang], r.is_listed)),
+            sent: request.sent.as_ref().map(|sent| (sent.age, sent.since)),
+        }
+    };
     let line = bookings.iter().map(|booking| SavedBooking {
         id: booking.id.0,
         request: request_index[&booking.request],
@@ -275,6 +289,7 @@ pub(crate) fn save(
         extra: task.is_extra,
         ends: Some(task.ends).filter(|&ends| ends != Time::NEVER),
         overdue: model.tasks().was_listed_as_overdue(id),
+        permanent: task.is_permanent,
         stop: model.tasks().stops().get(&id).cloned(),
         spared_until: if task.gang().is_none() { model.tasks().spared_until(id) } else { Time(0) },
         fractions: SavedFractions::of(&task.allotment),

@@ -48,6 +48,7 @@ fn repeat_one(writer: &mut Writer<'_>, decision: &Decision, outcome: &mut Outcom
         }
         &Decision::Reorder { booking, rank } => Step::Reorder { booking: BookingId(booking), rank },
         &Decision::Release { booking } => Step::Release(BookingId(booking)),
+        Decision::ListBroken { request } => Step::ListBroken(named(request)?),
         Decision::CutShort => Step::CutShort,
         Decision::Offer { .. } | Decision::InverseOffer { .. } => {
             return Err(Error::invalid("a placement round makes no offers"));

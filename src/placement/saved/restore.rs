@@ -9,7 +9,7 @@ use crate::error::{Error, Result, expect, expect_count, pick};
 use crate::id::{GangId, NodeId, RequestId};
 use crate::placement::apply::{Outcome, Step, Writer};
 use crate::placement::bookings::{Booking, BookingId, Kept};
-use crate::placement::model::{Gang, Model, Sent, Spec, Task, Waiting, World};
+use crate::placement::model::{Gang, Model, Repair, Sent, Spec, Task, Waiting, World};
 use crate::resources::Name;
 use crate::time::Time;
 use crate::{Counters, Limits, PlacementRound};
@@ -44,14 +44,14 @@ pub(crate) fn restore(
             request.numbered,
         )?);
     }
-    restore_tasks(model, &saved, &requests, around, world)?;
+    let gangs = restore_tasks(model, &saved, &requests, around, world)?;
     model.restore_totals(
         around.task_serial,
         around.counters,
         std::mem::take(&mut saved.extras.mix),
     )?;
     model.mature(world.cluster.now());
-    restore_waiting(model, &saved, &requests, around.members, world)?;
+    restore_waiting(model, &saved, &requests, (around.members, &gangs), world)?;
 
     let outcome = &mut Outcome { round: PlacementRound::default(), decisions: None };
     upgrade::kept_room(&mut writer, &saved, &requests, outcome)?;
@@ -76,13 +76,14 @@ pub(crate) fn restore(
     Ok(())
 }
 
+/// Returns the gangs, by their indexes.
 fn restore_tasks(
     model: &mut Model,
     saved: &Saved,
     requests: &[RequestId],
     around: &Surroundings<'_>,
     world: &mut World<'_>,
-) -> Result<()> {
+) -> Result<Vec<Option<GangId>>> {
     let mut gangs = vec![None; saved.extras.gangs.len()];
     for task @ &SavedTask { id, started, priority, .. } in &saved.tasks {
         expect(started <= world.cluster.now() && task.doomed == task.stop.is_some(), "a task")?;
@@ -92,6 +93,7 @@ fn restore_tasks(
             ends: task.ends.unwrap_or(Time::NEVER),
             priority,
             is_preemptible: task.preemptible,
+            is_permanent: task.permanent,
             is_extra: task.extra && task.gang.is_some(),
             part: task.part.as_deref().map(Name::new).transpose()?,
             ..Task::new(
@@ -115,7 +117,7 @@ fn restore_tasks(
             model.restore_overdue(id, world.cluster.now())?;
         }
     }
-    Ok(())
+    Ok(gangs)
 }
 
 fn restore_gang(
@@ -131,6 +133,7 @@ fn restore_gang(
             expect_count(*minimum)?;
     }
     saved.withdrawn.iter().flatten().try_for_each(|&count| expect_count(count).map(drop))?;
+    gang.topology = saved.topology.clone();
     gang.withdrawn = saved.withdrawn.as_deref().map(Into::into);
     gang.spared_until = Time(expect_count(saved.spared_until.0)?);
     Ok(model.restore_gang(gang, saved.open))
@@ -140,7 +143,7 @@ fn restore_waiting(
     model: &mut Model,
     saved: &Saved,
     requests: &[RequestId],
-    members: &[NodeId],
+    (members, gangs): (&[NodeId], &[Option<GangId>]),
     world: &mut World<'_>,
 ) -> Result<()> {
     let mut ages = BTreeSet::new();
@@ -167,16 +170,23 @@ fn restore_waiting(
         // Requests are aged from 1.
         let is_in_line = age > 0 && ages.insert((member, expect_count(age)?));
         expect(is_its_own && is_in_line && since <= world.cluster.now(), "a waiting request")?;
-        model.check_elastic(member, &spec, world.fairness)?;
-        expect(
-            !saved.remainder || (spec.is_elastic() && request.open_gang.is_some()),
-            "the rest of a gang",
-        )?;
+        let repair = saved.repair.map(|(gang, is_listed)| {
+            let gang = pick(gangs, gang)?.filter(|&gang| model.tasks().gang(gang).request == id);
+            gang.map(|gang| Repair { gang, is_listed })
+                .ok_or_else(|| Error::invalid("a repair has no gang"))
+        });
+        let repair = repair.transpose()?;
+        expect(repair.is_some() == spec.is_repair, "a repair")?;
+        model.check_joining(member, &spec, repair.map(|repair| repair.gang), world.fairness)?;
+        let may_be_remainder =
+            spec.is_elastic() && (request.open_gang.is_some() || repair.is_some());
+        expect(!saved.remainder || may_be_remainder, "the rest of a gang")?;
         let (is_remainder, cooldown_until) = (saved.remainder, saved.cooldown_until);
         model.restore_waiting(
             id,
             Waiting {
                 since,
+                repair,
                 is_remainder,
                 cooldown_until,
                 ..Waiting::new(spec, member, age, first_since)

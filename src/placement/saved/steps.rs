@@ -61,7 +61,7 @@ pub fn apply_stored(writer: &mut Writer<'_>, step: Step, outcome: &mut Outcome) 
             return Err(Error::not_found(format_args!("there is no booking {}", booking.0)));
         }
         Step::Reorder { booking, rank } => check_rank(scene, booking, rank)?,
-        Step::Release(_) | Step::CutShort => {}
+        Step::Release(_) | Step::ListBroken(_) | Step::CutShort => {}
     }
     writer.apply(step, outcome);
     Ok(())
@@ -81,7 +81,8 @@ fn check_rank(scene: Scene<'_>, booking: BookingId, rank: Rank) -> Result<()> {
         |tier| scene.bookings.at(Rank { tier, ..rank }).is_none_or(|other| other.id == booking);
     expect_count(booking.0)?;
     expect(
-        expect_count(rank.place)? > 0 && is_free(Tier::Owed) && is_free(Tier::Other),
+        expect_count(rank.place)? > 0
+            && [Tier::Repair, Tier::Owed, Tier::Other].into_iter().all(is_free),
         "a booking's place",
     )
 }
