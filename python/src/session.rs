@@ -59,6 +59,15 @@ impl Session {
         py: Python<'_>,
         work: impl FnOnce(&mut State) -> PyResult<T> + Send,
     ) -> PyResult<T> {
+        self.run(py, true, work)
+    }
+
+    fn run<T: Send>(
+        &self,
+        py: Python<'_>,
+        is_synced: bool,
+        work: impl FnOnce(&mut State) -> PyResult<T> + Send,
+    ) -> PyResult<T> {
         let (outcome, is_stored) = py.detach(|| {
             let mut state = self.lock()?;
             let state = state.as_mut().ok_or_else(|| Error::new_err("the allocator is closed"))?;
@@ -74,7 +83,7 @@ impl Session {
                 .map_err(unstored)?;
             PyResult::Ok((work(state), state.store.is_some()))
         })?;
-        if is_stored {
+        if is_stored && is_synced {
             // The lock was let go, so that other threads' calls can share this sync.
             py.detach(|| match self.lock()?.as_mut().and_then(|state| state.store.as_mut()) {
                 Some(store) => store.sync().map_err(unstored),
@@ -89,12 +98,11 @@ impl Session {
 impl Session {
     #[new]
     fn new(py: Python<'_>, shards: usize, state: Option<PathBuf>) -> PyResult<Self> {
-        let config = Config::default().shards(shards);
         py.detach(|| match state {
-            Some(path) => Store::open(path, config)
+            Some(path) => Store::open_with_stored_settings(path, shards)
                 .map(|(store, allocator)| Self::of(allocator, Some(store)))
                 .map_err(unstored),
-            None => Ok(Self::of(Allocator::new(config), None)),
+            None => Ok(Self::of(Allocator::new(Config::default().shards(shards)), None)),
         })
     }
 
@@ -111,11 +119,12 @@ impl Session {
         self.home != Generation::current()
     }
 
-    fn execute(&self, py: Python<'_>, line: &str) -> PyResult<String> {
-        self.with(py, |state| {
-            let command = Command::parse(line)
-                .map_err(refused)?
-                .ok_or_else(|| invalid("the command is empty"))?;
+    fn execute(&self, py: Python<'_>, line: &str, is_batched: bool) -> PyResult<String> {
+        let command = Command::parse(line).map_err(refused)?;
+        let command = command.ok_or_else(|| invalid("the command is empty"))?;
+        // The caller acts on a round at once, so a crash must not take it back.
+        let is_synced = !is_batched || matches!(command.op(), "place" | "allocate");
+        self.run(py, is_synced, |state| {
             let is_change = !command.is_query();
             // A file must not hold changes that the directory then refuses.
             state
@@ -145,8 +154,8 @@ impl Session {
             state.note_change();
             let placements =
                 Placements::new(std::mem::take(&mut round.placements), state.replay.allocator());
-            let (number, has_more) =
-                (round.number, !round.evictions.is_empty() || !round.overdue.is_empty());
+            let others = round.evictions.len() + round.overdue.len() + round.broken_gangs.len();
+            let (number, has_more) = (round.number, others > 0);
             Ok((
                 number,
                 placements,
@@ -154,6 +163,10 @@ impl Session {
             ))
         })?;
         Ok((number, placements.into_list(class_)?, rest))
+    }
+
+    fn sync(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, |_| Ok(()))
     }
 
     fn sequence(&self, py: Python<'_>) -> PyResult<Option<u64>> {

@@ -6,6 +6,7 @@ use crate::error::{Error, ErrorKind, Quoted, Result, check_label, check_length, 
 use crate::fairness::Sign;
 use crate::id::AgentId;
 use crate::offers::convert;
+use crate::placement;
 use crate::resources::{Taints, check_volume_ids};
 use crate::time::Time;
 use crate::{
@@ -135,8 +136,8 @@ impl Allocator {
                 .cloned()
                 .collect(),
             holdings,
-            broken_gangs: placer.model().gangs_broken_by(&tasks, fairness),
-            tasks: placer.model().placements(tasks, fairness),
+            broken_gangs: placer.model().report(fairness).gangs_broken_by(&tasks),
+            tasks: placer.model().report(fairness).placements(tasks),
         }
     }
 
@@ -157,14 +158,15 @@ impl Allocator {
             taints: None,
         });
         self.replace_total(id, total);
-        let tasks = self.placer.model().tasks_over_total(
+        let tasks = placement::tasks_over_total(
+            self.placer.model(),
             self.cluster[id].position,
             &self.cluster,
             &self.fairness,
         );
-        let broken_gangs = self.placer.model().gangs_broken_by(&tasks, &self.fairness);
+        let broken_gangs = self.placer.model().report(&self.fairness).gangs_broken_by(&tasks);
         let disruption = Disruption {
-            tasks: self.placer.model().placements(tasks, &self.fairness),
+            tasks: self.placer.model().report(&self.fairness).placements(tasks),
             broken_gangs,
         };
         self.recorder.report(|| Change::AgentResized(disruption.clone()));

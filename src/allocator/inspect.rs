@@ -96,25 +96,28 @@ impl Allocator {
     /// A framework's tasks that are not finished, oldest first.
     pub fn tasks(&self, id: FrameworkId) -> Result<Vec<Placement>> {
         self.fairness.framework(id)?;
-        Ok(self.placer.model().placements(self.placer.model().tasks_of(id), &self.fairness))
+        Ok(self.placer.model().report(&self.fairness).placements(self.placer.model().tasks_of(id)))
     }
 
     /// All that is known of a task, unless it is finished. It can be [adopted](Self::adopt) again.
     pub fn task(&self, id: TaskId) -> Option<TaskStatus> {
         let model = self.placer.model();
-        model.tasks().get(id).map(|_| model.task_status(id, &self.cluster, &self.fairness))
+        model.tasks().get(id).map(|_| model.report(&self.fairness).task_status(id, &self.cluster))
     }
 
     /// The tasks on an agent that are not finished, oldest first.
     pub fn tasks_on(&self, id: AgentId) -> Result<Vec<Placement>> {
         let tasks =
             self.placer.model().tasks().on(self.cluster.agent(id)?.position).iter().collect();
-        Ok(self.placer.model().placements(tasks, &self.fairness))
+        Ok(self.placer.model().report(&self.fairness).placements(tasks))
     }
 
     /// The tasks that a round has told to stop and that are not finished, oldest first.
     pub fn victims(&self) -> Vec<Placement> {
-        self.placer.model().placements(self.placer.model().victims().collect(), &self.fairness)
+        self.placer
+            .model()
+            .report(&self.fairness)
+            .placements(self.placer.model().victims().collect())
     }
 
     /// The tasks that have outlasted their durations and are not finished, oldest first. A round lists
@@ -122,14 +125,19 @@ impl Allocator {
     pub fn overdue(&self) -> Vec<Placement> {
         self.placer
             .model()
-            .placements(self.placer.model().due_before(self.cluster.now()), &self.fairness)
+            .report(&self.fairness)
+            .placements(self.placer.model().due_before(self.cluster.now()))
     }
 
     /// A framework's requests that still want tasks, in the order that they are tried.
     pub fn requests(&self, id: FrameworkId) -> Result<Vec<RequestStatus>> {
         self.fairness.framework(id)?;
         let (model, fairness) = (self.placer.model(), &self.fairness);
-        Ok(model.waiting_of(id).into_iter().map(|id| model.request_status(id, fairness)).collect())
+        Ok(model
+            .waiting_of(id)
+            .into_iter()
+            .map(|id| model.report(fairness).request_status(id))
+            .collect())
     }
 
     /// Says why a request is waiting. Fails if the framework has no such request that wants tasks.

@@ -112,7 +112,11 @@ impl Allocator {
     }
 
     pub(crate) fn current_request(&self, framework: FrameworkId, request: &str) -> Result<Request> {
-        Ok(self.placer.model().current_request(self.request_named(framework, request)?))
+        Ok(self
+            .placer
+            .model()
+            .report(&self.fairness)
+            .current_request(self.request_named(framework, request)?))
     }
 
     pub(crate) fn amend_at_any_cost(

@@ -28,7 +28,7 @@ impl Allocator {
         if config == self.config.clone().as_stored() {
             return Ok(());
         }
-        let specs = self.placer.model().respecify(&config)?;
+        let specs = crate::placement::respecify(self.placer.model(), &config)?;
         self.record(|this| Event::Configure(ConfigChange::between(&this.config, &config)));
         let bookings = self.writer().lift_bookings();
         self.cluster.configure(&config);

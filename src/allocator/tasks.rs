@@ -113,7 +113,7 @@ impl Allocator {
         self.check_task(task)?;
         model
             .check_requeue(task, fairness)
-            .map_err(|e| about(&model.placement(task, fairness).name(), e))
+            .map_err(|e| about(&model.report(fairness).placement(task).name(), e))
     }
 
     #[inline]
@@ -135,7 +135,7 @@ impl Allocator {
     ) -> Result<()> {
         self.check_task(task)?;
         self.record(|this| {
-            let placement: Placement = this.placer.model().placement(task, &this.fairness);
+            let placement: Placement = this.placer.model().report(&this.fairness).placement(task);
             event(this.name_of(placement.framework), placement.name())
         });
         Ok(())

@@ -42,10 +42,10 @@ impl Caller<'_> {
         let mut tasks = match (agent, framework) {
             (Some(agent), _) => self.allocator.tasks_on(self.agent(agent)?)?,
             (None, Some(framework)) => self.allocator.tasks(framework)?,
-            (None, None) => placer.model().placements(
-                placer.model().tasks().table().iter().map(|(id, _)| id).collect(),
-                fairness,
-            ),
+            (None, None) => placer
+                .model()
+                .report(fairness)
+                .placements(placer.model().tasks().table().iter().map(|(id, _)| id).collect()),
         };
         tasks.retain(|task| framework.is_none_or(|framework| task.framework == framework));
         Ok(tasks)

@@ -29,9 +29,10 @@ use self::apply::State;
 pub(crate) use self::apply::{Outcome, Writer};
 pub(crate) use self::bookings::Scene;
 pub(crate) use self::explain::{explain, kept_for};
+pub(crate) use self::model::policy::respecify;
 #[cfg(feature = "log")]
 pub(crate) use self::model::split_task_name;
-pub(crate) use self::model::{Model, RunningChange, Spec, check_adoption};
+pub(crate) use self::model::{Model, RunningChange, Spec, check_adoption, tasks_over_total};
 use self::round::Memory;
 pub(crate) use self::round::next_change;
 use crate::Config;

@@ -76,6 +76,7 @@ impl<'a> Requests<'a> {
         if settings.is_preemptible(job) {
             request = request.preemptible();
         }
+        request = settings.evicts.into_iter().fold(request, Request::evicts);
         if self.states_durations {
             let limit = job.time_limit.unwrap_or_default();
             request = request.duration(limit.max(job.duration).max(LEAST_DURATION));

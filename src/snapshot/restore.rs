@@ -108,7 +108,7 @@ fn restore_framework(this: &mut Allocator, saved: SavedFramework) -> Result<()> 
         this.deactivate_framework(id)?;
     }
     saved.spent.iter().try_for_each(|entry| expect_count(entry.1).map(drop))?;
-    this.writer().for_restoring().0.restore_ended_requests(id, saved.spent);
+    this.writer().restore_ended_requests(id, saved.spent);
     this.offers.restore_closed(
         id,
         Closed { offers: expect_count(saved.closed_offers)?, micros: saved.held_micros },

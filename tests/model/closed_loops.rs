@@ -21,7 +21,7 @@ fn check(size: Size, usual: u64) -> Option<Findings> {
 
 #[test]
 fn tiny_clusters_keep_every_promise() {
-    let Some(Findings { sights, .. }) = check(Size::Tiny, 60) else { return };
+    let Some(Findings { sights, .. }) = check(Size::Tiny, 100) else { return };
     let promises = Promise::ALL.map(Sight::Judged).into_iter();
     for sight in promises.chain((0..CAUSES.len()).map(Sight::Eviction)) {
         assert!(sights.contains_key(&sight), "{sight:?} never came up: {sights:?}");

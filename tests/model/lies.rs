@@ -1,7 +1,7 @@
 //! Proof that the checker's checks can fail. Each script keeps every promise, until the engine is
 //! told something other than the checker's books are.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fairshard::Config;
@@ -127,17 +127,25 @@ fn an_eviction_without_a_right_is_seen() {
 
 #[test]
 fn evictions_without_end_are_seen() {
-    static IS_HIGH: AtomicBool = AtomicBool::new(false);
-    let steps = [borrower(), Rest, ask("a", 1, json!({})), Settle { is_renamed: true }];
-    // The waiting request evicts at one turn, and at the next loses the room to its victim.
+    // The engine hears that each victim comes back more important than ever, and in a new policy.
+    static PRIORITY: AtomicI32 = AtomicI32::new(0);
+    let rival = ask("a", 1, json!({"preemptible": true}));
+    let steps = [borrower(), Rest, rival, Settle { is_renamed: true }];
     check(Promise::ItSettles, &steps, |_, line| {
-        if line["op"] == "configure" {
-            IS_HIGH.store(false, Relaxed);
+        if line["op"] == "request" {
+            line["priority"] = PRIORITY.fetch_add(1, Relaxed).into();
         } else if line["op"] == "advance" {
-            let priority = if IS_HIGH.fetch_not(Relaxed) { -1 } else { 1 };
-            *line = json!({"op": "amend", "framework": "a", "request": "j1", "priority": priority});
+            *line = json!({"op": "set_weight", "role": "b", "weight": PRIORITY.load(Relaxed)});
         }
     });
+}
+
+#[test]
+fn a_repair_that_is_passed_is_seen() {
+    let gang = ask("a", 0, json!({"resources": "gpu:2", "count": 2, "gang": true}));
+    let other = ask("b", 1, json!({"resources": "gpu:2"}));
+    let steps = [gang, Rest, other, Step::Requeue { which: 0 }, Rest];
+    check(Promise::RepairsGoFirst, &steps, |_, line| drop_call(line, "requeue"));
 }
 
 #[test]

@@ -40,6 +40,7 @@ from ._results import (
     Overdue,
     Placement,
     PlacementRound,
+    Task,
     WaitingRequest,
 )
 from ._simulate import Simulation, simulate
@@ -73,6 +74,7 @@ __all__ = [
     "Resources",
     "Simulation",
     "StorageError",
+    "Task",
     "WaitingRequest",
     "simulate",
 ]

@@ -15,6 +15,7 @@ from ._results import (
     read_lost,
     read_requests,
 )
+from ._tasks import Tasks
 from ._values import (
     AttributesLike,
     ConstraintsLike,
@@ -30,7 +31,7 @@ from ._values import (
 )
 
 
-class Allocator(Requests, Offers):
+class Allocator(Requests, Tasks, Offers):
     """Decides who gets which resources in a cluster.
 
     It reads no clock: you `advance` its time, and run a round with `place` or `allocate` when you
@@ -81,9 +82,9 @@ class Allocator(Requests, Offers):
         )
         return read_disruption(reply.get("disrupted", {}))
 
-    def remove_agent(self, name: str) -> Lost:
-        """Removes an agent, and says what was lost with it. Those tasks are finished."""
-        return read_lost(self._call("remove_agent", agent=name).get("lost", {}))
+    def remove_agent(self, name: str, *, requeue: bool = False) -> Lost:
+        """Removes an agent, and says what was lost with it. Its tasks are finished, or requeued."""
+        return read_lost(self._call("remove_agent", agent=name, requeue=requeue).get("lost", {}))
 
     def activate_agent(self, name: str) -> None:
         """Lets a deactivated agent take new work again."""
@@ -199,6 +200,14 @@ class Allocator(Requests, Offers):
     def set_ordering(self, role: str, ordering: Ordering) -> None:
         """Sets how the frameworks of exactly this role are ordered."""
         self._call("set_ordering", role=role, ordering=ordering)
+
+    def set_min_runtime(self, role: str, seconds: Seconds | None) -> None:
+        """Sets how long tasks in and beneath a role are safe from eviction, or takes that back."""
+        self._call("set_min_runtime", role=role, seconds=seconds)
+
+    def move_role(self, role: str, to: str) -> None:
+        """Moves a role and all beneath it, with its frameworks, work, quota, weight and history."""
+        self._call("move_role", role=role, to=to)
 
     def set_allowlist(self, hostnames: Names | None) -> None:
         """Uses only the agents with these hostnames, or with `None` all again."""

@@ -4,70 +4,41 @@ import json
 import os
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path as FilePath
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._errors import FairshardWarning, InvalidError, StorageError
 from ._fork import keep_from_children
 from ._native import Session
 from ._results import Json
-from ._values import Names, Ordering, Path, Seconds, names_form, to_json
+from ._settings import Settings, settings_form
+from ._values import Path, to_json
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _Self = TypeVar("_Self", bound="Base")
 
 # Each process has a lock of its own, since an inherited one may be held for ever.
 _COPYING: dict[int, threading.Lock] = {}
 
+# The sessions in whose `batch` this thread or coroutine is. The others' calls still wait for syncs.
+_BATCHES: ContextVar[tuple[Session, ...]] = ContextVar("batches", default=())
+
 
 class Base:
     def __init__(
-        self,
-        *,
-        state: Path | None = None,
-        shards: int = 1,
-        preemption: bool | None = None,
-        min_runtime: Seconds | None = None,
-        topology: str | Sequence[str] | None = None,
-        hold_after: Seconds | None = None,
-        bookings: int | None = None,
-        hold_limit: Seconds | None = None,
-        usage_half_life: Seconds | None = None,
-        ordering: Ordering | None = None,
-        role_ordering: Literal["drf", "random"] | None = None,
-        fairness_exclude: Names | None = None,
-        seed: int | None = None,
-        region: str | None = None,
-        allocation_interval: Seconds | None = None,
-        min_allocatable: str | None = None,
-        filter_gpu_resources: bool | None = None,
-        shuffle_agents: bool | None = None,
-        offer_timeout: Seconds | None = None,
+        self, *, state: Path | None = None, shards: int = 1, **settings: "Unpack[Settings]"
     ) -> None:
         """Makes an allocator with no agents, or opens the one in the directory `state`.
 
-        With `state`, each call returns only once it is synced. The settings are those of the event
-        log's `configure`. A directory keeps its own: give the same again, or none.
+        With `state`, each call returns only once it is synced. The settings are those of
+        `configure`. A directory keeps those that are not given, or are `None`.
         """
-        settings = {
-            "preemption": preemption,
-            "min_runtime": min_runtime,
-            "topology": names_form(topology),
-            "hold_after": hold_after,
-            "bookings": bookings,
-            "hold_limit": hold_limit,
-            "usage_half_life": usage_half_life,
-            "ordering": ordering,
-            "role_ordering": role_ordering,
-            "fairness_exclude": names_form(fairness_exclude),
-            "seed": seed,
-            "region": region,
-            "allocation_interval": allocation_interval,
-            "min_allocatable": min_allocatable,
-            "filter_gpu_resources": filter_gpu_resources,
-            "shuffle_agents": shuffle_agents,
-            "offer_timeout": offer_timeout,
-        }
+        given = {name: v for name, v in settings_form(settings).items() if v is not None}
         self._own, self._shards = Session(_checked(shards), state), shards
         try:
             if state is not None:
@@ -75,8 +46,8 @@ class Base:
             if dropped := self._own.dropped_bytes():
                 message = f"a torn last record of {dropped} bytes is set aside in {state}"
                 warnings.warn(message, FairshardWarning, stacklevel=2)
-            if any(value is not None for value in settings.values()):
-                self._call("configure", **settings)
+            if given:
+                self._call("configure", **given)
         except BaseException:
             # The traceback would otherwise keep the directory locked.
             self.close()
@@ -109,8 +80,27 @@ class Base:
 
     def execute(self, command: Mapping[str, Any]) -> Json:
         """Runs one line of an event log, such as `{"op": "place"}`, and returns its reply."""
-        reply: Json = json.loads(self._session.execute(to_json(command)))
+        session = self._session
+        reply: Json = json.loads(session.execute(to_json(command), session in _BATCHES.get()))
         return reply
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Lets the calls in a `with` block share one sync, at its end.
+
+        A crash before then may lose the last of them. A round is still synced before it returns.
+        """
+        session = self._session
+        token = _BATCHES.set((*_BATCHES.get(), session))
+        try:
+            yield
+        finally:
+            _BATCHES.reset(token)
+            session.sync()
+
+    def configure(self, **settings: "Unpack[Settings]") -> None:
+        """Changes the settings that are named, at any time. `None` puts one back to its default."""
+        self._call("configure", **settings_form(settings))
 
     def _call(self, op: str, /, **fields: object) -> Json:
         reply = self.execute({"op": op, **fields})

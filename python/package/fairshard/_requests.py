@@ -1,12 +1,10 @@
-"""Calls about requests and their tasks."""
+"""Calls about requests, and the round that places them."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import overload
+from collections.abc import Sequence
 
 from ._base import Base
 from ._results import (
-    Eviction,
     Explanation,
     Forecast,
     Overdue,
@@ -14,8 +12,8 @@ from ._results import (
     PlacementRound,
     WaitingRequest,
     read_evictions,
+    read_gangs,
     read_requests,
-    read_tasks,
 )
 from ._values import (
     ConstraintsLike,
@@ -27,6 +25,7 @@ from ._values import (
     constraints_form,
     names_form,
     resources_form,
+    topology_form,
 )
 
 
@@ -44,6 +43,8 @@ class Requests(Base):
         parts: Sequence[Part] | None = None,
         priority: int | None = None,
         preemptible: bool | None = None,
+        evicts: bool | None = None,
+        since: Seconds | None = None,
         duration: Seconds | None = None,
         constraints: ConstraintsLike | None = None,
         prefer: ConstraintsLike | None = None,
@@ -74,11 +75,13 @@ class Requests(Base):
             parts=parts,
             priority=priority,
             preemptible=preemptible,
+            evicts=evicts,
+            since=since,
             duration=duration,
             constraints=constraints_form(constraints),
             prefer=constraints_form(prefer),
             tolerates=names_form(tolerates),
-            topology=_topology(required_level, preferred_level),
+            topology=topology_form(required_level, preferred_level),
             strategy=strategy,
             spread_over=names_form(spread_over),
             max_per_agent=max_per_agent,
@@ -97,6 +100,8 @@ class Requests(Base):
         parts: Sequence[Part] | None = None,
         priority: int | None = None,
         preemptible: bool | None = None,
+        evicts: bool | None = None,
+        since: Seconds | None = None,
         duration: Seconds | None = None,
         constraints: ConstraintsLike | None = None,
         prefer: ConstraintsLike | None = None,
@@ -108,7 +113,10 @@ class Requests(Base):
         max_per_agent: int | None = None,
         all_of: Names | None = None,
     ) -> None:
-        """Changes the given fields of a request, and gives its priority to its running tasks."""
+        """Changes the given fields of a request.
+
+        `priority`, `duration` and `preemptible` also change its tasks that run.
+        """
         self._call(
             "amend",
             framework=framework,
@@ -120,11 +128,13 @@ class Requests(Base):
             parts=parts,
             priority=priority,
             preemptible=preemptible,
+            evicts=evicts,
+            since=since,
             duration=duration,
             constraints=constraints_form(constraints),
             prefer=constraints_form(prefer),
             tolerates=names_form(tolerates),
-            topology=_topology(required_level, preferred_level),
+            topology=topology_form(required_level, preferred_level),
             strategy=strategy,
             spread_over=names_form(spread_over),
             max_per_agent=max_per_agent,
@@ -142,70 +152,13 @@ class Requests(Base):
         """
         number, placements, more = self._session.place(Placement)
         if more is None:
-            return PlacementRound(number, placements, [], [])
+            return PlacementRound(number, placements, [], [], [])
         rest = json.loads(more)
         overdue = [Overdue(entry["framework"], entry["task"]) for entry in rest.get("overdue", [])]
+        victims, broken = rest.get("preemptions", []), rest.get("broken_gangs", [])
         return PlacementRound(
-            number, placements, read_evictions(rest.get("preemptions", [])), overdue
+            number, placements, read_evictions(victims), overdue, read_gangs(broken)
         )
-
-    @overload
-    def finish(self, task: Placement | Eviction | Overdue, /) -> None: ...
-
-    @overload
-    def finish(self, framework: str, task: str, /) -> None: ...
-
-    def finish(
-        self, what: Placement | Eviction | Overdue | str, task: str | None = None, /
-    ) -> None:
-        """Ends a task, and frees what it ran on. Give the task, or its framework and its name."""
-        framework, name = (what, task) if isinstance(what, str) else (what.framework, what.name)
-        self._call("finish", framework=framework, task=name)
-
-    def adopt(
-        self,
-        framework: str,
-        task: str,
-        agent: str,
-        resources: ResourcesLike,
-        *,
-        role: str | None = None,
-        fractions: Mapping[str, Mapping[str, float]] | None = None,
-        part: str | None = None,
-        gang: bool = False,
-        preemptible: bool = False,
-        priority: int = 0,
-        started: Seconds | None = None,
-        duration: Seconds | None = None,
-    ) -> None:
-        """Enters a task that already runs, with a name such as `train.1`."""
-        self._call(
-            "adopt",
-            framework=framework,
-            task=task,
-            agent=agent,
-            resources=resources_form(resources),
-            role=role,
-            fractions=fractions,
-            part=part,
-            gang=gang,
-            preemptible=preemptible,
-            priority=priority,
-            started=started,
-            duration=duration,
-        )
-
-    def tasks(self, framework: str | None = None, *, agent: str | None = None) -> list[Placement]:
-        """The tasks that are not finished, oldest first."""
-        return read_tasks(self._call("tasks", framework=framework, agent=agent)["tasks"])
-
-    def victims(self) -> list[Placement]:
-        """The tasks that a round has told to stop and that are not finished, oldest first."""
-        return read_tasks(self._call("victims")["tasks"])
-
-    def overdue(self) -> list[Placement]:
-        """The tasks that have outlasted their durations and are not finished, oldest first."""
-        return read_tasks(self._call("overdue")["tasks"])
 
     def requests(self, framework: str) -> list[WaitingRequest]:
         """A framework's requests that still want tasks, in the order that they are tried."""
@@ -226,11 +179,3 @@ class Requests(Base):
         """The next time at which a round may have something to do though no call has been made."""
         deadline: float | None = self._call("next_deadline")["next_deadline"]
         return deadline
-
-
-def _topology(required: str | None, preferred: str | None) -> dict[str, str | None] | None:
-    return (
-        None
-        if required is None and preferred is None
-        else {"required": required, "preferred": preferred}
-    )

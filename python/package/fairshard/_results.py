@@ -3,12 +3,13 @@
 Results may gain fields, so read them by name, and do not make them yourself.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeAlias
 
 from ._native import Resources
 
 Json: TypeAlias = dict[str, Any]
+Cause: TypeAlias = Literal["guarantee", "priority", "share", "booking"]
 
 
 # Frozen classes take five times as long to make, which a large round would feel.
@@ -39,13 +40,35 @@ class Placement:
         return members + list(self.fractions.get(name, ()))
 
 
+@dataclass(slots=True, eq=False)
+class Task(Placement):
+    """A task as it stands. It equals the placement that started it."""
+
+    priority: int
+    preemptible: bool
+    started: float
+    duration: float | None
+    stopping: bool
+    cause: Cause | None
+    """Why a round has told it to stop, if one has."""
+    for_framework: str | None
+    for_request: str | None
+    _line: Json = field(repr=False)
+
+    def __eq__(self, other: object) -> bool:
+        names = [each.name for each in fields(Placement)]
+        return isinstance(other, Placement) and all(
+            getattr(self, name) == getattr(other, name) for name in names
+        )
+
+
 @dataclass(slots=True)
 class Eviction:
     """A task to stop and then finish, with why and for whom."""
 
     framework: str
     name: str
-    cause: Literal["guarantee", "priority", "share", "booking"]
+    cause: Cause
     for_framework: str
     for_request: str
 
@@ -66,6 +89,8 @@ class PlacementRound:
     placements: list[Placement]
     preemptions: list[Eviction]
     overdue: list[Overdue]
+    broken_gangs: "list[BrokenGang]"
+    """The gangs that cannot be repaired where they are. Each is listed once, to `requeue` whole."""
 
 
 @dataclass(slots=True)
@@ -155,6 +180,8 @@ class WaitingRequest:
     wanted: int
     running: int
     since: float
+    repair: bool
+    """Whether its tasks are those that a running gang has lost."""
 
 
 @dataclass(slots=True)
@@ -197,17 +224,29 @@ class Agent:
     maintenance_duration: float | None
 
 
-def read_tasks(entries: list[Json]) -> list[Placement]:
+def _placed(e: Json) -> tuple[str, str, str, int, str, Resources, Json, str | None]:
+    number, resources = int(e["task"].rpartition(".")[2]), Resources(e["resources"])
+    where = e["agent"], resources, e.get("fractions", {}), e.get("part")
+    return e["framework"], e["role"], e["request"], number, *where
+
+
+def read_placements(entries: list[Json]) -> list[Placement]:
+    return [Placement(*_placed(entry)) for entry in entries]
+
+
+def read_tasks(entries: list[Json]) -> list[Task]:
     return [
-        Placement(
-            e["framework"],
-            e["role"],
-            e["request"],
-            int(e["task"].rpartition(".")[2]),
-            e["agent"],
-            Resources(e["resources"]),
-            e.get("fractions", {}),
-            e.get("part"),
+        Task(
+            *_placed(e),
+            priority=e.get("priority", 0),
+            preemptible=e.get("preemptible", False),
+            started=e["started"],
+            duration=e.get("duration"),
+            stopping=e.get("stopping", False),
+            cause=e.get("cause"),
+            for_framework=e.get("for", {}).get("framework"),
+            for_request=e.get("for", {}).get("request"),
+            _line=e,
         )
         for e in entries
     ]
@@ -236,18 +275,28 @@ def read_holdings(entries: list[Json]) -> list[Holding]:
 def read_requests(entries: list[Json]) -> list[WaitingRequest]:
     return [
         WaitingRequest(
-            e["request"], e["role"], e["priority"], e["wanted"], e["running"], e["since"]
+            e["request"],
+            e["role"],
+            e["priority"],
+            e["wanted"],
+            e["running"],
+            e["since"],
+            e.get("repair", False),
         )
         for e in entries
     ]
 
 
-def read_disruption(hit: Json) -> Disruption:
-    gangs = [
-        BrokenGang(gang["framework"], gang["request"], gang["minimum"], read_tasks(gang["tasks"]))
-        for gang in hit.get("broken_gangs", [])
+def read_gangs(entries: list[Json]) -> list[BrokenGang]:
+    return [
+        BrokenGang(e["framework"], e["request"], e["minimum"], read_placements(e["tasks"]))
+        for e in entries
     ]
-    return Disruption(read_tasks(hit.get("tasks", [])), gangs)
+
+
+def read_disruption(hit: Json) -> Disruption:
+    tasks, gangs = hit.get("tasks", []), hit.get("broken_gangs", [])
+    return Disruption(read_placements(tasks), read_gangs(gangs))
 
 
 def read_lost(lost: Json) -> Lost:
@@ -257,5 +306,5 @@ def read_lost(lost: Json) -> Lost:
 
 
 def read_agent(entry: Json) -> Agent:
-    fields: Json = entry | {"total": Resources(entry["total"]), "free": Resources(entry["free"])}
-    return Agent(name=fields.pop("agent"), **fields)
+    known: Json = entry | {"total": Resources(entry["total"]), "free": Resources(entry["free"])}
+    return Agent(name=known.pop("agent"), **known)

@@ -130,6 +130,11 @@ def names_form(value: Names | None) -> Collection[str] | None:
     return [value] if isinstance(value, str) else value
 
 
+def topology_form(required: str | None, preferred: str | None) -> dict[str, str] | None:
+    levels = {"required": required, "preferred": preferred}
+    return {kind: level for kind, level in levels.items() if level is not None} or None
+
+
 def _part_form(part: Part) -> dict[str, object]:
     fields = {
         "part": part.name,

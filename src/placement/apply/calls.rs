@@ -8,9 +8,9 @@ use crate::cluster::Position;
 use crate::id::{AgentId, FrameworkId, NodeId, RequestId, TaskId};
 #[cfg(feature = "snapshot")]
 use crate::placement::bookings::Bookings;
-use crate::placement::model::{Assignment, RunningChange, Spec, Stop};
+use crate::placement::model::{Assignment, RunningChange, Spec, Stop, adopt};
 #[cfg(feature = "snapshot")]
-use crate::placement::model::{Model, World};
+use crate::placement::model::{Model, Restoring, World};
 use crate::time::Time;
 use crate::{Adoption, RequestStatus, Resources};
 
@@ -49,7 +49,7 @@ impl<'a> Writer<'a> {
         }
         let mut ids = model.waiting_of(fairness.members[member].framework);
         ids.retain(|&id| model.requests()[id].progress().member == member);
-        let withdrawn = ids.iter().map(|&id| model.request_status(id, fairness)).collect();
+        let withdrawn = ids.iter().map(|&id| model.report(fairness).request_status(id)).collect();
         ids.into_iter().for_each(|id| self.withdraw(id));
         withdrawn
     }
@@ -80,7 +80,7 @@ impl<'a> Writer<'a> {
 
     /// Enters a task that has passed [`check_adoption`](crate::placement::check_adoption).
     pub fn adopt(&mut self, member: NodeId, task: &Adoption) -> TaskId {
-        let id = self.state.model.adopt(member, task, &mut self.world);
+        let id = adopt(&mut self.state.model, member, task, &mut self.world);
         self.follow_request(self.state.model.tasks()[id].request);
         id
     }
@@ -145,6 +145,15 @@ impl<'a> Writer<'a> {
     pub fn compact(&mut self, old: &[Position]) {
         self.state.model.compact(old);
         self.state.bookings.compact(old);
+    }
+
+    #[cfg(feature = "snapshot")]
+    pub fn restore_ended_requests(
+        &mut self,
+        id: FrameworkId,
+        ended: Vec<(std::sync::Arc<str>, u64)>,
+    ) {
+        Restoring(&mut self.state.model).ended_requests(id, ended);
     }
 
     /// The state of a new allocator, for a snapshot to be entered into.

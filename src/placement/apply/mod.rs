@@ -135,7 +135,9 @@ impl<'a> Writer<'a> {
         let model = &mut self.state.model;
         if let Some(repair) = model.requests()[request].progress().repair.filter(|r| !r.is_listed) {
             let tasks = model.tasks().gang(repair.gang).tasks().collect();
-            round.broken_gangs.push(model.broken_gang(repair.gang, tasks, self.world.fairness));
+            round
+                .broken_gangs
+                .push(model.report(self.world.fairness).broken_gang(repair.gang, tasks));
             model.list_as_broken(request);
         }
     }
@@ -221,7 +223,7 @@ impl<'a> Writer<'a> {
         let framework = self.world.fairness.frameworks[for_framework].name.clone();
         for (id, cause) in victims {
             let (task, for_request) =
-                (self.state.model.placement(id, self.world.fairness), for_request.clone());
+                (self.state.model.report(self.world.fairness).placement(id), for_request.clone());
             let (framework, request) = (framework.clone(), for_request.clone());
             round.evictions.push(Eviction { task, cause, for_framework, for_request });
             let stop = Stop::Evicted { cause, framework, request };

@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::Writer;
 use crate::api::Ground;
 use crate::placement::bookings::Booking;
-use crate::placement::model::Respecified;
+use crate::placement::model::policy::{self, Respecified};
 use crate::{Config, Role};
 
 impl Writer<'_> {
     pub fn set_min_runtime(&mut self, role: Role, time: Option<Duration>) {
-        self.state.model.set_min_runtime(role, time, self.world.fairness);
+        policy::set_min_runtime(&mut self.state.model, role, time, self.world.fairness);
     }
 
     /// Follows a change of a quota or a setting.
@@ -41,12 +41,12 @@ impl Writer<'_> {
 
     /// Takes on other settings, which the layers below have already. The bookings must be lifted.
     pub fn configure(&mut self, config: &Config, specs: Respecified) {
-        self.state.model.configure(config, specs, &mut self.world);
+        policy::configure(&mut self.state.model, config, specs, &mut self.world);
     }
 
     /// Follows the move of a role to another name. The bookings must be lifted.
     pub fn follow_move(&mut self, from: &Role, to: &Role) {
-        self.state.model.follow_move(from, to, &mut self.world);
+        policy::follow_move(&mut self.state.model, from, to, &mut self.world);
     }
 }
 

@@ -130,7 +130,7 @@ pub fn check_adoption(
     .map_err(on_agent)?;
     let request = model.requests.named(framework, request).filter(|_| task.is_in_gang());
     let gang =
-        request.and_then(|id| model.gang_of_adopted(id, task)).map(|gang| model.tasks.gang(gang));
+        request.and_then(|id| gang_of_adopted(model, id, task)).map(|gang| model.tasks.gang(gang));
     let waiting = request.and_then(|id| model.requests[id].waiting.as_ref());
     let is_unlike_its_request =
         waiting.filter(|w| w.spec.is_elastic() || w.repair.is_some()).is_some_and(|w| {
@@ -192,79 +192,77 @@ fn check_overcommit(
     Ok(())
 }
 
-impl Model {
-    /// Enters a task that has passed [`check_adoption`].
-    pub fn adopt(&mut self, member: NodeId, task: &Adoption, world: &mut World<'_>) -> TaskId {
-        let (name, number) = task.request_and_number().expect("the name was checked");
-        let request = self.requests.open(world.fairness.members[member].framework, name);
-        let (position, now) = (world.cluster[task.agent].position, world.cluster.now());
-        let allotment = task.allotment(world.cluster).expect("the fractions were checked");
-        world.cluster.take_from_ledger(position, &allotment);
-        world.fairness.grant(member, &allotment.charged());
-        let started = task.started.map_or(now, |time| Time::default().after(time));
-        let gang = task.is_in_gang().then(|| self.prepare_gang(request, task, started));
-        let peer = gang.and_then(|gang| self.tasks.gang(gang).tasks().next());
-        let entry = Task {
-            started,
-            ends: started + RunTime::of(task.duration),
-            part: task.part.as_deref().map(Name::known),
-            priority: task.priority,
-            // While preemption is off, a gang's tasks need not say the same.
-            is_preemptible: peer.map_or(task.preemptible, |peer| self.tasks[peer].is_preemptible),
-            is_permanent: task.permanent,
-            standing: task.stop().map_or(self.standing_of(task.preemptible), |_| Standing::Leaving),
-            ..Task::new(request, number, member, task.agent, allotment)
-        };
-        let id = self.enter(self.tasks.joined(entry, gang), position, world.fairness);
-        self.tasks.stops.extend(task.stop().map(|stop| (id, stop)));
-        self.tasks[id].note_gain(world.cluster);
-        let spared_until = task.spared_until.map(|time| Time::default().after(time));
-        if let Some(until) = spared_until.filter(|&until| until != self.tasks.spared_until(id)) {
-            self.protect(id, until);
-        }
-        if let Some(gang) = gang {
-            self.follow_loss(gang, world);
-        }
-        self.tasks.mature(now);
-        self.reclassify(request, world);
-        id
+/// Enters a task that has passed [`check_adoption`].
+pub fn adopt(model: &mut Model, member: NodeId, task: &Adoption, world: &mut World<'_>) -> TaskId {
+    let (name, number) = task.request_and_number().expect("the name was checked");
+    let request = model.requests.open(world.fairness.members[member].framework, name);
+    let (position, now) = (world.cluster[task.agent].position, world.cluster.now());
+    let allotment = task.allotment(world.cluster).expect("the fractions were checked");
+    world.cluster.take_from_ledger(position, &allotment);
+    world.fairness.grant(member, &allotment.charged());
+    let started = task.started.map_or(now, |time| Time::default().after(time));
+    let gang = task.is_in_gang().then(|| prepare_gang(model, request, task, started));
+    let peer = gang.and_then(|gang| model.tasks.gang(gang).tasks().next());
+    let entry = Task {
+        started,
+        ends: started + RunTime::of(task.duration),
+        part: task.part.as_deref().map(Name::known),
+        priority: task.priority,
+        // While preemption is off, a gang's tasks need not say the same.
+        is_preemptible: peer.map_or(task.preemptible, |peer| model.tasks[peer].is_preemptible),
+        is_permanent: task.permanent,
+        standing: task.stop().map_or(model.standing_of(task.preemptible), |_| Standing::Leaving),
+        ..Task::new(request, number, member, task.agent, allotment)
+    };
+    let id = model.enter(model.tasks.joined(entry, gang), position, world.fairness);
+    model.tasks.stops.extend(task.stop().map(|stop| (id, stop)));
+    model.tasks[id].note_gain(world.cluster);
+    let spared_until = task.spared_until.map(|time| Time::default().after(time));
+    if let Some(until) = spared_until.filter(|&until| until != model.tasks.spared_until(id)) {
+        model.protect(id, until);
     }
+    if let Some(gang) = gang {
+        model.follow_loss(gang, world);
+    }
+    model.tasks.mature(now);
+    model.reclassify(request, world);
+    id
+}
 
-    /// The gang that a task of a request is adopted into, if it has one already.
-    fn gang_of_adopted(&self, id: RequestId, task: &Adoption) -> Option<GangId> {
-        let (request, started) = (&self.requests[id], task.gang_started.map(|t| Time(0).after(t)));
-        let repaired = request.waiting.as_ref().and_then(|waiting| Some(waiting.repair?.gang));
-        let of_tasks = self.tasks_of_request(id).filter_map(|task| self.tasks[task].gang());
-        let mut gangs = repaired.into_iter().chain(request.open_gang).chain(of_tasks);
-        // A gang is closed once all its tasks are stopping, and takes only more of those.
-        gangs.find(|&gang| match started {
-            Some(started) => self.tasks.gang(gang).started == started,
-            None => {
-                [repaired, request.open_gang].contains(&Some(gang))
-                    || (task.stop().is_some() && !self.tasks.gang(gang).runs())
-            }
-        })
-    }
+/// The gang that a task of a request is adopted into, if it has one already.
+fn gang_of_adopted(model: &Model, id: RequestId, task: &Adoption) -> Option<GangId> {
+    let (request, started) = (&model.requests[id], task.gang_started.map(|t| Time(0).after(t)));
+    let repaired = request.waiting.as_ref().and_then(|waiting| Some(waiting.repair?.gang));
+    let of_tasks = model.tasks_of_request(id).filter_map(|task| model.tasks[task].gang());
+    let mut gangs = repaired.into_iter().chain(request.open_gang).chain(of_tasks);
+    // A gang is closed once all its tasks are stopping, and takes only more of those.
+    gangs.find(|&gang| match started {
+        Some(started) => model.tasks.gang(gang).started == started,
+        None => {
+            [repaired, request.open_gang].contains(&Some(gang))
+                || (task.stop().is_some() && !model.tasks.gang(gang).runs())
+        }
+    })
+}
 
-    /// Makes a task's gang ready for it. The task has `started` then.
-    fn prepare_gang(&mut self, id: RequestId, task: &Adoption, started: Time) -> GangId {
-        let started = task.gang_started.map_or(started, |time| Time::default().after(time));
-        let known = self.gang_of_adopted(id, task);
-        let gang = known.unwrap_or_else(|| self.tasks.gangs.insert(Gang::new(id, started)));
-        if task.stop().is_none() {
-            self.requests[id].open_gang = Some(gang);
-        }
-        if started < self.tasks.gang(gang).started {
-            self.tasks.change_gang(gang, |gang| gang.started = started);
-        }
-        let is_elastic = self.requests[id].waiting.as_ref().is_some_and(|w| w.traits.is_elastic);
-        let own = &mut self.tasks.gangs[gang];
-        if task.topology != Default::default() {
-            own.topology = task.topology.clone();
-        }
-        let part = own.part_mut(&task.part.as_deref().map(Name::known));
-        let all = if is_elastic { 1 } else { (part.core.len() + part.extras.len()) as u64 + 1 };
-        part.minimum = task.min_count.unwrap_or(part.minimum.max(all));
-        gang
+/// Makes a task's gang ready for it. The task has `started` then.
+fn prepare_gang(model: &mut Model, id: RequestId, task: &Adoption, started: Time) -> GangId {
+    let started = task.gang_started.map_or(started, |time| Time::default().after(time));
+    let known = gang_of_adopted(model, id, task);
+    let gang = known.unwrap_or_else(|| model.tasks.gangs.insert(Gang::new(id, started)));
+    if task.stop().is_none() {
+        model.requests[id].open_gang = Some(gang);
     }
+    if started < model.tasks.gang(gang).started {
+        model.tasks.change_gang(gang, |gang| gang.started = started);
+    }
+    let is_elastic = model.requests[id].waiting.as_ref().is_some_and(|w| w.traits.is_elastic);
+    let own = &mut model.tasks.gangs[gang];
+    if task.topology != Default::default() {
+        own.topology = task.topology.clone();
+    }
+    let part = own.part_mut(&task.part.as_deref().map(Name::known));
+    let all = if is_elastic { 1 } else { (part.core.len() + part.extras.len()) as u64 + 1 };
+    part.minimum = task.min_count.unwrap_or(part.minimum.max(all));
+    gang
 }

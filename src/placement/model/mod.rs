@@ -5,7 +5,6 @@
 
 mod adopt;
 mod agent_tasks;
-mod amend;
 mod brakes;
 mod candidates;
 mod check;
@@ -14,7 +13,7 @@ mod evictable;
 mod gangs;
 mod grade;
 mod mix;
-mod policy;
+pub mod policy;
 mod queue;
 mod report;
 mod requests;
@@ -35,10 +34,9 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-pub use self::adopt::check_adoption;
 #[cfg(feature = "log")]
 pub(crate) use self::adopt::split_task_name;
-pub(crate) use self::amend::RunningChange;
+pub use self::adopt::{adopt, check_adoption};
 use self::brakes::Brakes;
 #[cfg(feature = "snapshot")]
 pub use self::brakes::Count;
@@ -49,19 +47,23 @@ pub use self::classes::{ClassId, ClassKey, Classes, Demand};
 pub use self::gangs::Gang;
 pub use self::grade::Grade;
 pub use self::mix::{KINDS, Mix, TaskKind};
-pub use self::policy::Respecified;
 pub use self::queue::{Entry, Place, Queue};
+pub use self::report::Report;
 #[cfg(feature = "snapshot")]
 pub use self::requests::{Repair, Sent};
 pub use self::requests::{RequestState, Requests, Waiting};
+#[cfg(feature = "snapshot")]
+pub use self::restore::Restoring;
+pub(crate) use self::running::RunningChange;
 pub use self::shape::{ReservedTo, TaskShape, usable};
+pub use self::shrink::tasks_over_total;
 pub use self::spec::Depths;
 pub(crate) use self::spec::Spec;
 pub use self::stopping::Stop;
 pub use self::tasks::{Standing, Task, Tasks};
 use crate::cluster::{Allotment, Cluster, Position};
 use crate::fairness::Fairness;
-use crate::id::{AgentId, NodeId, RequestId};
+use crate::id::{AgentId, FrameworkId, NodeId, RequestId, TaskId};
 use crate::time::Time;
 use crate::{Config, Counters, Role};
 
@@ -201,5 +203,72 @@ impl Model {
         if self.uses_topology {
             cluster.keep_groups(&self.levels);
         }
+    }
+
+    /// A framework's running tasks, in no particular order.
+    pub fn tasks_of(&self, id: FrameworkId) -> Vec<TaskId> {
+        self.requests.of(id).into_iter().flat_map(|id| self.tasks_of_request(id)).collect()
+    }
+
+    pub fn tasks_of_request(&self, id: RequestId) -> impl Iterator<Item = TaskId> {
+        self.requests[id].tasks.iter().filter(|&task| self.tasks.get(task).is_some())
+    }
+
+    /// The running task with this number in the framework's request of this name.
+    pub fn task_numbered(&self, id: FrameworkId, request: &str, number: u64) -> Option<TaskId> {
+        let request = &self.requests[self.requests.named(id, request)?];
+        request.tasks.numbered(number).find(|&task| self.tasks.get(task).is_some())
+    }
+
+    /// The tasks on an agent that are stopping.
+    pub fn stopping_on(&self, position: Position) -> impl Iterator<Item = TaskId> {
+        self.tasks.on(position).iter().filter(|&id| self.tasks[id].standing == Standing::Leaving)
+    }
+
+    /// The tasks that a round has told to stop.
+    pub fn victims(&self) -> impl Iterator<Item = TaskId> {
+        self.tasks.stops.iter().filter(|(_, stop)| **stop != Stop::Own).map(|(id, _)| *id)
+    }
+
+    /// The tasks whose durations were over before `time`.
+    pub fn due_before(&self, time: Time) -> Vec<TaskId> {
+        self.tasks.ends().take_while(|end| end.0 < time).map(|end| end.1).collect()
+    }
+
+    /// A framework's waiting requests, in the order of its queues.
+    pub fn waiting_of(&self, framework: FrameworkId) -> Vec<RequestId> {
+        let mut ids = self.requests.of(framework);
+        ids.retain(|&id| self.requests[id].waiting.is_some());
+        ids.sort_unstable_by_key(|&id| self.requests[id].progress().place);
+        ids
+    }
+
+    /// The roles that have a `min_runtime` of their own.
+    pub fn min_runtimes(&self) -> &BTreeMap<Role, Duration> {
+        &self.min_runtimes
+    }
+
+    fn min_runtime_in(&self, role: &Role) -> Duration {
+        let nearest = role.lineage().find_map(|role| self.min_runtimes.get(role));
+        nearest.copied().unwrap_or(self.config.min_runtime)
+    }
+
+    /// Follows a change of a quota or a setting, which may have ended whatever kept evicting.
+    pub fn follow_policy(&mut self) {
+        self.brakes.end_all_counts();
+    }
+
+    /// The standing of a task that is not stopping.
+    #[inline]
+    fn standing_of(&self, is_preemptible: bool) -> Standing {
+        if is_preemptible && self.config.preemption {
+            Standing::Preemptible
+        } else {
+            Standing::Firm
+        }
+    }
+
+    pub fn report<'a>(&'a self, fairness: &'a Fairness) -> Report<'a> {
+        Report { model: self, fairness }
     }
 }

@@ -172,4 +172,21 @@ impl Model {
         }
         self.set_waiting(request.id, Some(waiting), world);
     }
+
+    /// Whether a task's gang is the one that its request repairs.
+    pub fn awaits_repair(&self, id: TaskId) -> bool {
+        let waiting = self.requests[self.tasks[id].request].waiting.as_ref();
+        waiting
+            .and_then(|waiting| waiting.repair)
+            .is_some_and(|r| Some(r.gang) == self.tasks[id].gang())
+    }
+
+    /// Makes `spec` what a request that does not wait is requeued as.
+    pub fn describe_as(&mut self, id: RequestId, spec: Spec, world: &World<'_>) {
+        let (age, now) = (self.requests.latest_age + 1, world.cluster.now());
+        let (age, since) = self.requests[id].sent.as_ref().map_or((age, now), |s| (s.age, s.since));
+        let since = spec.since.unwrap_or(since);
+        self.requests.latest_age = self.requests.latest_age.max(age);
+        self.requests[id].sent = Some(Sent { spec: Arc::new(spec), age, since });
+    }
 }

@@ -1,17 +1,25 @@
-//! Tasks starting and ending. Only `adopt` and `restore` also make a task, and nothing else frees its room.
+//! Tasks starting, changing and ending. Only `adopt` and `restore` also make a task, and nothing else frees its room.
 //!
 //! A running elastic gang is its request's *open* gang. While there is one, the request's next batch
 //! is one task that joins it.
 
 use super::gangs::Gang;
-use super::tasks::Task;
+use super::tasks::{Standing, Task};
 use super::waiting::count_wanted;
 use super::{Model, Plan, Stop, World};
 use crate::cluster::Position;
 use crate::fairness::{Fairness, Sign};
 use crate::id::{GangId, RequestId, TaskId};
-use crate::time::Time;
+use crate::time::{RunTime, Time};
 use crate::{Placement, Strategy};
+
+/// What is to change of a request's running tasks.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RunningChange {
+    pub priority: Option<i32>,
+    pub duration: Option<RunTime>,
+    pub is_preemptible: Option<bool>,
+}
 
 impl Model {
     /// Starts the tasks of a plan for the next batch of a queued request, and takes their allotments.
@@ -163,7 +171,7 @@ impl Model {
             self.tasks.list_as_overdue(id);
             // A booking there may have counted on its end.
             world.cluster.changes.push(world.cluster[self.tasks[id].agent].position);
-            overdue.push(self.placement(id, world.fairness));
+            overdue.push(self.report(world.fairness).placement(id));
         }
         overdue
     }
@@ -193,5 +201,39 @@ impl Model {
         request.tasks.weed(request.running, |task| self.tasks.get(task).is_some());
         self.requests.close_if_over(task.request);
         task
+    }
+
+    pub fn change_running(&mut self, id: RequestId, change: RunningChange, world: &mut World<'_>) {
+        for task in Vec::from_iter(self.tasks_of_request(id)) {
+            self.change_task(task, change, world);
+        }
+    }
+
+    fn change_task(&mut self, id: TaskId, change: RunningChange, world: &mut World<'_>) {
+        let task = &self.tasks[id];
+        let (position, is_permanent) = (world.cluster[task.agent].position, task.is_permanent);
+        let ends = change.duration.map(|duration| task.started + duration);
+        let ends = ends.filter(|&ends| ends != task.ends && !is_permanent);
+        let is_preemptible =
+            change.is_preemptible.filter(|&new| new != task.is_preemptible && !is_permanent);
+        if let Some(priority) = change.priority.filter(|&new| new != task.priority) {
+            self.tasks.change(id, |task| task.priority = priority);
+        }
+        if let Some(ends) = ends {
+            self.tasks.set_end(id, ends);
+            world.cluster.note_gain(position);
+        }
+        if let Some(is_preemptible) = is_preemptible {
+            self.tasks.table[id].is_preemptible = is_preemptible;
+            self.follow_standing(id, world);
+        }
+    }
+
+    /// Gives a task that is not stopping the standing that it should have.
+    pub(super) fn follow_standing(&mut self, id: TaskId, world: &mut World<'_>) {
+        if self.tasks[id].standing != Standing::Leaving {
+            let standing = self.standing_of(self.tasks[id].is_preemptible);
+            self.tasks.set_standing(id, standing, world.fairness);
+        }
     }
 }

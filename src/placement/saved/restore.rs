@@ -9,7 +9,9 @@ use crate::error::{Error, Result, expect, expect_count, pick};
 use crate::id::{GangId, NodeId, RequestId};
 use crate::placement::apply::{Outcome, Step, Writer};
 use crate::placement::bookings::{Booking, BookingId, Kept};
-use crate::placement::model::{Gang, Model, Repair, Sent, Spec, Task, Waiting, World};
+use crate::placement::model::{
+    Gang, Model, Repair, Restoring, Sent, Spec, Task, Waiting, World, policy,
+};
 use crate::resources::Name;
 use crate::time::Time;
 use crate::{Counters, Limits, PlacementRound};
@@ -31,21 +33,21 @@ pub(crate) fn restore(
     upgrade::tasks_and_requests(&mut saved);
     let (model, _, world) = writer.for_restoring();
     for (role, time) in std::mem::take(&mut saved.extras.min_runtimes) {
-        model.set_min_runtime(role, Some(time.elapsed()), world.fairness);
+        policy::set_min_runtime(model, role, Some(time.elapsed()), world.fairness);
     }
-    model.restore_brakes(&saved.extras.brakes, saved.extras.brakes_applied, world.cluster)?;
+    Restoring(model).brakes(&saved.extras.brakes, saved.extras.brakes_applied, world.cluster)?;
     let mut requests = Vec::new();
     for request in &saved.requests {
         let framework = world.fairness.framework_named(&request.request.framework);
         let framework = framework.ok_or_else(|| Error::invalid("a request has no framework"))?;
-        requests.push(model.restore_request(
+        requests.push(Restoring(model).request(
             framework,
             &request.request.request,
             request.numbered,
         )?);
     }
     let gangs = restore_tasks(model, &saved, &requests, around, world)?;
-    model.restore_totals(
+    Restoring(model).totals(
         around.task_serial,
         around.counters,
         std::mem::take(&mut saved.extras.mix),
@@ -112,9 +114,16 @@ fn restore_tasks(
         });
         let entry = Task { gang: gang.transpose()?.unwrap_or_default(), ..entry };
         let spared_until = Time(expect_count(task.spared_until.0)?);
-        model.restore_task(id, entry, task.stop.clone(), spared_until, around.task_slots, world)?;
+        Restoring(model).task(
+            id,
+            entry,
+            task.stop.clone(),
+            spared_until,
+            around.task_slots,
+            world,
+        )?;
         if task.overdue {
-            model.restore_overdue(id, world.cluster.now())?;
+            Restoring(model).overdue(id, world.cluster.now())?;
         }
     }
     Ok(gangs)
@@ -136,7 +145,7 @@ fn restore_gang(
     gang.topology = saved.topology.clone();
     gang.withdrawn = saved.withdrawn.as_deref().map(Into::into);
     gang.spared_until = Time(expect_count(saved.spared_until.0)?);
-    Ok(model.restore_gang(gang, saved.open))
+    Ok(Restoring(model).gang(gang, saved.open))
 }
 
 fn restore_waiting(
@@ -159,7 +168,7 @@ fn restore_waiting(
         let Some((member, age, since)) = saved.waiting else {
             if let Some((age, since)) = saved.sent {
                 expect(since <= world.cluster.now(), "a request")?;
-                model.restore_sent(id, Sent { spec, age: expect_count(age)?, since });
+                Restoring(model).sent(id, Sent { spec, age: expect_count(age)?, since });
             }
             continue;
         };
@@ -182,7 +191,7 @@ fn restore_waiting(
             spec.is_elastic() && (request.open_gang.is_some() || repair.is_some());
         expect(!saved.remainder || may_be_remainder, "the rest of a gang")?;
         let (is_remainder, cooldown_until) = (saved.remainder, saved.cooldown_until);
-        model.restore_waiting(
+        Restoring(model).waiting(
             id,
             Waiting {
                 since,

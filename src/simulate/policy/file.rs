@@ -19,7 +19,8 @@ use crate::simulate::{Error, Input};
 use crate::{Config, Quota, Role, Strategy};
 
 /// The allocator's ops that bear on a simulation. Any other gets a note.
-const OPS_IN_USE: [&str; 3] = ["configure", "set_weight", "set_quota"];
+const OPS_IN_USE: [&str; 5] =
+    ["configure", "move_role", "set_min_runtime", "set_weight", "set_quota"];
 
 /// Each lapse of a booking costs a round, so a shorter limit would keep a long trace from ending.
 const LEAST_HOLD_LIMIT: Duration = Duration::from_secs(1);
@@ -32,6 +33,7 @@ struct SetJobs {
     role: Option<String>,
     priority: Option<i32>,
     preemptible: Option<bool>,
+    evicts: Option<bool>,
     strategy: Option<Strategy>,
     topology: Option<GangLevels>,
 }
@@ -84,10 +86,12 @@ impl Reader {
     }
 
     fn set_jobs(&mut self, line: usize, op: SetJobs) -> Result<(), Fault> {
-        let SetJobs { role, priority, preemptible, strategy, topology } = op;
+        let SetJobs { role, priority, preemptible, evicts, strategy, topology } = op;
         let role = role.map(|role| role.parse::<Role>()).transpose()?;
         self.asked.extend(topology.clone().map(|levels| (line, levels)));
-        self.policy.jobs.set(role, JobSettings { priority, preemptible, strategy, topology });
+        self.policy
+            .jobs
+            .set(role, JobSettings { priority, preemptible, evicts, strategy, topology });
         Ok(())
     }
 
@@ -111,7 +115,9 @@ impl Reader {
         policy.levels = levels(config, &policy.nodes_per)?;
         policy.config = config.clone();
         policy.roles = allocator.status().roles;
-        policy.roles.retain(|role| role.weight != 1.0 || role.quota != Quota::default());
+        policy.roles.retain(|role| {
+            role.weight != 1.0 || role.quota != Quota::default() || role.min_runtime.is_some()
+        });
         Ok(policy.config_in_force().check_topology()?)
     }
 }

@@ -19,6 +19,7 @@ pub struct JobRules {
 pub struct JobSettings {
     pub priority: Option<i32>,
     pub preemptible: Option<bool>,
+    pub evicts: Option<bool>,
     pub strategy: Option<Strategy>,
     pub topology: Option<GangLevels>,
 }
@@ -72,6 +73,7 @@ impl JobSettings {
         Self {
             priority: self.priority.or(other.priority),
             preemptible: self.preemptible.or(other.preemptible),
+            evicts: self.evicts.or(other.evicts),
             strategy: self.strategy.or(other.strategy),
             topology: self.topology.or_else(|| other.topology.clone()),
         }

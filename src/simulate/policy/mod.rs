@@ -26,7 +26,7 @@ pub struct Policy {
     pub(super) levels: Vec<String>,
     /// The settings as the log gave them, which the four above override.
     config: Config,
-    /// Those with a weight or a quota, parents first.
+    /// Those with a weight, a quota or a `min_runtime`, parents first.
     roles: Vec<RoleStatus>,
     jobs: JobRules,
     /// How long a victim goes on running.
@@ -68,6 +68,7 @@ impl Policy {
         for role in self.roles_in_force() {
             allocator.set_weight(&role.role, role.weight)?;
             allocator.set_quota(&role.role, role.quota.clone())?;
+            allocator.set_min_runtime(&role.role, role.min_runtime)?;
         }
         Ok(allocator)
     }
@@ -80,7 +81,8 @@ impl Policy {
     /// Whether a job can be made to wait although there is room for it.
     pub(super) fn may_withhold_room(&self) -> bool {
         self.hold_after.is_some()
-            || self.config.preemption && !self.grace.is_zero()
+            || self.config.preemption
+                && !(self.grace.is_zero() && self.config.min_runtime.is_zero())
             || self.roles_in_force().any(|role| role.quota != Quota::default())
     }
 

@@ -12,8 +12,9 @@ use crate::{Config, Ordering, Role, Strategy};
 
 /// The fields of `configure` that bear on a simulation. Any other gets a note, so one that the
 /// allocator gains is pointed out until it is listed here.
-const SETTINGS_IN_USE: [&str; 11] = [
+const SETTINGS_IN_USE: [&str; 13] = [
     "bookings",
+    "evict_for",
     "fairness_exclude",
     "hold_after",
     "hold_limit",
@@ -22,6 +23,7 @@ const SETTINGS_IN_USE: [&str; 11] = [
     "preemption",
     "role_ordering",
     "seed",
+    "share_after",
     "topology",
     "usage_half_life",
 ];
@@ -66,6 +68,9 @@ impl Policy {
         let gangs = lacks(trace.jobs.iter().all(|job| job.tasks == 1), "on jobs of one task");
         let dependent = [
             ("min_runtime", !config.min_runtime.is_zero(), preemption),
+            ("set_min_runtime", self.roles.iter().any(|r| r.min_runtime.is_some()), preemption),
+            ("share_after", !config.share_after.is_zero(), preemption),
+            ("evicts", settings().any(|s| s.evicts.is_some()), preemption),
             ("grace_seconds", !self.grace.is_zero(), preemption),
             ("preemptible", settings().any(|s| s.preemptible == Some(true)), preemption),
             ("bookings", self.bookings.is_some(), holds),

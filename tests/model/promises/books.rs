@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use fairshard::{AgentId, Allocator, EvictionCause, FrameworkId, Placement, TaskId};
+use fairshard::{AgentId, Allocator, EvictionCause, FrameworkId, TaskId};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -15,6 +15,7 @@ use super::job::{Job, JobName, Role, Spec, Task};
 
 #[derive(Clone, Default)]
 pub struct Settings {
+    line: Value,
     pub preemption: bool,
     pub min_runtime: Duration,
     evict_for: Vec<EvictionCause>,
@@ -69,10 +70,16 @@ pub struct Books {
     /// What each role is guaranteed itself, or else through its children.
     guarantees: BTreeMap<Role, Amounts>,
     /// What runs in and beneath each role, victims included.
-    usage: BTreeMap<Role, Amounts>,
+    pub usage: BTreeMap<Role, Amounts>,
 }
 
-fn seconds(value: &Value) -> Option<Duration> {
+/// The `old` line with the fields of the `new`.
+pub fn merged(old: &Value, new: &Value) -> Value {
+    let fields = [old, new].into_iter().filter_map(Value::as_object).flatten();
+    Value::Object(fields.map(|(key, value)| (key.clone(), value.clone())).collect())
+}
+
+pub fn seconds(value: &Value) -> Option<Duration> {
     value.as_f64().map(|seconds| Duration::from_micros((seconds * 1e6).round() as u64))
 }
 
@@ -84,7 +91,9 @@ impl Books {
         let framework = allocator.framework_id(text("framework"));
         match text("op") {
             "configure" => {
+                let line = &merged(&self.settings.line, line);
                 self.settings = Settings {
+                    line: line.clone(),
                     preemption: line["preemption"] == true,
                     min_runtime: seconds(&line["min_runtime"]).unwrap_or_default(),
                     evict_for: Vec::deserialize(&line["evict_for"]).unwrap_or(CAUSES.into()),
@@ -92,14 +101,14 @@ impl Books {
                     has_history: !line["usage_half_life"].is_null(),
                     hold_after: seconds(&line["hold_after"]),
                     hold_limit: seconds(&line["hold_limit"]),
-                    is_drf: ["", "drf"].contains(&text("ordering")),
+                    is_drf: line["ordering"].as_str().is_none_or(|name| name == "drf"),
                 }
             }
             "add_agent" | "update_agent" => self.update_agent(agent.unwrap(), line),
             "remove_agent" => {
                 let is_kept = |agent: &Agent| *agent.name != *text("agent");
                 for id in self.tasks_where(|task| !is_kept(&self.agents[&task.agent])) {
-                    self.finish(id);
+                    self.end(id, line["requeue"] == true);
                 }
                 self.agents.retain(|_, agent| is_kept(agent));
             }
@@ -127,39 +136,13 @@ impl Books {
                 (role, Some(time)) => _ = self.min_runtimes.insert(role, time),
                 (role, None) => _ = self.min_runtimes.remove(&role),
             },
-            "stopping" => self.stop(self.task_named(text("task"))),
-            "spare" => {
-                let until = self.now + seconds(&line["seconds"]).unwrap();
-                self.spare(self.task_named(text("task")), until);
-            }
+            "move_role" => self.move_role(Role::named(&line["role"]), Role::named(&line["to"])),
             "advance" => self.now += seconds(&line["seconds"]).unwrap(),
-            "request" => _ = self.add_job(text("request"), framework.unwrap(), line),
-            "adopt" => {
-                let name = text("task").trim_end_matches(".1");
-                self.add_job(name, framework.unwrap(), line).began = seconds(&line["started"]);
-                let mut tasks = allocator.tasks_on(agent.unwrap()).unwrap().into_iter();
-                let task = tasks.find(|task| task.name() == text("task")).unwrap();
-                self.start(&task, seconds(&line["started"]).unwrap_or(self.now), None);
-                if line["stopping"] == true {
-                    self.stop(task.task);
-                }
-            }
-            "amend" => {
-                let job = self.job(&JobName::new(text("request")));
-                let mut fields = job.spec.line.as_object().unwrap().clone();
-                fields.extend(line.as_object().unwrap().clone());
-                job.spec = Spec::read(fields.into());
-            }
-            "withdraw" => {
-                if let Some(job) = self.jobs.get_mut(&JobName::new(text("request"))) {
-                    job.wanted = 0;
-                }
-            }
-            op => unreachable!("the books know no `{op}`"),
+            _ => self.enter_work(line, allocator),
         }
     }
 
-    fn agent(&mut self, id: AgentId) -> &mut Agent {
+    pub fn agent(&mut self, id: AgentId) -> &mut Agent {
         self.agents.entry(id).or_default()
     }
 
@@ -188,101 +171,36 @@ impl Books {
 
     fn set_quota(&mut self, role: Role, line: &Value) {
         self.quotas.insert(role, Quota::deserialize(line).unwrap());
+        self.add_up_guarantees();
+    }
+
+    /// Scripts move only roles that have none beneath them.
+    fn move_role(&mut self, from: Role, to: Role) {
+        fn rename<T>(map: &mut BTreeMap<Role, T>, from: Role, to: Role) {
+            let value = map.remove(&from);
+            map.extend(value.map(|value| (to, value)));
+        }
+        let held = self.usage(from);
+        from.lineage().for_each(|role| _ = self.usage.insert(role, self.usage(role) - held));
+        to.lineage().for_each(|role| _ = self.usage.insert(role, self.usage(role) + held));
+        rename(&mut self.quotas, from, to);
+        rename(&mut self.weights, from, to);
+        rename(&mut self.is_drf, from, to);
+        rename(&mut self.min_runtimes, from, to);
+        let of_jobs = self.jobs.values_mut().map(|job| &mut job.role);
+        let of_tasks = self.tasks.values_mut().map(|task| &mut task.role);
+        let roles = self.roles.values_mut().chain(of_jobs).chain(of_tasks);
+        roles.filter(|role| **role == from).for_each(|role| *role = to);
+        self.add_up_guarantees();
+    }
+
+    fn add_up_guarantees(&mut self) {
         self.guarantees.clear();
         for role in Role::ALL.map(Role).into_iter().rev() {
             let children = self.guarantees.iter().filter(|(child, _)| child.parent() == Some(role));
             let beneath = children.map(|(_, amounts)| *amounts).sum();
             self.guarantees.insert(role, self.quota(role).guarantees.or(beneath));
         }
-    }
-
-    fn add_job(&mut self, name: &str, framework: FrameworkId, line: &Value) -> &mut Job {
-        let (name, spec) = (JobName::new(name), Spec::read(line.clone()));
-        let job = self.jobs.entry(name.clone()).or_insert(Job {
-            name,
-            framework,
-            role: self.roles[&framework],
-            wanted: 0,
-            withdrawn: 0,
-            spec: spec.clone(),
-            tasks: BTreeSet::new(),
-            sent_after: self.rounds,
-            unserved_since: self.now,
-            began: None,
-            spared_until: Duration::ZERO,
-            has_named_victims: false,
-            is_relabelled: false,
-        });
-        if job.wanted == 0 {
-            job.unserved_since = self.now;
-        }
-        if job.tasks.is_empty() {
-            (job.began, job.spared_until) = (None, Duration::ZERO);
-        }
-        (job.wanted, job.spec) = (spec.count(), spec);
-        job
-    }
-
-    fn task_named(&self, name: &str) -> TaskId {
-        self.tasks_where(|task| *task.name == *name)[0]
-    }
-
-    pub fn start(&mut self, placed: &Placement, started: Duration, round: Option<u64>) {
-        let job = self.job(&JobName::new(&placed.request));
-        job.wanted = job.wanted.saturating_sub(1);
-        job.tasks.insert(placed.task);
-        job.began.get_or_insert(started);
-        job.unserved_since = started;
-        let part = job.spec.parts.iter().position(|part| part.part.as_deref() == placed.part());
-        let task = Task {
-            name: placed.name().into(),
-            job: job.name.clone(),
-            role: job.role,
-            spec: job.spec.clone(),
-            part: part.expect("a task is of a part that was asked for"),
-            agent: placed.agent,
-            takes: Room::taken_by(placed),
-            started,
-            spared_until: Duration::ZERO,
-            round,
-        };
-        self.agent(task.agent).free = self.agents[&task.agent].free - task.takes;
-        for role in task.role.lineage() {
-            self.usage.insert(role, self.usage(role) + task.takes.amounts());
-        }
-        self.tasks.insert(placed.task, task);
-    }
-
-    pub fn evict(&mut self, id: TaskId) {
-        self.victims.insert(id);
-        let job = self.jobs.get_mut(&self.tasks[&id].job).unwrap();
-        // The extras that still wait go with a gang's last task.
-        if job.tasks.remove(&id) && job.spec.gang && job.tasks.is_empty() {
-            job.withdrawn = std::mem::take(&mut job.wanted);
-        }
-    }
-
-    fn stop(&mut self, id: TaskId) {
-        self.own_stops.extend((!self.victims.contains(&id)).then_some(id));
-        self.evict(id);
-    }
-
-    /// The task runs on, and so do the victims in its gang.
-    fn spare(&mut self, id: TaskId, until: Duration) {
-        let (name, is_gang) = (self.tasks[&id].job.clone(), self.tasks[&id].spec.gang);
-        let mut spared = self.tasks_where(|task| is_gang && task.job == name);
-        spared.retain(|peer| !self.own_stops.contains(peer));
-        for task in spared.into_iter().chain([id]) {
-            self.victims.remove(&task);
-            self.own_stops.remove(&task);
-            self.job(&name).tasks.insert(task);
-        }
-        self.tasks.get_mut(&id).unwrap().spared_until = until;
-        let job = self.job(&name);
-        if is_gang && job.withdrawn > 0 {
-            (job.wanted, job.unserved_since) = (std::mem::take(&mut job.withdrawn), Duration::ZERO);
-        }
-        job.spared_until = until;
     }
 
     /// When a task can first be a victim.
@@ -305,24 +223,14 @@ impl Books {
         self.settings.evicts_for(cause) && job.spec.evicts != Some(false)
     }
 
-    pub fn finish(&mut self, id: TaskId) {
-        self.evict(id);
-        self.own_stops.remove(&id);
-        self.victims.remove(&id);
-        let task = self.tasks.remove(&id).unwrap();
-        self.agent(task.agent).free = self.agents[&task.agent].free + task.takes;
-        for role in task.role.lineage() {
-            self.usage.insert(role, self.usage(role) - task.takes.amounts());
-        }
-    }
-
     pub fn tasks_where(&self, is_wanted: impl Fn(&Task) -> bool) -> Vec<TaskId> {
         self.tasks.iter().filter(|(_, task)| is_wanted(task)).map(|(id, _)| *id).collect()
     }
 
     /// The requests of active frameworks that want tasks.
     pub fn waiting(&self) -> impl Iterator<Item = &Job> + Clone {
-        self.jobs.values().filter(|job| job.wanted > 0 && !self.inactive.contains(&job.framework))
+        let is_queued = |job: &&Job| job.wanted > 0 && !(job.is_repair && job.tasks.is_empty());
+        self.jobs.values().filter(is_queued).filter(|job| !self.inactive.contains(&job.framework))
     }
 
     pub fn quota(&self, role: Role) -> Quota {
@@ -382,6 +290,7 @@ impl Books {
     /// Whether a request that has named no victim can have a booking.
     pub fn books_without_victims(&self) -> bool {
         self.settings.hold_after.is_some()
+            || self.jobs.values().any(|job| job.is_repair)
             || !self.longest_protection().is_zero()
             || self.jobs.values().any(|job| job.spared_until > self.now)
             || self

@@ -46,7 +46,11 @@ pub fn judge(round: &Round<'_>, findings: &mut Findings) {
         let has = |cause| own.iter().any(|eviction| eviction.cause == cause);
         let is_mixed = has(EvictionCause::Priority) && has(EvictionCause::Share);
         let rule = "a batch does not mix priority and share";
-        let holds = !is_mixed || job.wanted > job.batch();
+        // A request also gets the victims that the round had named for one whose place it takes.
+        let may_take_over =
+            job.is_repair || job.role.lineage().any(|role| round.may_cover(role, job));
+        let has_rivals = round.before.waiting().count() > 1;
+        let holds = !is_mixed || job.wanted > job.batch() || (may_take_over && has_rivals);
         findings.require(Promise::OnlyTheTableEvicts, rule, holds, || name.0.to_string());
         judge_need(job, &own, round, findings);
         judge_coming_room(job, round, findings);

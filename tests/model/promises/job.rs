@@ -94,6 +94,7 @@ pub struct Spec {
     pub constraints: Vec<Vec<Constraint>>,
     pub tolerates: Vec<String>,
     pub preemptible: bool,
+    pub permanent: bool,
     pub evicts: Option<bool>,
     pub priority: i32,
     duration: Option<u64>,
@@ -113,14 +114,6 @@ impl Spec {
         self.duration.map(Duration::from_secs)
     }
 
-    pub fn count(&self) -> u64 {
-        self.parts.iter().map(Part::count).sum()
-    }
-
-    pub fn minimum(&self) -> u64 {
-        self.parts.iter().map(Part::minimum).sum()
-    }
-
     pub fn is_elastic(&self) -> bool {
         self.parts.iter().any(|part| part.min_count.is_some())
     }
@@ -138,8 +131,13 @@ pub struct Job {
     pub role: Role,
     pub spec: Rc<Spec>,
     pub wanted: u64,
-    /// The extras that still waited when its gang began to go.
-    pub withdrawn: u64,
+    pub wanted_by_part: Vec<u64>,
+    pub running_by_part: Vec<u64>,
+    /// By part, the extras that still waited when its gang began to go.
+    pub withdrawn: Vec<u64>,
+    /// Whether it wants tasks that its gang has lost, and whether a round has listed that gang.
+    pub is_repair: bool,
+    pub is_listed: bool,
     /// Its tasks that run and are not victims.
     pub tasks: BTreeSet<TaskId>,
     /// How many rounds had been run when it was first sent.
@@ -156,16 +154,54 @@ pub struct Job {
 }
 
 impl Job {
+    pub fn want(&mut self, by_part: Vec<u64>) {
+        (self.wanted, self.wanted_by_part) = (by_part.iter().sum(), by_part);
+    }
+
+    pub fn withdraw(&mut self) {
+        self.want(vec![0; self.spec.parts.len()]);
+        self.is_repair = false;
+    }
+
+    pub fn want_withdrawn(&mut self) {
+        let extras = std::mem::take(&mut self.withdrawn);
+        if extras.iter().any(|&tasks| tasks > 0) {
+            self.want(extras);
+            self.unserved_since = Duration::ZERO;
+        }
+    }
+
+    pub fn start_over(&mut self) {
+        (self.began, self.spared_until, self.is_repair) = (None, Duration::ZERO, false);
+        self.withdrawn.clear();
+    }
+
+    pub fn gain(&mut self, task: TaskId, part: usize) {
+        self.running_by_part[part] += u64::from(self.tasks.insert(task));
+        self.is_repair = self.is_repair && self.lacking().sum::<u64>() > 0;
+    }
+
+    /// By part, the tasks that it wants and that its gang lacks of its minimum.
+    fn lacking(&self) -> impl Iterator<Item = u64> {
+        self.spec.parts.iter().enumerate().map(|(at, part)| {
+            part.minimum().saturating_sub(self.running_by_part[at]).min(self.wanted_by_part[at])
+        })
+    }
+
+    fn starts_together(&self) -> bool {
+        self.is_repair || (self.spec.gang && self.began.is_none())
+    }
+
     /// How many tasks must start together next.
     pub fn batch(&self) -> u64 {
-        if self.spec.gang && self.began.is_none() { self.spec.minimum() } else { 1 }
+        if self.starts_together() { self.lacking().sum::<u64>().max(1) } else { 1 }
     }
 
     /// What its next batch needs. A gang of parts that runs may go on with any part.
     pub fn needs(&self) -> Vec<Amounts> {
         let parts = self.spec.parts.iter();
-        match self.spec.gang && self.began.is_none() {
-            true => vec![parts.map(|part| part.resources * part.minimum()).sum()],
+        match self.starts_together() {
+            true => vec![parts.zip(self.lacking()).map(|(part, n)| part.resources * n).sum()],
             false => parts.map(|part| part.resources).collect(),
         }
     }

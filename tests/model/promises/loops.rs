@@ -14,7 +14,7 @@ use super::job::{Job, JobName, Role, Task};
 use super::script::{Script, Step};
 use super::twins::Engines;
 use super::waiting::{self, Watch};
-use super::{Breach, Findings, Options, Peak, Promise, Sight, evictions, safety};
+use super::{Breach, Findings, Options, Peak, Promise, Sight, evictions, rebuild, safety};
 
 /// The unit of the times in scripts.
 const TICK: Duration = Duration::from_secs(10);
@@ -104,12 +104,13 @@ impl Run {
         }
         match step {
             Step::Call(line) => {
-                // The books have one description of a gang, so one that runs changes only in priority.
+                // The books have one shape for a gang, so one that runs keeps it.
                 let job = line["request"]
                     .as_str()
                     .and_then(|name| self.books.jobs.get(&JobName::new(name)));
                 let has_begun = job.is_some_and(|job| job.spec.gang && job.began.is_some());
-                if !(line["op"] == "amend" && has_begun && line["priority"].is_null()) {
+                let is_reshaped = !(line["resources"].is_null() && line["constraints"].is_null());
+                if !(line["op"] == "amend" && has_begun && is_reshaped) {
                     self.call(line.clone());
                 }
                 if line["op"] == "advance" {
@@ -127,6 +128,8 @@ impl Run {
                 self.finish(self.books.victims.iter().step_by(*stride).copied().collect());
             }
             Step::Stop { which } => self.call_for(json!({"op": "stopping"}), *which, false),
+            Step::Requeue { which } => self.call_for(json!({"op": "requeue"}), *which, true),
+            Step::Rebuild => rebuild::judge(self.engines.live(), &mut self.findings),
             Step::Spare { which, ticks } => self.call_for(
                 json!({"op": "spare", "seconds": TICK.as_secs() * ticks}),
                 *which,
@@ -172,7 +175,7 @@ impl Run {
             let task = &self.books.tasks[&id];
             let line = json!({"op": "finish", "framework": task.spec.line["framework"], "task": *task.name});
             self.engines.call(&line, &mut self.findings).expect("a task that runs can finish");
-            self.books.finish(id);
+            self.books.end(id, false);
         }
     }
 
@@ -326,7 +329,8 @@ impl Run {
     fn ask_again(&mut self, name: &JobName, count: u64, is_renamed: bool) {
         let job = &self.books.jobs[name];
         let mut line = job.spec.line.clone();
-        if line["task"].is_string() || (job.spec.gang && !job.tasks.is_empty()) {
+        if line["task"].is_string() || (job.spec.gang && (!job.tasks.is_empty() || job.wanted > 0))
+        {
             return;
         }
         line["op"] = "request".into();
@@ -421,6 +425,7 @@ impl Run {
 fn surely_could_start(job: &Job, books: &Books) -> bool {
     let rooms = books.agents.iter().map(|(id, agent)| (*id, agent.total)).collect();
     job.is_plain()
+        && !books.tasks.values().any(|task| task.spec.permanent)
         && job.began.is_none()
         && !books.may_be_held_back(job)
         && books.is_within_limits(job.role, job.needs()[0], |_| Amounts::default())

@@ -11,7 +11,9 @@ mod amounts;
 mod books;
 mod evictions;
 mod job;
+mod life;
 mod loops;
+mod rebuild;
 mod report;
 mod safety;
 mod script;
@@ -27,7 +29,7 @@ pub use report::check;
 pub use script::{Script, Size, Step};
 pub use twins::Engine;
 
-/// The promises of `docs/time.md` and `docs/preemption.md`.
+/// The promises of `docs/time.md`, `docs/preemption.md` and `docs/jobs.md`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
     Safety,
@@ -45,10 +47,12 @@ pub enum Promise {
     NothingStartsToBeEvicted,
     IdleGuaranteesAreHeldBack,
     ItSettles,
+    RepairsGoFirst,
+    WhatIsPrintedRebuilds,
 }
 
 impl Promise {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::Safety,
         Self::NothingChangesNothing,
         Self::NothingIsLeftUndone,
@@ -64,6 +68,8 @@ impl Promise {
         Self::NothingStartsToBeEvicted,
         Self::IdleGuaranteesAreHeldBack,
         Self::ItSettles,
+        Self::RepairsGoFirst,
+        Self::WhatIsPrintedRebuilds,
     ];
 }
 

@@ -14,6 +14,13 @@ pub fn enter_round(round: &PlacementRound, books: &mut Books, findings: &mut Fin
     let mut firm = FirmUse::of(books);
     let names: BTreeSet<_> = round.placements.iter().map(|t| JobName::new(&t.request)).collect();
     let fresh: BTreeSet<_> = names.iter().filter(|name| books.jobs[name].began.is_none()).collect();
+    let repairs: Vec<_> = names.iter().filter(|name| books.jobs[name].is_repair).collect();
+    for gang in &round.broken_gangs {
+        let job = books.job(&JobName::new(&gang.request));
+        let is_due = job.is_repair && !std::mem::replace(&mut job.is_listed, true);
+        let rule = "a gang is listed as broken once, while it awaits a repair";
+        findings.require(Promise::Safety, rule, is_due, || gang.request.to_string());
+    }
     for task in &round.placements {
         judge_task(task, books, findings);
         books.start(task, books.now, Some(books.rounds));
@@ -27,6 +34,7 @@ pub fn enter_round(round: &PlacementRound, books: &mut Books, findings: &mut Fin
         let count = |part| tasks.clone().filter(|task| task.part == part).count() as u64;
         let is_whole = job.spec.parts.iter().enumerate().all(|(at, p)| count(at) >= p.minimum());
         require("a gang starts whole", is_whole || !fresh.contains(&job.name));
+        require("a repair starts whole", !(repairs.contains(&&job.name) && job.is_repair));
         let domains: BTreeSet<_> = tasks.map(|task| books.domain(task.agent, &job.spec)).collect();
         require("a gang lies in one domain", domains.len() == 1 || job.is_relabelled);
     }

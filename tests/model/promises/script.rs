@@ -41,6 +41,12 @@ pub enum Step {
     Stop {
         which: usize,
     },
+    /// A victim, or any task if there is none, ends and is wanted again.
+    Requeue {
+        which: usize,
+    },
+    /// A new allocator is given what this one prints.
+    Rebuild,
     /// A victim, or any task if there is none, cannot be stopped for a while.
     Spare {
         which: usize,
@@ -138,6 +144,8 @@ enum Feature {
     Change,
     /// The controls of eviction.
     Controls,
+    /// Tasks that fail and are requeued, and policy that changes.
+    Life,
 }
 
 struct Writer<'a> {
@@ -377,7 +385,7 @@ impl Writer<'_> {
     }
 
     fn request(&mut self) {
-        let is_gang = self.choices.one_in(4);
+        let is_gang = self.choices.one_in(4) || self.uses(Feature::Life);
         let mut line = self.tasks(is_gang);
         if is_gang && self.uses(Feature::Parts) {
             line["part"] = "workers".into();
@@ -420,6 +428,8 @@ impl Writer<'_> {
         }
         if self.uses(Feature::Controls) {
             line["stopping"] = true.into();
+        } else if self.uses(Feature::Life) {
+            line[self.choices.of(&["overcommit", "permanent"])] = true.into();
         }
         self.call(line);
     }
@@ -457,7 +467,48 @@ impl Writer<'_> {
         self.call(line);
     }
 
+    fn live_on(&mut self) {
+        let (request, which) = (self.choices.below(self.requests.len()), self.choices.below(16));
+        let (framework, agent) = (format!("f{}", self.requests[request]), which % self.agents);
+        let whole =
+            |op| json!({"op": op, "framework": framework, "request": format!("j{request}")});
+        let step = match self.choices.below(12) {
+            0..=4 => Step::Requeue { which },
+            5 => Step::Call(whole(self.choices.of(&["requeue", "finish"]))),
+            6 => Step::Call(
+                json!({"op": "remove_agent", "agent": format!("n{agent}"), "requeue": true}),
+            ),
+            7 => {
+                let leaves = ["a", "b", "c", "d/x", "d/y", "e/p/q", "e/s"];
+                let (role, to) = (self.choices.of(&leaves), self.choices.of(&Role::ALL));
+                Step::Call(json!({"op": "move_role", "role": role, "to": to}))
+            }
+            8 | 9 => Step::Call(self.reconfigure()),
+            _ => Step::Rebuild,
+        };
+        self.steps.push(step);
+    }
+
+    fn reconfigure(&mut self) -> Value {
+        let c = &mut self.choices;
+        let (key, value) = match c.below(10) {
+            0 | 1 => ("preemption", json!(c.one_in(2))),
+            2 => ("min_runtime", json!(c.of(&[0, 15, 30]))),
+            3 => ("share_after", json!(c.of(&[0, 20]))),
+            4 => ("evict_for", json!(Vec::from_iter(CAUSES.iter().filter(|_| !c.one_in(3))))),
+            5 => ("hold_after", json!(c.of(&[0, 20]))),
+            6 => ("bookings", json!(c.of(&[1, 2, 50]))),
+            7 => ("hold_limit", json!(50)),
+            8 => ("usage_half_life", json!(c.of(&[50, 500]))),
+            _ => ("ordering", json!(c.of(&ORDERINGS))),
+        };
+        json!({"op": "configure", key: c.maybe(4, |_| Value::Null).unwrap_or(value)})
+    }
+
     fn stop_or_spare(&mut self) {
+        if self.uses(Feature::Life) {
+            self.live_on();
+        }
         if self.uses(Feature::Controls) {
             let (which, ticks) = (self.choices.below(16), self.choices.of(&[2, 0, 5]));
             let step = self.choices.of(&[Step::Spare { which, ticks }, Step::Stop { which }]);
@@ -497,6 +548,9 @@ impl Writer<'_> {
             }
             Theme::Timed => {
                 self.steps.push(Step::Pass { ticks: self.choices.of(&[0, 1, 2]) });
+                if self.uses(Feature::Life) {
+                    self.live_on();
+                }
                 if self.choices.one_in(3) {
                     let early = self.end();
                     self.steps.push(early);

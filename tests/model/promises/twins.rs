@@ -77,6 +77,7 @@ impl NoOp {
         if self == Self::Policy {
             allocator.advance(Duration::ZERO)?;
             allocator.clear_allowlist();
+            allocator.configure(allocator.config().clone())?;
             for role in status.roles {
                 allocator.set_weight(&role.role, role.weight)?;
                 allocator.set_min_runtime(&role.role, role.min_runtime)?;
@@ -117,7 +118,8 @@ impl NoOp {
 
 fn write_out_defaults(line: &mut Value) {
     let defaults = match line["op"].as_str().unwrap() {
-        "configure" => {
+        // Only the first names the topology, and a later one keeps what it does not name.
+        "configure" if line.get("topology").is_some() => {
             json!({"bookings": 1, "min_runtime": 0, "preemption": false, "share_after": 0, "evict_for": super::CAUSES, "ordering": "drf"})
         }
         "add_agent" => json!({"hostname": line["agent"], "taints": []}),

@@ -42,14 +42,18 @@ impl Watch {
                 }
                 return;
             }
-            "amend" => self.evictors.retain(|name, _| line["request"] != *name.0),
+            "amend" if line["duration"].is_null() && line["preemptible"].is_null() => {
+                self.evictors.retain(|name, _| line["request"] != *name.0)
+            }
             // One task whose room is elsewhere cannot be hit, except through quota.
-            _ if line["agent"].is_string() => self.evictors.retain(|name, evictor| {
-                let is_hit = |id| books.agents.get(id).is_none_or(|a| line["agent"] == *a.name);
-                books.quotas.is_empty()
-                    && !books.jobs[name].spec.gang
-                    && !evictor.agents.iter().any(is_hit)
-            }),
+            _ if line["agent"].is_string() && line["requeue"] != true => {
+                self.evictors.retain(|name, evictor| {
+                    let is_hit = |id| books.agents.get(id).is_none_or(|a| line["agent"] == *a.name);
+                    books.quotas.is_empty()
+                        && !books.jobs[name].spec.gang
+                        && !evictor.agents.iter().any(is_hit)
+                })
+            }
             _ => self.evictors.clear(),
         }
         self.forget_times();
@@ -75,6 +79,7 @@ impl Watch {
             for job in round.after.waiting() {
                 judge_idle_room(job, round, findings);
                 judge_priority(job, round, findings);
+                judge_repair(job, round, findings);
             }
         }
     }
@@ -284,6 +289,19 @@ fn judge_priority(job: &Job, round: &Round<'_>, findings: &mut Findings) {
     }
 }
 
+/// A lone repair that had room before a round starts in it, whatever else waits or is booked.
+fn judge_repair(job: &Job, round: &Round<'_>, findings: &mut Findings) {
+    let (books, job) = (round.before, &round.before.jobs[&job.name]);
+    let is_lone = books.waiting().all(|other| other.is_repair == (other.name == job.name));
+    if job.is_repair && is_lone && job.is_plain() && books.quotas.is_empty() {
+        let had_room = books.capacity(job, &books.rooms(&[], |_| true)) >= job.batch();
+        let holds = !had_room || round.starters().contains(&job.name);
+        findings.require(Promise::RepairsGoFirst, "a repair goes first", holds, || {
+            round.about(&job.name)
+        });
+    }
+}
+
 /// Whether a request may come to stand ahead of a booking: it may be owed, or may take the place
 /// of a lower priority in its role.
 fn may_pass(job: &Job, round: &Round<'_>) -> bool {
@@ -292,7 +310,8 @@ fn may_pass(job: &Job, round: &Round<'_>) -> bool {
             && other.spec.priority
                 < job.spec.priority + i32::from(other.spec.is_elastic() && other.name != job.name)
     };
-    job.role.lineage().any(|role| round.may_cover(role, job))
+    job.is_repair
+        || job.role.lineage().any(|role| round.may_cover(role, job))
         || round.before.waiting().any(outranks)
 }
 
@@ -302,8 +321,10 @@ pub fn judge_deadline(allocator: &Allocator, books: &Books, findings: &mut Findi
         allocator.next_deadline().map_or(Duration::from_secs(1000), |at| at - allocator.now());
     // A task is overdue a microsecond after its end, and counts as about to go from the end itself.
     let shortly_before = wait.saturating_sub(Duration::from_micros(2));
-    // A slow victim may delay bookings as the clock moves. That has no deadline: its end brings a round.
-    let later = if allocator.victims().is_empty() { shortly_before } else { Duration::ZERO };
+    // A task that is slow to stop, or overdue, delays bookings more and more as the clock moves. That
+    // has no deadline: its end brings a round.
+    let is_late = books.tasks.values().any(|task| task.end().is_some_and(|end| end < books.now));
+    let later = if is_late || !books.victims.is_empty() { Duration::ZERO } else { shortly_before };
     for (rule, wait) in [
         ("if another round would act, next_deadline is now", Duration::ZERO),
         ("the clock alone gives a round nothing to do before next_deadline", later),
