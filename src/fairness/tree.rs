@@ -283,10 +283,7 @@ impl Tree {
             }
             self.note_children(branch);
         }
-        match ordering == self.default_ordering {
-            true => self.orderings.remove(&role),
-            false => self.orderings.insert(role, ordering),
-        };
+        self.orderings.insert(role, ordering);
     }
 
     pub(super) fn name_dimensions(&mut self, excluded: Vec<usize>, mem: Option<usize>) {

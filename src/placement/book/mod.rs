@@ -102,14 +102,14 @@ pub fn move_up(context: Context<'_>, booking: &Booking, learned: &mut Learned) -
     Some(Kept { ground: booking.kept.ground, start: Start::At(time), tasks, victims: Vec::new() })
 }
 
-/// The room that durations promise within `min_runtime`, for a batch that could evict instead.
+/// The room that durations promise by the `horizon`, for a batch that could evict instead.
 pub fn soon<'a>(
     context: Context<'a>,
     request: &'a RequestState,
     precedence: Precedence<'a>,
+    horizon: Time,
 ) -> Option<Kept> {
     let (scene, now) = (context.scene, context.scene.now());
-    let horizon = now.after(scene.model.config().min_runtime);
     if !scene.model.tasks().does_any_end(now, horizon) {
         return None;
     }

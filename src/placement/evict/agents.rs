@@ -48,19 +48,30 @@ impl Choice {
 }
 
 impl<'a> AgentQueue<'a> {
-    /// A queue for the demand at `index`. The few agents of a domain are all looked at at once.
-    pub fn new(search: &Search<'a>, index: usize) -> Self {
+    /// A queue for the demand at `index`. The few agents of a domain are all looked at at once, and
+    /// there is none if they plainly cannot take the tasks that are `left`.
+    pub fn new(search: &Search<'a>, index: usize, left: u64) -> Option<Self> {
         let (agents, seen, walk, roomy_from) = Default::default();
         let mut queue = Self { index, agents, seen, walk, roomy_from };
         match search.job.only_on {
-            Some(agents) => agents.iter().for_each(|position| _ = queue.look_at(position, search)),
+            Some(agents) => {
+                let may_help =
+                    |&at: &Position| search.prospects.is_none_or(|p| p.may_help(at, index));
+                let most_on = |at: Position| {
+                    search.prospects.filter(|_| index == 0).map_or(left, |p| p.tasks[at])
+                };
+                let likely = agents.iter().filter(may_help).filter(|&at| queue.look_at(at, search));
+                if likely.map(most_on).sum::<u64>() < left {
+                    return None;
+                }
+            }
             None => {
                 let (rivals, names) = (search.rivals.keys().copied(), search.names_by_size(index));
                 queue.walk = Some(Walk::over(search.judge.scene, rivals, &names));
                 queue.roomy_from = [Some(0); HALVINGS];
             }
         }
-        queue
+        Some(queue)
     }
 
     /// Looks at an agent for the first time, or again because its room or its tasks have changed.
@@ -131,14 +142,10 @@ impl<'a> AgentQueue<'a> {
 
     /// Looks at some more of the agents that have so much free that small victims may do.
     fn look_at_roomy(&mut self, search: &Search<'_>) {
-        let (cluster, job) = (search.judge.scene.cluster, search.job);
+        let job = search.job;
         let Some(&name) = search.names_by_size(self.index).first() else { return };
         let need = saturate(job.key.demands[self.index].shape.need(name).unwrap_or(0));
         let amounts = search.index().and_then(|index| index.amounts(name));
-        let free = |position| match amounts {
-            Some(amounts) => amounts.amount(position),
-            None => saturate(cluster.room(position).measure(name).0),
-        };
         for halving in 0..HALVINGS {
             let Some(from) = self.roomy_from[halving] else { continue };
             let (least, mut sample) = ((need >> halving).max(1), Vec::new());
@@ -148,7 +155,7 @@ impl<'a> AgentQueue<'a> {
                 agents.require(row);
             }
             let next = agents.find_map(from, |position| {
-                sample.extend((free(position) >= least).then_some(position));
+                sample.extend((search.free(position, name) >= least).then_some(position));
                 (sample.len() == SAMPLE).then_some(position + 1)
             });
             drop(agents);

@@ -4,11 +4,12 @@ use rustc_hash::FxHashSet;
 
 use super::agents::AgentQueue;
 use super::harm::{Harm, Size, Victim, Victims};
+use super::prospects::Prospects;
 use super::rules::{Judge, Rivals};
 use super::walk::Walk;
 use super::{Proposal, RoomKey, VictimCache};
 use crate::EvictionCause;
-use crate::cluster::{Bits, FreeIndex, GroupId, Position};
+use crate::cluster::{Bits, FreeIndex, GroupId, Position, saturate};
 use crate::fairness::{Grant, Sign, plain_amount};
 use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::{Budget, Moment, Spent, Window};
@@ -25,6 +26,7 @@ pub(super) struct Search<'a> {
     /// Its budget is unbounded, since quota changes with each victim.
     pub job: &'a Job<'a>,
     pub rivals: &'a Rivals,
+    pub prospects: Option<&'a Prospects>,
     /// The cluster with the victims gone, and as many of the batch's tasks on it as fit.
     pub trial: Trial<'a>,
     pub gone: FxHashSet<TaskId>,
@@ -45,8 +47,18 @@ impl<'a> Search<'a> {
     ) -> Self {
         let (trial, (gone, victims, useful, domains)) =
             (context.trial(judge.window), Default::default());
-        let mut search =
-            Self { context, judge, job, rivals, trial, gone, victims, useful, domains };
+        let mut search = Self {
+            context,
+            judge,
+            job,
+            rivals,
+            prospects: None,
+            trial,
+            gone,
+            victims,
+            useful,
+            domains,
+        };
         let anchor = job.request.and_then(|request| context.scene.anchor(request, job.key));
         search.domains.extend(anchor.and_then(|anchor| search.domain_of(anchor)));
         search
@@ -86,6 +98,14 @@ impl<'a> Search<'a> {
         self.context.caches.map(|_| self.context.scene.cluster.index())
     }
 
+    /// How much of `name` one task could take of what is free on the agent now.
+    pub fn free(&self, position: Position, name: &Name) -> u64 {
+        match self.index().and_then(|index| index.amounts(name)) {
+            Some(amounts) => amounts.amount(position),
+            None => saturate(self.judge.scene.cluster.room(position).measure(name).0),
+        }
+    }
+
     pub fn reserved_to(&self) -> ReservedTo<'a> {
         self.job.key.reserved_to.as_ref()
     }
@@ -103,11 +123,15 @@ impl<'a> Search<'a> {
     pub fn run_within(
         &self,
         job: &Job<'_>,
+        prospects: Option<&Prospects>,
         shared: Option<RoomKey>,
         cache: &mut VictimCache,
     ) -> Option<Proposal> {
         let is_limited = self.may_get_within_quota().then(|| !self.passed_limits().is_empty())?;
-        let search = || Search::new(self.context, self.judge.clone(), job, self.rivals);
+        let search = || Search {
+            prospects,
+            ..Search::new(self.context, self.judge.clone(), job, self.rivals)
+        };
         // The victims for room may use up what the rules allow of those that a limit needs gone.
         search().run_in_order(shared, cache).or_else(|| {
             let mut search = is_limited.then(search)?;
@@ -161,7 +185,10 @@ impl<'a> Search<'a> {
         }
         let mut queue = None;
         while left > 0 {
-            let queue = queue.get_or_insert_with(|| AgentQueue::new(self, index));
+            let queue = match &mut queue {
+                Some(queue) => queue,
+                None => queue.insert(AgentQueue::new(self, index, left)?),
+            };
             changed.sort_unstable();
             changed.dedup();
             changed.drain(..).for_each(|position| _ = queue.look_at(position, self));

@@ -64,6 +64,10 @@ impl Candidates {
         self.units == 0
     }
 
+    pub fn units(&self) -> usize {
+        self.units
+    }
+
     pub fn lowest_grade(&self) -> Grade {
         self.by_grade.keys().next().copied().unwrap_or(Grade::HIGHEST)
     }

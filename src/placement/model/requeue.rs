@@ -12,6 +12,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::requests::{Repair, Sent, Waiting};
+use super::spec::PartSpec;
 use super::tasks::{Standing, Task};
 use super::{Model, Spec, World};
 use crate::error::{Error, Quoted, Result};
@@ -142,12 +143,11 @@ impl Model {
 
     /// By part of a request, how many of the `wanted` tasks a gang lacks of its minimum.
     pub(super) fn lacking(&self, gang: GangId, spec: &Spec, wanted: &[u64]) -> SmallVec<[u64; 1]> {
-        let missing = |name| self.tasks.gang(gang).part(name).map_or(0, |part| part.missing());
-        spec.parts
-            .iter()
-            .zip(wanted)
-            .map(|(part, &wanted)| missing(&part.name).min(wanted))
-            .collect()
+        let missing = |part: &PartSpec| {
+            let known = self.tasks.gang(gang).part(&part.name);
+            known.map_or(part.minimum(), |known| known.missing())
+        };
+        spec.parts.iter().zip(wanted).map(|(part, &wanted)| missing(part).min(wanted)).collect()
     }
 
     /// Follows any change of a gang that its request may be repairing.

@@ -243,6 +243,11 @@ fn check_cap(max_per_agent: Option<u64>) -> Result<()> {
 }
 
 impl PartSpec {
+    /// How many of its tasks a fresh gang starts with.
+    pub fn minimum(&self) -> u64 {
+        self.min_count.unwrap_or(self.count)
+    }
+
     fn new(
         name: Option<Name>,
         part: &crate::Part,

@@ -99,7 +99,9 @@ impl Model {
             (Some(spec.request.priority), Some(spec.request.preemptible));
         self.change_running(id, RunningChange { priority, is_preemptible, duration: None }, world);
         for part in &spec.parts {
-            if let Some(minimum @ 1..) = part.min_count {
+            // An adopted gang knows nothing yet of a part whose tasks were all lost.
+            let is_new = spec.is_repair && self.tasks.gang(gang).part(&part.name).is_none();
+            if let Some(minimum @ 1..) = part.min_count.or(is_new.then_some(part.count)) {
                 self.tasks.gangs[gang].part_mut(&part.name).minimum = minimum;
             }
         }

@@ -63,7 +63,7 @@ fn is_about_to_start(context: Context<'_>, booking: &Booking) -> bool {
 }
 
 /// The victims that would give the next batch of a request its room, now or once their protection
-/// ends. If there are such, but durations are about to make room, it gets that instead.
+/// ends. If durations make room within `min_runtime`, or by the end of that protection, it gets that instead.
 pub fn eviction<'a>(
     context: Context<'a>,
     request: &'a RequestState,
@@ -79,13 +79,15 @@ pub fn eviction<'a>(
     let by_rules =
         (!is_at_once).then(|| evict::propose(context, request, precedence, cache)).flatten();
     let found = of_guests.into_iter().chain(by_rules).min_by_key(Proposal::protected_until)?;
-    let soon = (!found.victims.is_empty()).then(|| book::soon(context, request, precedence));
+    let until = found.protected_until();
+    let horizon = until.unwrap_or(scene.now().after(scene.model.config().min_runtime));
+    let soon =
+        (!found.victims.is_empty()).then(|| book::soon(context, request, precedence, horizon));
     if let Some(kept) = soon.flatten() {
         return Some(Clearance { kept, victims: Vec::new() });
     }
 
     // The search supposes that the batch starts at once, and looks at quota only then.
-    let until = found.protected_until();
     let kept = Kept {
         ground: Ground::Eviction,
         start: until.map_or(Start::AfterVictims, Start::At),

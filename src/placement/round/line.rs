@@ -44,17 +44,25 @@ pub struct Reviewed {
 }
 
 #[derive(Default)]
-pub struct Reviews(FxHashMap<BookingId, Reviewed>);
+pub struct Reviews {
+    known: FxHashMap<BookingId, Reviewed>,
+    /// For each booking that has had nothing to do in this round: how many steps the round had taken.
+    idle_at: FxHashMap<BookingId, u64>,
+}
 
 impl Reviews {
+    pub fn begin_round(&mut self) {
+        self.idle_at.clear();
+    }
+
     pub fn remember(&mut self, booking: &Booking, mark: ChangeMark, learned: Learned) {
         let (rank, grade, key) = (booking.rank, booking.grade, booking.key.clone());
-        self.0.insert(booking.id, Reviewed { rank, grade, key, mark, learned });
+        self.known.insert(booking.id, Reviewed { rank, grade, key, mark, learned });
     }
 
     /// What has been learned for a booking, with the agents that have changed since.
     fn take(&mut self, booking: &Booking, scene: Scene<'_>) -> Option<Learned> {
-        let Reviewed { rank, grade, key, mark, mut learned } = self.0.remove(&booking.id)?;
+        let Reviewed { rank, grade, key, mark, mut learned } = self.known.remove(&booking.id)?;
         let is_same =
             (rank, grade) == (booking.rank, booking.grade) && Arc::ptr_eq(&key, &booking.key);
         learned.changed = scene.cluster.changes.since(mark).filter(|_| is_same)?.collect();
@@ -71,7 +79,7 @@ pub fn review(
     failures: &mut Failures,
     yields: Yield,
 ) -> bool {
-    reviews.0.retain(|&id, _| round.scene().bookings.get(id).is_some());
+    reviews.known.retain(|&id, _| round.scene().bookings.get(id).is_some());
     for _ in 0..MOST_REPEATS {
         if round.scene().bookings.is_empty() {
             return true;
@@ -100,13 +108,21 @@ fn tend_each(
     failures: &mut Failures,
     yields: Yield,
 ) -> bool {
-    let victims = VictimCache::default();
-    let mut review = Review { reviews, failures, victims, yields, has_yielded: false };
+    // After a step, what the cache of victims has learned may be out of date.
+    let (victims, begun_at) = (VictimCache::default(), round.steps);
+    let mut review = Review { reviews, failures, victims, yields, yielded: 0 };
     for id in bookings {
         // A booking that has moved up to the present starts before those behind it are looked at.
         for _ in 0..2 {
             let Some(booking) = round.scene().bookings.get(id) else { break };
+            if review.reviews.idle_at.get(&id) == Some(&round.steps) {
+                break;
+            }
+            let yielded_before = review.yielded;
             let steps = review.tend(round.context(), booking);
+            if steps.is_empty() && review.yielded == yielded_before && begun_at == round.steps {
+                review.reviews.idle_at.insert(id, round.steps);
+            }
             let starts =
                 |step: &Step| if let Step::Start { plan, .. } = step { plan.len() } else { 0 };
             if steps.is_empty()
@@ -117,7 +133,7 @@ fn tend_each(
             steps.into_iter().for_each(|step| round.apply(step));
         }
     }
-    review.has_yielded
+    review.yielded > 0
 }
 
 /// Plans afresh the bookings that have lost their room on the `agents`, so that nobody is evicted for
@@ -257,7 +273,8 @@ struct Review<'a> {
     failures: &'a mut Failures,
     victims: VictimCache,
     yields: Yield,
-    has_yielded: bool,
+    /// How many bookings have put off their start.
+    yielded: usize,
 }
 
 impl Review<'_> {
@@ -298,6 +315,8 @@ impl Review<'_> {
         // several parts compete, or where what quota leaves depends on the agents.
         let may_fit_unseen = key.demands.len() > 1
             || context.corrections.are_any()
+            || (scene.fairness.quotas.has_guarantees()
+                && scene.cluster.unusable().next().is_some())
             || key.reserved_to.is_some()
             || key.demands[0].shape.is_open_ended();
         let in_place =
@@ -385,7 +404,7 @@ impl Review<'_> {
         if (self.yields.to_owed && booking.rank.tier == Tier::Other)
             || (self.yields.to_priority && higher.any(|request| scene.has_unbooked_tasks(request)))
         {
-            self.has_yielded = true;
+            self.yielded += 1;
             return Steps::new();
         }
         steps_to_start(

@@ -134,6 +134,7 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
     round.correct_quota();
     round.catch_up(failures);
     order.begin_round();
+    reviews.begin_round();
     let is_over = (0..MOST_REPEATS).any(|repeat| {
         let Scene { model, fairness, .. } = round.scene();
         // A role whose victims have yet to stop is owed what they hold of its guarantee.

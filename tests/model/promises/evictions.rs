@@ -9,6 +9,7 @@ use super::amounts::Amounts;
 use super::books::Books;
 use super::job::{Job, JobName, Role, Task};
 use super::loops::Round;
+use super::waiting::may_pass;
 use super::{CAUSES, Findings, Promise, Sight};
 
 pub fn judge(round: &Round<'_>, findings: &mut Findings) {
@@ -46,11 +47,11 @@ pub fn judge(round: &Round<'_>, findings: &mut Findings) {
         let has = |cause| own.iter().any(|eviction| eviction.cause == cause);
         let is_mixed = has(EvictionCause::Priority) && has(EvictionCause::Share);
         let rule = "a batch does not mix priority and share";
-        // A request also gets the victims that the round had named for one whose place it takes.
-        let may_take_over =
-            job.is_repair || job.role.lineage().any(|role| round.may_cover(role, job));
-        let has_rivals = round.before.waiting().count() > 1;
-        let holds = !is_mixed || job.wanted > job.batch() || (may_take_over && has_rivals);
+        // A batch is planned a second time if another takes its place, and its victims, in the round.
+        let may_be_passed =
+            round.before.waiting().any(|other| other.name != name && may_pass(other, round));
+        let may_take_over = may_pass(job, round) && round.before.waiting().count() > 1;
+        let holds = !is_mixed || job.wanted > job.batch() || may_be_passed || may_take_over;
         findings.require(Promise::OnlyTheTableEvicts, rule, holds, || name.0.to_string());
         judge_need(job, &own, round, findings);
         judge_coming_room(job, round, findings);

@@ -129,10 +129,16 @@ impl FirmUse {
         if is_evictable && (task.spec.gang || !is_covered) {
             return;
         }
+        // On agents that are out of use too, what is stopping no longer uses up its role's guarantee.
+        let stopping = |role| -> Amounts {
+            let all = books.victims.iter().map(|id| &books.tasks[id]);
+            let there = all.filter(|task| !books.is_usable(&books.agents[&task.agent], None));
+            there.filter(|task| task.role.is_within(role)).map(|task| task.takes.amounts()).sum()
+        };
         for name in held.names() {
             let is_its_due = |role| {
                 let guarantee = books.guarantee(role)[name];
-                guarantee > 0 && self.in_role(role)[name] <= guarantee
+                guarantee > 0 && (self.in_role(role) - stopping(role))[name] <= guarantee
             };
             let others = Role::ALL.map(Role).into_iter();
             let others =

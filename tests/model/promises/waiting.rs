@@ -304,7 +304,7 @@ fn judge_repair(job: &Job, round: &Round<'_>, findings: &mut Findings) {
 
 /// Whether a request may come to stand ahead of a booking: it may be owed, or may take the place
 /// of a lower priority in its role.
-fn may_pass(job: &Job, round: &Round<'_>) -> bool {
+pub fn may_pass(job: &Job, round: &Round<'_>) -> bool {
     let outranks = |other: &Job| {
         other.role == job.role
             && other.spec.priority

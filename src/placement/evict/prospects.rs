@@ -1,0 +1,104 @@
+//! The most that victims could bring a gang on each agent, found without trying any.
+//!
+//! Most searches in a busy cluster fail. This tells that of most domains, and of most agents in the
+//! others, for one pass over the units that the rules do not plainly refuse.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::ops::Bound::{Excluded, Unbounded};
+
+use super::victims::Search;
+use crate::cluster::{Bits, Groups, Position, saturate};
+use crate::id::{NodeId, TaskId};
+use crate::placement::model::VictimRank;
+use crate::resources::{Amount, Name};
+use crate::time::Time;
+
+pub(super) struct Prospects {
+    /// The agents on which some task may be a victim.
+    pub hosts: Bits,
+    /// By agent, how many more tasks of the first demand fit at most once victims have stopped.
+    pub tasks: Vec<u64>,
+}
+
+impl Prospects {
+    pub fn of(search: &Search<'_>) -> Self {
+        let (scene, job, wanted) = (search.judge.scene, search.job, search.names_by_size(0));
+        let (tasks, name) = (scene.model.tasks(), wanted[0]);
+        let (mut hosts, mut freed) = (Bits::default(), vec![0u64; scene.cluster.pages.len()]);
+        let mut free = |id: TaskId| {
+            let position = scene.position_of(id);
+            if job.agents.get(position) && job.masks[0].get(position) {
+                let amount = saturate(tasks[id].allotment.freed(name));
+                freed[position] = freed[position].saturating_add(amount);
+            }
+            position
+        };
+        for &member in search.rivals.keys() {
+            for (names, lists) in
+                tasks.candidates().get(&member).into_iter().flat_map(|c| c.lists())
+            {
+                let at = names.iter().position(|held| held == name).unwrap_or(0);
+                for_each_allowed(search, member, (names, &names[at]), &lists[at], |id| match tasks
+                    [id]
+                    .whole_gang()
+                {
+                    Some(gang) => tasks.gang(gang).tasks().for_each(|id| hosts.insert(free(id))),
+                    None => hosts.insert(free(id)),
+                });
+            }
+        }
+        let mut changing: Bits = tasks.stopping().map(free).collect();
+        changing.insert_all(&hosts);
+        let need = saturate(job.key.demands[0].shape.need(name).unwrap_or(0)).max(1);
+        for position in changing.iter().filter(|&at| job.agents.get(at) && job.masks[0].get(at)) {
+            let most = freed[position].saturating_add(search.free(position, name)) / need;
+            freed[position] = most.min(job.key.tasks());
+        }
+        Self { hosts, tasks: freed }
+    }
+
+    /// The same for each domain at a depth, indexed by group.
+    pub fn by_domain(&self, groups: &Groups, depth: usize) -> Vec<u64> {
+        let mut sums = vec![0; groups.len()];
+        let gaining = self.tasks.iter().enumerate().filter(|(_, tasks)| **tasks > 0);
+        gaining.for_each(|(at, tasks)| sums[groups.ancestor(at, depth) as usize] += tasks);
+        sums
+    }
+
+    /// Whether victims may make room on the agent for a task of the demand at `index`.
+    pub fn may_help(&self, position: Position, index: usize) -> bool {
+        self.hosts.get(position) && (index > 0 || self.tasks[position] > 0)
+    }
+}
+
+/// Visits a task of each unit in a member's list that may be a victim. The units hold `names`, and are
+/// listed by what they hold of one `name`.
+fn for_each_allowed(
+    search: &Search<'_>,
+    member: NodeId,
+    (names, name): (&[Name], &Name),
+    list: &BTreeSet<VictimRank>,
+    mut visit: impl FnMut(TaskId),
+) {
+    let (rival, mut rest) = ((member, search.rivals[&member]), list.range(..));
+    let mut verdicts = Vec::new();
+    while let Some(&rank) = rest.next() {
+        let kind = (rank.grade, rank.amount);
+        let known = verdicts.iter().rev().take(16).find(|(other, _)| *other == kind);
+        let is_allowed = known.map(|known| known.1).unwrap_or_else(|| {
+            let least = (name, Amount::from(rank.amount));
+            let is_allowed = search.judge.may_take(rival, rank.grade, names, least);
+            verdicts.push((kind, is_allowed));
+            is_allowed
+        });
+        if is_allowed {
+            visit(rank.task());
+        } else {
+            // The rules that refuse this unit refuse the larger ones of its grade too.
+            let age = Reverse((Time(0), TaskId::from(0)));
+            let last = VictimRank { amount: u64::MAX, age, ..rank };
+            rest = list.range((Excluded(last), Unbounded));
+        }
+    }
+}
