@@ -4,6 +4,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use fairshard::log::Command;
 use fairshard::service::{Handle, Options, Service};
 use fairshard::store::Store;
 use fairshard::{AgentSpec, Allocator, Config, FrameworkSpec, Request, Resources};
@@ -68,6 +69,33 @@ fn compare_rates(agents: usize, calls_each: usize) {
             durable / plain
         );
     }
+}
+
+/// One caller changes weights, a thousand to a closure or to a call of `execute_all`.
+fn batched_rates(batches: usize) {
+    const BATCH: usize = 1000;
+    let folder = tempfile::tempdir().unwrap();
+    let (store, allocator) = Store::open(&folder, Config::default()).unwrap();
+    let service = Service::start(allocator, Options::default().store(store)).unwrap();
+    let (handle, weight) = (service.handle(), |number: usize| 1.0 + (number % 7) as f64);
+    let ((), in_closures) = timed(|| {
+        for _ in 0..batches {
+            let set = move |a: &mut Allocator| {
+                (0..BATCH).try_for_each(|n| a.set_weight("team", weight(n)))
+            };
+            handle.call(set).unwrap().unwrap();
+        }
+    });
+    let line = |n| format!(r#"{{"op":"set_weight","role":"team","weight":{}}}"#, weight(n));
+    let batch = Vec::from_iter((0..BATCH).map(|n| Command::parse(&line(n)).unwrap().unwrap()));
+    let all = vec![batch; batches];
+    let ((), as_commands) =
+        timed(|| all.into_iter().for_each(|batch| _ = handle.execute_all(batch).unwrap()));
+    let [in_closures, as_commands] =
+        [in_closures, as_commands].map(|time| (batches * BATCH) as f64 / time.as_secs_f64());
+    println!(
+        "batched changes a second: {in_closures:.0} in closures, {as_commands:.0} as commands"
+    );
 }
 
 fn is_folding(folder: &Path) -> bool {
@@ -139,5 +167,6 @@ fn main() {
     // `cargo test --benches` runs this too, unoptimised and without the flag.
     let scale = if std::env::args().any(|argument| argument == "--bench") { 100 } else { 1 };
     compare_rates(100 * scale, 50 * scale);
+    batched_rates(10 * scale);
     fold_and_recover(100 * scale);
 }

@@ -6,6 +6,7 @@ python python/bench.py target/release/fairshard
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from statistics import median
@@ -64,7 +65,24 @@ def in_python(log: list[Command]) -> list[float]:
     return micros
 
 
+def batch_seconds(state: str | None) -> float:
+    """The median time of a batch of 1,000 requests."""
+    times = []
+    with Allocator(state=state) as cluster:
+        cluster.add_framework("team")
+        for batch in range(20):
+            start = time.perf_counter()
+            with cluster.batch():
+                for number in range(1000):
+                    cluster.request("team", f"job{batch}-{number}", {"gpu": 1})
+            times.append(time.perf_counter() - start)
+    return median(times)
+
+
 def main(binary: str) -> None:
+    with tempfile.TemporaryDirectory() as directory:
+        stored, plain = batch_seconds(directory), batch_seconds(None)
+    print(f"a batch of 1,000: {plain * 1e3:.1f} ms in memory, stored {stored / plain:.2f} times that")
     for ended in [100, 1]:
         log = list(commands(ended))
         runs = [(in_rust(binary, log), in_python(log)) for _ in range(5)]

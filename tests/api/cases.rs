@@ -49,10 +49,7 @@ fn check(case: &Path, before_line: impl Fn(&mut Replay)) {
             checks += 1;
             continue;
         }
-        // Only a new replay takes `configure`.
-        if replay.allocator().agent_count() > 0 {
-            before_line(&mut replay);
-        }
+        before_line(&mut replay);
         match replay.apply(line).unwrap_or_else(|error| panic!("{place}: {error}")) {
             None | Some(Output::Warning(_)) => {}
             Some(output) => printed = serde_json::from_str(&replay.render(&output)).unwrap(),

@@ -9,6 +9,7 @@ mod layers;
 mod limits;
 mod patterns;
 mod rayon;
+mod reconfiguring;
 mod recordings;
 mod refusals;
 mod release;

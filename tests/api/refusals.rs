@@ -14,7 +14,7 @@ fn a_bad_line_names_its_cause_and_changes_nothing() {
         (r#"{"op":"advance","seconds":"1"}"#, "advance.seconds"),
         (r#"{"op":"advance","seconds":-1}"#, "negative"),
         (r#"{"op":"advance","seconds":1e300}"#, "285 years"),
-        (r#"{"op":"configure"}"#, "must come first"),
+        (r#"{"op":"configure","bookings":"many"}"#, "many"),
         (r#"{"op":"add_agent","agent":"a1","resources":"cpus:1"}"#, "already an agent"),
         (r#"{"op":"add_agent","agent":"x","resources":"mem:8GB"}"#, "no unit"),
         (

@@ -33,6 +33,17 @@ fn task(number: u32, agent: &str, gpu: &str) -> Value {
     json!({"framework": "f", "role": "*", "request": "j", "task": task, "agent": agent, "resources": resources})
 }
 
+/// Whether `value` is `known`, apart from further fields in its objects.
+fn has_all_of(value: &Value, known: &Value) -> bool {
+    match (value, known) {
+        (_, Value::Object(fields)) => fields.iter().all(|(key, old)| has_all_of(&value[key], old)),
+        (Value::Array(new), Value::Array(old)) => {
+            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| has_all_of(new, old))
+        }
+        _ => value == known,
+    }
+}
+
 #[test]
 fn every_line_gets_exactly_one_reply_and_an_error_says_its_kind() {
     let bad = "\n# a comment\nnonsense\n{\"op\":\"remove_agent\",\"agent\":\"x\"}\n{\"op\":\"add_framework\",\"framework\":\"f\"}\n";
@@ -65,7 +76,7 @@ fn a_reply_carries_what_the_call_returns() {
     assert_eq!(gone["lost"], json!({"tasks": [task(1, "a", "g0"), task(2, "b", "g1")]}));
 
     let wait = r#"{"op":"request","framework":"f","request":"j","resources":"gpu:1"}"#;
-    let waiting = json!([{"request": "j", "role": "*", "priority": 0, "wanted": 1, "running": 2, "since": 0}]);
+    let waiting = json!([{"request": "j", "role": "*", "priority": 0, "wanted": 1, "running": 2, "since": 0, "count": 1, "resources": "gpu:1"}]);
     let after = |line: &str| reply_to(&format!("{wait}\n{line}"));
     assert_eq!(after(r#"{"op":"requests","framework":"f"}"#)["requests"], waiting);
     assert_eq!(
@@ -99,7 +110,7 @@ fn save_writes_a_snapshot_but_only_where_that_is_allowed() {
     assert!(Replay::new(Config::default()).apply(&line).is_err() && !file.exists());
     assert_eq!(reply_to(&line), json!({"ok": true}));
     let tasks = replies(&["--restore", file.to_str().unwrap()], r#"{"op":"tasks"}"#);
-    assert_eq!(tasks[0]["tasks"][1], task(2, "b", "g1"));
+    assert!(has_all_of(&tasks[0]["tasks"][1], &task(2, "b", "g1")), "{tasks:?}");
     assert_eq!(reply_to(&json!({"op": "save", "file": file.join("x")}).to_string())["kind"], "io");
 }
 
@@ -115,15 +126,12 @@ fn a_state_directory_numbers_changes_and_goes_on_where_it_was() {
 
     let again = replies(
         &state,
-        r#"{"op":"configure","preemption":true,"offer_timeout":1e10}
-        {"op":"configure"}
-        {"op":"status"}
+        r#"{"op":"status"}
+        {"op":"configure","hold_after":60}
         {"op":"finish","framework":"f","task":"j.2"}"#,
     );
-    assert_eq!(again[0], json!({"ok": true, "sequence": 6}));
-    assert!(again[1]["error"].as_str().unwrap().contains("has other settings"));
-    assert_eq!(again[2]["status"]["sequence"], 6);
-    assert_eq!(again[3], json!({"ok": true, "sequence": 7}));
+    assert_eq!(again[0]["status"]["sequence"], 6);
+    assert_eq!(again[1..], [7, 8].map(|number| json!({"ok": true, "sequence": number})));
 
     let _open = Store::open(&folder, Config::default()).unwrap();
     let (status, _, err) = fairshard(&["replay", "-", state[0], state[1]], b"");
@@ -134,12 +142,14 @@ fn a_state_directory_numbers_changes_and_goes_on_where_it_was() {
 fn a_state_directory_of_format_1_opens() {
     let folder = tempfile::tempdir().unwrap();
     crate::stored::copy_directory("state-directory-1", folder.path());
-    let (_, allocator) = Store::open(&folder, Config::default()).unwrap();
+    let (_, allocator) = Store::open_with_stored_settings(&folder, 1).unwrap();
     allocator.check_invariants().unwrap();
     let mut replay = Replay::from(allocator);
     let found =
         crate::run(&mut replay, [r#"{"op":"tasks"}"#, r#"{"op":"agents"}"#, r#"{"op":"status"}"#]);
-    assert_eq!(found, Vec::from_iter(read("state-directory-1.expected").lines()));
+    let parse = |line: &str| serde_json::from_str::<Value>(line).unwrap();
+    let expected = Value::from_iter(read("state-directory-1.expected").lines().map(parse));
+    assert!(has_all_of(&found.iter().map(|line| parse(line)).collect(), &expected), "{found:?}");
 }
 
 #[test]

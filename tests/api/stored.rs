@@ -1,7 +1,7 @@
 //! Snapshots and state directories that commit f1cb401 wrote, with claims, holds and bookings in them.
 //!
 //! Each folder of `tests/data/stored` has what `replay log.jsonl --state directory --save snapshot`
-//! left. The files stand for what users have stored, so they are never regenerated.
+//! left. `format-3` is what commit a72bd98 made of the log in `claims`. The files stand for what users have stored, so they are never regenerated.
 
 use std::path::Path;
 use std::time::Duration;
@@ -26,7 +26,7 @@ fn in_every_form(name: &str, check: impl Fn(&mut Allocator)) {
     let folder = tempfile::tempdir().unwrap();
     copy_directory(&format!("stored/{name}/directory"), folder.path());
     let [recovered, reopened] =
-        [(); 2].map(|()| Store::open(&folder, Config::default()).unwrap().1);
+        [(); 2].map(|()| Store::open_with_stored_settings(&folder, 1).unwrap().1);
     let mut saved = Vec::new();
     restored.save(&mut saved).unwrap();
     for (form, mut allocator) in [
@@ -88,7 +88,16 @@ fn assert_nothing_happens(allocator: &mut Allocator) {
 
 #[test]
 fn claims_keep_their_victims_and_get_their_room() {
-    in_every_form("claims", |allocator| {
+    check_victims_get_their_room("claims");
+}
+
+#[test]
+fn a_snapshot_of_format_3_opens() {
+    check_victims_get_their_room("format-3");
+}
+
+fn check_victims_get_their_room(name: &str) {
+    in_every_form(name, |allocator| {
         let running = ["1 gpu:{a0}", "2 gpu:{a1}", "3 gpu:{b0}", "4 gpu:{b1}", "5 gpu:{c0}"];
         assert_eq!(described(&tasks(allocator)), running.map(|task| format!("sweep.{task}")));
         assert_eq!(names(&allocator.victims()), ["sweep.4", "sweep.5"]);

@@ -1,8 +1,8 @@
 //! Proof that the checker's checks can fail. Each script keeps every promise, until the engine is
 //! told something other than the checker's books are.
 
-use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32};
 
 use fairshard::Config;
 use fairshard::log::Replay;
@@ -127,15 +127,22 @@ fn an_eviction_without_a_right_is_seen() {
 
 #[test]
 fn evictions_without_end_are_seen() {
-    // The engine hears that each victim comes back more important than ever, and in a new policy.
-    static PRIORITY: AtomicI32 = AtomicI32::new(0);
-    let rival = ask("a", 1, json!({"preemptible": true}));
-    let steps = [borrower(), Rest, rival, Settle { is_renamed: true }];
+    static PRIORITY: AtomicI32 = AtomicI32::new(1);
+    static HAS_ASKED: AtomicBool = AtomicBool::new(false);
+    let steps = [borrower(), Rest, ask("a", 1, json!({})), Settle { is_renamed: true }];
+    // The waiting request and its victim outbid each other, and a new weight keeps the brake off.
     check(Promise::ItSettles, &steps, |_, line| {
+        let next = PRIORITY.fetch_add(1, Relaxed);
         if line["op"] == "request" {
-            line["priority"] = PRIORITY.fetch_add(1, Relaxed).into();
+            line["priority"] = next.into();
+            HAS_ASKED.store(true, Relaxed);
         } else if line["op"] == "advance" {
-            *line = json!({"op": "set_weight", "role": "b", "weight": PRIORITY.load(Relaxed)});
+            *line = match HAS_ASKED.swap(false, Relaxed) {
+                true => json!({"op": "set_weight", "role": "b", "weight": 1 + next % 1000}),
+                false => {
+                    json!({"op": "amend", "framework": "a", "request": "j1", "priority": next})
+                }
+            };
         }
     });
 }
@@ -144,8 +151,11 @@ fn evictions_without_end_are_seen() {
 fn a_repair_that_is_passed_is_seen() {
     let gang = ask("a", 0, json!({"resources": "gpu:2", "count": 2, "gang": true}));
     let other = ask("b", 1, json!({"resources": "gpu:2"}));
-    let steps = [gang, Rest, other, Step::Requeue { which: 0 }, Rest];
-    check(Promise::RepairsGoFirst, &steps, |_, line| drop_call(line, "requeue"));
+    let activate = Call(json!({"op": "activate_framework", "framework": "a"}));
+    let steps = [gang, Rest, other, Step::Requeue { which: 0 }, activate, Rest];
+    check(Promise::RepairsGoFirst, &steps, |_, line| {
+        set(line, "activate_framework", "op", "deactivate_framework".into())
+    });
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn an_allocator_that_a_closure_puts_in_is_stored_whole() {
     let mut stream = join(&handle, "f");
     assert_eq!(stream.try_recv(), Ok(None));
     drop(service);
-    let (_, allocator) = Store::open(&folder, Config::default()).unwrap();
+    let (_, allocator) = Store::open_with_stored_settings(&folder, 1).unwrap();
     assert_eq!((allocator.agent_count(), allocator.frameworks().count()), (0, 1));
     assert_eq!(*allocator.config(), Config::default().seed(9));
 }

@@ -196,8 +196,11 @@ impl Corrections {
         let doubtful = cluster.unusable().map(|id| cluster[id].position);
         let closing = cluster.masks.closing.iter().filter(|&at| cluster.masks.usable.get(at));
         for position in doubtful.chain(closing).filter(is_unusable) {
+            let room = cluster.room(position);
             for (index, name) in quotas.names().enumerate() {
-                amounts[index] -= plain_amount(&cluster.free(position), name);
+                let holes = room.holes(name).filter(|(device, _)| device.kind.is_plain());
+                amounts[index] -=
+                    plain_amount(&room.free, name) + holes.map(|hole| hole.1).sum::<Amount>();
                 for (_, task) in scene.tasks_on(position) {
                     let (role, held) =
                         (scene.fairness.tree.role(task.member), task.allotment.charged());

@@ -52,8 +52,11 @@ impl Prospects {
         changing.insert_all(&hosts);
         let need = saturate(job.key.demands[0].shape.need(name).unwrap_or(0)).max(1);
         for position in changing.iter().filter(|&at| job.agents.get(at) && job.masks[0].get(at)) {
-            let most = freed[position].saturating_add(search.free(position, name)) / need;
-            freed[position] = most.min(job.key.tasks());
+            let mut most = freed[position].saturating_add(search.free(position, name));
+            if most >= need && scene.bookings.agents().get(position) {
+                most = most.min(left_by_bookings(search, position, name));
+            }
+            freed[position] = (most / need).min(job.key.tasks());
         }
         Self { hosts, tasks: freed }
     }
@@ -70,6 +73,15 @@ impl Prospects {
     pub fn may_help(&self, position: Position, index: usize) -> bool {
         self.hosts.get(position) && (index > 0 || self.tasks[position] > 0)
     }
+}
+
+/// How much of `name` an agent has at most beside the bookings that the batch must leave room for.
+fn left_by_bookings(search: &Search<'_>, position: Position, name: &Name) -> u64 {
+    let (scene, window) = (search.judge.scene, &search.judge.window);
+    let booked = scene.bookings.on(position).filter(|(other, _)| window.meets(other, scene.now()));
+    // They may run one after another, so only the largest is sure to be in the way.
+    let largest = booked.map(|(_, task)| task.allotment.resources.amount(name)).max();
+    saturate((scene.cluster.at(position).total.amount(name) - largest.unwrap_or(0)).max(0))
 }
 
 /// Visits a task of each unit in a member's list that may be a victim. The units hold `names`, and are

@@ -146,12 +146,17 @@ pub fn mend_on(
 ) -> bool {
     let scene = round.scene();
     let there = agents.iter().flat_map(|&position| scene.bookings.on(position));
-    let there = BTreeMap::from_iter(there.map(|(booking, _)| (booking.rank, booking)));
+    let there = BTreeMap::from_iter(there.map(|(booking, _)| (booking.id, booking)));
     let broken = there.into_values().filter(|booking| !has_its_room(scene, booking));
-    let broken = Vec::from_iter(broken.map(|booking| booking.id));
-    let are_any = !broken.is_empty();
+    let mut broken = Vec::from_iter(broken.map(|booking| booking.id));
+    if broken.is_empty() {
+        return false;
+    }
+    // One that a higher priority has passed must not find its new room behind its juniors.
+    put_in_order(round);
+    broken.sort_unstable_by_key(|&id| round.scene().bookings.get(id).map(|booking| booking.rank));
     tend_each(round, broken, reviews, failures, Yield { to_owed: true, to_priority: true });
-    are_any
+    true
 }
 
 /// Ends the last bookings, where there are more than may be.

@@ -175,7 +175,11 @@ impl Run {
             let task = &self.books.tasks[&id];
             let line = json!({"op": "finish", "framework": task.spec.line["framework"], "task": *task.name});
             self.engines.call(&line, &mut self.findings).expect("a task that runs can finish");
+            let (name, was_repair) = (task.job.clone(), self.books.jobs[&task.job].is_repair);
             self.books.end(id, false);
+            if was_repair {
+                self.watch.forget(&name);
+            }
         }
     }
 

@@ -65,6 +65,13 @@ impl Watch {
         self.owed_since.clear();
     }
 
+    /// A repair whose gang has lost one more task is another batch, to which nothing was promised.
+    pub fn forget(&mut self, name: &JobName) {
+        self.evictors.remove(name);
+        self.times.remove(name);
+        self.owed_since.remove(name);
+    }
+
     pub fn judge(&mut self, round: &Round<'_>, findings: &mut Findings) {
         let passers: BTreeSet<_> = round
             .before
@@ -113,7 +120,9 @@ impl Watch {
             let is_overtaken = ahead.iter().any(|other| started.contains(other));
             !started.contains(name) && !is_due && !is_overtaken && books.jobs[name].wanted > 0
         });
-        for name in &evictors {
+        // One that stands ahead may overtake in the very round that names the victims.
+        let is_overtaken = |name| passers.intersection(&started).any(|other| other != name);
+        for name in evictors.iter().filter(|&name| !is_overtaken(name)) {
             let may_be_booked = |job: &&Job| {
                 books.books_without_victims()
                     || !round.before.victims.is_empty()
