@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use fairshard::store::Store;
-use fairshard::{Allocator, Config, EvictionCause, Placement};
+use fairshard::{Allocator, EvictionCause, Placement};
 
 use crate::data;
 
