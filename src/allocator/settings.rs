@@ -24,8 +24,8 @@ impl Allocator {
         config.check_names()?;
         config.check()?;
         config.check_topology()?;
-        let config = config.on_threads_of(&self.config).as_stored();
-        if config == self.config.clone().as_stored() {
+        let config = config.on_threads_of(&self.config).into_stored();
+        if config == self.config.clone().into_stored() {
             return Ok(());
         }
         let specs = crate::placement::respecify(self.placer.model(), &config)?;

@@ -20,6 +20,7 @@ macro_rules! adoption_fields {
             pub(crate) task: String,
             pub(crate) agent: AgentId,
             pub(crate) resources: Resources,
+            pub(crate) named_for: Option<NamedFor>,
             $(pub(crate) $field: $held,)*
         }
 
@@ -45,13 +46,13 @@ macro_rules! adoption_fields {
             /// A task with the [name](crate::Placement::name) that it was given, such as `web.1`, and
             /// exactly the resources that it runs on.
             pub fn new(task: impl Into<String>, agent: AgentId, resources: Resources) -> Self {
-                Self { task: task.into(), agent, resources, $($field: Default::default(),)* }
+                Self { task: task.into(), agent, resources, named_for: None, $($field: Default::default(),)* }
             }
         }
 
         impl AdoptEvent {
             pub fn new(framework: &str, agent: &str, task: Adoption) -> Self {
-                let (cause, r#for) = task.named_for.clone().map(|to| (to.cause, to.beneficiary)).unzip();
+                let (cause, r#for) = task.named_for.map(|to| (to.cause, to.beneficiary)).unzip();
                 Self {
                     framework: framework.into(),
                     request: None,
@@ -74,13 +75,13 @@ macro_rules! adoption_fields {
                     return Err(crate::Error::invalid("adopt: a victim has both `cause` and `for`"));
                 }
                 let named_for = self.cause.zip(self.r#for).map(|(cause, beneficiary)| NamedFor { cause, beneficiary });
-                let task = Adoption {
+                Ok(Adoption {
+                    named_for,
                     task: self.task,
                     agent,
                     resources: self.resources,
                     $($field: self.$field.map(Into::into).unwrap_or_default(),)*
-                };
-                Ok(Adoption { named_for, ..task })
+                })
             }
         }
     };
@@ -106,8 +107,6 @@ adoption_fields! {
     stopping: bool => bool,
     overcommit: bool => bool,
     permanent: bool => bool,
-    #[serde(skip)]
-    named_for: Option<NamedFor> => NamedFor,
 }
 
 /// Why a round has named a victim, and for whom.

@@ -99,7 +99,7 @@ impl Config {
     }
 
     /// These settings with their times as they are stored: in microseconds, within the clock's range.
-    pub(crate) fn as_stored(mut self) -> Self {
+    pub(crate) fn into_stored(mut self) -> Self {
         let optional = [
             &mut self.offer_timeout,
             &mut self.hold_after,

@@ -49,7 +49,6 @@ impl Fractions {
         self.iter().map(|fraction| (fraction.device.clone().into(), fraction.amount)).collect()
     }
 
-    #[cfg(feature = "log")]
     pub fn named(&self) -> NamedFractions {
         let mut named = NamedFractions::new();
         for fraction in self.iter() {
