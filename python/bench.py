@@ -82,7 +82,9 @@ def batch_seconds(state: str | None) -> float:
 def main(binary: str) -> None:
     with tempfile.TemporaryDirectory() as directory:
         stored, plain = batch_seconds(directory), batch_seconds(None)
-    print(f"a batch of 1,000: {plain * 1e3:.1f} ms in memory, stored {stored / plain:.2f} times that")
+    print(
+        f"a batch of 1,000: {plain * 1e3:.1f} ms in memory, stored {stored / plain:.2f} times that"
+    )
     for ended in [100, 1]:
         log = list(commands(ended))
         runs = [(in_rust(binary, log), in_python(log)) for _ in range(5)]

@@ -139,10 +139,22 @@ impl<'a> Precedence<'a> {
         let this = Self { rank: booking.rank, own: Some(booking.id), ..batch };
         match booking.kept.ground {
             Ground::Eviction => this.doubting_overdue(scene.now()),
-            // Those behind it have been told their times while it kept no room.
-            Ground::Limit | Ground::Guarantees => this.keeping_times(),
+            // Those behind it have been told their times while it kept no room. Only a guarantee that
+            // may be taken back comes before those.
+            Ground::Limit | Ground::Guarantees
+                if booking.rank.tier == Tier::Other
+                    || !scene.model.config().takes_back_guarantees() =>
+            {
+                this.keeping_times()
+            }
             _ => this,
         }
+    }
+
+    /// Where a booked batch stands when it looks for a gain. One that has room delays nobody for that.
+    pub fn to_improve(scene: Scene<'_>, booking: &'a Booking) -> Self {
+        let this = Self::of_booking(scene, booking);
+        if booking.kept.is_quota_only() { this } else { this.keeping_times() }
     }
 
     /// Where it stands in the room that it has. A victim that is slow to stop then delays the bookings

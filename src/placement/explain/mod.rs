@@ -61,7 +61,7 @@ pub fn explain(scene: Scene<'_>, framework: FrameworkId, name: &str) -> Result<E
         |own| Precedence::of_booking(scene, own),
     );
     let window = |precedence| context.window(&key, Moment::Now, precedence);
-    let polite = if first.is_some() { precedence.keeping_times() } else { precedence };
+    let polite = first.map_or(precedence, |own| Precedence::to_improve(scene, own));
     let can_start = asking.fits_in(window(polite))
         || (first.is_none()
             && key.preemptible

@@ -29,7 +29,11 @@ fn deadline_of(scene: Scene<'_>, booking: &Booking) -> Option<Time> {
         Start::At(time) if booking.kept.victims.iter().any(is_unnamed) => {
             return Some(time.max(now));
         }
-        Start::At(time) if time > now => return None,
+        Start::At(time) if time > now => {
+            // The end of a task brings a round, but the task that it waited for may have ended early.
+            let is_due = (!tasks.does_any_end(time, time)).then_some(time);
+            return is_due.into_iter().chain(loses_its_room(scene, booking)).min();
+        }
         Start::Unknown { since } => scene.model.config().hold_limit.map(|limit| since.after(limit)),
         _ => None,
     };
@@ -38,5 +42,18 @@ fn deadline_of(scene: Scene<'_>, booking: &Booking) -> Option<Time> {
         booking.kept.tasks.iter().filter_map(|task| scene.cluster.maintenance_at(task.position));
     let too_late = windows
         .filter_map(|span| Some(Time(booking.key.duration.latest_start_for(span.start)?.0 + 1)));
-    too_late.chain(lapses).filter(|&time| time > now).min()
+    too_late.chain(lapses).chain(loses_its_room(scene, booking)).filter(|&time| time > now).min()
+}
+
+/// A booking keeps quota alone while its batch has room now. This is when the batch would next come to
+/// run into another booking.
+fn loses_its_room(scene: Scene<'_>, booking: &Booking) -> Option<Time> {
+    let (now, duration) = (scene.now(), booking.key.duration);
+    if !booking.kept.is_quota_only() {
+        return None;
+    }
+    let with_room = scene.bookings.by_time().filter(|other| !other.kept.is_quota_only());
+    let last_starts =
+        with_room.filter_map(|other| duration.latest_start_for(other.starts(now).time(now)));
+    last_starts.map(|time| Time(time.0 + 1)).find(|&time| time > now)
 }

@@ -315,7 +315,7 @@ impl Review<'_> {
         let (scene, now, key) = (context.scene, context.scene.now(), &booking.key);
         let (request, precedence) =
             (scene.request(booking.request), Precedence::of_booking(scene, booking));
-        let (polite, mut known) = (precedence.keeping_times(), std::mem::take(learned));
+        let (polite, mut known) = (Precedence::to_improve(scene, booking), std::mem::take(learned));
         // The search for a time finds the present too, but it can miss a way to fit where
         // several parts compete, or where what quota leaves depends on the agents.
         let may_fit_unseen = key.demands.len() > 1

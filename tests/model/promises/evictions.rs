@@ -105,7 +105,7 @@ fn applies(cause: EvictionCause, job: &Job, task: &Task, round: &Round<'_>) -> b
 }
 
 /// Whether victims stop for a request, which may have taken them over from another.
-fn waits_for_victims(job: &Job, round: &Round<'_>) -> bool {
+pub fn waits_for_victims(job: &Job, round: &Round<'_>) -> bool {
     let mut reasons = round.explanations.get(&job.name).into_iter().flat_map(|e| &e.reasons);
     reasons.any(|reason| matches!(reason, Reason::Victims { .. } | Reason::RoomIsComing { .. }))
 }
@@ -122,7 +122,7 @@ fn most_usage(round: &Round<'_>, is_counted: impl Fn(&Job) -> bool) -> Amounts {
     let staying = books.tasks.iter().filter(|(id, _)| !round.before.victims.contains(id));
     let running = staying.filter(|(_, task)| is_counted(&books.jobs[&task.job]));
     let has_victims = |job: &Job| {
-        books.jobs[&job.name].has_named_victims
+        books.jobs[&job.name].has_had_victims
             || !round.before.victims.is_empty()
             || waits_for_victims(job, round)
             || books.tasks.values().any(|task| ends_soon(task, books))

@@ -148,7 +148,8 @@ pub struct Job {
     pub began: Option<Duration>,
     /// Until when its gang is spared.
     pub spared_until: Duration,
-    pub has_named_victims: bool,
+    /// Whether victims have ever stopped for it, whoever named them.
+    pub has_had_victims: bool,
     /// Whether an agent has had its attributes changed under one of its tasks.
     pub is_relabelled: bool,
 }

@@ -61,7 +61,7 @@ impl Books {
             unserved_since: self.now,
             began: None,
             spared_until: Duration::ZERO,
-            has_named_victims: false,
+            has_had_victims: false,
             is_relabelled: false,
         });
         if job.wanted == 0 {

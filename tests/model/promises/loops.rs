@@ -226,6 +226,10 @@ impl Run {
             let beside = after.tasks_where(|t| t.agent == victim.task.agent && t.spec.preemptible);
             findings.reach(Peak::PreemptibleTasksOnAnAgent, beside.len());
         }
+        let served = after.waiting().filter(|job| evictions::waits_for_victims(job, &round));
+        for name in Vec::from_iter(served.map(|job| job.name.clone())) {
+            self.books.job(&name).has_had_victims = true;
+        }
         outcome
     }
 

@@ -45,7 +45,7 @@ pub fn enter_round(round: &PlacementRound, books: &mut Books, findings: &mut Fin
             victim.task.name()
         });
         books.evict(id);
-        books.job(&JobName::new(&victim.for_request)).has_named_victims = true;
+        books.job(&JobName::new(&victim.for_request)).has_had_victims = true;
     }
 }
 
@@ -129,16 +129,21 @@ impl FirmUse {
         if is_evictable && (task.spec.gang || !is_covered) {
             return;
         }
-        // On agents that are out of use too, what is stopping no longer uses up its role's guarantee.
-        let stopping = |role| -> Amounts {
-            let all = books.victims.iter().map(|id| &books.tasks[id]);
-            let there = all.filter(|task| !books.is_usable(&books.agents[&task.agent], None));
+        // On agents that are out of use too, only firm tasks that stay use up their role's guarantee.
+        let not_firm = |role| -> Amounts {
+            let all = books
+                .tasks
+                .iter()
+                .filter(|(id, task)| books.victims.contains(id) || books.may_borrow(&task.spec));
+            let there = all
+                .map(|(_, task)| task)
+                .filter(|task| !books.is_usable(&books.agents[&task.agent], None));
             there.filter(|task| task.role.is_within(role)).map(|task| task.takes.amounts()).sum()
         };
         for name in held.names() {
             let is_its_due = |role| {
                 let guarantee = books.guarantee(role)[name];
-                guarantee > 0 && (self.in_role(role) - stopping(role))[name] <= guarantee
+                guarantee > 0 && (self.in_role(role) - not_firm(role))[name] <= guarantee
             };
             let others = Role::ALL.map(Role).into_iter();
             let others =

@@ -298,11 +298,14 @@ fn judge_priority(job: &Job, round: &Round<'_>, findings: &mut Findings) {
     }
 }
 
-/// A lone repair that had room before a round starts in it, whatever else waits or is booked.
+/// A lone repair that had room before a round starts in it, whatever other roles wait for or have booked.
 fn judge_repair(job: &Job, round: &Round<'_>, findings: &mut Findings) {
     let (books, job) = (round.before, &round.before.jobs[&job.name]);
     let is_lone = books.waiting().all(|other| other.is_repair == (other.name == job.name));
-    if job.is_repair && is_lone && job.is_plain() && books.quotas.is_empty() {
+    let is_outranked = books
+        .waiting()
+        .any(|other| other.role == job.role && other.spec.priority > job.spec.priority);
+    if job.is_repair && is_lone && !is_outranked && job.is_plain() && books.quotas.is_empty() {
         let had_room = books.capacity(job, &books.rooms(&[], |_| true)) >= job.batch();
         let holds = !had_room || round.starters().contains(&job.name);
         findings.require(Promise::RepairsGoFirst, "a repair goes first", holds, || {
@@ -341,10 +344,14 @@ pub fn judge_deadline(allocator: &Allocator, books: &Books, findings: &mut Findi
         let mut copy = allocator.clone();
         copy.advance(wait).unwrap();
         let round = copy.place();
-        // History fades all the time, so the moment at which it first allows a share has no deadline.
-        let is_by_history = books.settings.has_history
-            && !wait.is_zero()
-            && round.evictions.iter().any(|victim| victim.cause == Share);
+        // History fades all the time, so the moment at which it allows or forbids a share has no
+        // deadline. That shows as a victim, or as a change in what bookings wait to evict.
+        let may_have_faded =
+            books.settings.has_history && books.settings.evicts_for(Share) && !wait.is_zero();
+        let is_by_history = may_have_faded
+            && (round.evictions.iter().any(|victim| victim.cause == Share)
+                || (!allocator.booked_agents().is_empty()
+                    && books.tasks.values().any(|task| books.protection_end(task) > books.now)));
         let tasks =
             round.placements.iter().chain(round.evictions.iter().map(|victim| &victim.task));
         let names: Vec<_> = tasks.map(|task| task.name()).collect();
