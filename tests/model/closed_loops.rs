@@ -1,7 +1,9 @@
 //! The promises of placement on seeded scripts.
 
+use serde_json::json;
+
 use crate::choices::Choices;
-use crate::promises::{self, CAUSES, Findings, Options, Peak, Promise, Script, Sight, Size};
+use crate::promises::{self, CAUSES, Findings, Options, Peak, Promise, Script, Sight, Size, Step};
 use crate::seeds;
 
 /// Plays the seeds, and adds up what they have come across. With other than the usual seeds, that
@@ -22,10 +24,47 @@ fn check(size: Size, usual: u64) -> Option<Findings> {
 #[test]
 fn tiny_clusters_keep_every_promise() {
     let Some(Findings { sights, .. }) = check(Size::Tiny, 100) else { return };
-    let promises = Promise::ALL.map(Sight::Judged).into_iter();
+    // The least harm is judged only where one request waits, which the next test sees to.
+    let promises = Promise::ALL
+        .into_iter()
+        .filter(|promise| *promise != Promise::TheLeastHarm)
+        .map(Sight::Judged);
     for sight in promises.chain((0..CAUSES.len()).map(Sight::Eviction)) {
         assert!(sights.contains_key(&sight), "{sight:?} never came up: {sights:?}");
     }
+}
+
+/// Tasks of many sizes and priorities run in one role, and then urgent ones come one at a time.
+fn urgent_among_many(seed: u64) -> Script {
+    let (mut c, call) = (Choices::Seed(seed), Step::Call);
+    let mut steps = vec![
+        call(json!({"op": "configure", "preemption": true})),
+        call(json!({"op": "add_framework", "framework": "f", "roles": ["a"]})),
+    ];
+    for number in 0..c.between(2, 6) {
+        let (name, place) = (format!("n{number}"), "block:b;rack:r;model:m");
+        steps.push(call(json!({"op": "add_agent", "agent": name, "resources": "cpus:8;gpu:4", "attributes": place})));
+    }
+    for number in 0..24 {
+        let shape = format!("cpus:{};gpu:{}", c.of(&[1, 2, 4]), c.of(&[1, 1, 2, 4]));
+        let (name, priority) = (format!("j{number}"), if number < 20 { c.below(3) } else { 9 });
+        let ask = json!({"op": "request", "framework": "f", "request": name, "resources": shape, "priority": priority, "preemptible": true});
+        let withdraw = json!({"op": "withdraw", "framework": "f", "request": name});
+        steps.extend([call(ask), Step::Pass { ticks: 1 }, call(withdraw)]);
+    }
+    let (origin, twins, no_ops) = (c.origin(), Vec::new(), Vec::new());
+    Script { origin, steps, shards: 1, twins, no_ops, restores_after_rounds: false }
+}
+
+#[test]
+fn no_lesser_victim_would_do() {
+    let mut judged = 0;
+    for seed in seeds(20) {
+        let findings = promises::check(urgent_among_many(seed), Options::default());
+        let sights = findings.unwrap_or_else(|log| panic!("for `fairshard replay`:\n{log}")).sights;
+        judged += sights.get(&Sight::Judged(Promise::TheLeastHarm)).unwrap_or(&0);
+    }
+    assert!(judged > 0);
 }
 
 fn check_peaks(size: Size, usual: u64, thresholds: &[(Peak, usize)]) {
