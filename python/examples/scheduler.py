@@ -95,7 +95,7 @@ def set_up(cluster: Allocator) -> None:
     with cluster.batch():
         for name in ["a1", "a2", "a3", "b1", "b2"]:
             with suppress(AlreadyExistsError):
-                cluster.add_agent(name, {"gpu": [0, 1]}, attributes={"rack": name[0]})
+                cluster.add_agent(name, {"cpus": 8, "gpu": [0, 1]}, attributes={"rack": name[0]})
         for team in ["vision", "speech"]:
             with suppress(AlreadyExistsError):
                 cluster.add_framework(team, roles=team, requests_only=True)

@@ -10,7 +10,7 @@ from fairshard import Allocator, InvalidError
 
 def two_teams(cluster: Allocator) -> Allocator:
     for name in ["a1", "a2", "a3"]:
-        cluster.add_agent(name, {"gpu": [0, 1]}, attributes={"rack": "a"})
+        cluster.add_agent(name, {"cpus": 8, "gpu": [0, 1]}, attributes={"rack": "a"})
     for team in ["vision", "speech"]:
         cluster.add_framework(team, roles=team, requests_only=True)
     return cluster
@@ -69,7 +69,7 @@ def test_tasks_are_adopted_with_nothing_lost(cluster: Allocator) -> None:
         "vision", "train", {"gpu": 0.5}, count=3, min_count=2, required_level="rack", priority=3
     )
     cluster.place()
-    cluster.adopt("speech", "daemon.1", "a1", {"gpu": [0]}, overcommit=True, permanent=True)
+    cluster.adopt("speech", "daemon.1", "a1", {"cpus": 9}, overcommit=True, permanent=True)
     other = two_teams(Allocator(preemption=True, topology="rack"))
     for task in cluster.tasks():
         other.adopt_task(task)

@@ -82,11 +82,13 @@ impl Watch {
         self.judge_evictors(round, &passers, findings);
         self.judge_times(round, &passers, findings);
         self.judge_guarantees(round, &passers, findings);
+        for job in round.before.waiting().filter(|job| job.is_repair) {
+            judge_repair(job, round, findings);
+        }
         if round.is_last && round.after.victims.is_empty() {
             for job in round.after.waiting() {
                 judge_idle_room(job, round, findings);
                 judge_priority(job, round, findings);
-                judge_repair(job, round, findings);
             }
         }
     }
@@ -300,12 +302,12 @@ fn judge_priority(job: &Job, round: &Round<'_>, findings: &mut Findings) {
 
 /// A lone repair that had room before a round starts in it, whatever other roles wait for or have booked.
 fn judge_repair(job: &Job, round: &Round<'_>, findings: &mut Findings) {
-    let (books, job) = (round.before, &round.before.jobs[&job.name]);
+    let books = round.before;
     let is_lone = books.waiting().all(|other| other.is_repair == (other.name == job.name));
     let is_outranked = books
         .waiting()
         .any(|other| other.role == job.role && other.spec.priority > job.spec.priority);
-    if job.is_repair && is_lone && !is_outranked && job.is_plain() && books.quotas.is_empty() {
+    if is_lone && !is_outranked && job.is_plain() && books.quotas.is_empty() {
         let had_room = books.capacity(job, &books.rooms(&[], |_| true)) >= job.batch();
         let holds = !had_room || round.starters().contains(&job.name);
         findings.require(Promise::RepairsGoFirst, "a repair goes first", holds, || {
