@@ -1,7 +1,7 @@
 //! The most that victims could bring a gang on each agent, found without trying any.
 //!
-//! Most searches in a busy cluster fail. This tells that of most domains, and of most agents in the
-//! others, for one pass over the units that the rules do not plainly refuse.
+//! Most searches for victims in a busy cluster fail. One pass over the tasks that might be victims
+//! rules out most domains, and most agents in the other domains, before any search is made.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -34,21 +34,18 @@ impl Prospects {
             }
             position
         };
+        let mut evict = |id: TaskId| match tasks[id].whole_gang() {
+            Some(gang) => tasks.gang(gang).tasks().for_each(|id| hosts.insert(free(id))),
+            None => hosts.insert(free(id)),
+        };
         for &member in search.rivals.keys() {
-            for (names, lists) in
-                tasks.candidates().get(&member).into_iter().flat_map(|c| c.lists())
-            {
+            let candidates = tasks.candidates().get(&member);
+            for (names, lists) in candidates.into_iter().flat_map(|units| units.lists()) {
                 let at = names.iter().position(|held| held == name).unwrap_or(0);
-                for_each_allowed(search, member, (names, &names[at]), &lists[at], |id| match tasks
-                    [id]
-                    .whole_gang()
-                {
-                    Some(gang) => tasks.gang(gang).tasks().for_each(|id| hosts.insert(free(id))),
-                    None => hosts.insert(free(id)),
-                });
+                for_each_allowed(search, member, (names, &names[at]), &lists[at], &mut evict);
             }
         }
-        let mut changing: Bits = tasks.stopping().map(free).collect();
+        let mut changing: Bits = tasks.stops().keys().copied().map(free).collect();
         changing.insert_all(&hosts);
         let need = saturate(job.key.demands[0].shape.need(name).unwrap_or(0)).max(1);
         for position in changing.iter().filter(|&at| job.agents.get(at) && job.masks[0].get(at)) {

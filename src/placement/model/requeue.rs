@@ -21,7 +21,7 @@ use crate::id::{GangId, RequestId, TaskId};
 use crate::{Part, Request};
 
 impl Model {
-    /// The queued requests that repair a gang, the oldest first.
+    /// The queued requests that repair a gang, by priority and then by age.
     pub fn repairs(&self) -> impl Iterator<Item = RequestId> {
         self.repairs.iter().map(|(_, id)| *id)
     }

@@ -164,11 +164,6 @@ impl Tasks {
         &self.stops
     }
 
-    /// The tasks that are stopping.
-    pub fn stopping(&self) -> impl Iterator<Item = TaskId> {
-        self.stops.keys().copied()
-    }
-
     /// The agents on which some task is stopping.
     pub fn agents_with_stops(&self) -> impl Iterator<Item = AgentId> {
         self.leaving.keys().copied()

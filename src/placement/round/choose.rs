@@ -63,7 +63,8 @@ fn is_about_to_start(context: Context<'_>, booking: &Booking) -> bool {
 }
 
 /// The victims that would give the next batch of a request its room, now or once their protection
-/// ends. If durations make room within `min_runtime`, or by the end of that protection, it gets that instead.
+/// ends. If durations make room within `min_runtime`, or by the end of that protection, the batch books
+/// that room instead and has no victims.
 pub fn eviction<'a>(
     context: Context<'a>,
     request: &'a RequestState,

@@ -19,6 +19,7 @@ mod safety;
 mod script;
 mod twins;
 mod waiting;
+mod writer;
 
 use std::collections::BTreeMap;
 
