@@ -2,7 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
 
 use fairshard::Ordering;
@@ -25,6 +30,8 @@ struct Options {
     assume: BTreeMap<String, String>,
     date_format: Option<String>,
     policy: Option<PathBuf>,
+    preset: Option<String>,
+    common: Option<PathBuf>,
     ordering: Option<Ordering>,
     hold_after: Option<f64>,
     backfill: Option<u32>,
@@ -32,15 +39,42 @@ struct Options {
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
+/// How often Python's signal handlers get their turn during a run.
+const SIGNAL_CHECK: Duration = Duration::from_millis(50);
+
+/// The run has a thread of its own, so that Ctrl-C returns at once even while a file is being read.
+/// That thread then ends at its next round.
 #[pyfunction]
-pub fn run_simulation(py: Python<'_>, options: &str) -> PyResult<String> {
-    py.detach(|| run(options).map_err(invalid))
+pub fn run_simulation(py: Python<'_>, options: String) -> PyResult<String> {
+    let (is_stopped, (sender, mut receiver)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
+    let seen = is_stopped.clone();
+    let worker = thread::Builder::new().name("fairshard-simulate".into()).spawn(move || {
+        // Nobody listens after an interrupt.
+        _ = sender.send(run(&options, &seen).map_err(|error| error.to_string()));
+    })?;
+    loop {
+        let receiver = &mut receiver;
+        match py.detach(move || receiver.recv_timeout(SIGNAL_CHECK)) {
+            Ok(outcome) => return outcome.map_err(invalid),
+            Err(RecvTimeoutError::Timeout) => {
+                py.check_signals().inspect_err(|_| is_stopped.store(true, Relaxed))?
+            }
+            Err(RecvTimeoutError::Disconnected) => {
+                std::panic::resume_unwind(worker.join().expect_err("only a panic sends nothing"))
+            }
+        }
+    }
 }
 
-fn run(options: &str) -> Outcome<String> {
+fn run(options: &str, is_stopped: &AtomicBool) -> Outcome<String> {
     let options: Options = serde_json::from_value(serde_json::from_str(options)?)?;
     let trace = read_trace(&options)?;
-    let run = trace.run(&read_policy(&options)?)?;
+    let go_on = |_| match is_stopped.load(Relaxed) {
+        true => ControlFlow::Break(()),
+        false => ControlFlow::Continue(()),
+    };
+    let run =
+        trace.run_until_stopped(&read_policy(&options)?, go_on)?.ok_or("it was interrupted")?;
     let row = |job: fairshard::simulate::JobRow<'_>| {
         let mut row = json!(job);
         if let Value::Object(cells) = &mut row {
@@ -84,10 +118,10 @@ fn read_trace(options: &Options) -> Outcome<Trace> {
 }
 
 fn read_policy(options: &Options) -> Outcome<Policy> {
-    let mut policy = match &options.policy {
-        Some(path) => Policy::read(&Input::open(path)?)?,
-        None => Policy::default(),
-    };
+    let files = options.common.iter().chain(&options.policy).map(Input::open);
+    let mut logs = files.collect::<Result<Vec<_>, _>>()?;
+    logs.extend(options.preset.as_deref().map(Input::preset));
+    let mut policy = Policy::read_all(&logs)?;
     policy = options.ordering.into_iter().fold(policy, Policy::ordering);
     policy = options.backfill.into_iter().fold(policy, Policy::backfill);
     let wait = options

@@ -2,10 +2,12 @@
 
 mod progress;
 mod rows;
+mod runs;
 pub mod summary;
 
 use std::error::Error;
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -13,7 +15,7 @@ use std::time::Duration;
 use fairshard::simulate::{Input, Policy, Run, Trace, TraceReader};
 use fairshard::{Limits, Ordering};
 
-use self::progress::Progress;
+use self::runs::Plan;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,6 +54,15 @@ pub struct Args {
     /// An event log that sets weights, quotas, preemption, topology and the like; give it several times to compare policies
     #[arg(long, value_name = "LOG")]
     policy: Vec<PathBuf>,
+    /// Policies to compare by name, beside any of --policy: plain, shared_gpus
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+    preset: Vec<String>,
+    /// Lines that every policy starts with, such as failures, maintenance and checkpoints
+    #[arg(long, value_name = "LOG")]
+    common: Option<PathBuf>,
+    /// How many policies run at a time [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -74,7 +85,7 @@ struct Pair {
 pub struct Scenario<'a> {
     /// What tells it from the others.
     pub label: String,
-    /// The path of the policy's file.
+    /// The path of the policy's file, or the name of its preset.
     pub policy: Option<String>,
     pub run: Run<'a>,
 }
@@ -86,24 +97,25 @@ pub fn run(args: Args) -> crate::Outcome {
     // These come first, so that a misread column can be seen without waiting for a long run.
     summary::columns(&trace).iter().try_for_each(|line| writeln!(io::stderr(), "{line}"))?;
 
-    let (mut scenarios, orderings) = (Vec::new(), distinct(&args.ordering));
-    for (path, policy) in &policies {
+    let (mut plans, orderings) = (Vec::new(), distinct(&args.ordering));
+    for (name, policy) in &policies {
         for &&ordering in &orderings {
-            let label = match (path.as_ref().filter(|_| policies.len() > 1), orderings.len()) {
+            let is_named = policies.len() > 1 || !args.preset.is_empty();
+            let label = match (name.as_ref().filter(|_| is_named), orderings.len()) {
                 (None, _) => ordering.to_string(),
-                (Some(path), 1) => path.clone(),
-                (Some(path), _) => format!("{path} {ordering}"),
+                (Some(name), 1) => name.clone(),
+                (Some(name), _) => format!("{name} {ordering}"),
             };
-            let mut progress = Progress::new(&label, trace.job_count())?;
-            let policy = policy.clone().ordering(ordering);
-            let run = trace.run_with_progress(&policy, |ended| progress.show(ended));
-            let run = run.map_err(|error| match path {
-                Some(path) => format!("under {path}: {error}"),
-                None => error.to_string(),
-            })?;
-            scenarios.push(Scenario { label, policy: path.clone(), run });
+            plans.push(Plan {
+                label,
+                name: name.clone(),
+                policy: policy.clone().ordering(ordering),
+            });
         }
     }
+    let cores = || std::thread::available_parallelism().ok();
+    let threads = args.threads.or_else(cores).unwrap_or(NonZeroUsize::MIN);
+    let scenarios = runs::side_by_side(&trace, &plans, threads)?;
 
     let (setting, notes) =
         (summary::setting(&trace, &scenarios), summary::notes(&trace, &scenarios));
@@ -128,7 +140,8 @@ pub fn run(args: Args) -> crate::Outcome {
 
 /// `--jobs` is easily taken for the option that names the input.
 fn check_outputs(args: &Args) -> Result<(), String> {
-    let inputs = [&args.trace].into_iter().chain(&args.nodes).chain(&args.policy);
+    let inputs =
+        [&args.trace].into_iter().chain(&args.nodes).chain(&args.policy).chain(&args.common);
     let inputs: Vec<_> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
     let is_input = |path: &Path| path.canonicalize().is_ok_and(|path| inputs.contains(&path));
     match args.jobs.iter().chain(&args.report).find(|path| path.is_file() && is_input(path)) {
@@ -156,19 +169,25 @@ fn read_trace(args: &Args) -> Result<Trace, Box<dyn Error>> {
     Ok(reader.read()?)
 }
 
-/// Each policy with its path, or else the default one.
+/// Each policy with its name, or else the default one.
 fn read_policies(args: &Args) -> Result<Vec<(Option<String>, Policy)>, fairshard::simulate::Error> {
-    let with_holds = |policy| {
+    let common = args.common.as_ref().map(Input::open).transpose()?;
+    let read = |own: Option<Input>| {
+        let policy = Policy::read_all(common.iter().chain(&own))?;
         let policy = args.backfill.into_iter().fold(policy, Policy::backfill);
-        args.hold_after.into_iter().fold(policy, Policy::hold_after)
+        Ok(args.hold_after.into_iter().fold(policy, Policy::hold_after))
     };
-    if args.policy.is_empty() {
-        return Ok(vec![(None, with_holds(Policy::default()))]);
+    let mut policies = Vec::new();
+    for name in distinct(&args.preset) {
+        policies.push((Some(name.clone()), read(Some(Input::preset(name)))?));
     }
-    let read = |path: &PathBuf| {
-        Ok((Some(path.display().to_string()), with_holds(Policy::read(&Input::open(path)?)?)))
-    };
-    distinct(&args.policy).into_iter().map(read).collect()
+    for path in distinct(&args.policy) {
+        policies.push((Some(path.display().to_string()), read(Some(Input::open(path)?))?));
+    }
+    if policies.is_empty() {
+        policies.push((None, read(None)?));
+    }
+    Ok(policies)
 }
 
 fn distinct<T: PartialEq>(values: &[T]) -> Vec<&T> {

@@ -1,10 +1,10 @@
 //! The nodes of a trace, and how they become agents.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter::repeat_n;
 
 use super::topology::Topology;
-use crate::{AgentId, AgentSpec, Allocator, Limits, Quantity, Resource, Resources};
+use crate::{AgentSpec, Limits, Quantity, Resource, Resources};
 
 /// The attribute that holds the model of an agent's GPUs.
 pub const MODEL: &str = "gpu_model";
@@ -13,7 +13,7 @@ pub const MODEL: &str = "gpu_model";
 const WHOLE: u64 = 1000;
 
 /// Numbers the nodes that take jobs, in the order of their file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(pub usize);
 
 /// So many identical nodes.
@@ -74,15 +74,10 @@ impl Cluster {
         })
     }
 
-    /// Closed nodes are left out, so that they count toward no share.
-    pub fn add_agents(
-        &self,
-        allocator: &mut Allocator,
-        topology: &Topology,
-        as_devices: bool,
-    ) -> crate::Result<HashMap<AgentId, NodeId>> {
+    /// An agent for each node. Closed nodes are left out, so that they count toward no share.
+    pub fn agents(&self, topology: &Topology, as_devices: bool) -> crate::Result<Vec<AgentSpec>> {
         let devices = self.gpus.as_deref().filter(|_| as_devices && self.can_name_gpus());
-        let mut nodes = HashMap::new();
+        let mut nodes = Vec::new();
         for group in self.open_groups() {
             let resources = group.resources_with(devices)?;
             let model = group.model.as_ref().map(|model| format!("{MODEL}:{}", word(model)));
@@ -91,8 +86,7 @@ impl Cluster {
                 let attributes = model.iter().cloned().chain(topology.attributes(node));
                 let spec = AgentSpec::new(format!("node{}", node.0), resources.clone())
                     .attributes(Vec::from_iter(attributes).join(";").parse()?);
-                let spec = group.taints.iter().fold(spec, AgentSpec::taint);
-                nodes.insert(allocator.add_agent(spec)?, node);
+                nodes.push(group.taints.iter().fold(spec, AgentSpec::taint));
             }
         }
         Ok(nodes)

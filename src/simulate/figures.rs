@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::idle::Obstacle;
-use super::schedule::{Fate, Schedule};
+use super::idle::{Obstacle, Reading};
+use super::schedule::{Fate, Schedule, Work};
 use super::topology::Topology;
 use super::trace::{TenantId, Trace};
 use crate::Ordering;
@@ -15,8 +15,8 @@ const SLOWDOWN_BOUND: f64 = 10.0;
 
 const SECONDS_PER_HOUR: f64 = 3600.0;
 
-/// A run in figures. Waits are over the jobs that ran, and are `None` if none did. An evicted job
-/// counts as waiting until its last start, and the work that it lost is no utilization.
+/// A run in figures. Waits are over the jobs that ran, and are `None` if none did. The work that a
+/// stopped job loses counts as waiting, and is no utilization.
 ///
 /// Its serde form is what `fairshard simulate --json` prints for each run.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -34,13 +34,17 @@ pub struct Figures {
     pub never_placed: usize,
     /// Those, by cause.
     pub never_placed_by_cause: BTreeMap<String, usize>,
-    /// The fraction in use, over the makespan, of the resource in most demand.
+    /// The fraction in use, over the [measured time](Self::measured_seconds), of the resource in most
+    /// demand.
     pub utilization: f64,
     /// The same for each of the trace's [capacities](Trace::capacities).
     pub utilization_by_resource: BTreeMap<String, f64>,
     /// From the first submission to the last end.
     pub makespan_seconds: f64,
-    /// The mean time from submission to start.
+    /// The time over which use is measured: from the first submission to the last. It is the makespan
+    /// if the jobs all arrive within their median run time.
+    pub measured_seconds: f64,
+    /// The mean of the jobs' [waits](super::JobRow::wait_seconds).
     pub mean_wait_seconds: Option<f64>,
     /// The least wait that half of the jobs do not exceed.
     pub median_wait_seconds: Option<f64>,
@@ -54,15 +58,18 @@ pub struct Figures {
     pub worst_served_tenant: Option<String>,
     /// Each tenant that ran a job.
     pub tenants: BTreeMap<String, TenantFigures>,
-    /// How many times a job was evicted and had to start over.
+    /// How many times a job was evicted.
     pub evictions: usize,
+    /// How many times a failure or maintenance stopped a job.
+    pub interruptions: usize,
     /// What became of the cluster's time.
     pub hours: ResourceHours,
     /// How far jobs were spread, if the nodes have racks.
     pub racks: Option<RackFigures>,
 }
 
-/// The hours of one resource over the makespan. The parts add up to the total.
+/// The hours of one resource over the [measured time](Figures::measured_seconds). The parts add up to
+/// the total.
 ///
 /// Idle hours are divided among bookings, guarantees, limits and fragmentation by a sample of
 /// moments and of waiting jobs, so in a long run those four are estimates. Their sum is exact.
@@ -73,10 +80,12 @@ pub struct ResourceHours {
     pub resource: String,
     /// All that the cluster had.
     pub total: f64,
-    /// Used by jobs that ran to their end.
+    /// Used for work that was kept.
     pub used: f64,
-    /// Used by jobs that were then evicted.
+    /// Used for work that had to be done again, for restarts, and by gangs that waited for a repair.
     pub lost: f64,
+    /// On nodes that had failed or were in maintenance.
+    pub down: f64,
     /// Idle, and more than the waiting jobs asked for. A job that can never run asks for nothing.
     pub no_demand: f64,
     /// Idle, but too few, too scattered or on the wrong nodes for the jobs that waited.
@@ -122,25 +131,28 @@ impl Figures {
         topology: &Topology,
         schedule: &Schedule,
     ) -> Self {
-        let (mut waits, mut slowdowns, mut makespan) = (Vec::new(), Vec::new(), 0.0_f64);
+        let (mut waits, mut slowdowns) = (Vec::new(), Vec::new());
         let mut by_tenant = BTreeMap::<TenantId, Vec<f64>>::new();
         let mut work = vec![0.0; trace.capacities.len()];
         let mut evictions = vec![0; trace.tenants.len()];
         for ((job, fate), loss) in trace.jobs.iter().zip(&schedule.fates).zip(&schedule.losses) {
             evictions[trace.user_of(job).tenant.0] += loss.evictions;
             let Fate::Ran(stay) = fate else { continue };
-            let [wait, duration] = [stay.start - job.submit, job.duration].map(|t| t.as_secs_f64());
+            let [wait, duration] = [stay.wait_of(job), job.duration].map(|t| t.as_secs_f64());
             waits.push(wait);
-            makespan = makespan.max(stay.end.as_secs_f64());
             slowdowns.push(((wait + duration) / duration.max(SLOWDOWN_BOUND)).max(1.0));
             by_tenant.entry(trace.user_of(job).tenant).or_default().push(wait);
-            for (work, capacity) in work.iter_mut().zip(&trace.capacities) {
-                *work += job.size(&capacity.name) * duration / capacity.total;
-            }
         }
         waits.sort_by(f64::total_cmp);
+        for stretch in schedule.stretches.iter().filter(|stretch| stretch.work == Work::Kept) {
+            let (job, seconds) = (trace.job(stretch.job), stretch.seconds_until(schedule.measured));
+            for (work, capacity) in work.iter_mut().zip(&trace.capacities) {
+                *work += job.size(&capacity.name) * seconds / capacity.total;
+            }
+        }
 
-        let used = |work: f64| if makespan > 0.0 { work / makespan } else { 0.0 };
+        let measured = schedule.measured.as_secs_f64();
+        let used = |work: f64| if measured > 0.0 { work / measured } else { 0.0 };
         let resources = trace.capacities.iter().zip(&work);
         let tenants = by_tenant.iter().filter_map(|(tenant, waits)| {
             let figures = TenantFigures {
@@ -165,7 +177,8 @@ impl Figures {
             never_placed_by_cause: stranded.map(|(&why, group)| (why.into(), group.jobs)).collect(),
             utilization: used(work[0]),
             utilization_by_resource: resources.map(|(c, &w)| (c.name.clone(), used(w))).collect(),
-            makespan_seconds: makespan,
+            makespan_seconds: schedule.makespan.as_secs_f64(),
+            measured_seconds: measured,
             mean_wait_seconds: mean(&waits),
             median_wait_seconds: percentile(&waits, 50),
             p95_wait_seconds: percentile(&waits, 95),
@@ -174,21 +187,22 @@ impl Figures {
             worst_served_tenant: worst_served.map(|(name, _)| name.clone()),
             tenants: tenants.into_iter().collect(),
             evictions: evictions.iter().sum(),
-            hours: ResourceHours::new(trace, schedule, makespan),
+            interruptions: schedule.losses.iter().map(|loss| loss.interruptions).sum(),
+            hours: ResourceHours::new(trace, schedule),
             racks: topology.rack_level().map(|level| RackFigures::new(trace, schedule, level)),
         }
     }
 }
 
 impl ResourceHours {
-    fn new(trace: &Trace, schedule: &Schedule, makespan: f64) -> Self {
-        let (resource, wanted) = (trace.metered.as_str(), schedule.wanted_idle_seconds);
-        let (total, mut used, mut lost) = (trace.cluster.total(resource) * makespan, 0.0, 0.0);
-        for ((job, fate), loss) in trace.jobs.iter().zip(&schedule.fates).zip(&schedule.losses) {
-            lost += job.size(resource) * loss.time.as_secs_f64();
-            if matches!(fate, Fate::Ran(_)) {
-                used += job.size(resource) * job.duration.as_secs_f64();
-            }
+    fn new(trace: &Trace, schedule: &Schedule) -> Self {
+        let (resource, Reading { wanted, down }) = (trace.metered.as_str(), schedule.reading);
+        let total = trace.cluster.total(resource) * schedule.measured.as_secs_f64();
+        let (mut used, mut lost) = (0.0, 0.0);
+        for stretch in &schedule.stretches {
+            let sum = if stretch.work == Work::Kept { &mut used } else { &mut lost };
+            *sum +=
+                trace.job(stretch.job).size(resource) * stretch.seconds_until(schedule.measured);
         }
         let hours = |seconds: f64| seconds.max(0.0) / SECONDS_PER_HOUR;
         Self {
@@ -196,7 +210,8 @@ impl ResourceHours {
             total: hours(total),
             used: hours(used),
             lost: hours(lost),
-            no_demand: hours(total - used - lost - wanted.sum()),
+            down: hours(down),
+            no_demand: hours(total - used - lost - down - wanted.sum()),
             fragmentation: hours(wanted.get(Obstacle::Fragmentation)),
             booking: hours(wanted.get(Obstacle::Booking)),
             guarantee: hours(wanted.get(Obstacle::Guarantee)),

@@ -32,23 +32,26 @@ impl<'a> Frameworks<'a> {
         Self { trace, ordering, users, idle: BTreeSet::new(), queue: None }
     }
 
+    /// What the framework of a job is.
+    pub fn spec(&self, id: JobId) -> FrameworkSpec {
+        if self.ordering == Ordering::Fifo {
+            return FrameworkSpec::new("the queue");
+        }
+        let user = self.trace.user_of(self.trace.job(id));
+        // No role holds a space, so no two users get one name.
+        let name = format!("{} {}", user.role, user.name);
+        FrameworkSpec::new(name.trim_end()).role(&user.role)
+    }
+
     /// The framework of a job that arrives.
     pub fn join(&mut self, allocator: &mut Allocator, id: JobId) -> crate::Result<FrameworkId> {
-        if self.ordering == Ordering::Fifo {
-            let add = || allocator.add_framework(FrameworkSpec::new("the queue"));
-            return Ok(*self.queue.insert(self.queue.map_or_else(add, Ok)?));
-        }
         let job = self.trace.job(id);
-        let framework = match &mut self.users[job.user.0] {
-            Some(framework) => framework,
-            absent => {
-                let user = self.trace.user_of(job);
-                // No role holds a space, so no two users get one name.
-                let name = format!("{} {}", user.role, user.name);
-                let spec = FrameworkSpec::new(name.trim_end()).role(&user.role);
-                absent.insert(UserFramework { id: allocator.add_framework(spec)?, jobs: 0 })
-            }
-        };
+        let known = self.queue.or(self.users[job.user.0].map(|framework| framework.id));
+        let id = known.map_or_else(|| allocator.add_framework(self.spec(id)), Ok)?;
+        if self.ordering == Ordering::Fifo {
+            return Ok(*self.queue.insert(id));
+        }
+        let framework = self.users[job.user.0].get_or_insert(UserFramework { id, jobs: 0 });
         framework.jobs += 1;
         self.idle.remove(&job.user);
         Ok(framework.id)

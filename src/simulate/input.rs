@@ -6,8 +6,10 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
+use serde_json::json;
 
 use super::Error;
+use super::read::wrapping;
 use crate::{Limits, text};
 
 /// The text of a file of jobs, nodes or policy, with the name that messages give it.
@@ -47,15 +49,24 @@ impl Input {
         Ok(input)
     }
 
+    /// The text of a policy that is one of the allocator's presets, such as `shared_gpus`, or `plain`
+    /// for the defaults. An unknown name is refused when the policy is read.
+    pub fn preset(name: &str) -> Self {
+        let line = (name != "plain").then(|| json!({ "op": "configure", "preset": name }));
+        Self {
+            name: "the preset".into(),
+            text: line.map(|line| line.to_string()).unwrap_or_default(),
+        }
+    }
+
     /// Each line with its number.
     pub(super) fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
         (1..).zip(self.text.lines())
     }
 
-    /// Whether it starts as a JSON object, or a list of objects, does.
+    /// Whether it is a JSON object, or a list of objects, perhaps under some remarks.
     pub(super) fn is_json(&self) -> bool {
-        let text = self.text.trim_start();
-        text.strip_prefix('[').unwrap_or(text).trim_start().starts_with('{')
+        wrapping::json_start(&self.text).is_some()
     }
 
     pub(super) fn fault(&self, cause: impl Display) -> Error {

@@ -23,10 +23,13 @@
 
 mod cluster;
 mod driver;
+mod empty_cluster;
 mod figures;
 mod frameworks;
 mod idle;
 mod input;
+mod live_job;
+mod outages;
 mod policy;
 mod read;
 mod requests;
@@ -40,7 +43,7 @@ pub use figures::{Figures, RackFigures, ResourceHours, TenantFigures};
 pub use input::Input;
 pub use policy::Policy;
 pub use read::TraceReader;
-pub use run::{JobRow, Run};
+pub use run::{Held, JobRow, Run};
 pub use trace::{Capacity, Column, Trace};
 
 /// Why an input cannot be read or run. The message names the file, the line and the cause, and its

@@ -66,7 +66,7 @@ impl<'a> Requests<'a> {
 
     pub fn of(&self, id: JobId) -> crate::Result<Request> {
         let job = self.trace.job(id);
-        let settings = &self.settings[job.user.0];
+        let settings = self.settings(job);
         let mut request = self.gang(id)?.priority(settings.priority_of(job));
         request = settings.strategy.into_iter().fold(request, Request::strategy);
         if let Some(levels) = settings.levels_of(job) {
@@ -77,11 +77,17 @@ impl<'a> Requests<'a> {
             request = request.preemptible();
         }
         request = settings.evicts.into_iter().fold(request, Request::evicts);
-        if self.states_durations {
-            let limit = job.time_limit.unwrap_or_default();
-            request = request.duration(limit.max(job.duration).max(LEAST_DURATION));
-        }
-        Ok(request)
+        Ok(self.stated(job, job.duration).into_iter().fold(request, Request::duration))
+    }
+
+    pub fn settings(&self, job: &Job) -> &JobSettings {
+        &self.settings[job.user.0]
+    }
+
+    /// The duration that the allocator is told, if any, of a job that will run for `needed`.
+    pub fn stated(&self, job: &Job, needed: Duration) -> Option<Duration> {
+        let limit = job.time_limit.unwrap_or_default();
+        self.states_durations.then(|| limit.max(needed).max(LEAST_DURATION))
     }
 
     /// The job's tasks, and the nodes that they may run on.

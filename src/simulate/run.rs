@@ -1,10 +1,11 @@
 //! The outcome of playing a trace under one policy.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::schedule::{Fate, Loss, Schedule};
+use super::schedule::{Fate, Loss, Schedule, Work};
 use super::topology::Topology;
 use super::trace::Job;
 use super::{Figures, Policy, Trace, wording};
@@ -54,18 +55,33 @@ pub struct JobRow<'a> {
     pub start_seconds: Option<f64>,
     /// When it ended, if it did.
     pub end_seconds: Option<f64>,
-    /// The time from its arrival to that start.
+    /// How much later it ended than if it had started on arrival and never been stopped. Without
+    /// checkpoints, that is the time from its arrival to its last start.
     pub wait_seconds: Option<f64>,
     /// How many nodes it ran on.
     pub nodes: usize,
     /// How many racks it ran in, if it ran and the nodes have racks.
     pub racks: Option<usize>,
-    /// How often it was evicted and started over.
+    /// How often it was evicted.
     pub evictions: usize,
-    /// The run time that those evictions threw away.
+    /// How often a failure or maintenance stopped it.
+    pub interruptions: usize,
+    /// The run time that it spent on work that it did again, on restarts and in waiting for repairs.
     pub lost_seconds: f64,
     /// If it never started, the cause, as in [`Figures::never_placed_by_cause`].
     pub never_placed: Option<&'a str>,
+}
+
+/// A time for which a job held tasks.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+#[doc(hidden)]
+pub struct Held<'a> {
+    pub job: JobRow<'a>,
+    pub seconds: Range<f64>,
+    /// Whether the job had all its tasks, and whether its work was kept.
+    pub is_running: bool,
+    pub is_kept: bool,
 }
 
 impl JobRow<'_> {
@@ -113,6 +129,18 @@ impl<'a> Run<'a> {
         self.trace.jobs.iter().zip(outcomes).map(|(job, (&fate, &loss))| self.row(job, fate, loss))
     }
 
+    /// Each time for which a job held tasks.
+    #[doc(hidden)]
+    pub fn held(&self) -> impl Iterator<Item = Held<'a>> {
+        let Schedule { fates, losses, stretches, .. } = &self.schedule;
+        stretches.iter().map(|stretch| Held {
+            job: self.row(self.trace.job(stretch.job), fates[stretch.job.0], losses[stretch.job.0]),
+            seconds: stretch.span.start.as_secs_f64()..stretch.span.end.as_secs_f64(),
+            is_running: stretch.part == 1.0,
+            is_kept: stretch.work == Work::Kept,
+        })
+    }
+
     /// How long a job had to wait before it could hold nodes, if it could at all.
     #[doc(hidden)]
     pub fn hold_after(&self) -> Option<Duration> {
@@ -151,11 +179,12 @@ impl<'a> Run<'a> {
             duration_seconds: job.duration.as_secs_f64(),
             start_seconds: stay.map(|stay| stay.start.as_secs_f64()),
             end_seconds: stay.map(|stay| stay.end.as_secs_f64()),
-            wait_seconds: stay.map(|stay| (stay.start - job.submit).as_secs_f64()),
+            wait_seconds: stay.map(|stay| stay.wait_of(job).as_secs_f64()),
             nodes: stay.map_or(0, |stay| stay.nodes),
             racks: stay.and_then(|stay| stay.racks),
             evictions: loss.evictions,
-            lost_seconds: loss.time.as_secs_f64(),
+            interruptions: loss.interruptions,
+            lost_seconds: loss.seconds,
             never_placed,
         }
     }

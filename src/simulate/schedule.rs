@@ -1,9 +1,11 @@
 //! What became of the jobs in one run.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
-use super::idle::ByObstacle;
+use super::idle::Reading;
+use super::trace::{Job, JobId};
 use crate::{Explanation, Reason};
 
 #[derive(Debug)]
@@ -14,8 +16,13 @@ pub struct Schedule {
     pub losses: Vec<Loss>,
     /// The jobs that never started, by cause.
     pub stranded: BTreeMap<&'static str, Stranded>,
-    /// The idle time that waiting jobs wanted, up to the last end.
-    pub wanted_idle_seconds: ByObstacle,
+    /// All the time for which jobs held tasks.
+    pub stretches: Vec<Stretch>,
+    /// When the last job ended.
+    pub makespan: Duration,
+    /// Use is measured from the start until this time, and the meter was read then.
+    pub measured: Duration,
+    pub reading: Reading,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -27,7 +34,7 @@ pub enum Fate {
     },
 }
 
-/// A stretch of time for which a job ran.
+/// A job's last run, which took it to its end.
 #[derive(Debug, Clone, Copy)]
 pub struct Stay {
     pub start: Duration,
@@ -38,11 +45,45 @@ pub struct Stay {
     pub racks: Option<usize>,
 }
 
-/// The stays of one job that an eviction cut short.
+impl Stay {
+    /// How much later the job ended than if it had started at once and never been stopped.
+    pub fn wait_of(&self, job: &Job) -> Duration {
+        self.end - job.submit - job.duration
+    }
+}
+
+/// A time for which a job held tasks.
+#[derive(Debug)]
+pub struct Stretch {
+    pub job: JobId,
+    pub span: Range<Duration>,
+    /// The fraction of its tasks that it held, which is 1 unless it waited for a repair.
+    pub part: f64,
+    pub work: Work,
+}
+
+/// What came of a [`Stretch`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Work {
+    /// It went into a checkpoint, or took the job to its end.
+    Kept,
+    /// It had to be done again, or was spent on a restart or in waiting for a repair.
+    Lost,
+}
+
+impl Stretch {
+    /// Its length before `end`, in seconds of the whole job.
+    pub fn seconds_until(&self, end: Duration) -> f64 {
+        self.span.end.min(end).saturating_sub(self.span.start).as_secs_f64() * self.part
+    }
+}
+
+/// How often one job was stopped, and what that cost it.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Loss {
     pub evictions: usize,
-    pub time: Duration,
+    pub interruptions: usize,
+    pub seconds: f64,
 }
 
 /// The jobs that one cause kept from ever starting.

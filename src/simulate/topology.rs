@@ -75,6 +75,22 @@ impl Topology {
         self.0.iter().filter_map(text)
     }
 
+    /// The nodes in each domain of a level of the policy, of so many in all. With no level, they are
+    /// all one domain.
+    pub fn domains(&self, level: Option<&str>, nodes: usize) -> Vec<Vec<NodeId>> {
+        let ids = (0..nodes).map(NodeId);
+        let Some(name) = level else { return vec![ids.collect()] };
+        let Some(level) = self.0.iter().find(|level| level.name == name) else {
+            return ids.map(|node| vec![node]).collect();
+        };
+        let mut domains = Vec::new();
+        for (node, DomainId(at)) in ids.filter_map(|node| Some((node, level.domains[node.0]?))) {
+            domains.resize(domains.len().max(at + 1), Vec::new());
+            domains[at].push(node);
+        }
+        domains
+    }
+
     /// The name of the level whose domains count as racks, which is the narrowest.
     pub fn rack_level(&self) -> Option<&str> {
         self.0.last().map(|level| level.name.as_str())

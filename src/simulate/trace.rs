@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::cluster::Cluster;
+use super::read::time::duration;
 use super::topology::Topology;
 use super::{Error, Policy, Run, driver};
 use crate::{Resources, Role};
@@ -66,10 +68,23 @@ impl Trace {
         policy: &Policy,
         mut progress: impl FnMut(usize),
     ) -> Result<Run<'_>, Error> {
+        let run = self.run_until_stopped(policy, |ended| {
+            progress(ended);
+            ControlFlow::Continue(())
+        });
+        Ok(run?.expect("nothing has stopped it"))
+    }
+
+    /// As [`run_with_progress`](Self::run_with_progress), and gives `None` as soon as `progress` breaks.
+    pub fn run_until_stopped(
+        &self,
+        policy: &Policy,
+        mut progress: impl FnMut(usize) -> ControlFlow<()>,
+    ) -> Result<Option<Run<'_>>, Error> {
         let topology = Topology::new(&self.cluster, policy).map_err(Error)?;
         let schedule = driver::run(self, policy, &topology, &mut progress)
             .map_err(|error| Error(format!("{}: {error}", self.name)))?;
-        Ok(Run::new(self, policy, &topology, schedule))
+        Ok(schedule.map(|schedule| Run::new(self, policy, &topology, schedule)))
     }
 
     /// The number of jobs, less those that were skipped. It is at least 1.
@@ -101,6 +116,23 @@ impl Trace {
     /// Sentences on what was skipped, ignored or adjusted. Show them with the figures.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    /// How long jobs keep arriving. A trace whose jobs all arrive within the median run time is one
+    /// batch, and has no such period.
+    pub(super) fn arrival_period(&self) -> Option<Duration> {
+        let mut durations: Vec<_> = self.jobs.iter().map(|job| job.duration).collect();
+        let last = self.jobs.last()?.submit;
+        let (_, &mut median, _) = durations.select_nth_unstable(self.jobs.len() / 2);
+        (last > median).then_some(last)
+    }
+
+    /// A time before which no policy can end all the jobs.
+    pub(super) fn earliest_end(&self) -> Duration {
+        let Capacity { name, total } = &self.capacities[0];
+        let work = self.jobs.iter().map(|job| job.size(name) * job.duration.as_secs_f64());
+        let if_always_full = duration(work.sum::<f64>() / total).unwrap_or_default();
+        self.jobs.iter().map(|job| job.submit + job.duration).fold(if_always_full, Duration::max)
     }
 
     pub(super) fn job(&self, id: JobId) -> &Job {

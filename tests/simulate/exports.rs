@@ -209,3 +209,24 @@ fn an_export_that_is_not_read_is_named_with_a_remedy() {
     let nodes = "NAME   STATUS   ROLES    AGE\nn1     Ready    <none>   9d\n";
     assert_refused(reader(&file("two-gpu-jobs.csv"), nodes), "kubectl get nodes -o json");
 }
+
+#[test]
+fn an_export_reads_the_same_under_a_remark_or_in_a_fence() {
+    let philly = include_str!("../data/exports/philly-still-running.json");
+    let nodes = include_str!("../data/exports/k8s-not-ready.json");
+    let clean = described(&read(philly, nodes));
+    for (above, below) in [
+        ("# Exported on Monday\n", ""),
+        ("// all of it\n\n", ""),
+        ("```json\n", "\n```\n"),
+        ("$ kubectl get nodes -o json\n", ""),
+        ("Here it is:\n\n```\n", "\n```"),
+    ] {
+        let wrapped = |text: &str| format!("{above}{text}{below}");
+        assert_eq!(described(&read(&wrapped(philly), &wrapped(nodes))), clean, "{above}");
+        assert_refused(reader(&wrapped("{\"jobs\": []}"), nodes), "Slurm's JSON");
+    }
+    let fenced = |text: &str| format!("```csv\n{text}```\n");
+    assert_eq!(described(&read(&fenced(JOBS), &fenced(NODES))), described(&read(JOBS, NODES)));
+    assert_refused(reader(philly, "# Nodes\n{\"items\": [,]}"), "line 2");
+}

@@ -46,7 +46,7 @@ fn a_guarantee_and_a_limit_are_told_apart() {
 #[test]
 fn time_after_the_last_end_is_not_counted() {
     let guarantee = r#"{"op":"set_quota","role":"b","guarantees":"gpus:4"}"#;
-    let hours = idle_hours("0,1,a,4\n0,1,a,5\n9,1,a,5\n", "gpus\n8\n", guarantee);
+    let hours = idle_hours("0,1,a,4\n0,1,a,5\n1,1,a,5\n", "gpus\n8\n", guarantee);
     assert_eq!(hours.iter().sum::<f64>(), 4.0);
 }
 
@@ -57,7 +57,8 @@ fn the_estimate_for_a_long_run_is_near_the_true_figures() {
     let jobs: String = (0..1500).map(|n| turn(4 * n)).collect();
     let limit = r#"{"op":"set_quota","role":"a","limits":"gpus:4"}"#;
     let [_, fragmentation, _, _, limit] = idle_hours(&jobs, "gpus\n8\n", limit);
-    assert_eq!((fragmentation + limit).round(), 7500.0);
+    // The two hours of the last turn come after the last arrival.
+    assert_eq!((fragmentation + limit).round(), 7498.0);
     assert!((limit - 4500.0).abs() < 375.0, "{limit}");
 }
 

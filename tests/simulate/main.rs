@@ -8,8 +8,10 @@ mod gpu_traces;
 mod idle;
 mod kubernetes;
 mod long_queues;
+mod outages;
 mod policies;
 mod preemption;
+mod runs;
 mod slurm;
 mod topology;
 

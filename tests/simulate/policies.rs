@@ -68,7 +68,7 @@ fn a_bad_policy_is_refused_with_the_cause() {
         (r#""set_jobs","topology":"rack""#, r#"expected levels such as {"preferred":"rack"}"#),
         (r#""set_jobs","topology":{"required":"row"}"#, "line 2: \"row\" is not a level"),
         (r#""set_jobs","topology":{"required":"rack","preferred":"block"}"#, "is wider"),
-        (r#""simulate","grace_seconds":-1"#, "line 2: grace_seconds: -1.0 seconds is negative"),
+        (r#""simulate","grace_seconds":-1"#, "line 2: simulate.grace_seconds: -1.0 seconds is negative"),
         (r#""simulate","nodes_per":{"rack":0}"#, "simulate.nodes_per.rack: invalid value"),
         (r#""simulate","nodes_per":{"row":4}"#, "nodes_per: \"row\" is not a level"),
         (r#""simulate","nodes_per":{"block":6,"rack":4}"#, "is not a multiple of the 4"),
@@ -88,11 +88,11 @@ fn each_job_gets_a_row_in_which_no_text_is_a_formula() {
     folder.text(&format!("{CSV} --jobs out.csv"));
     let expected = "\
 policy,ordering,line,id,tenant,user,submit_seconds,start_seconds,end_seconds,wait_seconds,\
-duration_seconds,never_placed,nodes,tasks,racks,evictions,lost_seconds,cpus_per_task,mem_per_task
-,drf,2,j1,eng/web,,0,0,100,0,100,,1,2,,0,0,1,512
-,drf,3,j2,eng/ml,,10,100,150.5,90,50.5,,1,4,,0,0,1,512
-,drf,4,j3,ops,,20,20,50,0,30,,1,1,,0,0,1,512
-,drf,5,'=1+1;'-2,'@x,,30,,,,1,too large for the nodes,0,1,,0,0,9,1
+duration_seconds,never_placed,nodes,tasks,racks,evictions,lost_seconds,interruptions,cpus_per_task,mem_per_task
+,drf,2,j1,eng/web,,0,0,100,0,100,,1,2,,0,0,0,1,512
+,drf,3,j2,eng/ml,,10,100,150.5,90,50.5,,1,4,,0,0,0,1,512
+,drf,4,j3,ops,,20,20,50,0,30,,1,1,,0,0,0,1,512
+,drf,5,'=1+1;'-2,'@x,,30,,,,1,too large for the nodes,0,1,,0,0,0,9,1
 ";
     assert_eq!(std::fs::read_to_string(folder.0.path().join("out.csv")).unwrap(), expected);
 }

@@ -96,7 +96,7 @@ plain        12          0              0        0          0      0     0      
     let text = folder.text(&format!("{args} --jobs out.csv"));
     assert!(text.contains(expected), "{text}");
     let rows = std::fs::read_to_string(folder.0.path().join("out.csv")).unwrap();
-    assert!(rows.contains(",3150,6750,3150,3600,,1,2,,1,1350,4\n"), "{rows}");
+    assert!(rows.contains(",3150,6750,3150,3600,,1,2,,1,1350,0,4\n"), "{rows}");
     let page = folder.report(&args);
     assert!(page.contains("evictions, of the tenants with the most"));
     assert!(!page.contains("<b>") && !page.contains("<i>"));

@@ -31,6 +31,8 @@ def simulate(
     cluster: Mapping[str, str | float] | None = None,
     processors: int | None = None,
     policy: Path | None = None,
+    preset: str | None = None,
+    common: Path | None = None,
     ordering: Ordering | None = None,
     backfill: int | None = None,
     hold_after: Seconds | None = None,
@@ -42,9 +44,12 @@ def simulate(
     """Runs a trace as `fairshard simulate` does, whose options these are.
 
     The nodes are a file, or a `cluster` of identical ones such as `{"count": 16, "gpus": 8}`.
+    Ctrl-C stops the run. It releases the GIL, so threads can run policies side by side.
     """
     if sum(source is not None for source in (nodes, cluster, processors)) > 1:
         raise InvalidError("give only one of nodes, cluster and processors")
+    if policy is not None and preset is not None:
+        raise InvalidError("give only one of policy and preset; a policy may name a preset itself")
     table = io.StringIO()
     if cluster is not None:
         csv.writer(table).writerows([cluster.keys(), cluster.values()])
@@ -54,6 +59,8 @@ def simulate(
         "cluster": table.getvalue() or None,
         "processors": processors,
         "policy": policy,
+        "preset": preset,
+        "common": common,
         "ordering": ordering,
         "backfill": backfill,
         "hold_after": hold_after,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::Table;
 use super::axis::Axis;
 use super::chart::{Colour, Mark, Series, WIDE, plot};
-use super::page::{Figure, Page, Section, Table};
+use super::page::{Figure, Page, Section};
 use super::units::{grouped, timespan};
 
 /// More dots than this would not be seen, and would swell the file.

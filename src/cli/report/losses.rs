@@ -22,16 +22,16 @@ pub fn idle_time(scenarios: &[Scenario<'_>]) -> Section {
     let hours = &scenarios[0].run.figures().hours;
     let unit = summary::hour_unit(hours);
     let row = |(at, (name, _)): (usize, (&str, f64))| {
-        let part = |run: &Run<'_>| summary::hour_parts(&run.figures().hours)[at].1;
+        let part = |run: &Run<'_>| summary::hour_parts(&run.figures().hours, scenarios)[at].1;
         bar_for_each(name, scenarios, part, |hours| summary::rounded_hours(hours, scenarios))
     };
-    let parts = summary::hour_parts(hours).into_iter().enumerate();
+    let parts = summary::hour_parts(hours, scenarios).into_iter().enumerate();
     let rows: Vec<_> = parts.skip(summary::PARTS_THAT_ARE_NO_WASTE).map(row).collect();
     let caption = format!("{unit}, by cause");
     let by_cause = Figure { caption, svg: bars(&Axis::count(&unit, longest(&rows)), &rows) };
     Section {
         heading: "Lost and idle time",
-        about: "Work that evictions threw away, and what lay idle although jobs waited for it. \
+        about: "Work that stopped jobs lost, and what lay idle although jobs waited for it. \
                 Shorter is better."
             .into(),
         legend: legend(scenarios),

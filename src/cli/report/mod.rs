@@ -6,12 +6,13 @@ mod chart;
 mod losses;
 mod page;
 mod simulation;
+mod table;
 mod timeline;
 pub mod units;
 
 pub use bench::{RoundSample, bench};
-pub use page::Table;
 pub use simulation::simulation;
+pub use table::Table;
 
 pub fn save(path: &std::path::Path, page: &str) -> Result<(), String> {
     std::fs::write(path, page).map_err(|error| format!("cannot write {}: {error}", path.display()))

@@ -4,6 +4,7 @@ use std::fmt;
 
 use askama::Template;
 
+use super::Table;
 use super::chart::Colour;
 
 #[derive(Template)]
@@ -70,11 +71,6 @@ impl fmt::Display for Page {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Html { page: self, tables: vec![&self.table] }.fmt(f)
     }
-}
-
-pub struct Table {
-    pub header: Vec<String>,
-    pub rows: Vec<Vec<String>>,
 }
 
 pub struct Section {

@@ -1,9 +1,8 @@
 //! The report of `fairshard simulate`.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::Range;
 
-use fairshard::simulate::{Capacity, JobRow, Run, Trace};
+use fairshard::simulate::{Capacity, Held, JobRow, Run, Trace};
 
 use super::axis::Axis;
 use super::chart::{Bars, Colour, Mark, SMALL, Series, WIDE, bars, longest, plot};
@@ -17,11 +16,11 @@ use crate::simulate::{Scenario, summary};
 const TENANT_LINES: usize = 5;
 const TENANT_BARS: usize = 6;
 
-const TERMS: &str = "Waits run from submission to the last start; p95 is the 95th percentile. Slowdown is the mean of \
-    (wait + run time) ÷ run time, with a run time of at least 10 s as divisor. The worst served tenant has \
-    the longest mean wait. Hours are lost when a job is evicted and starts over. Idle hours had no demand, or \
-    were too few or too scattered for the waiting jobs (fragmentation), or were kept from them by a booking \
-    or hold, by another role's guarantee or by their own limit.";
+const TERMS: &str = "A job's wait is its time in the queue, and any work that it lost by being stopped; p95 is \
+    the 95th percentile. Slowdown is the mean of (wait + run time) ÷ run time, with a run time of at least 10 s \
+    as divisor. The worst served tenant has the longest mean wait. Idle hours had no demand, or were too few or \
+    too scattered for the waiting jobs (fragmentation), or were kept from them by a booking or hold, by another \
+    role's guarantee or by their own limit.";
 
 pub fn simulation(
     name: &str,
@@ -30,7 +29,7 @@ pub fn simulation(
     scenarios: &[Scenario<'_>],
     notes: &[String],
 ) -> String {
-    let span = scenarios.iter().map(|s| s.run.figures().makespan_seconds).fold(1.0, f64::max);
+    let span = scenarios.iter().map(|s| s.run.figures().measured_seconds).fold(1.0, f64::max);
     let report = Report { trace, scenarios, span, largest: largest_tenants(trace, scenarios) };
     let sections = [
         report.utilisation(),
@@ -63,18 +62,15 @@ fn largest_tenants<'a>(trace: &'a Trace, scenarios: &[Scenario<'a>]) -> Vec<&'a 
     tenants
 }
 
-/// The jobs that ran, each with its start and its end.
-fn stays<'a>(run: &Run<'a>) -> impl Iterator<Item = (JobRow<'a>, Range<f64>)> {
-    run.jobs().filter_map(|job| {
-        let stay = job.start_seconds?..job.end_seconds?;
-        Some((job, stay))
-    })
+/// The times for which jobs did work that was kept.
+fn kept<'a>(run: &Run<'a>) -> impl Iterator<Item = Held<'a>> {
+    run.held().filter(|held| held.is_kept)
 }
 
 struct Report<'a> {
     trace: &'a Trace,
     scenarios: &'a [Scenario<'a>],
-    /// Seconds until the last job of any run ends.
+    /// The seconds over which use is measured.
     span: f64,
     largest: Vec<&'a str>,
 }
@@ -84,14 +80,14 @@ impl Report<'_> {
         let Capacity { name, total, .. } = &self.trace.capacities()[0];
         let series = |run: &Run<'_>, colour| {
             let mut used = Timeline::new(self.span);
-            for (job, stay) in stays(run) {
-                used.add(stay.start, stay.end, job.size(name) / total);
+            for Held { job, seconds, .. } in kept(run) {
+                used.add(seconds.start, seconds.end, job.size(name) / total);
             }
             vec![Series { colour, points: used.points() }]
         };
         let y = |_| Axis::percent(&format!("{} in use", shortened(name)), 1.0);
         let about = format!(
-            "Use of the resource in most demand, less the work that evictions threw away. \
+            "Use of the resource in most demand, less the work that stopped jobs lost. \
              In all charts over time, a point is a mean over {}.",
             timespan(self.span / STEPS as f64)
         );
@@ -102,12 +98,17 @@ impl Report<'_> {
     fn queue(&self) -> Section {
         let series = |run: &Run<'_>, colour| {
             let mut waiting = Timeline::new(self.span);
-            for (job, stay) in stays(run) {
-                waiting.add(job.submit_seconds, stay.start, 1.0);
+            for job in run.jobs() {
+                waiting.add(job.submit_seconds, job.end_seconds.unwrap_or(job.submit_seconds), 1.0);
+            }
+            for held in run.held().filter(|held| held.is_running && held.job.end_seconds.is_some())
+            {
+                waiting.add(held.seconds.start, held.seconds.end, -1.0);
             }
             vec![Series { colour, points: waiting.points() }]
         };
-        let about = "Jobs that have yet to start. Any that never start are left out.".into();
+        let about =
+            "Jobs that wait to start, or to start again. Any that never do are left out.".into();
         let figures = self.over_time(Mark::Area, |most| Axis::count("jobs waiting", most), series);
         Section { heading: "Queue length", about, legend: Vec::new(), figures }
     }
@@ -130,8 +131,8 @@ impl Report<'_> {
         let mut dominant = Timeline::new(self.span).points();
         for capacity in self.trace.capacities() {
             let mut used = Timeline::new(self.span);
-            for (job, stay) in stays(run).filter(|(job, _)| job.tenant == tenant) {
-                used.add(stay.start, stay.end, job.size(&capacity.name) / capacity.total);
+            for Held { job, seconds, .. } in kept(run).filter(|held| held.job.tenant == tenant) {
+                used.add(seconds.start, seconds.end, job.size(&capacity.name) / capacity.total);
             }
             dominant
                 .iter_mut()

@@ -3,8 +3,7 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use indicatif::style::TemplateError;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::report::units::grouped;
 
@@ -18,14 +17,15 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(label: &str, jobs: usize) -> Result<Self, TemplateError> {
+    /// Adds a bar to those of the other runs.
+    pub fn new(bars: &MultiProgress, label: &str, jobs: usize) -> Self {
         let template = "{prefix:15} {wide_bar} {human_pos}/{human_len} jobs";
         let bar = ProgressBar::new(jobs as u64)
-            .with_style(ProgressStyle::with_template(template)?)
+            .with_style(ProgressStyle::with_template(template).expect("the template is valid"))
             .with_prefix(label.to_owned())
             .with_finish(ProgressFinish::AndClear);
-        let next_line = bar.is_hidden().then(|| Instant::now() + TIME_BETWEEN_LINES);
-        Ok(Self { bar, jobs, next_line })
+        let next_line = bars.is_hidden().then(|| Instant::now() + TIME_BETWEEN_LINES);
+        Self { bar: bars.add(bar), jobs, next_line }
     }
 
     pub fn show(&mut self, ended: usize) {

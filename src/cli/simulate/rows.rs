@@ -7,10 +7,10 @@ use fairshard::simulate::Trace;
 use super::Scenario;
 
 #[rustfmt::skip]
-const HEADER: [&str; 17] = [
+const HEADER: [&str; 18] = [
     "policy", "ordering", "line", "id", "tenant", "user", "submit_seconds", "start_seconds",
     "end_seconds", "wait_seconds", "duration_seconds", "never_placed", "nodes", "tasks",
-    "racks", "evictions", "lost_seconds",
+    "racks", "evictions", "lost_seconds", "interruptions",
 ];
 
 pub fn save(path: &Path, trace: &Trace, scenarios: &[Scenario<'_>]) -> csv::Result<()> {
@@ -40,6 +40,7 @@ pub fn save(path: &Path, trace: &Trace, scenarios: &[Scenario<'_>]) -> csv::Resu
                 job.racks.map(|racks| racks.to_string()).unwrap_or_default(),
                 job.evictions.to_string(),
                 job.lost_seconds.to_string(),
+                job.interruptions.to_string(),
             ];
             let amounts = resources.iter().map(|name| job.resources.quantity(name).to_string());
             file.write_record(cells.into_iter().chain(amounts))?;

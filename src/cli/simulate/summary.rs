@@ -29,7 +29,23 @@ pub fn setting(trace: &Trace, scenarios: &[Scenario<'_>]) -> String {
     };
     let (jobs, tenants) =
         (counted(trace.job_count(), "job"), counted(trace.tenants().len(), "tenant"));
-    format!("{jobs} of {tenants} on {machine}, with {holds}.")
+    let mut figures = scenarios.iter().map(|scenario| scenario.run.figures());
+    let measured =
+        match figures.find(|figures| figures.measured_seconds != figures.makespan_seconds) {
+            Some(figures) => {
+                format!("over the {} in which jobs arrive", timespan(figures.measured_seconds))
+            }
+            None => "until the last job ends".into(),
+        };
+    format!("{jobs} of {tenants} on {machine}, with {holds}. Use is measured {measured}.")
+}
+
+/// One line on a run that has just ended.
+pub fn headline(trace: &Trace, scenario: &Scenario<'_>) -> String {
+    let Table { header, rows } = table(trace, std::slice::from_ref(scenario));
+    let cells = header.iter().zip(&rows[0]).skip(1).map(|(name, cell)| format!("{name} {cell}"));
+    let evictions = grouped(scenario.run.figures().evictions as f64);
+    format!("{}: {}, evictions {evictions}", scenario.label, Vec::from_iter(cells).join(", "))
 }
 
 fn holds(run: &Run<'_>) -> String {
@@ -62,8 +78,8 @@ pub fn table(trace: &Trace, scenarios: &[Scenario<'_>]) -> Table {
             grouped(figures.never_placed as f64),
         ]
     };
-    let has_one_policy = scenarios.iter().all(|scenario| scenario.policy == scenarios[0].policy);
-    let first = if has_one_policy { "ordering" } else { "policy" };
+    let is_ordering = |s: &Scenario<'_>| s.label == s.run.figures().ordering.to_string();
+    let first = if scenarios.iter().all(is_ordering) { "ordering" } else { "policy" };
     let used = format!("{} used", shortened(&trace.capacities()[0].name));
     let header = [first, &used, "mean wait", "median", "p95", "slowdown", "worst served"];
     let header = header.into_iter().chain(["skipped", "never placed"]).map(String::from).collect();
@@ -73,9 +89,9 @@ pub fn table(trace: &Trace, scenarios: &[Scenario<'_>]) -> Table {
 /// The first so many of the [`hour_parts`] are nothing that a policy could win back.
 pub const PARTS_THAT_ARE_NO_WASTE: usize = 2;
 
-/// The parts of the cluster's time, by name.
-pub fn hour_parts(hours: &ResourceHours) -> [(&'static str, f64); 7] {
-    [
+/// The parts of the cluster's time, by name. `down` is there only if some run had outages.
+pub fn hour_parts(hours: &ResourceHours, scenarios: &[Scenario<'_>]) -> Vec<(&'static str, f64)> {
+    let usual = [
         ("used", hours.used),
         ("no demand", hours.no_demand),
         ("fragmentation", hours.fragmentation),
@@ -83,7 +99,13 @@ pub fn hour_parts(hours: &ResourceHours) -> [(&'static str, f64); 7] {
         ("guarantee", hours.guarantee),
         ("limit", hours.limit),
         ("lost", hours.lost),
-    ]
+    ];
+    usual.into_iter().chain(has_outages(scenarios).then_some(("down", hours.down))).collect()
+}
+
+fn has_outages(scenarios: &[Scenario<'_>]) -> bool {
+    let mut figures = scenarios.iter().map(|scenario| scenario.run.figures());
+    figures.any(|figures| figures.hours.down > 0.0 || figures.interruptions > 0)
 }
 
 /// "GPU-hours", or the like for another resource.
@@ -111,15 +133,19 @@ pub fn hours_table(scenarios: &[Scenario<'_>]) -> Table {
     let has_racks = scenarios.iter().any(|scenario| scenario.run.figures().racks.is_some());
     let row = |Scenario { label, run, .. }: &Scenario<'_>| {
         let figures = run.figures();
-        let hours = hour_parts(&figures.hours).map(|(_, h)| rounded_hours(h, scenarios));
+        let parts = hour_parts(&figures.hours, scenarios).into_iter();
+        let hours = parts.map(|(_, h)| rounded_hours(h, scenarios));
         let racks = figures.racks.as_ref().and_then(|racks| racks.mean_spanned);
         let racks = racks.map_or("-".into(), |mean| format!("{mean:.2}"));
-        let counts =
-            [grouped(figures.evictions as f64)].into_iter().chain(has_racks.then_some(racks));
+        let counts = [figures.evictions]
+            .into_iter()
+            .chain(has_outages(scenarios).then_some(figures.interruptions));
+        let counts = counts.map(|count| grouped(count as f64)).chain(has_racks.then_some(racks));
         [label.clone()].into_iter().chain(hours).chain(counts).collect()
     };
     let hours = &scenarios[0].run.figures().hours;
-    let names = hour_parts(hours).map(|(name, _)| name).into_iter().chain(["evictions"]);
+    let names = hour_parts(hours, scenarios).into_iter().map(|(name, _)| name).chain(["evictions"]);
+    let names = names.chain(has_outages(scenarios).then_some("interruptions"));
     let names = names.chain(has_racks.then_some("racks spanned")).map(String::from);
     let header = [hour_unit(hours)].into_iter().chain(names).collect();
     Table { header, rows: scenarios.iter().map(row).collect() }
@@ -180,21 +206,9 @@ pub fn columns(trace: &Trace) -> Vec<String> {
 
 pub fn text(setting: &str, tables: &[Table], notes: &[String]) -> String {
     let mut text = format!("{setting}\n");
-    text.extend(tables.iter().map(|table| format!("\n{}", aligned(table))));
+    text.extend(tables.iter().map(|table| format!("\n{table}")));
     text += if notes.is_empty() { "" } else { "\n" };
     text.extend(notes.iter().map(|note| format!("{note}\n")));
-    text
-}
-
-fn aligned(table: &Table) -> String {
-    let rows = || std::iter::once(&table.header).chain(&table.rows);
-    let width = |column: usize| rows().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let mut text = String::new();
-    for row in rows() {
-        text += &format!("{:1$}", row[0], width(0));
-        text.extend((1..row.len()).map(|column| format!("  {:>1$}", row[column], width(column))));
-        text.push('\n');
-    }
     text
 }
 

@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::jobs::GangLevels;
-use super::{JobSettings, Policy};
+use super::outages::Seconds;
+use super::{Failures, JobSettings, Policy, Windows};
 use crate::log::{Command, Replay};
 use crate::simulate::read::time::duration;
 use crate::simulate::topology::NODE_LEVEL;
@@ -36,43 +37,55 @@ struct SetJobs {
     evicts: Option<bool>,
     strategy: Option<Strategy>,
     topology: Option<GangLevels>,
+    checkpoint_seconds: Option<Seconds>,
+    restart_seconds: Option<Seconds>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Simulate {
-    grace_seconds: Option<f64>,
+    grace_seconds: Option<Seconds>,
     nodes_per: Option<BTreeMap<String, NonZeroUsize>>,
+    failures: Option<Failures>,
+    maintenance: Option<Vec<Windows>>,
 }
 
 struct Reader {
     policy: Policy,
     replay: Replay,
-    /// The levels that jobs ask for, by line. They are checked once the topology is known.
-    asked: BTreeMap<usize, GangLevels>,
+    /// The levels that the latest line names. They are checked once the topology is known.
+    asked: Vec<GangLevels>,
 }
 
-pub fn read(log: &Input) -> Result<Policy, Error> {
+pub fn read(logs: &[&Input]) -> Result<Policy, Error> {
+    let Some(last) = logs.last() else { return Ok(Policy::default()) };
     let (policy, asked) = Default::default();
     let mut reader = Reader { policy, replay: Replay::new(Config::default()), asked };
-    for (line, text) in log.lines() {
-        reader.read_line(line, text).map_err(|error| log.fault_at(line, error))?;
+    let mut asked = Vec::new();
+    for log in logs {
+        for (line, text) in log.lines() {
+            reader.read_line(text).map_err(|error| log.fault_at(line, error))?;
+            asked.extend(reader.asked.drain(..).map(|levels| (log, line, levels)));
+        }
     }
-    reader.take_settings().map_err(|error| log.fault(error))?;
-    for (&line, asked) in &reader.asked {
-        check_levels(asked, &reader.policy.levels).map_err(|error| log.fault_at(line, error))?;
+    reader.take_settings().map_err(|error| last.fault(error))?;
+    for (log, line, levels) in asked {
+        check_levels(&levels, &reader.policy.levels).map_err(|error| log.fault_at(line, error))?;
     }
     Ok(reader.policy)
 }
 
 impl Reader {
-    fn read_line(&mut self, line: usize, text: &str) -> Result<(), Fault> {
+    fn read_line(&mut self, text: &str) -> Result<(), Fault> {
         // The event log's parser says what is wrong with a line that is no object.
         let mut fields: Map<String, Value> =
             serde_json::from_str(text.trim_start_matches('\u{feff}').trim()).unwrap_or_default();
         match fields.remove("op").as_ref().and_then(Value::as_str) {
-            Some(op @ "set_jobs") => self.set_jobs(line, parse(op, fields)?),
-            Some(op @ "simulate") => self.simulate(parse(op, fields)?),
+            Some(op @ "set_jobs") => self.set_jobs(parse(op, fields)?),
+            Some(op @ "simulate") => {
+                self.simulate(parse(op, fields)?);
+                Ok(())
+            }
             _ => self.replay(text),
         }
     }
@@ -85,22 +98,32 @@ impl Reader {
         Ok(self.replay.run(line).map(drop)?)
     }
 
-    fn set_jobs(&mut self, line: usize, op: SetJobs) -> Result<(), Fault> {
-        let SetJobs { role, priority, preemptible, evicts, strategy, topology } = op;
-        let role = role.map(|role| role.parse::<Role>()).transpose()?;
-        self.asked.extend(topology.clone().map(|levels| (line, levels)));
-        self.policy
-            .jobs
-            .set(role, JobSettings { priority, preemptible, evicts, strategy, topology });
+    fn set_jobs(&mut self, op: SetJobs) -> Result<(), Fault> {
+        let role = op.role.map(|role| role.parse::<Role>()).transpose()?;
+        self.asked.extend(op.topology.clone());
+        let settings = JobSettings {
+            priority: op.priority,
+            preemptible: op.preemptible,
+            evicts: op.evicts,
+            strategy: op.strategy,
+            topology: op.topology,
+            checkpoint: op.checkpoint_seconds.map(|seconds| seconds.0),
+            restart: op.restart_seconds.map(|seconds| seconds.0),
+        };
+        self.policy.jobs.set(role, settings);
         Ok(())
     }
 
-    fn simulate(&mut self, Simulate { grace_seconds, nodes_per }: Simulate) -> Result<(), Fault> {
-        if let Some(seconds) = grace_seconds {
-            self.policy.grace = duration(seconds).map_err(|why| format!("grace_seconds: {why}"))?;
+    fn simulate(&mut self, op: Simulate) {
+        let policy = &mut self.policy;
+        policy.grace = op.grace_seconds.map_or(policy.grace, |seconds| seconds.0);
+        policy.nodes_per.extend(op.nodes_per.into_iter().flatten());
+        policy.failures = op.failures.or(policy.failures.take());
+        if let Some(maintenance) = op.maintenance {
+            let level = |w: &Windows| GangLevels { required: w.level.clone(), preferred: None };
+            self.asked.extend(maintenance.iter().map(level));
+            policy.maintenance = maintenance;
         }
-        self.policy.nodes_per.extend(nodes_per.into_iter().flatten());
-        Ok(())
     }
 
     /// Copies what is in force at the end of the log into the policy.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::iter::successors;
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -22,6 +23,10 @@ pub struct JobSettings {
     pub evicts: Option<bool>,
     pub strategy: Option<Strategy>,
     pub topology: Option<GangLevels>,
+    /// After how much work a job saves it. With zero it never does.
+    pub checkpoint: Option<Duration>,
+    /// How long a job that was stopped takes to get back to work.
+    pub restart: Option<Duration>,
 }
 
 /// The levels of the topology that a job of several tasks asks for.
@@ -76,6 +81,8 @@ impl JobSettings {
             evicts: self.evicts.or(other.evicts),
             strategy: self.strategy.or(other.strategy),
             topology: self.topology.or_else(|| other.topology.clone()),
+            checkpoint: self.checkpoint.or(other.checkpoint),
+            restart: self.restart.or(other.restart),
         }
     }
 }

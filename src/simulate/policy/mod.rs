@@ -3,6 +3,7 @@
 mod file;
 mod jobs;
 mod notes;
+mod outages;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use self::jobs::JobRules;
 pub(super) use self::jobs::JobSettings;
+pub(super) use self::outages::{Failures, Windows};
 use super::read::time::MOST_SECONDS;
 use super::{Error, Input, Trace};
 use crate::{Allocator, Config, Ordering, Quota, RoleOrdering, RoleStatus};
@@ -33,6 +35,8 @@ pub struct Policy {
     pub(super) grace: Duration,
     /// The levels that are made up, each with the number of nodes in one of its domains.
     pub(super) nodes_per: BTreeMap<String, NonZeroUsize>,
+    pub(super) failures: Option<Failures>,
+    pub(super) maintenance: Vec<Windows>,
     /// The ops of the log that a simulation has no use for.
     unused_ops: BTreeSet<String>,
 }
@@ -41,7 +45,13 @@ impl Policy {
     /// Replays a whole event log and keeps what is in force at its end, so a recording will do. It
     /// may also hold the ops `set_jobs` and `simulate`, which `docs/simulating.md` describes.
     pub fn read(log: &Input) -> Result<Self, Error> {
-        file::read(log)
+        Self::read_all([log])
+    }
+
+    /// As [`read`](Self::read), for logs that follow each other. The first may hold what several
+    /// policies have in common, such as failures.
+    pub fn read_all<'a>(logs: impl IntoIterator<Item = &'a Input>) -> Result<Self, Error> {
+        file::read(&Vec::from_iter(logs))
     }
 
     /// Replaces the ordering. Under [`Ordering::Fifo`] all jobs are in one queue, and weights and

@@ -66,7 +66,11 @@ impl Policy {
         let nodes = lacks(trace.node_count() == 1, "on one machine");
         let devices = lacks(!trace.cluster.can_name_gpus(), "without whole GPUs on the nodes");
         let gangs = lacks(trace.jobs.iter().all(|job| job.tasks == 1), "on jobs of one task");
+        let may_stop = config.preemption || self.failures.is_some() || !self.maintenance.is_empty();
+        let stops = lacks(!may_stop, "without \"preemption\", failures or maintenance");
         let dependent = [
+            ("checkpoint_seconds", settings().any(|s| s.checkpoint.is_some()), stops),
+            ("restart_seconds", settings().any(|s| s.restart.is_some()), stops),
             ("min_runtime", !config.min_runtime.is_zero(), preemption),
             ("set_min_runtime", self.roles.iter().any(|r| r.min_runtime.is_some()), preemption),
             ("share_after", !config.share_after.is_zero(), preemption),

@@ -21,6 +21,7 @@ mod split;
 mod swf;
 mod taints;
 pub(super) mod time;
+pub(super) mod wrapping;
 
 use super::{Error, Input, Trace};
 
@@ -62,12 +63,14 @@ struct Assumed {
 
 impl TraceReader {
     /// Starts with the file of jobs.
-    pub fn new(jobs: Input) -> Self {
+    pub fn new(mut jobs: Input) -> Self {
+        wrapping::unwrap(&mut jobs.text);
         Self { jobs, nodes: None, processors: None, options: TableOptions::default() }
     }
 
     /// The cluster: a table of nodes, or the output of `kubectl get nodes` in JSON or YAML.
-    pub fn nodes(self, nodes: Input) -> Self {
+    pub fn nodes(self, mut nodes: Input) -> Self {
+        wrapping::unwrap(&mut nodes.text);
         Self { nodes: Some(nodes), ..self }
     }
 
