@@ -88,11 +88,12 @@ mod units;
 
 pub use allocator::Allocator;
 pub use api::{
-    Adoption, AgentSpec, AgentStatus, Answer, BrokenGang, Capability, Config, Counters, Disruption,
-    Eviction, EvictionCause, Explanation, Forecast, Fraction, FrameworkSpec, FrameworkStatus,
-    Holding, InverseAnswer, InverseOffer, Lost, Maintenance, Offer, OfferRound, Ordering, Part,
-    Placement, PlacementRound, Quota, Reason, Refuse, Request, RequestStatus, RoleOrdering,
-    RoleStatus, Status, Strategy, TaskStatus, Verdict,
+    Adoption, Advice, AgentSpec, AgentStatus, Amendment, Answer, BrokenGang, Capability, Config,
+    Counters, Disruption, Eviction, EvictionCause, Explanation, Forecast, Fraction, FrameworkSpec,
+    FrameworkStatus, Holding, InverseAnswer, InverseOffer, Lost, Maintenance, Offer, OfferRound,
+    Ordering, Part, PastEviction, Placement, PlacementRound, Queued, Quota, Reason, Refuse,
+    Request, RequestStatus, ResourceSeconds, RoleOrdering, RoleStatus, RoleUsage, Status, Strategy,
+    TaskStatus, Verdict, WaitCause,
 };
 pub use error::{Error, ErrorKind, ParseError, Result};
 pub use id::{AgentId, FrameworkId, OfferId, TaskId};
@@ -100,8 +101,8 @@ pub use limits::Limits;
 #[doc(hidden)]
 pub use resources::lock_for_fork;
 pub use resources::{
-    AttributeValue, Attributes, Constraint, Constraints, Field, Operation, Quantities, Quantity,
-    Reservation, Resource, Resources, Role, Shapes,
+    AttributeValue, Attributes, Constraint, Constraints, DeviceGroups, Field, Operation,
+    Quantities, Quantity, Reservation, Resource, Resources, Role, Shapes,
 };
 #[cfg(feature = "snapshot")]
 pub use snapshot::SnapshotError;

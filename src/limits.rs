@@ -31,6 +31,8 @@ impl Limits {
     pub const TOTAL_REGEX_BYTES: usize = 4 << 20;
     /// Distinct scalar and set names in a cluster, and distinct names in all quotas.
     pub const RESOURCE_NAMES: usize = 1024;
+    /// Devices in all the groups of one name on one agent, where each counts once for each group.
+    pub const GROUPED_DEVICES: usize = 1024;
     /// Agents.
     pub const AGENTS: usize = 1 << 23;
     /// Roles of one framework.
@@ -48,6 +50,8 @@ impl Limits {
     pub const BOOKINGS: usize = 1 << 16;
     /// Rounds and placed tasks, together, in one forecast. Later starts are not told.
     pub const FORECAST_STEPS: usize = 1 << 21;
+    /// Past evictions that are remembered. The oldest is forgotten for a new one.
+    pub const EVICTIONS: usize = 8192;
     /// Parts of one gang.
     pub const PARTS: usize = 64;
     /// Filters of one framework, in one role, on one agent. An answer is never refused for this:

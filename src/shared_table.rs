@@ -71,6 +71,10 @@ impl<K: Clone + Eq + Hash, V> SharedTable<K, V> {
         (&entry.key, &entry.value)
     }
 
+    pub fn find(&self, key: &K) -> Option<&V> {
+        self.by_key.get(key).map(|&slot| self.get(slot).1)
+    }
+
     #[inline(always)]
     pub fn prefetch(&self, slot: Slot) {
         self.entries.get(slot as usize).into_iter().for_each(crate::prefetch::all);

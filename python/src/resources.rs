@@ -60,7 +60,7 @@ impl Resources {
 
     /// The form that a command takes, as JSON.
     fn _json(&self) -> PyResult<String> {
-        serde_json::to_string(&self.0).map_err(invalid)
+        serde_json::to_string(&self.0.with_exact_parts()).map_err(invalid)
     }
 
     fn __getitem__<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {

@@ -1,16 +1,20 @@
 //! Calls about agents.
 
+use std::borrow::Cow;
+
 use super::{Allocator, Change, parse_role};
 use crate::api::{Event, Used};
+use crate::cluster::{Cluster, Models};
 use crate::error::{Error, ErrorKind, Quoted, Result, check_label, check_length, check_limit};
 use crate::fairness::Sign;
 use crate::id::AgentId;
 use crate::offers::convert;
 use crate::placement;
-use crate::resources::{Taints, check_volume_ids};
+use crate::resources::{Facts, Taints, check_volume_ids};
 use crate::time::Time;
 use crate::{
-    AgentSpec, Attributes, Disruption, Limits, Lost, Maintenance, Operation, Resources, Role,
+    AgentSpec, Attributes, DeviceGroups, Disruption, Limits, Lost, Maintenance, Operation,
+    Resources, Role,
 };
 
 fn on_agent(name: &str) -> impl Fn(Error) -> Error {
@@ -29,12 +33,13 @@ impl Allocator {
             return Err(Error::new(ErrorKind::AlreadyExists, message));
         }
         let taints = Taints::new(&spec.taints).map_err(on_agent(&spec.name))?;
-        let (roles, free) = self.check_agent(&spec).map_err(on_agent(&spec.name))?;
+        let facts = spec.facts();
+        let (roles, free) = self.check_agent(&spec, &facts).map_err(on_agent(&spec.name))?;
         self.record(|this| this.event_for(&spec));
 
         let used = std::mem::take(&mut spec.used);
-        self.fairness.add_total(&spec.resources, Sign::Plus);
-        let id = self.cluster.add(spec, taints, &free, &self.fairness.dimensions);
+        let id = self.cluster.add(spec, facts, taints, &free, &self.fairness.dimensions);
+        self.fairness.add_total(&self.cluster[id].counted_total(), Sign::Plus);
         self.writer().add_agent(id);
         self.recorder.report(|| Change::AgentAdded(id, self.cluster[id].name.clone()));
         for ((framework, _, resources), role) in used.iter().zip(&roles) {
@@ -48,7 +53,7 @@ impl Allocator {
     }
 
     /// The role of each entry of `used`, and what those leave free.
-    fn check_agent(&mut self, spec: &AgentSpec) -> Result<(Vec<Role>, Resources)> {
+    fn check_agent(&mut self, spec: &AgentSpec, facts: &Facts) -> Result<(Vec<Role>, Resources)> {
         check_limit("agents", self.agent_count() + 1, Limits::AGENTS)?;
         check_limit("entries of `used`", spec.used.len(), Limits::ITEMS)?;
         for (what, text) in
@@ -71,12 +76,13 @@ impl Allocator {
             roles.push(role);
         }
         self.fairness.check_room_for(roles.iter())?;
-        self.fairness.add_names(&spec.resources)?;
+        self.fairness
+            .add_names(&self.cluster.models_of(facts).count_in(Cow::Borrowed(&spec.resources)))?;
         Ok((roles, free))
     }
 
     fn event_for(&self, spec: &AgentSpec) -> Event {
-        let AgentSpec { name, resources, attributes, hostname, region, zone, used, taints } =
+        let AgentSpec { name, resources, attributes, hostname, region, zone, used, taints, groups } =
             spec.clone();
         let entry = |(framework, role, resources)| Used {
             framework: self.name_of(framework),
@@ -85,7 +91,17 @@ impl Allocator {
         };
         let attributes = Some(attributes).filter(|attributes| !attributes.is_empty());
         let used = used.into_iter().map(entry).collect();
-        Event::AddAgent { agent: name, resources, attributes, hostname, region, zone, used, taints }
+        Event::AddAgent {
+            agent: name,
+            resources,
+            attributes,
+            hostname,
+            region,
+            zone,
+            used,
+            taints,
+            groups,
+        }
     }
 
     /// Removes an agent with all that is offered, running or filtered on it, and says what was lost.
@@ -110,7 +126,7 @@ impl Allocator {
         lost.broken_gangs
             .retain(|gang| !(requeue && self.placer.model().awaits_repair(gang.tasks[0].task)));
         self.recorder.report(|| Change::AgentRemoved(id, name, lost.clone()));
-        self.fairness.add_total(&self.cluster[id].total, Sign::Minus);
+        self.fairness.add_total(&self.cluster[id].counted_total(), Sign::Minus);
         if let Some(old_positions) = self.cluster.remove(id) {
             self.writer().compact(&old_positions);
             self.placer.forget();
@@ -148,14 +164,16 @@ impl Allocator {
     /// The total may shrink below what is held; free amounts stop at zero.
     pub fn resize_agent(&mut self, id: AgentId, total: Resources) -> Result<Disruption> {
         let agent = self.cluster.agent(id)?.name.to_string();
+        let counted = self.cluster[id].models.count_in(Cow::Borrowed(&total));
         check_volume_ids(&total)
-            .and_then(|()| self.fairness.add_names(&total))
+            .and_then(|()| self.fairness.add_names(&counted))
             .map_err(on_agent(&agent))?;
         self.record(|_| Event::UpdateAgent {
             agent,
             resources: Some(total.clone()),
             attributes: None,
             taints: None,
+            groups: None,
         });
         self.replace_total(id, total);
         let tasks = placement::tasks_over_total(
@@ -175,24 +193,54 @@ impl Allocator {
 
     fn replace_total(&mut self, id: AgentId, total: Resources) {
         self.writer().shrink_agent(id, &total);
-        self.fairness.replace_total(&self.cluster[id].total, &total);
+        self.fairness.replace_total(&self.cluster[id], &total);
         self.cluster.set_total(id, total);
     }
 
     /// Replaces an agent's attributes. If they differ, order aside, its filters are dropped.
     pub fn set_agent_attributes(&mut self, id: AgentId, attributes: Attributes) -> Result<()> {
         let agent = self.cluster.agent(id)?.name.to_string();
+        let facts = Facts { attributes: attributes.clone(), ..self.cluster[id].facts.clone() };
+        let models = vec![(id, self.cluster.models_of(&facts))];
+        let remodelled = self.check_models(models).map_err(on_agent(&agent))?;
         self.record(|_| Event::UpdateAgent {
             agent,
             resources: None,
             attributes: Some(attributes.clone()),
             taints: None,
+            groups: None,
         });
         if !self.cluster[id].facts.attributes.is_permutation_of(&attributes) {
             self.offers.drop_filters_on(id, &mut self.cluster);
         }
-        self.cluster.set_attributes(id, attributes);
+        let bookings = (!remodelled.is_empty()).then(|| self.writer().lift_bookings());
+        self.change_models(&remodelled, |cluster| cluster.set_attributes(id, attributes));
+        bookings.into_iter().for_each(|bookings| self.writer().put_back(bookings));
         Ok(())
+    }
+
+    /// Those of the agents whose models would change. It fails if the new ones would be too many.
+    pub(super) fn check_models(&mut self, mut new: Vec<(AgentId, Models)>) -> Result<Vec<AgentId>> {
+        new.retain(|(id, models)| *models != self.cluster[*id].models);
+        let mut names = Resources::default();
+        for (id, models) in &new {
+            let total = &self.cluster[*id].total;
+            names.add(&models.count_in(Cow::Borrowed(total)).minus(total));
+        }
+        self.fairness.add_names(&names)?;
+        Ok(new.into_iter().map(|entry| entry.0).collect())
+    }
+
+    /// Makes a change that gives the `agents` other models. The bookings must be lifted.
+    pub(super) fn change_models(&mut self, agents: &[AgentId], change: impl FnOnce(&mut Cluster)) {
+        for &id in agents {
+            self.fairness.add_total(&self.cluster[id].counted_total(), Sign::Minus);
+        }
+        change(&mut self.cluster);
+        for &id in agents {
+            self.fairness.add_total(&self.cluster[id].counted_total(), Sign::Plus);
+            self.writer().follow_models_on(id);
+        }
     }
 
     /// Replaces an agent's [taints](AgentSpec::taint). What runs on it stays.
@@ -209,8 +257,23 @@ impl Allocator {
             resources: None,
             attributes: None,
             taints: Some(names),
+            groups: None,
         });
         self.cluster.set_taints(id, taints);
+        Ok(())
+    }
+
+    /// Replaces the groups of an agent's devices. What runs on it stays.
+    pub fn set_agent_groups(&mut self, id: AgentId, groups: DeviceGroups) -> Result<()> {
+        let agent = self.cluster.agent(id)?.name.to_string();
+        self.record(|_| Event::UpdateAgent {
+            agent,
+            resources: None,
+            attributes: None,
+            taints: None,
+            groups: Some(groups.clone()),
+        });
+        self.cluster.set_groups(id, groups);
         Ok(())
     }
 

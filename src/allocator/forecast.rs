@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Allocator;
 use crate::placement::next_change;
 use crate::time::Time;
-use crate::{AgentId, Forecast, Limits};
+use crate::{AgentId, Forecast, FrameworkId, Limits, Result};
 
 /// Bookings may lapse and be taken again for ever. After so many rounds that start nothing, a forecast
 /// skips to the next end of a task or other change.
@@ -54,6 +54,11 @@ impl Allocator {
     /// # Ok::<(), fairshard::Error>(())
     /// ```
     pub fn forecast(&self) -> Vec<Forecast> {
+        self.forecast_until(Duration::MAX)
+    }
+
+    /// As [`forecast`](Self::forecast), which looks no further than this time on the allocator's clock.
+    pub fn forecast_until(&self, until: Duration) -> Vec<Forecast> {
         let names = self.frameworks().flat_map(|(id, _)| {
             self.placer
                 .model()
@@ -61,9 +66,26 @@ impl Allocator {
                 .into_iter()
                 .map(move |request| (id, self.scene().request(request).name.clone()))
         });
-        let mut forecasts: Vec<_> = names
-            .map(|(framework, request)| Forecast { framework, request, starts_at: None })
-            .collect();
+        let forecasts =
+            names.map(|(framework, request)| Forecast { framework, request, starts_at: None });
+        self.run_forward(forecasts.collect(), until)
+    }
+
+    /// As [`forecast_until`](Self::forecast_until) for one request, which stops as soon as that starts.
+    /// Fails if the framework has no such request that wants tasks.
+    pub fn forecast_request(
+        &self,
+        framework: FrameworkId,
+        request: &str,
+        until: Option<Duration>,
+    ) -> Result<Forecast> {
+        let request = self.waiting_request(framework, request)?.name.clone();
+        let forecasts = vec![Forecast { framework, request, starts_at: None }];
+        Ok(self.run_forward(forecasts, until.unwrap_or(Duration::MAX)).remove(0))
+    }
+
+    /// Runs a copy forward until all of the `forecasts` have their starts.
+    fn run_forward(&self, mut forecasts: Vec<Forecast>, until: Duration) -> Vec<Forecast> {
         let mut unstarted: HashMap<_, _> =
             forecasts.iter().map(|f| (f.framework, f.request.clone())).zip(0..).collect();
         let (mut copy, mut steps, mut idle_rounds) = (self.clone(), 0, 0);
@@ -93,7 +115,8 @@ impl Allocator {
                 } else {
                     next_change(copy.scene())
                 };
-                let next = end.into_iter().chain(other).min();
+                let next =
+                    end.into_iter().chain(other).min().filter(|next| next.elapsed() <= until);
                 if next.is_none_or(|next| copy.advance(next.elapsed() - copy.now()).is_err()) {
                     break;
                 }

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Allocator;
+use super::operating::Standing;
 use crate::cluster::Position;
 use crate::error::{Result, ensure};
 use crate::fairness::{ROOT, Usage};
 use crate::id::{AgentId, FrameworkId, NodeId, TaskId};
 use crate::offers::Keeper;
-use crate::placement::{Scene, explain, kept_for};
+use crate::placement::{Scene, kept_for};
 use crate::{
     AgentStatus, Counters, Explanation, FrameworkSpec, FrameworkStatus, Holding, Offer, Placement,
     Reason, RequestStatus, Role, RoleStatus, Status, TaskStatus,
@@ -47,6 +48,7 @@ impl Allocator {
             zone: agent.facts.zone.as_deref(),
             attributes: &agent.facts.attributes,
             taints: agent.taints.names(),
+            groups: &agent.groups,
             active: agent.active,
             total: &agent.total,
             free: self.cluster.free(agent.position).into_owned(),
@@ -140,11 +142,6 @@ impl Allocator {
             .collect())
     }
 
-    /// Says why a request is waiting. Fails if the framework has no such request that wants tasks.
-    pub fn explain_request(&self, framework: FrameworkId, request: &str) -> Result<Explanation> {
-        explain(self.scene(), framework, request)
-    }
-
     /// Says why a framework gets no offers, or that it could get one.
     ///
     /// With several roles, the explanation is for the role that comes nearest to an offer.
@@ -188,10 +185,16 @@ impl Allocator {
     fn role_status(&self, role: &Role) -> RoleStatus {
         let (tree, nothing) = (&self.fairness.tree, Usage::default());
         let usage = tree.node_of(role).map_or(&nothing, |node| tree.usage(node));
+        let held = self.fairness.quantities(usage);
+        let Standing { guarantee, borrowed, lent, owed } = self.standing_of(role, &held);
         RoleStatus {
+            guarantee,
+            borrowed,
+            lent,
+            owed,
             role: role.clone(),
             weight: tree.weights().get(role).copied().unwrap_or(1.0),
-            usage: self.fairness.quantities(usage),
+            usage: held,
             share: tree.share(usage),
             average_usage: self.fairness.average_of_role(role),
             quota: self.fairness.quotas.get(role).cloned().unwrap_or_default(),

@@ -8,6 +8,7 @@ mod answers;
 mod forecast;
 mod frameworks;
 mod inspect;
+mod operating;
 mod policy;
 mod recording;
 mod requests;
@@ -93,7 +94,7 @@ impl Allocator {
             return Err(Error::new(ErrorKind::LimitExceeded, message));
         }
         self.write(|_| Event::Advance { seconds: by });
-        self.fairness.tree.advance_to(now);
+        self.fairness.advance(self.cluster.now(), now);
         let is_changed = self.cluster.advance_to(now)
             | self.offers.rescind_overdue(&mut self.cluster, &mut self.fairness)
             | self.writer().follow_clock(now);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Allocator, parse_role, warnings};
 use crate::api::{ConfigChange, Event};
+use crate::cluster::Models;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fairness::{Quotas, Sign};
 use crate::id::NodeId;
@@ -29,9 +30,12 @@ impl Allocator {
             return Ok(());
         }
         let specs = crate::placement::respecify(self.placer.model(), &config)?;
+        let agents = self.cluster.agents().filter(|_| config.quota_by != self.config.quota_by);
+        let models = agents.map(|(id, agent)| (id, Models::of(&agent.facts, &config.quota_by)));
+        let remodelled = self.check_models(models.collect()).map_err(|e| e.within("quota_by"))?;
         self.record(|this| Event::Configure(ConfigChange::between(&this.config, &config)));
         let bookings = self.writer().lift_bookings();
-        self.cluster.configure(&config);
+        self.change_models(&remodelled, |cluster| cluster.configure(&config));
         self.fairness.configure(&config, self.cluster.now());
         self.offers.configure(&config, &mut self.cluster, &mut self.fairness);
         if self.fairness.quotas.lends != config.takes_back_guarantees() {
@@ -57,7 +61,7 @@ impl Allocator {
             .map_err(|error| error.within(format_args!("moving role {from} to {to}")))?;
         self.record(|_| Event::MoveRole { role: from.to_string(), to: to.to_string() });
         let bookings = self.writer().lift_bookings();
-        self.fairness.move_role(&from, &to);
+        self.fairness.move_role(&from, &to, self.cluster.now());
         self.offers.follow_move(&from, &to, &mut self.cluster, &mut self.fairness);
         self.recount_quotas(self.fairness.quotas.lends, quotas);
         self.writer().follow_move(&from, &to);

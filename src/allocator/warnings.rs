@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 
 use super::Allocator;
 use crate::error::Quoted;
-use crate::resources::Amount;
 use crate::{Config, EvictionCause, FrameworkId, Ordering, Quantity, Role};
 
 impl Allocator {
@@ -31,8 +30,11 @@ impl Allocator {
             let [guarantee, limit] =
                 [&quota.guarantees, &quota.limits].map(|q| q.get(name.as_str()));
             let dimension = self.fairness.dimensions.get(name);
-            let total = dimension.map(|at| Amount::from(self.fairness.tree.total().both(at)));
-            if guarantee.or(limit).is_some() && self.cluster.largest(name) == 0 {
+            let total = dimension.map(|at| self.fairness.tree.total().amount(at));
+            if guarantee.or(limit).is_some()
+                && self.cluster.largest(name) == 0
+                && total.is_none_or(|total| total == 0)
+            {
                 warnings
                     .push(format!("the quota of role {role} names `{name}`, which no agent has"));
             } else if let Some(total) =

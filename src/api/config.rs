@@ -1,6 +1,6 @@
 //! The settings of an allocator.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
@@ -58,6 +58,8 @@ pub struct Config {
     pub(crate) hold_limit: Option<Duration>,
     #[serde(with = "optional_seconds", skip_serializing_if = "Option::is_none")]
     pub(crate) usage_half_life: Option<Duration>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) quota_by: BTreeMap<String, String>,
 }
 
 fn has_every_cause(causes: &BTreeSet<EvictionCause>) -> bool {
@@ -88,11 +90,23 @@ impl Default for Config {
             bookings: None,
             hold_limit: None,
             usage_half_life: None,
+            quota_by: BTreeMap::new(),
         }
     }
 }
 
 impl Config {
+    /// The settings that `docs/gpu-jobs.md` recommends for teams that share GPUs. In the event log it is
+    /// `"preset":"shared_gpus"`. What is stored is the settings, so a later release may tune them.
+    pub fn shared_gpus() -> Self {
+        Self::default()
+            .preemption(true)
+            .min_runtime(Duration::from_mins(30))
+            .share_after(Duration::from_hours(4))
+            .hold_after(Duration::from_hours(1))
+            .bookings(8)
+    }
+
     /// These settings, with those of `other` that change no answer.
     pub(crate) fn on_threads_of(self, other: &Self) -> Self {
         Self { shards: other.shards, parallel_threshold: other.parallel_threshold, ..self }
@@ -242,6 +256,17 @@ impl Config {
         Self { usage_half_life: half_life.into().map(|time| time.max(TICK)), ..self }
     }
 
+    /// Counts each of these resources by the value of an attribute too. With `[("gpu", "model")]`, the
+    /// `gpu` of an agent whose `model` is `h100` also counts as `gpu/h100`, which a [`Quota`](crate::Quota)
+    /// may name. Requests still ask for `gpu`. Offers are not counted by model.
+    pub fn quota_by(
+        self,
+        attributes: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        let entries = attributes.into_iter().map(|(name, by)| (name.into(), by.into()));
+        Self { quota_by: entries.collect(), ..self }
+    }
+
     #[inline]
     pub(crate) fn evicts_for(&self, cause: EvictionCause) -> bool {
         self.preemption && self.evict_for.contains(&cause)
@@ -264,6 +289,10 @@ impl Config {
 
     pub(crate) fn check_names(&self) -> Result<(), Error> {
         self.region.iter().try_for_each(|region| check_length("region", region))?;
+        check_limit("names in quota_by", self.quota_by.len(), Limits::DEPTH)?;
+        for name in self.quota_by.iter().flat_map(|(name, attribute)| [name, attribute]) {
+            Name::new(name).map_err(|error| error.within("quota_by"))?;
+        }
         let mut excluded = self.fairness_exclude.iter();
         excluded
             .try_for_each(|name| Name::new(name).map(drop))

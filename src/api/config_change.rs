@@ -32,10 +32,23 @@ impl ConfigChange {
         Self(fields)
     }
 
-    /// The settings that are named, with the others as in `old`.
+    /// The settings that are named, or else that a named `preset` has, with the others as in `old`.
     #[cfg(feature = "log")]
-    pub fn over(self, old: &Config) -> crate::Result<Config> {
+    pub fn over(mut self, old: &Config) -> crate::Result<Config> {
         let mut fields = by_name(old);
+        match self.0.remove("preset") {
+            None | Some(Value::Null) => {}
+            Some(name) if name == "shared_gpus" => {
+                let (preset, default) =
+                    (by_name(&Config::shared_gpus()), by_name(&Config::default()));
+                fields.extend(
+                    preset.into_iter().filter(|(name, new)| default.get(name) != Some(new)),
+                );
+            }
+            Some(_) => {
+                return Err(crate::Error::invalid("configure: the only `preset` is `shared_gpus`"));
+            }
+        }
         fields.extend(self.0);
         fields.retain(|_, value| !value.is_null());
         Config::deserialize(Value::Object(fields))

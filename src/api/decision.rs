@@ -39,6 +39,9 @@ pub(crate) enum Decision {
         tasks: Vec<DecidedTask>,
         /// Each is a request's name and a task's number.
         victims: Vec<(RequestName, u64)>,
+        /// The models that it is for, if quota counts by model.
+        #[serde(default, skip_serializing_if = "is_default")]
+        models: Option<Arc<str>>,
     },
     /// A booking takes another place in the line.
     Reorder {

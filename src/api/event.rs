@@ -8,7 +8,9 @@ use serde_json::{Map, Value};
 
 use super::{AdoptEvent, ConfigChange, Decision, RequestEvent, TasksEvent};
 use crate::time::{optional_seconds, seconds};
-use crate::{Attributes, FrameworkSpec, Operation, Ordering, Quantities, Refuse, Resources};
+use crate::{
+    Attributes, DeviceGroups, FrameworkSpec, Operation, Ordering, Quantities, Refuse, Resources,
+};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -26,12 +28,15 @@ pub(crate) enum Event {
         used: Vec<Used>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         taints: Vec<String>,
+        #[serde(default, skip_serializing_if = "DeviceGroups::is_empty")]
+        groups: DeviceGroups,
     },
     UpdateAgent {
         agent: String,
         resources: Option<Resources>,
         attributes: Option<Attributes>,
         taints: Option<Vec<String>>,
+        groups: Option<DeviceGroups>,
     },
     RemoveAgent { agent: String, requeue: Option<bool> },
     ActivateAgent { agent: String },
@@ -102,7 +107,15 @@ pub(crate) enum Event {
     },
     Explain { framework: String, request: Option<String> },
     Status {},
-    Forecast {},
+    Forecast {
+        framework: Option<String>,
+        request: Option<String>,
+        #[serde(default, with = "optional_seconds")]
+        until: Option<Duration>,
+    },
+    Queue { role: Option<String>, limit: Option<usize> },
+    Evictions { framework: Option<String> },
+    Usage {},
     Tasks { framework: Option<String>, agent: Option<String> },
     Victims {},
     Overdue {},
@@ -164,7 +177,10 @@ impl Event {
             self,
             Self::Explain { .. }
                 | Self::Status {}
-                | Self::Forecast {}
+                | Self::Forecast { .. }
+                | Self::Queue { .. }
+                | Self::Evictions { .. }
+                | Self::Usage {}
                 | Self::Tasks { .. }
                 | Self::Victims {}
                 | Self::Overdue {}

@@ -5,27 +5,30 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::resources::join;
 use crate::time::{optional_seconds, seconds};
-use crate::{Quantity, Role};
+use crate::{Advice, Quantity, Role};
 
-/// The causes as data. It prints as a sentence, whose wording may improve.
+/// The causes as data. It prints as a short sentence with the first causes and the first advice, whose
+/// wording may improve.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Explanation {
     /// Whether waiting can help.
     pub verdict: Verdict,
-    /// The causes, with the one that binds first. What is no obstacle is left out. An agent counts
+    /// The causes, first the one whose removal would bring the start nearest. What is no obstacle is left out. An agent counts
     /// under one cause, except that it counts under each resource that it has too little of.
     pub reasons: Vec<Reason>,
     /// When the request's booking expects it to start, on the allocator's clock, as of the last round.
     #[serde(with = "optional_seconds", skip_serializing_if = "Option::is_none")]
     pub starts_at: Option<Duration>,
+    /// The changes that would each let the request start or evict now, the mildest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub advice: Vec<Advice>,
 }
 
 impl Explanation {
     pub(crate) fn new(verdict: Verdict, reasons: Vec<Reason>) -> Self {
-        Self { verdict, reasons, starts_at: None }
+        Self { verdict, reasons, starts_at: None, advice: Vec::new() }
     }
 }
 
@@ -177,17 +180,31 @@ pub enum Reason {
     GangIsStopping { tasks: usize },
 }
 
+/// A sentence leaves out the causes that would make it longer than this.
+const SENTENCE_BYTES: usize = 200;
+
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.verdict {
+        let mut text = String::from(match self.verdict {
             Verdict::Fits => "fits now",
             Verdict::NotNow => "not now",
             Verdict::Never => "never fits",
-        })?;
-        f.write_str(if self.reasons.is_empty() { "" } else { ": " })?;
-        join(f, &self.reasons, "; ", |f, reason| reason.fmt(f))?;
-        let Some(time) = self.starts_at else { return Ok(()) };
-        write!(f, "; it is expected to start when the clock reads {} s", time.as_secs_f64())
+        });
+        let start = self.starts_at.map(|time| {
+            format!("; it is expected to start when the clock reads {} s", time.as_secs_f64())
+        });
+        let advice = self.advice.first().map(|advice| format!("; {advice}"));
+        let end = String::from_iter(start.into_iter().chain(advice));
+        // The name of a part is no cause by itself.
+        let least = 1 + usize::from(matches!(self.reasons.first(), Some(Reason::Part { .. })));
+        for (at, reason) in self.reasons.iter().enumerate() {
+            let next = format!("{} {reason}", if at == 0 { ':' } else { ';' });
+            if at >= least && text.len() + next.len() + end.len() > SENTENCE_BYTES {
+                return write!(f, "{text} (and {} more){end}", self.reasons.len() - at);
+            }
+            text += &next;
+        }
+        write!(f, "{text}{end}")
     }
 }
 

@@ -24,7 +24,7 @@ impl Fraction {
         self.device.members().next().unwrap_or_default()
     }
 
-    /// How much of the device it is, which is less than 1.
+    /// How much of the device it is, which is less than 1, to a millionth.
     pub fn amount(&self) -> Quantity {
         self.amount
     }

@@ -14,6 +14,7 @@ use crate::{Constraints, Resources};
 pub struct Part {
     #[serde(rename = "part")]
     pub(crate) name: String,
+    #[serde(deserialize_with = "super::request_fields::ask")]
     pub(crate) resources: Resources,
     #[serde(default = "one")]
     pub(crate) count: u64,

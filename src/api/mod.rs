@@ -1,6 +1,7 @@
 //! The plain values that go into the allocator and come out of it.
 
 mod adoption;
+mod advice;
 mod config;
 mod config_change;
 mod constraint_cost;
@@ -9,6 +10,7 @@ mod event;
 mod explanation;
 mod fraction;
 mod gang;
+mod operating;
 mod outcome;
 mod request;
 mod request_event;
@@ -17,10 +19,12 @@ mod spec;
 mod status;
 
 pub use adoption::Adoption;
+pub use advice::{Advice, Amendment};
 pub use config::{Config, Ordering, RoleOrdering};
 pub use explanation::{Explanation, Reason, Verdict};
 pub use fraction::Fraction;
 pub use gang::Part;
+pub use operating::{PastEviction, Queued, ResourceSeconds, RoleUsage, WaitCause};
 pub use outcome::{
     BrokenGang, Disruption, Eviction, EvictionCause, Forecast, Holding, InverseAnswer,
     InverseOffer, Lost, Offer, OfferRound, Placement, PlacementRound,

@@ -153,7 +153,8 @@ impl Request {
     }
 }
 
-/// How a task's agent is chosen among those that fit. Ties go to the earliest added.
+/// How a task's agent is chosen among those that fit. Ties go to the earliest added,
+/// after `Pack` and `LeastWaste` have preferred the domains of the topology that are most in use.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -161,7 +162,8 @@ pub enum Strategy {
     /// The earliest added.
     FirstFit,
     /// Of those with the fewest kinds of device that the task does not ask for, the fullest: the
-    /// one whose free resources are the smallest multiple of the ask.
+    /// one whose free resources are the smallest multiple of the ask. A part of a device goes to
+    /// one that is shared already, if any has room.
     #[default]
     Pack,
     /// The one with the fewest tasks of this request, then with the fewest tasks.

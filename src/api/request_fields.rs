@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Topology;
 use crate::time::optional_seconds;
@@ -63,6 +63,7 @@ macro_rules! request_fields {
 
 request_fields! {
     role: Option<String> => String,
+    #[serde(default, deserialize_with = "optional_ask")]
     resources: Resources => Resources,
     all_of: Vec<String> => Vec<String>,
     count: u64 => u64,
@@ -118,4 +119,13 @@ impl From<OnByDefault> for Option<bool> {
 
 pub(super) fn unless_default<T: Default + PartialEq>(value: T) -> Option<T> {
     Some(value).filter(|value| *value != T::default())
+}
+
+/// Reads what a task asks for, so that a line keeps its parts of devices when it is written again.
+pub(super) fn ask<'de, D: Deserializer<'de>>(from: D) -> Result<Resources, D::Error> {
+    Ok(Resources::deserialize(from)?.with_exact_parts())
+}
+
+fn optional_ask<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Resources>, D::Error> {
+    Ok(Option::<Resources>::deserialize(from)?.map(|resources| resources.with_exact_parts()))
 }

@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::resources::Facts;
 use crate::time::{Time, optional_seconds, seconds};
-use crate::{Attributes, Constraints, FrameworkId, OfferId, Quantities, Resources, Shapes};
+use crate::{
+    Attributes, Constraints, DeviceGroups, FrameworkId, OfferId, Quantities, Resources, Shapes,
+};
 
 /// An agent to add.
 #[derive(Debug, Clone)]
@@ -21,13 +24,24 @@ pub struct AgentSpec {
     pub(crate) zone: Option<String>,
     pub(crate) used: Vec<(FrameworkId, String, Resources)>,
     pub(crate) taints: Vec<String>,
+    pub(crate) groups: DeviceGroups,
 }
 
 impl AgentSpec {
     /// An agent with a name that no other has, and all its resources, used or not.
     pub fn new(name: impl Into<String>, resources: Resources) -> Self {
-        let (attributes, hostname, region, zone, used, taints) = Default::default();
-        Self { name: name.into(), resources, attributes, hostname, region, zone, used, taints }
+        let (attributes, hostname, region, zone, used, taints, groups) = Default::default();
+        Self {
+            name: name.into(),
+            resources,
+            attributes,
+            hostname,
+            region,
+            zone,
+            used,
+            taints,
+            groups,
+        }
     }
 
     /// What constraints can read.
@@ -55,6 +69,20 @@ impl AgentSpec {
     pub fn taint(mut self, taint: impl Into<String>) -> Self {
         self.taints.push(taint.into());
         self
+    }
+
+    /// Which of its devices are linked.
+    pub fn groups(self, groups: DeviceGroups) -> Self {
+        Self { groups, ..self }
+    }
+
+    pub(crate) fn facts(&self) -> Facts {
+        Facts {
+            hostname: self.hostname.as_deref().unwrap_or(&self.name).into(),
+            region: self.region.as_deref().map(Into::into),
+            zone: self.zone.as_deref().map(Into::into),
+            attributes: self.attributes.clone(),
+        }
     }
 
     /// Adds resources that a framework already runs on, as if it had accepted them.

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::time::{optional_seconds, seconds};
 use crate::{
-    Adoption, AgentId, Attributes, EvictionCause, FrameworkId, Maintenance, Placement, Quantities,
-    Quota, Request, Resources, Role,
+    Adoption, AgentId, Attributes, DeviceGroups, EvictionCause, FrameworkId, Maintenance,
+    Placement, Quantities, Quota, Request, Resources, Role,
 };
 
 /// Usage, shares and quota at one moment.
@@ -52,9 +52,29 @@ pub struct RoleStatus {
     pub average_usage: Option<Quantities>,
     /// Its quota, as it was set.
     pub quota: Quota,
+    /// Its guarantee in effect, which for a role that sets none is the sum of those beneath it. This and
+    /// the next three have each name that any role is guaranteed.
+    #[serde(skip_serializing_if = "Quantities::is_empty", serialize_with = "as_numbers")]
+    pub guarantee: Quantities,
+    /// What it uses beyond that.
+    #[serde(skip_serializing_if = "Quantities::is_empty", serialize_with = "as_numbers")]
+    pub borrowed: Quantities,
+    /// How much of its idle guarantee others use. All idle guarantees lend in proportion.
+    #[serde(skip_serializing_if = "Quantities::is_empty", serialize_with = "as_numbers")]
+    pub lent: Quantities,
+    /// How much of its idle guarantee its waiting requests could use now.
+    #[serde(skip_serializing_if = "Quantities::is_empty", serialize_with = "as_numbers")]
+    pub owed: Quantities,
     /// Its own [`min_runtime`](crate::Allocator::set_min_runtime), if it has one.
     #[serde(with = "optional_seconds", skip_serializing_if = "Option::is_none")]
     pub min_runtime: Option<Duration>,
+}
+
+fn as_numbers<S: serde::Serializer>(
+    amounts: &Quantities,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(amounts.iter())
 }
 
 /// One framework in a [`Status`].
@@ -213,6 +233,8 @@ pub struct AgentStatus<'a> {
     pub attributes: &'a Attributes,
     /// Its taints, in order.
     pub taints: &'a [String],
+    /// Which of its devices are linked.
+    pub groups: &'a DeviceGroups,
     /// Whether it is active.
     pub active: bool,
     /// All its resources, with the reservations and volumes that operations have made.

@@ -1,15 +1,16 @@
 //! Agents coming, changing and going.
 
+use std::borrow::Cow;
 use std::ops::Index;
 use std::sync::Arc;
 
 use super::groups::value_of;
-use super::{Admission, AgentLedger, Bits, Cluster, Dimensions, Groups, Position};
+use super::{Admission, AgentLedger, Bits, Cluster, Dimensions, Groups, Models, Position};
 use crate::error::{Error, Result};
 use crate::id::{AgentId, Slab};
 use crate::resources::{Amount, Facts, Name, Resource, Taints, Type};
 use crate::shared_table::Slot;
-use crate::{AgentSpec, Attributes, Resources};
+use crate::{AgentSpec, Attributes, DeviceGroups, Resources};
 
 /// How many groupings, for `spread_over` and the topology, are kept up to date.
 const GROUPINGS: usize = 16;
@@ -23,11 +24,21 @@ pub(crate) struct Agent {
     pub total: Resources,
     pub active: bool,
     pub taints: Taints,
+    pub groups: DeviceGroups,
+    pub models: Models,
+    pub(super) models_slot: Slot,
     /// It has a value at every level of the topology.
     pub has_topology: bool,
     pub(super) devices: Slot,
     pub(super) has_gpus: bool,
     pub(super) is_remote: bool,
+}
+
+impl Agent {
+    /// Its total as shares and quota count it.
+    pub fn counted_total(&self) -> Cow<'_, Resources> {
+        self.models.count_in(Cow::Borrowed(&self.total))
+    }
 }
 
 impl Index<AgentId> for Cluster {
@@ -103,29 +114,30 @@ impl Cluster {
     pub fn add(
         &mut self,
         spec: AgentSpec,
+        facts: Facts,
         taints: Taints,
         free: &Resources,
         dimensions: &Dimensions,
     ) -> AgentId {
-        let AgentSpec { name, resources, attributes, hostname, region, zone, .. } = spec;
-        let (id, name): (_, Arc<str>) = (self.agents.next_id(), name.into());
+        let AgentSpec { name, resources, groups, region, .. } = spec;
+        self.has_groups |= !groups.is_empty();
+        let id = self.agents.next_id();
+        let name = if *facts.hostname == name { facts.hostname.clone() } else { name.into() };
         let total = self.equal_totals.share(&resources);
         let ledger = AgentLedger::new(id, self.equal_totals.share(free), dimensions);
         self.agents.insert(Agent {
             position: self.pages.push(ledger),
             is_remote: region.is_some() && region != self.home_region,
-            facts: Facts {
-                hostname: hostname.map_or_else(|| name.clone(), Into::into),
-                region: region.map(Into::into),
-                zone: zone.map(Into::into),
-                attributes,
-            },
+            facts,
             name: name.clone(),
             total,
             active: true,
             taints,
+            groups,
             has_topology: false,
             devices: 0,
+            models: Models::default(),
+            models_slot: 0,
             has_gpus: false,
         });
         self.names.insert(name, id);
@@ -198,12 +210,19 @@ impl Cluster {
         self.add_to_indexes(id);
     }
 
-    /// Takes on other settings. It visits every agent if the home region or the topology differs.
+    pub fn set_groups(&mut self, id: AgentId, groups: DeviceGroups) {
+        self.has_groups |= !groups.is_empty();
+        self.agents[id].groups = groups;
+    }
+
+    /// Takes on other settings. It visits every agent if one that concerns agents differs.
     pub fn configure(&mut self, config: &crate::Config) {
-        if (&self.home_region, &self.topology) == (&config.region, &config.topology) {
+        let settings = (&config.region, &config.topology, &config.quota_by);
+        if (&self.home_region, &self.topology, &self.quota_by) == settings {
             return;
         }
         (self.home_region, self.topology) = (config.region.clone(), config.topology.clone());
+        self.quota_by = config.quota_by.clone();
         self.groupings.clear();
         for id in Vec::from_iter(self.agents().map(|(id, _)| id)) {
             self.remove_from_indexes(id);
@@ -226,6 +245,7 @@ impl Cluster {
         agent.has_gpus = agent.total.iter().any(is_gpus);
         agent.has_topology =
             self.topology.iter().all(|level| value_of(&agent.facts, level).is_some());
+        agent.models = Models::of(&agent.facts, &self.quota_by);
         self.masks.insert(agent);
         self.groupings.retain(|groups| !groups.is_mostly_empty());
         self.groupings.iter_mut().for_each(|groups| Arc::make_mut(groups).insert(agent));
@@ -267,9 +287,10 @@ impl Cluster {
         self.masks.for_requests.acquire(admission, |admission| admitted(&self.agents, admission))
     }
 
-    /// The agents that pass, worked out afresh.
-    pub fn admitted(&self, admission: &Admission) -> Bits {
-        admitted(&self.agents, admission)
+    /// The agents that pass. Unless some request has the mask, this visits every agent.
+    pub fn admitted(&self, admission: &Admission) -> Cow<'_, Bits> {
+        let kept = self.masks.for_requests.find(admission);
+        kept.map_or_else(|| Cow::Owned(admitted(&self.agents, admission)), Cow::Borrowed)
     }
 
     /// An equal value, which may share its storage with those of other agents.

@@ -12,7 +12,7 @@ pub(crate) struct Bits(pub(super) Vec<Block>);
 
 impl Bits {
     #[inline]
-    pub(super) fn word(&self, index: usize) -> u64 {
+    pub fn word(&self, index: usize) -> u64 {
         self.0.get(index / 8).map_or(0, |block| block.data[index % 8])
     }
 
@@ -87,6 +87,10 @@ impl Bits {
         let blocks = self.0.iter().enumerate().filter(|(_, block)| !is_clear(block));
         let words = blocks.flat_map(|(index, block)| (8 * index..).zip(block.data));
         words.flat_map(|(index, word)| super::ones(index, word))
+    }
+
+    pub fn intersects(&self, other: &Self) -> bool {
+        self.0.iter().zip(&other.0).any(|(ours, theirs)| !is_clear(&(*ours & theirs)))
     }
 
     pub fn insert_all(&mut self, other: &Self) {

@@ -31,7 +31,16 @@ impl Cluster {
         if let Some(shared) = self.shared.get(&self.id_at(position)) {
             room.shared = shared.clone();
         }
+        if self.has_groups {
+            room.groups = self.at(position).groups.clone();
+        }
         room
+    }
+
+    /// What tasks could take if nothing else were on the agent.
+    pub fn whole_room(&self, position: Position) -> Room {
+        let agent = self.at(position);
+        Room { groups: agent.groups.clone(), ..agent.total.clone().into() }
     }
 
     /// Gives a task its allotment, which must be free. The index must be up to date.
@@ -197,8 +206,8 @@ impl Cluster {
     }
 
     /// What each agent that has shrunk holds beyond its total.
-    pub fn excesses(&self) -> impl Iterator<Item = &Resources> {
-        self.excess.values()
+    pub fn excesses(&self) -> impl Iterator<Item = Cow<'_, Resources>> {
+        self.excess.iter().map(|(&id, excess)| self[id].models.count_in(Cow::Borrowed(excess)))
     }
 }
 

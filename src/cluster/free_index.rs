@@ -26,9 +26,24 @@ pub(crate) struct AmountIndex {
     /// The step of the first row. Nothing smaller has been asked for.
     floor: usize,
     at_least: Vec<Bits>,
+    /// The same for the largest unused part of a shared device, once some agent has had one.
+    pub holes: Option<Box<AmountIndex>>,
 }
 
 impl AmountIndex {
+    fn new(name: &Name, floor: usize) -> Self {
+        let (amounts, plain, at_least) = Default::default();
+        Self { name: name.clone(), amounts, plain, floor, at_least, holes: None }
+    }
+
+    fn follow_holes(&mut self, position: Position, room: &Room) {
+        let largest = room.holes(&self.name).map(|hole| saturate(hole.1)).max();
+        if largest.is_some() || self.holes.is_some() {
+            let holes = self.holes.get_or_insert_with(|| Box::new(Self::new(&self.name, 1)));
+            holes.set(position, largest.unwrap_or(0));
+        }
+    }
+
     #[inline]
     pub fn amount(&self, position: Position) -> u64 {
         self.amounts.get(position).copied().unwrap_or(0)
@@ -158,10 +173,7 @@ impl FreeIndex {
                     index.floor = floor;
                     index.fill_rows();
                 }
-                None => {
-                    let (name, (amounts, plain, at_least)) = (name.clone(), Default::default());
-                    self.amounts.push(AmountIndex { name, amounts, plain, floor, at_least });
-                }
+                None => self.amounts.push(AmountIndex::new(name, floor)),
             }
         }
         for &wanted in exact {
@@ -180,6 +192,7 @@ impl FreeIndex {
                     index.amounts.push(saturate(amount));
                 }
                 index.plain.set(position, is_plain);
+                index.follow_holes(position, &room);
             }
             for (wanted, holders) in &mut self.exact[known_exact..] {
                 holders.set(position, may_have(&room, wanted));
@@ -192,6 +205,7 @@ impl FreeIndex {
         for index in &mut self.amounts {
             let (amount, is_plain) = room.measure(&index.name);
             index.set(position, saturate(amount));
+            index.follow_holes(position, room);
             index.plain.set(position, is_plain);
         }
         for (wanted, holders) in &mut self.exact {

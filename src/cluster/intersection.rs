@@ -122,6 +122,14 @@ impl<'a> Intersection<'a> {
         self.find_map(0, Some).is_none()
     }
 
+    /// The bits as a set of their own.
+    pub fn to_bits(&self) -> Bits {
+        let mut bits = self.required[0].clone();
+        self.required[1..].iter().for_each(|other| bits.retain_all(other));
+        self.excluded.iter().for_each(|other| bits.remove_all(other));
+        bits
+    }
+
     pub fn for_each(&self, mut visit: impl FnMut(usize)) {
         self.find_map(0, |index| {
             visit(index);

@@ -1,6 +1,6 @@
 //! Bitsets over agents, each worked out once for all who have the same constraints.
 
-use super::{Agent, Bits, Position};
+use super::{Agent, Bits, Models, Position};
 use crate::resources::{Constraints, Name, Resources, Scalars, Taints, Type};
 use crate::shared_table::{SharedTable, Slot};
 
@@ -17,6 +17,8 @@ pub(crate) struct Admission {
     pub constraints: [Constraints; 2],
     pub tolerates: Taints,
     pub needs_topology: bool,
+    /// Only the agents with just these models will do.
+    pub models: Option<Models>,
     pub scalars: Scalars,
     pub takes_gpu_agents: bool,
     pub takes_remote_agents: bool,
@@ -29,6 +31,7 @@ impl Admission {
             constraints,
             tolerates,
             needs_topology: false,
+            models: None,
             scalars: Scalars::ByValue,
             takes_gpu_agents: true,
             takes_remote_agents: true,
@@ -39,7 +42,12 @@ impl Admission {
         self.is_capable_of(agent)
             && self.untolerated(agent).is_none()
             && (agent.has_topology || !self.needs_topology)
+            && self.has_models_of(agent)
             && self.is_met_by(agent)
+    }
+
+    pub fn has_models_of(&self, agent: &Agent) -> bool {
+        self.models.as_ref().is_none_or(|models| *models == agent.models)
     }
 
     /// Whether the agent meets the constraints.
@@ -59,7 +67,7 @@ impl Admission {
 /// The names of an agent's devices: its scalars and sets other than `cpus`, `mem` and `disk`.
 pub(super) fn device_names(total: &Resources) -> Vec<Name> {
     let counted = total.iter().filter(|resource| resource.value.type_of() != Type::Ranges);
-    let devices = counted.filter(|resource| !matches!(resource.name(), "cpus" | "mem" | "disk"));
+    let devices = counted.filter(|resource| resource.kind.name.is_device());
     let mut names: Vec<_> = devices.map(|resource| resource.kind.name.clone()).collect();
     names.dedup();
     names
@@ -79,13 +87,14 @@ pub(crate) struct Masks {
     pub for_requests: SharedTable<Admission, Bits>,
     /// The agents with each distinct list of device names.
     pub devices: SharedTable<Vec<Name>, Bits>,
+    pub models: SharedTable<Models, Bits>,
 }
 
 impl Default for Masks {
     fn default() -> Self {
-        let (open, usable, closing, for_offers, words, devices) = Default::default();
+        let (open, usable, closing, for_offers, words, devices, models) = Default::default();
         let for_requests = SharedTable::keeping_unused(UNUSED_REQUEST_MASKS);
-        Self { open, usable, closing, for_offers, words, for_requests, devices }
+        Self { open, usable, closing, for_offers, words, for_requests, devices, models }
     }
 }
 
@@ -105,7 +114,7 @@ impl Masks {
         first.map(|(slot, _, bits)| u64::from(bits.get(position)) << slot).sum()
     }
 
-    /// Sets the agent's bits, apart from those of availability, and notes its slot in `devices`.
+    /// Sets the agent's bits, apart from those of availability, and notes its slots in `devices` and `models`.
     pub(super) fn insert(&mut self, agent: &mut Agent) {
         for (_, admission, bits) in self.for_offers.iter_mut().chain(self.for_requests.iter_mut()) {
             bits.set(agent.position, admission.admits(agent));
@@ -114,6 +123,8 @@ impl Masks {
         self.words[agent.position] = self.word_of(agent.position);
         agent.devices = self.devices.acquire(device_names(&agent.total), |_| Bits::default());
         self.devices.value_mut(agent.devices).insert(agent.position);
+        agent.models_slot = self.models.acquire(agent.models.clone(), |_| Bits::default());
+        self.models.value_mut(agent.models_slot).insert(agent.position);
     }
 
     pub(super) fn remove(&mut self, agent: &Agent) {
@@ -125,6 +136,8 @@ impl Masks {
         self.closing.remove(agent.position);
         self.devices.value_mut(agent.devices).remove(agent.position);
         self.devices.release(agent.devices);
+        self.models.value_mut(agent.models_slot).remove(agent.position);
+        self.models.release(agent.models_slot);
     }
 
     /// Follows a compaction, in which the agents came from the `old` positions.
@@ -132,7 +145,8 @@ impl Masks {
         self.words = old.iter().map(|&position| self.words[position]).collect();
         let admitted = self.for_offers.iter_mut().chain(self.for_requests.iter_mut());
         let devices = self.devices.iter_mut().map(|entry| entry.2);
-        let shared = admitted.map(|entry| entry.2).chain(devices);
+        let shared =
+            admitted.map(|entry| entry.2).chain(devices).chain(self.models.iter_mut().map(|e| e.2));
         for bits in shared.chain([&mut self.open, &mut self.usable, &mut self.closing]) {
             *bits = (0..old.len()).filter(|&new| bits.get(old[new])).collect();
         }

@@ -20,6 +20,7 @@ mod intersection;
 mod ledger;
 mod levels;
 mod masks;
+mod models;
 mod page;
 mod pages;
 mod refusers;
@@ -42,12 +43,13 @@ pub(crate) use self::intersection::{Intersection, Narrowing, ones};
 pub(crate) use self::ledger::{AgentLedger, OpenOffer, Parts};
 pub(crate) use self::levels::Levels;
 pub(crate) use self::masks::{Admission, Masks, WORD_MASKS};
+pub(crate) use self::models::Models;
 pub(crate) use self::page::{Page, Recipient, ReturnContext, Returned};
 pub(crate) use self::pages::{Pages, Position};
 pub(crate) use self::refusers::{RefuserStore, Refusers, Row, StoredRefusers};
 use self::room::SharedDevices;
-pub(crate) use self::room::{Allotment, Room, is_for_tasks, saturate};
-pub(crate) use self::vector::{Dimensions, HEAD_DIMENSIONS, ResourceVector};
+pub(crate) use self::room::{Allotment, Room, is_for_tasks, saturate, widen};
+pub(crate) use self::vector::{Dimensions, HEAD_DIMENSIONS, ResourceVector, Tail};
 use crate::id::{AgentId, Slab};
 use crate::resources::{Amount, Name, ResourceCache, Resources};
 use crate::shards::Shards;
@@ -60,11 +62,14 @@ pub(crate) struct Cluster {
     names: HashMap<Arc<str>, AgentId>,
     home_region: Option<String>,
     topology: Vec<String>,
+    quota_by: BTreeMap<String, String>,
     equal_totals: ResourceCache,
     /// For each name, how many agents have each amount of it in their total.
     sizes: FxHashMap<Name, BTreeMap<Amount, usize>>,
     /// Moves on whenever an agent comes, goes or changes other than in what is free on it.
     version: u64,
+    /// Some agent has had groups of devices. Until then, its room needs no visit to an agent.
+    has_groups: bool,
 
     now: Time,
     allowlist: Option<HashSet<Box<str>>>,
@@ -99,9 +104,11 @@ impl Cluster {
             names: HashMap::new(),
             home_region: config.region.clone(),
             topology: config.topology.clone(),
+            quota_by: config.quota_by.clone(),
             equal_totals: ResourceCache::default(),
             sizes: FxHashMap::default(),
             version: 0,
+            has_groups: false,
             now: Time::default(),
             allowlist: None,
             windows: BTreeMap::new(),

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use crate::Fraction;
+use super::Models;
 use crate::api::Fractions;
-use crate::resources::{Amount, Name, Quantity, Resource, Resources, UNIT, Value};
+use crate::resources::{Amount, Name, Quantity, Resource, Resources, THOUSANDTH, UNIT, Value};
+use crate::{DeviceGroups, Fraction};
 
 /// Tasks do not get revocable resources, volumes, or disks that come only whole.
 #[inline]
@@ -17,12 +18,14 @@ pub(crate) fn is_for_tasks(item: &Resource) -> bool {
 pub(crate) struct Allotment {
     pub resources: Resources,
     pub fractions: Fractions,
+    /// Those of its agent, once the task runs.
+    pub models: Models,
 }
 
 impl From<Resources> for Allotment {
     #[inline]
     fn from(resources: Resources) -> Self {
-        Self { resources, fractions: Fractions::default() }
+        Self { resources, ..Self::default() }
     }
 }
 
@@ -36,9 +39,24 @@ impl Allotment {
         Cow::Owned(Resources::sum(items.collect()))
     }
 
-    /// What counts toward shares and quota. A fraction counts as a scalar.
+    pub fn new(resources: Resources, fractions: Vec<Fraction>) -> Self {
+        Self { fractions: fractions.into(), ..resources.into() }
+    }
+
+    /// The same, counted under the `models` of an agent too.
+    pub fn on(&self, models: &Models) -> Self {
+        Self { models: models.clone(), ..self.clone() }
+    }
+
+    /// What counts toward shares and quota.
     #[inline]
     pub fn charged(&self) -> Cow<'_, Resources> {
+        self.models.count_in(self.held())
+    }
+
+    /// What it has, with each fraction as a scalar.
+    #[inline]
+    pub fn held(&self) -> Cow<'_, Resources> {
         self.with_fractions(|fraction| fraction.device.with_value(Value::Scalar(fraction.amount)))
     }
 
@@ -55,9 +73,9 @@ impl Allotment {
 
     /// The plain amounts that a task would ask for to get as much.
     pub fn as_asked(&self) -> Resources {
-        let charged = self.charged();
+        let held = self.held();
         let amounts =
-            charged.iter().filter_map(|item| Resource::scalar(item.name(), item.quantity()).ok());
+            held.iter().filter_map(|item| Resource::scalar(item.name(), item.quantity()).ok());
         Resources::sum(amounts.collect())
     }
 
@@ -128,6 +146,7 @@ pub(crate) struct Room {
     pub shared: SharedDevices,
     /// What the agent holds beyond its total. Resources that come back make up for this first.
     pub excess: Resources,
+    pub groups: DeviceGroups,
 }
 
 impl From<Resources> for Room {
@@ -142,6 +161,15 @@ fn has_device(resources: &Resources, device: &Resource) -> bool {
 }
 
 impl Room {
+    /// What a task gets that takes at most `amount` of a free `item`.
+    #[inline]
+    pub fn pick(&self, item: &Resource, amount: Amount) -> Value {
+        let members = Some(item.value.members()).filter(|_| !self.groups.is_empty());
+        let count = || usize::try_from(amount / UNIT).unwrap_or(usize::MAX);
+        let picked = members.and_then(|free| self.groups.pick(&item.kind.name, free, count()));
+        picked.map_or_else(|| item.value.lowest(amount), |picked| Value::Set(picked.into()))
+    }
+
     /// Each shared device of this name that the agent still has, with how much of it is unused.
     pub fn holes(&self, name: &Name) -> impl Iterator<Item = (&Resource, Amount)> {
         let named = self.shared.0.iter().filter(move |used| used.device.kind.name == *name);
@@ -216,7 +244,13 @@ impl Room {
     }
 }
 
-/// An amount as the index stores it. A larger one is more than any task can ask for.
+/// An amount that the index has stored.
+#[inline]
+pub(crate) fn widen(thousandths: u64) -> Amount {
+    Amount::from(thousandths) * THOUSANDTH
+}
+
+/// An amount as the index stores it: in thousandths, rounded down. A larger one is more than any task can ask for.
 #[inline]
 pub(crate) fn saturate(amount: Amount) -> u64 {
     Quantity::saturating(amount).thousandths()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::resources::{Name, Resource, Type, Value};
+use crate::resources::{Name, Resource, Value};
 
 /// A small number, its dimension, for each scalar and set name in the cluster.
 #[derive(Debug, Clone, Default)]
@@ -54,17 +54,19 @@ impl Dimensions {
     pub fn vector<'a>(&self, resources: impl IntoIterator<Item = &'a Resource>) -> ResourceVector {
         let (mut head, mut tail) = ([0; HEAD_DIMENSIONS], Vec::new());
         for resource in resources {
-            match (&resource.value, self.get(&resource.kind.name)) {
-                (Value::Ranges(_), _) | (_, None) => {}
-                (Value::Scalar(quantity), Some(dimension)) if dimension < HEAD_DIMENSIONS => {
-                    head[dimension] += quantity.thousandths() as i64
-                }
-                (value, Some(dimension)) => {
-                    tail.push((
-                        dimension as u32,
-                        value.type_of() == Type::Set,
-                        value.amount() as i64,
-                    ));
+            let Some(dimension) = self.get(&resource.kind.name) else { continue };
+            let mut push = |tail_of, amount| tail.push((dimension as u32, tail_of, amount));
+            match &resource.value {
+                Value::Ranges(_) => {}
+                Value::Set(members) => push(Tail::Members, members.len() as i64 * 1000),
+                Value::Scalar(quantity) => {
+                    match head.get_mut(dimension) {
+                        Some(sum) => *sum += quantity.thousandths() as i64,
+                        None => push(Tail::Scalars, quantity.thousandths() as i64),
+                    }
+                    if quantity.rest() > 0 {
+                        push(Tail::Millionths, quantity.rest().into());
+                    }
                 }
             }
         }
@@ -83,12 +85,21 @@ impl Dimensions {
 /// The scalars of the first dimensions, usually `cpus`, `mem`, `disk` and `gpus`, are a fixed vector.
 pub(crate) const HEAD_DIMENSIONS: usize = 4;
 
+/// What an entry of a vector's tail counts.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Tail {
+    Scalars,
+    Members,
+    /// What parts of devices have beyond their thousandths.
+    Millionths,
+}
+
 /// Amounts in thousandths.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct ResourceVector {
     pub head: [i64; HEAD_DIMENSIONS],
-    /// Any others, each with its dimension and whether it counts set members.
-    pub tail: Option<Arc<Vec<(u32, bool, i64)>>>,
+    /// Any others, each with its dimension.
+    pub tail: Option<Arc<Vec<(u32, Tail, i64)>>>,
 }
 
 impl ResourceVector {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::quota::{Line, Quotas};
 use crate::Quota;
-use crate::resources::{Amount, Name, Role};
+use crate::resources::{Amount, Name, Role, THOUSANDTH};
 
 /// What one member may still be given of one metered name.
 #[derive(Debug, Clone, Copy, Default)]
@@ -129,6 +129,30 @@ impl Quotas {
         let others = self.names[index].promised - own;
         let in_cluster = (others > 0).then(|| own.max(self.plain_total(index) - lost - others));
         room.into_iter().chain(in_cluster).min().filter(|_| !self.is_any_reserved(self.name(index)))
+    }
+
+    /// A role's guarantee in effect of the metered name at `index`, and what it consumes, if it has an account.
+    pub fn guarantee_and_use(&self, role: &Role, index: usize) -> Option<(Amount, Amount)> {
+        self.lines(role).get(index).map(|line| (line.promised(), line.consumed))
+    }
+
+    /// How much of a role's idle guarantee is in use by others: by the roles beside it, which may use their
+    /// parent's whole guarantee, and then by its part of what the parent has lent.
+    pub fn lent_by(&self, role: &Role, index: usize) -> Amount {
+        let idle = |line: &Line| (line.promised() - line.consumed).max(0);
+        let Some(own) = self.lines(role).get(index).map(idle).filter(|&own| own > 0) else {
+            return 0;
+        };
+        let parent =
+            role.parent().and_then(|parent| Some((parent, self.lines(parent).get(index)?)));
+        let (kept, claimed) = match parent {
+            Some((parent, line)) => {
+                (idle(line) - self.lent_by(parent, index), line.children_owed.max(idle(line)))
+            }
+            None => (self.unheld(index).max(0), self.owed(index)),
+        };
+        let missing = (claimed - kept).max(0) as f64 / claimed.max(own) as f64;
+        (own as f64 * missing / THOUSANDTH as f64).round() as Amount * THOUSANDTH
     }
 
     /// Whether some role is guaranteed the metered name at `index`.

@@ -25,8 +25,8 @@ impl Fairness {
             quotas.set(role, quota.clone(), |_| Vec::new());
         }
         for (id, agent) in cluster.agents() {
-            total.charge(&dimensions.vector(&agent.total), Sign::Plus);
-            quotas.add_total(&agent.total, Sign::Plus);
+            total.charge(&dimensions.vector(&*agent.counted_total()), Sign::Plus);
+            quotas.add_total(&agent.counted_total(), Sign::Plus);
             let mut shared = Vec::new();
             for (member, resources) in held_on(id) {
                 quotas.charge(tree.role(member), &resources, Sign::Plus);

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Quotas;
-use crate::resources::{Amount, Resources, Type, UNIT};
+use crate::resources::{Amount, Resources, THOUSANDTH, Type, UNIT};
 
 pub(crate) struct Cut<'a> {
     whole: &'a Resources,
@@ -28,7 +28,7 @@ impl<'a> Cut<'a> {
             let more = match resource.value.type_of() {
                 _ if rest <= left => rest,
                 _ if resource.is_indivisible() => 0,
-                Type::Scalar => left,
+                Type::Scalar => left - left % THOUSANDTH,
                 // Half a device is none.
                 Type::Ranges | Type::Set => left - left % UNIT,
             };

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::order::View;
 use super::{Fairness, Tree, Usage};
 use crate::id::NodeId;
-use crate::resources::{Quantities, Role};
+use crate::resources::{Amount, Quantities, Role, THOUSANDTH};
 use crate::time::Time;
 
 /// One node's past.
@@ -66,9 +66,16 @@ impl History {
 impl Tree {
     /// Moves the clock on, at a cost that follows the nodes whose usage has changed.
     pub fn advance_to(&mut self, now: Time) {
-        let Some(history) = self.history.as_mut().filter(|history| history.now != now) else {
+        let Some(history) = &mut self.history else {
+            // Only roles have meters. A member keeps its mark, so that its next change costs nothing.
+            for node in self.unsettled.drain(..) {
+                self.nodes[node].stale &= !(View::HISTORY * u8::from(!self.nodes[node].is_member));
+            }
             return;
         };
+        if history.now == now {
+            return;
+        }
         for node in self.unsettled.drain(..) {
             self.nodes[node].stale &= !View::HISTORY;
             history.follow(self.labels[node].past.get_or_insert_default(), &self.nodes[node].usage);
@@ -95,6 +102,8 @@ impl Tree {
             (_, new) => {
                 self.labels.iter_mut().for_each(|label| label.past = None);
                 self.history = new;
+                self.unsettled.clear();
+                self.nodes.iter_mut().for_each(|node| node.stale &= !View::HISTORY);
                 (0..self.nodes.len() as u32).for_each(|node| self.touch(NodeId(node)));
             }
         }
@@ -116,8 +125,8 @@ impl Tree {
         let mut averages = self.labels[node].past.iter().flat_map(|past| history.averages(past));
         let known = self.labels[node].past.as_ref().map_or(0, |past| past.amounts.len());
         for dimension in 0..usage.dimensions().max(known) {
-            let average = averages.next().unwrap_or(0.0).round() as i128;
-            usage.suppose(dimension, (average - i128::from(usage.both(dimension))).div_euclid(2));
+            let average = averages.next().unwrap_or(0.0).round() as i64;
+            usage.suppose_thousandths(dimension, (average - usage.both(dimension)).div_euclid(2));
         }
     }
 
@@ -164,7 +173,7 @@ impl Fairness {
     fn average_of<'a>(&self, pasts: impl Iterator<Item = &'a Past>) -> Option<Quantities> {
         let (history, mut sum) = (self.tree.history.as_ref()?, Usage::default());
         for (dimension, average) in pasts.flat_map(|past| history.averages(past).enumerate()) {
-            sum.suppose(dimension, average.round() as i128);
+            sum.suppose(dimension, average.round() as Amount * THOUSANDTH);
         }
         Some(self.quantities(&sum))
     }

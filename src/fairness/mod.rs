@@ -7,6 +7,7 @@ mod draw;
 mod frameworks;
 mod hierarchy;
 pub(crate) mod history;
+mod meters;
 mod notes;
 mod order;
 mod outlook;
@@ -17,6 +18,7 @@ mod reasons;
 mod tree;
 mod usage;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -27,6 +29,9 @@ pub(crate) use cut::Cut;
 pub(crate) use draw::{Draws, Seed};
 pub(crate) use frameworks::{Framework, Member};
 pub(crate) use hierarchy::Hierarchy;
+pub(crate) use meters::Meters;
+#[cfg(feature = "snapshot")]
+pub(crate) use meters::Readings;
 pub(crate) use notes::Note;
 pub(crate) use order::{OrderInputs, View, Visitor};
 pub(crate) use outlook::{Outlook, QuotaOutlook};
@@ -35,10 +40,10 @@ pub(crate) use ranking::{Key, Ranking};
 pub(crate) use tree::{ROOT, Tree};
 pub(crate) use usage::Usage;
 
-use crate::cluster::Dimensions;
+use crate::cluster::{Agent, Dimensions};
 use crate::error::{Error, ErrorKind, Result, check_limit};
 use crate::id::{AgentId, FrameworkId, NodeId, Slab};
-use crate::resources::{Name, Quantities, Resource, Resources, Role, Type};
+use crate::resources::{Amount, Name, Quantities, Resource, Resources, Role, THOUSANDTH, Type};
 use crate::{Config, Limits};
 
 /// Whether something is added or taken away.
@@ -98,11 +103,14 @@ pub(crate) struct Fairness {
     pub dimensions: Arc<Dimensions>,
     shared: FxHashMap<(Scope, AgentId, Resource), u32>,
     excluded: Vec<Name>,
+    /// The names whose models are dimensions too. Those count toward no share.
+    by_model: Vec<String>,
+    pub meters: Meters,
     pub mem: Name,
 }
 
 /// Totals stay below this, so that no sum of them overflows.
-const MAX_TOTAL: i128 = 1 << 61;
+const MAX_TOTAL: Amount = THOUSANDTH << 61;
 
 impl Fairness {
     pub fn new(config: &Config) -> Self {
@@ -115,6 +123,8 @@ impl Fairness {
             dimensions: Arc::default(),
             shared: FxHashMap::default(),
             excluded: config.fairness_exclude.iter().map(|name| Name::known(name)).collect(),
+            by_model: config.quota_by.keys().cloned().collect(),
+            meters: Meters::default(),
             mem: Name::known("mem"),
         }
     }
@@ -130,7 +140,7 @@ impl Fairness {
         self.add_names_below(2 * MAX_TOTAL, resources)
     }
 
-    fn add_names_below(&mut self, ceiling: i128, resources: &Resources) -> Result<()> {
+    fn add_names_below(&mut self, ceiling: Amount, resources: &Resources) -> Result<()> {
         let mut new: Vec<&Name> = Vec::new();
         for resource in resources.iter().filter(|r| r.value.type_of() != Type::Ranges) {
             let name = &resource.kind.name;
@@ -163,8 +173,19 @@ impl Fairness {
         fits
     }
 
+    /// Whether so much more can be held without overflowing the shares.
+    pub fn has_room_for(&self, resources: &Resources) -> bool {
+        let exposure = |name| self.dimensions.get(name).map_or(0, |at| self.tree.exposure(at));
+        resources.iter().all(|item| exposure(&item.kind.name) + item.amount() <= MAX_TOTAL)
+    }
+
     fn name_dimensions(&mut self) {
-        let excluded = self.excluded.iter().filter_map(|name| self.dimensions.get(name)).collect();
+        let is_excluded = |name: &Name| {
+            let mut models = self.by_model.iter().filter_map(|of| name.as_str().strip_prefix(of));
+            self.excluded.contains(name) || models.any(|model| model.starts_with('/'))
+        };
+        let excluded = self.dimensions.iter().filter(|entry| is_excluded(entry.1));
+        let excluded = excluded.map(|entry| entry.0).collect();
         self.tree.name_dimensions(excluded, self.dimensions.get(&self.mem));
     }
 
@@ -174,9 +195,10 @@ impl Fairness {
         self.quotas.add_total(total, sign);
     }
 
-    pub fn replace_total(&mut self, old: &Resources, new: &Resources) {
-        self.add_total(new, Sign::Plus);
-        self.add_total(old, Sign::Minus);
+    /// Follows a change of an agent's total that it has yet to make.
+    pub fn replace_total(&mut self, agent: &Agent, new: &Resources) {
+        self.add_total(&agent.models.count_in(Cow::Borrowed(new)), Sign::Plus);
+        self.add_total(&agent.counted_total(), Sign::Minus);
     }
 
     /// Enters what a member holds, or takes it out.
@@ -237,10 +259,8 @@ impl Fairness {
     }
 
     pub fn quantities(&self, usage: &Usage) -> Quantities {
-        let amounts = self
-            .dimensions
-            .iter()
-            .map(|(dimension, name)| (name.clone(), usage.both(dimension).into()));
+        let amounts =
+            self.dimensions.iter().map(|(dimension, name)| (name.clone(), usage.amount(dimension)));
         Quantities::sum(amounts.filter(|(_, amount)| *amount > 0))
     }
 }

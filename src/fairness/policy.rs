@@ -11,6 +11,7 @@ impl Fairness {
     /// Takes on other settings. Quota is left to the caller, who knows what is held.
     pub fn configure(&mut self, config: &Config, now: Time) {
         self.excluded = config.fairness_exclude.iter().map(|name| Name::known(name)).collect();
+        self.by_model = config.quota_by.keys().cloned().collect();
         self.name_dimensions();
         self.tree.configure(config);
         self.tree.set_half_life(config.usage_half_life, now);
@@ -18,7 +19,7 @@ impl Fairness {
 
     /// Moves a role and all beneath it to a name that is not in use. None of them may hold a shared
     /// volume, and quota is left to the caller.
-    pub fn move_role(&mut self, from: &Role, to: &Role) {
+    pub fn move_role(&mut self, from: &Role, to: &Role, now: Time) {
         let members = self.tree.node_of(from).map(|node| self.tree.members_beneath(node));
         let owners = members.into_iter().flatten().map(|member| self.members[member].framework);
         for id in BTreeSet::from_iter(owners) {
@@ -27,6 +28,7 @@ impl Fairness {
             framework.members = members.map(|(role, node)| (role.moved(from, to), node)).collect();
             follow_move(&mut framework.spec, from, to);
         }
+        self.meters.follow_move(from, to, now);
         self.tree.move_role(from, to);
     }
 }

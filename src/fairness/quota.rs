@@ -216,7 +216,7 @@ impl Quotas {
     /// By metered name, the free plain resources beyond those that are not held. An agent that has
     /// shrunk holds more than its total, and that excess takes nothing from other agents.
     pub fn excess(&self, cluster: &Cluster) -> Vec<Amount> {
-        let sum = |name| cluster.excesses().map(|excess| plain_amount(excess, name)).sum();
+        let sum = |name| cluster.excesses().map(|excess| plain_amount(&excess, name)).sum();
         self.names().map(sum).collect()
     }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Sign;
 use super::history::{History, Past};
@@ -16,7 +16,7 @@ use super::ranking::{Key, Ranking};
 use super::usage::{Divisors, Usage};
 use crate::cluster::ResourceVector;
 use crate::id::NodeId;
-use crate::resources::Role;
+use crate::resources::{Amount, Role};
 use crate::{Config, Ordering, RoleOrdering};
 
 pub(crate) const ROOT: NodeId = NodeId(0);
@@ -79,6 +79,8 @@ pub(crate) struct Tree {
     pub(super) history: Option<History>,
     /// The nodes whose usage may have changed since the clock last moved.
     pub(super) unsettled: Vec<NodeId>,
+    /// The roles that have lost their nodes since then.
+    pub(super) emptied: FxHashSet<Role>,
     total: Usage,
     excluded: Vec<usize>,
     free: Vec<NodeId>,
@@ -105,6 +107,7 @@ impl Tree {
             has_notes: false,
             history: config.usage_half_life.map(History::new),
             unsettled: Vec::new(),
+            emptied: FxHashSet::default(),
             total: Usage::default(),
             excluded: Vec::new(),
             free: Vec::new(),
@@ -184,6 +187,11 @@ impl Tree {
         !self.nodes[node].is_member && &*self.labels[node].name != DOT
     }
 
+    /// The same for any id, which may be the root's or a free one.
+    pub(super) fn is_live_role(&self, node: NodeId) -> bool {
+        self.labels[node].role.is_some() && self.is_role(node)
+    }
+
     pub fn is_only_child(&self, node: NodeId) -> bool {
         self.nodes[node].is_only_child
     }
@@ -238,8 +246,8 @@ impl Tree {
     }
 
     /// The total and the usage of a dimension together. The dimension is in use unless this is zero.
-    pub fn exposure(&self, dimension: usize) -> i128 {
-        i128::from(self.total.both(dimension)) + i128::from(self.usage(ROOT).both(dimension))
+    pub fn exposure(&self, dimension: usize) -> Amount {
+        self.total.amount(dimension) + self.usage(ROOT).amount(dimension)
     }
 
     #[cfg(feature = "snapshot")]
@@ -398,7 +406,7 @@ impl Tree {
         }
         let by_role = self.by_role.iter().map(|(role, &node)| (role.moved(from, to), node));
         self.by_role = Arc::new(by_role.collect());
-        self.touch(node);
+        (0..self.nodes.len() as u32).for_each(|node| self.touch(NodeId(node)));
         self.prune(old_parent);
     }
 
@@ -486,6 +494,10 @@ impl Tree {
             NodeId(self.nodes.len() as u32 - 1)
         });
         (self.labels[id].role, self.labels[id].name) = (role, name);
+        // A member that had this id may have kept its mark, without being listed.
+        if self.history.is_none() {
+            self.nodes[id].stale &= !View::HISTORY;
+        }
         id
     }
 
@@ -516,6 +528,7 @@ impl Tree {
             let role = self.role(node).clone();
             Arc::make_mut(&mut self.by_role).remove(&role);
             self.keep_past(node);
+            self.emptied.insert(role);
         }
         self.free_node(node);
     }

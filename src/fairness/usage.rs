@@ -1,15 +1,16 @@
 //! Sums of vectors, and the shares that they come to.
 
 use super::Sign;
-use crate::cluster::{HEAD_DIMENSIONS, ResourceVector};
+use crate::cluster::{HEAD_DIMENSIONS, ResourceVector, Tail};
+use crate::resources::{Amount, Quantity, THOUSANDTH};
 
 /// Thousandths by dimension.
 #[derive(Debug, Clone, Default)]
 #[repr(C)]
 pub(crate) struct Usage {
     head: [i64; HEAD_DIMENSIONS],
-    /// By dimension, from 0: the scalars that are not in `head`, and set members. Usually empty.
-    tail: Vec<[i64; 2]>,
+    /// By dimension, from 0, and then by [`Tail`]: all that is not in `head`. Usually empty.
+    tail: Vec<[i64; 3]>,
 }
 
 impl Usage {
@@ -19,22 +20,22 @@ impl Usage {
             self.head[dimension] + vector.head[dimension] * sign as i64
         });
         if let Some(tail) = &vector.tail {
-            tail.iter().for_each(|&(dimension, is_set, amount)| {
-                self.add_tail(dimension as usize, is_set, amount * sign as i64)
+            tail.iter().for_each(|&(dimension, kind, amount)| {
+                self.add_tail(dimension as usize, kind, amount * sign as i64)
             });
         }
     }
 
     #[inline(never)]
-    fn add_tail(&mut self, dimension: usize, is_set: bool, amount: i64) {
-        self.tail.resize(self.tail.len().max(dimension + 1), [0; 2]);
-        self.tail[dimension][usize::from(is_set)] += amount;
+    fn add_tail(&mut self, dimension: usize, kind: Tail, amount: i64) {
+        self.tail.resize(self.tail.len().max(dimension + 1), [0; 3]);
+        self.tail[dimension][kind as usize] += amount;
     }
 
     pub fn add(&mut self, other: &Self) {
         self.head = std::array::from_fn(|dimension| self.head[dimension] + other.head[dimension]);
         if other.tail.len() > self.tail.len() {
-            self.tail.resize(other.tail.len(), [0; 2]);
+            self.tail.resize(other.tail.len(), [0; 3]);
         }
         let places = self.tail.as_flattened_mut().iter_mut();
         places.zip(other.tail.as_flattened()).for_each(|(ours, theirs)| *ours += theirs);
@@ -48,28 +49,48 @@ impl Usage {
     }
 
     /// Changes a dimension, for a placement share that is only supposed.
-    pub fn suppose(&mut self, dimension: usize, amount: i128) {
-        let amount = amount.clamp(-1 << 61, 1 << 61) as i64;
-        match self.head.get_mut(dimension) {
-            Some(scalars) => *scalars += amount,
-            None => self.add_tail(dimension, false, amount),
+    #[inline]
+    pub fn suppose(&mut self, dimension: usize, amount: Amount) {
+        let (size, sign) = (Quantity::saturating(amount.abs()), amount.signum() as i64);
+        self.suppose_thousandths(dimension, size.thousandths().min(1 << 61) as i64 * sign);
+        if size.rest() > 0 {
+            self.add_tail(dimension, Tail::Millionths, i64::from(size.rest()) * sign);
         }
     }
 
     #[inline]
-    fn dimension(&self, dimension: usize) -> [i64; 2] {
-        let [scalars, members] = self.tail.get(dimension).copied().unwrap_or_default();
-        [self.head.get(dimension).copied().unwrap_or(scalars), members]
+    pub fn suppose_thousandths(&mut self, dimension: usize, amount: i64) {
+        match self.head.get_mut(dimension) {
+            Some(scalars) => *scalars += amount,
+            None => self.add_tail(dimension, Tail::Scalars, amount),
+        }
+    }
+
+    /// Its scalars and its members in thousandths, and the millionths below 1000 that are left.
+    #[inline]
+    fn dimension(&self, dimension: usize) -> [i64; 3] {
+        let [scalars, members, rest] = self.tail.get(dimension).copied().unwrap_or_default();
+        let scalars = self.head.get(dimension).copied().unwrap_or(scalars);
+        match rest {
+            0 => [scalars, members, 0],
+            _ => [scalars + rest.div_euclid(1000), members, rest.rem_euclid(1000)],
+        }
     }
 
     pub fn members(&self, dimension: usize) -> i64 {
         self.dimension(dimension)[1]
     }
 
-    /// Scalars and set members together.
+    /// Scalars and set members together, in whole thousandths.
     #[inline]
     pub fn both(&self, dimension: usize) -> i64 {
-        self.dimension(dimension).iter().sum()
+        let [scalars, members, _] = self.dimension(dimension);
+        scalars + members
+    }
+
+    /// The same, exactly.
+    pub fn amount(&self, dimension: usize) -> Amount {
+        Amount::from(self.both(dimension)) * THOUSANDTH + Amount::from(self.dimension(dimension)[2])
     }
 
     pub(super) fn dimensions(&self) -> usize {
@@ -158,7 +179,10 @@ impl Divisors {
     fn share_of_any(&self, usage: &Usage) -> f64 {
         let dimensions = self.all.iter().enumerate().take(usage.dimensions());
         dimensions
-            .map(|(dimension, total)| self.amount(usage, dimension) as f64 / total)
+            .map(|(dimension, total)| {
+                let rest = usage.dimension(dimension)[2] as f64 / 1000.0;
+                (self.amount(usage, dimension) as f64 + rest) / total
+            })
             .fold(0.0, larger)
     }
 }

@@ -1,5 +1,7 @@
 //! Making the call that a command stands for.
 
+use std::time::Duration;
+
 use super::{Command, Output, Reply};
 use crate::allocator::check_reach;
 use crate::api::{ConstraintCost, Event, TasksEvent, Used};
@@ -95,7 +97,28 @@ impl Caller<'_> {
         let answer = |json| Output::Query(Reply::new(json));
         Ok(match event {
             Event::Status {} => Output::Status(allocator.status()),
-            Event::Forecast {} => Output::Forecast(allocator.forecast()),
+            Event::Forecast { framework: None, request: None, until } => {
+                Output::Forecast(allocator.forecast_until(until.unwrap_or(Duration::MAX)))
+            }
+            Event::Forecast { framework: Some(framework), request: Some(request), until } => {
+                Output::Forecast(vec![allocator.forecast_request(
+                    self.framework(&framework)?,
+                    &request,
+                    until,
+                )?])
+            }
+            Event::Forecast { .. } => {
+                return Err(Error::invalid(
+                    "a forecast of one `request` needs both that and its `framework`",
+                ));
+            }
+            Event::Queue { role, limit } => {
+                let limit = limit.unwrap_or(usize::MAX);
+                let all = || Ok(allocator.queue(limit));
+                answer(names.queue(&role.map_or_else(all, |role| allocator.queue_of(role, limit))?))
+            }
+            Event::Evictions { framework } => answer(names.evictions(framework.as_deref())),
+            Event::Usage {} => answer(names.usage()),
             Event::Tasks { framework, agent } => {
                 Output::Tasks(self.tasks(framework.as_deref(), agent.as_deref())?)
             }
@@ -179,6 +202,7 @@ impl Caller<'_> {
                 zone,
                 used,
                 taints,
+                groups,
             } => {
                 let entry = |Used { framework, role, resources }| {
                     let framework = self.framework(&framework)?;
@@ -196,11 +220,14 @@ impl Caller<'_> {
                     zone,
                     used,
                     taints,
+                    groups,
                 };
                 let id = self.allocator.add_agent(spec)?;
-                return Ok(Outcome::warning(slip.into_iter().chain(self.check_attributes(id))));
+                return Ok(Outcome::warning(
+                    [slip, self.check_attributes(id), self.check_groups(id)].into_iter().flatten(),
+                ));
             }
-            Event::UpdateAgent { agent, resources, attributes, taints } => {
+            Event::UpdateAgent { agent, resources, attributes, taints, groups } => {
                 let (id, mut outcome) = (self.agent(&agent)?, Outcome::default());
                 // Nothing may have changed if the taints are refused.
                 Taints::new(taints.iter().flatten())?;
@@ -214,6 +241,10 @@ impl Caller<'_> {
                 }
                 if let Some(taints) = taints {
                     self.allocator.set_agent_taints(id, taints)?;
+                }
+                if let Some(groups) = groups {
+                    self.allocator.set_agent_groups(id, groups)?;
+                    outcome.warnings.extend(self.check_groups(id));
                 }
                 return Ok(outcome);
             }

@@ -73,7 +73,9 @@ impl Command {
         };
         if op == "configure" {
             // Its nulls stay, since they clear settings. A bad value is refused here like any other.
-            parse_as::<HashMap<String, Config>>(&op, without_nulls(fields.clone()))?;
+            let mut settings = without_nulls(fields.clone());
+            settings.remove("preset");
+            parse_as::<HashMap<String, Config>>(&op, settings)?;
         } else {
             fields = without_nulls(fields);
         }

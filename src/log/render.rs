@@ -2,13 +2,13 @@
 
 mod printed;
 
-use self::printed::{Agent, Answered, Entry, Gang, Loss, Printed, Start, Victim, waiting};
+use self::printed::{Agent, Answered, Entry, Gang, Loss, Place, Printed, Start, Victim, waiting};
 use super::call::{Outcome, Returned};
 use super::{Caller, Output, Reply};
 use crate::api::AdoptEvent;
 use crate::{
     AgentId, Allocator, BrokenGang, FrameworkId, Holding, InverseAnswer, Lost, Offer, Placement,
-    PlacementRound, RequestStatus, TaskStatus,
+    PlacementRound, Queued, RequestStatus, TaskStatus,
 };
 
 #[derive(Clone, Copy)]
@@ -208,6 +208,34 @@ impl<'a> Names<'a> {
         };
         Printed::InverseAnswers { inverse_answers: answers.iter().map(answered).collect() }
             .to_json()
+    }
+
+    pub fn queue(self, queue: &'a [Queued]) -> String {
+        let place = |queued: &'a Queued| Place {
+            request: Entry {
+                role: Some(&queued.role),
+                request: Some(&queued.request),
+                ..self.framework(queued.framework)
+            },
+            wanted: queued.wanted,
+            since: queued.since,
+            starts_at: queued.starts_at,
+            cause: queued.cause,
+        };
+        Printed::Queue { queue: queue.iter().map(place).collect() }.to_json()
+    }
+
+    /// The `framework` need not exist any more.
+    pub fn evictions(self, framework: Option<&str>) -> String {
+        let own = self
+            .allocator
+            .evictions()
+            .filter(|past| framework.is_none_or(|name| *past.framework == *name));
+        Printed::Evictions { evictions: own.collect() }.to_json()
+    }
+
+    pub fn usage(self) -> String {
+        Printed::Usage { usage: self.allocator.usage() }.to_json()
     }
 
     pub fn next_deadline(self) -> String {

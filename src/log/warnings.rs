@@ -63,6 +63,18 @@ impl Caller<'_> {
             .map(|constraint| unread(&constraint.to_string(), &cluster[id].name))
     }
 
+    pub(super) fn check_groups(&self, id: AgentId) -> Option<String> {
+        let agent = &self.allocator.cluster[id];
+        let (name, member) = agent.groups.devices().find(|&(name, member)| {
+            let mut sets = agent.total.iter().filter(|item| item.kind.name == *name);
+            !sets.any(|set| set.value.members().binary_search(member).is_ok())
+        })?;
+        let (agent, member) = (Quoted(&agent.name), Quoted(member));
+        Some(format!(
+            "the groups of agent {agent} name the {name} {member}, which it does not have"
+        ))
+    }
+
     pub(super) fn check_framework(&self, id: FrameworkId) -> Vec<String> {
         let (cluster, fairness) = (&self.allocator.cluster, &self.allocator.fairness);
         let spec = &fairness.frameworks[id].spec;

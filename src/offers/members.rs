@@ -213,6 +213,7 @@ impl Offers {
             ],
             tolerates: Taints::new(&spec.tolerates).expect("the specification was checked"),
             needs_topology: false,
+            models: None,
             scalars: Scalars::Pass,
             takes_gpu_agents: can(Capability::Gpu) || !self.config.filter_gpu_resources,
             takes_remote_agents: can(Capability::RegionAware),

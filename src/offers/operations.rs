@@ -26,7 +26,7 @@ impl Converted {
         let (member, offered) = (open.member, cluster.pages.ledger(at.position).offered(open));
         fairness.charge(member, at.agent, &pool, Sign::Plus);
         fairness.charge(member, at.agent, &offered, Sign::Minus);
-        fairness.replace_total(&cluster[at.agent].total, &total);
+        fairness.replace_total(&cluster[at.agent], &total);
         cluster.set_total_after(at.agent, total, |ledger| *ledger.offer_mut(at.index) = pool);
     }
 }

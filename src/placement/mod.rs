@@ -23,39 +23,53 @@ mod round;
 #[cfg(feature = "snapshot")]
 pub(crate) mod saved;
 
+use std::collections::VecDeque;
 use std::sync::{Mutex, PoisonError};
 
 use self::apply::State;
 pub(crate) use self::apply::{Outcome, Writer};
 pub(crate) use self::bookings::Scene;
-pub(crate) use self::explain::{explain, kept_for};
+use self::explain::Desk;
+pub(crate) use self::explain::kept_for;
 pub(crate) use self::model::policy::respecify;
 #[cfg(feature = "log")]
 pub(crate) use self::model::split_task_name;
-pub(crate) use self::model::{Model, RunningChange, Spec, check_adoption, tasks_over_total};
+pub(crate) use self::model::{
+    Model, RequestState, RunningChange, Spec, check_adoption, tasks_over_total,
+};
 use self::round::Memory;
 pub(crate) use self::round::next_change;
-use crate::Config;
 use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::fairness::Fairness;
 use crate::time::Time;
+use crate::{Config, PastEviction};
+
+/// It differs after every change of the allocator.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Stamp {
+    pub revision: u64,
+    pub rounds: u64,
+    pub now: Time,
+}
 
 pub(crate) struct Placer {
     state: State,
     /// This is never locked. The mutex only lets other threads read the state beside it.
     memory: Mutex<Memory>,
+    /// What questions have worked out since the last change.
+    desk: Mutex<Option<(Stamp, Desk)>>,
 }
 
 impl Clone for Placer {
     fn clone(&self) -> Self {
-        Self { state: self.state.clone(), memory: Mutex::default() }
+        Self { state: self.state.clone(), memory: Mutex::default(), desk: Mutex::default() }
     }
 }
 
 impl Placer {
     pub fn new(config: &Config) -> Self {
-        Self { state: State::new(config), memory: Mutex::default() }
+        Self { state: State::new(config), memory: Mutex::default(), desk: Mutex::default() }
     }
 
     #[inline]
@@ -96,6 +110,7 @@ impl Placer {
         cluster: &mut Cluster,
         fairness: &mut Fairness,
     ) {
+        self.desk = Mutex::default();
         let memory = self.memory.get_mut().unwrap_or_else(PoisonError::into_inner);
         round::run(self.state.writer(cluster, fairness), memory, revision, outcome);
     }
@@ -104,6 +119,27 @@ impl Placer {
     pub fn next_deadline(&self, cluster: &Cluster, fairness: &Fairness) -> Option<Time> {
         let now = self.state.is_cut_short().then(|| cluster.now());
         now.or_else(|| round::next_deadline(self.scene(cluster, fairness)))
+    }
+
+    /// Puts a question to the desk for the state as of `stamp`.
+    pub fn ask<T>(
+        &self,
+        scene: Scene<'_>,
+        stamp: Stamp,
+        question: impl FnOnce(&mut Desk) -> T,
+    ) -> T {
+        // It is taken out meanwhile, so that a long question holds up no other thread.
+        let lock = || self.desk.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = lock().take().filter(|known| known.0 == stamp);
+        let mut desk = known.map_or_else(|| Desk::new(scene), |known| known.1);
+        let answer = question(&mut desk);
+        *lock() = Some((stamp, desk));
+        answer
+    }
+
+    /// The latest victims, oldest first.
+    pub fn evictions(&self) -> &VecDeque<PastEviction> {
+        self.state.evictions()
     }
 
     /// Checks the indexes against the tables of requests, tasks and bookings.

@@ -217,6 +217,33 @@ impl Resources {
         Self::counted(kept().count(), kept().map(part))
     }
 
+    /// What a task asks for, with each part of a device to a millionth, as it was written.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_exact_parts(&self) -> Self {
+        self.with_scalars(|item, quantity| {
+            let is_part = item.kind.name.is_device() && quantity.rounded() < Quantity::from(1);
+            if is_part { quantity.as_written() } else { quantity.rounded() }
+        })
+    }
+
+    /// The same with each scalar to a thousandth.
+    pub(crate) fn rounded(&self) -> Self {
+        self.with_scalars(|_, quantity| quantity.rounded())
+    }
+
+    fn with_scalars(&self, change: impl Fn(&Resource, Quantity) -> Quantity) -> Self {
+        let changed = |item: &Resource| match item.value {
+            Value::Scalar(old) => Some(change(item, old)).filter(|new| *new != old),
+            _ => None,
+        };
+        let mut new = self.clone();
+        if self.iter().any(|item| changed(item).is_some()) {
+            new.set_scalars(changed);
+        }
+        new
+    }
+
     /// Replaces the value of each resource for which `quantity` returns a new one.
     pub(crate) fn set_scalars(&mut self, quantity: impl Fn(&Resource) -> Option<Quantity>) {
         for item in self.0.iter_mut().flat_map(Arc::make_mut) {

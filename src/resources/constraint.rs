@@ -299,6 +299,18 @@ impl Constraints {
         self.groups().iter().flatten()
     }
 
+    /// Each way to loosen them by one step, with the constraint that it drops. Several groups go whole.
+    pub(crate) fn loosened(&self) -> Vec<(Option<&Constraint>, Self)> {
+        let [group] = self.groups() else {
+            return Vec::from_iter((!self.is_empty()).then(|| (None, Self::default())));
+        };
+        let without = |dropped: &Constraint| {
+            let others = Vec::from_iter(group.iter().filter(|&other| other != dropped).cloned());
+            Self((!others.is_empty()).then(|| GROUPS.intern(vec![others])))
+        };
+        group.iter().map(|dropped| (Some(dropped), without(dropped))).collect()
+    }
+
     pub(super) fn groups(&self) -> &[Vec<Constraint>] {
         self.0.as_deref().map_or(&[], Vec::as_slice)
     }

@@ -6,6 +6,7 @@ mod bundle;
 mod cache;
 mod constraint;
 mod constraint_json;
+mod groups;
 mod intern;
 mod json;
 mod kind;
@@ -27,6 +28,7 @@ mod value;
 pub use attributes::{AttributeValue, Attributes};
 pub use bundle::Resources;
 pub use constraint::{Constraint, Constraints, Field};
+pub use groups::DeviceGroups;
 pub use kind::Reservation;
 pub use operation::Operation;
 pub use quantities::{Quantities, Shapes};
@@ -43,9 +45,9 @@ pub(crate) use pattern::check_pattern_bytes;
 #[cfg(feature = "log")]
 pub(crate) use pattern::compiling_within_limit;
 pub(crate) use pieces::Pieces;
-pub(crate) use quantity::{Amount, UNIT, wide};
+pub(crate) use quantity::{Amount, THOUSANDTH, UNIT, wide};
 pub(crate) use taints::Taints;
-pub(crate) use value::{Type, Value, join};
+pub(crate) use value::{Type, Value};
 
 /// Takes the locks that all allocators in a process share, until the result is dropped.
 ///

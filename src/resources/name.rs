@@ -19,9 +19,19 @@ impl Name {
         }
     }
 
+    /// The text with a dash for each character that no name may hold.
+    pub fn sanitised(text: &str) -> String {
+        text.replace(|c| !is_word_char(c), "-")
+    }
+
     /// Makes a name without checking it, for text that is known to be valid.
     pub fn known(text: &str) -> Self {
         Self(NAMES.intern(text.into()))
+    }
+
+    /// Whether it may name a device, as all but those of the host itself may.
+    pub fn is_device(&self) -> bool {
+        !matches!(self.as_str(), "cpus" | "mem" | "disk")
     }
 
     pub fn as_str(&self) -> &str {

@@ -1,6 +1,8 @@
 //! Fixed-point amounts.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -8,7 +10,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::text::Token;
 use crate::error::{Error, ErrorKind, ParseError, Quoted, Result};
 
-/// A non-negative amount, kept in thousandths so that accounting is exact.
+/// A non-negative amount in fixed point, so that accounting is exact.
+///
+/// Amounts are rounded to a thousandth, as in Mesos. Only a [part of a device](crate::Fraction) is
+/// finer: it is rounded down to a millionth.
 ///
 /// ```
 /// use fairshard::Quantity;
@@ -16,35 +21,98 @@ use crate::error::{Error, ErrorKind, ParseError, Quoted, Result};
 /// assert_eq!(Quantity::from(2).to_string(), "2");
 /// ```
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Quantity(u64);
+pub struct Quantity {
+    thousandths: u64,
+    /// The millionths beyond those.
+    rest: u16,
+    rounded_by: Rounding,
+}
+
+/// How many millionths rounding has added to what was written. Whether an amount is a part of a device
+/// is not known until a task asks for it, so this is carried along, and no comparison reads it.
+#[derive(Clone, Copy, Default, Eq)]
+struct Rounding(i16);
+
+impl PartialEq for Rounding {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Ord for Rounding {
+    fn cmp(&self, _: &Self) -> Ordering {
+        Ordering::Equal
+    }
+}
+
+impl PartialOrd for Rounding {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Rounding {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
 
 impl Quantity {
     /// Nothing.
-    pub const ZERO: Self = Self(0);
+    pub const ZERO: Self = Self::from_thousandths(0);
     /// The most of one name that a [`Resources`](crate::Resources) may hold: 10<sup>12</sup>.
-    pub const MAX_SCALAR: Self = Self(1_000_000_000_000_000);
+    pub const MAX_SCALAR: Self = Self::from_thousandths(1_000_000_000_000_000);
 
     /// So many thousandths.
     pub const fn from_thousandths(thousandths: u64) -> Self {
-        Self(thousandths)
+        Self { thousandths, rest: 0, rounded_by: Rounding(0) }
     }
 
-    /// The amount in thousandths.
+    /// The amount in thousandths, rounded down.
     pub const fn thousandths(self) -> u64 {
-        self.0
+        self.thousandths
     }
 
     /// The amount in whole units, for display and statistics.
     pub fn to_f64(self) -> f64 {
-        self.0 as f64 / 1000.0
+        match self.rest {
+            0 => self.thousandths as f64 / 1e3,
+            _ => self.amount() as f64 / 1e6,
+        }
     }
 
-    pub(crate) fn saturating(thousandths: Amount) -> Self {
-        Self(thousandths.clamp(0, u64::MAX.into()) as u64)
+    #[inline]
+    pub(crate) fn saturating(amount: Amount) -> Self {
+        // Dividing in 64 bits is far quicker.
+        let (thousandths, rest) = match u64::try_from(amount.max(0)) {
+            Ok(amount) => (amount / 1000, (amount % 1000) as u16),
+            Err(_) => (u64::try_from(amount / THOUSANDTH).unwrap_or(u64::MAX), 0),
+        };
+        Self { thousandths, rest, rounded_by: Rounding(0) }
     }
 
+    #[inline]
     pub(crate) fn amount(self) -> Amount {
-        self.0.into()
+        Amount::from(self.thousandths) * THOUSANDTH + Amount::from(self.rest)
+    }
+
+    /// The millionths beyond its [`thousandths`](Self::thousandths).
+    #[inline]
+    pub(crate) fn rest(self) -> u16 {
+        self.rest
+    }
+
+    /// The nearest thousandth.
+    pub(crate) fn rounded(self) -> Self {
+        if self.rest == 0 {
+            return self;
+        }
+        let is_up = self.rest >= 500;
+        let rounded_by = Rounding(1000 * i16::from(is_up) - self.rest as i16);
+        Self { thousandths: self.thousandths.saturating_add(is_up.into()), rest: 0, rounded_by }
+    }
+
+    /// The amount to a millionth, as it was before it was [`rounded`](Self::rounded).
+    pub(crate) fn as_written(self) -> Self {
+        Self::saturating(self.amount() - Amount::from(self.rounded_by.0))
     }
 
     /// Parses a decimal. Returns `None` if the text is not a number, and an error if the number is
@@ -63,33 +131,35 @@ impl Quantity {
         if digits.clone().all(|b| b == b'0') {
             return Some(Ok(Self::ZERO));
         }
-        // The digits before this position are whole thousandths, and the one at it rounds.
-        let point = whole.len() as i64 + i64::from(exponent) + 3;
-        let mut digits = digits.map(|b| u64::from(b - b'0'));
-        let mut value = 0;
+        // The digits before this position are whole millionths.
+        let point = whole.len() as i64 + i64::from(exponent) + 6;
+        let mut digits = digits.map(|b| Amount::from(b - b'0'));
+        let mut amount = 0;
         for _ in 0..point {
-            value = value * 10 + digits.next().unwrap_or(0);
-            if value > Self::MAX_SCALAR.0 {
+            amount = amount * 10 + digits.next().unwrap_or(0);
+            if amount > 2 * Self::MAX_SCALAR.amount() {
                 break;
             }
         }
-        value += u64::from(point >= 0 && digits.next().is_some_and(|digit| digit >= 5));
-        Some(match value {
-            0 => Err(Error::invalid(format_args!(
+        Some(match Self::saturating(amount).rounded() {
+            value if value == Self::ZERO => Err(Error::invalid(format_args!(
                 "{} rounds to zero; the smallest amount is 0.001",
                 Quoted(text)
             ))),
-            _ if value > Self::MAX_SCALAR.0 => Err(too_large(Quoted(text))),
-            _ => Ok(Self(value)),
+            value if value > Self::MAX_SCALAR => Err(too_large(Quoted(text))),
+            value => Ok(value),
         })
     }
 }
 
-/// An amount in thousandths. It is wide enough for any sum or difference, even of 2^64 ports.
+/// An amount in millionths. It is wide enough for any sum or difference, even of 2^64 ports.
 pub(crate) type Amount = i128;
 
-/// One set member or port, in thousandths.
-pub(crate) const UNIT: Amount = 1000;
+/// One set member or port.
+pub(crate) const UNIT: Amount = 1_000_000;
+
+/// The step of every amount but a part of a device. Indexes and shares count in these.
+pub(crate) const THOUSANDTH: Amount = 1000;
 
 /// Converts an amount that does not fit in 64 bits. It is kept out of line, since it is slow.
 #[cold]
@@ -105,7 +175,7 @@ pub(super) fn too_large(what: impl fmt::Display) -> Error {
 
 impl From<u32> for Quantity {
     fn from(units: u32) -> Self {
-        Self(u64::from(units) * 1000)
+        Self::from_thousandths(u64::from(units) * 1000)
     }
 }
 
@@ -119,7 +189,8 @@ impl FromStr for Quantity {
 
 impl fmt::Display for Quantity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = format!("{}.{:03}", self.0 / 1000, self.0 % 1000);
+        let text =
+            format!("{}.{:03}{:03}", self.thousandths / 1000, self.thousandths % 1000, self.rest);
         f.pad_integral(true, "", text.trim_end_matches('0').trim_end_matches('.'))
     }
 }
@@ -132,8 +203,8 @@ impl fmt::Debug for Quantity {
 
 impl Serialize for Quantity {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0 % 1000 {
-            0 => serializer.serialize_u64(self.0 / 1000),
+        match (self.thousandths % 1000, self.rest) {
+            (0, 0) => serializer.serialize_u64(self.thousandths / 1000),
             _ => serializer.serialize_f64(self.to_f64()),
         }
     }

@@ -23,7 +23,7 @@ pub struct Resource {
 impl Resource {
     /// An unreserved scalar, such as `cpus:2`.
     pub fn scalar(name: &str, quantity: impl Into<Quantity>) -> Result<Self> {
-        Self::new(Identity::plain(Name::new(name)?), Value::Scalar(quantity.into()))
+        Self::new(Identity::plain(Name::new(name)?), Value::Scalar(quantity.into().rounded()))
     }
 
     /// Unreserved ranges, such as `ports:[80-80,8000-8999]`.
@@ -133,6 +133,10 @@ impl Resource {
         let mut identity = Identity::clone(&self.kind);
         change(&mut identity);
         Self::new(identity, self.value.clone())
+    }
+
+    pub(crate) fn renamed(&self, name: &Name) -> Result<Self> {
+        self.changed(|identity| identity.name = name.clone())
     }
 
     pub(crate) fn with_value(&self, value: Value) -> Self {

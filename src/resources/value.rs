@@ -135,13 +135,13 @@ impl Value {
 
     /// Takes at most `amount` of this value. Ports and members are taken whole, lowest first.
     pub fn lowest(&self, amount: Amount) -> Self {
-        let count = amount.max(0) / UNIT;
+        let count = || amount.max(0) / UNIT;
         match self {
             Self::Scalar(quantity) => Self::Scalar(Quantity::saturating(amount).min(*quantity)),
             Self::Set(members) => {
-                Self::Set(members[..count.min(members.len() as Amount) as usize].into())
+                Self::Set(members[..count().min(members.len() as Amount) as usize].into())
             }
-            Self::Ranges(ranges) => Self::Ranges(ranges.lowest(count)),
+            Self::Ranges(ranges) => Self::Ranges(ranges.lowest(count())),
         }
     }
 }

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::streamed::Streamed;
+use crate::fairness::Readings;
 use crate::fairness::history::saved::{SavedPast, SavedPasts};
 use crate::id::{AgentId, FrameworkId, NodeId, OfferId};
 use crate::offers::Notice;
@@ -18,7 +19,8 @@ use crate::placement::saved::{Saved, SavedExtras, SavedRequest, SavedTask, save}
 use crate::resources::{Pieces, Taints};
 use crate::time::Time;
 use crate::{
-    Allocator, Attributes, Config, FrameworkSpec, Maintenance, Ordering, Quota, Resources, Role,
+    Allocator, Attributes, Config, DeviceGroups, FrameworkSpec, Maintenance, Ordering,
+    PastEviction, Quota, Resources, Role,
 };
 
 /// Members and requests are named by their index in these lists, and the rest by id, oldest first.
@@ -57,6 +59,11 @@ pub(super) struct Body<
     pub placement: SavedExtras,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pasts: SavedPasts,
+    /// Before version 4 no meter ran, so those start as the snapshot is opened.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub meters: Readings,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evictions: Vec<PastEviction>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,6 +108,8 @@ pub(super) struct SavedAgent {
     pub window: Option<(Maintenance, Vec<(FrameworkId, Notice)>)>,
     #[serde(default, skip_serializing_if = "Taints::is_empty")]
     pub taints: Taints,
+    #[serde(default, skip_serializing_if = "DeviceGroups::is_empty")]
+    pub groups: DeviceGroups,
 }
 
 pub(super) fn write(allocator: &Allocator, writer: impl Write) -> io::Result<()> {
@@ -173,6 +182,8 @@ pub(super) fn write(allocator: &Allocator, writer: impl Write) -> io::Result<()>
         rescinded: offers.rescinded().iter().map(rescinded).collect(),
         placement: extras,
         pasts: fairness.saved_pasts(),
+        evictions: allocator.evictions().cloned().collect(),
+        meters: fairness.meters.read(cluster.now()),
     };
     Ok(serde_json::to_writer(writer, &body)?)
 }
@@ -202,6 +213,7 @@ impl SavedAgent {
             zone: agent.facts.zone.clone().map(Into::into),
             active: agent.active,
             taints: agent.taints.clone(),
+            groups: agent.groups.clone(),
             running: accepted.map(|(member, held)| (members[member], Pieces::of(held))).collect(),
             offers: open.collect(),
             refused: refused.iter().map(Pieces::of).collect(),

@@ -7,7 +7,7 @@ use crate::fairness::Sign;
 use crate::id::{AgentId, NodeId, SLOTS};
 use crate::offers::{Closed, SavedFilter};
 use crate::placement::saved::{self, Saved, Surroundings};
-use crate::resources::Pieces;
+use crate::resources::{Name, Pieces};
 use crate::time::Time;
 use crate::{AgentSpec, Allocator, Counters, Limits, Offer, Resources};
 
@@ -84,6 +84,12 @@ pub(super) fn restore(body: Body, shards: usize) -> Result<Allocator> {
     let around =
         Surroundings { members: &members, task_slots, task_serial: body.serials[2], counters };
     saved::restore(this.writer(), saved, &around)?;
+    body.evictions.into_iter().for_each(|eviction| this.writer().remember(eviction));
+    for (role, lines) in body.meters {
+        for (name, accrued) in lines {
+            this.fairness.meters.add(role.clone(), &Name::new(&name)?, accrued);
+        }
+    }
     this.fairness.restore_pasts(body.pasts)?;
     let mut pasts =
         members.iter().zip(body.members).filter_map(|(&member, saved)| Some((member, saved.past?)));
@@ -134,7 +140,13 @@ fn restore_agent(this: &mut Allocator, saved: &SavedAgent) -> Result<()> {
     let (region, zone) = (saved.region.clone(), saved.zone.clone());
     let hostname = Some(saved.hostname.clone()).filter(|hostname| *hostname != saved.name);
     let taints = saved.taints.names().to_vec();
-    let id = this.add_agent(AgentSpec { hostname, region, zone, taints, ..spec })?;
+    let id = this.add_agent(AgentSpec {
+        hostname,
+        region,
+        zone,
+        taints,
+        ..spec.groups(saved.groups.clone())
+    })?;
     if saved.active { Ok(()) } else { this.deactivate_agent(id) }
 }
 

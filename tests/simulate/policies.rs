@@ -68,7 +68,10 @@ fn a_bad_policy_is_refused_with_the_cause() {
         (r#""set_jobs","topology":"rack""#, r#"expected levels such as {"preferred":"rack"}"#),
         (r#""set_jobs","topology":{"required":"row"}"#, "line 2: \"row\" is not a level"),
         (r#""set_jobs","topology":{"required":"rack","preferred":"block"}"#, "is wider"),
-        (r#""simulate","grace_seconds":-1"#, "line 2: simulate.grace_seconds: -1.0 seconds is negative"),
+        (
+            r#""simulate","grace_seconds":-1"#,
+            "line 2: simulate.grace_seconds: -1.0 seconds is negative",
+        ),
         (r#""simulate","nodes_per":{"rack":0}"#, "simulate.nodes_per.rack: invalid value"),
         (r#""simulate","nodes_per":{"row":4}"#, "nodes_per: \"row\" is not a level"),
         (r#""simulate","nodes_per":{"block":6,"rack":4}"#, "is not a multiple of the 4"),

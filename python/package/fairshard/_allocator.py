@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from ._offers import Offers
+from ._operating import Operating
 from ._requests import Requests
 from ._results import (
     Agent,
@@ -19,6 +20,7 @@ from ._tasks import Tasks
 from ._values import (
     AttributesLike,
     ConstraintsLike,
+    Groups,
     Names,
     Ordering,
     QuantitiesLike,
@@ -31,7 +33,7 @@ from ._values import (
 )
 
 
-class Allocator(Requests, Tasks, Offers):
+class Allocator(Requests, Tasks, Offers, Operating):
     """Decides who gets which resources in a cluster.
 
     It reads no clock: you `advance` its time, and run a round with `place` or `allocate` when you
@@ -45,6 +47,7 @@ class Allocator(Requests, Tasks, Offers):
         *,
         attributes: AttributesLike | None = None,
         taints: Names | None = None,
+        groups: Groups | None = None,
         hostname: str | None = None,
         region: str | None = None,
         zone: str | None = None,
@@ -56,6 +59,7 @@ class Allocator(Requests, Tasks, Offers):
             resources=resources_form(resources),
             attributes=attributes,
             taints=names_form(taints),
+            groups=groups,
             hostname=hostname,
             region=region,
             zone=zone,
@@ -68,6 +72,7 @@ class Allocator(Requests, Tasks, Offers):
         *,
         attributes: AttributesLike | None = None,
         taints: Names | None = None,
+        groups: Groups | None = None,
     ) -> Disruption:
         """Replaces what is given, and returns the tasks that hold something that is gone.
 
@@ -79,6 +84,7 @@ class Allocator(Requests, Tasks, Offers):
             resources=resources_form(resources),
             attributes=attributes,
             taints=names_form(taints),
+            groups=groups,
         )
         return read_disruption(reply.get("disrupted", {}))
 

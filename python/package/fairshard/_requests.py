@@ -167,13 +167,22 @@ class Requests(Base):
     def explain(self, framework: str, request: str | None = None) -> Explanation:
         """Says why a request waits or, without one, why a framework gets no offers."""
         reply = self._call("explain", framework=framework, request=request)
-        return Explanation(
-            reply["verdict"], reply["reasons"], reply.get("starts_at"), reply["explanation"]
-        )
+        text, advice = reply["explanation"], reply.get("advice", [])
+        return Explanation(reply["verdict"], reply["reasons"], reply.get("starts_at"), text, advice)
 
-    def forecast(self) -> list[Forecast]:
-        """When each waiting request would start, if tasks ended on time and nothing new came."""
-        return [Forecast(**entry) for entry in self._call("forecast")["forecast"]]
+    def forecast(
+        self,
+        framework: str | None = None,
+        request: str | None = None,
+        *,
+        until: Seconds | None = None,
+    ) -> list[Forecast]:
+        """When each waiting request would start, if tasks ended on time and nothing new came.
+
+        It stops at the time `until`, or as soon as the one `request` of a `framework` has started.
+        """
+        reply = self._call("forecast", framework=framework, request=request, until=until)
+        return [Forecast(**entry) for entry in reply["forecast"]]
 
     def next_deadline(self) -> float | None:
         """The next time at which a round may have something to do though no call has been made."""

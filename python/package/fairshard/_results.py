@@ -74,6 +74,15 @@ class Eviction:
 
 
 @dataclass(slots=True)
+class PastEviction(Eviction):
+    """A task that a round has told to stop, with where it ran and when that was."""
+
+    role: str
+    agent: str
+    at: float
+
+
+@dataclass(slots=True)
 class Overdue:
     """A task that has outlasted its duration. It stays charged until it is finished."""
 
@@ -192,9 +201,24 @@ class Explanation:
     reasons: list[Json]
     starts_at: float | None
     text: str
+    advice: list[Json]
+    """Changes that would each let it start or evict now, such as `{"change": "count", "to": 3}`."""
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(slots=True)
+class Queued:
+    """A request that waits, with the cause that binds it."""
+
+    framework: str
+    request: str
+    role: str
+    wanted: int
+    since: float
+    starts_at: float | None
+    cause: str
 
 
 @dataclass(slots=True)
@@ -222,6 +246,7 @@ class Agent:
     booked: bool
     maintenance_start: float | None
     maintenance_duration: float | None
+    groups: dict[str, list[list[str]]] = field(default_factory=dict)
 
 
 def _placed(e: Json) -> tuple[str, str, str, int, str, Resources, Json, str | None]:

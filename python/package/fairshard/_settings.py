@@ -1,6 +1,6 @@
 """The settings of an allocator."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, TypedDict
 
 from ._results import Cause
@@ -10,11 +10,13 @@ from ._values import Names, Ordering, Seconds, names_form
 class Settings(TypedDict, total=False):
     """The fields of the event log's `configure`."""
 
+    preset: Literal["shared_gpus"] | None
     preemption: bool | None
     evict_for: Cause | Collection[Cause] | None
     min_runtime: Seconds | None
     share_after: Seconds | None
     topology: str | Sequence[str] | None
+    quota_by: Mapping[str, str] | None
     hold_after: Seconds | None
     bookings: int | None
     hold_limit: Seconds | None

@@ -20,6 +20,7 @@ AttributesLike: TypeAlias = str | Mapping[str, str | float]
 ConstraintsLike: TypeAlias = Mapping[str, str | float] | Sequence[Sequence[Mapping[str, Any]]]
 """The attributes that an agent must have, or a list (any) of lists (all) of constraints."""
 
+Groups: TypeAlias = Mapping[str, Sequence[Sequence[str]]]
 Names: TypeAlias = str | Collection[str]
 Path: TypeAlias = str | os.PathLike[str]
 Seconds: TypeAlias = float | timedelta

@@ -7,7 +7,8 @@ use serde::Serialize;
 use crate::api::{AdoptEvent, Event, NamedFractions, RequestEvent};
 use crate::time::{optional_seconds, seconds};
 use crate::{
-    AgentStatus, Attributes, EvictionCause, Explanation, RequestStatus, Resources, Role, Status,
+    AgentStatus, Attributes, DeviceGroups, EvictionCause, Explanation, PastEviction, RequestStatus,
+    Resources, Role, RoleUsage, Status, WaitCause,
 };
 
 /// An entry of any list of a round. Each list has some of the fields.
@@ -44,6 +45,18 @@ pub(super) struct Start<'a> {
     pub request: Entry<'a>,
     #[serde(with = "optional_seconds")]
     pub starts_at: Option<Duration>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Place<'a> {
+    #[serde(flatten)]
+    pub request: Entry<'a>,
+    pub wanted: u64,
+    #[serde(with = "seconds")]
+    pub since: Duration,
+    #[serde(with = "optional_seconds", skip_serializing_if = "Option::is_none")]
+    pub starts_at: Option<Duration>,
+    pub cause: WaitCause,
 }
 
 #[derive(Serialize)]
@@ -106,6 +119,8 @@ pub(super) struct Agent<'a> {
     zone: Option<&'a str>,
     attributes: &'a Attributes,
     taints: &'a [String],
+    #[serde(skip_serializing_if = "DeviceGroups::is_empty")]
+    groups: &'a DeviceGroups,
     active: bool,
     total: &'a Resources,
     free: Resources,
@@ -125,6 +140,7 @@ impl<'a> Agent<'a> {
             zone,
             attributes,
             taints,
+            groups,
             active,
             total,
             free,
@@ -140,6 +156,7 @@ impl<'a> Agent<'a> {
             zone,
             attributes,
             taints,
+            groups,
             active,
             total,
             free,
@@ -210,6 +227,15 @@ pub(super) enum Printed<'a> {
     },
     InverseAnswers {
         inverse_answers: Vec<Answered<'a>>,
+    },
+    Queue {
+        queue: Vec<Place<'a>>,
+    },
+    Evictions {
+        evictions: Vec<&'a PastEviction>,
+    },
+    Usage {
+        usage: Vec<RoleUsage>,
     },
     NextDeadline {
         #[serde(with = "optional_seconds")]

@@ -137,7 +137,7 @@ impl<'a> Writer<'a> {
         for id in BTreeSet::from_iter(hit.map(|(booking, _)| booking.id)) {
             let mut booking = self.state.bookings.get(id).expect("the booking stands").clone();
             booking.kept.tasks.retain(|task| task.position != position || !is_lost(task));
-            self.keep(id, booking.request, booking.rank, booking.kept);
+            self.keep(id, booking.request, booking.rank, booking.kept, &booking.key.models);
         }
     }
 

@@ -8,14 +8,17 @@ mod calls;
 mod policy;
 mod record;
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
 use super::bookings::{Booking, BookingId, Bookings, Kept, Scene};
-use super::model::{Model, Plan, Stop, World};
-use crate::api::{Decision, Rank, Start};
+use super::model::{Model, Plan, Stop, WayName, World};
+use crate::api::{Beneficiary, Decision, Rank, Start};
 use crate::cluster::{Bits, Cluster};
 use crate::fairness::Fairness;
 use crate::id::{RequestId, TaskId};
 use crate::time::Time;
-use crate::{Config, Eviction, EvictionCause, Limits, PlacementRound};
+use crate::{Config, Eviction, EvictionCause, Limits, PastEviction, PlacementRound};
 
 /// All of placement that a snapshot stores.
 #[derive(Clone)]
@@ -23,16 +26,23 @@ pub struct State {
     model: Model,
     bookings: Bookings,
     is_cut_short: bool,
+    /// The latest victims, oldest first.
+    evictions: VecDeque<PastEviction>,
 }
 
 impl State {
     pub fn new(config: &Config) -> Self {
-        Self { model: Model::new(config), bookings: Bookings::default(), is_cut_short: false }
+        let (bookings, evictions) = Default::default();
+        Self { model: Model::new(config), bookings, is_cut_short: false, evictions }
     }
 
     #[inline]
     pub fn model(&self) -> &Model {
         &self.model
+    }
+
+    pub fn evictions(&self) -> &VecDeque<PastEviction> {
+        &self.evictions
     }
 
     /// Whether the last round may have left work to the next.
@@ -74,6 +84,7 @@ pub enum Step {
         request: RequestId,
         rank: Rank,
         kept: Kept,
+        way: WayName,
     },
     Reorder {
         booking: BookingId,
@@ -145,7 +156,7 @@ impl<'a> Writer<'a> {
     /// Brings the classes and the tree of domains up to date, before any step.
     pub fn prepare(&mut self) {
         self.state.model.keep_domains(self.world.cluster);
-        for request in self.state.model.follow_reservations(&mut self.world) {
+        for request in self.state.model.follow_agents(&mut self.world) {
             self.follow_request(request);
         }
     }
@@ -181,7 +192,9 @@ impl<'a> Writer<'a> {
                 self.start(request, &mut plan, is_guest, &mut outcome.round)
             }
             Step::Evict { request, victims } => self.evict(request, victims, &mut outcome.round),
-            Step::Keep { booking, request, rank, kept } => self.keep(booking, request, rank, kept),
+            Step::Keep { booking, request, rank, kept, way } => {
+                self.keep(booking, request, rank, kept, &way)
+            }
             Step::Reorder { booking, rank } => {
                 let booking = self.state.bookings.remove(booking, &mut self.world);
                 self.state.bookings.insert(Booking { rank, ..booking }, &mut self.world);
@@ -221,10 +234,23 @@ impl<'a> Writer<'a> {
         let request = &self.state.model.requests()[request];
         let (for_framework, for_request) = (request.framework, request.name.clone());
         let framework = self.world.fairness.frameworks[for_framework].name.clone();
+        let beneficiary = Arc::new(Beneficiary {
+            framework: framework.to_string(),
+            request: for_request.to_string(),
+        });
         for (id, cause) in victims {
             let (task, for_request) =
                 (self.state.model.report(self.world.fairness).placement(id), for_request.clone());
             let (framework, request) = (framework.clone(), for_request.clone());
+            self.remember(PastEviction {
+                at: self.world.cluster.now().elapsed(),
+                framework: self.world.fairness.frameworks[task.framework].name.clone(),
+                role: task.role.clone(),
+                task: task.name().into(),
+                agent: self.world.cluster[task.agent].name.clone(),
+                cause,
+                beneficiary: beneficiary.clone(),
+            });
             round.evictions.push(Eviction { task, cause, for_framework, for_request });
             let stop = Stop::Evicted { cause, framework, request };
             self.state.model.evict(id, stop, round.number, &mut self.world);
@@ -232,9 +258,16 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn keep(&mut self, id: BookingId, request: RequestId, rank: Rank, kept: Kept) {
+    pub fn remember(&mut self, eviction: PastEviction) {
+        if self.state.evictions.len() == Limits::EVICTIONS {
+            self.state.evictions.pop_front();
+        }
+        self.state.evictions.push_back(eviction);
+    }
+
+    fn keep(&mut self, id: BookingId, request: RequestId, rank: Rank, kept: Kept, way: &WayName) {
+        let mut booking = Booking::new(id, request, rank, kept, way, self.scene());
         let State { model, bookings, .. } = &mut *self.state;
-        let mut booking = Booking::new(id, request, rank, kept, model, self.world.fairness);
         if bookings.get(id).is_some() {
             booking.guests = bookings.remove(id, &mut self.world).guests;
         }
@@ -261,18 +294,18 @@ impl<'a> Writer<'a> {
         let key = key.filter(|key| key.is_repair == oldest.key.is_repair);
         let batches = waiting.zip(key).map_or(0, |(waiting, key)| waiting.bookable_batches(key));
         let is_changed =
-            key != Some(&oldest.key) || waiting.is_none_or(|w| w.grade() != oldest.grade);
+            key != Some(&oldest.class) || waiting.is_none_or(|w| w.grade() != oldest.grade);
         let keeps_tasks = key.is_some_and(|key| key.has_tasks_of(&oldest.key));
         while bookings.count_of(id) as u64 > batches {
             let newest = bookings.waiting_for_room(id).or_else(|| bookings.of(id).next_back());
             bookings.remove(newest.expect("the request has bookings").id, &mut self.world);
         }
         if is_changed {
-            for Booking { id: booking, rank, mut kept, .. } in
+            for Booking { id: booking, rank, mut kept, key, .. } in
                 Vec::from_iter(bookings.of(id).cloned())
             {
                 kept.tasks.retain(|_| keeps_tasks);
-                self.keep(booking, id, rank, kept);
+                self.keep(booking, id, rank, kept, &key.models);
             }
         }
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Writer;
 use crate::api::Ground;
+use crate::id::AgentId;
 use crate::placement::bookings::Booking;
 use crate::placement::model::policy::{self, Respecified};
 use crate::{Config, Role};
@@ -11,6 +12,11 @@ use crate::{Config, Role};
 impl Writer<'_> {
     pub fn set_min_runtime(&mut self, role: Role, time: Option<Duration>) {
         policy::set_min_runtime(&mut self.state.model, role, time, self.world.fairness);
+    }
+
+    /// Charges the tasks on an agent for the models that it has now. The bookings must be lifted.
+    pub fn follow_models_on(&mut self, id: AgentId) {
+        self.state.model.follow_models_on(self.world.cluster[id].position, &mut self.world);
     }
 
     /// Follows a change of a quota or a setting.
@@ -26,14 +32,14 @@ impl Writer<'_> {
 
     /// Enters again the bookings that the settings still allow. The next round checks each.
     pub fn put_back(&mut self, Lifted(bookings): Lifted) {
-        for Booking { id, request, rank, kept, guests, .. } in bookings {
+        for Booking { id, request, rank, kept, guests, key, .. } in bookings {
             let model = &self.state.model;
             let is_allowed = match kept.ground {
                 Ground::Eviction => model.config().preemption,
                 _ => model.bookable_at(&model.requests()[request]).is_some(),
             };
             if is_allowed {
-                let booking = Booking::new(id, request, rank, kept, model, self.world.fairness);
+                let booking = Booking::new(id, request, rank, kept, &key.models, self.scene());
                 self.state.bookings.insert(Booking { guests, ..booking }, &mut self.world);
             }
         }

@@ -37,10 +37,11 @@ pub fn decision(scene: Scene<'_>, step: &Step) -> Decision {
             });
             Decision::Evict { request: name_of(request), victims: victims.collect() }
         }
-        Step::Keep { booking, request, rank, ref kept } => Decision::Keep {
+        Step::Keep { booking, request, rank, ref kept, ref way } => Decision::Keep {
             booking: booking.0,
             request: name_of(request),
             rank,
+            models: way.clone(),
             ground: kept.ground,
             start: kept.start,
             tasks: kept.tasks.iter().map(decided).collect(),

@@ -361,7 +361,8 @@ impl<'a> Search<'a> {
             .cluster
             .free(position)
             .filter(|item| item.value.type_of() == Type::Set);
-        if idle.is_empty() {
+        // Linked devices matter more to the task than idle ones do to others.
+        if idle.is_empty() || !self.context.scene.cluster.at(position).groups.is_empty() {
             return;
         }
         let mut room = trial.room(position).into_owned();

@@ -48,7 +48,7 @@ pub fn propose<'a>(
     learned: &mut Learned,
 ) -> Option<Kept> {
     let (scene, budgets, mut known) = (context.scene, context.budgets(), std::mem::take(learned));
-    let (role, key, now) = (scene.role_of(request), scene.key_of(request), scene.now());
+    let (role, key, now) = (scene.role_of(request), context.key_of(request), scene.now());
     let window = context.window(key, Moment::Now, precedence);
     let budget = budgets.of(role, key, &window);
     let own = precedence.booking(scene);
@@ -127,7 +127,7 @@ fn earliest<'a>(
     learned: &mut Learned,
 ) -> Option<(Time, Plan)> {
     let (scene, budgets) = (context.scene, context.budgets());
-    let (role, key, now) = (scene.role_of(request), scene.key_of(request), scene.now());
+    let (role, key, now) = (scene.role_of(request), context.key_of(request), scene.now());
     // For these, more than the agents that have changed may decide what a search finds.
     if key.demands.len() > 1 || key.owner.is_some() {
         learned.shortlist = None;
@@ -150,7 +150,10 @@ fn earliest<'a>(
         let allowed = budgets.earliest(role, key, precedence, time, limit)?;
         if allowed == time {
             let window = context.window(key, Moment::At(time), precedence);
-            return budgets.of(role, key, &window).allows_plan(&tasks).then_some((time, tasks));
+            return budgets
+                .of(role, key, &window)
+                .allows_plan(&tasks, scene.cluster)
+                .then_some((time, tasks));
         }
         (time, tasks) = search.run(allowed..limit, None, &mut None)?;
     }

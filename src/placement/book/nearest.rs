@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 
 use rustc_hash::FxHashMap;
 
-use crate::cluster::{Allotment, Bits, GroupId, Position, Room};
+use crate::cluster::{Allotment, Bits, GroupId, Position, Room, saturate, widen};
 use crate::placement::bookings::{Booking, Moment, Precedence, Spent};
 use crate::placement::model::{Assignment, Plan, RequestState, TaskShape};
 use crate::placement::plan::{Context, Finder, Job, SearchCache, Trial, allowed_domains, plan};
@@ -135,11 +135,11 @@ impl Search<'_> {
             }
             let room = (!is_plain).then(|| self.present.room(position));
             let free = |at: usize| match &room {
-                Some(room) => room.measure(&shape.needs[at].0).0,
-                None => indexes[at].map_or(0, |index| index.amount(position).into()),
+                Some(room) => widen(saturate(room.measure(&shape.needs[at].0).0)),
+                None => indexes[at].map_or(0, |index| widen(index.amount(position))),
             };
             let needs = || shape.needs.iter().map(|need| need.1).enumerate();
-            let ready = match needs().all(|(at, need)| free(at) >= need) {
+            let ready = match needs().all(|(at, need)| saturate(free(at)) >= saturate(need)) {
                 true => shape.capacity(&self.present.room(position), role).min(count),
                 false => 0,
             };

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use super::window::Moment;
+use super::{Moment, Scene};
 use crate::api::{Ground, Rank, Start};
-use crate::fairness::{Fairness, Note};
+use crate::fairness::Note;
 use crate::id::{NodeId, RequestId, TaskId};
-use crate::placement::model::{ClassKey, Grade, Model, Plan};
-use crate::resources::{Amount, Name};
+use crate::placement::model::{ClassKey, Grade, Model, Plan, WayName};
 use crate::time::Time;
-use crate::{EvictionCause, Quantity, Resource, Resources, Role};
+use crate::{EvictionCause, Resources, Role};
 
 /// Bookings are numbered in the order that they were made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -60,6 +59,8 @@ pub struct Booking {
     pub grade: Grade,
     /// Whether it may evict its guests. If not, it takes none.
     pub evicts_guests: bool,
+    /// The class of its request, and the way of that which is booked.
+    pub class: Arc<ClassKey>,
     pub key: Arc<ClassKey>,
     /// What it counts as in quota and in the order, and how.
     pub charge: Resources,
@@ -73,12 +74,13 @@ impl Booking {
         request: RequestId,
         rank: Rank,
         kept: Kept,
-        model: &Model,
-        fairness: &Fairness,
+        way: &WayName,
+        Scene { model, cluster, fairness, .. }: Scene<'_>,
     ) -> Self {
         let (waiting, class) =
             (model.requests()[request].progress(), model.requests()[request].class());
-        let key = model.classes().key(class).clone();
+        let class = model.classes().key(class).clone();
+        let key = class.way(way).clone();
         let (preemptible, in_order) = (key.preemptible, model.config().most_bookings() > 1);
         let note = match kept.ground {
             Ground::Limit => Note::QuotaOnly { beside_guarantees: false },
@@ -86,11 +88,11 @@ impl Booking {
             _ if kept.is_imminent() => Note::Imminent { preemptible },
             _ => Note::Booked { preemptible, in_order },
         };
-        let mut charge = Resources::default();
-        if kept.is_quota_only() {
-            charge = Resources::sum(key.totals.iter().filter_map(scalar).collect());
+        let mut charge =
+            if kept.is_quota_only() { key.as_resources(1) } else { Resources::default() };
+        for task in &kept.tasks {
+            charge.add(&task.allotment.on(&cluster.at(task.position).models).amounts());
         }
-        kept.tasks.iter().for_each(|task| charge.add(&task.allotment.amounts()));
         let (member, grade) = (waiting.member, waiting.grade());
         let evicts_guests = key.evicts && model.config().evicts_for(EvictionCause::Booking);
         let (role, guests) = (fairness.tree.role(member).clone(), Vec::new());
@@ -104,6 +106,7 @@ impl Booking {
             role,
             grade,
             evicts_guests,
+            class,
             key,
             charge,
             note,
@@ -151,8 +154,4 @@ impl Booking {
     pub fn is_due(&self, now: Time) -> bool {
         self.starts(now) <= Moment::At(now)
     }
-}
-
-fn scalar((name, amount): &(Name, Amount)) -> Option<Resource> {
-    Resource::scalar(name.as_str(), Quantity::saturating(*amount).min(Quantity::MAX_SCALAR)).ok()
 }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{Moment, Scene};
-use crate::cluster::{Allotment, Position};
+use crate::cluster::{Agent, Allotment, Cluster, Position};
 use crate::fairness::{Grant, QuotaOutlook, Quotas, plain_amount};
 use crate::placement::model::{Assignment, ClassKey};
 use crate::resources::{Amount, Name, Role};
@@ -13,7 +13,9 @@ use crate::resources::{Amount, Name, Role};
 pub struct Cap {
     pub name: Name,
     pub index: usize,
+    /// The least and the most that the batch takes. They differ for a model that it may get or not.
     pub need: Amount,
+    pub most: Amount,
     /// What the limits on its path leave.
     pub limit: Option<Amount>,
     /// What the idle guarantees of others leave, in the cluster and under those limits.
@@ -61,7 +63,7 @@ impl Budget {
         grant: Grant,
     ) -> Self {
         let path = outlook.path(role);
-        let cap = |(name, need): &(Name, Amount)| {
+        let cap = |(name, most): &(Name, Amount)| {
             let index = quotas.index_of(name)?;
             // A preemptible batch is lent nothing that a guarantee of other names would then protect.
             let is_firm = || {
@@ -80,16 +82,26 @@ impl Budget {
                 unpromised = room_when_idle(quotas, role, key, index, 0);
             }
             let limit = path.allowance(index, grant).room;
-            Some(Cap { name: name.clone(), index, need: *need, limit, unpromised, overdrawn })
+            Some(Cap {
+                name: name.clone(),
+                index,
+                need: key.total(name).unwrap_or(0),
+                most: *most,
+                limit,
+                unpromised,
+                overdrawn,
+            })
         };
-        let caps: Vec<_> = key.totals.iter().filter_map(cap).collect();
+        let caps: Vec<_> = key.totals.iter().chain(key.open_totals()).filter_map(cap).collect();
         let has_reservations = key.reserved_to.is_some();
         let varies = has_reservations || key.demands.iter().any(|d| d.shape.is_open_ended());
-        Self { depends_on_agent: varies && !caps.is_empty(), caps, has_reservations }
+        let is_choosy = caps.iter().any(|cap| cap.need < cap.most && !cap.allows(cap.most));
+        Self { depends_on_agent: is_choosy || (varies && !caps.is_empty()), caps, has_reservations }
     }
 
     /// Keeps only what `other`, which is for the same batch, allows too.
     pub(super) fn narrow_to(&mut self, other: &Self) {
+        self.depends_on_agent |= other.depends_on_agent;
         for (ours, theirs) in self.caps.iter_mut().zip(&other.caps) {
             ours.limit = least(ours.limit, theirs.limit);
             ours.unpromised = least(ours.unpromised, theirs.unpromised);
@@ -107,28 +119,30 @@ impl Budget {
         self.caps.iter().any(|cap| cap.limit.is_some_and(|limit| cap.need > limit))
     }
 
-    /// Whether one more task may take `allotment`.
-    pub fn allows(&self, spent: &Spent, allotment: &Allotment) -> bool {
-        let charged = allotment.charged();
+    /// Whether one more task may take `allotment` on an agent.
+    pub fn allows(&self, spent: &Spent, allotment: &Allotment, agent: &Agent) -> bool {
+        let charged = agent.models.count_in(allotment.held());
         self.caps.iter().enumerate().all(|(at, cap)| {
             let amount = plain_amount(&charged, &cap.name);
             amount == 0 || cap.allows(spent.get(at).unwrap_or(&0) + amount)
         })
     }
 
-    pub fn spend(&self, spent: &mut Spent, allotment: &Allotment) {
+    pub fn spend(&self, spent: &mut Spent, allotment: &Allotment, agent: &Agent) {
+        let charged = agent.models.count_in(allotment.held());
         spent.resize(self.caps.len(), 0);
         for (spent, cap) in spent.iter_mut().zip(&self.caps) {
-            *spent += plain_amount(&allotment.charged(), &cap.name);
+            *spent += plain_amount(&charged, &cap.name);
         }
     }
 
-    pub fn allows_plan(&self, plan: &[Assignment]) -> bool {
+    pub fn allows_plan(&self, plan: &[Assignment], cluster: &Cluster) -> bool {
         if !self.depends_on_agent {
             return !self.forbids();
         }
         let mut spent = Spent::new();
-        plan.iter().for_each(|task| self.spend(&mut spent, &task.allotment));
+        plan.iter()
+            .for_each(|task| self.spend(&mut spent, &task.allotment, cluster.at(task.position)));
         self.caps.iter().zip(spent).all(|(cap, amount)| cap.allows(amount))
     }
 }
@@ -136,7 +150,8 @@ impl Budget {
 /// Whether the batch's budget is the same whatever runs or is booked: no limit is on its path, and it
 /// may borrow all that others are guaranteed.
 pub fn is_fixed(quotas: &Quotas, role: &Role, key: &ClassKey) -> bool {
-    let metered = || key.totals.iter().filter_map(|(name, _)| quotas.index_of(name));
+    let metered =
+        || key.totals.iter().chain(key.open_totals()).filter_map(|(name, _)| quotas.index_of(name));
     metered().all(|index| {
         let may_be_covered = |above: &Role| {
             !quotas.is_guaranteed(above, index)
@@ -198,9 +213,11 @@ impl Corrections {
         for position in doubtful.chain(closing).filter(is_unusable) {
             let room = cluster.room(position);
             for (index, name) in quotas.names().enumerate() {
-                let holes = room.holes(name).filter(|(device, _)| device.kind.is_plain());
+                let mut further = cluster.at(position).models.names();
+                let own = further.find(|names| names.1 == name).map_or(name, |names| names.0);
+                let holes = room.holes(own).filter(|(device, _)| device.kind.is_plain());
                 amounts[index] -=
-                    plain_amount(&room.free, name) + holes.map(|hole| hole.1).sum::<Amount>();
+                    plain_amount(&room.free, own) + holes.map(|hole| hole.1).sum::<Amount>();
                 for (_, task) in scene.tasks_on(position) {
                     let (role, held) =
                         (scene.fairness.tree.role(task.member), task.allotment.charged());

@@ -12,7 +12,7 @@ use crate::placement::model::{Assignment, ClassKey, Demand, RequestState};
 /// Whether a booking's agents still have its room.
 pub fn has_its_room(scene: Scene<'_>, booking: &Booking) -> bool {
     let (request, window) = (scene.request(booking.request), Window::of_booking(scene, booking));
-    is_possible(scene, request, &booking.kept.tasks, &window, &booking.kept.victims)
+    is_possible(scene, request, &booking.key, &booking.kept.tasks, &window, &booking.kept.victims)
 }
 
 /// Whether quota will still let a booking start.
@@ -22,20 +22,21 @@ pub fn has_its_quota(budgets: Budgets<'_>, booking: &Booking) -> bool {
         Moment::Eventually => budgets.could_ever_allow(&booking.role, &booking.key),
         _ => budgets
             .without(&booking.role, &booking.key, &window, &booking.kept.victims)
-            .allows_plan(&booking.kept.tasks),
+            .allows_plan(&booking.kept.tasks, budgets.scene.cluster),
     }
 }
 
-/// Whether `plan` is the next batch of a queued request, and could run in `window` if the `victims`
+/// Whether `plan` is the next batch of a queued request in its way `key`, and could run in `window` if the `victims`
 /// had stopped. It applies every rule of a placement but quota.
 pub fn is_possible(
     scene: Scene<'_>,
     request: &RequestState,
+    key: &ClassKey,
     plan: &[Assignment],
     window: &Window<'_>,
     victims: &[TaskId],
 ) -> bool {
-    let (cluster, key) = (scene.cluster, scene.key_of(request));
+    let cluster = scene.cluster;
     let mut gone = FxHashMap::<Position, SmallVec<[TaskId; 4]>>::default();
     for &victim in victims.iter().filter(|&&victim| scene.model.tasks().get(victim).is_some()) {
         gone.entry(scene.position_of(victim)).or_default().push(victim);
@@ -55,6 +56,7 @@ pub fn is_possible(
                 more_allowed(scene, Some(request), key, demand, position, window);
             of_part == 0
                 || (cluster.masks.for_requests.get(mask).1.get(position)
+                    && demand.admission.has_models_of(cluster.at(position))
                     && tasks.len() as u64 <= in_all
                     && of_part <= in_part)
         };

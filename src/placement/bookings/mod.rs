@@ -34,7 +34,7 @@ pub use self::check::{has_its_quota, has_its_room, is_possible, more_allowed};
 pub use self::outline::{Ask, Outline, Outlines};
 pub use self::quota::Budgets;
 pub use self::room::RoomOverTime;
-pub use self::window::{Doubts, Moment, Precedence, Window, is_never_owed, is_owed};
+pub use self::window::{Doubts, Moment, Precedence, Window, is_never_owed, is_owed, may_be_owed};
 use super::model::{Assignment, ClassKey, Grade, Model, RequestState, Task, World};
 use crate::api::{Ground, Rank, Start};
 use crate::cluster::{Bits, Cluster, Groups, Position};
@@ -405,7 +405,8 @@ pub fn check_indexes(scene: Scene<'_>) -> Result<()> {
         let request = scene.model.requests().queued(booking.request);
         let is_current = request.is_some_and(|request| {
             let (waiting, key) = (request.progress(), scene.key_of(request));
-            (waiting.member, waiting.grade(), key) == (booking.member, booking.grade, &*booking.key)
+            (waiting.member, waiting.grade(), key)
+                == (booking.member, booking.grade, &*booking.class)
                 && bookings.count_of(request.id) as u64 <= waiting.bookable_batches(key)
         });
         ensure(is_current, "a booking is for a batch that waits")?;

@@ -9,19 +9,23 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::{Moment, Precedence, Scene, Window};
-use crate::cluster::{ChangeMark, Position, is_for_tasks, saturate};
+use crate::cluster::{ChangeMark, Position, is_for_tasks};
 use crate::placement::model::TaskShape;
-use crate::resources::{Name, Resources, Type, UNIT};
+use crate::resources::{Amount, Name, Resources, Type, UNIT};
 use crate::time::{RunTime, Time};
 
 /// So many names are outlined. Asks for others are checked agent by agent.
 const NAMES: usize = 5;
 
-/// Thousandths of each outlined name.
+/// Millionths of each outlined name.
 type Amounts = [i64; NAMES];
 
 /// Larger amounts count as this, so that sums cannot overflow. It is more than any task can ask for.
 const MOST: i64 = 1 << 61;
+
+fn capped(amount: Amount) -> i64 {
+    amount.min(MOST.into()) as i64
+}
 
 #[inline]
 fn covers(have: &Amounts, need: &Amounts) -> bool {
@@ -149,7 +153,7 @@ impl Outlines {
         for (name, need) in &shape.needs {
             match self.names.iter().position(|other| other == name) {
                 Some(at) => {
-                    ask.amounts[at] = saturate(*need).min(MOST as u64) as i64;
+                    ask.amounts[at] = capped(*need);
                     ask.uneven |= u8::from(need % UNIT != 0) << at;
                 }
                 None => ask.is_counted = false,
@@ -248,8 +252,7 @@ impl Outline {
             let mut amounts = [0i64; NAMES];
             for item in resources.iter().filter(|item| is_for_tasks(item)) {
                 if let Some(at) = names.iter().position(|name| *name == item.kind.name) {
-                    amounts[at] = amounts[at]
-                        .saturating_add(sign * saturate(item.amount()).min(MOST as u64) as i64);
+                    amounts[at] = amounts[at].saturating_add(sign * capped(item.amount()));
                 }
             }
             amounts
@@ -264,12 +267,12 @@ impl Outline {
         for (_, task) in scene.tasks_on(position) {
             if Moment::end_of(task) < Moment::Eventually {
                 self.steps
-                    .push((step_at(Moment::end_of(task)), amounts(&task.allotment.charged(), 1)));
+                    .push((step_at(Moment::end_of(task)), amounts(&task.allotment.held(), 1)));
             }
         }
         let booked = scene.bookings.on(position).filter(|(b, _)| precedence.is_bound_by(b));
         for (booking, task) in booked.clone() {
-            let (mut held, end) = (task.allotment.charged(), booking.end(now));
+            let (mut held, end) = (task.allotment.held(), booking.end(now));
             // These may wait for a device whose task has no end, which takes nothing from the free ones.
             if !booking.kept.has_time() || !booking.kept.victims.is_empty() {
                 let whole = &task.allotment.resources;

@@ -82,7 +82,7 @@ impl<'a> Budgets<'a> {
         // A booking that is counted as running hides the guarantee that it would use.
         let is_plentiful = |cap: &Cap| {
             !fairness.quotas.is_promised(cap.index)
-                || cap.need <= outlook.untaken(cap.index) + self.corrections.0[cap.index]
+                || cap.most <= outlook.untaken(cap.index) + self.corrections.0[cap.index]
         };
         let is_enough = !(cautious.forbids() || cautious.depends_on_agent)
             && (bookings.is_empty() || cautious.caps.iter().all(is_plentiful));
@@ -147,15 +147,22 @@ impl<'a> Budgets<'a> {
     /// Whether quota would let the batch start if nothing else ran on the agents that are usable now.
     pub fn could_ever_allow(self, role: &Role, key: &ClassKey) -> bool {
         let (cluster, quotas) = (self.scene.cluster, &self.scene.fairness.quotas);
-        key.totals.iter().all(|(name, need)| {
-            let Some(index) = quotas.index_of(name) else { return true };
-            let unusable = cluster.unusable().filter(|_| quotas.is_promised(index));
-            let lost = unusable.map(|id| plain_amount(&cluster[id].total, name)).sum();
-            let plain = need - quotas.reserved_for(role, name);
-            quotas.path(role).limits(index, Grant::FirstInLine).all(|limit| {
-                plain + self.scene.model.tasks().permanent_in(limit.role, name) <= limit.amount
-            }) && room_when_idle(quotas, role, key, index, lost).is_none_or(|room| *need <= room)
-        })
+        // A gang that is too large for the quota of each model may still lie on several.
+        let has_a_way = key.ways.is_empty()
+            || key.tasks() > 1
+            || key.ways.iter().any(|way| self.could_ever_allow(role, way));
+        has_a_way
+            && key.totals.iter().all(|(name, need)| {
+                let Some(index) = quotas.index_of(name) else { return true };
+                let unusable = cluster.unusable().filter(|_| quotas.is_promised(index));
+                let lost =
+                    unusable.map(|id| plain_amount(&cluster[id].counted_total(), name)).sum();
+                let plain = need - quotas.reserved_for(role, name);
+                quotas.path(role).limits(index, Grant::FirstInLine).all(|limit| {
+                    plain + self.scene.model.tasks().permanent_in(limit.role, name) <= limit.amount
+                }) && room_when_idle(quotas, role, key, index, lost)
+                    .is_none_or(|room| *need <= room)
+            })
     }
 
     /// How much of `name` the guarantees of others would keep from the batch if nothing else ran.

@@ -23,7 +23,7 @@ fn room_at(
     precedence: &Precedence<'_>,
 ) -> Room {
     let mut room = match moment {
-        Moment::Eventually => scene.cluster.at(position).total.clone().into(),
+        Moment::Eventually => scene.cluster.whole_room(position),
         _ => scene.cluster.room(position),
     };
     let may_have_ended = match moment {

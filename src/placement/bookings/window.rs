@@ -290,6 +290,11 @@ pub fn is_never_owed(scene: Scene<'_>, role: &Role, key: &ClassKey) -> bool {
     guarantees.peek().is_some() && guarantees.all(|g| key.total(g.name).is_none())
 }
 
+/// The same as [`is_owed`], on some model that the batch could get.
+pub fn may_be_owed(outlook: &QuotaOutlook<'_>, role: &Role, key: &ClassKey) -> bool {
+    is_owed(outlook, role, key) || key.ways.iter().any(|way| is_owed(outlook, role, way))
+}
+
 /// Whether some role on the path of `role` would cover the batch.
 pub fn is_owed(outlook: &QuotaOutlook<'_>, role: &Role, key: &ClassKey) -> bool {
     role.lineage().any(|role| outlook.covers(role, |name| key.total(name)))

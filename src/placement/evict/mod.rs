@@ -116,13 +116,16 @@ pub fn propose<'a>(
     precedence: Precedence<'a>,
     cache: &mut VictimCache,
 ) -> Option<Proposal> {
-    let (scene, tree, class) = (context.scene, &context.scene.fairness.tree, request.class());
-    let (key, member) = (scene.key_of(request), request.progress().member);
+    let (scene, tree, class) =
+        (context.scene, &context.scene.fairness.tree, context.class_of(request));
+    let (key, member) = (context.key_of(request), request.progress().member);
     let rights = Rights::of(scene, request, key);
     // Bookings of its own, or one that it passes in its role, make a batch unlike others of its class.
-    let is_like_others = precedence.own.is_none() && precedence.first_outranked(scene).is_none();
-    let has_failed =
-        |cache: &VictimCache, node| is_like_others && cache.failed.contains(&(class, node, rights));
+    let class =
+        class.filter(|_| precedence.own.is_none() && precedence.first_outranked(scene).is_none());
+    let has_failed = |cache: &VictimCache, node| {
+        class.is_some_and(|class| cache.failed.contains(&(class, node, rights)))
+    };
     if has_failed(cache, member) || key.is_too_large(scene.cluster) {
         return None;
     }
@@ -152,13 +155,15 @@ pub fn propose<'a>(
     if has_failed(cache, peers) {
         return None;
     }
-    let shared = is_like_others.then_some((class, precedence.rank));
+    let shared = class.map(|class| (class, precedence.rank));
     let found = tries.iter().filter_map(|(mode, rivals)| {
         let job = context.unbounded_job(request);
         Search::new(context, judge.in_mode(*mode), &job, rivals).run(shared, cache)
     });
     let best = found.min_by_key(|found| found.harm);
-    if best.is_none() && is_like_others && scene.bookings.count_of(request.id) == 0 {
+    if let Some(class) =
+        class.filter(|_| best.is_none() && scene.bookings.count_of(request.id) == 0)
+    {
         cache.failed.extend([peers, member].map(|node| (class, node, rights)));
     }
     best

@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::victims::Search;
-use crate::cluster::{Bits, Groups, Position, saturate};
+use crate::cluster::{Bits, Groups, Position, saturate, widen};
 use crate::id::{NodeId, TaskId};
 use crate::placement::model::VictimRank;
-use crate::resources::{Amount, Name};
+use crate::resources::Name;
 use crate::time::Time;
 
 pub(super) struct Prospects {
@@ -23,8 +23,10 @@ pub(super) struct Prospects {
 
 impl Prospects {
     pub fn of(search: &Search<'_>) -> Self {
-        let (scene, job, wanted) = (search.judge.scene, search.job, search.names_by_size(0));
-        let (tasks, name) = (scene.model.tasks(), wanted[0]);
+        let (scene, job) = (search.judge.scene, search.job);
+        // A task that asks for nothing is counted in any name, which can only overrate an agent.
+        let largest = search.names_by_size(0).first().copied();
+        let (tasks, name) = (scene.model.tasks(), largest.unwrap_or(&scene.fairness.mem));
         let (mut hosts, mut freed) = (Bits::default(), vec![0u64; scene.cluster.pages.len()]);
         let mut free = |id: TaskId| {
             let position = scene.position_of(id);
@@ -96,7 +98,7 @@ fn for_each_allowed(
         let kind = (rank.grade, rank.amount);
         let known = verdicts.iter().rev().take(16).find(|(other, _)| *other == kind);
         let is_allowed = known.map(|known| known.1).unwrap_or_else(|| {
-            let least = (name, Amount::from(rank.amount));
+            let least = (name, widen(rank.amount));
             let is_allowed = search.judge.may_take(rival, rank.grade, names, least);
             verdicts.push((kind, is_allowed));
             is_allowed

@@ -7,7 +7,7 @@ use super::VictimCache;
 use super::rules::{Judge, Mode, Rivals, covers_all};
 use crate::fairness::{Sign, Usage};
 use crate::id::NodeId;
-use crate::placement::bookings::{Scene, is_owed};
+use crate::placement::bookings::{Scene, may_be_owed};
 use crate::placement::model::{Entry, Grade};
 use crate::resources::{Amount, Name, Role};
 
@@ -85,7 +85,7 @@ impl ShareTest<'_> {
         entry.place.grade.0 > self.lowest_grade
             || !(self.has_none_by_share || self.is_out_by_share(&key().totals))
             || (self.may_be_owed
-                && is_owed(&self.scene.fairness.quotas.outlook(), self.role, key()))
+                && may_be_owed(&self.scene.fairness.quotas.outlook(), self.role, key()))
     }
 }
 

@@ -9,10 +9,11 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use super::harm::{Harm, Size};
 use super::victims::Search;
+use crate::cluster::widen;
 use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::Scene;
 use crate::placement::model::{Grade, VictimRank};
-use crate::resources::{Amount, Name};
+use crate::resources::Name;
 use crate::time::Time;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,7 +78,7 @@ impl<'a> Walk<'a> {
     }
 
     fn size(&self, list: usize, amount: u64) -> Size {
-        Size::of(self.scene, [(self.lists[list].name, Amount::from(amount))].into_iter())
+        Size::of(self.scene, [(self.lists[list].name, widen(amount))].into_iter())
     }
 
     fn listed(&self, list: usize, rank: VictimRank) -> Listed {
@@ -116,7 +117,7 @@ impl<'a> Walk<'a> {
         let Reverse(Listed { rank, list, .. }) = self.bands.get_mut(&band)?.next.pop()?;
         let List { member, names, name, ranks } = self.lists[list];
         // The rules that refuse this unit refuse the rest of its list in the band too.
-        let least = (name, Amount::from(rank.amount));
+        let least = (name, widen(rank.amount));
         if !search.judge.may_take((member, search.rivals[&member]), rank.grade, names, least) {
             return None;
         }

@@ -1,266 +1,169 @@
-//! Says why a request waits. It asks what a round would ask, and applies nothing.
+//! Says why requests wait. It asks what a round would ask, and applies nothing.
+//!
+//! | file | job |
+//! |---|---|
+//! | `asking`, `room` | finds what keeps one batch from starting |
+//! | `advice` | tries changes to its request |
+//!
+//! Between rounds the cluster's index is behind. So questions are put to a [`Desk`], which has a copy of the
+//! cluster with its index up to date, and keeps each answer for the requests that are alike.
 
+mod advice;
+mod asking;
 mod room;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
-use self::room::why_no_room;
-use super::bookings::{
-    BookingId, Budget, Corrections, Kept, Moment, Precedence, Scene, Window, has_its_quota,
-    has_its_room,
-};
-use super::evict::{self, Protection, VictimCache};
-use super::model::{RequestState, Standing};
-use super::plan::{Context, Job, fits};
-use super::round::{eviction, may_start_in_place};
-use crate::api::Start;
-use crate::cluster::Position;
-use crate::error::{Error, Quoted, Result};
-use crate::fairness::{Grant, Sign, View};
-use crate::id::FrameworkId;
-use crate::resources::{Role, UNIT};
-use crate::{Explanation, Quantity, Reason, Verdict};
+use self::advice::advise;
+use self::asking::{Asking, in_each_way, starts_at};
+use super::bookings::{BookingId, Corrections, Moment, Scene};
+use super::model::{ClassKey, Grade, RequestState};
+use super::plan::{Caches, Context};
+use super::round::order_of_service;
+use crate::cluster::{Cluster, Position};
+use crate::id::{FrameworkId, NodeId};
+use crate::{Explanation, Queued, Reason, Role, Strategy, Verdict, WaitCause};
 
-pub fn explain(scene: Scene<'_>, framework: FrameworkId, name: &str) -> Result<Explanation> {
-    let Scene { model, bookings, cluster, fairness } = scene;
-    let owner = fairness.framework(framework)?;
-    let request = model.requests().named(framework, name).map(|id| scene.request(id));
-    let request = request.filter(|request| request.waiting.is_some()).ok_or_else(|| {
-        let (owner, name) = (Quoted(&owner.name), Quoted(name));
-        Error::not_found(format_args!("framework {owner} has no waiting request {name}"))
-    })?;
-    let repaired = request.progress().repair.map(|repair| model.tasks().gang(repair.gang));
-    if let Some(gang) = repaired.filter(|gang| !gang.runs()) {
-        let reason = Reason::GangIsStopping { tasks: gang.stopping.len() };
-        return Ok(Explanation::new(Verdict::NotNow, vec![reason]));
-    }
-    // The request of an inactive framework has no class, so its job is made here.
-    let (key, corrections) =
-        (model.class_key(request.id, fairness), Corrections::at(scene, Moment::Now));
-    let masks: Vec<_> = key.admissions().map(|admission| cluster.admitted(admission)).collect();
-    let job = Job {
-        key: &key,
-        masks: masks.iter().collect(),
-        request: Some(request),
-        budget: Budget::UNBOUNDED,
-        agents: &cluster.masks.usable,
-        only_on: None,
-        first: None,
-        any_agent: false,
-    };
-    let context = Context { scene, corrections: &corrections, caches: None };
-    let asking = Asking { context, request, role: scene.role_of(request), job };
-    let mut reasons = Vec::from_iter((!owner.active).then_some(Reason::Inactive));
-    if let Some(causes) = asking.why_never() {
-        return Ok(Explanation::new(Verdict::Never, [causes, reasons].concat()));
-    }
-
-    let first = bookings.of(request.id).next();
-    let precedence = first.map_or_else(
-        || Precedence::of_request(scene, request, &key),
-        |own| Precedence::of_booking(scene, own),
-    );
-    let window = |precedence| context.window(&key, Moment::Now, precedence);
-    let polite = first.map_or(precedence, |own| Precedence::to_improve(scene, own));
-    let can_start = asking.fits_in(window(polite))
-        || (first.is_none()
-            && key.preemptible
-            && asking.fits_in(window(Precedence::BEHIND_ALL.as_guest(true))))
-        || bookings.of(request.id).any(|booking| may_start_in_place(context, booking));
-    if can_start && owner.active {
-        let ahead = fairness.ahead_of(request.progress().member, View::Placement);
-        return Ok(Explanation::new(Verdict::Fits, Vec::from_iter(ahead)));
-    }
-    match asking.stopping_victims() {
-        0 if can_start => {}
-        0 => reasons.extend(asking.why_not_now(window(polite))),
-        tasks => reasons.push(Reason::Victims { tasks }),
-    }
-    let is_told = |booking: &&super::bookings::Booking| {
-        matches!(booking.kept.start, Start::At(_))
-            && has_its_room(scene, booking)
-            && has_its_quota(context.budgets(), booking)
-    };
-    let starts_at = first
-        .filter(is_told)
-        .map(|booking| booking.starts(scene.now()).time(scene.now()).elapsed());
-    Ok(Explanation { starts_at, ..Explanation::new(Verdict::NotNow, reasons) })
+/// It holds only until the state next changes.
+pub struct Desk {
+    cluster: Cluster,
+    corrections: Corrections,
+    caches: Caches,
+    explained: HashMap<Case, Explanation>,
 }
 
-/// The next batch of the request that is being explained.
-struct Asking<'a> {
-    context: Context<'a>,
-    request: &'a RequestState,
-    role: &'a Role,
-    job: Job<'a>,
+/// Requests that agree in all of this wait for the same reasons.
+#[derive(PartialEq, Eq, Hash)]
+struct Case {
+    key: Arc<ClassKey>,
+    member: NodeId,
+    grade: Grade,
+    strategy: Strategy,
+    is_elastic: bool,
+    may_evict_by_share: bool,
 }
 
-impl<'a> Asking<'a> {
-    fn fits_in(&self, window: Window<'a>) -> bool {
-        let budget = self.context.budgets().of(self.role, self.job.key, &window);
-        let job = Job {
-            budget: &budget,
-            first: self.context.first_for(self.job.key),
-            ..self.job.clone()
-        };
-        fits(&self.context.trial(window), &job).is_ok()
+impl Case {
+    /// A request with a booking, or whose next tasks depend on its running ones, is like no other.
+    fn of(scene: Scene<'_>, request: &RequestState, key: &Arc<ClassKey>) -> Option<Self> {
+        let (waiting, is_tied) = (request.progress(), key.joins_gang || key.owner.is_some());
+        (!is_tied && scene.bookings.count_of(request.id) == 0).then(|| Self {
+            key: key.clone(),
+            member: waiting.member,
+            grade: waiting.grade(),
+            strategy: waiting.traits.strategy,
+            is_elastic: waiting.traits.is_elastic,
+            may_evict_by_share: scene
+                .model
+                .shares_at(request)
+                .is_some_and(|time| time <= scene.now()),
+        })
+    }
+}
+
+/// How many tasks of the gang that a request repairs are stopping, if none of it runs on.
+fn stopping_gang(scene: Scene<'_>, request: &RequestState) -> Option<usize> {
+    let gang = scene.model.tasks().gang(request.progress().repair?.gang);
+    (!gang.runs()).then(|| gang.stopping.len())
+}
+
+impl Desk {
+    pub fn new(scene: Scene<'_>) -> Self {
+        let mut cluster = scene.cluster.clone();
+        scene.model.keep_domains(&mut cluster);
+        cluster.refresh_index(&scene.model.classes().asked(scene.cluster));
+        let (caches, corrections) = (Caches::default(), Corrections::at(scene, Moment::Now));
+        caches.outlines().follow_names(scene);
+        Self { cluster, corrections, caches, explained: HashMap::new() }
     }
 
-    /// How many tasks that have been told to stop are in the way of the request's bookings.
-    fn stopping_victims(&self) -> usize {
-        let (scene, mut victims) = (self.context.scene, BTreeSet::new());
-        for booking in
-            scene.bookings.of(self.request.id).filter(|b| b.kept.start == Start::AfterVictims)
-        {
-            victims.extend(
-                booking.kept.tasks.iter().flat_map(|task| scene.model.stopping_on(task.position)),
-            );
-            let is_leaving = |id: &&_| {
-                scene.model.tasks().get(**id).is_some_and(|t| t.standing == Standing::Leaving)
-            };
-            victims.extend(booking.kept.victims.iter().filter(is_leaving));
-        }
-        victims.len()
+    /// The index covers only what queued requests ask for.
+    fn context<'a>(&'a self, scene: Scene<'a>, request: &RequestState) -> Context<'a> {
+        let (scene, caches) =
+            (Scene { cluster: &self.cluster, ..scene }, request.entry().map(|_| &self.caches));
+        Context { scene, corrections: &self.corrections, caches, way: None }
     }
 
-    /// Why the batch would not start even if nothing else ran, if that is so.
-    fn why_never(&self) -> Option<Vec<Reason>> {
-        let (scene, key, mut reasons) = (self.context.scene, self.job.key, Vec::new());
-        let quotas = &scene.fairness.quotas;
-        for (name, need) in &key.totals {
-            let Some(index) = quotas.index_of(name) else { continue };
-            let least = need - quotas.reserved_for(self.role, name);
-            let limits =
-                quotas.path(self.role).reasons_over_limit(name, index, *need, Grant::FirstInLine);
-            let is_too_low = |reason: &Reason| {
-                matches!(reason, Reason::Limit { role, limit, .. }
-                    if limit.amount() < least + scene.model.tasks().permanent_in(role, name))
-            };
-            reasons.extend(limits.into_iter().filter(is_too_low));
+    pub fn explain(&mut self, scene: Scene<'_>, request: &RequestState) -> Explanation {
+        if let Some(tasks) = stopping_gang(scene, request) {
+            return Explanation::new(Verdict::NotNow, vec![Reason::GangIsStopping { tasks }]);
         }
-        let (everywhere, empty) = (scene.cluster.positions().collect(), self.context.empty_trial());
-        let anywhere = Job { agents: &everywhere, ..self.job.clone() };
-        if !self.context.could_ever_fit(&anywhere)
-            && let Err(rejection) = fits(&empty, &anywhere)
-        {
-            reasons.extend(why_no_room(scene, &empty, &anywhere, rejection).0);
+        let key = scene.model.class_key(request, scene.cluster, scene.fairness);
+        let case = Case::of(scene, request, &key);
+        if let Some(known) = case.as_ref().and_then(|case| self.explained.get(case)) {
+            return known.clone();
         }
-        for (name, _) in &key.totals {
-            let missing = self.context.budgets().held_back_for_ever(self.role, key, name);
-            if missing > 0 && reasons.is_empty() {
-                reasons.push(Reason::Guarantees {
-                    resource: name.to_string(),
-                    missing: Quantity::saturating(missing),
-                });
-            }
-        }
-        Some(reasons).filter(|reasons| !reasons.is_empty())
-    }
-
-    fn why_not_now(&self, window: Window<'a>) -> Vec<Reason> {
-        let (scene, key, trial) = (self.context.scene, self.job.key, self.context.trial(window));
-        let room =
-            fits(&trial, &self.job).map_err(|why| why_no_room(scene, &trial, &self.job, why));
-        let budget = self.context.budgets().of(self.role, key, &window);
-        // Where there is no room either, quota is only a cause if it would stop the batch anywhere.
-        let is_quota = room.is_ok() || budget.forbids();
-        let mut reasons =
-            if is_quota { self.quota_reasons(&budget, window.precedence) } else { Vec::new() };
-        let is_held_back =
-            reasons.first().is_some_and(|reason| !matches!(reason, Reason::Limit { .. }));
-        let (room_reasons, short) = room.err().unwrap_or_default();
-        reasons.extend(room_reasons);
-        if self.request.entry().is_some() && scene.model.config().preemption {
-            let cache = &mut VictimCache::default();
-            match eviction(self.context, self.request, window.precedence, cache) {
-                Some(found) => reasons.push(what_it_waits_for(scene, &found.kept)),
-                None if is_held_back => {}
-                None if !key.evicts => reasons.push(Reason::NeverEvicts {}),
-                None => reasons.extend(self.protections(window.precedence, &short)),
-            }
-        }
-        let outlook = scene.fairness.quotas.outlook();
-        let covering =
-            self.role.lineage().find(|role| outlook.covers(role, |name| key.total(name)));
-        reasons
-            .extend(covering.filter(|_| !is_quota).map(|role| Reason::Owed { role: role.clone() }));
-        reasons
-    }
-
-    /// The limits come first.
-    fn quota_reasons(&self, budget: &Budget, precedence: Precedence<'_>) -> Vec<Reason> {
-        let (scene, mut reasons) = (self.context.scene, Vec::new());
-        let mut outlook = scene.fairness.quotas.outlook();
-        for booking in precedence.unbound(scene) {
-            outlook.suppose_note(&booking.role, &booking.charge, booking.note, Sign::Minus);
-        }
-        let needs_too_much = budget.caps.iter().any(|cap| !cap.allows(cap.need));
-        for cap in &budget.caps {
-            // If the batch needs no more than quota leaves, then `all_of` would take more.
-            let need = |most| if needs_too_much { cap.need } else { most + UNIT };
-            if let Some(most) = cap.limit.filter(|&most| need(most) > most) {
-                reasons.extend(outlook.path(self.role).reasons_over_limit(
-                    &cap.name,
-                    cap.index,
-                    need(most),
-                    Grant::AnyTask,
-                ));
-            } else if let Some(most) = cap.unpromised.filter(|&most| need(most) > most) {
-                let missing = Quantity::saturating(need(most) - most + cap.overdrawn);
-                reasons.push(Reason::Guarantees { resource: cap.name.to_string(), missing });
-            }
-        }
-        reasons.sort_by_key(|reason| !matches!(reason, Reason::Limit { .. }));
-        reasons
-    }
-
-    /// What keeps the batch from evicting the tasks that hold what it lacks on the `short` agents.
-    fn protections(&self, precedence: Precedence<'a>, short: &[Position]) -> Vec<Reason> {
-        let (scene, key, mut counts) =
-            (self.context.scene, self.job.key, BTreeMap::<Protection, usize>::new());
-        let in_the_way = short.iter().flat_map(|&position| {
-            let (room, role) = (scene.cluster.room(position), key.reserved_to.as_ref());
-            let tasks = scene.tasks_on(position);
-            tasks.filter(move |(_, task)| {
-                key.demands.iter().any(|d| d.shape.is_helped_by(&task.allotment, &room, role))
-            })
+        let context = self.context(scene, request);
+        let mut explanation = in_each_way(context, request, &key, |ways| match ways {
+            [only] => only.explanation(),
+            _ => ways
+                .iter()
+                .min_by_key(|way| way.distance())
+                .expect("a batch has a way")
+                .explanation(),
         });
-        for protection in evict::protections(
-            self.context,
-            self.request,
-            key,
-            precedence,
-            in_the_way.map(|task| task.0),
-        ) {
-            *counts.entry(protection).or_default() += 1;
+        let is_under_way =
+            |reason: &Reason| matches!(reason, Reason::Victims { .. } | Reason::WouldEvict { .. });
+        if request.entry().is_some()
+            && explanation.verdict != Verdict::Fits
+            && !explanation.reasons.iter().any(is_under_way)
+        {
+            explanation.advice = advise(context, request);
         }
-        let reason = |(protection, tasks)| match protection {
-            Protection::NotPreemptible => Reason::NotPreemptible { tasks },
-            Protection::MinRuntime => Reason::MinRuntime { tasks },
-            Protection::Guarantee => Reason::ProtectedByGuarantee { tasks },
-            Protection::Equal => Reason::NoBetterRight { tasks },
-            Protection::Spared => Reason::Spared { tasks },
-            Protection::Settling => Reason::Settling { tasks },
-            Protection::ShareAfter => Reason::ShareAfter { tasks },
-            Protection::EvictFor => Reason::EvictFor { tasks },
+        self.explained.extend(case.map(|case| (case, explanation.clone())));
+        explanation
+    }
+
+    /// The first so many requests that wait in or beneath a role, as the round of this `number` would
+    /// serve them. Those that it could not serve come last.
+    pub fn queue(
+        &self,
+        scene: Scene<'_>,
+        number: u64,
+        role: Option<&Role>,
+        limit: usize,
+    ) -> Vec<Queued> {
+        let waiting = scene.model.requests().table.iter().map(|(_, request)| request);
+        let mut unqueued =
+            Vec::from_iter(waiting.filter(|r| r.waiting.is_some() && r.entry().is_none()));
+        unqueued.sort_unstable_by_key(|request| request.progress().place);
+        let order =
+            order_of_service(scene, number).into_iter().map(|id| scene.request(id)).chain(unqueued);
+        let mut causes = HashMap::new();
+        let queued = |request: &RequestState| {
+            let (context, waiting) = (self.context(scene, request), request.progress());
+            let cause = match request.entry() {
+                None if stopping_gang(scene, request).is_some() => WaitCause::GangIsStopping,
+                None => WaitCause::Inactive,
+                Some(_) => {
+                    let key = scene.model.class_key(request, scene.cluster, scene.fairness);
+                    let nearest = |ways: &[Asking<'_>]| {
+                        ways.iter().map(Asking::cause).min().expect("a batch has a way")
+                    };
+                    let cause = || in_each_way(context, request, &key, nearest);
+                    Case::of(scene, request, &key)
+                        .map_or_else(cause, |case| *causes.entry(case).or_insert_with(cause))
+                }
+            };
+            Queued {
+                framework: request.framework,
+                request: request.name.clone(),
+                role: scene.role_of(request).clone(),
+                wanted: waiting.wanted(),
+                since: waiting.place.since.elapsed(),
+                starts_at: starts_at(context, request),
+                cause,
+            }
         };
-        counts.into_iter().map(reason).collect()
+        let is_asked_for = |request: &&RequestState| {
+            role.is_none_or(|role| scene.role_of(request).is_within(role))
+        };
+        order.filter(is_asked_for).take(limit).map(queued).collect()
     }
 }
 
-/// What a batch waits for that may evict, and so would book this.
-fn what_it_waits_for(scene: Scene<'_>, kept: &Kept) -> Reason {
-    let tasks = kept.victims.len();
-    let is_spared = |&id| scene.model.tasks().spared_until(id) > scene.now();
-    match kept.start {
-        Start::AfterVictims => Reason::WouldEvict { tasks },
-        _ if tasks == 0 => Reason::RoomIsComing {},
-        _ if kept.victims.iter().any(is_spared) => Reason::Spared { tasks },
-        _ => Reason::MinRuntime { tasks },
-    }
-}
-
-/// Whom the `agents` are kept for. Each counts for the first booking on it, other than `except`.
+/// Whom the `agents` are kept for, the most first. Each counts for the first booking on it, other than `except`.
 pub fn kept_for(scene: Scene<'_>, agents: &[Position], except: Option<BookingId>) -> Vec<Reason> {
     let mut counts = BTreeMap::<_, usize>::new();
     for &position in agents {
@@ -279,5 +182,7 @@ pub fn kept_for(scene: Scene<'_>, agents: &[Position], except: Option<BookingId>
         let framework = scene.fairness.frameworks[framework].name.to_string();
         Reason::Held { agents, framework, request: request.into() }
     };
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|entry| std::cmp::Reverse(entry.1));
     counts.into_iter().map(reason).collect()
 }

@@ -82,12 +82,12 @@ impl Adoption {
         check_limit("fractions", self.fractions.len(), Limits::RESOURCE_NAMES)?;
         let mut fractions = Vec::new();
         for (name, members) in &self.fractions {
-            let mut members = members.iter();
+            let mut members = members.iter().map(|(member, amount)| (member, amount.as_written()));
             let only = members.next().filter(|(_, amount)| {
                 members.next().is_none() && (1..UNIT).contains(&amount.amount())
             });
             let name = Name::new(name)?;
-            let (member, &amount) = only.filter(|_| self.resources.amount(&name) == 0).ok_or_else(|| {
+            let (member, amount) = only.filter(|_| self.resources.amount(&name) == 0).ok_or_else(|| {
                 Error::invalid(format_args!("a fraction is a part, between 0 and 1, of one {name}, and is all the {name} that a task has"))
             })?;
             let wanted = Resource::set(name.as_str(), [member])?;
@@ -98,7 +98,7 @@ impl Adoption {
             })?;
             fractions.push(Fraction { device: set.with_value(wanted.value.clone()), amount });
         }
-        Ok(Allotment { resources: self.resources.clone(), fractions: fractions.into() })
+        Ok(Allotment::new(self.resources.clone(), fractions).on(&cluster[self.agent].models))
     }
 }
 

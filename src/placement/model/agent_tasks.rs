@@ -13,6 +13,9 @@ pub struct AgentTasks {
     tasks: Vec<(TaskId, RequestId)>,
     /// The counts are kept from when there are more than [`FEW`] tasks until there are half that.
     counts: Option<Box<FxHashMap<RequestId, u64>>>,
+    /// How many of them are not permanent, and how many of those are [lasting](super::Task::is_lasting).
+    pub(super) passing: u32,
+    pub(super) lasting: u32,
 }
 
 impl AgentTasks {

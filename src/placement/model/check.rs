@@ -13,7 +13,7 @@ use crate::time::Time;
 
 pub fn check(model: &Model, cluster: &Cluster, fairness: &Fairness) -> Result<()> {
     check_tasks(model, cluster)?;
-    check_requests(model, fairness)
+    check_requests(model, cluster, fairness)
 }
 
 fn check_tasks(model: &Model, cluster: &Cluster) -> Result<()> {
@@ -51,6 +51,7 @@ fn check_tasks(model: &Model, cluster: &Cluster) -> Result<()> {
     ensure(by_agent.iter().all(is_counted), "tasks by request and agent")?;
     let listed: usize = cluster.positions().map(|at| tasks.on(at).len()).sum();
     ensure(listed == tasks.table.len(), "tasks by agent")?;
+    ensure(cluster.positions().all(|at| tasks.is_use_right(at)), "agents in use")?;
     ensure(cluster.positions().all(|at| tasks.loads_agree(at)), "agents by load")
 }
 
@@ -60,7 +61,7 @@ fn emptied(gang: &Gang) -> Gang {
     gang
 }
 
-fn check_requests(model: &Model, fairness: &Fairness) -> Result<()> {
+fn check_requests(model: &Model, cluster: &Cluster, fairness: &Fairness) -> Result<()> {
     let (mut by_member, mut bookable) = (BTreeMap::<_, (usize, Amount)>::new(), BTreeMap::new());
     for (id, request) in model.requests.table.iter() {
         let running = request.tasks.iter().filter(|&task| model.tasks.get(task).is_some()).count();
@@ -75,8 +76,14 @@ fn check_requests(model: &Model, fairness: &Fairness) -> Result<()> {
         *wanted += Amount::from(waiting.wanted());
         let Some(entry) = request.entry() else { continue };
         ensure(model.queues[waiting.member].has(entry), "queues")?;
-        let key = model.class_key(id, fairness);
-        ensure(model.classes.key(entry.class).demands == key.demands, "classes")?;
+        let key = model.class_key(request, cluster, fairness);
+        // Classes follow the agents only as a round begins.
+        ensure(model.classes.key(entry.class).has_tasks_of(&key), "classes")?;
+        ensure(
+            model.cluster_version.is_some()
+                || model.classes.key(entry.class).demands == key.demands,
+            "demands",
+        )?;
         if let Some(time) = model.bookable_at(request) {
             Sign::Plus.count(&mut bookable, time);
         }

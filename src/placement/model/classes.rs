@@ -8,11 +8,11 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::requests::RequestState;
-use super::shape::{Needs, TaskShape};
+use super::shape::TaskShape;
 use super::spec::Depths;
-use crate::cluster::{Admission, Asked, Cluster};
+use crate::cluster::{Admission, Asked, Cluster, Models};
 use crate::id::RequestId;
-use crate::resources::{Amount, Name, Resource, Role};
+use crate::resources::{Amount, Name, Quantity, Resource, Resources, Role, Value};
 use crate::shared_table::{SharedTable, Slot};
 use crate::time::RunTime;
 use crate::{Config, Strategy};
@@ -64,7 +64,14 @@ pub struct ClassKey {
     strategy: Option<Strategy>,
     /// A request has a class to itself if its running tasks limit where the next ones may go.
     pub owner: Option<RequestId>,
+    /// Where quota counts by model and the batch can get only one, the name of that.
+    pub models: WayName,
+    /// Where it could get several, its *ways*: the class that it has on each.
+    pub ways: Box<[Arc<ClassKey>]>,
 }
+
+/// What tells one [way](ClassKey::ways) of a batch from the others, such as `gpu/h100`.
+pub type WayName = Option<Arc<str>>;
 
 impl ClassKey {
     /// For a repair, `lacking` says how many tasks of each part it has.
@@ -95,14 +102,10 @@ impl ClassKey {
         let mut demands: SmallVec<[_; 1]> = demands.filter(|demand| demand.tasks > 0).collect();
         demands.truncate(if joins_gang && lacking.is_none() { 1 } else { usize::MAX });
         demands.sort_by_key(|demand| &spec.parts[demand.part].name);
-        let mut totals = Needs::new();
+        let mut totals = Vec::new();
         for demand in &demands {
             for (name, need) in &demand.shape.needs {
-                let need = need * Amount::from(demand.tasks);
-                match totals.iter_mut().find(|total| total.0 == *name) {
-                    Some(total) => total.1 += need,
-                    None => totals.push((name.clone(), need)),
-                }
+                add_need(&mut totals, name, need * Amount::from(demand.tasks));
             }
         }
         let is_tied = (waiting.traits.is_capped && request.running > 0)
@@ -122,7 +125,7 @@ impl ClassKey {
             strategy: (demands.len() > 1).then_some(waiting.traits.strategy),
             tasks: demands.iter().map(|demand| demand.tasks).sum(),
             demands,
-            totals: totals.into_vec().into(),
+            totals: totals.into(),
             reserved_to,
             preemptible: config.preemption && spec.request.preemptible,
             evicts: config.preemption && spec.request.evicts.0,
@@ -132,7 +135,76 @@ impl ClassKey {
             joins_gang,
             is_repair: lacking.is_some(),
             owner: is_tied.then_some(request.id),
+            models: None,
+            ways: Box::default(),
         }
+    }
+
+    /// The class with the models that its batch could get, if quota counts by model.
+    pub(super) fn with_models(self, cluster: &Cluster) -> Self {
+        if !cluster.has_quota_by_model() {
+            return self;
+        }
+        let of_demand = |demand: &Demand| {
+            let names = Vec::from_iter(demand.shape.needs.iter().map(|need| &need.0));
+            cluster.models_for(&demand.admission, &names)
+        };
+        let choices = Vec::from_iter(self.demands.iter().map(of_demand));
+        let mut open = Vec::from_iter(choices.iter().filter(|some| some.len() > 1).flatten());
+        open.sort_by(|a, b| a.names().cmp(b.names()));
+        open.dedup();
+        let way = |wanted: Option<&Models>| {
+            let chosen = choices
+                .iter()
+                .map(|some| some.iter().find(|m| Some(*m) == wanted).or(some.first()));
+            self.on_models(chosen)
+        };
+        match open.is_empty() {
+            true => way(None),
+            false => {
+                Self { ways: open.into_iter().map(|m| Arc::new(way(Some(m)))).collect(), ..self }
+            }
+        }
+    }
+
+    /// The class in which each demand keeps to the models that are `chosen` for it, and needs those.
+    fn on_models<'a>(&self, chosen: impl Iterator<Item = Option<&'a Models>>) -> Self {
+        let (mut way, mut totals, mut names) = (self.clone(), self.totals.to_vec(), Vec::new());
+        for (demand, models) in way.demands.iter_mut().zip(chosen) {
+            let Some(models) = models else { continue };
+            Arc::make_mut(&mut demand.admission).models = Some(models.clone());
+            for (name, further) in models.names() {
+                names.push(further.as_str());
+                if let Some(need) = demand.shape.need(name) {
+                    add_need(&mut totals, further, need * Amount::from(demand.tasks));
+                }
+            }
+        }
+        let is_pinned = way.demands.iter().any(|demand| demand.admission.models.is_some());
+        Self { totals: totals.into(), models: is_pinned.then(|| names.join(",").into()), ..way }
+    }
+
+    /// The way of this name, or else the class itself.
+    pub fn way<'a>(self: &'a Arc<Self>, name: &WayName) -> &'a Arc<Self> {
+        self.ways.iter().find(|way| way.models == *name).unwrap_or(self)
+    }
+
+    /// The names of the models that the batch may get or not, each with the most that it could take.
+    pub fn open_totals(&self) -> impl Iterator<Item = &(Name, Amount)> {
+        let of_ways = self.ways.iter().flat_map(|way| &way.totals);
+        of_ways.filter(|(name, _)| self.total(name).is_none())
+    }
+
+    /// What so many `batches` need, as plain scalars.
+    pub fn as_resources(&self, batches: u64) -> Resources {
+        let scalar = |(name, amount): &(Name, Amount)| {
+            let exact = Value::Scalar(
+                Quantity::saturating(amount.saturating_mul(batches.into()))
+                    .min(Quantity::MAX_SCALAR),
+            );
+            Resource::scalar(name.as_str(), 1).ok().map(|unit| unit.with_value(exact))
+        };
+        Resources::sum(self.totals.iter().filter_map(scalar).collect())
     }
 
     /// The agents that each demand admits, and then those that some of them prefer.
@@ -178,8 +250,16 @@ impl ClassKey {
     }
 }
 
+fn add_need(totals: &mut Vec<(Name, Amount)>, name: &Name, need: Amount) {
+    match totals.iter_mut().find(|total| total.0 == *name) {
+        Some(total) => total.1 += need,
+        None => totals.push((name.clone(), need)),
+    }
+}
+
 #[derive(Clone)]
 struct Class {
+    ways: Box<[ClassId]>,
     /// The mask of each of the key's [admissions](ClassKey::admissions).
     masks: SmallVec<[Slot; 1]>,
     /// Unlike its id, this is never used again.
@@ -218,6 +298,12 @@ impl Classes {
         &self.table.get(id.0).1.masks
     }
 
+    /// The classes of the key's [ways](ClassKey::ways).
+    #[inline]
+    pub fn ways(&self, id: ClassId) -> &[ClassId] {
+        &self.table.get(id.0).1.ways
+    }
+
     /// The class at an [index](ClassId::index), unless that is gone.
     pub fn at(&self, index: usize) -> Option<ClassId> {
         self.table.is_used(index as Slot).then_some(ClassId(index as Slot))
@@ -238,11 +324,13 @@ impl Classes {
         let id = ClassId(self.table.acquire(key.clone(), |key| {
             is_new = true;
             let mask = |admission: &Admission| cluster.acquire_request_mask(admission.clone());
-            Class { masks: key.admissions().map(mask).collect(), serial }
+            Class { ways: Box::default(), masks: key.admissions().map(mask).collect(), serial }
         }));
         if is_new {
             self.by_serial.insert(serial, id);
             self.count_asks(&key, true);
+            let ways = key.ways.iter().map(|way| self.acquire(way.clone(), cluster)).collect();
+            self.table.value_mut(id.0).ways = ways;
         }
         id
     }
@@ -252,6 +340,7 @@ impl Classes {
             class.masks.into_iter().for_each(|mask| _ = cluster.masks.for_requests.release(mask));
             self.by_serial.remove(&class.serial);
             self.count_asks(&key, false);
+            class.ways.iter().for_each(|&way| self.release(way, cluster));
         }
     }
 

@@ -54,7 +54,7 @@ impl TaskKind {
         let rounded = |amount: u64| {
             amount & u64::MAX << amount.checked_ilog2().unwrap_or(0).saturating_sub(3)
         };
-        let is_device = |name: &Name| !matches!(name.as_str(), "cpus" | "mem" | "disk" | "ports");
+        let is_device = |name: &Name| name.is_device() && name.as_str() != "ports";
         let devices = part.shape.needs.iter().filter(|need| is_device(&need.0));
         let device = devices.min_by_key(|(name, _)| {
             (!fairness.has_members_of(name), !name.as_str().starts_with("gpu"))

@@ -42,7 +42,7 @@ use self::brakes::Brakes;
 pub use self::brakes::Count;
 pub use self::candidates::{Candidates, VictimRank};
 pub use self::check::check;
-pub use self::classes::{ClassId, ClassKey, Classes, Demand};
+pub use self::classes::{ClassId, ClassKey, Classes, Demand, WayName};
 #[cfg(feature = "snapshot")]
 pub use self::gangs::Gang;
 pub use self::grade::Grade;
@@ -98,6 +98,8 @@ pub struct Model {
     /// The [version of the reservations](crate::fairness::Quotas::reservations_version) that the
     /// classes were made for.
     reservations_version: u64,
+    /// The version of the cluster that they were made for, if quota has counted by model since.
+    cluster_version: Option<u64>,
     /// The waiting requests of each member, indexed by node.
     queues: Vec<Queue>,
     /// How many queued requests have a priority other than 0, or may come to want extras.
@@ -200,7 +202,7 @@ impl Model {
 
     /// Has the cluster keep the tree of domains up to date, once there is a use for it.
     pub fn keep_domains(&self, cluster: &mut Cluster) {
-        if self.uses_topology {
+        if self.uses_topology || self.levels.len() > 1 {
             cluster.keep_groups(&self.levels);
         }
     }

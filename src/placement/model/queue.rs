@@ -68,6 +68,11 @@ impl Queue {
         self.heads.first_key_value().map_or(Grade::LOWEST, |(place, _)| place.grade.0)
     }
 
+    /// All its requests, in no particular order.
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        self.by_class.iter().map(|(&(class, place), &request)| Entry { place, request, class })
+    }
+
     /// The first head after `passed` that is `wanted`.
     #[inline]
     pub fn find_head(

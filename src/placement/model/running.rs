@@ -4,10 +4,10 @@
 //! is one task that joins it.
 
 use super::gangs::Gang;
-use super::tasks::{Standing, Task};
+use super::tasks::{Standing, Task, Tasks};
 use super::waiting::count_wanted;
 use super::{Model, Plan, Stop, World};
-use crate::cluster::Position;
+use crate::cluster::{Position, widen};
 use crate::fairness::{Fairness, Sign};
 use crate::id::{GangId, RequestId, TaskId};
 use crate::time::{RunTime, Time};
@@ -40,7 +40,7 @@ impl Model {
         for assignment in plan.iter_mut() {
             let (position, request) = (assignment.position, &mut self.requests[id]);
             let (part, mem) = match traits.mem {
-                Some(mem) => (None, Some(mem.into())),
+                Some(mem) => (None, Some(widen(mem))),
                 None => {
                     let part = &request.progress().spec.parts[assignment.part];
                     (part.name.clone(), part.shape.need(&world.fairness.mem))
@@ -71,6 +71,9 @@ impl Model {
             }
             waiting.wanted[assignment.part] -= 1;
             count_wanted(&mut self.queues[member].wanted, member, mem, -1, world.fairness);
+            if world.cluster.has_quota_by_model() {
+                assignment.allotment.models = world.cluster.at(position).models.clone();
+            }
             world.fairness.grant(member, &assignment.allotment.charged());
             let allotment = std::mem::take(&mut assignment.allotment);
             let task = Task {
@@ -203,6 +206,20 @@ impl Model {
         task
     }
 
+    /// Charges the tasks on an agent for the models that it has now.
+    pub fn follow_models_on(&mut self, position: Position, world: &mut World<'_>) {
+        let models = &world.cluster.at(position).models;
+        for id in Vec::from_iter(self.tasks.on(position).iter()) {
+            let (task, fairness) = (&self.tasks[id], &mut *world.fairness);
+            let (member, agent, new) = (task.member, task.agent, task.allotment.on(models));
+            fairness.charge(member, agent, &task.allotment.charged(), Sign::Minus);
+            fairness.charge(member, agent, &new.charged(), Sign::Plus);
+            self.tasks.note(id, Sign::Minus, fairness);
+            self.tasks.change(id, |task| task.allotment = new);
+            self.tasks.note(id, Sign::Plus, fairness);
+        }
+    }
+
     pub fn change_running(&mut self, id: RequestId, change: RunningChange, world: &mut World<'_>) {
         for task in Vec::from_iter(self.tasks_of_request(id)) {
             self.change_task(task, change, world);
@@ -220,11 +237,12 @@ impl Model {
             self.tasks.change(id, |task| task.priority = priority);
         }
         if let Some(ends) = ends {
-            self.tasks.set_end(id, ends);
+            self.tasks.change_outlook(id, position, |tasks| tasks.set_end(id, ends));
             world.cluster.note_gain(position);
         }
         if let Some(is_preemptible) = is_preemptible {
-            self.tasks.table[id].is_preemptible = is_preemptible;
+            let change = |tasks: &mut Tasks| tasks.table[id].is_preemptible = is_preemptible;
+            self.tasks.change_outlook(id, position, change);
             self.follow_standing(id, world);
         }
     }

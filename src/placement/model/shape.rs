@@ -4,7 +4,7 @@
 
 use smallvec::SmallVec;
 
-use crate::cluster::{Allotment, Room, is_for_tasks};
+use crate::cluster::{Allotment, Room, is_for_tasks, saturate};
 use crate::error::{Error, Result, check_limit};
 use crate::resources::{
     Amount, Name, Quantity, Resource, Resources, Role, Scratch, Type, UNIT, Value,
@@ -19,9 +19,13 @@ pub type ReservedTo<'a> = Option<&'a Role>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct TaskShape {
+    /// What is asked of scalars, which is to a thousandth. `needs` has a part of a device exactly.
     resources: Resources,
     all_of: Vec<Name>,
     is_scalars: bool,
+    is_open_ended: bool,
+    /// The index of the first need that is for a part of a device.
+    pub part_of_device: Option<usize>,
     /// The least of each name that an agent must have free.
     pub needs: Needs,
 }
@@ -57,22 +61,23 @@ pub fn usable(name: &Name, room: &Room, role: ReservedTo<'_>) -> Amount {
     unshared(name, room, role) + holes(name, room, role).map(|hole| hole.1).max().unwrap_or(0)
 }
 
-/// The fullest device that has `amount` unused and, if that is given, exactly `unused`.
+/// The fullest device that has `amount` unused and, if that is given, just so many thousandths `unused`.
 fn device_for(
     name: &Name,
     amount: Quantity,
     room: &Room,
     role: ReservedTo<'_>,
-    unused: Option<Amount>,
+    unused: Option<u64>,
 ) -> Option<Fraction> {
-    let fitting = holes(name, room, role)
-        .filter(|hole| hole.1 >= amount.amount() && unused.is_none_or(|unused| hole.1 == unused));
+    let fitting = holes(name, room, role).filter(|hole| {
+        hole.1 >= amount.amount() && unused.is_none_or(|unused| saturate(hole.1) == unused)
+    });
     let shared =
         fitting.min_by_key(|hole| (hole.1, hole.0.value.members())).map(|hole| hole.0.clone());
     let whole = || {
         let set =
             sources(room, name, role).into_iter().find(|item| item.value.type_of() == Type::Set)?;
-        Some(set.with_value(set.value.lowest(UNIT)))
+        Some(set.with_value(room.pick(set, UNIT)))
     };
     Some(Fraction { device: shared.or_else(whole)?, amount })
 }
@@ -84,7 +89,9 @@ fn fractions_in(name: &Name, need: Amount, room: &Room, role: ReservedTo<'_>) ->
         sources.iter().filter(|item| item.value.type_of() == of).map(|item| item.amount()).sum()
     };
     let in_holes: Amount = holes(name, room, role).map(|hole| hole.1 / need).sum();
-    amount(Type::Scalar) / need + amount(Type::Set) / UNIT * (UNIT / need) + in_holes
+    amount(Type::Scalar) / Quantity::saturating(need).rounded().amount()
+        + amount(Type::Set) / UNIT * (UNIT / need)
+        + in_holes
 }
 
 impl TaskShape {
@@ -101,10 +108,20 @@ impl TaskShape {
         let counted = resources.iter().map(|item| (item.kind.name.clone(), item.amount()));
         let mut needs: Needs = counted.chain(all_of.iter().map(|n| (n.clone(), UNIT))).collect();
         needs.sort();
-        let is_scalars = all_of.is_empty() && resources.iter().all(Resource::is_plain_scalar);
+        let rounded = resources.rounded();
+        let is_open_ended = !all_of.is_empty() || rounded != *resources;
+        let is_scalars = !is_open_ended && resources.iter().all(Resource::is_plain_scalar);
+        let part_of_device = needs.iter().position(|(name, need)| *need < UNIT && name.is_device());
         match needs.windows(2).find(|pair| pair[0].0 == pair[1].0) {
             Some(pair) => Err(Error::invalid(format_args!("{} is asked for twice", pair[0].0))),
-            None => Ok(Self { resources: resources.clone(), all_of, is_scalars, needs }),
+            None => Ok(Self {
+                resources: rounded,
+                all_of,
+                is_scalars,
+                is_open_ended,
+                part_of_device,
+                needs,
+            }),
         }
     }
 
@@ -130,9 +147,9 @@ impl TaskShape {
         items.iter().filter(|item| item.value.type_of() != Type::Scalar)
     }
 
-    /// Whether a task may get more than its [`needs`](Self::needs).
+    /// Whether a task may get other amounts than its [`needs`](Self::needs), depending on its agent.
     pub fn is_open_ended(&self) -> bool {
-        !self.all_of.is_empty()
+        self.is_open_ended
     }
 
     fn wanted(&self, name: &Name) -> Option<&Resource> {
@@ -142,7 +159,9 @@ impl TaskShape {
     /// The ask for `name`, if a part of one device could meet it.
     fn fraction(&self, name: &Name) -> Option<Quantity> {
         match self.wanted(name)?.value {
-            Value::Scalar(amount) if amount.amount() < UNIT => Some(amount),
+            Value::Scalar(amount) if amount.amount() < UNIT => {
+                self.need(name).map(Quantity::saturating)
+            }
             _ => None,
         }
     }
@@ -153,13 +172,13 @@ impl TaskShape {
         self.take_from_hole(room, role, None)
     }
 
-    /// As [`take`](Self::take). A fraction comes from a device that has so much `unused`.
+    /// As [`take`](Self::take). A fraction comes from a device that has so many thousandths `unused`.
     #[inline]
     pub fn take_from_hole(
         &self,
         room: &Room,
         role: ReservedTo<'_>,
-        unused: Option<(&Name, Amount)>,
+        unused: Option<(&Name, u64)>,
     ) -> Option<Allotment> {
         // Nearly always each name is one unreserved item, and the task shares the shape's storage.
         let is_plainly_met = |wanted: &Resource| {
@@ -179,7 +198,7 @@ impl TaskShape {
                 fractions.push(device_for(name, self.fraction(name)?, room, role, unused)?);
             }
         }
-        Some(Allotment { resources: Resources::sum(taken), fractions: fractions.into() })
+        Some(Allotment::new(Resources::sum(taken), fractions))
     }
 
     /// Takes what it can toward the ask for `name`, and returns how much is still missing.
@@ -199,7 +218,7 @@ impl TaskShape {
         let mut missing = wanted.value.clone();
         for source in sources {
             let part = match &missing {
-                Value::Scalar(left) => source.value.lowest(left.amount()),
+                Value::Scalar(left) => room.pick(source, left.amount()),
                 _ if source.value.type_of() != missing.type_of() => continue,
                 _ if source.value.contains(&missing) => {
                     taken.push(source.with_value(missing));
@@ -213,6 +232,12 @@ impl TaskShape {
         missing.amount()
     }
 
+    /// Whether the part of a device that it asks for fits on one that is shared already.
+    pub fn fits_in_hole(&self, room: &Room, role: ReservedTo<'_>) -> bool {
+        let need = self.part_of_device.map(|at| &self.needs[at]);
+        need.is_some_and(|(name, need)| holes(name, room, role).any(|hole| hole.1 >= *need))
+    }
+
     /// How much of `name` one task lacks in `room`.
     pub fn missing(&self, name: &Name, room: &Room, role: ReservedTo<'_>) -> Amount {
         match self.wanted(name).map(|wanted| &wanted.value) {
@@ -221,7 +246,8 @@ impl TaskShape {
                 let items = sources(room, name, role)
                     .into_iter()
                     .filter(|item| item.value.type_of() != Type::Ranges);
-                return (need.amount() - largest.max(items.map(Resource::amount).sum())).max(0);
+                let of_items = need.amount() - items.map(Resource::amount).sum::<Amount>();
+                return of_items.min(self.need(name).unwrap_or(0) - largest).max(0);
             }
             Some(Value::Scalar(need)) if need.amount() % UNIT == 0 => {
                 let is_pool = |r: &Resource| r.kind.name != *name || r.kind.is_plain();

@@ -85,6 +85,11 @@ impl Depths {
 impl Spec {
     pub fn new(mut request: Request, config: &Config) -> Result<Self> {
         check_label("request name", &request.name)?;
+        request.resources = request.resources.with_exact_parts();
+        request
+            .parts
+            .iter_mut()
+            .for_each(|part| part.resources = part.resources.with_exact_parts());
         check_limit("levels of spread_over", request.spread_over.len(), Limits::DEPTH)?;
         request.spread_over.iter().try_for_each(|name| Name::new(name).map(drop))?;
         check_limit("parts", request.parts.len(), Limits::PARTS)?;

@@ -11,7 +11,7 @@ use super::agent_tasks::AgentTasks;
 use super::evictable::Evictable;
 use super::gangs::Gangs;
 use super::{Grade, Stop};
-use crate::cluster::{Allotment, Cluster, Levels, Position};
+use crate::cluster::{Allotment, Bits, Cluster, Levels, Position};
 use crate::fairness::{Fairness, Note, Sign, plain_amount};
 use crate::id::{AgentId, GangId, NodeId, RequestId, Slab, TaskId};
 use crate::resources::{Amount, Name, Resources, Role};
@@ -111,6 +111,12 @@ impl Task {
         self.gang().filter(|_| !self.is_extra && self.standing != Standing::Leaving)
     }
 
+    /// Whether it may stay for long, and cannot be evicted.
+    #[inline]
+    pub fn is_lasting(&self) -> bool {
+        self.ends == Time::NEVER && !self.is_preemptible && !self.is_permanent
+    }
+
     /// Tells the cluster that its end is now expected at another time.
     pub(super) fn note_gain(&self, cluster: &mut Cluster) {
         match self.is_permanent {
@@ -129,6 +135,31 @@ impl Task {
     }
 }
 
+/// The agents that have a task which is not permanent, and those that have a lasting one.
+#[derive(Clone, Default)]
+pub struct UsedAgents {
+    pub busy: Bits,
+    pub lasting: Bits,
+}
+
+impl UsedAgents {
+    #[inline(always)]
+    fn count(&mut self, task: &Task, position: Position, on_agent: &mut AgentTasks, sign: Sign) {
+        let step = |count: &mut u32, agents: &mut Bits| {
+            let before = std::mem::replace(count, count.wrapping_add_signed(sign as i32));
+            if before == 0 || *count == 0 {
+                agents.set(position, *count > 0);
+            }
+        };
+        if !task.is_permanent {
+            step(&mut on_agent.passing, &mut self.busy);
+        }
+        if task.is_lasting() {
+            step(&mut on_agent.lasting, &mut self.lasting);
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Tasks {
     pub(super) table: Slab<TaskId, Task>,
@@ -144,6 +175,7 @@ pub struct Tasks {
     ends: BTreeSet<(Time, TaskId)>,
     overdue: BTreeSet<(Time, TaskId)>,
     by_position: Vec<AgentTasks>,
+    used: UsedAgents,
     /// The agents by their number of tasks. It is built when `spread` first needs it.
     loads: OnceLock<Levels>,
     /// The number of tasks of each member, indexed by node.
@@ -227,6 +259,29 @@ impl Tasks {
         &self.by_position[position]
     }
 
+    #[inline]
+    pub fn used_agents(&self) -> &UsedAgents {
+        &self.used
+    }
+
+    /// Changes when a task is to end, or whether it is preemptible.
+    pub(super) fn change_outlook(
+        &mut self,
+        id: TaskId,
+        position: Position,
+        change: impl FnOnce(&mut Self),
+    ) {
+        self.used.count(&self.table[id], position, &mut self.by_position[position], Sign::Minus);
+        change(self);
+        self.used.count(&self.table[id], position, &mut self.by_position[position], Sign::Plus);
+    }
+
+    pub(super) fn is_use_right(&self, position: Position) -> bool {
+        let has = |test: fn(&Task) -> bool| self.on(position).iter().any(|id| test(&self[id]));
+        self.used.busy.get(position) == has(|task| !task.is_permanent)
+            && self.used.lasting.get(position) == has(Task::is_lasting)
+    }
+
     pub fn count_of(&self, member: NodeId) -> u64 {
         self.counts.get(member.index()).copied().unwrap_or(0)
     }
@@ -262,6 +317,9 @@ impl Tasks {
         self.by_position =
             old.iter().map(|&at| std::mem::take(&mut self.by_position[at])).collect();
         self.loads.take();
+        for agents in [&mut self.used.busy, &mut self.used.lasting] {
+            *agents = (0..old.len()).filter(|&new| agents.get(old[new])).collect();
+        }
     }
 
     #[inline(always)]
@@ -269,6 +327,7 @@ impl Tasks {
         let (id, on_agent) = (self.table.next_id(), &mut self.by_position[position]);
         let index = on_agent.len();
         on_agent.push(id, task.request);
+        self.used.count(&task, position, on_agent, Sign::Plus);
         self.shift_load(position, Some(index), Some(index + 1));
         *task.member.entry_in(&mut self.counts) += 1;
         task.index = index as u32;
@@ -319,6 +378,7 @@ impl Tasks {
         self.evictable.spared.remove(&id);
         let (task, on_agent) = (self.table.remove(id), &mut self.by_position[position]);
         on_agent.swap_remove(task.index as usize);
+        self.used.count(&task, position, on_agent, Sign::Minus);
         if let Some(moved) = on_agent.get(task.index as usize) {
             self.table[moved].index = task.index;
         }

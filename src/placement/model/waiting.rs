@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
 use super::classes::ClassKey;
 use super::requests::{Repair, RequestState, Sent, Waiting};
 use super::{Entry, Grade, Model, RunningChange, Spec, World};
 use crate::EvictionCause;
+use crate::cluster::{Cluster, saturate};
 use crate::error::{Error, Result};
 use crate::fairness::{Fairness, OrderInputs, Sign, View};
 use crate::id::{FrameworkId, GangId, NodeId, RequestId};
@@ -130,20 +133,25 @@ impl Model {
         self.set_waiting(id, Some(waiting), world);
     }
 
-    /// A class says whose reservations its tasks may use, so a new reservation may change classes.
-    /// Returns the requests whose classes have changed.
-    pub fn follow_reservations(&mut self, world: &mut World<'_>) -> Vec<RequestId> {
-        let (quotas, tree) = (&world.fairness.quotas, &world.fairness.tree);
-        let version = quotas.reservations_version();
-        if std::mem::replace(&mut self.reservations_version, version) == version {
+    /// A class says whose reservations its tasks may use and which models they could get, so a change
+    /// of the agents may change classes. Returns the requests whose classes have changed.
+    pub fn follow_agents(&mut self, world: &mut World<'_>) -> Vec<RequestId> {
+        let (cluster, fairness) = (&*world.cluster, &*world.fairness);
+        let reservations = fairness.quotas.reservations_version();
+        let version = cluster.has_quota_by_model().then(|| cluster.version());
+        if (self.reservations_version, self.cluster_version) == (reservations, version) {
             return Vec::new();
         }
-        let stale = self.requests.table.iter().filter_map(|(id, request)| {
-            let waiting = request.waiting.as_ref()?;
-            let assumed = self.classes.key(waiting.class?).reserved_to.as_ref();
-            (assumed != quotas.nearest_reserved(tree.role(waiting.member))).then_some(id)
+        (self.reservations_version, self.cluster_version) = (reservations, version);
+        let mut is_stale = FxHashMap::default();
+        let stale = self.requests.table.iter().filter(|(_, request)| {
+            request.entry().is_some_and(|Entry { class, .. }| {
+                *is_stale.entry((class, request.progress().member)).or_insert_with(|| {
+                    self.class_key(request, cluster, fairness) != *self.classes.key(class)
+                })
+            })
         });
-        let stale: Vec<_> = stale.collect();
+        let stale = Vec::from_iter(stale.map(|(id, _)| id));
         stale.iter().for_each(|&id| self.reclassify(id, world));
         stale
     }
@@ -176,7 +184,10 @@ impl Model {
         let is_extra = |w: &Waiting| w.repair.is_none() && request.gang_to_join().is_some();
         let is_extra = request.waiting.as_ref().is_some_and(is_extra);
         let is_queued = request.waiting.as_ref().is_some_and(|w| self.is_queued(w, world.fairness));
-        let key = is_queued.then(|| self.class_key(id, world.fairness));
+        let key = is_queued.then(|| self.class_key(request, world.cluster, world.fairness));
+        if world.cluster.has_quota_by_model() {
+            self.cluster_version.get_or_insert(0);
+        }
         if let Some(waiting) = &mut self.requests.table[id].waiting {
             waiting.place.grade.0.is_essential = !is_extra;
             waiting.class = key.map(|key| self.classes.acquire(key, world.cluster));
@@ -245,13 +256,20 @@ impl Model {
     }
 
     /// The class that a waiting request would be in.
-    pub fn class_key(&self, id: RequestId, fairness: &Fairness) -> Arc<ClassKey> {
-        let request = &self.requests[id];
+    pub fn class_key(
+        &self,
+        request: &RequestState,
+        cluster: &Cluster,
+        fairness: &Fairness,
+    ) -> Arc<ClassKey> {
         let role = fairness.tree.role(request.progress().member);
         let reserved_to = fairness.quotas.nearest_reserved(role).cloned();
         let Waiting { repair, spec, wanted, .. } = request.progress();
         let lacking = repair.map(|repair| self.lacking(repair.gang, spec, wanted));
-        Arc::new(ClassKey::of(request, lacking.as_deref(), reserved_to, &self.config))
+        Arc::new(
+            ClassKey::of(request, lacking.as_deref(), reserved_to, &self.config)
+                .with_models(cluster),
+        )
     }
 
     /// Whether the queued requests may differ in grade.
@@ -264,6 +282,16 @@ impl Model {
     pub fn above(&self, role: &Role, grade: Grade) -> impl Iterator<Item = &RequestState> {
         let queued = self.by_role.get(role).into_iter().flatten();
         queued.take_while(move |(place, _)| place.grade.0 > grade).map(|e| &self.requests[e.1])
+    }
+
+    /// The queued requests of the roles in and beneath `role`.
+    pub fn queued_beneath<'a>(
+        &'a self,
+        role: &Role,
+        fairness: &'a Fairness,
+    ) -> impl Iterator<Item = Entry> + use<'a> {
+        let members = fairness.tree.node_of(role).map(|node| fairness.tree.members_beneath(node));
+        members.into_iter().flatten().flat_map(|member| self.queues[member].entries())
     }
 
     /// When a waiting request will have waited long enough to evict by share, if it ever may.
@@ -310,7 +338,8 @@ pub(super) fn count_wanted(
     let inputs = fairness.tree.order_inputs(member);
     *wanted += tasks;
     // The ask is capped, so that the sum over all requests cannot overflow.
-    let pending_mem = inputs.pending_mem + mem.unwrap_or(0).min(1 << 40) * tasks;
+    let pending_mem =
+        inputs.pending_mem + Amount::from(saturate(mem.unwrap_or(0)).min(1 << 40)) * tasks;
     let inputs = OrderInputs { has_demand: *wanted > 0, pending_mem, ..inputs };
     fairness.tree.set_order_inputs(member, inputs);
 }

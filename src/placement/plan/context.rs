@@ -1,13 +1,17 @@
 //! What a search reads, and the batch that it is for.
 
 use std::cell::{RefCell, RefMut};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 use super::domains::DomainCache;
 use super::waste::WasteCache;
-use super::{SearchCache, Trial, count_room, fits, plan};
+use super::{Heed, SearchCache, Trial, count_room, fits, plan};
 use crate::cluster::Bits;
+use crate::id::RequestId;
 use crate::placement::bookings::{
-    Budget, Budgets, Corrections, Moment, Outlines, Precedence, Scene, Window,
+    Booking, Budget, Budgets, Corrections, Moment, Outlines, Precedence, Scene, Window, is_owed,
 };
 use crate::placement::model::{ClassId, ClassKey, Plan, RequestState};
 use crate::short_list::ShortList;
@@ -60,9 +64,81 @@ pub struct Context<'a> {
     pub corrections: &'a Corrections,
     /// These are at hand during a round, when the cluster's index is up to date.
     pub caches: Option<&'a Caches>,
+    /// The way in which one request's batch is being planned. Any other is planned in its own class.
+    pub way: Option<&'a Way<'a>>,
 }
 
+/// The next batch of a request: on one model or on any, or as it would be after some change.
+pub struct Way<'a> {
+    pub request: RequestId,
+    /// A batch that is only supposed has none.
+    pub class: Option<ClassId>,
+    pub key: &'a Arc<ClassKey>,
+    pub masks: ShortList<&'a Bits, 2>,
+}
+
+/// Most batches have only one way.
+pub type Ways<'a> = SmallVec<[Way<'a>; 1]>;
+
 impl<'a> Context<'a> {
+    #[inline]
+    pub fn in_way(self, way: &'a Way<'a>) -> Self {
+        Self { way: Some(way), ..self }
+    }
+
+    #[inline]
+    fn way_of(self, request: &RequestState) -> Option<&'a Way<'a>> {
+        self.way.filter(|way| way.request == request.id)
+    }
+
+    /// The class in which the next batch of a queued request is being planned.
+    #[inline]
+    pub fn key_of(self, request: &RequestState) -> &'a Arc<ClassKey> {
+        let own = || self.scene.model.classes().key(request.class());
+        self.way_of(request).map_or_else(own, |way| way.key)
+    }
+
+    /// The id of that, unless the batch is only supposed.
+    pub fn class_of(self, request: &RequestState) -> Option<ClassId> {
+        self.way_of(request).map_or_else(|| Some(request.class()), |way| way.class)
+    }
+
+    fn way_in(self, request: &RequestState, class: ClassId) -> Way<'a> {
+        let (key, masks) = (self.scene.model.classes().key(class), self.masks_of(class));
+        Way { request: request.id, class: Some(class), key, masks }
+    }
+
+    /// The ways of a queued request's next batch: first on the models where it is owed, then on the
+    /// others, and last on any, if it is a gang that could lie on several.
+    pub fn ways(self, request: &RequestState) -> Ways<'a> {
+        let (scene, class) = (self.scene, request.class());
+        let mut ways = Ways::new();
+        ways.extend(scene.model.classes().ways(class).iter().map(|&way| self.way_in(request, way)));
+        let (outlook, role) = (scene.fairness.quotas.outlook(), scene.role_of(request));
+        ways.sort_by_key(|way| !is_owed(&outlook, role, way.key));
+        if ways.is_empty() || scene.key_of(request).tasks() > 1 {
+            ways.push(self.way_in(request, class));
+        }
+        ways
+    }
+
+    /// The way that a booking is for.
+    pub fn booked_way(self, booking: &Booking) -> Way<'a> {
+        let (request, classes) = (self.scene.request(booking.request), self.scene.model.classes());
+        let mut ways = classes.ways(request.class()).iter().copied();
+        let booked = ways.find(|&way| classes.key(way).models == booking.key.models);
+        self.way_in(request, booked.unwrap_or(request.class()))
+    }
+
+    #[inline]
+    fn masks_of(self, class: ClassId) -> ShortList<&'a Bits, 2> {
+        let mask = |slot| self.scene.cluster.masks.for_requests.get(slot).1;
+        match *self.scene.model.classes().masks(class) {
+            [only] => ShortList::Inline(1, [mask(only); 2]),
+            ref slots => slots.iter().map(|&slot| mask(slot)).collect(),
+        }
+    }
+
     #[inline]
     pub fn budgets(self) -> Budgets<'a> {
         Budgets { scene: self.scene, corrections: self.corrections }
@@ -83,7 +159,7 @@ impl<'a> Context<'a> {
         let (start, now) = (Moment::Eventually, self.scene.now());
         let mut trial =
             self.trial(Window::new(start, RunTime::UNKNOWN, Precedence::AHEAD_OF_ALL, now));
-        trial.heeds_maintenance = false;
+        trial.maintenance = Heed::Never;
         trial
     }
 
@@ -95,21 +171,20 @@ impl<'a> Context<'a> {
         request: Option<&'a RequestState>,
         budget: &'a Budget,
     ) -> Job<'a> {
-        let Scene { model, cluster, .. } = self.scene;
-        let key = model.classes().key(class);
-        let mask = |slot| cluster.masks.for_requests.get(slot).1;
-        let masks = match *model.classes().masks(class) {
-            [only] => ShortList::Inline(1, [mask(only); 2]),
-            ref slots => slots.iter().map(|&slot| mask(slot)).collect(),
-        };
+        let key = self.scene.model.classes().key(class);
         let request = request.or_else(|| key.owner.map(|owner| self.scene.request(owner)));
-        let agents = &cluster.masks.usable;
+        let (masks, agents) = (self.masks_of(class), &self.scene.cluster.masks.usable);
         Job { key, masks, request, budget, agents, only_on: None, first: None, any_agent: false }
     }
 
-    /// A job for a queued request, quota aside.
+    /// A job for the next batch of a request, quota aside.
     pub fn unbounded_job(self, request: &'a RequestState) -> Job<'a> {
-        self.job(request.class(), Some(request), Budget::UNBOUNDED)
+        let (budget, agents) = (Budget::UNBOUNDED, &self.scene.cluster.masks.usable);
+        let Some(Way { key, masks, .. }) = self.way_of(request) else {
+            return self.job(request.class(), Some(request), budget);
+        };
+        let (masks, request) = (masks.clone(), Some(request));
+        Job { key, masks, request, budget, agents, only_on: None, first: None, any_agent: false }
     }
 
     /// A guest takes booked room last, since it may be evicted there. A task with a duration takes it
@@ -128,14 +203,14 @@ impl<'a> Context<'a> {
 
     /// Where the next batch of a queued request would start now, if it can.
     pub fn plan_now(self, request: &'a RequestState, precedence: Precedence<'a>) -> Option<Plan> {
-        let key = self.scene.key_of(request);
+        let key = self.key_of(request);
         let window = self.window(key, Moment::Now, precedence);
         let mut trial = self.trial(window);
         // Room is the cheaper ground for refusing.
         count_room(&trial, &self.unbounded_job(request)).ok()?;
         let budget = self.budgets().of(self.scene.role_of(request), key, &window);
         let job =
-            Job { first: self.first_for(key), ..self.job(request.class(), Some(request), &budget) };
+            Job { first: self.first_for(key), budget: &budget, ..self.unbounded_job(request) };
         plan(&mut trial, &job, &mut SearchCache::default()).ok()
     }
 

@@ -2,11 +2,12 @@
 
 use std::cell::RefCell;
 
-use super::{First, Job, SearchCache, Trial};
+use super::{First, Heed, Job, SearchCache, Trial};
 use crate::Strategy;
 use crate::cluster::{Allotment, AmountIndex, Bits, Intersection, Position, saturate, step};
 use crate::placement::bookings::{Moment, Scene, Spent, more_allowed};
 use crate::placement::model::{Demand, RequestState, ReservedTo};
+use crate::resources::Name;
 use crate::short_list::ShortList;
 
 /// The agents that are both preferred and first go first, then the preferred, and then the first.
@@ -63,6 +64,9 @@ impl<'a> Finder<'a> {
     ) -> Option<Choice> {
         let mut finder = Self::blank(trial, job, index, spent);
         finder.narrow()?;
+        if trial.maintenance == Heed::IfAnnounced {
+            finder.agents.exclude(&trial.scene.cluster.masks.closing);
+        }
         finder.choose(cache)
     }
 
@@ -106,7 +110,24 @@ impl<'a> Finder<'a> {
                 self.agents.exclude(&free.amounts(&cap.name)?.plain);
             }
         }
+        if job.budget.depends_on_agent && !job.budget.has_reservations {
+            self.exclude_models_out_of_quota();
+        }
         Some(())
+    }
+
+    #[inline(never)]
+    fn exclude_models_out_of_quota(&mut self) {
+        let Self { trial, job, demand, .. } = *self;
+        let is_out = |(name, further): (&Name, &Name)| {
+            let cap = job.budget.caps.iter().find(|cap| cap.name == *further);
+            cap.zip(demand.shape.need(name)).is_some_and(|(cap, need)| !cap.allows(need))
+        };
+        for (_, models, agents) in trial.scene.cluster.masks.models.iter() {
+            if models.names().any(is_out) {
+                self.agents.exclude(agents);
+            }
+        }
     }
 
     /// The agents that may have room.
@@ -212,8 +233,10 @@ impl<'a> Finder<'a> {
             && !self.trial.is_booked_out(position, shape))
         .then(|| shape.take(&self.trial.room(position), self.role()))
         .flatten();
-        let allotment =
-            allotment.filter(|a| !budget.depends_on_agent || budget.allows(self.spent, a));
+        let allotment = allotment.filter(|a| {
+            !budget.depends_on_agent
+                || budget.allows(self.spent, a, self.trial.scene.cluster.at(position))
+        });
         if allotment.is_none() {
             self.misfits.borrow_mut().push(position);
         }

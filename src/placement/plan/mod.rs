@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `finder` | an agent for one task, by one of the next four |
 //! | `pack`, `spread`, `waste`, `balance` | by that strategy, or by `spread_over` |
+//! | `ties` | among agents that are as good, by how much their domains are in use |
 //! | `topology`, `domains` | the domains of a gang, from counts of how many tasks fit in each |
 //! | `parts` | the order in which the parts of a gang are placed |
 
@@ -16,12 +17,13 @@ mod finder;
 mod pack;
 mod parts;
 mod spread;
+mod ties;
 mod topology;
 mod trial;
 mod waste;
 
 use self::balance::Balance;
-pub use self::context::{Caches, Context, First, Job};
+pub use self::context::{Caches, Context, First, Job, Way};
 pub use self::domains::domain_counts;
 pub use self::finder::Finder;
 use self::pack::PackCursor;
@@ -30,10 +32,11 @@ use self::parts::plan_parts;
 use self::spread::SpreadCursor;
 pub use self::topology::allowed_domains;
 use self::topology::{count_room_in_domains, plan_in_domains};
-pub use self::trial::Trial;
+pub use self::trial::{Heed, Trial};
 use super::bookings::Spent;
 use super::model::{Assignment, Plan};
 use crate::cluster::{Bits, Position};
+use crate::time::RunTime;
 
 /// Why there is no plan.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,6 +68,9 @@ pub struct SearchCache {
     misfits: Bits,
     /// How many of the tiers of agents that go first have no room left.
     full_tiers: usize,
+    /// The same for the agents with no maintenance announced, and whether those have no room left.
+    clear_of_maintenance: Option<Box<SearchCache>>,
+    is_clear_full: bool,
 }
 
 /// Chooses an agent for each task of the batch. It changes nothing but the trial and the cache.
@@ -76,6 +82,12 @@ pub fn plan(
 ) -> Result<Plan, Rejection> {
     if job.budget.forbids() {
         return Err(Rejection::Quota);
+    }
+    if job.key.duration == RunTime::UNKNOWN
+        && trial.scene.cluster.next_maintenance_edge().is_some()
+        && let Some(plan) = plan_clear_of_maintenance(trial, job, cache)
+    {
+        return Ok(plan);
     }
     if job.key.tasks() > 1 || job.key.topology.is_some() {
         count_room(trial, job)?;
@@ -98,6 +110,27 @@ pub fn plan(
             planner.place(trial, job, (index, demands[index].tasks), &mut SearchCache::default())
         }),
     }
+}
+
+/// A batch with no duration would run into any maintenance, so it first tries the agents that have none
+/// announced.
+#[inline(never)]
+fn plan_clear_of_maintenance(
+    trial: &mut Trial<'_>,
+    job: &Job<'_>,
+    cache: &mut SearchCache,
+) -> Option<Plan> {
+    if job.any_agent || trial.maintenance != Heed::IfItMeets || cache.is_clear_full {
+        return None;
+    }
+    let mut careful = trial.clone();
+    careful.maintenance = Heed::IfAnnounced;
+    // What one of the two searches has passed over says nothing of the other.
+    let own = cache.clear_of_maintenance.get_or_insert_default();
+    let found = plan(&mut careful, job, own).inspect_err(|_| cache.is_clear_full = true).ok()?;
+    careful.maintenance = trial.maintenance;
+    *trial = careful;
+    Some(found)
 }
 
 /// A plan in the making.
@@ -133,7 +166,9 @@ impl Planner {
             // Nothing reads the trial after the last task.
             if self.left > 0 {
                 trial.place(position, part, &allotment);
-                job.budget.spend(&mut self.spent, &allotment);
+                if job.budget.depends_on_agent {
+                    job.budget.spend(&mut self.spent, &allotment, trial.scene.cluster.at(position));
+                }
             }
             self.plan.push(Assignment { position, part, allotment });
         }

@@ -1,10 +1,13 @@
 //! The `pack` strategy. It ranks the agents that fit by, least first:
 //!
-//! 1. how many of the agent's device names (scalars and sets in its total, other than `cpus`, `mem`
+//! 1. for a part of a device, whether it would open one that is not shared yet;
+//! 2. how many of the agent's device names (scalars and sets in its total, other than `cpus`, `mem`
 //!    and `disk`) the task does not ask for;
-//! 2. the greatest, over the names asked for, of `step(free) - step(asked)`;
-//! 3. the sum of those differences;
-//! 4. the order of adding.
+//! 3. for lasting work, whether it is outside the [domain](super::ties) that has the most of that;
+//! 4. its *slack*: the greatest, over the names asked for, of `step(free) - step(asked)`, and then
+//!    the sum of those differences;
+//! 5. how little its [domains](super::ties) are in use;
+//! 6. the order of adding.
 //!
 //! `step` is a logarithm in eighths of a doubling, and `free` is what any role's tasks could take.
 //! So a task goes to the smallest hole that is shaped like it, which strands the least.
@@ -12,6 +15,7 @@
 use smallvec::SmallVec;
 
 use super::finder::{Choice, Finder};
+use super::ties::Domains;
 use crate::cluster::{Bits, ChangeMark, Intersection, Narrowing, Position, saturate, step};
 use crate::resources::Name;
 use crate::short_list::ShortList;
@@ -19,7 +23,6 @@ use crate::short_list::ShortList;
 /// From so many agents that rank no better than the best, a search learns to skip others like them.
 const RULED_OUT: usize = 10;
 
-/// The second and third keys of the rank.
 type Slack = (usize, usize);
 
 /// What the search for a request's last task found. It holds until anyone else gets a task.
@@ -43,6 +46,11 @@ impl Finder<'_> {
         cursor: &mut Option<PackCursor>,
     ) -> Option<Choice> {
         let last = cursor.take().filter(|last| last.valid_at == self.trial.mark());
+        if let Some(found) =
+            self.demand.shape.part_of_device.and_then(|at| self.in_hole(agents, at))
+        {
+            return Some(found);
+        }
         let valid_at = self.trial.mark().after(1);
         // The agent that was the fullest is fuller still.
         if let Some(last) = last.filter(|last| agents.contains(last.chosen))
@@ -53,7 +61,17 @@ impl Finder<'_> {
         }
         let mut search = |unneeded_devices: usize, agents: &Intersection<'_>| {
             let same = last.filter(|last| last.unneeded_devices == unneeded_devices);
-            let (found, bound) = self.fullest(agents, same.and_then(|last| last.bound))?;
+            let domains = Domains::of(self.trial, self.job);
+            let fits = |position| self.try_agent(position).is_some();
+            let (found, bound) =
+                match domains.as_ref().and_then(|d| d.with_lasting_work(self.job, agents, fits)) {
+                    Some(domain) => {
+                        (self.fullest(&agents.with(&domain), None, domains, |_| true)?.0, None)
+                    }
+                    None => {
+                        self.fullest(agents, same.and_then(|last| last.bound), domains, |_| true)?
+                    }
+                };
             *cursor = Some(PackCursor { valid_at, chosen: found.0, unneeded_devices, bound });
             Some(found)
         };
@@ -77,20 +95,62 @@ impl Finder<'_> {
         })
     }
 
-    /// The fullest agent, and the rank of the fullest that the trial has not touched.
+    /// The fullest agent with a shared device that has room for the need at `index`.
+    #[inline(never)]
+    fn in_hole(&self, agents: &Intersection<'_>, index: usize) -> Option<Choice> {
+        let has_hole = |at| self.demand.shape.fits_in_hole(&self.trial.room(at), self.role());
+        let Some(need) = self.needs.get(index) else {
+            return self.fullest(agents, None, None, has_hole).map(|found| found.0);
+        };
+        // A device that is whole now may be shared in the trial.
+        let (holes, mut likely) = (need.index.holes.as_deref(), self.trial.touched().clone());
+        holes
+            .and_then(|holes| holes.row(need.step))
+            .into_iter()
+            .for_each(|row| likely.insert_all(row));
+        let is_likely =
+            |at| self.trial.touched().get(at) || holes.is_some_and(|h| h.amount(at) >= need.amount);
+        self.fullest(&agents.with(&likely), None, None, |at| is_likely(at) && has_hole(at))
+            .map(|found| found.0)
+    }
+
+    /// Of the untouched agents with the slack of the `best`, the one that the domains prefer.
+    #[inline(never)]
+    fn break_tie(
+        &self,
+        agents: &Intersection<'_>,
+        (slack, best): (Slack, Position),
+        domains: &Domains<'_>,
+    ) -> Position {
+        let mut agents = agents.without(self.trial.touched());
+        let emptier = self.needs.iter().filter_map(|need| need.index.row(need.step + slack.0 + 1));
+        emptier.for_each(|row| agents.exclude(row));
+        let is_tied = |at| self.slack_at(at) == slack && self.try_agent(at).is_some();
+        domains.most_in_use(&agents, is_tied).unwrap_or(best)
+    }
+
+    /// The fullest agent that `accept` takes, and the rank of the first such that the trial has not touched.
+    #[inline]
     fn fullest(
         &self,
         agents: &Intersection<'_>,
         bound: Option<(Slack, Position)>,
+        domains: Option<Domains<'_>>,
+        accept: impl Fn(Position) -> bool,
     ) -> Option<(Choice, Option<(Slack, Position)>)> {
+        let by_domains = |best| Some(self.break_tie(agents, best, domains.as_ref()?));
         if self.trial.is_unchanged() && self.trial.index().is_some() {
             // The index alone nearly always names the right agent, and only that one is checked.
-            let likely = self.fullest_in_index(agents, bound, |at| self.may_have_room(at))?;
+            let likely =
+                self.fullest_in_index(agents, bound, |at| self.may_have_room(at) && accept(at))?;
             if let Some(found) = self.try_agent(likely.1) {
-                return Some((found, Some(likely)));
+                return Some((
+                    by_domains(likely).map_or(Some(found), |at| self.try_agent(at))?,
+                    Some(likely),
+                ));
             }
         }
-        let fits = |position| self.try_agent(position).is_some();
+        let fits = |position| accept(position) && self.try_agent(position).is_some();
         let touched = self.trial.touched();
         let (indexed, others) = match self.trial.index() {
             Some(_) => {
@@ -108,7 +168,8 @@ impl Finder<'_> {
                 best = Some(best.map_or(rank, |best| rank.min(best)));
             }
         });
-        Some((self.try_agent(best?.1)?, indexed))
+        let chosen = best.filter(|_| best == indexed).and_then(by_domains).unwrap_or(best?.1);
+        Some((self.try_agent(chosen)?, indexed))
     }
 
     /// Each agent that is looked at narrows the search, so few agents are looked at one by one. If no agent

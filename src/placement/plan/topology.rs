@@ -11,7 +11,7 @@ use super::domains::{DomainCounts, domain_counts};
 use super::{Job, Planner, Rejection, SearchCache, Trial};
 use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
 use crate::placement::bookings::Scene;
-use crate::placement::model::{Depths, Plan};
+use crate::placement::model::{Demand, Depths, Plan};
 
 /// A gang of several parts is tried in so many domains of each level that is only preferred.
 const TRIES: usize = 16;
@@ -36,6 +36,26 @@ struct Split {
     tasks: SmallVec<[(GroupId, u64); 8]>,
     /// How many domains it uses at each level below the one that was split.
     spans: SmallVec<[u32; 4]>,
+}
+
+impl Split {
+    /// Keeps so many of its tasks, in the domains that have the most.
+    fn cut_to(mut self, mut left: u64) -> Self {
+        if self.tasks.iter().map(|leaf| leaf.1).sum::<u64>() > left {
+            self.tasks.sort_by_key(|leaf| Reverse(leaf.1));
+            for (_, tasks) in &mut self.tasks {
+                *tasks = left.min(*tasks);
+                left -= *tasks;
+            }
+        }
+        self
+    }
+}
+
+/// How many tasks of a demand the batch chooses its domains for. A new elastic gang counts its extras.
+fn wanted(job: &Job<'_>, demand: &Demand) -> u64 {
+    let request = job.request.filter(|_| !job.key.joins_gang && !job.any_agent);
+    request.map_or(demand.tasks, |request| request.progress().wanted[demand.part])
 }
 
 /// Chooses domains for one demand from its counts.
@@ -154,8 +174,10 @@ pub(super) fn plan_in_domains(
             let counts = domain_counts(trial, job, 0, &groups);
             let splitter =
                 Splitter { groups: &groups, counts: &counts, preferred: levels.preferred };
-            let split =
-                splitter.best_of(groups.at_depth(levels.required).iter().copied(), only.tasks);
+            let domains = || groups.at_depth(levels.required).iter().copied();
+            let most = domains().map(|domain| counts.of(domain)).max().unwrap_or(0);
+            let tasks = wanted(job, only).min(most).max(only.tasks);
+            let split = splitter.best_of(domains(), tasks).map(|split| split.cut_to(only.tasks));
             let mut planner = Planner::new(job);
             planner.place_split(trial, job, 0, (split, &groups))?;
             planner.plan
@@ -216,7 +238,16 @@ fn plan_by_trying(
         let spare = |domain| {
             demands.iter().zip(&counts).map(|(d, counts)| counts.of(domain) * 1024 / d.tasks).min()
         };
-        domains.sort_by_cached_key(|&domain| (spare(domain), groups.get(domain).first()));
+        let left_out = |domain| -> u64 {
+            demands
+                .iter()
+                .zip(&counts)
+                .map(|(d, counts)| wanted(job, d).saturating_sub(counts.of(domain)))
+                .sum()
+        };
+        domains.sort_by_cached_key(|&domain| {
+            (left_out(domain), spare(domain), groups.get(domain).first())
+        });
         for domain in
             domains.into_iter().take(if depth == levels.required { usize::MAX } else { TRIES })
         {

@@ -18,6 +18,14 @@ struct Changed {
     tasks: SmallVec<[u64; 2]>,
 }
 
+/// When an agent's maintenance keeps a batch off it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Heed {
+    Never,
+    IfItMeets,
+    IfAnnounced,
+}
+
 /// The cluster as a batch sees it through its window, with what has been supposed since.
 #[derive(Clone)]
 pub struct Trial<'a> {
@@ -26,7 +34,7 @@ pub struct Trial<'a> {
     /// These are at hand for a batch that starts now, during a round. The cluster's index is then up
     /// to date, and shows no less room than the trial has. Without them, each agent is looked at.
     pub(super) caches: Option<&'a Caches>,
-    pub(super) heeds_maintenance: bool,
+    pub maintenance: Heed,
     changed: FxHashMap<Position, Changed>,
     /// The agents in `changed`.
     touched: Bits,
@@ -38,7 +46,7 @@ impl<'a> Trial<'a> {
     pub(super) fn new(scene: Scene<'a>, window: Window<'a>, caches: Option<&'a Caches>) -> Self {
         let (changed, touched) = Default::default();
         let caches = caches.filter(|_| window.start == Moment::Now);
-        Self { scene, window, caches, heeds_maintenance: true, changed, touched, taken: 0 }
+        Self { scene, window, caches, maintenance: Heed::IfItMeets, changed, touched, taken: 0 }
     }
 
     pub fn window(&self) -> &Window<'a> {
@@ -77,7 +85,12 @@ impl<'a> Trial<'a> {
 
     #[inline]
     pub fn meets_maintenance(&self, position: Position) -> bool {
-        self.heeds_maintenance && self.window.meets_maintenance(position, self.scene.cluster)
+        let cluster = self.scene.cluster;
+        match self.maintenance {
+            Heed::Never => false,
+            Heed::IfAnnounced if cluster.masks.closing.get(position) => true,
+            _ => self.window.meets_maintenance(position, cluster),
+        }
     }
 
     #[inline]

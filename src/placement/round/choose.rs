@@ -8,13 +8,13 @@ use crate::EvictionCause;
 use crate::api::{Ground, Rank, Start};
 use crate::id::TaskId;
 use crate::placement::apply::Step;
-use crate::placement::book::{self, Allowed};
+use crate::placement::book::{self, Allowed, Learned};
 use crate::placement::bookings::{
     Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room, is_possible,
 };
 use crate::placement::evict::{self, Proposal, VictimCache};
 use crate::placement::model::{Plan, RequestState};
-use crate::placement::plan::{Context, Job, fits};
+use crate::placement::plan::{Context, Job, Way, fits};
 use crate::time::Time;
 
 pub type Steps = SmallVec<[Step; 3]>;
@@ -24,8 +24,11 @@ pub fn may_start_in_place(context: Context<'_>, booking: &Booking) -> bool {
     let (scene, tasks) = (context.scene, &booking.kept.tasks);
     let window = context.window(&booking.key, Moment::Now, Precedence::in_own_room(scene, booking));
     booking.is_due(scene.now())
-        && is_possible(scene, scene.request(booking.request), tasks, &window, &[])
-        && context.budgets().of(&booking.role, &booking.key, &window).allows_plan(tasks)
+        && is_possible(scene, scene.request(booking.request), &booking.key, tasks, &window, &[])
+        && context
+            .budgets()
+            .of(&booking.role, &booking.key, &window)
+            .allows_plan(tasks, scene.cluster)
 }
 
 /// Whether the request has a booking that is not imminent, besides the batch's own.
@@ -95,7 +98,7 @@ pub fn eviction<'a>(
         tasks: found.plan,
         victims: found.victims.iter().map(|victim| victim.0).collect(),
     };
-    let (role, key) = (scene.role_of(request), scene.key_of(request));
+    let (role, key) = (scene.role_of(request), context.key_of(request));
     let window = context.window(
         key,
         Moment::of(kept.start, scene.now()),
@@ -103,23 +106,26 @@ pub fn eviction<'a>(
     );
     let is_sound = (until.is_none()
         || (!has_other_booking(scene, request, precedence)
-            && is_possible(scene, request, &kept.tasks, &window, &kept.victims)))
-        && context.budgets().without(role, key, &window, &kept.victims).allows_plan(&kept.tasks);
+            && is_possible(scene, request, key, &kept.tasks, &window, &kept.victims)))
+        && context
+            .budgets()
+            .without(role, key, &window, &kept.victims)
+            .allows_plan(&kept.tasks, scene.cluster);
     let victims = if until.is_none() { found.victims } else { Vec::new() };
     is_sound.then_some(Clearance { kept, victims })
 }
 
 /// The steps that book the room of a clearance, and name its victims.
 pub fn steps_to_evict(
-    scene: Scene<'_>,
+    context: Context<'_>,
     request: &RequestState,
     precedence: Precedence<'_>,
     Clearance { kept, victims }: Clearance,
     cache: &mut VictimCache,
 ) -> Steps {
-    let hosts = kept.victims.iter().map(|&victim| scene.position_of(victim));
+    let hosts = kept.victims.iter().map(|&victim| context.scene.position_of(victim));
     let changed = Vec::from_iter(hosts.chain(kept.tasks.iter().map(|task| task.position)));
-    let mut steps = steps_to_keep(scene, request, precedence, kept);
+    let mut steps = steps_to_keep(context, request, precedence, kept);
     steps.extend((!victims.is_empty()).then_some(Step::Evict { request: request.id, victims }));
     if !steps.is_empty() {
         cache.follow_change(changed.into_iter());
@@ -139,12 +145,13 @@ fn swap(scene: Scene<'_>, precedence: Precedence<'_>) -> Option<Step> {
 
 /// The steps that make the batch's booking, or a new one, keep something. There are none if it does.
 pub fn steps_to_keep(
-    scene: Scene<'_>,
+    context: Context<'_>,
     request: &RequestState,
     precedence: Precedence<'_>,
     kept: Kept,
 ) -> Steps {
-    if precedence.booking(scene).is_some_and(|own| own.kept == kept) {
+    let (scene, way) = (context.scene, context.key_of(request).models.clone());
+    if precedence.booking(scene).is_some_and(|own| own.kept == kept && own.key.models == way) {
         return Steps::new();
     }
     let number = scene.bookings.next_number();
@@ -154,6 +161,7 @@ pub fn steps_to_keep(
         request: request.id,
         rank,
         kept,
+        way,
     };
     swap(scene, precedence).into_iter().chain([keep]).collect()
 }
@@ -169,6 +177,61 @@ pub fn steps_to_start(
     steps.extend(precedence.own.map(Step::Release).or_else(|| swap(scene, precedence)));
     steps.push(Step::Start { request: request.id, plan, is_guest: false });
     steps
+}
+
+/// A batch that is looked at from its place in the line, in each of some ways.
+pub struct Chooser<'a> {
+    pub context: Context<'a>,
+    pub request: &'a RequestState,
+    /// Its booking, which has become impossible.
+    pub own: Option<&'a Booking>,
+    pub ways: &'a [Way<'a>],
+}
+
+impl<'a> Chooser<'a> {
+    fn each_way(&self) -> impl Iterator<Item = (Context<'a>, Precedence<'a>)> {
+        let scene = self.context.scene;
+        self.ways.iter().map(move |way| {
+            let precedence = match self.own {
+                Some(own) => Precedence::of_booking(scene, own),
+                None => Precedence::of_request(scene, self.request, way.key),
+            };
+            (self.context.in_way(way), precedence)
+        })
+    }
+
+    /// Starts the batch, in a way whose place `is_worth_trying`.
+    pub fn start(&self, is_worth_trying: impl Fn(Precedence<'_>) -> bool) -> Option<Steps> {
+        self.each_way().filter(|way| is_worth_trying(way.1)).find_map(|(context, precedence)| {
+            let plan = context.plan_now(self.request, precedence)?;
+            Some(steps_to_start(context.scene, self.request, precedence, plan))
+        })
+    }
+
+    pub fn evict(&self, cache: &mut VictimCache) -> Option<Steps> {
+        self.each_way().find_map(|(context, precedence)| {
+            let found = eviction(context, self.request, precedence, cache)?;
+            Some(steps_to_evict(context, self.request, precedence, found, cache))
+        })
+    }
+
+    /// Books the way that stands first and then starts soonest. It keeps what it has `learned` of that.
+    pub fn book(&self, failures: &mut Failures, learned: &mut Learned) -> Option<Steps> {
+        let found = self.each_way().filter_map(|(context, precedence)| {
+            let (allowed, mut learned) =
+                (allowed(context, self.request, precedence, failures)?, Learned::default());
+            let kept =
+                book::propose(context, self.request, precedence, allowed, None, &mut learned)?;
+            Some((context, precedence, kept, learned))
+        });
+        let (context, precedence, kept, of_best) =
+            found.min_by_key(|(context, precedence, kept, _)| {
+                let is_on_any = !context.key_of(self.request).ways.is_empty();
+                (is_on_any, precedence.rank.tier, Moment::of(kept.start, context.scene.now()))
+            })?;
+        *learned = of_best;
+        Some(steps_to_keep(context, self.request, precedence, kept))
+    }
 }
 
 pub fn has_waited(scene: Scene<'_>, request: &RequestState) -> bool {
@@ -241,5 +304,5 @@ pub fn may_be_repaired(context: Context<'_>, request: &RequestState) -> bool {
     }
     let agents = &scene.cluster.masks.open;
     fits(&trial, &Job { agents, any_agent: true, ..context.unbounded_job(request) }).is_ok()
-        && context.budgets().could_ever_allow(scene.role_of(request), scene.key_of(request))
+        && context.budgets().could_ever_allow(scene.role_of(request), context.key_of(request))
 }

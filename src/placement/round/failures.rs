@@ -159,7 +159,8 @@ impl Failures {
     pub fn could_ever_fit(&mut self, request: &RequestState, context: Context<'_>) -> bool {
         self.follow(context.scene.model.classes());
         let (cluster, traits) = (context.scene.cluster, request.progress().traits);
-        let known = &mut self.known[request.class().index()].could_fit;
+        let known =
+            &mut self.known[context.class_of(request).unwrap_or(request.class()).index()].could_fit;
         let job = Job { agents: &cluster.masks.open, ..context.unbounded_job(request) };
         // For these, the answer depends on more than the agents.
         let is_by_load = traits.is_balanced

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
-use super::choose::{self, Steps, steps_to_evict, steps_to_keep, steps_to_start};
+use super::choose::{self, Chooser, Steps, steps_to_evict, steps_to_keep, steps_to_start};
 use super::failures::Failures;
 use super::{MOST_REPEATS, Round};
 use crate::Role;
@@ -119,7 +119,8 @@ fn tend_each(
                 break;
             }
             let yielded_before = review.yielded;
-            let steps = review.tend(round.context(), booking);
+            let steps =
+                review.tend(round.context().in_way(&round.context().booked_way(booking)), booking);
             if steps.is_empty() && review.yielded == yielded_before && begun_at == round.steps {
                 review.reviews.idle_at.insert(id, round.steps);
             }
@@ -263,7 +264,8 @@ fn holds(context: Context<'_>, booking: &Booking, has_same_room: bool) -> bool {
 
 /// Whether a booking would pass its next check if it kept something else, and had named its victims.
 fn would_hold(context: Context<'_>, booking: &Booking, kept: &Kept) -> bool {
-    let moved = Booking { kept: kept.clone(), ..booking.clone() };
+    let key = context.key_of(context.scene.request(booking.request)).clone();
+    let moved = Booking { kept: kept.clone(), key, ..booking.clone() };
     match kept.start {
         Start::AfterVictims => {
             has_its_room(context.scene, &moved) && has_its_quota(context.budgets(), &moved)
@@ -337,6 +339,9 @@ impl Review<'_> {
         if let Some(plan) = plan {
             return self.start(scene, booking, plan);
         }
+        if let Some(steps) = self.change_models(context, booking) {
+            return steps;
+        }
         let moved = match booking.kept.start {
             Start::AfterVictims => return Steps::new(),
             Start::At(_) if booking.is_due(now) && !booking.kept.is_quota_only() => None,
@@ -359,7 +364,7 @@ impl Review<'_> {
         // A move that failed its next check would be undone, and then made again.
         let would_hold = |kept: &Kept| would_hold(context, booking, kept);
         if let Some(kept) = moved.filter(would_hold) {
-            return steps_to_keep(scene, request, precedence, kept);
+            return steps_to_keep(context, request, precedence, kept);
         }
         if !evict::may_anyone_evict(scene) {
             return Steps::new();
@@ -376,7 +381,7 @@ impl Review<'_> {
                 && would_hold(&found.kept)
         });
         found
-            .map(|found| steps_to_evict(scene, request, precedence, found, &mut self.victims))
+            .map(|found| steps_to_evict(context, request, precedence, found, &mut self.victims))
             .unwrap_or_default()
     }
 
@@ -391,16 +396,33 @@ impl Review<'_> {
         if let Some(plan) = context.plan_now(request, precedence) {
             return self.start(scene, booking, plan);
         }
-        if evict::may_anyone_evict(scene)
-            && let Some(found) = choose::eviction(context, request, precedence, &mut self.victims)
-        {
-            return steps_to_evict(scene, request, precedence, found, &mut self.victims);
+        let ways = [context.booked_way(booking)];
+        let chooser = Chooser { context, request, own: Some(booking), ways: &ways };
+        evict::may_anyone_evict(scene)
+            .then(|| chooser.evict(&mut self.victims))
+            .flatten()
+            .or_else(|| chooser.book(self.failures, &mut Learned::default()))
+            .unwrap_or(release)
+    }
+
+    /// A batch that is booked on one model may start on another, or evict on one where it is owed.
+    fn change_models<'a>(&mut self, context: Context<'a>, booking: &'a Booking) -> Option<Steps> {
+        booking.class.ways.first()?;
+        let (scene, request) = (context.scene, context.scene.request(booking.request));
+        let behind = Precedence::BEHIND_ALL.with_own(Some(booking.id));
+        if let Some(plan) = (Context { way: None, ..context }).plan_now(request, behind) {
+            return Some(self.start(scene, booking, plan));
         }
-        let allowed = choose::allowed(context, request, precedence, self.failures);
-        let kept = allowed.and_then(|a| {
-            book::propose(context, request, precedence, a, None, &mut Learned::default())
-        });
-        kept.map_or(release, |kept| steps_to_keep(scene, request, precedence, kept))
+        let (outlook, mut ways) = (scene.fairness.quotas.outlook(), context.ways(request));
+        let is_owed = |key: &ClassKey| is_owed(&outlook, &booking.role, key);
+        if booking.kept.ground == Ground::Eviction
+            || is_owed(&booking.key)
+            || !evict::may_anyone_evict(scene)
+        {
+            return None;
+        }
+        ways.retain(|way| is_owed(way.key));
+        Chooser { context, request, own: Some(booking), ways: &ways }.evict(&mut self.victims)
     }
 
     /// Starts a booked batch, unless a request that stands ahead of it has yet to have its turn.

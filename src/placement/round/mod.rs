@@ -12,6 +12,7 @@
 //! | `turn`, `cursor` | tries that member's requests in order |
 //! | `choose` | asks the floors below for a proposal, and makes steps of it |
 //! | `failures` | remembers the classes that have no room |
+//! | `preview` | says in which order a round with room would serve what waits |
 //! | `deadline` | says when the clock alone will next give a round something to do |
 
 mod choose;
@@ -20,6 +21,7 @@ mod deadline;
 mod failures;
 mod line;
 mod pass;
+mod preview;
 mod priorities;
 mod repairs;
 mod saturation;
@@ -32,6 +34,7 @@ pub use self::deadline::{next_change, next_deadline};
 use self::failures::Failures;
 use self::line::{Reviews, Yield};
 use self::pass::Order;
+pub use self::preview::order_of_service;
 use super::apply::{Outcome, Step, Writer};
 use super::bookings::{Corrections, Moment, Scene};
 use super::evict;
@@ -77,7 +80,12 @@ impl Round<'_> {
 
     #[inline]
     fn context(&self) -> Context<'_> {
-        Context { scene: self.scene(), corrections: &self.corrections, caches: Some(self.caches) }
+        Context {
+            scene: self.scene(),
+            corrections: &self.corrections,
+            caches: Some(self.caches),
+            way: None,
+        }
     }
 
     #[inline(always)]

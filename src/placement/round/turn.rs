@@ -3,7 +3,7 @@
 //! A batch first tries to start behind the whole line, where it delays nobody. If it cannot, it tries
 //! everything else from the place that it would have in the line.
 
-use super::choose::{self, Steps, steps_to_evict, steps_to_keep, steps_to_start};
+use super::choose::{self, Chooser, Steps};
 use super::failures::last_in_line;
 use super::line;
 use super::pass::Walk;
@@ -13,11 +13,11 @@ use crate::cluster::Position;
 use crate::fairness::{Grant, Pass};
 use crate::id::NodeId;
 use crate::placement::apply::Step;
-use crate::placement::book::{self, Learned};
+use crate::placement::book::Learned;
 use crate::placement::bookings::{Budget, Precedence, Scene, Window, is_owed, is_possible};
 use crate::placement::evict::VictimCache;
 use crate::placement::model::{ClassKey, Entry, Grade, Plan};
-use crate::placement::plan::{Rejection, fits, is_decided_by_counting, plan};
+use crate::placement::plan::{Rejection, Way, fits, is_decided_by_counting, plan};
 use crate::resources::{Amount, Name};
 use crate::time::Time;
 
@@ -84,8 +84,9 @@ impl Walk<'_, '_> {
                 return Err(Turn::Deferred);
             }
             let scene = self.round.scene();
+            let key = || scene.model.classes().key(entry.class);
             if self.pass == Pass::Everyone
-                || goes_first(scene, member, scene.model.classes().key(entry.class))
+                || key().ways.iter().chain([key()]).any(|way| goes_first(scene, member, way))
             {
                 return Ok(entry);
             }
@@ -188,9 +189,20 @@ impl Walk<'_, '_> {
                 Err(turn) => return turn,
             };
             if !self.failures.is_blocked(entry.class) && self.may_start(entry) {
-                let budget = self.budget_of(entry);
+                let (scene, budget) = (self.round.scene(), self.budget_of(entry));
+                let key = scene.model.classes().key(entry.class);
+                if !key.ways.is_empty()
+                    && let Some(plan) = self.plan_where_owed(entry)
+                {
+                    return self.start_last_in_line(entry, plan);
+                }
+                let may_take_any_model = key.ways.is_empty()
+                    || self.pass == Pass::Everyone
+                    || goes_first(scene, member, key);
                 if !budget.forbids() {
-                    if let Some(plan) = self.plan_last_in_line(member, entry, &budget) {
+                    if may_take_any_model
+                        && let Some(plan) = self.plan_last_in_line(member, entry, &budget)
+                    {
                         return self.start_last_in_line(entry, plan);
                     }
                 } else if self.is_out_of_quota(member, options) {
@@ -217,6 +229,26 @@ impl Walk<'_, '_> {
                     Some(_) => key.preemptible && !bookings.lending_agents().is_empty(),
                     None => scene.has_unbooked_tasks(scene.request(entry.request)),
                 })
+    }
+
+    /// A batch that could get several models takes first those that its role is guaranteed.
+    #[inline(never)]
+    fn plan_where_owed(&self, entry: Entry) -> Option<Plan> {
+        let context = self.round.context();
+        let (scene, request) = (context.scene, context.scene.request(entry.request));
+        let (role, outlook) = (scene.role_of(request), scene.fairness.quotas.outlook());
+        let is_guaranteed = |way: &&Way<'_>| {
+            let mut guarantees = role.lineage().flat_map(|role| outlook.guarantees(role));
+            guarantees.any(|g| {
+                way.key.total(g.name).is_some() && scene.key_of(request).total(g.name).is_none()
+            }) && goes_first(scene, request.progress().member, way.key)
+        };
+        let own = scene.bookings.waiting_for_room(entry.request).map(|booking| booking.id);
+        let precedence = last_in_line(context, scene.key_of(request)).precedence.with_own(own);
+        let ways = context.ways(request);
+        ways.iter()
+            .filter(is_guaranteed)
+            .find_map(|way| context.in_way(way).plan_now(request, precedence))
     }
 
     #[inline]
@@ -267,7 +299,7 @@ impl Walk<'_, '_> {
                 && {
                     let precedence = Precedence::of_request(scene, request, key).with_own(own);
                     let window = Window { precedence, ..last_in_line(self.round.context(), key) };
-                    !is_possible(scene, request, &plan, &window, &[])
+                    !is_possible(scene, request, key, &plan, &window, &[])
                 };
             if let Some(own) = own {
                 self.round.apply(Step::Release(own));
@@ -357,22 +389,16 @@ impl Walk<'_, '_> {
         {
             return None;
         }
-        let precedence = Precedence::of_request(scene, request, key);
-        if precedence.passes_any(scene)
-            && self.round.has_capacity_for(key.tasks())
-            && let Some(plan) = context.plan_now(request, precedence)
-        {
-            return Some(steps_to_start(scene, request, precedence, plan));
+        let mut ways = context.ways(request);
+        let member = request.progress().member;
+        if self.pass == Pass::Guarantees && !key.ways.is_empty() {
+            ways.retain(|way| goes_first(scene, member, way.key));
         }
-        if options.evict
-            && let Some(found) = choose::eviction(context, request, precedence, &mut self.victims)
-        {
-            return Some(steps_to_evict(scene, request, precedence, found, &mut self.victims));
-        }
-        let allowed =
-            may_book.then(|| choose::allowed(context, request, precedence, self.failures))??;
-        let kept = book::propose(context, request, precedence, allowed, None, learned)?;
-        Some(steps_to_keep(scene, request, precedence, kept))
+        let chooser = Chooser { context, request, own: None, ways: &ways };
+        chooser
+            .start(|place| place.passes_any(scene) && self.round.has_capacity_for(key.tasks()))
+            .or_else(|| options.evict.then(|| chooser.evict(&mut self.victims))?)
+            .or_else(|| may_book.then(|| chooser.book(self.failures, learned))?)
     }
 
     /// Doubling would copy a large round's lists once over, into pages that must be zeroed first.
@@ -392,7 +418,7 @@ impl Walk<'_, '_> {
 
 /// Whether the batch takes part in the pass for guarantees. With preemption, one that would only start
 /// to be evicted does not.
-fn goes_first(scene: Scene<'_>, member: NodeId, key: &ClassKey) -> bool {
+pub(super) fn goes_first(scene: Scene<'_>, member: NodeId, key: &ClassKey) -> bool {
     let (quotas, role) = (&scene.fairness.quotas, scene.fairness.tree.role(member));
     let mut asked = key.totals.iter().filter_map(|(name, _)| quotas.index_of(name));
     asked.any(|index| quotas.may_be_due(role, index))

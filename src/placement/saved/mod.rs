@@ -19,7 +19,7 @@ pub(crate) use self::replay::repeat;
 pub(crate) use self::restore::{Surroundings, restore};
 use self::upgrade::{OldBooking, OldClaim};
 use super::bookings::Scene;
-use super::model::{Assignment, Count, Mix, Plan, Standing, Stop};
+use super::model::{Assignment, Count, Mix, Plan, Standing, Stop, WayName};
 use crate::api::{Ground, Rank, RequestEvent, Start, Topology, is_default};
 use crate::cluster::{Allotment, Cluster};
 use crate::error::{Error, Result, expect};
@@ -66,6 +66,7 @@ impl SavedFractions {
     pub fn with(&self, whole: &Pieces) -> Result<Allotment> {
         let (resources, mut fractions) = (whole.sum(), Vec::<Fraction>::new());
         for (device, amount) in &self.0 {
+            let amount = amount.as_written();
             let [device] = device.items() else {
                 return Err(Error::invalid("a fraction has no device"));
             };
@@ -73,9 +74,9 @@ impl SavedFractions {
             let is_alone = resources.amount(&device.kind.name) == 0
                 && fractions.iter().all(|other| other.name() != device.name());
             expect(is_one && is_alone && (1..UNIT).contains(&amount.amount()), "a fraction")?;
-            fractions.push(Fraction { device: device.clone(), amount: *amount });
+            fractions.push(Fraction { device: device.clone(), amount });
         }
-        Ok(Allotment { resources, fractions: fractions.into() })
+        Ok(Allotment::new(resources, fractions))
     }
 }
 
@@ -177,6 +178,8 @@ struct SavedBooking {
     tasks: Vec<SavedPlace>,
     victims: Vec<TaskId>,
     guests: Vec<TaskId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    models: WayName,
 }
 
 /// What the versions after the first have added.
@@ -271,6 +274,7 @@ pub(crate) fn save(
         tasks: booking.kept.tasks.iter().map(|task| SavedPlace::of(task, cluster)).collect(),
         victims: booking.kept.victims.clone(),
         guests: booking.guests.clone(),
+        models: booking.key.models.clone(),
     });
     let (line, last_number) = (line.collect(), bookings.next_number() - 1);
     let tasks = tasks.into_iter().map(move |(id, task)| SavedTask {

@@ -35,7 +35,16 @@ fn repeat_one(writer: &mut Writer<'_>, decision: &Decision, outcome: &mut Outcom
             Step::Start { request, plan: plan(scene, tasks)?, is_guest }
         }
         Decision::Evict { request, victims } => evict(scene, named(request)?, victims)?,
-        &Decision::Keep { booking, ref request, rank, ground, start, ref tasks, ref victims } => {
+        &Decision::Keep {
+            booking,
+            ref request,
+            rank,
+            ground,
+            start,
+            ref tasks,
+            ref victims,
+            ref models,
+        } => {
             let victims =
                 victims.iter().map(|(request, number)| task_named(scene, request, *number));
             let kept = Kept {
@@ -44,7 +53,13 @@ fn repeat_one(writer: &mut Writer<'_>, decision: &Decision, outcome: &mut Outcom
                 tasks: plan(scene, tasks)?,
                 victims: victims.collect::<Result<_>>()?,
             };
-            Step::Keep { booking: BookingId(booking), request: named(request)?, rank, kept }
+            Step::Keep {
+                booking: BookingId(booking),
+                request: named(request)?,
+                rank,
+                kept,
+                way: models.clone(),
+            }
         }
         &Decision::Reorder { booking, rank } => Step::Reorder { booking: BookingId(booking), rank },
         &Decision::Release { booking } => Step::Release(BookingId(booking)),

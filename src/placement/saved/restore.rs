@@ -57,7 +57,7 @@ pub(crate) fn restore(
 
     let outcome = &mut Outcome { round: PlacementRound::default(), decisions: None };
     upgrade::kept_room(&mut writer, &saved, &requests, outcome)?;
-    for SavedBooking { id, request, rank, ground, start, tasks, victims, guests } in
+    for SavedBooking { id, request, rank, ground, start, tasks, victims, guests, models } in
         saved.extras.line
     {
         let (booking, tasks) = (BookingId(id), SavedPlace::plan(&tasks, writer.scene().cluster)?);
@@ -66,7 +66,11 @@ pub(crate) fn restore(
             "a booking",
         )?;
         let (request, kept) = (pick(&requests, request)?, Kept { ground, start, tasks, victims });
-        apply_stored(&mut writer, Step::Keep { booking, request, rank, kept }, outcome)?;
+        apply_stored(
+            &mut writer,
+            Step::Keep { booking, request, rank, kept, way: models },
+            outcome,
+        )?;
         let (_, bookings, world) = writer.for_restoring();
         let booking = Booking { guests, ..bookings.remove(booking, world) };
         bookings.insert(booking, world);
@@ -103,7 +107,7 @@ fn restore_tasks(
                 task.number,
                 member,
                 task.agent,
-                task.fractions.with(&task.resources)?,
+                task.fractions.with(&task.resources)?.on(&world.cluster.agent(task.agent)?.models),
             )
         };
         let gang = task.gang.map(|index| {

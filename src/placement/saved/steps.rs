@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 
 use crate::Resource;
 use crate::api::{Rank, Start, Tier};
-use crate::cluster::is_for_tasks;
+use crate::cluster::{is_for_tasks, saturate};
 use crate::error::{Error, Quoted, Result, expect, expect_count};
 use crate::id::{RequestId, TaskId};
 use crate::placement::apply::{Outcome, Step, Writer};
@@ -30,7 +30,7 @@ pub fn apply_stored(writer: &mut Writer<'_>, step: Step, outcome: &mut Outcome) 
                 "a victim",
             )?;
         }
-        Step::Keep { booking, request, rank, ref kept } => {
+        Step::Keep { booking, request, rank, ref kept, .. } => {
             let is_allowed = match scene.bookings.get(booking) {
                 Some(old) => old.request == request,
                 None => {
@@ -107,7 +107,10 @@ fn is_of_batch(scene: Scene<'_>, request: RequestId, tasks: &[Assignment]) -> bo
         let is_usable =
             held.iter().all(|item: &Resource| is_for_tasks(item) && item.kind.is_usable_by(role));
         let (room, mut needs) = (held.into(), key.demands[index].shape.needs.iter());
-        is_usable && needs.all(|(name, need)| usable(name, &room, Some(role)) >= *need)
+        // A scalar meets the ask for a part of a device to a thousandth.
+        is_usable
+            && needs
+                .all(|(name, need)| saturate(usable(name, &room, Some(role))) >= saturate(*need))
     })
 }
 

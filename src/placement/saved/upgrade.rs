@@ -247,7 +247,7 @@ fn add(
     let rank = last_rank(writer.scene());
     apply_stored(
         writer,
-        Step::Keep { booking: BookingId(rank.place), request, rank, kept },
+        Step::Keep { booking: BookingId(rank.place), request, rank, kept, way: None },
         outcome,
     )
 }
@@ -281,7 +281,7 @@ fn keep(
     let kept = Kept { ground: Ground::Room, start, tasks, victims: Vec::new() };
     match writer.scene().bookings.waiting_for_room(request).map(|old| (old.id, old.rank)) {
         Some((booking, rank)) => {
-            apply_stored(writer, Step::Keep { booking, request, rank, kept }, outcome)
+            apply_stored(writer, Step::Keep { booking, request, rank, kept, way: None }, outcome)
         }
         None => add(writer, request, kept, outcome),
     }
@@ -323,7 +323,7 @@ fn plan_on(
 ) -> Plan {
     let agents: Bits =
         agents.filter_map(|id| Some(scene.cluster.table().get(id)?.position)).collect();
-    let context = Context { scene, corrections: &Corrections::default(), caches: None };
+    let context = Context { scene, corrections: &Corrections::default(), caches: None, way: None };
     let job = Job {
         agents: &agents,
         only_on: Some(&agents),

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use crate::cluster::{Admission, Agent, Room, saturate};
 use crate::placement::model::{KINDS, Mix, TaskKind};
-use crate::resources::{Name, UNIT};
+use crate::resources::Name;
 
 /// Waste, in thousandths of a device times ten times [`ALL`].
 pub(super) type Waste = i64;
@@ -25,7 +25,7 @@ const ALL: i64 = 1 << 16;
 const STAYS: i64 = ALL / 100;
 
 /// A whole device.
-pub(super) const WHOLE: u16 = UNIT as u16;
+pub(super) const WHOLE: u16 = 1000;
 
 /// No agent counts as having more idle devices than this, which keeps the sums from overflowing.
 pub(super) const MOST_DEVICES: u64 = 1 << 20;
@@ -168,7 +168,7 @@ impl Measure {
     pub fn idle(&self, room: &Room, admitted: Kinds) -> Idle {
         let [cpus, mem, free] = self.names.each_ref().map(|name| saturate(room.free.amount(name)));
         let mut holes: SmallVec<[_; 8]> =
-            room.holes(&self.names[2]).map(|hole| hole.1.max(0) as u16).collect();
+            room.holes(&self.names[2]).map(|hole| saturate(hole.1) as u16).collect();
         holes.push((free % u64::from(WHOLE)) as u16);
         holes.retain(|hole| *hole > 0);
         holes.sort_unstable();

@@ -1,8 +1,8 @@
 //! The `least_waste` strategy: the agent and the device where a task adds the least waste.
 //!
 //! The model's mix learns which tasks the cluster tends to get, and [`measure`] says how much of an agent's
-//! devices those would leave unused. Ties go to the agent with the least left idle, and then to the
-//! earliest. Where the mix asks for no device there is nothing to waste, and it acts as `pack`.
+//! devices those would leave unused. Ties go to the agent with the least left idle, then to the
+//! domains most in use, and then to the earliest. Where the mix asks for no device there is nothing to waste, and it acts as `pack`.
 //!
 //! A task changes one agent. So each shape keeps a short list of its best agents, and scores only
 //! the agents that have changed since it last looked.
@@ -18,6 +18,7 @@ use std::sync::Arc;
 use self::measure::{Idle, MOST_DEVICES, Measure, WHOLE, Waste};
 use super::finder::{Choice, Finder};
 use super::pack::PackCursor;
+use super::ties::Domains;
 use crate::cluster::{Admission, Bits, ChangeMark, Cluster, Intersection, Position, saturate};
 use crate::placement::bookings::Scene;
 
@@ -248,7 +249,16 @@ impl Finder<'_> {
                 };
                 let listed = listed.unwrap_or_else(|| best_of(&untouched, &rank));
                 let touched = best_of(&agents.with(trial.touched()), &rank_afresh);
-                (listed.into_iter().chain(touched).min(), Some(scored))
+                // Only the choice among idle agents can break a domain that is whole.
+                let busy = &scene.model.tasks().used_agents().busy;
+                let by_domains = |(waste, idle, position): Score| {
+                    let domains = Domains::of(trial, self.job).filter(|_| !busy.get(position));
+                    let is_tied = |at| rank(at) == Some((waste, idle, at)) && fits(at);
+                    let found =
+                        domains.and_then(|d| d.most_in_use(&untouched.without(busy), is_tied));
+                    (waste, idle, found.unwrap_or(position))
+                };
+                (listed.map(by_domains).into_iter().chain(touched).min(), Some(scored))
             }
         };
         let (position, allotment) = self.try_agent(best?.2)?;
