@@ -10,7 +10,7 @@ use super::text::Token;
 use super::value::join;
 use super::{Name, Quantity, attribute_json, json};
 use crate::Limits;
-use crate::error::{ParseError, Result, check_length};
+use crate::error::{ParseError, Result, check_length, check_limit};
 
 /// What constraints read on an agent, such as `rack:r1;level:10;ssd`.
 ///
@@ -45,6 +45,25 @@ pub enum AttributeValue {
 }
 
 impl Attributes {
+    /// Names with values that stay text however they look, as the labels of a Kubernetes node do.
+    ///
+    /// ```
+    /// # use fairshard::{AttributeValue, Attributes};
+    /// let labels = Attributes::from_text([("cuda", "12.10")])?;
+    /// assert_eq!(labels.get("cuda"), Some(&AttributeValue::Text("12.10".into())));
+    /// # Ok::<(), fairshard::Error>(())
+    /// ```
+    pub fn from_text(
+        pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<Self> {
+        let mut all = Vec::new();
+        for (name, text) in pairs {
+            all.push(Attribute::text(Name::new(name.as_ref())?, text.as_ref())?);
+            check_limit("attributes", all.len(), Limits::ITEMS)?;
+        }
+        Ok(Self(all.into()))
+    }
+
     /// The first value of `name`.
     pub fn get(&self, name: &str) -> Option<&AttributeValue> {
         self.iter().find(|(listed, _)| *listed == name).map(|(_, value)| value)
