@@ -47,9 +47,9 @@ impl Ask {
         Ok(Self { amounts, ports: host_ports(spec)? })
     }
 
-    /// The amounts, and those of the ports that pass a test.
-    pub fn with_ports(&self, keep: impl FnMut(&&Resource) -> bool) -> fairshard::Result<Resources> {
-        Resources::new(self.amounts.iter().chain(self.ports.iter().filter(keep)).cloned())
+    /// The amounts, together with some ports.
+    pub fn with_ports(&self, ports: &[Resource]) -> fairshard::Result<Resources> {
+        Resources::new(self.amounts.iter().chain(ports).cloned())
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use fairshard::TaskId;
 
 use super::Target;
+use super::parts::PartId;
 use crate::objects::{NodeName, ObjectName, Phase, Pod, UnixTime};
 
 /// The longest wait before a refused binding is tried again.
@@ -18,8 +19,7 @@ pub struct Member {
     pub refusal: Option<Refusal>,
     /// What the allocator charges for it.
     pub charge: Option<Charge>,
-    /// Which of its job's shapes it has.
-    pub part: usize,
+    pub part: PartId,
     /// Why it is not asked for.
     pub obstacle: Option<String>,
 }

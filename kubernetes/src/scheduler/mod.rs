@@ -8,10 +8,13 @@
 //! its binding is certain to have failed. So no room is given out twice, however late a write lands.
 
 mod action;
+mod adoption;
 mod job;
 mod member;
+mod parts;
 mod pool;
 mod report;
+mod request;
 mod round;
 mod telling;
 mod terms;

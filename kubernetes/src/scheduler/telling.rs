@@ -111,6 +111,9 @@ fn clause(reason: &Reason) -> String {
     let (are, have) = (|count| nodes(count, "is", "are"), |count| nodes(count, "has", "have"));
     match reason {
         Reason::NoAgents => "the pool has no nodes".into(),
+        Reason::Unavailable { agents, .. } => {
+            format!("{} closed by a pod that cannot be charged", are(agents))
+        }
         Reason::TooLittle { agents, resource, .. } if resource.ends_with("-ports") => {
             format!("{} one of its host ports in use", have(agents))
         }

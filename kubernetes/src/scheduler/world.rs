@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, anyhow};
-use fairshard::{Adoption, AgentId, Allocator, FrameworkId, FrameworkSpec, Resources};
+use fairshard::{AgentId, Allocator, FrameworkId, FrameworkSpec};
 
 use super::member::{Charge, Member};
 use super::pool::Pool;
-use crate::objects::{Ask, Group, JobName, NodeFilter, NodeName, ObjectName, TeamName, VolumeName};
+use crate::objects::{Group, JobName, NodeFilter, NodeName, ObjectName, TeamName, VolumeName};
 use crate::policy::Policy;
 
 pub struct World {
@@ -52,36 +52,6 @@ impl World {
         let volume =
             bound.as_ref().map_err(|why| anyhow!("its volume claim {} {why}", claim.name))?;
         self.volumes.get(volume).with_context(|| format!("its volume {volume} does not exist"))
-    }
-
-    /// Charges a pod that is on a node already, whether there is room for it or not.
-    pub fn adopt(
-        &mut self,
-        team: &TeamName,
-        (node, agent): (&NodeName, AgentId),
-        ask: &Ask,
-        describe: impl FnOnce(Resources) -> Adoption,
-    ) -> Charge {
-        // Pods on different addresses can share a port, which the allocator gives to one task only.
-        let free = ask.ports.first().and_then(|_| self.allocator.agent(agent)).map(|it| it.free);
-        let mut is_exact = true;
-        let resources = ask.with_ports(|&port| {
-            let is_free = free.as_ref().is_some_and(|free| free.contains(&port.clone().into()));
-            is_exact &= is_free;
-            is_free
-        });
-        let adopted = resources.and_then(|resources| {
-            let framework = self.framework(team)?;
-            self.allocator.adopt(framework, describe(resources).overcommit())
-        });
-        if !is_exact || adopted.is_err() {
-            self.inexact.insert(node.clone());
-        }
-        adopted.map(Charge::Task).unwrap_or_else(|error| {
-            tracing::error!(%node, "the node is closed, since a pod cannot be charged: {error}");
-            self.allocator.deactivate_agent(agent).expect("the agent exists");
-            Charge::WholeNode
-        })
     }
 
     /// Stops charging a pod.

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::{Model, assert_says};
 use crate::objects::{
-    Edit, GPU, conventions, gang, in_one_rack, is_stopping, node, object, pod, pods, policy,
+    Edit, GPU, container, conventions, gang, in_one_rack, is_stopping, node, object, pod, pods,
+    policy,
 };
 
 fn two_racks() -> Model {
@@ -126,6 +127,19 @@ fn a_gang_that_is_evicted_in_part_is_repaired_and_then_left_alone() {
     assert_eq!(model.run(1800).running("g"), 2);
     assert_says(model.pods.why("owed"), "been spared");
     assert!(model.run(1800).of("g").all(is_stopping));
+}
+
+#[test]
+fn a_bound_gang_that_is_past_the_allocators_limits_closes_its_node() {
+    let mut model = Model::with_nodes(&["a1"]);
+    for (index, member) in gang("vision/g", 65, 0).into_iter().enumerate() {
+        let shape = container("main", json!({"cpu": format!("{}m", index + 1)}));
+        model.put(member.spec(json!({"nodeName": "a1", "containers": [shape]})));
+    }
+    model.put(pod("speech/p", 1));
+    assert_says(model.settle().why("p"), "1 node is closed");
+    model.remove("g");
+    assert_eq!(model.settle().running("p"), 1);
 }
 
 #[test]
