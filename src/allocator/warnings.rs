@@ -74,6 +74,10 @@ impl Allocator {
                 !config.share_after.is_zero() && !config.evicts_for(EvictionCause::Share),
                 "`share_after` does nothing without `preemption` for the cause `share`",
             ),
+            (
+                !config.guarantee_after.is_zero() && !config.takes_back_guarantees(),
+                "`guarantee_after` does nothing without `preemption` for the cause `guarantee`",
+            ),
         ];
         let idle = idle.into_iter().filter(|(is_idle, _)| *is_idle).map(|(_, why)| why.into());
         // A log refuses these, but making an allocator in Rust cannot fail.

@@ -50,16 +50,28 @@ pub struct Config {
     pub(crate) evict_for: BTreeSet<EvictionCause>,
     #[serde(with = "seconds", skip_serializing_if = "Duration::is_zero")]
     pub(crate) share_after: Duration,
+    #[serde(with = "seconds", skip_serializing_if = "Duration::is_zero")]
+    pub(crate) guarantee_after: Duration,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) topology: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) bookings: Option<u32>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) bookings_by_size: bool,
     #[serde(with = "optional_seconds", skip_serializing_if = "Option::is_none")]
     pub(crate) hold_limit: Option<Duration>,
     #[serde(with = "optional_seconds", skip_serializing_if = "Option::is_none")]
     pub(crate) usage_half_life: Option<Duration>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) quota_by: BTreeMap<String, String>,
+}
+
+/// One of the sizes of [`Config::bookings_by_size`], counted from the smallest.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct BookingSize(pub usize);
+
+impl BookingSize {
+    pub const COUNT: usize = 5;
 }
 
 fn has_every_cause(causes: &BTreeSet<EvictionCause>) -> bool {
@@ -86,8 +98,10 @@ impl Default for Config {
             min_runtime: Duration::ZERO,
             evict_for: EvictionCause::ALL.into(),
             share_after: Duration::ZERO,
+            guarantee_after: Duration::ZERO,
             topology: Vec::new(),
             bookings: None,
+            bookings_by_size: false,
             hold_limit: None,
             usage_half_life: None,
             quota_by: BTreeMap::new(),
@@ -120,7 +134,12 @@ impl Config {
             &mut self.hold_limit,
             &mut self.usage_half_life,
         ];
-        let others = [&mut self.allocation_interval, &mut self.min_runtime, &mut self.share_after];
+        let others = [
+            &mut self.allocation_interval,
+            &mut self.min_runtime,
+            &mut self.share_after,
+            &mut self.guarantee_after,
+        ];
         for time in optional.into_iter().flatten().chain(others) {
             *time = Time::default().after(*time).elapsed();
         }
@@ -226,6 +245,12 @@ impl Config {
         Self { share_after: wait, ..self }
     }
 
+    /// How long a request that is owed waits for room to come free by itself, before it evicts for its
+    /// [guarantee](EvictionCause::Guarantee) (default zero). It goes first meanwhile. A repair does not wait.
+    pub fn guarantee_after(self, wait: Duration) -> Self {
+        Self { guarantee_after: wait, ..self }
+    }
+
     /// The attributes that form a tree of the agents, widest first, such as `["block", "rack"]`.
     /// `hostname` is always the narrowest level. If a name is not valid, or comes twice, requests
     /// that name a level are refused.
@@ -241,6 +266,12 @@ impl Config {
     /// room that is nearest to being free, until all of that is.
     pub fn bookings(self, bookings: u32) -> Self {
         Self { bookings: Some(bookings.min(Limits::BOOKINGS as u32)), ..self }
+    }
+
+    /// Whether batches of each size have [`bookings`](Self::bookings) of their own (default false), so that
+    /// small jobs cannot take them all. The sizes are 1 to 3 tasks, 4 to 15, 16 to 63, 64 to 255, and more.
+    pub fn bookings_by_size(self, by_size: bool) -> Self {
+        Self { bookings_by_size: by_size, ..self }
     }
 
     /// Ends a booking that has had no time for this long (default never). Its request then gets no
@@ -279,6 +310,13 @@ impl Config {
     #[inline]
     pub(crate) fn most_bookings(&self) -> usize {
         self.bookings.unwrap_or(1) as usize
+    }
+
+    /// Which batches one of so many `tasks` competes with for `bookings`.
+    #[inline]
+    pub(crate) fn booking_size(&self, tasks: u64) -> BookingSize {
+        let size = if self.bookings_by_size { tasks.max(1).ilog(4) as usize } else { 0 };
+        BookingSize(size.min(BookingSize::COUNT - 1))
     }
 
     /// The levels of the topology, with `hostname` as the last.

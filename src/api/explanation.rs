@@ -178,6 +178,9 @@ pub enum Reason {
     /// Its gang waits again whole once so many `tasks` of it that are stopping have been finished.
     #[non_exhaustive]
     GangIsStopping { tasks: usize },
+    /// So many `tasks` in its way could go for its guarantee, once it has waited `guarantee_after`.
+    #[non_exhaustive]
+    GuaranteeAfter { tasks: usize },
 }
 
 /// A sentence leaves out the causes that would make it longer than this.
@@ -296,6 +299,9 @@ impl fmt::Display for Reason {
             }
             Self::ShareAfter { tasks } => {
                 write!(f, "{} safe until it has waited share_after", blockers_are(tasks))
+            }
+            Self::GuaranteeAfter { tasks } => {
+                write!(f, "{} safe until it has waited guarantee_after", blockers_are(tasks))
             }
             Self::EvictFor { tasks } => {
                 write!(f, "{} safe from the causes in evict_for", blockers_are(tasks))

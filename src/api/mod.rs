@@ -20,6 +20,7 @@ mod status;
 
 pub use adoption::Adoption;
 pub use advice::{Advice, Amendment};
+pub(crate) use config::BookingSize;
 pub use config::{Config, Ordering, RoleOrdering};
 pub use explanation::{Explanation, Reason, Verdict};
 pub use fraction::Fraction;

@@ -31,8 +31,11 @@ impl Cluster {
         if let Some(shared) = self.shared.get(&self.id_at(position)) {
             room.shared = shared.clone();
         }
-        if self.has_groups {
-            room.groups = self.at(position).groups.clone();
+        // The index asks about the place of an agent that has been removed, too.
+        if self.has_groups
+            && let Some(agent) = self.agents.get(self.id_at(position))
+        {
+            room.groups = agent.groups.clone();
         }
         room
     }

@@ -23,6 +23,8 @@ pub(crate) struct AmountIndex {
     amounts: Vec<u64>,
     /// The agents where the amount is one unreserved scalar, or nothing, and so says all about it.
     pub plain: Bits,
+    /// The agents where it is unreserved devices, so that it says how many whole ones are free.
+    pub devices: Bits,
     /// The step of the first row. Nothing smaller has been asked for.
     floor: usize,
     at_least: Vec<Bits>,
@@ -32,11 +34,12 @@ pub(crate) struct AmountIndex {
 
 impl AmountIndex {
     fn new(name: &Name, floor: usize) -> Self {
-        let (amounts, plain, at_least) = Default::default();
-        Self { name: name.clone(), amounts, plain, floor, at_least, holes: None }
+        let (amounts, plain, devices, at_least) = Default::default();
+        Self { name: name.clone(), amounts, plain, devices, floor, at_least, holes: None }
     }
 
-    fn follow_holes(&mut self, position: Position, room: &Room) {
+    fn follow_devices(&mut self, position: Position, room: &Room) {
+        self.devices.set(position, room.has_only_devices(&self.name));
         let largest = room.holes(&self.name).map(|hole| saturate(hole.1)).max();
         if largest.is_some() || self.holes.is_some() {
             let holes = self.holes.get_or_insert_with(|| Box::new(Self::new(&self.name, 1)));
@@ -192,7 +195,7 @@ impl FreeIndex {
                     index.amounts.push(saturate(amount));
                 }
                 index.plain.set(position, is_plain);
-                index.follow_holes(position, &room);
+                index.follow_devices(position, &room);
             }
             for (wanted, holders) in &mut self.exact[known_exact..] {
                 holders.set(position, may_have(&room, wanted));
@@ -205,7 +208,7 @@ impl FreeIndex {
         for index in &mut self.amounts {
             let (amount, is_plain) = room.measure(&index.name);
             index.set(position, saturate(amount));
-            index.follow_holes(position, room);
+            index.follow_devices(position, room);
             index.plain.set(position, is_plain);
         }
         for (wanted, holders) in &mut self.exact {

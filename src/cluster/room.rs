@@ -60,6 +60,17 @@ impl Allotment {
         self.with_fractions(|fraction| fraction.device.with_value(Value::Scalar(fraction.amount)))
     }
 
+    /// Whether the two plainly count the same, whichever devices they have.
+    #[inline]
+    pub fn is_charged_like(&self, other: &Self) -> bool {
+        let [ours, theirs] =
+            [self, other].map(|all| all.resources.iter().map(|item| (&item.kind, item.amount())));
+        self.fractions.is_empty()
+            && other.fractions.is_empty()
+            && self.models == other.models
+            && ours.eq(theirs)
+    }
+
     /// What is not free for others, in whole or in part, while the task runs.
     pub fn occupied(&self) -> Cow<'_, Resources> {
         self.with_fractions(|fraction| fraction.device.clone())
@@ -187,6 +198,12 @@ impl Room {
         items.fold((hole.unwrap_or(0), hole.is_none()), |(amount, is_plain), item| {
             (amount + item.amount(), is_plain && item.is_plain_scalar())
         })
+    }
+
+    /// Whether all that is free of `name` is unreserved devices, which can then be counted by its amount.
+    pub fn has_only_devices(&self, name: &Name) -> bool {
+        let mut items = self.free.iter().filter(|item| item.kind.name == *name);
+        items.all(|item| matches!(item.value, Value::Set(_)) && item.kind.is_plain())
     }
 
     /// How much of one device is unused.

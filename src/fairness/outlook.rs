@@ -113,17 +113,17 @@ impl<'a> QuotaOutlook<'a> {
         self.totals[index].firmly_owed += more_owed;
     }
 
-    /// Supposes that a task of `role` has started, or has ended.
-    pub fn suppose_task(
+    /// Supposes that so many more `tasks` of `role` run, or fewer, which have each `held` so much.
+    pub fn suppose_tasks(
         &mut self,
         role: &'a Role,
         held: &Resources,
         preemptible: bool,
-        sign: Sign,
+        tasks: Amount,
     ) {
         for resource in held {
             let Some(index) = self.quotas.meters(resource) else { continue };
-            let amount = resource.amount() * sign as Amount;
+            let amount = resource.amount() * tasks;
             let is_lent = preemptible && !self.quotas.is_firm_though_preemptible(role, held, index);
             self.shift(role, index, Shift::of_task(amount, if is_lent { amount } else { 0 }));
         }
@@ -196,7 +196,7 @@ impl Outlook<'_> {
     /// Supposes that a preemptible task of `member` has started, or has ended.
     pub fn suppose_task(&mut self, member: NodeId, held: &Resources, sign: Sign) {
         self.suppose_usage(member, held, sign);
-        self.quota.suppose_task(self.fairness.tree.role(member), held, true, sign);
+        self.quota.suppose_tasks(self.fairness.tree.role(member), held, true, sign as Amount);
     }
 
     /// Supposes that a booking of `member` is not there.

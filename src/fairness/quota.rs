@@ -175,7 +175,7 @@ impl Quotas {
         self.names[index].owed
     }
 
-    pub(super) fn is_any_reserved(&self, name: &Name) -> bool {
+    pub fn is_any_reserved(&self, name: &Name) -> bool {
         self.reserved.values().any(|amounts| amounts.contains_key(name))
     }
 

@@ -9,6 +9,7 @@ mod choices;
 mod closed_loops;
 mod contests;
 mod crowd;
+mod lab;
 mod lies;
 mod lottery;
 mod preemption;

@@ -15,10 +15,12 @@ class Settings(TypedDict, total=False):
     evict_for: Cause | Collection[Cause] | None
     min_runtime: Seconds | None
     share_after: Seconds | None
+    guarantee_after: Seconds | None
     topology: str | Sequence[str] | None
     quota_by: Mapping[str, str] | None
     hold_after: Seconds | None
     bookings: int | None
+    bookings_by_size: bool | None
     hold_limit: Seconds | None
     usage_half_life: Seconds | None
     ordering: Ordering | None

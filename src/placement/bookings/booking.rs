@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Moment, Scene};
-use crate::api::{Ground, Rank, Start};
+use crate::api::{BookingSize, Ground, Rank, Start};
 use crate::fairness::Note;
 use crate::id::{NodeId, RequestId, TaskId};
 use crate::placement::model::{ClassKey, Grade, Model, Plan, WayName};
@@ -57,6 +57,7 @@ pub struct Booking {
     pub member: NodeId,
     pub role: Role,
     pub grade: Grade,
+    pub size: BookingSize,
     /// Whether it may evict its guests. If not, it takes none.
     pub evicts_guests: bool,
     /// The class of its request, and the way of that which is booked.
@@ -105,6 +106,7 @@ impl Booking {
             member,
             role,
             grade,
+            size: model.config().booking_size(key.tasks()),
             evicts_guests,
             class,
             key,

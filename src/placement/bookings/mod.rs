@@ -36,7 +36,7 @@ pub use self::quota::Budgets;
 pub use self::room::RoomOverTime;
 pub use self::window::{Doubts, Moment, Precedence, Window, is_never_owed, is_owed, may_be_owed};
 use super::model::{Assignment, ClassKey, Grade, Model, RequestState, Task, World};
-use crate::api::{Ground, Rank, Start};
+use crate::api::{BookingSize, Ground, Rank, Start};
 use crate::cluster::{Bits, Cluster, Groups, Position};
 use crate::error::{Result, ensure};
 use crate::fairness::{Fairness, Note, Sign};
@@ -87,6 +87,12 @@ impl<'a> Scene<'a> {
     #[inline]
     pub fn key_of(self, request: &RequestState) -> &'a ClassKey {
         self.model.classes().key(request.class())
+    }
+
+    /// Whether the batch could get several models, and some quota tells those apart.
+    #[inline]
+    pub fn is_by_model(self, key: &ClassKey) -> bool {
+        key.open_totals().any(|(name, _)| self.fairness.quotas.index_of(name).is_some())
     }
 
     pub fn domains(self) -> Arc<Groups> {
@@ -164,7 +170,7 @@ pub struct Bookings {
     lending_agents: Bits,
     by_request: FxHashMap<RequestId, OfRequest>,
     by_role: FxHashMap<Role, BTreeSet<(Reverse<Grade>, Rank)>>,
-    for_room: BTreeSet<Rank>,
+    for_room: [BTreeSet<Rank>; BookingSize::COUNT],
     for_quota: FxHashMap<Role, BTreeSet<Rank>>,
     by_time: BTreeSet<(Time, BookingId)>,
     untimed: BTreeSet<BookingId>,
@@ -275,10 +281,10 @@ impl Bookings {
         self.at(higher.next_back()?.1)
     }
 
-    /// The ranks of the bookings that count toward the setting `bookings`.
+    /// The ranks of the bookings of one size that count toward the setting `bookings`.
     #[inline]
-    pub fn for_room(&self) -> &BTreeSet<Rank> {
-        &self.for_room
+    pub fn for_room(&self, size: BookingSize) -> &BTreeSet<Rank> {
+        &self.for_room[size.0]
     }
 
     /// The ranks of the bookings that `role` has been given for its quota.
@@ -286,9 +292,10 @@ impl Bookings {
         self.for_quota.get(role).into_iter().flatten().copied()
     }
 
-    /// The last booking for room if there are more than `most`, or else a role's second for quota.
+    /// The last booking for room if there are more than `most` of its size, or else a role's second for quota.
     pub fn surplus(&self, most: usize) -> Option<BookingId> {
-        let for_room = self.for_room.last().filter(|_| self.for_room.len() > most);
+        let for_room =
+            self.for_room.iter().find(|ranks| ranks.len() > most).and_then(BTreeSet::last);
         let for_quota = || self.for_quota.values().filter_map(|ranks| ranks.iter().nth(1)).max();
         for_room.or_else(for_quota).map(|rank| self.line[rank])
     }
@@ -346,7 +353,7 @@ impl Bookings {
         list_under(&mut self.by_role, role, (Reverse(booking.grade), rank), sign);
         match kept.ground {
             Ground::Eviction | Ground::Repair => {}
-            Ground::Room => sign.list(&mut self.for_room, rank),
+            Ground::Room => sign.list(&mut self.for_room[booking.size.0], rank),
             // A repair needs no place of its role's.
             _ if booking.key.is_repair => {}
             Ground::Limit | Ground::Guarantees | Ground::QuotaAndRoom => {

@@ -11,7 +11,7 @@ use super::budget::{Cap, is_fixed, room_when_idle};
 use super::{Booking, Budget, Corrections, Doubts, Moment, Precedence, Scene, Window};
 use crate::fairness::{Grant, QuotaOutlook, Sign, plain_amount};
 use crate::id::TaskId;
-use crate::placement::model::{ClassKey, Standing};
+use crate::placement::model::{ClassKey, Standing, Task};
 use crate::resources::{Amount, Name, Role};
 use crate::time::Time;
 
@@ -165,6 +165,29 @@ impl<'a> Budgets<'a> {
             })
     }
 
+    /// What quota would leave to the batch of each model, if nothing else ran.
+    pub fn of_models_when_idle(self, role: &Role, key: &ClassKey) -> Budget {
+        let quotas = &self.scene.fairness.quotas;
+        let cap = |(name, most): &(Name, Amount)| {
+            let index = quotas.index_of(name)?;
+            let path = quotas.path(role);
+            let limit = path.limits(index, Grant::FirstInLine).map(|limit| limit.amount).min();
+            let unpromised = room_when_idle(quotas, role, key, index, 0);
+            Some(Cap {
+                name: name.clone(),
+                index,
+                need: 0,
+                most: *most,
+                limit,
+                unpromised,
+                overdrawn: 0,
+            })
+        };
+        let caps = Vec::from_iter(key.open_totals().into_iter().filter_map(cap));
+        let depends_on_agent = caps.iter().any(|cap| !cap.allows(cap.most));
+        Budget { caps, depends_on_agent, has_reservations: key.reserved_to.is_some() }
+    }
+
     /// How much of `name` the guarantees of others would keep from the batch if nothing else ran.
     pub fn held_back_for_ever(self, role: &Role, key: &ClassKey, name: &Name) -> Amount {
         let quotas = &self.scene.fairness.quotas;
@@ -226,10 +249,8 @@ impl<'a> Future<'a> {
             .filter(|b| !this.unbound.contains(&b.id))
             .filter(|b| b.role.lineage().any(is_guaranteed))
             .collect();
-        for &victim in victims {
-            this.end_task(victim);
-            this.gone.insert(victim);
-        }
+        this.end_tasks(victims);
+        this.gone.extend(victims);
         this
     }
 
@@ -237,19 +258,25 @@ impl<'a> Future<'a> {
         self.outlook.suppose_note(&booking.role, &booking.charge, booking.note, sign);
     }
 
-    fn end_task(&mut self, id: TaskId) {
+    /// Supposes that some tasks have ended. Those of a gang or an array mostly come in a row, and count as one.
+    fn end_tasks(&mut self, ids: &[TaskId]) {
+        let Scene { model, fairness, .. } = self.budgets.scene;
+        let tasks =
+            ids.iter().filter(|id| !self.gone.contains(id)).filter_map(|&id| model.tasks().get(id));
         // Quota already counts on victims' stopping.
-        let task = self
-            .budgets
-            .scene
-            .model
-            .tasks()
-            .get(id)
-            .filter(|task| task.standing != Standing::Leaving);
-        if let Some(task) = task.filter(|_| !self.gone.contains(&id)) {
-            let (role, held) =
-                (self.budgets.scene.fairness.tree.role(task.member), task.allotment.charged());
-            self.outlook.suppose_task(role, &held, task.standing.is_preemptible(), Sign::Minus);
+        let tasks = Vec::from_iter(tasks.filter(|task| task.standing != Standing::Leaving));
+        let is_alike = |a: &&Task, b: &&Task| {
+            (a.member, a.standing) == (b.member, b.standing)
+                && a.allotment.is_charged_like(&b.allotment)
+        };
+        for alike in tasks.chunk_by(is_alike) {
+            let (role, held) = (fairness.tree.role(alike[0].member), alike[0].allotment.charged());
+            self.outlook.suppose_tasks(
+                role,
+                &held,
+                alike[0].standing.is_preemptible(),
+                -(alike.len() as Amount),
+            );
         }
     }
 
@@ -294,9 +321,9 @@ impl<'a> Future<'a> {
             let booking = self.starts.pop().expect("there is a next start");
             self.count(booking, Sign::Plus);
         }
-        while let Some((_, task)) = self.task_ends.next_if(|end| end.0 <= time) {
-            self.end_task(task);
-        }
+        let ended = std::iter::from_fn(|| self.task_ends.next_if(|end| end.0 <= time));
+        let ended = Vec::from_iter(ended.map(|end| end.1));
+        self.end_tasks(&ended);
         while let Some((_, booking)) = self.booking_ends().pop_if(|end| end.0 <= time) {
             self.count(booking, Sign::Minus);
         }

@@ -56,10 +56,24 @@ impl Search<'_> {
         Some(Harm { size, domains: self.new_domains(position), tasks: fewest as usize, ..least })
     }
 
+    /// Whether some task on the agent may be the next victim. It errs toward yes, and judges only gangs,
+    /// each once for all its agents.
+    fn has_a_victim(&self, position: Position) -> bool {
+        self.candidates_on(position).any(|(id, task)| {
+            let is_allowed = || {
+                let victim = Victim::with(self.judge.scene, id, |task| self.gone.contains(&task));
+                self.judge.cause(&victim, self.rivals[&victim.member]).is_ok()
+            };
+            task.whole_gang()
+                .is_none_or(|gang| *self.judged.borrow_mut().entry(gang).or_insert_with(is_allowed))
+        })
+    }
+
     /// The least harmful victims that it finds for the demand at `index`. The search is left as it was.
     pub fn clear(&mut self, position: Position, index: usize) -> Option<(Harm, Victims)> {
         let (scene, demand) = (self.judge.scene, &self.job.key.demands[index]);
-        let room = self.admits(position, index).then(|| self.trial.room_over_time(position))?;
+        let is_worth_it = self.has_a_victim(position) && self.admits(position, index);
+        let room = is_worth_it.then(|| self.trial.room_over_time(position))?;
         let mut order: Vec<Victim> = Vec::new();
         for (id, task) in self.candidates_on(position) {
             let gang = task.whole_gang();

@@ -10,7 +10,8 @@ use rustc_hash::FxHashSet;
 use super::prospects::Prospects;
 use super::victims::Search;
 use super::walk::Walk;
-use super::{Proposal, RoomKey, VictimCache};
+use super::{Proposal, VictimCache};
+use crate::api::Rank;
 use crate::cluster::GroupId;
 use crate::placement::model::Candidates;
 use crate::placement::plan::{Job, allowed_domains, domain_counts};
@@ -22,8 +23,8 @@ const COMPARED: usize = 4;
 const FEW_UNITS: usize = 8192;
 
 impl Search<'_> {
-    /// What is learned of coming room is kept in the cache if the batch has a `shared` key.
-    pub fn run(&self, shared: Option<RoomKey>, cache: &mut VictimCache) -> Option<Proposal> {
+    /// What is learned of coming room is kept in the cache if the batch has a rank that is `shared` with others.
+    pub fn run(&self, shared: Option<Rank>, cache: &mut VictimCache) -> Option<Proposal> {
         let (scene, job) = (self.judge.scene, self.job);
         let prospects = OnceCell::new();
         let found = match job.key.required_depth() {

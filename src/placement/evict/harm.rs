@@ -13,7 +13,7 @@ use crate::time::Time;
 
 /// The greatest fraction of the cluster that some amounts come to, in a form that can be sorted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Size(u64);
+pub struct Size(u64);
 
 impl Size {
     pub fn of<'n>(scene: Scene<'_>, amounts: impl Iterator<Item = (&'n Name, Amount)>) -> Self {
@@ -29,7 +29,7 @@ impl Size {
 
 /// How much harm some victims come to, least first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Harm {
+pub struct Harm {
     /// When the last of their protections ends, if any has not.
     pub protected_until: Option<Time>,
     /// The highest among them.
@@ -46,7 +46,7 @@ pub(super) struct Harm {
 pub(super) type Victims = Vec<(Victim, EvictionCause)>;
 
 impl Harm {
-    pub fn of(scene: Scene<'_>, victims: &Victims, domains: usize) -> Option<Self> {
+    pub(super) fn of(scene: Scene<'_>, victims: &Victims, domains: usize) -> Option<Self> {
         let all = || victims.iter().map(|(victim, _)| victim.harm);
         let (Reverse(grade), age) = all().map(|harm| (Reverse(harm.grade), harm.age)).min()?;
         Some(Self {

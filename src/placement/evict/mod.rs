@@ -2,6 +2,7 @@
 //!
 //! | file | job |
 //! |---|---|
+//! | `ceiling` | refuses a batch for which no victims could make room |
 //! | `rivals` | refuses a batch early, or lists the members that might lose a task to it |
 //! | `harm` | says what is evicted as one, and how much harm that does |
 //! | `rules`, `cover` | says whether one task or gang may be evicted for the batch, and why |
@@ -15,6 +16,7 @@
 //! will do, and the proposal then has to wait until that ends.
 
 mod agents;
+mod ceiling;
 mod clearing;
 mod cover;
 mod domains;
@@ -27,11 +29,12 @@ mod walk;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::harm::Harm;
+use self::ceiling::Ceilings;
+pub use self::harm::Harm;
 use self::rivals::RivalTable;
-pub use self::rules::Protection;
 use self::rules::Protection::{MinRuntime, Spared};
-use self::rules::{Judge, Mode, Rights, Rivals};
+use self::rules::{Judge, Mode, Rivals};
+pub use self::rules::{Protection, Rights};
 use self::victims::Search;
 use super::bookings::{Booking, Moment, Precedence, Scene, is_owed};
 use super::model::{ClassId, Plan, RequestState, Standing};
@@ -40,6 +43,7 @@ use crate::EvictionCause;
 use crate::api::{Rank, Start};
 use crate::cluster::Position;
 use crate::id::{NodeId, TaskId};
+use crate::resources::{Amount, Name};
 use crate::time::Time;
 
 /// Victims, and where the batch will go once they have stopped. There are no victims if tasks that
@@ -47,7 +51,7 @@ use crate::time::Time;
 pub struct Proposal {
     pub victims: Vec<(TaskId, EvictionCause)>,
     pub plan: Plan,
-    harm: Option<Harm>,
+    pub harm: Option<Harm>,
 }
 
 impl Proposal {
@@ -57,17 +61,18 @@ impl Proposal {
     }
 }
 
-/// Batches with the same key are bound by the same bookings, and have the same room.
-type RoomKey = (ClassId, Rank);
+/// Batches of one rank are bound by the same bookings. They need so much of their largest name.
+type RoomKey = (Rank, Option<(Name, Amount)>);
 
 /// What the searches for victims have learned in one pass of a round.
 #[derive(Default)]
 pub struct VictimCache {
     rivals: Option<RivalTable>,
+    ceilings: Ceilings,
     /// The agents whose room or victims a proposal has changed, in order. It begins with all that
     /// have a victim on them.
     changed: Option<Vec<Position>>,
-    /// How much of `changed` has been read, and where it showed room.
+    /// How much of `changed` has been read, and where it showed enough of that name.
     coming_room: FxHashMap<RoomKey, (usize, Vec<Position>)>,
     /// The classes and rights for which nothing was found, by the node whose members are alike.
     failed: FxHashSet<(ClassId, NodeId, Rights)>,
@@ -129,6 +134,10 @@ pub fn propose<'a>(
     if has_failed(cache, member) || key.is_too_large(scene.cluster) {
         return None;
     }
+    let job = context.unbounded_job(request);
+    if cache.ceilings.rule_out(&job) {
+        return None;
+    }
     let judge =
         Judge::new(scene, request, key, context.window(key, Moment::AfterVictims, precedence));
     let table = cache.rivals(scene);
@@ -155,9 +164,9 @@ pub fn propose<'a>(
     if has_failed(cache, peers) {
         return None;
     }
-    let shared = class.map(|class| (class, precedence.rank));
-    let found = tries.iter().filter_map(|(mode, rivals)| {
-        let job = context.unbounded_job(request);
+    let may_make_room = context.caches.is_none() || cache.ceilings.may_make_room(scene, &job);
+    let shared = class.map(|_| precedence.rank);
+    let found = tries.iter().filter(|_| may_make_room).filter_map(|(mode, rivals)| {
         Search::new(context, judge.in_mode(*mode), &job, rivals).run(shared, cache)
     });
     let best = found.min_by_key(|found| found.harm);

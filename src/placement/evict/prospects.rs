@@ -5,10 +5,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::hash::Hash;
 use std::ops::Bound::{Excluded, Unbounded};
 
+use rustc_hash::FxHashMap;
+
+use super::rules::Losses;
 use super::victims::Search;
-use crate::cluster::{Bits, Groups, Position, saturate, widen};
+use crate::cluster::{Bits, GroupId, Groups, Position, saturate, widen};
 use crate::id::{NodeId, TaskId};
 use crate::placement::model::VictimRank;
 use crate::resources::Name;
@@ -19,6 +23,12 @@ pub(super) struct Prospects {
     pub hosts: Bits,
     /// By agent, how many more tasks of the first demand fit at most once victims have stopped.
     pub tasks: Vec<u64>,
+    /// What one of those needs of its largest name.
+    need: u64,
+    /// Where that could come from. The rules bound what one rival gives in all, but not the `None`s.
+    sources: Vec<(Position, Option<NodeId>, u64)>,
+    /// The most of it that each rival could lose, and the side that it is on.
+    losses: FxHashMap<NodeId, Losses>,
 }
 
 impl Prospects {
@@ -28,11 +38,16 @@ impl Prospects {
         let largest = search.names_by_size(0).first().copied();
         let (tasks, name) = (scene.model.tasks(), largest.unwrap_or(&scene.fairness.mem));
         let (mut hosts, mut freed) = (Bits::default(), vec![0u64; scene.cluster.pages.len()]);
+        let mut sources = Vec::new();
         let mut free = |id: TaskId| {
-            let position = scene.position_of(id);
+            let (position, task) = (scene.position_of(id), &tasks[id]);
             if job.agents.get(position) && job.masks[0].get(position) {
-                let amount = saturate(tasks[id].allotment.freed(name));
+                let amount = saturate(task.allotment.freed(name));
                 freed[position] = freed[position].saturating_add(amount);
+                // A part of a device may free more than it holds.
+                let is_bounded =
+                    task.standing.is_preemptible() && task.allotment.fractions.is_empty();
+                sources.push((position, is_bounded.then_some(task.member), amount));
             }
             position
         };
@@ -51,13 +66,20 @@ impl Prospects {
         changing.insert_all(&hosts);
         let need = saturate(job.key.demands[0].shape.need(name).unwrap_or(0)).max(1);
         for position in changing.iter().filter(|&at| job.agents.get(at) && job.masks[0].get(at)) {
-            let mut most = freed[position].saturating_add(search.free(position, name));
+            let free = search.free(position, name);
+            let mut most = freed[position].saturating_add(free);
             if most >= need && scene.bookings.agents().get(position) {
                 most = most.min(left_by_bookings(search, position, name));
             }
             freed[position] = (most / need).min(job.key.tasks());
+            sources.push((position, None, free));
         }
-        Self { hosts, tasks: freed }
+        sources.retain(|&(position, _, amount)| freed[position] > 0 && amount > 0);
+        let is_whole = job.key.demands[0].shape.part_of_device.is_none() && largest.is_some();
+        let rivals = search.rivals.iter().filter(|_| is_whole);
+        let losses = rivals
+            .map(|(&rival, &relation)| (rival, search.judge.most_lost(rival, relation, name)));
+        Self { hosts, tasks: freed, need, sources, losses: losses.collect() }
     }
 
     /// The same for each domain at a depth, indexed by group.
@@ -65,7 +87,36 @@ impl Prospects {
         let mut sums = vec![0; groups.len()];
         let gaining = self.tasks.iter().enumerate().filter(|(_, tasks)| **tasks > 0);
         gaining.for_each(|(at, tasks)| sums[groups.ancestor(at, depth) as usize] += tasks);
+        if !self.losses.is_empty() {
+            for (domain, amount) in self.amounts_by_domain(groups, depth) {
+                sums[domain as usize] = sums[domain as usize].min(amount / self.need);
+            }
+        }
         sums
+    }
+
+    /// How much of the largest name each domain could come to, with no rival losing more than it may.
+    fn amounts_by_domain(&self, groups: &Groups, depth: usize) -> FxHashMap<GroupId, u64> {
+        fn add<K: Eq + Hash>(sums: &mut FxHashMap<K, u64>, key: K, amount: u64, most: u64) {
+            let sum = sums.entry(key).or_default();
+            *sum = sum.saturating_add(amount).min(most);
+        }
+        let (mut by_rival, mut by_side, mut all) = Default::default();
+        for &(position, rival, amount) in &self.sources {
+            let domain = groups.ancestor(position, depth);
+            match rival {
+                Some(rival) => add(&mut by_rival, (domain, rival), amount, self.losses[&rival].own),
+                None => add(&mut all, domain, amount, u64::MAX),
+            }
+        }
+        for ((domain, rival), amount) in by_rival {
+            let Losses { side, of_side, .. } = self.losses[&rival];
+            add(&mut by_side, (domain, side), amount, of_side);
+        }
+        by_side
+            .into_iter()
+            .for_each(|((domain, _), amount)| add(&mut all, domain, amount, u64::MAX));
+        all
     }
 
     /// Whether victims may make room on the agent for a task of the demand at `index`.

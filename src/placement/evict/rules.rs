@@ -15,11 +15,13 @@ use rustc_hash::FxHashMap;
 
 use super::cover::LesserWork;
 use super::harm::{Victim, Victims};
+use crate::cluster::{saturate, widen};
 use crate::fairness::{Outlook, Sign};
 use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::{Scene, Window};
 use crate::placement::model::{Candidates, ClassKey, Grade, RequestState, Standing};
 use crate::resources::{Amount, Name, Role};
+use crate::time::Time;
 use crate::{EvictionCause, Ordering};
 
 /// One batch never mixes victims by priority with victims by share. Either goes with a guarantee.
@@ -31,7 +33,7 @@ pub(super) enum Mode {
 
 /// A batch's grade, and the causes for which the settings let it evict now.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Rights {
+pub struct Rights {
     pub grade: Grade,
     pub by_guarantee: bool,
     pub by_priority: bool,
@@ -41,12 +43,13 @@ pub(super) struct Rights {
 impl Rights {
     pub fn of(scene: Scene<'_>, request: &RequestState, key: &ClassKey) -> Self {
         let allows = |cause| key.evicts && scene.model.config().evicts_for(cause);
-        let has_waited = scene.model.shares_at(request).is_some_and(|time| time <= scene.now());
+        let has_come =
+            |time: Option<Time>| key.evicts && time.is_some_and(|time| time <= scene.now());
         Self {
             grade: request.progress().grade(),
-            by_guarantee: allows(EvictionCause::Guarantee),
+            by_guarantee: has_come(scene.model.takes_back_at(request)),
             by_priority: allows(EvictionCause::Priority),
-            by_share: key.evicts && has_waited,
+            by_share: has_come(scene.model.shares_at(request)),
         }
     }
 }
@@ -62,6 +65,8 @@ pub enum Protection {
     Guarantee,
     /// The batch has no better right to the room, by priority or by share.
     Equal,
+    /// The batch is owed, and has not waited for `guarantee_after`.
+    GuaranteeAfter,
     /// The batch has the better right by share, and has not waited for `share_after`.
     ShareAfter,
     /// The batch has the better right, by a cause that is switched off.
@@ -84,6 +89,16 @@ pub(super) struct Relation {
 struct Shares {
     present: f64,
     with_history: Option<f64>,
+}
+
+/// Upper bounds on what all the victims of one batch come to of one name, in thousandths.
+#[derive(Clone, Copy)]
+pub(super) struct Losses {
+    /// Those of one rival.
+    pub own: u64,
+    /// Those of all the rivals on its `side`.
+    pub of_side: u64,
+    pub side: NodeId,
 }
 
 /// The members that might lose a task to the batch.
@@ -237,6 +252,39 @@ impl<'a> Judge<'a> {
             && !self.is_covered(rival, grade, |name| names.contains(name))
     }
 
+    /// The most of `name` that a rival could lose. This must be asked before any victim is supposed gone.
+    pub fn most_lost(&self, rival: NodeId, relation: Relation, name: &Name) -> Losses {
+        let mut losses = Losses { own: u64::MAX, of_side: u64::MAX, side: relation.side };
+        let units = self.scene.model.tasks().candidates().get(&rival);
+        let Some(units) = units.filter(|_| !relation.is_same_role) else { return losses };
+        let last = match relation.is_owed {
+            // The extras of a gang go with it, and are not counted in its size.
+            true if units.has_extras() => return losses,
+            true => units.largest(name),
+            false => 0,
+        };
+        for role in roles_apart(self.scene.fairness.tree.role(rival), self.role()) {
+            let mut guarantees = self.outlook.quota.guarantees(role);
+            if let (Some(only), None) = (guarantees.next(), guarantees.next())
+                && only.name == name
+                && !self.scene.fairness.quotas.is_any_reserved(name)
+            {
+                losses.own = losses.own.min(saturate(only.consumed - only.amount + last));
+            }
+        }
+        if !relation.is_owed {
+            let is_fair = |lost| self.is_fair(relation, [(name, widen(lost))].into_iter());
+            // A sixty-fourth too much costs little, and spares most of a search.
+            let step = saturate(self.scene.fairness.held(relation.side, name)) / 64 + 1;
+            let steps: [u64; 65] = std::array::from_fn(|at| at as u64 * step);
+            losses.of_side = steps
+                .get(steps.partition_point(|&lost| is_fair(lost)))
+                .copied()
+                .unwrap_or(u64::MAX);
+        }
+        losses
+    }
+
     /// The first cause that lets the batch evict `victim`.
     pub fn cause(&self, victim: &Victim, relation: Relation) -> Result<EvictionCause, Protection> {
         if self.covers(victim) || (!relation.is_owed && self.would_displace_a_guarantee(victim)) {
@@ -359,6 +407,13 @@ impl<'a> Judge<'a> {
             None if scene.model.tasks().spared_until(id) > scene.now() => Some(Protection::Spared),
             None => victim.harm.protected_until.map(|_| Protection::MinRuntime),
             refusal if self.rights == all => refusal,
+            _ if would_go_with(Rights {
+                by_guarantee: scene.model.config().takes_back_guarantees(),
+                ..self.rights
+            }) =>
+            {
+                Some(Protection::GuaranteeAfter)
+            }
             _ if would_go_with(Rights { by_share: may_share, ..self.rights }) => {
                 Some(Protection::ShareAfter)
             }

@@ -1,17 +1,20 @@
 //! Finding the victims for a whole batch, and its plan once they are gone.
 
-use rustc_hash::FxHashSet;
+use std::cell::RefCell;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::agents::AgentQueue;
 use super::harm::{Harm, Size, Victim, Victims};
 use super::prospects::Prospects;
 use super::rules::{Judge, Rivals};
 use super::walk::Walk;
-use super::{Proposal, RoomKey, VictimCache};
+use super::{Proposal, VictimCache};
 use crate::EvictionCause;
+use crate::api::Rank;
 use crate::cluster::{Bits, FreeIndex, GroupId, Position, saturate};
 use crate::fairness::{Grant, Sign, plain_amount};
-use crate::id::{NodeId, TaskId};
+use crate::id::{GangId, NodeId, TaskId};
 use crate::placement::bookings::{Budget, Moment, Spent, Window};
 use crate::placement::model::ReservedTo;
 use crate::placement::plan::{
@@ -30,6 +33,8 @@ pub(super) struct Search<'a> {
     /// The cluster with the victims gone, and as many of the batch's tasks on it as fit.
     pub trial: Trial<'a>,
     pub gone: FxHashSet<TaskId>,
+    /// Whether the rules allow each of some gangs as the next victim.
+    pub judged: RefCell<FxHashMap<GangId, bool>>,
     /// The victims so far, each with all its tasks in `here`.
     victims: Victims,
     /// The agents where some task of the batch may go.
@@ -55,6 +60,7 @@ impl<'a> Search<'a> {
             prospects: None,
             trial,
             gone,
+            judged: RefCell::default(),
             victims,
             useful,
             domains,
@@ -124,7 +130,7 @@ impl<'a> Search<'a> {
         &self,
         job: &Job<'_>,
         prospects: Option<&Prospects>,
-        shared: Option<RoomKey>,
+        shared: Option<Rank>,
         cache: &mut VictimCache,
     ) -> Option<Proposal> {
         let is_limited = self.may_get_within_quota().then(|| !self.passed_limits().is_empty())?;
@@ -141,11 +147,7 @@ impl<'a> Search<'a> {
     }
 
     /// Adds the victims that make room, and then those that a limit needs gone.
-    fn run_in_order(
-        mut self,
-        shared: Option<RoomKey>,
-        cache: &mut VictimCache,
-    ) -> Option<Proposal> {
+    fn run_in_order(mut self, shared: Option<Rank>, cache: &mut VictimCache) -> Option<Proposal> {
         let is_simple = self.job.key.demands.len() == 1;
         let order = if is_simple { vec![0] } else { hardest_first(&self.now(), self.job) };
         for index in order {
@@ -175,7 +177,7 @@ impl<'a> Search<'a> {
     /// Evicts until all tasks of the demand at `index` have room.
     fn make_room(
         &mut self,
-        shared: Option<RoomKey>,
+        shared: Option<Rank>,
         index: usize,
         cache: &mut VictimCache,
     ) -> Option<()> {
@@ -203,7 +205,7 @@ impl<'a> Search<'a> {
     /// Enough of the agents that have room for a task of the demand at `index` with no new victim.
     fn agents_with_room(
         &self,
-        shared: Option<RoomKey>,
+        shared: Option<Rank>,
         index: usize,
         cache: &mut VictimCache,
     ) -> Vec<Position> {
@@ -212,24 +214,41 @@ impl<'a> Search<'a> {
             scene.model.tasks().agents_with_stops().map(|id| scene.cluster[id].position).collect()
         };
         let changed = cache.changed.get_or_insert_with(with_victims);
-        let mut unshared = Default::default();
-        let (read, known) =
-            shared.map_or(&mut unshared, |key| cache.coming_room.entry(key).or_default());
-        let shape = &job.key.demands[index].shape;
-        let has_room = |at: &Position| {
-            job.only_on.is_none_or(|domain| domain.get(*at))
-                && shape.capacity(&self.trial.room(*at), self.reserved_to()) > 0
-        };
+        let (shape, mut unshared) = (&job.key.demands[index].shape, Default::default());
+        let largest = self
+            .names_by_size(index)
+            .first()
+            .and_then(|&name| Some((name.clone(), shape.need(name)?)));
+        let (read, known) = shared.map_or(&mut unshared, |rank| {
+            cache.coming_room.entry((rank, largest.clone())).or_default()
+        });
+        let is_inside = |at: &Position| job.only_on.is_none_or(|domain| domain.get(*at));
         known.extend(
-            changed[std::mem::replace(read, changed.len())..].iter().copied().filter(has_room),
+            changed[std::mem::replace(read, changed.len())..].iter().copied().filter(is_inside),
         );
-        while known.pop_if(|last| !has_room(last)).is_some() {}
-        let wanted = 2 * job.key.tasks() as usize;
-        let later =
-            known.iter().rev().copied().filter(|at| self.admits(*at, index) && has_room(at));
+        // This holds for any duration and any other needs, so the batches that share the list agree on it.
+        let at_first = self.context.trial(Window { end: scene.now(), ..self.judge.window });
+        let has_the_largest = |at: Position| {
+            largest.as_ref().is_none_or(|(name, need)| {
+                saturate(at_first.room(at).measure(name).0) >= saturate(*need)
+            })
+        };
+        let (wanted, mut distinct, mut later) =
+            (2 * job.key.tasks() as usize, FxHashSet::default(), Vec::new());
+        let (mut unread, mut kept) = (known.len(), Vec::new());
+        while unread > 0 && later.len() < wanted {
+            unread -= 1;
+            let at = known[unread];
+            if !distinct.insert(at) {
+                continue;
+            }
+            let has_room = shape.capacity(&self.trial.room(at), self.reserved_to()) > 0;
+            later.extend((has_room && self.admits(at, index)).then_some(at));
+            kept.extend((has_room || (shared.is_some() && has_the_largest(at))).then_some(at));
+        }
+        known.splice(unread.., kept.into_iter().rev());
         let mut agents: Vec<_> = self.trial.touched().iter().collect();
-        let mut distinct = FxHashSet::default();
-        agents.extend(later.filter(|&at| distinct.insert(at)).take(wanted));
+        agents.extend(later);
         let now = self.now();
         if let Some(finder) = Finder::new(&now, job, index, &spent) {
             let most = agents.len() + wanted;
@@ -273,6 +292,7 @@ impl<'a> Search<'a> {
         let scene = self.judge.scene;
         victim.here = victim.tasks(scene).filter(|task| !self.gone.contains(task)).collect();
         self.judge.suppose(&victim, Sign::Minus);
+        self.judged.get_mut().clear();
         for &id in &victim.here {
             self.trial.suppose_gone(id);
             self.gone.insert(id);

@@ -38,8 +38,9 @@ pub fn in_each_way<T>(
     key: &Arc<ClassKey>,
     ask: impl FnOnce(&[Asking<'_>]) -> T,
 ) -> T {
-    let (scene, may_span) = (context.scene, key.ways.is_empty() || key.tasks() > 1);
-    let keys = Vec::from_iter(key.ways.iter().chain(may_span.then_some(key)));
+    let (scene, is_by_model) = (context.scene, context.scene.is_by_model(key));
+    let on_one = key.ways.iter().filter(|_| is_by_model);
+    let keys = Vec::from_iter(on_one.chain((!is_by_model || key.tasks() > 1).then_some(key)));
     let masks =
         keys.iter().map(|key| Vec::from_iter(key.admissions().map(|a| scene.cluster.admitted(a))));
     let masks = Vec::from_iter(masks);
@@ -228,6 +229,10 @@ impl<'a> Asking<'a> {
                 });
             }
         }
+        if reasons.is_empty() && !self.context.could_ever_have_its_models(self.request) {
+            let budget = self.context.budgets().of_models_when_idle(self.role, key);
+            reasons = self.quota_reasons(&budget, self.precedence);
+        }
         Some(reasons).filter(|reasons| !reasons.is_empty())
     }
 
@@ -325,6 +330,7 @@ impl<'a> Asking<'a> {
             Protection::Equal => Reason::NoBetterRight { tasks },
             Protection::Spared => Reason::Spared { tasks },
             Protection::Settling => Reason::Settling { tasks },
+            Protection::GuaranteeAfter => Reason::GuaranteeAfter { tasks },
             Protection::ShareAfter => Reason::ShareAfter { tasks },
             Protection::EvictFor => Reason::EvictFor { tasks },
         };

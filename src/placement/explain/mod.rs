@@ -18,7 +18,8 @@ use std::sync::Arc;
 use self::advice::advise;
 use self::asking::{Asking, in_each_way, starts_at};
 use super::bookings::{BookingId, Corrections, Moment, Scene};
-use super::model::{ClassKey, Grade, RequestState};
+use super::evict::Rights;
+use super::model::{ClassKey, RequestState};
 use super::plan::{Caches, Context};
 use super::round::order_of_service;
 use crate::cluster::{Cluster, Position};
@@ -38,10 +39,9 @@ pub struct Desk {
 struct Case {
     key: Arc<ClassKey>,
     member: NodeId,
-    grade: Grade,
+    rights: Rights,
     strategy: Strategy,
     is_elastic: bool,
-    may_evict_by_share: bool,
 }
 
 impl Case {
@@ -51,13 +51,9 @@ impl Case {
         (!is_tied && scene.bookings.count_of(request.id) == 0).then(|| Self {
             key: key.clone(),
             member: waiting.member,
-            grade: waiting.grade(),
+            rights: Rights::of(scene, request, key),
             strategy: waiting.traits.strategy,
             is_elastic: waiting.traits.is_elastic,
-            may_evict_by_share: scene
-                .model
-                .shares_at(request)
-                .is_some_and(|time| time <= scene.now()),
         })
     }
 }

@@ -83,6 +83,19 @@ impl Candidates {
         held_by_all.filter_map(|(name, holders)| Some((name, *holders.by_amount.keys().next()?)))
     }
 
+    /// The most of `name` that any one unit holds.
+    pub fn largest(&self, name: &Name) -> Amount {
+        self.holders
+            .get(name)
+            .and_then(|holders| holders.by_amount.keys().next_back())
+            .copied()
+            .unwrap_or(0)
+    }
+
+    pub fn has_extras(&self) -> bool {
+        self.by_grade.keys().any(|grade| !grade.is_essential)
+    }
+
     pub fn holds_any(&self, name: &Name) -> bool {
         self.holders.contains_key(name)
     }

@@ -62,7 +62,8 @@ fn emptied(gang: &Gang) -> Gang {
 }
 
 fn check_requests(model: &Model, cluster: &Cluster, fairness: &Fairness) -> Result<()> {
-    let (mut by_member, mut bookable) = (BTreeMap::<_, (usize, Amount)>::new(), BTreeMap::new());
+    let mut by_member = BTreeMap::<_, (usize, Amount)>::new();
+    let mut bookable = model.bookable_from.each_ref().map(|_| BTreeMap::new());
     for (id, request) in model.requests.table.iter() {
         let running = request.tasks.iter().filter(|&task| model.tasks.get(task).is_some()).count();
         ensure(model.requests.named(request.framework, &request.name) == Some(id), "names")?;
@@ -85,7 +86,7 @@ fn check_requests(model: &Model, cluster: &Cluster, fairness: &Fairness) -> Resu
             "demands",
         )?;
         if let Some(time) = model.bookable_at(request) {
-            Sign::Plus.count(&mut bookable, time);
+            Sign::Plus.count(&mut bookable[model.config.booking_size(key.tasks()).0], time);
         }
     }
     ensure(bookable == model.bookable_from, "when requests may book")?;

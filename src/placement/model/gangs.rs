@@ -88,6 +88,15 @@ impl Gang {
         !self.runs() && self.stopping.is_empty()
     }
 
+    pub fn newest(&self) -> Option<TaskId> {
+        self.parts
+            .iter()
+            .flat_map(|part| [part.core.last(), part.extras.last()])
+            .flatten()
+            .max()
+            .copied()
+    }
+
     pub(super) fn newest_in_core(&self) -> Option<TaskId> {
         self.parts.iter().filter_map(|part| part.core.last()).max().copied()
     }

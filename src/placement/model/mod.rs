@@ -15,6 +15,7 @@ mod grade;
 mod mix;
 pub mod policy;
 mod queue;
+mod reclaimable;
 mod report;
 mod requests;
 mod requeue;
@@ -61,6 +62,7 @@ pub use self::spec::Depths;
 pub(crate) use self::spec::Spec;
 pub use self::stopping::Stop;
 pub use self::tasks::{Standing, Task, Tasks};
+use crate::api::BookingSize;
 use crate::cluster::{Allotment, Cluster, Position};
 use crate::fairness::Fairness;
 use crate::id::{AgentId, FrameworkId, NodeId, RequestId, TaskId};
@@ -109,9 +111,9 @@ pub struct Model {
     /// The queued requests that repair a gang.
     repairs: BTreeSet<(Place, RequestId)>,
     /// How many queued requests will have waited long enough for a booking at each moment.
-    bookable_from: BTreeMap<Time, usize>,
-    /// The same for evicting by share, if that takes any wait.
-    sharing_from: BTreeMap<Time, usize>,
+    bookable_from: [BTreeMap<Time, usize>; BookingSize::COUNT],
+    /// The same for evicting by share and for a guarantee, where that takes any wait.
+    evicting_from: BTreeMap<Time, usize>,
     tasks: Tasks,
     brakes: Brakes,
     mix: Mix,

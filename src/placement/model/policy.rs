@@ -69,8 +69,10 @@ pub fn configure(
             config.preemption,
             config.evict_for.clone(),
             config.share_after,
+            config.guarantee_after,
             config.hold_after,
             config.bookings,
+            config.bookings_by_size,
         )
     };
     let is_reclassified = read(config) != read(&model.config) || had_levels != model.levels;

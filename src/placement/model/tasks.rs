@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::agent_tasks::AgentTasks;
 use super::evictable::Evictable;
 use super::gangs::Gangs;
+use super::reclaimable::Reclaimable;
 use super::{Grade, Stop};
 use crate::cluster::{Allotment, Bits, Cluster, Levels, Position};
 use crate::fairness::{Fairness, Note, Sign, plain_amount};
@@ -176,6 +177,7 @@ pub struct Tasks {
     overdue: BTreeSet<(Time, TaskId)>,
     by_position: Vec<AgentTasks>,
     used: UsedAgents,
+    reclaimable: Reclaimable,
     /// The agents by their number of tasks. It is built when `spread` first needs it.
     loads: OnceLock<Levels>,
     /// The number of tasks of each member, indexed by node.
@@ -262,6 +264,10 @@ impl Tasks {
     #[inline]
     pub fn used_agents(&self) -> &UsedAgents {
         &self.used
+    }
+
+    pub fn reclaimable(&self) -> &Reclaimable {
+        &self.reclaimable
     }
 
     /// Changes when a task is to end, or whether it is preemptible.
@@ -368,6 +374,7 @@ impl Tasks {
         }
         let Some(note) = task.standing.note() else { return };
         fairness.note(task.member, &task.allotment.charged(), note, sign);
+        self.reclaimable.count(task.agent, &task.allotment, sign);
         if note == Note::Leaving {
             sign.count(&mut self.leaving, task.agent);
         }

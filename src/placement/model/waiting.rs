@@ -9,6 +9,7 @@ use super::classes::ClassKey;
 use super::requests::{Repair, RequestState, Sent, Waiting};
 use super::{Entry, Grade, Model, RunningChange, Spec, World};
 use crate::EvictionCause;
+use crate::api::BookingSize;
 use crate::cluster::{Cluster, saturate};
 use crate::error::{Error, Result};
 use crate::fairness::{Fairness, OrderInputs, Sign, View};
@@ -243,10 +244,16 @@ impl Model {
     pub(super) fn count_waits(&mut self, id: RequestId, sign: Sign) {
         let request = &self.requests[id];
         if let Some(time) = self.bookable_at(request) {
-            sign.count(&mut self.bookable_from, time);
+            let size = self.config.booking_size(self.classes.key(request.class()).tasks());
+            sign.count(&mut self.bookable_from[size.0], time);
         }
         if let Some(time) = self.shares_at(request).filter(|_| !self.config.share_after.is_zero()) {
-            sign.count(&mut self.sharing_from, time);
+            sign.count(&mut self.evicting_from, time);
+        }
+        if let Some(time) =
+            self.takes_back_at(request).filter(|_| !self.config.guarantee_after.is_zero())
+        {
+            sign.count(&mut self.evicting_from, time);
         }
     }
 
@@ -300,10 +307,19 @@ impl Model {
         may_share.then(|| request.progress().since.after(self.config.share_after))
     }
 
+    /// The same for evicting for a guarantee.
+    #[inline]
+    pub fn takes_back_at(&self, request: &RequestState) -> Option<Time> {
+        let waiting = request.progress();
+        let wait =
+            if waiting.repair.is_some() { Duration::ZERO } else { self.config.guarantee_after };
+        self.config.takes_back_guarantees().then(|| waiting.place.since.after(wait))
+    }
+
     /// The next moment after `time` at which a wait or a brake will let some request evict more.
     pub fn next_right_to_evict(&self, time: Time) -> Option<Time> {
-        let by_share = self.sharing_from.range(Time(time.0 + 1)..).next().map(|next| *next.0);
-        by_share.into_iter().chain(self.brakes.next_release_after(time)).min()
+        let by_wait = self.evicting_from.range(Time(time.0 + 1)..).next().map(|next| *next.0);
+        by_wait.into_iter().chain(self.brakes.next_release_after(time)).min()
     }
 
     /// When a waiting request will have waited long enough for a booking, if that can be had at all.
@@ -314,15 +330,20 @@ impl Model {
         Some(waiting.since.after(wait).max(waiting.cooldown_until))
     }
 
-    /// Whether some queued request has waited long enough for a booking.
+    /// The sizes of which some queued request has waited long enough for a booking.
     #[inline]
-    pub fn has_any_waited(&self, now: Time) -> bool {
-        self.bookable_from.first_key_value().is_some_and(|(time, _)| *time <= now)
+    pub fn sizes_that_have_waited(&self, now: Time) -> impl Iterator<Item = BookingSize> {
+        let has_waited = move |size: &BookingSize| {
+            self.bookable_from[size.0].first_key_value().is_some_and(|(time, _)| *time <= now)
+        };
+        (0..BookingSize::COUNT).map(BookingSize).filter(has_waited)
     }
 
     /// The next moment after `time` at which one more will have.
     pub fn next_bookable_after(&self, time: Time) -> Option<Time> {
-        self.bookable_from.range(Time(time.0 + 1)..).next().map(|next| *next.0)
+        let next =
+            self.bookable_from.iter().filter_map(|times| times.range(Time(time.0 + 1)..).next());
+        next.map(|next| *next.0).min()
     }
 }
 

@@ -80,7 +80,7 @@ impl Finder<'_> {
                 Strategy::FirstFit => agents.find_map(0, |position| self.try_agent(position)),
                 Strategy::Pack => self.pack(agents, &mut None),
                 Strategy::Spread => self.least_loaded(agents),
-                Strategy::LeastWaste => self.least_waste(agents, &mut None),
+                Strategy::LeastWaste => self.least_waste(agents, &mut None, &mut None),
             };
         };
         let with_tasks = counts.levels.from(0).iter().map(|level| agents.with(&level.agents));

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::domains::DomainCache;
+use super::sums::SumCache;
 use super::waste::WasteCache;
-use super::{Heed, SearchCache, Trial, count_room, fits, plan};
-use crate::cluster::Bits;
+use super::{Heed, SearchCache, Trial, allowed_domains, count_room, fits, plan};
+use crate::cluster::{Bits, GroupId};
 use crate::id::RequestId;
 use crate::placement::bookings::{
     Booking, Budget, Budgets, Corrections, Moment, Outlines, Precedence, Scene, Window, is_owed,
@@ -23,6 +24,7 @@ use crate::time::RunTime;
 pub struct Caches {
     pub(super) domains: RefCell<DomainCache>,
     pub(super) waste: RefCell<WasteCache>,
+    pub(super) sums: RefCell<SumCache>,
     outlines: RefCell<Outlines>,
 }
 
@@ -113,7 +115,11 @@ impl<'a> Context<'a> {
     pub fn ways(self, request: &RequestState) -> Ways<'a> {
         let (scene, class) = (self.scene, request.class());
         let mut ways = Ways::new();
-        ways.extend(scene.model.classes().ways(class).iter().map(|&way| self.way_in(request, way)));
+        if scene.is_by_model(scene.key_of(request)) {
+            ways.extend(
+                scene.model.classes().ways(class).iter().map(|&way| self.way_in(request, way)),
+            );
+        }
         let (outlook, role) = (scene.fairness.quotas.outlook(), scene.role_of(request));
         ways.sort_by_key(|way| !is_owed(&outlook, role, way.key));
         if ways.is_empty() || scene.key_of(request).tasks() > 1 {
@@ -214,12 +220,49 @@ impl<'a> Context<'a> {
         plan(&mut trial, &job, &mut SearchCache::default()).ok()
     }
 
+    /// Whether quota would let a request's next batch start if nothing else ran.
+    pub fn could_ever_allow(self, request: &'a RequestState) -> bool {
+        self.budgets().could_ever_allow(self.scene.role_of(request), self.key_of(request))
+            && self.could_ever_have_its_models(request)
+    }
+
+    /// A gang that may lie on several models needs room on those that quota leaves it.
+    pub fn could_ever_have_its_models(self, request: &'a RequestState) -> bool {
+        let (key, agents) = (self.key_of(request), &self.scene.cluster.masks.open);
+        if key.ways.is_empty() || key.tasks() == 1 {
+            return true;
+        }
+        let budget = &self.budgets().of_models_when_idle(self.scene.role_of(request), key);
+        let job = Job { agents, budget, any_agent: true, ..self.unbounded_job(request) };
+        !budget.depends_on_agent || fits(&self.empty_trial(), &job).is_ok()
+    }
+
     /// Whether a batch would fit on its `agents` if nothing else were there.
     pub fn could_ever_fit(self, job: &Job<'_>) -> bool {
         let job = Job { budget: Budget::UNBOUNDED, any_agent: true, ..job.clone() };
-        !job.key.is_too_large(self.scene.cluster)
-            && (fits(&self.empty_trial(), &job).is_ok()
-                || (job.key.demands.len() > 1
-                    && fits(&self.empty_trial(), &Job { any_agent: false, ..job }).is_ok()))
+        let (trial, is_several) = (self.empty_trial(), job.key.demands.len() > 1);
+        let fits = |job: &Job<'_>| {
+            fits(&trial, job).is_ok()
+                || (is_several && fits(&trial, &Job { any_agent: false, ..job.clone() }).is_ok())
+        };
+        if job.key.is_too_large(self.scene.cluster) {
+            return false;
+        }
+        // On an empty cluster nearly any domain will do, so few are ever counted.
+        if job.key.required_depth().is_none() {
+            return fits(&job);
+        }
+        let groups = self.scene.domains();
+        let is_admitted = |domain: &GroupId| {
+            groups
+                .get(*domain)
+                .words
+                .iter()
+                .any(|&(at, word)| word & job.agents.word(at) & job.masks[0].word(at) != 0)
+        };
+        allowed_domains(self.scene, &job, &groups)
+            .into_iter()
+            .filter(is_admitted)
+            .any(|domain| fits(&Job { only_on: Some(&groups.get(domain).agents()), ..job.clone() }))
     }
 }

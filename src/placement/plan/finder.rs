@@ -154,6 +154,28 @@ impl<'a> Finder<'a> {
             && self.needs.iter().all(|need| need.index.plain.get(position))
     }
 
+    /// Whether the index says how many tasks fit on this agent, if not which devices they get.
+    #[inline(always)]
+    fn is_countable(&self, position: Position) -> bool {
+        let is_counted = |need: &IndexedNeed<'_>| {
+            need.index.plain.get(position)
+                || (need.amount.is_multiple_of(1000) && need.index.devices.get(position))
+        };
+        self.trial.index().is_some()
+            && self.demand.shape.scalars().is_some()
+            && !self.trial.differs_on(position)
+            && self.needs.iter().all(is_counted)
+    }
+
+    /// Whether a task fits on the agent. This is quicker than finding what it would get.
+    #[inline]
+    pub(super) fn fits(&self, position: Position) -> bool {
+        match !self.job.budget.depends_on_agent && self.is_countable(position) {
+            true => self.may_have_room(position) && self.allowed_on(position) > 0,
+            false => self.try_agent(position).is_some(),
+        }
+    }
+
     /// How many of the request's tasks run on the agent, or would with the trial's.
     #[inline(always)]
     pub(super) fn own_tasks(&self, position: Position) -> u64 {
@@ -200,7 +222,7 @@ impl<'a> Finder<'a> {
     pub fn capacity(&self, position: Position) -> u64 {
         let fitting = match self.may_have_room(position) {
             false => return 0,
-            true if self.is_plain(position) => {
+            true if self.is_countable(position) => {
                 let times = self.needs.iter().map(|need| need.index.amount(position) / need.amount);
                 times.min().unwrap_or(u64::MAX)
             }
@@ -282,7 +304,7 @@ impl<'a> Finder<'a> {
 
     #[inline]
     fn choose_among(&self, agents: &Intersection<'_>, cache: &mut SearchCache) -> Option<Choice> {
-        let SearchCache { first_fit, spread, pack, balance, misfits, .. } = cache;
+        let SearchCache { first_fit, spread, pack, waste, balance, misfits, .. } = cache;
         let is_balanced =
             |r: &&RequestState| !self.job.any_agent && r.progress().traits.is_balanced;
         let mut choose = |agents: &Intersection<'_>| match (
@@ -291,7 +313,7 @@ impl<'a> Finder<'a> {
         ) {
             (Some(request), _) => self.balanced(agents, request, balance.get_or_insert_default()),
             (_, Strategy::Pack) => self.pack(agents, pack),
-            (_, Strategy::LeastWaste) => self.least_waste(agents, pack),
+            (_, Strategy::LeastWaste) => self.least_waste(agents, pack, waste),
             (_, Strategy::Spread) => self.spread(agents, spread),
             (_, Strategy::FirstFit) => {
                 let found = agents.find_map(*first_fit, |position| self.try_agent(position));

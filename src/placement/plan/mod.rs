@@ -7,7 +7,7 @@
 //! | `finder` | an agent for one task, by one of the next four |
 //! | `pack`, `spread`, `waste`, `balance` | by that strategy, or by `spread_over` |
 //! | `ties` | among agents that are as good, by how much their domains are in use |
-//! | `topology`, `domains` | the domains of a gang, from counts of how many tasks fit in each |
+//! | `topology`, `domains`, `sums` | the domains of a gang, from counts of how many tasks fit in each |
 //! | `parts` | the order in which the parts of a gang are placed |
 
 mod balance;
@@ -17,6 +17,7 @@ mod finder;
 mod pack;
 mod parts;
 mod spread;
+mod sums;
 mod ties;
 mod topology;
 mod trial;
@@ -30,9 +31,10 @@ use self::pack::PackCursor;
 pub use self::parts::hardest_first;
 use self::parts::plan_parts;
 use self::spread::SpreadCursor;
-pub use self::topology::allowed_domains;
-use self::topology::{count_room_in_domains, plan_in_domains};
+pub use self::topology::{allowed_domains, may_be_large_enough};
+use self::topology::{count_room_in_domains, plan_beside_its_gang, plan_in_domains};
 pub use self::trial::{Heed, Trial};
+use self::waste::WasteCursor;
 use super::bookings::Spent;
 use super::model::{Assignment, Plan};
 use crate::cluster::{Bits, Position};
@@ -63,6 +65,7 @@ pub struct SearchCache {
     first_fit: Position,
     spread: SpreadCursor,
     pack: Option<PackCursor>,
+    waste: WasteCursor,
     balance: Option<Box<Balance>>,
     /// The agents that the index lets through, and that have turned out not to fit.
     misfits: Bits,
@@ -86,6 +89,11 @@ pub fn plan(
     if job.key.duration == RunTime::UNKNOWN
         && trial.scene.cluster.next_maintenance_edge().is_some()
         && let Some(plan) = plan_clear_of_maintenance(trial, job, cache)
+    {
+        return Ok(plan);
+    }
+    if let Some(levels) = job.key.topology.filter(|_| job.key.joins_gang && job.key.tasks() == 1)
+        && let Some(plan) = plan_beside_its_gang(trial, job, levels)
     {
         return Ok(plan);
     }

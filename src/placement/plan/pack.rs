@@ -62,7 +62,7 @@ impl Finder<'_> {
         let mut search = |unneeded_devices: usize, agents: &Intersection<'_>| {
             let same = last.filter(|last| last.unneeded_devices == unneeded_devices);
             let domains = Domains::of(self.trial, self.job);
-            let fits = |position| self.try_agent(position).is_some();
+            let fits = |position| self.fits(position);
             let (found, bound) =
                 match domains.as_ref().and_then(|d| d.with_lasting_work(self.job, agents, fits)) {
                     Some(domain) => {
@@ -125,7 +125,7 @@ impl Finder<'_> {
         let mut agents = agents.without(self.trial.touched());
         let emptier = self.needs.iter().filter_map(|need| need.index.row(need.step + slack.0 + 1));
         emptier.for_each(|row| agents.exclude(row));
-        let is_tied = |at| self.slack_at(at) == slack && self.try_agent(at).is_some();
+        let is_tied = |at| self.slack_at(at) == slack && self.fits(at);
         domains.most_in_use(&agents, is_tied).unwrap_or(best)
     }
 
@@ -150,7 +150,7 @@ impl Finder<'_> {
                 ));
             }
         }
-        let fits = |position| accept(position) && self.try_agent(position).is_some();
+        let fits = |position| accept(position) && self.fits(position);
         let touched = self.trial.touched();
         let (indexed, others) = match self.trial.index() {
             Some(_) => {

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::domains::{DomainCounts, domain_counts};
+use super::sums::keep_large_enough;
 use super::{Job, Planner, Rejection, SearchCache, Trial};
 use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
 use crate::placement::bookings::Scene;
@@ -26,8 +27,55 @@ pub fn allowed_domains(scene: Scene<'_>, job: &Job<'_>, groups: &Groups) -> Vec<
     let depth = job.key.topology.map_or(0, |levels| levels.required);
     match anchor(scene, job) {
         Some(anchor) => vec![groups.ancestor(anchor, depth)],
-        None => groups.at_depth(depth).to_vec(),
+        None => domains_at(depth, job, groups),
     }
+}
+
+/// The domains at a depth, apart from those with no agent that the job may look at.
+fn domains_at(depth: usize, job: &Job<'_>, groups: &Groups) -> Vec<GroupId> {
+    let all = groups.at_depth(depth);
+    let Some(agents) = job.only_on.filter(|agents| agents.count() < all.len()) else {
+        return all.to_vec();
+    };
+    let mut domains =
+        Vec::from_iter(agents.iter().map(|position| groups.ancestor(position, depth)));
+    domains.sort_unstable();
+    domains.dedup();
+    domains
+}
+
+/// Whether some domain that a gang of several parts may lie in has enough free in all. It errs toward yes.
+pub fn may_be_large_enough(trial: &Trial<'_>, job: &Job<'_>) -> bool {
+    if job.key.demands.len() == 1 || job.key.topology.is_none() {
+        return true;
+    }
+    let groups = trial.scene.domains();
+    let mut domains = allowed_domains(trial.scene, job, &groups);
+    keep_large_enough(&mut domains, trial, job, &groups);
+    !domains.is_empty()
+}
+
+/// One more task of a running gang goes beside the gang's first task or its newest, if there is room in
+/// the domain of the level that it prefers. That takes no count of the other domains.
+#[inline(never)]
+pub(super) fn plan_beside_its_gang(
+    trial: &mut Trial<'_>,
+    job: &Job<'_>,
+    levels: Depths,
+) -> Option<Plan> {
+    let (scene, groups) = (trial.scene, trial.scene.domains());
+    let (first, gang) =
+        (anchor(scene, job)?, scene.model.tasks().gang(job.request?.gang_to_join()?));
+    let newest = gang.newest().map(|task| scene.position_of(task));
+    let is_inside = |&at: &Position| {
+        groups.ancestor(at, levels.required) == groups.ancestor(first, levels.required)
+    };
+    [first].into_iter().chain(newest.filter(is_inside)).find_map(|position| {
+        let agents = agents_in(groups.ancestor(position, levels.preferred), &groups, job);
+        let (job, mut planner) =
+            (Job { only_on: agents.as_ref(), ..job.clone() }, Planner::new(job));
+        planner.place(trial, &job, (0, 1), &mut SearchCache::default()).ok().map(|()| planner.plan)
+    })
 }
 
 /// How many tasks go in each of some domains of the preferred level.
@@ -149,7 +197,10 @@ fn agents_in(domain: GroupId, groups: &Groups, job: &Job<'_>) -> Option<Bits> {
 pub(super) fn count_room_in_domains(trial: &Trial<'_>, job: &Job<'_>) -> Result<(), Rejection> {
     let groups = trial.scene.domains();
     let mut domains = allowed_domains(trial.scene, job, &groups);
-    for (index, demand) in job.key.demands.iter().enumerate() {
+    // The part with the most tasks is the likeliest to fail, and the others then need no count.
+    let mut demands: SmallVec<[_; 4]> = job.key.demands.iter().enumerate().collect();
+    demands.sort_by_key(|(_, demand)| Reverse(demand.tasks));
+    for (index, demand) in demands {
         let counts = domain_counts(trial, job, index, &groups);
         let room = domains.iter().map(|&domain| counts.of(domain)).max().unwrap_or(0);
         domains.retain(|&domain| counts.of(domain) >= demand.tasks);
@@ -229,9 +280,12 @@ fn plan_by_trying(
     let mut rejection = Rejection::NoDomain { demand: 0, room: 0 };
     for depth in (levels.required..=levels.preferred).rev() {
         let mut domains = anchor.map_or_else(
-            || groups.at_depth(depth).to_vec(),
+            || domains_at(depth, job, groups),
             |at| domains_around(at, depth, trial, job, groups),
         );
+        if demands.len() > 1 {
+            keep_large_enough(&mut domains, trial, job, groups);
+        }
         domains.retain(|&domain| {
             demands.iter().zip(&counts).all(|(d, counts)| counts.of(domain) >= d.tasks)
         });

@@ -69,6 +69,11 @@ impl<'a> Trial<'a> {
         self.changed.is_empty()
     }
 
+    #[inline]
+    pub(super) fn changed_agents(&self) -> usize {
+        self.changed.len()
+    }
+
     /// Whether the index may show more room on the agent than the trial has.
     #[inline]
     pub fn differs_on(&self, position: Position) -> bool {

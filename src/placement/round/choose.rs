@@ -12,7 +12,7 @@ use crate::placement::book::{self, Allowed, Learned};
 use crate::placement::bookings::{
     Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room, is_possible,
 };
-use crate::placement::evict::{self, Proposal, VictimCache};
+use crate::placement::evict::{self, Harm, Proposal, VictimCache};
 use crate::placement::model::{Plan, RequestState};
 use crate::placement::plan::{Context, Job, Way, fits};
 use crate::time::Time;
@@ -44,6 +44,7 @@ pub struct Clearance {
     pub kept: Kept,
     /// The victims to name now. There are none while any is protected, or if room is coming anyway.
     pub victims: Vec<(TaskId, EvictionCause)>,
+    harm: Option<Harm>,
 }
 
 impl Clearance {
@@ -76,7 +77,7 @@ pub fn eviction<'a>(
 ) -> Option<Clearance> {
     let (scene, own) = (context.scene, precedence.booking(context.scene));
     if let Some(own) = own.filter(|own| is_about_to_start(context, own)) {
-        return Some(Clearance { kept: own.kept.clone(), victims: Vec::new() });
+        return Some(Clearance { kept: own.kept.clone(), victims: Vec::new(), harm: None });
     }
     let of_guests = own.and_then(|own| evict::propose_guests(context, own, precedence));
     let is_at_once = of_guests.as_ref().is_some_and(|found| found.protected_until().is_none());
@@ -88,7 +89,7 @@ pub fn eviction<'a>(
     let soon =
         (!found.victims.is_empty()).then(|| book::soon(context, request, precedence, horizon));
     if let Some(kept) = soon.flatten() {
-        return Some(Clearance { kept, victims: Vec::new() });
+        return Some(Clearance { kept, victims: Vec::new(), harm: None });
     }
 
     // The search supposes that the batch starts at once, and looks at quota only then.
@@ -112,7 +113,7 @@ pub fn eviction<'a>(
             .without(role, key, &window, &kept.victims)
             .allows_plan(&kept.tasks, scene.cluster);
     let victims = if until.is_none() { found.victims } else { Vec::new() };
-    is_sound.then_some(Clearance { kept, victims })
+    is_sound.then_some(Clearance { kept, victims, harm: found.harm })
 }
 
 /// The steps that book the room of a clearance, and name its victims.
@@ -120,7 +121,7 @@ pub fn steps_to_evict(
     context: Context<'_>,
     request: &RequestState,
     precedence: Precedence<'_>,
-    Clearance { kept, victims }: Clearance,
+    Clearance { kept, victims, .. }: Clearance,
     cache: &mut VictimCache,
 ) -> Steps {
     let hosts = kept.victims.iter().map(|&victim| context.scene.position_of(victim));
@@ -208,11 +209,14 @@ impl<'a> Chooser<'a> {
         })
     }
 
+    /// Evicts in the way that stands first, and then does the least harm.
     pub fn evict(&self, cache: &mut VictimCache) -> Option<Steps> {
-        self.each_way().find_map(|(context, precedence)| {
-            let found = eviction(context, self.request, precedence, cache)?;
-            Some(steps_to_evict(context, self.request, precedence, found, cache))
-        })
+        let found = self.each_way().filter_map(|(context, precedence)| {
+            Some((context, precedence, eviction(context, self.request, precedence, cache)?))
+        });
+        let (context, precedence, found) =
+            found.min_by_key(|(_, precedence, found)| (precedence.rank.tier, found.harm))?;
+        Some(steps_to_evict(context, self.request, precedence, found, cache))
     }
 
     /// Books the way that stands first and then starts soonest. It keeps what it has `learned` of that.
@@ -247,7 +251,7 @@ pub fn is_outranked(context: Context<'_>, request: &RequestState, failures: &mut
             has_waited(scene, higher)
                 && scene.has_unbooked_tasks(higher)
                 && failures.could_ever_fit(higher, context)
-                && context.budgets().could_ever_allow(role, scene.key_of(higher))
+                && context.could_ever_allow(higher)
         })
 }
 
@@ -270,8 +274,10 @@ pub fn allowed(
             Allowed { room: Some(Ground::Repair), quota: scene.fairness.quotas.are_set() };
         return may_be_repaired(context, request).then_some(allowed);
     }
-    let has_a_place = bookings.for_room().len() < scene.model.config().most_bookings()
-        || (ground.is_none() && bookings.for_room().last() >= Some(&precedence.rank));
+    let config = scene.model.config();
+    let places = bookings.for_room(config.booking_size(context.key_of(request).tasks()));
+    let has_a_place = places.len() < config.most_bookings()
+        || (ground.is_none() && places.last() >= Some(&precedence.rank));
     let mut for_quota = bookings.for_quota(role).filter_map(|rank| bookings.at(rank));
     let allowed = Allowed {
         room: match ground {
@@ -287,6 +293,7 @@ pub fn allowed(
     };
     let is_worth_it = (allowed.room.is_some() || allowed.quota)
         && failures.could_ever_fit(request, context)
+        && context.could_ever_have_its_models(request)
         && !(is_new && is_outranked(context, request, failures));
     is_worth_it.then_some(allowed)
 }
@@ -304,5 +311,5 @@ pub fn may_be_repaired(context: Context<'_>, request: &RequestState) -> bool {
     }
     let agents = &scene.cluster.masks.open;
     fits(&trial, &Job { agents, any_agent: true, ..context.unbounded_job(request) }).is_ok()
-        && context.budgets().could_ever_allow(scene.role_of(request), context.key_of(request))
+        && context.could_ever_allow(request)
 }

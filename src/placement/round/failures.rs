@@ -8,7 +8,7 @@ use crate::Strategy;
 use crate::cluster::{Bits, Position, saturate};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
 use crate::placement::model::{ClassId, ClassKey, Classes, RequestState};
-use crate::placement::plan::{Context, Finder, Job, count_room};
+use crate::placement::plan::{Context, Finder, Job, count_room, may_be_large_enough};
 use crate::resources::{Name, UNIT};
 use crate::time::RunTime;
 
@@ -145,7 +145,10 @@ impl Failures {
             let has_agents = |index| {
                 Finder::new(&trial, &job, index, &spent).is_some_and(|f| !f.agents().is_empty())
             };
-            if (1..job.key.demands.len()).all(has_agents) && count_room(&trial, &job).is_ok() {
+            if may_be_large_enough(&trial, &job)
+                && (1..job.key.demands.len()).all(has_agents)
+                && count_room(&trial, &job).is_ok()
+            {
                 return true;
             }
             self.gangs.extend(is_gang.then_some(class));

@@ -1,7 +1,7 @@
 //! Going down the line of bookings. Each is checked, starts if it can, and otherwise moves to whatever
 //! is better: an earlier time, nearer room, or victims.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -405,7 +405,7 @@ impl Review<'_> {
             .unwrap_or(release)
     }
 
-    /// A batch that is booked on one model may start on another, or evict on one where it is owed.
+    /// A batch that is booked on one model may start on another, or evict there unless it would lose its guarantee.
     fn change_models<'a>(&mut self, context: Context<'a>, booking: &'a Booking) -> Option<Steps> {
         booking.class.ways.first()?;
         let (scene, request) = (context.scene, context.scene.request(booking.request));
@@ -413,16 +413,24 @@ impl Review<'_> {
         if let Some(plan) = (Context { way: None, ..context }).plan_now(request, behind) {
             return Some(self.start(scene, booking, plan));
         }
-        let (outlook, mut ways) = (scene.fairness.quotas.outlook(), context.ways(request));
-        let is_owed = |key: &ClassKey| is_owed(&outlook, &booking.role, key);
-        if booking.kept.ground == Ground::Eviction
-            || is_owed(&booking.key)
-            || !evict::may_anyone_evict(scene)
-        {
+        if booking.kept.ground == Ground::Eviction || !evict::may_anyone_evict(scene) {
             return None;
         }
-        ways.retain(|way| is_owed(way.key));
-        Chooser { context, request, own: Some(booking), ways: &ways }.evict(&mut self.victims)
+        let outlook = scene.fairness.quotas.outlook();
+        let is_owed = |key: &ClassKey| is_owed(&outlook, &booking.role, key);
+        let ways = context.ways(request);
+        ways.iter().filter(|way| way.key.models != booking.key.models).find_map(|way| {
+            let (context, gain) =
+                (context.in_way(way), is_owed(way.key).cmp(&is_owed(&booking.key)));
+            let precedence = match gain {
+                Ordering::Less => return None,
+                Ordering::Equal => Precedence::to_improve(scene, booking),
+                Ordering::Greater => Precedence::of_booking(scene, booking),
+            };
+            let found = choose::eviction(context, request, precedence, &mut self.victims)
+                .filter(|found| gain.is_gt() || !found.victims.is_empty())?;
+            Some(steps_to_evict(context, request, precedence, found, &mut self.victims))
+        })
     }
 
     /// Starts a booked batch, unless a request that stands ahead of it has yet to have its turn.

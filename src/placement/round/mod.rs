@@ -123,7 +123,7 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
     let follows_clock = || {
         let config = model.config();
         !bookings.is_empty()
-            || model.has_any_waited(now)
+            || model.sizes_that_have_waited(now).next().is_some()
             || model.next_right_to_evict(memory.time).is_some_and(|time| time <= now)
             || (config.usage_half_life.is_some() && config.evicts_for(EvictionCause::Share))
     };

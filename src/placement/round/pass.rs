@@ -152,8 +152,9 @@ impl Walk<'_, '_> {
         self.round.catch_up(self.failures);
         let (scene, model) = (self.round.scene(), self.round.scene().model);
         self.hopeful.clear();
-        self.may_anyone_book = scene.bookings.for_room().len() < model.config().most_bookings()
-            && model.has_any_waited(scene.now());
+        let has_a_place =
+            |size| scene.bookings.for_room(size).len() < model.config().most_bookings();
+        self.may_anyone_book = model.sizes_that_have_waited(scene.now()).any(has_a_place);
     }
 
     /// Whether the pass is worth going on with. Once no class has room, the members that have not had

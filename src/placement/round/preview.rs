@@ -106,17 +106,19 @@ impl Preview<'_> {
     fn make_pass(&mut self, pass: Pass) {
         let (model, mut queues) =
             (self.scene.model, FxHashMap::<NodeId, VecDeque<Entry>>::default());
+        let mut waiting = 0;
         for (member, queue) in
             (0..).map(NodeId).zip(model.queues()).filter(|entry| !entry.1.is_empty())
         {
-            queues
-                .entry(member)
-                .or_insert_with(|| queue.entries().collect())
-                .make_contiguous()
-                .sort_unstable();
-            self.fairness.tree.set_wanted(member, View::Placement, true);
+            let mut entries = Vec::from_iter(queue.entries());
+            waiting += entries.len();
+            entries.retain(|&entry| {
+                self.batches_left(entry) > 0 || !self.listed.contains(&entry.request)
+            });
+            entries.sort_unstable();
+            self.fairness.tree.set_wanted(member, View::Placement, !entries.is_empty());
+            queues.insert(member, entries.into());
         }
-        let waiting: usize = queues.values().map(VecDeque::len).sum();
         self.fairness.tree.refresh(View::Placement);
         let mut priorities = Priorities::new(&mut self.fairness.tree, model.queues());
         let (mut hierarchy, mut draws) = (Hierarchy::default(), Draws::default());
@@ -134,8 +136,15 @@ impl Preview<'_> {
                         entry.place.grade.0,
                         &mut self.fairness.tree,
                     ) => {}
-                Some(&entry) if self.serve(member, entry, pass) => {}
-                Some(_) => _ = queue.pop_front(),
+                Some(&entry) => {
+                    if !self.serve(member, entry, pass) || self.batches_left(entry) == 0 {
+                        queue.pop_front();
+                    }
+                    // A share counts differently as soon as its member wants nothing more.
+                    if queue.is_empty() {
+                        self.fairness.tree.suspend(member, View::Placement);
+                    }
+                }
             }
             let tree = &mut self.fairness.tree;
             tree.relist(member, View::Placement);

@@ -391,7 +391,7 @@ impl Walk<'_, '_> {
         }
         let mut ways = context.ways(request);
         let member = request.progress().member;
-        if self.pass == Pass::Guarantees && !key.ways.is_empty() {
+        if self.pass == Pass::Guarantees && ways.len() > 1 {
             ways.retain(|way| goes_first(scene, member, way.key));
         }
         let chooser = Chooser { context, request, own: None, ways: &ways };

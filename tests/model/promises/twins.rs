@@ -120,7 +120,7 @@ fn write_out_defaults(line: &mut Value) {
     let defaults = match line["op"].as_str().unwrap() {
         // Only the first names the topology, and a later one keeps what it does not name.
         "configure" if line.get("topology").is_some() => {
-            json!({"bookings": 1, "min_runtime": 0, "preemption": false, "share_after": 0, "evict_for": super::CAUSES, "ordering": "drf"})
+            json!({"bookings": 1, "min_runtime": 0, "preemption": false, "share_after": 0, "guarantee_after": 0, "bookings_by_size": false, "evict_for": super::CAUSES, "ordering": "drf"})
         }
         "add_agent" => json!({"hostname": line["agent"], "taints": []}),
         "request" => {

@@ -29,6 +29,8 @@ pub struct Watch {
     times: BTreeMap<JobName, Duration>,
     /// Since when each owed request could have had room by evicting borrowers, young or not.
     owed_since: BTreeMap<JobName, Duration>,
+    /// Each has waited at least since this time.
+    seen_since: BTreeMap<JobName, Duration>,
 }
 
 impl Watch {
@@ -70,6 +72,7 @@ impl Watch {
         self.evictors.remove(name);
         self.times.remove(name);
         self.owed_since.remove(name);
+        self.seen_since.remove(name);
     }
 
     pub fn judge(&mut self, round: &Round<'_>, findings: &mut Findings) {
@@ -203,10 +206,18 @@ impl Watch {
         let (books, started) = (round.after, round.starters());
         let (earlier, protection) =
             (std::mem::take(&mut self.owed_since), books.longest_protection());
+        self.seen_since.retain(|name, _| books.jobs.get(name).is_some_and(|job| job.wanted > 0));
+        for job in books.waiting() {
+            self.seen_since.entry(job.name.clone()).or_insert(books.now);
+        }
         if !round.is_last || !books.victims.is_empty() {
             return;
         }
-        for job in books.waiting().filter(|job| job.is_plain() && books.may_evict(job, Guarantee)) {
+        let may_evict = |job: &&Job| {
+            books.may_evict(job, Guarantee)
+                && self.seen_since[&job.name] + books.settings.guarantee_after <= books.now
+        };
+        for job in books.waiting().filter(|job| job.is_plain()).filter(may_evict) {
             let (need, usage) = (job.needs()[0], |role| books.usage(role));
             let is_alone = passers.iter().all(|other| *other == job.name);
             let top = job.role.lineage().last().unwrap();

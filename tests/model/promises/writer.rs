@@ -158,6 +158,7 @@ impl Writer<'_> {
             line["preemption"] = true.into();
             line["min_runtime"] = json!(c.maybe(3, |c| c.of(&[15, 30])));
             line["share_after"] = json!(c.maybe(6, |_| 20));
+            line["guarantee_after"] = json!(c.maybe(5, |_| 20));
             line["evict_for"] =
                 json!(c.maybe(5, |c| Vec::from_iter(CAUSES.iter().filter(|_| !c.one_in(3)))));
             self.odds.insert(Feature::Preemptible, c.of(&[5, 7, 8]));
@@ -166,6 +167,7 @@ impl Writer<'_> {
         if matches!(theme, Theme::Timed | Theme::Flood) || c.one_in(2) {
             line["hold_after"] = c.of(&[0, 0, 20]).into();
             line["bookings"] = json!(c.maybe(2, |c| c.of(&[2, 3, 50])));
+            line["bookings_by_size"] = json!(c.maybe(3, |_| true));
             line["hold_limit"] = json!(c.maybe(5, |_| 50).filter(|_| theme != Theme::Flood));
         }
         line["usage_half_life"] = json!(c.maybe(5, |_| 50));
@@ -208,6 +210,9 @@ impl Writer<'_> {
     fn add_agent(&mut self, number: usize) {
         let (total, attributes) = (self.total(number), self.attributes());
         let mut line = json!({"op": "add_agent", "agent": format!("n{number}"), "resources": total, "attributes": attributes});
+        if number % 3 == 1 {
+            line["groups"] = json!({"gpu": [["g0", "g3"], ["g1", "g2"], ["g0", "g1", "g2", "g3"]]});
+        }
         if self.uses(Feature::Taint) && self.choices.one_in(2) {
             line["taints"] = json!(["t"]);
         }
@@ -420,7 +425,7 @@ impl Writer<'_> {
 
     fn reconfigure(&mut self) -> Value {
         let c = &mut self.choices;
-        let (key, value) = match c.below(10) {
+        let (key, value) = match c.below(12) {
             0 | 1 => ("preemption", json!(c.one_in(2))),
             2 => ("min_runtime", json!(c.of(&[0, 15, 30]))),
             3 => ("share_after", json!(c.of(&[0, 20]))),
@@ -429,6 +434,8 @@ impl Writer<'_> {
             6 => ("bookings", json!(c.of(&[1, 2, 50]))),
             7 => ("hold_limit", json!(50)),
             8 => ("usage_half_life", json!(c.of(&[50, 500]))),
+            9 => ("guarantee_after", json!(c.of(&[0, 20]))),
+            10 => ("bookings_by_size", json!(c.one_in(2))),
             _ => ("ordering", json!(c.of(&ORDERINGS))),
         };
         json!({"op": "configure", key: c.maybe(4, |_| Value::Null).unwrap_or(value)})

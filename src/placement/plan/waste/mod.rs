@@ -110,6 +110,38 @@ struct List {
     mark: ChangeMark,
 }
 
+/// From so many agents on that a gang has taken, ranking all agents once is quicker than scoring those again
+/// for each task.
+const FEW_TOUCHED: usize = 8;
+
+/// All agents that a large gang may use, by ranks that may be out of date.
+#[derive(Clone)]
+pub(super) struct Ranked {
+    agents: BinaryHeap<Reverse<Score>>,
+    /// Where its last task went. This holds until anyone else gets a task.
+    chosen: Option<Position>,
+    valid_at: ChangeMark,
+}
+
+pub(super) type WasteCursor = Option<Box<Ranked>>;
+
+impl Ranked {
+    fn first(
+        &mut self,
+        rank: impl Fn(Position) -> Option<Score>,
+        fits: impl Fn(Position) -> bool,
+    ) -> Option<Score> {
+        self.agents.extend(self.chosen.take().and_then(&rank).map(Reverse));
+        loop {
+            let Reverse(first) = *self.agents.peek()?;
+            if rank(first.2) == Some(first) && fits(first.2) {
+                return Some(first);
+            }
+            self.agents.pop();
+        }
+    }
+}
+
 #[derive(Clone)]
 struct Scores {
     measure: Measure,
@@ -204,6 +236,7 @@ impl Finder<'_> {
         &self,
         agents: &Intersection<'_>,
         cursor: &mut Option<PackCursor>,
+        ranked: &mut WasteCursor,
     ) -> Option<Choice> {
         let (scene, trial) = (self.trial.scene, self.trial);
         let mut caches = trial.caches.map(|caches| caches.waste.borrow_mut());
@@ -225,7 +258,7 @@ impl Finder<'_> {
             let admitted = measure.admitted(scene.cluster.at(position));
             Scored::new(measure.idle(&trial.room(position), admitted), measure)
         };
-        let fits = |position| agents.contains(position) && self.try_agent(position).is_some();
+        let fits = |position| agents.contains(position) && self.fits(position);
         let best_of = |agents: &Intersection<'_>, rank: &dyn Fn(Position) -> Option<Score>| {
             let mut best = None;
             agents.for_each(|position| {
@@ -235,33 +268,49 @@ impl Finder<'_> {
             best
         };
         let rank_afresh = |position| score_afresh(position).rank(position, ask, measure);
-        let (best, scored) = match kept {
-            None => (best_of(agents, &rank_afresh), None),
+        let scored = kept.as_ref().map(|kept| kept.0);
+        let rank = |at: Position| match scored.filter(|_| !trial.touched().get(at)) {
+            Some(scored) => scored[at].rank(at, ask, measure),
+            None => rank_afresh(at),
+        };
+        let untouched = agents.without(trial.touched());
+        ranked.take_if(|ranked| ranked.valid_at != trial.mark());
+        let best = match kept {
+            _ if ranked.is_some() || trial.changed_agents() > FEW_TOUCHED => {
+                let ranked = ranked.get_or_insert_with(|| {
+                    let mut all = Vec::new();
+                    agents.for_each(|position| all.extend(rank(position).map(Reverse)));
+                    Box::new(Ranked { agents: all.into(), chosen: None, valid_at: trial.mark() })
+                });
+                ranked.first(rank, fits)
+            }
+            None => best_of(agents, &rank),
             Some((scored, lists)) => {
-                let rank = |position: Position| scored[position].rank(position, ask, measure);
-                let untouched = agents.without(trial.touched());
                 let listed = match self.job.only_on {
                     _ if untouched.is_empty() => Some(None),
                     Some(_) => None,
-                    None => self.best_listed(lists, (ask, scored), rank, |at| {
-                        !trial.touched().get(at) && fits(at)
-                    }),
+                    None => {
+                        let rank = |at: Position| scored[at].rank(at, ask, measure);
+                        self.best_listed(lists, (ask, scored), rank, |at| {
+                            !trial.touched().get(at) && fits(at)
+                        })
+                    }
                 };
                 let listed = listed.unwrap_or_else(|| best_of(&untouched, &rank));
-                let touched = best_of(&agents.with(trial.touched()), &rank_afresh);
-                // Only the choice among idle agents can break a domain that is whole.
-                let busy = &scene.model.tasks().used_agents().busy;
-                let by_domains = |(waste, idle, position): Score| {
-                    let domains = Domains::of(trial, self.job).filter(|_| !busy.get(position));
-                    let is_tied = |at| rank(at) == Some((waste, idle, at)) && fits(at);
-                    let found =
-                        domains.and_then(|d| d.most_in_use(&untouched.without(busy), is_tied));
-                    (waste, idle, found.unwrap_or(position))
-                };
-                (listed.map(by_domains).into_iter().chain(touched).min(), Some(scored))
+                listed.into_iter().chain(best_of(&agents.with(trial.touched()), &rank)).min()
             }
         };
-        let (position, allotment) = self.try_agent(best?.2)?;
+        // Only the choice among idle agents can break a domain that is whole.
+        let (busy, (waste, idle, first)) = (&scene.model.tasks().used_agents().busy, best?);
+        let domains = Domains::of(trial, self.job)
+            .filter(|_| !busy.get(first) && !trial.touched().get(first));
+        let is_tied = |at| rank(at) == Some((waste, idle, at)) && fits(at);
+        let chosen =
+            domains.and_then(|d| d.most_in_use(&untouched.without(busy), is_tied)).unwrap_or(first);
+        if let Some(ranked) = ranked {
+            (ranked.chosen, ranked.valid_at) = (Some(chosen), trial.mark().after(1));
+        }
+        let (position, allotment) = self.try_agent(chosen)?;
         if allotment.fractions.is_empty() {
             return Some((position, allotment));
         }

@@ -108,13 +108,28 @@ impl Reference {
     }
 
     /// Where the request's next task, or its whole gang, would go without borrowing.
+    /// Agents whose maintenance is announced are used only if the others will not do.
     pub fn seats(&self, framework: FrameworkNo, ask: &Ask, ledger: &Ledger) -> Option<Seats> {
+        let is_clear =
+            |agent: &Agent| agent.maintenance.is_none_or(|window| window.start <= self.now);
+        self.seats_on(is_clear, framework, ask, ledger)
+            .or_else(|| self.seats_on(|_| true, framework, ask, ledger))
+    }
+
+    fn seats_on(
+        &self,
+        accept: impl Fn(&Agent) -> bool,
+        framework: FrameworkNo,
+        ask: &Ask,
+        ledger: &Ledger,
+    ) -> Option<Seats> {
         let (mut ledger, mut seats) = (ledger.clone(), Seats::new());
         for _ in 0..ask.batch() {
-            let candidates = self.agents.keys().filter_map(|&number| {
-                let bag = self.fit(framework, ask, number, &seats)?;
-                is_within_quota(&ledger, ask.role, &bag).then_some((number, bag))
-            });
+            let candidates =
+                self.agents.iter().filter(|(_, agent)| accept(agent)).filter_map(|(&number, _)| {
+                    let bag = self.fit(framework, ask, number, &seats)?;
+                    is_within_quota(&ledger, ask.role, &bag).then_some((number, bag))
+                });
             let seat =
                 candidates.min_by_key(|(number, _)| self.rank(framework, ask, *number, &seats))?;
             ledger.charge(ask.role, &seat.1);
