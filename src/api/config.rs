@@ -115,10 +115,12 @@ impl Config {
     pub fn shared_gpus() -> Self {
         Self::default()
             .preemption(true)
-            .min_runtime(Duration::from_mins(30))
-            .share_after(Duration::from_hours(4))
+            .evict_for([EvictionCause::Guarantee, EvictionCause::Priority, EvictionCause::Booking])
+            .min_runtime(Duration::from_hours(2))
+            .guarantee_after(Duration::from_hours(1))
             .hold_after(Duration::from_hours(1))
-            .bookings(8)
+            .bookings(2)
+            .bookings_by_size(true)
     }
 
     /// These settings, with those of `other` that change no answer.

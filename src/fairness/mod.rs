@@ -216,6 +216,12 @@ impl Fairness {
         }
     }
 
+    /// The same for so many `tasks`, which have the `resources` between them.
+    pub fn grant_tasks(&mut self, member: NodeId, resources: &Resources, tasks: u64) {
+        self.grant(member, resources);
+        self.tree.count_more_grants(member, tasks.saturating_sub(1));
+    }
+
     /// The part of [`charge`](Self::charge) that a vector leaves out: quota and shared volumes.
     pub fn add_items(&mut self, member: NodeId, agent: AgentId, held: &Resources, sign: Sign) {
         if self.quotas.are_set() {

@@ -345,6 +345,15 @@ impl Tree {
         }
     }
 
+    /// Counts a grant that has just been entered as so many `more`.
+    pub fn count_more_grants(&mut self, member: NodeId, more: u64) {
+        let mut node = member;
+        while node != ROOT {
+            self.nodes[node].grants = self.nodes[node].grants.saturating_add(more);
+            node = self.nodes[node].parent;
+        }
+    }
+
     pub fn add_member(&mut self, role: &Role, name: Arc<str>, order_inputs: OrderInputs) -> NodeId {
         let mut branch = self.branch_for(role);
         if !self.nodes[branch].has_members && !self.labels[branch].children.is_empty() {

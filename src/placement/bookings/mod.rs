@@ -174,6 +174,7 @@ pub struct Bookings {
     for_quota: FxHashMap<Role, BTreeSet<Rank>>,
     by_time: BTreeSet<(Time, BookingId)>,
     untimed: BTreeSet<BookingId>,
+    in_domains: BTreeSet<(Reverse<u64>, BookingId)>,
 }
 
 /// Puts a value into the set of a role, or takes it out. The set is dropped once it is empty.
@@ -287,6 +288,12 @@ impl Bookings {
         &self.for_room[size.0]
     }
 
+    /// The bookings with a time whose gangs must lie in one domain, the largest first.
+    #[inline]
+    pub fn in_domains(&self) -> impl Iterator<Item = &Booking> {
+        self.in_domains.iter().map(|(_, id)| &self.all[id])
+    }
+
     /// The ranks of the bookings that `role` has been given for its quota.
     pub fn for_quota(&self, role: &Role) -> impl Iterator<Item = Rank> {
         self.for_quota.get(role).into_iter().flatten().copied()
@@ -359,6 +366,12 @@ impl Bookings {
             Ground::Limit | Ground::Guarantees | Ground::QuotaAndRoom => {
                 list_under(&mut self.for_quota, role, rank, sign)
             }
+        }
+        if matches!(kept.start, Start::At(_))
+            && !kept.is_quota_only()
+            && booking.key.required_depth().is_some()
+        {
+            sign.list(&mut self.in_domains, (Reverse(booking.key.tasks()), id));
         }
         match kept.start {
             Start::At(time) => sign.list(&mut self.by_time, (time, id)),

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::agents::AgentQueue;
 use super::harm::{Harm, Size, Victim, Victims};
@@ -373,11 +374,15 @@ impl<'a> Search<'a> {
             useful.retain_all(domain);
         }
         let job = Job { only_on: Some(&useful), ..self.job.clone() };
-        let capacity = |trial: &Trial<'_>, agents: &Bits| -> u64 {
+        // By demand, each on its own. That refuses most attempts before any plan is made.
+        let capacity = |trial: &Trial<'_>, agents: &Bits| -> SmallVec<[u64; 2]> {
             let spent = Spent::new();
-            let Some(finder) = Finder::new(trial, &job, 0, &spent) else { return 0 };
-            let usable = agents.iter().filter(|&at| finder.agents().contains(at));
-            usable.map(|at| finder.capacity(at).min(job.key.tasks())).sum()
+            let of_demand = |index| {
+                let Some(finder) = Finder::new(trial, &job, index, &spent) else { return 0 };
+                let usable = agents.iter().filter(|&at| finder.agents().contains(at));
+                usable.map(|at| finder.capacity(at).min(job.key.tasks())).sum()
+            };
+            (0..job.key.demands.len()).map(of_demand).collect()
         };
         let mut room = capacity(&trial, &useful);
         self.victims.sort_by_key(|(victim, _)| victim.harm);
@@ -392,13 +397,15 @@ impl<'a> Search<'a> {
                 continue;
             }
             let entry = self.victims.remove(at);
-            let (tasks, before) = (&entry.0.here, room);
+            let (tasks, before) = (&entry.0.here, room.clone());
             let hosts: Bits = tasks.iter().map(|&id| scene.position_of(id)).collect();
-            room -= capacity(&trial, &hosts);
+            room.iter_mut().zip(capacity(&trial, &hosts)).for_each(|(room, old)| *room -= old);
             tasks.iter().for_each(|&id| trial.suppose_back(id));
-            room += capacity(&trial, &hosts);
+            room.iter_mut().zip(capacity(&trial, &hosts)).for_each(|(room, new)| *room += new);
             self.judge.suppose(&entry.0, Sign::Plus);
-            let still_fits = room >= job.key.demands[0].tasks && {
+            let is_enough =
+                room.iter().zip(&job.key.demands).all(|(room, demand)| *room >= demand.tasks);
+            let still_fits = is_enough && {
                 let budget = self.budget();
                 let job = Job { budget: &budget, ..job.clone() };
                 !budget.forbids() && (is_decided_by_counting(&job) || fits(&trial, &job).is_ok())

@@ -217,7 +217,8 @@ impl<'a> Context<'a> {
         let budget = self.budgets().of(self.scene.role_of(request), key, &window);
         let job =
             Job { first: self.first_for(key), budget: &budget, ..self.unbounded_job(request) };
-        plan(&mut trial, &job, &mut SearchCache::default()).ok()
+        let found = plan(&mut trial, &job, &mut SearchCache::default()).ok()?;
+        Some(self.elsewhere(&job, window, &found).unwrap_or(found))
     }
 
     /// Whether quota would let a request's next batch start if nothing else ran.

@@ -8,11 +8,13 @@
 //! | `pack`, `spread`, `waste`, `balance` | by that strategy, or by `spread_over` |
 //! | `ties` | among agents that are as good, by how much their domains are in use |
 //! | `topology`, `domains`, `sums` | the domains of a gang, from counts of how many tasks fit in each |
+//! | `elsewhere` | room outside the domains that larger gangs have booked |
 //! | `parts` | the order in which the parts of a gang are placed |
 
 mod balance;
 mod context;
 mod domains;
+mod elsewhere;
 mod finder;
 mod pack;
 mod parts;

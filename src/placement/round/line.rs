@@ -366,12 +366,23 @@ impl Review<'_> {
         if let Some(kept) = moved.filter(would_hold) {
             return steps_to_keep(context, request, precedence, kept);
         }
-        if !evict::may_anyone_evict(scene) {
-            return Steps::new();
-        }
         // An owed batch takes the room that it needs from those behind it, as a higher priority does.
         let takes_over =
             booking.rank.tier < Tier::Other || precedence.first_outranked(scene).is_some();
+        let passes_a_tier = scene
+            .bookings
+            .iter()
+            .next_back()
+            .is_some_and(|last| last.rank.tier > booking.rank.tier);
+        if passes_a_tier
+            && scene.model.config().takes_back_guarantees()
+            && let Some(plan) = context.plan_now(request, precedence)
+        {
+            return self.start(scene, booking, plan);
+        }
+        if !evict::may_anyone_evict(scene) {
+            return Steps::new();
+        }
         let precedence = if takes_over { precedence } else { polite };
         let is_sooner =
             |until| booking.kept.is_quota_only() || Moment::At(until) < booking.starts(now);

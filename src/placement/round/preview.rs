@@ -96,7 +96,7 @@ impl Preview<'_> {
         let batches = if self.batches < SINGLE_BATCHES { 1 } else { left };
         let charge = key.as_resources(batches);
         if self.fairness.has_room_for(&charge) {
-            self.fairness.grant(member, &charge);
+            self.fairness.grant_tasks(member, &charge, key.tasks().saturating_mul(batches));
         }
         *self.served.entry(entry.request).or_default() += batches;
         self.batches += 1;

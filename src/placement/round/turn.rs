@@ -267,8 +267,12 @@ impl Walk<'_, '_> {
             (&mut self.order.cursors[member], self.failures.only_on(entry.class));
         (job.only_on, job.first) = (only_on.as_ref(), context.first_for(job.key));
         let mut cache = cursor.take_cache(scene.bookings.version());
-        match plan(&mut context.trial(last_in_line(context, job.key)), &job, &mut cache) {
+        let window = last_in_line(context, job.key);
+        match plan(&mut context.trial(window), &job, &mut cache) {
             Ok(plan) => {
+                if let Some(other) = context.elsewhere(&job, window, &plan) {
+                    return Some(other);
+                }
                 cursor.keep_cache(cache);
                 return Some(plan);
             }

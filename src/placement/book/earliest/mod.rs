@@ -4,6 +4,8 @@
 //! as one domain has enough. It books the agents that were ready last, and leaves those that are idle
 //! now to others.
 
+mod parts;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
@@ -261,6 +263,12 @@ impl<'a> Search<'a> {
         let anchor = request.and_then(|request| self.context.scene.anchor(request, key));
         let few = anchor.as_ref().map(std::slice::from_ref).or(gained).zip(self.domains.as_ref());
         let mut few = few.map(|(positions, domains)| around(positions, domains));
+        if few.is_none()
+            && key.demands.len() > 1
+            && let Some((groups, depth)) = self.domains.clone()
+        {
+            return self.run_by_domain(&groups, depth, times.end);
+        }
         let known = if few.is_some() { &mut few } else { shortlist };
         let mut count = SPARE + 2 * key.tasks() as usize;
         loop {
