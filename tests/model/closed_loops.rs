@@ -24,10 +24,10 @@ fn check(size: Size, usual: u64) -> Option<Findings> {
 #[test]
 fn tiny_clusters_keep_every_promise() {
     let Some(Findings { sights, .. }) = check(Size::Tiny, 100) else { return };
-    // The least harm is judged only where one request waits, which the next test sees to.
+    // These two are judged only in rare states, which the next tests see to.
     let promises = Promise::ALL
         .into_iter()
-        .filter(|promise| *promise != Promise::TheLeastHarm)
+        .filter(|promise| ![Promise::TheLeastHarm, Promise::RepairsGoFirst].contains(promise))
         .map(Sight::Judged);
     for sight in promises.chain((0..CAUSES.len()).map(Sight::Eviction)) {
         assert!(sights.contains_key(&sight), "{sight:?} never came up: {sights:?}");
@@ -56,15 +56,49 @@ fn urgent_among_many(seed: u64) -> Script {
     Script { origin, steps, shards: 1, twins, no_ops, restores_after_rounds: false }
 }
 
+/// A gang fills the cluster and loses a task now and then, while another role waits for any room.
+fn repairs_beside_a_queue(seed: u64) -> Script {
+    let (mut c, call) = (Choices::Seed(seed), Step::Call);
+    let agents = c.between(2, 4);
+    let mut steps = vec![
+        call(json!({"op": "configure", "hold_after": c.of(&[0, 20])})),
+        call(json!({"op": "add_framework", "framework": "f", "roles": ["a"]})),
+        call(json!({"op": "add_framework", "framework": "g", "roles": ["b"]})),
+    ];
+    for number in 0..agents {
+        let (name, place) = (format!("n{number}"), "block:b;rack:r;model:m");
+        steps.push(call(json!({"op": "add_agent", "agent": name, "resources": "cpus:8;gpu:4", "attributes": place})));
+    }
+    steps.extend([
+        call(json!({"op": "request", "framework": "f", "request": "j0", "resources": "gpu:2", "count": 2 * agents, "gang": true})),
+        Step::Pass { ticks: 1 },
+        call(json!({"op": "request", "framework": "g", "request": "j1", "resources": format!("gpu:{}", c.between(1, 4))})),
+    ]);
+    for _ in 0..4 {
+        steps.extend([Step::Pass { ticks: 1 }, Step::Requeue { which: c.below(16) }]);
+    }
+    let (origin, twins, no_ops) = (c.origin(), Vec::new(), Vec::new());
+    Script { origin, steps, shards: 1, twins, no_ops, restores_after_rounds: false }
+}
+
+/// How often the scripts of 20 seeds have a promise judged.
+fn times_judged(promise: Promise, script: fn(u64) -> Script) -> u64 {
+    let times = |seed| {
+        let findings = promises::check(script(seed), Options::default());
+        let sights = findings.unwrap_or_else(|log| panic!("for `fairshard replay`:\n{log}")).sights;
+        sights.get(&Sight::Judged(promise)).copied().unwrap_or(0)
+    };
+    seeds(20).map(times).sum()
+}
+
 #[test]
 fn no_lesser_victim_would_do() {
-    let mut judged = 0;
-    for seed in seeds(20) {
-        let findings = promises::check(urgent_among_many(seed), Options::default());
-        let sights = findings.unwrap_or_else(|log| panic!("for `fairshard replay`:\n{log}")).sights;
-        judged += sights.get(&Sight::Judged(Promise::TheLeastHarm)).unwrap_or(&0);
-    }
-    assert!(judged > 0);
+    assert!(times_judged(Promise::TheLeastHarm, urgent_among_many) > 0);
+}
+
+#[test]
+fn a_repair_goes_before_other_roles() {
+    assert!(times_judged(Promise::RepairsGoFirst, repairs_beside_a_queue) > 0);
 }
 
 fn check_peaks(size: Size, usual: u64, thresholds: &[(Peak, usize)]) {
