@@ -1,5 +1,5 @@
 //! Two teams share a GPU cluster: one borrows the other's idle guarantee and gives it back, and a large
-//! job is told when it will start. `docs/sharing-gpus.md` walks through it.
+//! job is told when it will start. `docs/sharing-gpus.md` shows what it prints.
 
 use std::time::Duration;
 
@@ -9,8 +9,12 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 /// Two racks of two nodes, each with eight GPUs.
 fn cluster() -> Result<Allocator> {
-    let config = Config::default().topology(["rack"]).preemption(true).hold_after(Duration::ZERO);
-    let mut allocator = Allocator::new(config.bookings(16));
+    // The preset's waits are taken out, so that the story needs no clock.
+    let config = Config::shared_gpus()
+        .min_runtime(Duration::ZERO)
+        .guarantee_after(Duration::ZERO)
+        .hold_after(Duration::ZERO);
+    let mut allocator = Allocator::new(config.topology(["rack"]));
     for (name, rack) in [("a1", "a"), ("a2", "a"), ("b1", "b"), ("b2", "b")] {
         let node = AgentSpec::new(name, "cpus:96;gpu:{0,1,2,3,4,5,6,7}".parse()?);
         allocator.add_agent(node.attributes(format!("rack:{rack}").parse()?))?;
