@@ -7,6 +7,7 @@ mod damage;
 mod grammar;
 mod layers;
 mod limits;
+mod manual;
 mod patterns;
 mod rayon;
 mod reconfiguring;
