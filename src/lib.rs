@@ -106,6 +106,9 @@ pub use resources::{
 };
 #[cfg(feature = "snapshot")]
 pub use snapshot::SnapshotError;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use text::as_utf8;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

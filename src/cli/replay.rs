@@ -7,7 +7,6 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use fairshard::log::Replay;
 use fairshard::store::{self, Store};
 use fairshard::{Allocator, Config, Limits};
@@ -95,7 +94,7 @@ pub fn run(args: Args) -> crate::Outcome {
     // The decoder waits for three bytes, which a program that awaits each reply may not send.
     let decoder: Box<dyn Read> = match is_piped && args.replies {
         true => source,
-        false => Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(source)),
+        false => Box::new(fairshard::as_utf8(source)),
     };
     let mut input = BufReader::with_capacity(1 << 16, decoder);
     let (allocator, store) = start(&args)?;
