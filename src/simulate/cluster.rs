@@ -61,6 +61,13 @@ impl Cluster {
         self.open_groups().map(|group| of(group) * group.count as f64).sum()
     }
 
+    /// Whether some node's agent has this value of [`MODEL`].
+    pub fn has_model(&self, value: &str) -> bool {
+        self.open_groups()
+            .filter_map(|group| group.model.as_ref())
+            .any(|model| word(model) == value)
+    }
+
     /// Whether a task of this shape asks for GPUs that are not a whole number.
     pub fn splits_a_gpu(&self, shape: &Resources) -> bool {
         self.gpus.as_ref().is_some_and(|gpus| !is_whole(shape.quantity(gpus)))

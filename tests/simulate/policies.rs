@@ -104,3 +104,27 @@ duration_seconds,never_placed,nodes,tasks,racks,evictions,lost_seconds,interrupt
 fn an_input_is_not_overwritten() {
     Folder::with_jobs(JOBS).refuses(&format!("{CSV} --jobs jobs.csv"), "jobs.csv is an input");
 }
+
+#[test]
+fn a_preset_is_named_by_a_flag_or_in_a_policy() {
+    // Under the preset the large job books the node in time. Without it, small ones keep it out.
+    let small: String = (0..12).map(|n| format!("{},3600,a,4\n", n * 1800)).collect();
+    let folder =
+        Folder::with("jobs.csv", format!("submit,duration,tenant,gpus\n10,60,b,8\n{small}"))
+            .and("nodes.csv", "gpus\n8\n")
+            .and("p", r#"{"op":"configure","preset":"shared_gpus"}"#);
+    let [plain, flag, file] = ["--preset plain", "--preset shared_gpus", "--policy p"]
+        .map(|policy| folder.wait_of("b", &format!("{CSV} {policy}")));
+    assert!(flag == file && flag < plain, "{plain}, {flag} and {file}");
+    folder.refuses(&format!("{CSV} --preset best"), "`shared_gpus`");
+}
+
+#[test]
+fn a_limit_may_name_a_model() {
+    let trace =
+        read("submit,duration,tenant,gpus\n0,10,a,8\n0,10,a,8\n", "gpus,model\n8,A100\n8,H100\n");
+    let text = r#"{"op":"configure","quota_by":{"gpus":"model"}}
+        {"op":"set_quota","role":"a","limits":"gpus/h100:0"}"#;
+    assert_eq!(starts(&trace, text), [0.0, 10.0]);
+    assert_eq!(trace.run(&policy(text)).unwrap().notes(), [""; 0]);
+}

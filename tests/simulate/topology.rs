@@ -26,7 +26,9 @@ fn a_preferred_level_keeps_a_job_in_one_rack_of_the_nodes_column() {
 #[test]
 fn a_required_level_makes_a_job_wait_for_a_whole_rack_or_for_ever() {
     let jobs = "submit,duration,tenant,tasks,gpus\n0,50,a,1,8\n0,70,a,1,8\n1,9,a,2,8\n99,9,a,3,8\n";
-    let (trace, required) = (read(jobs, RACKS), asking(BY_LABEL, json!({ "required": "rack" })));
+    // With this strategy the first two jobs are in different racks.
+    let first_fit = format!("{BY_LABEL}{}", json!({ "op": "set_jobs", "strategy": "first_fit" }));
+    let (trace, required) = (read(jobs, RACKS), asking(&first_fit, json!({ "required": "rack" })));
     assert_eq!(starts(&trace, BY_LABEL), [0.0, 0.0, 1.0, 99.0]);
     assert_eq!(starts(&trace, &required), [0.0, 0.0, 50.0, -1.0]);
     let run = trace.run(&policy(&required)).unwrap();

@@ -13,6 +13,7 @@ use super::jobs::GangLevels;
 use super::outages::Seconds;
 use super::{Failures, JobSettings, Policy, Windows};
 use crate::log::{Command, Replay};
+use crate::simulate::cluster::MODEL;
 use crate::simulate::read::time::duration;
 use crate::simulate::topology::NODE_LEVEL;
 use crate::simulate::wording::{printable, quoted};
@@ -136,7 +137,14 @@ impl Reader {
         policy.hold_after = config.hold_after.map(|t| duration(t.as_secs_f64())).transpose()?;
         (policy.ordering, policy.bookings) = (config.ordering, config.bookings);
         policy.levels = levels(config, &policy.nodes_per)?;
-        policy.config = config.clone();
+        if let Some(other) = config.quota_by.values().find(|attribute| *attribute != "model") {
+            return Err(format!(
+                "a simulation has quota_by only for \"model\", not {}",
+                quoted(other)
+            )
+            .into());
+        }
+        policy.config = config.clone().quota_by(config.quota_by.keys().map(|name| (name, MODEL)));
         policy.roles = allocator.status().roles;
         policy.roles.retain(|role| {
             role.weight != 1.0 || role.quota != Quota::default() || role.min_runtime.is_some()

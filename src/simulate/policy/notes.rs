@@ -12,15 +12,18 @@ use crate::{Config, Ordering, Role, Strategy};
 
 /// The fields of `configure` that bear on a simulation. Any other gets a note, so one that the
 /// allocator gains is pointed out until it is listed here.
-const SETTINGS_IN_USE: [&str; 13] = [
+const SETTINGS_IN_USE: [&str; 16] = [
     "bookings",
+    "bookings_by_size",
     "evict_for",
     "fairness_exclude",
+    "guarantee_after",
     "hold_after",
     "hold_limit",
     "min_runtime",
     "ordering",
     "preemption",
+    "quota_by",
     "role_ordering",
     "seed",
     "share_after",
@@ -74,10 +77,12 @@ impl Policy {
             ("min_runtime", !config.min_runtime.is_zero(), preemption),
             ("set_min_runtime", self.roles.iter().any(|r| r.min_runtime.is_some()), preemption),
             ("share_after", !config.share_after.is_zero(), preemption),
+            ("guarantee_after", !config.guarantee_after.is_zero(), preemption),
             ("evicts", settings().any(|s| s.evicts.is_some()), preemption),
             ("grace_seconds", !self.grace.is_zero(), preemption),
             ("preemptible", settings().any(|s| s.preemptible == Some(true)), preemption),
             ("bookings", self.bookings.is_some(), holds),
+            ("bookings_by_size", config.bookings_by_size, holds),
             ("hold_limit", config.hold_limit.is_some(), holds),
             ("usage_half_life", config.usage_half_life.is_some(), shares),
             ("strategy", settings().any(|s| s.strategy.is_some()), nodes),
@@ -101,7 +106,14 @@ impl Policy {
             self.roles.iter().flat_map(|role| [&role.quota.guarantees, &role.quota.limits]);
         let names: BTreeSet<&str> =
             quotas.flat_map(|quantities| quantities.iter()).map(|(n, _)| n).collect();
-        let absent = names.into_iter().filter(|name| trace.cluster.total(name) == 0.0);
+        let is_of_a_model = |name: &str| {
+            name.rsplit_once('/').is_some_and(|(resource, model)| {
+                self.config.quota_by.contains_key(resource) && trace.cluster.has_model(model)
+            })
+        };
+        let absent = names
+            .into_iter()
+            .filter(|name| trace.cluster.total(name) == 0.0 && !is_of_a_model(name));
 
         let mut notes = Vec::new();
         if !self.roles.is_empty() && self.ordering == Ordering::Fifo {
