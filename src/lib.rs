@@ -87,6 +87,8 @@ mod time;
 mod units;
 
 pub use allocator::Allocator;
+#[doc(hidden)]
+pub use allocator::BookedRoom;
 pub use api::{
     Adoption, Advice, AgentSpec, AgentStatus, Amendment, Answer, BrokenGang, Capability, Config,
     Counters, Disruption, Eviction, EvictionCause, Explanation, Forecast, Fraction, FrameworkSpec,

@@ -9,6 +9,7 @@ mod forecast;
 mod frameworks;
 mod inspect;
 mod operating;
+mod overview;
 mod policy;
 mod recording;
 mod requests;
@@ -20,6 +21,7 @@ mod warnings;
 use std::fmt;
 use std::time::Duration;
 
+pub use self::overview::BookedRoom;
 pub(crate) use self::recording::Change;
 use self::recording::Recorder;
 #[cfg(feature = "log")]

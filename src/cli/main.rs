@@ -6,6 +6,7 @@ mod plan;
 mod repair;
 mod replay;
 mod report;
+mod show;
 mod simulate;
 mod workloads;
 
@@ -26,6 +27,8 @@ type Outcome = Result<ExitCode, Box<dyn Error>>;
 enum Command {
     /// Runs an event log and prints its rounds
     Replay(replay::Args),
+    /// Shows the teams, the queue and the free room in a snapshot or a state directory
+    Show(show::Args),
     /// Inspects a state directory, and can make a damaged one go on from its last good change
     Repair(repair::Args),
     /// Runs a built-in workload and prints throughput and latency
@@ -41,6 +44,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Replay(args) => replay::run(args),
+        Command::Show(args) => show::run(args),
         Command::Repair(args) => repair::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Parse(args) => parse::run(args),

@@ -32,7 +32,7 @@ pub(super) enum Name {
 }
 
 impl Name {
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let number = text.split_once('-').and_then(|(_, number)| number.parse().ok());
         let numbered = number.filter(|&number| number < SEQUENCE_END).into_iter();
         numbered

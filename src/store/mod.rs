@@ -30,6 +30,7 @@ mod journal;
 #[cfg(any(test, fuzzing, fairshard_loom))]
 #[doc(hidden)]
 pub mod memory;
+mod peek;
 mod progress;
 mod record;
 mod recover;
@@ -48,6 +49,7 @@ pub use self::error::Error;
 use self::files::{Files, Name};
 use self::fold::Fold;
 use self::journal::Journal;
+pub use self::peek::peek;
 use self::progress::{Progress, ProgressFile};
 use self::recover::{Recovered, Survey};
 pub use self::repair::{Inspection, inspect, repair};

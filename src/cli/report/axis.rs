@@ -84,6 +84,10 @@ impl Axis {
         Self { end, ..self }
     }
 
+    pub fn ticks(&self) -> impl Iterator<Item = (f64, &str)> {
+        self.ticks.iter().map(|(value, label)| (*value, label.as_str()))
+    }
+
     pub fn label(&self, value: f64) -> String {
         self.ticks
             .iter()

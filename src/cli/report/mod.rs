@@ -1,8 +1,9 @@
-//! HTML reports: one file each, with inline SVG and no script.
+//! HTML reports: one file each, with no script and nothing to fetch.
 
 mod axis;
 mod bench;
 mod chart;
+mod cluster;
 mod losses;
 mod page;
 mod simulation;
@@ -11,6 +12,7 @@ mod timeline;
 pub mod units;
 
 pub use bench::{RoundSample, bench};
+pub use cluster::cluster;
 pub use simulation::simulation;
 pub use table::Table;
 

@@ -7,6 +7,8 @@ use askama::Template;
 use super::Table;
 use super::chart::Colour;
 
+pub const STYLE: &str = include_str!("page.css");
+
 #[derive(Template)]
 #[template(
     ext = "html",
@@ -17,7 +19,7 @@ use super::chart::Colour;
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{{ page.title }}</title>
-<style>{{ Self::STYLE|safe }}</style>
+<style>{{ self::STYLE|safe }}</style>
 </head>
 <body>
 <h1>{{ page.title }}</h1>
@@ -46,10 +48,6 @@ use super::chart::Colour;
 struct Html<'a> {
     page: &'a Page,
     tables: Vec<&'a Table>,
-}
-
-impl Html<'_> {
-    const STYLE: &'static str = include_str!("page.css");
 }
 
 pub struct Page {
