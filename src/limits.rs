@@ -52,6 +52,8 @@ impl Limits {
     pub const FORECAST_STEPS: usize = 1 << 21;
     /// Past evictions that are remembered. The oldest is forgotten for a new one.
     pub const EVICTIONS: usize = 8192;
+    /// Roles that are gone and whose usage is remembered. Beyond this, those that went first may be forgotten.
+    pub const PAST_ROLES: usize = 8192;
     /// Parts of one gang.
     pub const PARTS: usize = 64;
     /// Filters of one framework, in one role, on one agent. An answer is never refused for this:

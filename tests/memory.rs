@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use allocation_counter::measure;
 use fairshard::{
-    AgentSpec, Allocator, Config, Constraint, Constraints, Field, FrameworkSpec, Quantities, Quota,
-    Refuse, Request, Reservation, Resource, Resources, Result, Role,
+    AgentSpec, Allocator, Config, Constraint, Constraints, Field, FrameworkSpec, Limits,
+    Quantities, Quota, Refuse, Request, Reservation, Resource, Resources, Result, Role,
 };
 use workloads::{Answers, Cluster, Workload};
 
@@ -67,7 +67,8 @@ fn free_unused_names() {
 
 #[test]
 fn memory_levels_off_under_ever_new_names() {
-    const ROUNDS: u32 = 1100;
+    // Each round leaves two roles behind, whose usage is remembered.
+    const ROUNDS: u32 = Limits::PAST_ROLES as u32 / 2 + 100;
     let mut allocator = Allocator::default();
     // An agent and a framework that stay, so that filters pile up on one and for the other.
     allocator.add_agent(AgentSpec::new("old", "cpus:8".parse().unwrap())).unwrap();

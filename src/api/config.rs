@@ -110,7 +110,7 @@ impl Default for Config {
 }
 
 impl Config {
-    /// The settings that `docs/gpu-jobs.md` recommends for teams that share GPUs. In the event log it is
+    /// The settings that `docs/sharing-gpus.md` recommends for teams that share GPUs. In the event log it is
     /// `"preset":"shared_gpus"`. What is stored is the settings, so a later release may tune them.
     pub fn shared_gpus() -> Self {
         Self::default()

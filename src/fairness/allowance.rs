@@ -147,9 +147,17 @@ impl Quotas {
             role.parent().and_then(|parent| Some((parent, self.lines(parent).get(index)?)));
         let (kept, claimed) = match parent {
             Some((parent, line)) => {
-                (idle(line) - self.lent_by(parent, index), line.children_owed.max(idle(line)))
+                let spare = (self.unheld(index) - self.owed(index)).max(0);
+                (
+                    idle(line) - self.lent_by(parent, index) + spare,
+                    line.children_owed.max(idle(line)),
+                )
             }
-            None => (self.unheld(index).max(0), self.owed(index)),
+            None => {
+                // Nobody has borrowed what is promised beyond the cluster's total.
+                let absent = (self.names[index].promised - self.plain_total(index)).max(0);
+                (self.unheld(index).max(0) + absent, self.owed(index))
+            }
         };
         let missing = (claimed - kept).max(0) as f64 / claimed.max(own) as f64;
         (own as f64 * missing / THOUSANDTH as f64).round() as Amount * THOUSANDTH

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Fairness, Usage};
+use super::{Fairness, Tree, Usage};
+use crate::Limits;
 use crate::cluster::Dimensions;
 use crate::resources::{Amount, Name, Role};
 use crate::time::Time;
@@ -60,16 +61,20 @@ impl Meter {
     }
 }
 
-/// A role's meter outlives its place in the tree.
+/// A role's meter outlives its place in the tree, up to [`Limits::PAST_ROLES`].
 #[derive(Clone, Default)]
-pub(crate) struct Meters(FxHashMap<Role, Meter>);
+pub(crate) struct Meters {
+    by_role: FxHashMap<Role, Meter>,
+    /// With more meters than this, those of past roles are counted again.
+    count_above: usize,
+}
 
 /// What each role has accrued of each name, without the zeros.
 pub(crate) type Readings = BTreeMap<Role, BTreeMap<String, Accrued>>;
 
 impl Meters {
     pub fn read(&self, now: Time) -> Readings {
-        let readings = self.0.iter().map(|(role, meter)| {
+        let readings = self.by_role.iter().map(|(role, meter)| {
             let lines = meter.read(now).filter(|line| line.1 > 0);
             (
                 role.clone(),
@@ -81,13 +86,49 @@ impl Meters {
 
     /// Adds to what a role has accrued.
     pub fn add(&mut self, role: Role, name: &Name, accrued: Accrued) {
-        let line = self.0.entry(role).or_default().line(name);
+        let line = self.by_role.entry(role).or_default().line(name);
         line.accrued = line.accrued.saturating_add(accrued);
+    }
+
+    /// The roles that have left the `tree`, each with the time at which its meter has stopped or will.
+    pub fn past_roles<'a>(
+        &'a self,
+        tree: &'a Tree,
+        now: Time,
+    ) -> impl Iterator<Item = (&'a Role, Time)> {
+        let past = self.by_role.iter().filter(move |(role, meter)| {
+            tree.node_of(role).is_none() && meter.read(now).any(|line| line.1 > 0)
+        });
+        past.map(move |(role, meter)| {
+            (role, if meter.lines.iter().any(|line| line.rate > 0) { now } else { meter.since })
+        })
+    }
+
+    /// Enters when a meter that has just been restored had stopped.
+    pub fn restore_stop(&mut self, role: &Role, time: Time) {
+        if let Some(meter) = self.by_role.get_mut(role) {
+            meter.since = time;
+        }
+    }
+
+    fn forget_oldest(&mut self, tree: &Tree, now: Time) {
+        if self.by_role.len() <= self.count_above.max(Limits::PAST_ROLES) {
+            return;
+        }
+        let mut past =
+            Vec::from_iter(self.past_roles(tree, now).map(|(role, time)| (time, role.clone())));
+        if let Some(surplus @ 1..) = past.len().checked_sub(Limits::PAST_ROLES) {
+            let (oldest, ..) = past.select_nth_unstable(surplus);
+            oldest.iter().for_each(|(_, role)| _ = self.by_role.remove(role));
+            self.by_role.shrink_to_fit();
+        }
+        self.count_above = self.by_role.len() + self.by_role.len() / 128;
     }
 
     /// A role takes its past along. The roles that it leaves keep theirs.
     pub(super) fn follow_move(&mut self, from: &Role, to: &Role, now: Time) {
-        for (role, meter) in Vec::from_iter(self.0.extract_if(|role, _| role.is_within(from))) {
+        for (role, meter) in Vec::from_iter(self.by_role.extract_if(|role, _| role.is_within(from)))
+        {
             for (name, accrued) in meter.read(now) {
                 self.add(role.moved(from, to), name, accrued);
             }
@@ -102,7 +143,7 @@ impl Fairness {
             return;
         }
         let (meters, dimensions, nothing) =
-            (&mut self.meters.0, &*self.dimensions, Usage::default());
+            (&mut self.meters.by_role, &*self.dimensions, Usage::default());
         for role in self.tree.emptied.drain() {
             meters.entry(role).and_modify(|meter| meter.follow(&nothing, dimensions, before));
         }
@@ -115,5 +156,6 @@ impl Fairness {
             }
         }
         self.tree.advance_to(now);
+        self.meters.forget_oldest(&self.tree, now);
     }
 }

@@ -62,6 +62,9 @@ pub(super) struct Body<
     /// Before version 4 no meter ran, so those start as the snapshot is opened.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub meters: Readings,
+    /// When the meters of the roles that are gone have stopped.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub past_roles: BTreeMap<Role, Time>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evictions: Vec<PastEviction>,
 }
@@ -184,6 +187,11 @@ pub(super) fn write(allocator: &Allocator, writer: impl Write) -> io::Result<()>
         pasts: fairness.saved_pasts(),
         evictions: allocator.evictions().cloned().collect(),
         meters: fairness.meters.read(cluster.now()),
+        past_roles: fairness
+            .meters
+            .past_roles(&fairness.tree, cluster.now())
+            .map(|(role, time)| (role.clone(), time))
+            .collect(),
     };
     Ok(serde_json::to_writer(writer, &body)?)
 }

@@ -90,6 +90,9 @@ pub(super) fn restore(body: Body, shards: usize) -> Result<Allocator> {
             this.fairness.meters.add(role.clone(), &Name::new(&name)?, accrued);
         }
     }
+    for (role, time) in body.past_roles {
+        this.fairness.meters.restore_stop(&role, time.min(this.cluster.now()));
+    }
     this.fairness.restore_pasts(body.pasts)?;
     let mut pasts =
         members.iter().zip(body.members).filter_map(|(&member, saved)| Some((member, saved.past?)));

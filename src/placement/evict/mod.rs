@@ -2,7 +2,6 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `ceiling` | refuses a batch for which no victims could make room |
 //! | `rivals` | refuses a batch early, or lists the members that might lose a task to it |
 //! | `harm` | says what is evicted as one, and how much harm that does |
 //! | `rules`, `cover` | says whether one task or gang may be evicted for the batch, and why |
@@ -16,7 +15,6 @@
 //! will do, and the proposal then has to wait until that ends.
 
 mod agents;
-mod ceiling;
 mod clearing;
 mod cover;
 mod domains;
@@ -29,7 +27,6 @@ mod walk;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::ceiling::Ceilings;
 pub use self::harm::Harm;
 use self::rivals::RivalTable;
 use self::rules::Protection::{MinRuntime, Spared};
@@ -68,7 +65,6 @@ type RoomKey = (Rank, Option<(Name, Amount)>);
 #[derive(Default)]
 pub struct VictimCache {
     rivals: Option<RivalTable>,
-    ceilings: Ceilings,
     /// The agents whose room or victims a proposal has changed, in order. It begins with all that
     /// have a victim on them.
     changed: Option<Vec<Position>>,
@@ -135,7 +131,7 @@ pub fn propose<'a>(
         return None;
     }
     let job = context.unbounded_job(request);
-    if cache.ceilings.rule_out(&job) {
+    if context.is_above_a_ceiling(&job) {
         return None;
     }
     let judge =
@@ -164,7 +160,7 @@ pub fn propose<'a>(
     if has_failed(cache, peers) {
         return None;
     }
-    let may_make_room = context.caches.is_none() || cache.ceilings.may_make_room(scene, &job);
+    let may_make_room = context.may_victims_make_room(&job);
     let shared = class.map(|_| precedence.rank);
     let found = tries.iter().filter(|_| may_make_room).filter_map(|(mode, rivals)| {
         Search::new(context, judge.in_mode(*mode), &job, rivals).run(shared, cache)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::ceilings::Ceilings;
 use super::domains::DomainCache;
 use super::sums::SumCache;
 use super::waste::WasteCache;
@@ -25,6 +26,7 @@ pub struct Caches {
     pub(super) domains: RefCell<DomainCache>,
     pub(super) waste: RefCell<WasteCache>,
     pub(super) sums: RefCell<SumCache>,
+    pub(super) ceilings: RefCell<Ceilings>,
     outlines: RefCell<Outlines>,
 }
 

@@ -9,9 +9,11 @@
 //! | `ties` | among agents that are as good, by how much their domains are in use |
 //! | `topology`, `domains`, `sums` | the domains of a gang, from counts of how many tasks fit in each |
 //! | `elsewhere` | room outside the domains that larger gangs have booked |
+//! | `ceilings` | nothing, but refuses a batch for which no victims could make room |
 //! | `parts` | the order in which the parts of a gang are placed |
 
 mod balance;
+mod ceilings;
 mod context;
 mod domains;
 mod elsewhere;

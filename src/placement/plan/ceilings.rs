@@ -1,19 +1,28 @@
 //! Refusing a batch that would not fit even if every task that can be evicted were gone.
 //!
-//! This reads two numbers for each agent and name, and no task. What it learns holds for a whole round,
-//! since neither a start nor an eviction raises what an agent could give.
+//! This reads two numbers for each agent and name, and no task. What it learns holds from round to
+//! round, and is raised as agents change.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::cluster::{Intersection, Position, saturate};
+use super::{Context, Job};
+use crate::cluster::{ChangeMark, Intersection, Position, saturate};
 use crate::placement::bookings::Scene;
-use crate::placement::plan::Job;
 use crate::resources::{Name, UNIT};
 
-/// For some names, the most that any one agent could give, in thousandths.
+/// No agent could give more of a name than this, in thousandths.
+struct Ceiling {
+    most: u64,
+    /// No agent has changed since it was measured.
+    is_tight: bool,
+}
+
 #[derive(Default)]
-pub(super) struct Ceilings(FxHashMap<Name, u64>);
+pub(super) struct Ceilings {
+    by_name: FxHashMap<Name, Ceiling>,
+    read: ChangeMark,
+}
 
 /// The most of `name` that each agent could give. The index must be up to date.
 fn ceiling_of<'a>(scene: Scene<'a>, name: &Name) -> impl Fn(Position) -> u64 + use<'a> {
@@ -26,21 +35,50 @@ fn ceiling_of<'a>(scene: Scene<'a>, name: &Name) -> impl Fn(Position) -> u64 + u
 }
 
 impl Ceilings {
-    /// Whether what is known already refuses the batch.
-    pub fn rule_out(&self, job: &Job<'_>) -> bool {
+    fn catch_up(&mut self, scene: Scene<'_>) {
+        let changes = &scene.cluster.changes;
+        let read = std::mem::replace(&mut self.read, changes.mark());
+        self.by_name.retain(|name, ceiling| {
+            let Some(changed) = scene.cluster.index().amounts(name).and(changes.since(read)) else {
+                return false;
+            };
+            ceiling.is_tight &= changed.len() == 0;
+            ceiling.most = changed.map(ceiling_of(scene, name)).fold(ceiling.most, u64::max);
+            true
+        });
+    }
+}
+
+impl Context<'_> {
+    /// Whether it is known already that no victims could make room for the batch.
+    pub fn is_above_a_ceiling(self, job: &Job<'_>) -> bool {
+        let Some(mut ceilings) = self.caches.map(|caches| caches.ceilings.borrow_mut()) else {
+            return false;
+        };
+        ceilings.catch_up(self.scene);
         let mut needs = job.key.demands.iter().flat_map(|demand| &demand.shape.needs);
-        needs.any(|(name, need)| self.0.get(name).is_some_and(|&most| most < saturate(*need)))
+        needs.any(|(name, need)| {
+            ceilings.by_name.get(name).is_some_and(|ceiling| ceiling.most < saturate(*need))
+        })
     }
 
-    /// It errs toward yes. The index must be up to date.
-    pub fn may_make_room(&mut self, scene: Scene<'_>, job: &Job<'_>) -> bool {
+    /// Whether victims could make room for the batch. It errs toward yes.
+    pub fn may_victims_make_room(self, job: &Job<'_>) -> bool {
+        let (scene, Some(caches)) = (self.scene, self.caches) else { return true };
         if (0..job.key.demands.len()).all(|index| has_room(scene, job, index)) {
             return true;
         }
         // A failure speaks for every larger ask.
+        let mut ceilings = caches.ceilings.borrow_mut();
+        ceilings.catch_up(scene);
         for (name, _) in job.key.demands.iter().flat_map(|demand| &demand.shape.needs) {
-            let most = || scene.cluster.positions().map(ceiling_of(scene, name)).max().unwrap_or(0);
-            self.0.entry(name.clone()).or_insert_with(most);
+            if scene.cluster.index().amounts(name).is_some()
+                && ceilings.by_name.get(name).is_none_or(|ceiling| !ceiling.is_tight)
+            {
+                let most =
+                    scene.cluster.positions().map(ceiling_of(scene, name)).max().unwrap_or(0);
+                ceilings.by_name.insert(name.clone(), Ceiling { most, is_tight: true });
+            }
         }
         false
     }
