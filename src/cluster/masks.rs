@@ -64,7 +64,7 @@ impl Admission {
     }
 }
 
-/// The names of an agent's devices: its scalars and sets other than `cpus`, `mem` and `disk`.
+/// The names of an agent's devices: its scalars and sets other than those of the host itself.
 pub(super) fn device_names(total: &Resources) -> Vec<Name> {
     let counted = total.iter().filter(|resource| resource.value.type_of() != Type::Ranges);
     let devices = counted.filter(|resource| resource.kind.name.is_device());

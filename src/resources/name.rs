@@ -31,7 +31,8 @@ impl Name {
 
     /// Whether it may name a device, as all but those of the host itself may.
     pub fn is_device(&self) -> bool {
-        !matches!(self.as_str(), "cpus" | "mem" | "disk")
+        let name = self.as_str();
+        !matches!(name, "cpus" | "mem" | "disk") && !name.starts_with("hugepages-")
     }
 
     pub fn as_str(&self) -> &str {
