@@ -138,10 +138,7 @@ impl Team {
 fn config(given: Map<String, Value>) -> Result<Config> {
     ensure!(!given.contains_key("topology"), "topology belongs at the top of the policy");
     // Every pod takes one of a node's `pods`, which says nothing of how much a team has.
-    let recommended = Config::default()
-        .preemption(true)
-        .hold_after(Duration::from_secs(60))
-        .fairness_exclude(["pods"]);
+    let recommended = Config::shared_gpus().fairness_exclude(["pods"]);
     let mut settings: Map<_, _> = serde_json::from_value(serde_json::to_value(recommended)?)?;
     settings.extend(given);
     Ok(serde_json::from_value(settings.into())?)

@@ -5,7 +5,7 @@
 
 use fairshard::{Quantity, Resource};
 
-/// The allocator takes any other name for a device, and keeps tasks that need none off such nodes.
+/// The allocator would take these for devices, and keep tasks that need none off such nodes.
 const RENAMED: [(&str, &str); 3] =
     [("cpu", "cpus"), ("memory", "mem"), ("ephemeral-storage", "disk")];
 

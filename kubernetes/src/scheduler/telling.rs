@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fairshard::{Explanation, Reason, Verdict};
+use fairshard::{Advice, Amendment, Explanation, Reason, Verdict};
 use jiff::Timestamp;
 
 use super::Action;
@@ -96,10 +96,20 @@ fn sentence(explanation: &Explanation, now: UnixTime) -> String {
             Ok(at) if time > now => format!("it is expected to start at {at}"),
             _ => "it is expected to start at any moment".into(),
         });
+    let advice = explanation.advice.iter().find_map(advice);
     // The names of parts are this scheduler's own, and would mean nothing to the pod's owner.
     let reasons = explanation.reasons.iter().filter(|it| !matches!(it, Reason::Part { .. }));
-    let clauses: Vec<_> = reasons.map(clause).chain(start).collect();
+    let clauses: Vec<_> = reasons.map(clause).chain(start).chain(advice).collect();
     if clauses.is_empty() { verdict.into() } else { format!("{verdict}: {}", clauses.join("; ")) }
+}
+
+/// The duration that would do shrinks by the second, so it is rounded down to keep the message still.
+fn advice(advice: &Advice) -> Option<String> {
+    let Amendment::Duration { to, .. } = advice.change else { return Some(advice.to_string()) };
+    let minutes = [1440, 720, 360, 180, 120, 60, 45, 30, 15, 10, 5, 1];
+    let seconds = minutes.into_iter().map(|it| it * 60).find(|&it| it <= to.as_secs())?;
+    let verb = if advice.evicts { "evict" } else { "start" };
+    Some(format!("it would {verb} now with activeDeadlineSeconds: {seconds}"))
 }
 
 /// The allocator speaks of agents, tasks, roles and its own units.

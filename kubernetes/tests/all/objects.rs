@@ -106,7 +106,8 @@ pub fn in_one_rack(pod: Value) -> Value {
 /// A policy with racks and these further fields. Unless they say otherwise, nothing has to wait before
 /// it books or evicts.
 pub fn policy(fields: Value) -> Value {
-    let settings = json!({"hold_after": 0, "min_runtime": 0, "share_after": 0});
+    let settings =
+        json!({"hold_after": 0, "min_runtime": 0, "share_after": 0, "guarantee_after": 0});
     let text = json!({"topology": [RACK], "settings": settings}).with(fields).to_string();
     policy_text(&text)
 }

@@ -145,18 +145,20 @@ impl History {
         }
     }
 
+    /// Jumps ahead, since to explain every waiting pod all along would take most of the test's time.
+    fn skip(&mut self, seconds: u64) {
+        self.reap_and_replace();
+        self.model.run(0);
+        self.model.elapsed += Duration::from_secs(seconds);
+        self.model.run(0);
+    }
+
     fn drain(&mut self) {
         self.land_writes(false);
         // This outlasts every backoff, and the time for which a gang is spared.
-        for _ in 0..10 {
-            self.reap_and_replace();
-            self.model.run(400);
-        }
+        (0..10).for_each(|_| self.skip(400));
         while !self.jobs.is_empty() {
-            for _ in 0..8 {
-                self.reap_and_replace();
-                self.model.run(60);
-            }
+            (0..8).for_each(|_| self.skip(60));
             let (pods, mut whole) = (&self.model.pods, Vec::new());
             for (job, wanted) in &self.jobs {
                 let running = pods.running(job);

@@ -179,6 +179,14 @@ fn a_new_pod_with_an_old_name_is_placed_afresh() {
 }
 
 #[test]
+fn huge_pages_are_no_device_to_keep_pods_away_from() {
+    let mut model = Model::with_nodes(&["a1"]);
+    model.put(node("a2").with(json!({"status": {"allocatable": {"hugepages-2Mi": "1Gi"}}})));
+    model.put_all([foreign("vision/first", 4, "a2"), pod("vision/p", 4)]);
+    assert_eq!(model.settle().nodes("p"), ["a2"]);
+}
+
+#[test]
 fn the_pool_is_chosen_as_kubectl_would() {
     let labels = [("pool", "gpu"), ("model", "a100")].map(|(a, b)| (a.into(), b.into())).into();
     let matches = |text| parse_selector(text).unwrap().matches(&labels);

@@ -87,6 +87,25 @@ fn priority_evicts_unless_either_pod_says_otherwise() {
 }
 
 #[test]
+fn a_pod_is_told_how_short_it_must_be_to_backfill() {
+    let lasting =
+        |path, gpus, seconds: u32| pod(path, gpus).spec(json!({"activeDeadlineSeconds": seconds}));
+    let mut model = Model::with_nodes(&["a1"]);
+    model.put(policy(json!({"settings": {"preemption": false}})));
+    for pod in
+        [lasting("vision/old", 4, 3600), pod("vision/large", 8), lasting("vision/slow", 4, 7200)]
+    {
+        model.put(pod);
+        model.settle();
+    }
+    let told = model.pods.why("slow").to_owned();
+    assert_says(&told, "it would start now with activeDeadlineSeconds: 2700");
+    assert_eq!(model.run(300).why("slow"), told);
+    model.put(lasting("vision/slow", 4, 2700));
+    assert_eq!(model.settle().running("slow"), 1);
+}
+
+#[test]
 fn a_start_time_survives_a_restart() {
     let mut model = Model::with_nodes(&["a1"]);
     let hour = json!({"kueue.x-k8s.io/max-exec-time-seconds": "3600"});
