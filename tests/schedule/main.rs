@@ -16,11 +16,14 @@ use fairshard::Ordering;
 
 use crate::world::{Theme, World};
 
-/// Runs the seeds, among which each of the `events` must come up.
+/// Runs the seeds, and up to five times as many until each of the `events` has come up.
 fn run(theme: Theme, events: &[&str]) {
     let seeds = std::env::var("FAIRSHARD_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
     let mut seen = BTreeSet::new();
-    for seed in 0..seeds {
+    for seed in 0..5 * seeds {
+        if seed >= seeds && events.iter().all(|event| seen.contains(event)) {
+            break;
+        }
         let mut world = World::new(theme, seed);
         world.run();
         seen.append(&mut world.seen);

@@ -42,10 +42,17 @@ impl World {
 
     /// How many tasks of a job of one shape could start in each rack.
     fn room_by_rack(&self, index: usize, time: Option<u64>) -> BTreeMap<Option<u64>, u64> {
+        self.room_among(self.nodes.iter(), index, time)
+    }
+
+    fn room_among<'a>(
+        &self,
+        nodes: impl Iterator<Item = &'a Node>,
+        index: usize,
+        time: Option<u64>,
+    ) -> BTreeMap<Option<u64>, u64> {
         let (job, mut room) = (&self.jobs[index], BTreeMap::new());
-        for node in self
-            .nodes
-            .iter()
+        for node in nodes
             .filter(|node| job.admits(node) && node.is_open(time.unwrap_or(self.now), job.duration))
         {
             let own = self.tasks_on(node, time).filter(|task| task.job == index).count() as u64;
@@ -172,7 +179,16 @@ impl World {
             && self.theme.bookings == 0
             && !self.theme.contested
         {
-            let mut room: Vec<_> = self.room_by_rack(index, None).into_values().collect();
+            // A job with no duration keeps off announced maintenance if it can, even in more racks.
+            let is_clear =
+                |node: &&Node| job.duration.is_some() || node.maintenance.end <= self.now;
+            let clear = self.room_among(self.nodes.iter().filter(is_clear), index, None);
+            let has_clear_room = match job.rack {
+                Rack::Required => clear.values().any(|&room| room >= batch.len() as u64),
+                _ => clear.values().sum::<u64>() >= batch.len() as u64,
+            };
+            let room = if has_clear_room { clear } else { self.room_by_rack(index, None) };
+            let mut room = Vec::from_iter(room.into_values());
             room.sort_unstable_by(|a, b| b.cmp(a));
             let fewest =
                 (1..).find(|&racks| room[..racks].iter().sum::<u64>() >= batch.len() as u64);

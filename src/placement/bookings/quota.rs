@@ -183,7 +183,7 @@ impl<'a> Budgets<'a> {
                 overdrawn: 0,
             })
         };
-        let caps = Vec::from_iter(key.open_totals().into_iter().filter_map(cap));
+        let caps = Vec::from_iter(key.open_totals().filter_map(cap));
         let depends_on_agent = caps.iter().any(|cap| !cap.allows(cap.most));
         Budget { caps, depends_on_agent, has_reservations: key.reserved_to.is_some() }
     }

@@ -8,6 +8,8 @@
 //! Between rounds the cluster's index is behind. So questions are put to a [`Desk`], which has a copy of the
 //! cluster with its index up to date, and keeps each answer for the requests that are alike.
 
+#![allow(clippy::mutable_key_type, reason = "a pattern is hashed by its text, not by its cache")]
+
 mod advice;
 mod asking;
 mod room;
@@ -61,7 +63,7 @@ impl Case {
 /// How many tasks of the gang that a request repairs are stopping, if none of it runs on.
 fn stopping_gang(scene: Scene<'_>, request: &RequestState) -> Option<usize> {
     let gang = scene.model.tasks().gang(request.progress().repair?.gang);
-    (!gang.runs()).then(|| gang.stopping.len())
+    (!gang.runs()).then_some(gang.stopping.len())
 }
 
 impl Desk {
