@@ -105,6 +105,7 @@ impl Meters {
     }
 
     /// Enters when a meter that has just been restored had stopped.
+    #[cfg(feature = "snapshot")]
     pub fn restore_stop(&mut self, role: &Role, time: Time) {
         if let Some(meter) = self.by_role.get_mut(role) {
             meter.since = time;

@@ -1,8 +1,8 @@
 //! The `pack` strategy. It ranks the agents that fit by, least first:
 //!
 //! 1. for a part of a device, whether it would open one that is not shared yet;
-//! 2. how many of the agent's device names (scalars and sets in its total, other than `cpus`, `mem`
-//!    and `disk`) the task does not ask for;
+//! 2. how many of the agent's device names (scalars and sets in its total, other than `cpus`, `mem`,
+//!    `disk` and huge pages) the task does not ask for;
 //! 3. for lasting work, whether it is outside the [domain](super::ties) that has the most of that;
 //! 4. its *slack*: the greatest, over the names asked for, of `step(free) - step(asked)`, and then
 //!    the sum of those differences;
