@@ -90,26 +90,30 @@ impl Bits {
     }
 
     pub fn intersects(&self, other: &Self) -> bool {
-        self.0.iter().zip(&other.0).any(|(ours, theirs)| !is_clear(&(*ours & theirs)))
+        self.0
+            .iter()
+            .zip(&other.0)
+            .any(|(ours, theirs)| ours.data.iter().zip(theirs.data).any(|(a, b)| a & b != 0))
     }
 
     pub fn insert_all(&mut self, other: &Self) {
         self.0.resize(self.0.len().max(other.0.len()), Block::ZERO);
-        for (ours, theirs) in self.0.iter_mut().zip(&other.0) {
-            *ours |= theirs;
-        }
+        self.combine(other, |ours, theirs| ours | theirs);
     }
 
     pub fn retain_all(&mut self, other: &Self) {
         self.0.truncate(other.0.len());
-        for (ours, theirs) in self.0.iter_mut().zip(&other.0) {
-            *ours &= theirs;
-        }
+        self.combine(other, |ours, theirs| ours & theirs);
     }
 
     pub fn remove_all(&mut self, other: &Self) {
+        self.combine(other, |ours, theirs| ours & !theirs);
+    }
+
+    /// The operators of a block take one that is borrowed as a slice of bits, which is many times slower.
+    fn combine(&mut self, other: &Self, combined: impl Fn(u64, u64) -> u64) {
         for (ours, theirs) in self.0.iter_mut().zip(&other.0) {
-            *ours &= !*theirs;
+            ours.data = std::array::from_fn(|at| combined(ours.data[at], theirs.data[at]));
         }
     }
 }

@@ -136,31 +136,15 @@ impl Quotas {
         self.lines(role).get(index).map(|line| (line.promised(), line.consumed))
     }
 
-    /// How much of a role's idle guarantee is in use by others: by the roles beside it, which may use their
-    /// parent's whole guarantee, and then by its part of what the parent has lent.
+    /// How much of a role's idle guarantee is in use by others. All idle guarantees lend in proportion.
     pub fn lent_by(&self, role: &Role, index: usize) -> Amount {
-        let idle = |line: &Line| (line.promised() - line.consumed).max(0);
-        let Some(own) = self.lines(role).get(index).map(idle).filter(|&own| own > 0) else {
-            return 0;
-        };
-        let parent =
-            role.parent().and_then(|parent| Some((parent, self.lines(parent).get(index)?)));
-        let (kept, claimed) = match parent {
-            Some((parent, line)) => {
-                let spare = (self.unheld(index) - self.owed(index)).max(0);
-                (
-                    idle(line) - self.lent_by(parent, index) + spare,
-                    line.children_owed.max(idle(line)),
-                )
-            }
-            None => {
-                // Nobody has borrowed what is promised beyond the cluster's total.
-                let absent = (self.names[index].promised - self.plain_total(index)).max(0);
-                (self.unheld(index).max(0) + absent, self.owed(index))
-            }
-        };
-        let missing = (claimed - kept).max(0) as f64 / claimed.max(own) as f64;
-        (own as f64 * missing / THOUSANDTH as f64).round() as Amount * THOUSANDTH
+        let line = self.lines(role).get(index);
+        let idle = line.map_or(0, |line| (line.promised() - line.consumed).max(0));
+        // Nobody has borrowed what is promised beyond the cluster's total.
+        let absent = (self.names[index].promised - self.plain_total(index)).max(0);
+        let lent = (self.owed(index) - self.unheld(index).max(0) - absent).max(0);
+        let part = lent as f64 / self.owed(index).max(idle).max(1) as f64;
+        (idle as f64 * part / THOUSANDTH as f64).round() as Amount * THOUSANDTH
     }
 
     /// Whether some role is guaranteed the metered name at `index`.

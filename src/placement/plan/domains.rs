@@ -85,8 +85,9 @@ pub fn domain_counts(
     groups: &Groups,
 ) -> Arc<DomainCounts> {
     let job = &Job { budget: Budget::UNBOUNDED, ..job.clone() };
-    let Some(caches) = trial.caches.filter(|_| job.only_on.is_none() && job.key.owner.is_none())
-    else {
+    let is_capped = job.key.max_per_agent.or(job.key.demands[index].max_per_agent).is_some();
+    let counts_own_tasks = is_capped && job.key.owner.is_some();
+    let Some(caches) = trial.caches.filter(|_| job.only_on.is_none() && !counts_own_tasks) else {
         return Arc::new(DomainCounts::new(trial, job, index, groups));
     };
     let (scene, spent) = (trial.scene, Spent::new());
