@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -31,6 +32,8 @@ def test_common_lines_come_before_the_policy(tmp_path: Path) -> None:
 def test_ctrl_c_stops_a_run_that_would_not_end(tmp_path: Path) -> None:
     os.mkfifo(pipe := tmp_path / "jobs.csv")
     has_returned = threading.Event()
+    # A process that a shell starts in the background ignores the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def interrupt_once_it_reads() -> None:
         with pipe.open("w"):

@@ -424,7 +424,7 @@ impl Review<'_> {
         if let Some(plan) = (Context { way: None, ..context }).plan_now(request, behind) {
             return Some(self.start(scene, booking, plan));
         }
-        if booking.kept.ground == Ground::Eviction || !evict::may_anyone_evict(scene) {
+        if booking.kept.is_imminent() || !evict::may_anyone_evict(scene) {
             return None;
         }
         let outlook = scene.fairness.quotas.outlook();
@@ -438,8 +438,12 @@ impl Review<'_> {
                 Ordering::Equal => Precedence::to_improve(scene, booking),
                 Ordering::Greater => Precedence::of_booking(scene, booking),
             };
-            let found = choose::eviction(context, request, precedence, &mut self.victims)
-                .filter(|found| gain.is_gt() || !found.victims.is_empty())?;
+            let found = choose::eviction(context, request, precedence, &mut self.victims).filter(
+                |found| {
+                    (gain.is_gt() && booking.kept.ground != Ground::Eviction)
+                        || !found.victims.is_empty()
+                },
+            )?;
             Some(steps_to_evict(context, request, precedence, found, &mut self.victims))
         })
     }
