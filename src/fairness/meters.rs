@@ -65,7 +65,7 @@ impl Meter {
 #[derive(Clone, Default)]
 pub(crate) struct Meters {
     by_role: FxHashMap<Role, Meter>,
-    /// With more meters than this, those of past roles are counted again.
+    /// Looking for meters to forget visits them all, so that waits until there are more than this.
     count_above: usize,
 }
 
@@ -104,7 +104,7 @@ impl Meters {
         })
     }
 
-    /// Enters when a meter that has just been restored had stopped.
+    /// Sets the time at which a restored meter had stopped, which decides when it is forgotten.
     #[cfg(feature = "snapshot")]
     pub fn restore_stop(&mut self, role: &Role, time: Time) {
         if let Some(meter) = self.by_role.get_mut(role) {

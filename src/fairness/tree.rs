@@ -345,7 +345,7 @@ impl Tree {
         }
     }
 
-    /// Counts a grant that has just been entered as so many `more`.
+    /// Adds `more` to the number of grants, which breaks ties of shares, on the member's path. Usage stays.
     pub fn count_more_grants(&mut self, member: NodeId, more: u64) {
         let mut node = member;
         while node != ROOT {

@@ -229,7 +229,7 @@ impl<'a> Context<'a> {
             && self.could_ever_have_its_models(request)
     }
 
-    /// A gang that may lie on several models needs room on those that quota leaves it.
+    /// Whether a gang that may mix models would fit an empty cluster, within its quota of each model.
     pub fn could_ever_have_its_models(self, request: &'a RequestState) -> bool {
         let (key, agents) = (self.key_of(request), &self.scene.cluster.masks.open);
         if key.ways.is_empty() || key.tasks() == 1 {
@@ -251,7 +251,6 @@ impl<'a> Context<'a> {
         if job.key.is_too_large(self.scene.cluster) {
             return false;
         }
-        // On an empty cluster nearly any domain will do, so few are ever counted.
         if job.key.required_depth().is_none() {
             return fits(&job);
         }
@@ -263,6 +262,7 @@ impl<'a> Context<'a> {
                 .iter()
                 .any(|&(at, word)| word & job.agents.word(at) & job.masks[0].word(at) != 0)
         };
+        // On an empty cluster nearly any domain will do, so few are ever counted.
         allowed_domains(self.scene, &job, &groups)
             .into_iter()
             .filter(is_admitted)

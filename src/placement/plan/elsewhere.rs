@@ -10,7 +10,7 @@ use crate::cluster::GroupId;
 use crate::placement::bookings::Window;
 use crate::placement::model::{Assignment, Plan};
 
-/// The domains of so many of the largest gangs are kept out of.
+/// Only the domains of this many of the largest booked gangs are avoided, which bounds the work for each task.
 const GANGS: usize = 8;
 
 impl<'a> Context<'a> {
@@ -22,7 +22,7 @@ impl<'a> Context<'a> {
             scene.bookings.in_domains().take_while(|other| other.key.tasks() > job.key.tasks());
         let mut larger = larger.filter(|other| Some(other.id) != own).take(GANGS).peekable();
         larger.peek()?;
-        // These have asked for something that matters more.
+        // What a request says of where its tasks go comes first: a spread, room to grow, its gang, or a preference.
         let traits = job.request?.progress().traits;
         if traits.is_balanced
             || traits.is_elastic
