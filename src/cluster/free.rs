@@ -208,6 +208,11 @@ impl Cluster {
         };
     }
 
+    /// The agents that hold more than their totals, in no particular order.
+    pub fn overdrawn(&self) -> impl Iterator<Item = AgentId> {
+        self.excess.keys().copied()
+    }
+
     /// What each agent that has shrunk holds beyond its total.
     pub fn excesses(&self) -> impl Iterator<Item = Cow<'_, Resources>> {
         self.excess.iter().map(|(&id, excess)| self[id].models.count_in(Cow::Borrowed(excess)))

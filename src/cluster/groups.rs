@@ -41,6 +41,10 @@ impl Group {
         self.words.iter().flat_map(|&(at, word)| super::ones(at, word))
     }
 
+    pub fn has_any_of(&self, agents: &Bits) -> bool {
+        self.words.iter().any(|&(at, word)| word & agents.word(at) != 0)
+    }
+
     pub fn agents(&self) -> Bits {
         let mut agents = Bits::default();
         self.words.iter().rev().for_each(|&(at, word)| agents.insert_word(at, word));

@@ -175,10 +175,13 @@ impl Room {
     /// What a task gets that takes at most `amount` of a free `item`.
     #[inline]
     pub fn pick(&self, item: &Resource, amount: Amount) -> Value {
-        let members = Some(item.value.members()).filter(|_| !self.groups.is_empty());
-        let count = || usize::try_from(amount / UNIT).unwrap_or(usize::MAX);
-        let picked = members.and_then(|free| self.groups.pick(&item.kind.name, free, count()));
-        picked.map_or_else(|| item.value.lowest(amount), |picked| Value::Set(picked.into()))
+        let linked = item.value.as_set().filter(|_| !self.groups.is_empty()).and_then(|free| {
+            let count = usize::try_from(amount / UNIT).unwrap_or(usize::MAX);
+            let picked =
+                self.groups.pick(&item.kind.name, &Vec::from_iter(free.iter().cloned()), count);
+            Some(Value::Set(free.part(picked?)))
+        });
+        linked.unwrap_or_else(|| item.value.lowest(amount))
     }
 
     /// Each shared device of this name that the agent still has, with how much of it is unused.

@@ -230,17 +230,17 @@ impl Outlook<'_> {
         self.fairness.share_with(node, self.usage(node), amounts, sign)
     }
 
-    /// The same blended with the node's past, as the order has it, if history is kept.
-    pub fn share_with_history<'n>(
+    /// The same, and that blended with the node's past, as the order has it, if history is kept.
+    pub fn shares<'n>(
         &self,
         node: NodeId,
         amounts: impl Iterator<Item = (&'n Name, Amount)>,
         sign: Sign,
-    ) -> Option<f64> {
+    ) -> (f64, Option<f64>) {
         let tree = &self.fairness.tree;
-        tree.history.as_ref()?;
         let mut usage = self.fairness.usage_with(self.usage(node), amounts, sign);
+        let present = tree.weighted_share(node, &usage);
         tree.blend_history(node, &mut usage);
-        Some(tree.weighted_share(node, &usage))
+        (present, tree.history.as_ref().map(|_| tree.weighted_share(node, &usage)))
     }
 }

@@ -156,6 +156,15 @@ impl Tree {
         self.labels[node].role.as_ref().expect("only the root has no role")
     }
 
+    /// What tells a node from its siblings, in a restored tree too.
+    pub fn name(&self, node: NodeId) -> &Arc<str> {
+        &self.labels[node].name
+    }
+
+    pub fn is_member(&self, node: NodeId) -> bool {
+        self.nodes[node].is_member
+    }
+
     pub fn node_of(&self, role: &Role) -> Option<NodeId> {
         self.by_role.get(role).copied()
     }

@@ -67,7 +67,7 @@ impl Caller<'_> {
         let agent = &self.allocator.cluster[id];
         let (name, member) = agent.groups.devices().find(|&(name, member)| {
             let mut sets = agent.total.iter().filter(|item| item.kind.name == *name);
-            !sets.any(|set| set.value.members().binary_search(member).is_ok())
+            !sets.any(|set| set.value.as_set().is_some_and(|set| set.has(member)))
         })?;
         let (agent, member) = (Quoted(&agent.name), Quoted(member));
         Some(format!(

@@ -45,7 +45,7 @@ impl Resources {
         check_limit("resources", self.items().len(), Limits::ITEMS)?;
         for resource in self {
             check_limit("ranges", resource.value.spans().count(), Limits::ITEMS)?;
-            check_limit("set members", resource.value.members().len(), Limits::ITEMS)?;
+            check_limit("set members", resource.value.members().count(), Limits::ITEMS)?;
         }
         for run in self.items().chunk_by(|a, b| a.kind.name == b.kind.name) {
             let (name, first) = (run[0].name(), run[0].value.type_of());

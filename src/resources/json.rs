@@ -286,9 +286,12 @@ impl Wire {
             Value::Ranges(ranges) => {
                 (WireType::Ranges, None, Some(WireRanges::write(ranges.iter())), None)
             }
-            Value::Set(members) => {
-                (WireType::Set, None, None, Some(WireSet { item: members.to_vec() }))
-            }
+            Value::Set(members) => (
+                WireType::Set,
+                None,
+                None,
+                Some(WireSet { item: members.iter().cloned().collect() }),
+            ),
         };
         let kind = &resource.kind;
         Self {

@@ -10,6 +10,7 @@ mod groups;
 mod intern;
 mod json;
 mod kind;
+mod members;
 mod name;
 mod number;
 mod operation;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::members::Members;
 use super::{Resource, Resources, Value};
 use crate::Limits;
 
@@ -18,7 +19,9 @@ impl Pieces {
         let pieces = |resource: &Resource| -> Vec<Resources> {
             let spans: Vec<_> = resource.value.spans().collect();
             let ranges = spans.chunks(Limits::ITEMS).map(|c| Value::Ranges(c.into()));
-            let sets = resource.value.members().chunks(Limits::ITEMS).map(|c| Value::Set(c.into()));
+            let members = Vec::from_iter(resource.value.members().cloned());
+            let sets =
+                members.chunks(Limits::ITEMS).map(|c| Value::Set(Members::from_sorted(c.into())));
             let scalar = Some(resource.value.clone()).filter(|v| matches!(v, Value::Scalar(_)));
             let values = ranges.chain(sets).chain(scalar);
             values.map(|value| resource.with_value(value).into()).collect()

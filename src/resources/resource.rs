@@ -78,7 +78,7 @@ impl Resource {
 
     /// The members in order; none for a scalar or ranges.
     pub fn members(&self) -> impl Iterator<Item = &str> {
-        self.value.members().iter().map(|member| &**member)
+        self.value.members().map(|member| &**member)
     }
 
     /// The role that it is reserved to.

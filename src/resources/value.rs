@@ -1,19 +1,18 @@
 //! The three types of value, and their arithmetic.
 
 use std::fmt;
-use std::sync::Arc;
 
+use super::members::{Member, Members};
 use super::quantity::{Amount, Quantity, UNIT};
 use super::ranges::{Ranges, Span};
 use crate::Limits;
 use crate::error::{Error, Quoted, Result, check_label, check_limit};
 
-/// The members of a set are sorted and distinct.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Value {
     Scalar(Quantity),
     Ranges(Ranges),
-    Set(Arc<[Arc<str>]>),
+    Set(Members),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +33,7 @@ impl Value {
         }
     }
 
-    pub fn set(mut members: Vec<Arc<str>>) -> Result<Self> {
+    pub fn set(mut members: Vec<Member>) -> Result<Self> {
         check_limit("set members", members.len(), Limits::ITEMS)?;
         members.iter().try_for_each(|member| check_label("set member", member))?;
         members.sort_unstable();
@@ -42,7 +41,7 @@ impl Value {
             Some(pair) => {
                 Err(Error::invalid(format_args!("the set holds {} twice", Quoted(&pair[0]))))
             }
-            None => Ok(Self::Set(members.into())),
+            None => Ok(Self::Set(Members::from_sorted(members))),
         }
     }
 
@@ -56,13 +55,7 @@ impl Value {
             Self::Ranges(ranges) => {
                 Self::Ranges(Ranges::union(ranges, others.filter_map(Self::as_ranges)))
             }
-            Self::Set(members) => {
-                let mut members: Vec<_> =
-                    members.iter().chain(others.flat_map(Self::members)).cloned().collect();
-                members.sort();
-                members.dedup();
-                Self::Set(members.into())
-            }
+            Self::Set(members) => Self::Set(members.union(others.filter_map(Self::as_set))),
         }
     }
 
@@ -82,8 +75,12 @@ impl Value {
         self.as_ranges().into_iter().flat_map(Ranges::iter)
     }
 
-    pub fn members(&self) -> &[Arc<str>] {
-        if let Self::Set(members) = self { members } else { &[] }
+    pub fn as_set(&self) -> Option<&Members> {
+        if let Self::Set(members) = self { Some(members) } else { None }
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.as_set().into_iter().flat_map(Members::iter)
     }
 
     /// A scalar's value, or one unit for each port or member.
@@ -110,7 +107,7 @@ impl Value {
         match (self, other) {
             (Self::Scalar(a), Self::Scalar(b)) => a >= b,
             (Self::Ranges(a), Self::Ranges(b)) => a.contains(b),
-            (Self::Set(a), Self::Set(b)) => b.iter().all(|member| a.binary_search(member).is_ok()),
+            (Self::Set(a), Self::Set(b)) => a.contains(b),
             _ => false,
         }
     }
@@ -122,13 +119,8 @@ impl Value {
             Self::Ranges(ranges) => {
                 other.as_ranges().map_or_else(|| self.clone(), |o| Self::Ranges(ranges.minus(o)))
             }
-            // Tasks take the lowest members, so removing a prefix is the usual case.
-            Self::Set(members) if members.starts_with(other.members()) => {
-                Self::Set(members[other.members().len()..].into())
-            }
             Self::Set(members) => {
-                let kept = members.iter().filter(|m| other.members().binary_search(m).is_err());
-                Self::Set(kept.cloned().collect())
+                other.as_set().map_or_else(|| self.clone(), |o| Self::Set(members.minus(o)))
             }
         }
     }
@@ -139,7 +131,7 @@ impl Value {
         match self {
             Self::Scalar(quantity) => Self::Scalar(Quantity::saturating(amount).min(*quantity)),
             Self::Set(members) => {
-                Self::Set(members[..count().min(members.len() as Amount) as usize].into())
+                Self::Set(members.lowest(count().try_into().unwrap_or(usize::MAX)))
             }
             Self::Ranges(ranges) => Self::Ranges(ranges.lowest(count())),
         }
@@ -164,7 +156,11 @@ impl fmt::Display for Value {
         match self {
             Self::Scalar(quantity) => write!(f, "{quantity}"),
             Self::Ranges(ranges) => write!(f, "{ranges}"),
-            Self::Set(members) => write!(f, "{{{}}}", members.join(",")),
+            Self::Set(members) => {
+                f.write_str("{")?;
+                join(f, members.iter(), ",", |f, member| f.write_str(member))?;
+                f.write_str("}")
+            }
         }
     }
 }

@@ -16,7 +16,7 @@ use super::model::{Model, Plan, Stop, WayName, World};
 use crate::api::{Beneficiary, Decision, Rank, Start};
 use crate::cluster::{Bits, Cluster};
 use crate::fairness::Fairness;
-use crate::id::{RequestId, TaskId};
+use crate::id::{NodeId, RequestId, TaskId};
 use crate::time::Time;
 use crate::{Config, Eviction, EvictionCause, Limits, PastEviction, PlacementRound};
 
@@ -94,6 +94,23 @@ pub enum Step {
     /// A repair cannot be made, and its gang is listed as broken.
     ListBroken(RequestId),
     CutShort,
+}
+
+impl Step {
+    /// The members whose tasks or bookings the step is about to change.
+    pub fn members(&self, scene: Scene<'_>) -> impl Iterator<Item = NodeId> {
+        let (one, victims) = match self {
+            Self::Start { request, .. } | Self::Keep { request, .. } => {
+                (Some(scene.request(*request).progress().member), &[][..])
+            }
+            Self::Release(booking) => {
+                (scene.bookings.get(*booking).map(|booking| booking.member), &[][..])
+            }
+            Self::Evict { victims, .. } => (None, &victims[..]),
+            Self::Reorder { .. } | Self::ListBroken(_) | Self::CutShort => (None, &[][..]),
+        };
+        victims.iter().map(move |victim| scene.task(victim.0).member).chain(one)
+    }
 }
 
 /// What a round has come to so far.

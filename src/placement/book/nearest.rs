@@ -10,10 +10,11 @@ use std::collections::{BTreeMap, BinaryHeap};
 use rustc_hash::FxHashMap;
 
 use crate::cluster::{Allotment, Bits, GroupId, Position, Room, saturate, widen};
-use crate::placement::bookings::{Booking, Moment, Precedence, Spent};
+use crate::placement::bookings::{Booking, Moment, Precedence, Spent, Window};
 use crate::placement::model::{Assignment, Plan, RequestState, TaskShape};
 use crate::placement::plan::{Context, Finder, Job, SearchCache, Trial, allowed_domains, plan};
 use crate::resources::{Amount, Name, Resource, Resources, Type, UNIT};
+use crate::time::RunTime;
 
 /// What a slot lacks if none of some name is free.
 const ALL: u64 = 1 << 20;
@@ -58,8 +59,9 @@ pub fn nearest<'a>(
     farthest: &mut Option<Farthest>,
 ) -> Option<Plan> {
     let (scene, job) = (context.scene, Job { any_agent: true, ..context.unbounded_job(request) });
-    let trial = |start| context.trial(context.window(job.key, start, precedence));
-    let (present, drained) = (trial(Moment::Now), trial(Moment::Eventually));
+    // Nobody knows when the batch will run, so any booking that is still to start may be in its way.
+    let present = context.trial(Window::new(Moment::Now, RunTime::UNKNOWN, precedence, scene.now()));
+    let drained = context.trial(context.window(job.key, Moment::Eventually, precedence));
     let mut search =
         Search { context, job, precedence, present, drained, own: FxHashMap::default() };
     let own_tasks = held.map_or(&[][..], |booking| &booking.kept.tasks);

@@ -1,11 +1,13 @@
 //! What quota lets a batch take at one moment.
 
+use std::borrow::Cow;
+
 use smallvec::SmallVec;
 
 use super::{Moment, Scene};
-use crate::cluster::{Agent, Allotment, Cluster, Position};
+use crate::cluster::{Agent, Allotment, Cluster, Position, Room};
 use crate::fairness::{Grant, QuotaOutlook, Quotas, plain_amount};
-use crate::placement::model::{Assignment, ClassKey};
+use crate::placement::model::{Assignment, ClassKey, Task};
 use crate::resources::{Amount, Name, Role};
 
 /// The bounds on one metered name that the batch asks for. Either may be negative.
@@ -182,6 +184,12 @@ pub fn room_when_idle(
     is_firm.then(|| quotas.firm_room_when_idle(role, index, lost))?
 }
 
+/// How much of the metered name at `index` a task holds that does not count as firm use.
+fn lent_to(scene: Scene<'_>, task: &Task, index: usize) -> Amount {
+    let role = scene.fairness.tree.role(task.member);
+    task.standing.note().map_or(0, |note| scene.fairness.quotas.lent(role, &task.allotment.charged(), note, index))
+}
+
 /// By metered name, what must be added to the plain total less its firm use, to get what firm tasks
 /// could have on usable agents.
 #[derive(Default)]
@@ -208,6 +216,18 @@ impl Corrections {
             !cluster.masks.open.get(position)
                 || cluster.maintenance_at(position).is_some_and(|span| span.contains(&time))
         };
+        // Where borrowers make up the excess, firm tasks could have had none of it.
+        let overdrawn = cluster.overdrawn().map(|id| cluster[id].position).filter(|_| moment <= Moment::AfterVictims);
+        for position in overdrawn.filter(|position| !is_unusable(position)) {
+            for (index, name) in quotas.names().enumerate() {
+                let mut room = cluster.room(position);
+                let excess = |room: &Room| plain_amount(&cluster.at(position).models.count_in(Cow::Borrowed(&room.excess)), name);
+                let before = excess(&room);
+                let borrowers = scene.tasks_on(position).filter(|(_, task)| lent_to(scene, task, index) > 0);
+                borrowers.for_each(|(_, task)| room.give_back(&task.allotment));
+                amounts[index] -= before - excess(&room);
+            }
+        }
         let doubtful = cluster.unusable().map(|id| cluster[id].position);
         let closing = cluster.masks.closing.iter().filter(|&at| cluster.masks.usable.get(at));
         for position in doubtful.chain(closing).filter(is_unusable) {
@@ -219,12 +239,9 @@ impl Corrections {
                 amounts[index] -=
                     plain_amount(&room.free, own) + holes.map(|hole| hole.1).sum::<Amount>();
                 for (_, task) in scene.tasks_on(position) {
-                    let (role, held) =
-                        (scene.fairness.tree.role(task.member), task.allotment.charged());
-                    amounts[index] -= match task.standing.note() {
-                        _ if Moment::end_of(task) <= moment => plain_amount(&held, name),
-                        Some(note) => quotas.lent(role, &held, note, index),
-                        None => 0,
+                    amounts[index] -= match Moment::end_of(task) <= moment {
+                        true => plain_amount(&task.allotment.charged(), name),
+                        false => lent_to(scene, task, index),
                     };
                 }
             }

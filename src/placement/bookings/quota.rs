@@ -144,7 +144,7 @@ impl<'a> Budgets<'a> {
         None
     }
 
-    /// Whether quota would let the batch start if nothing else ran on the agents that are usable now.
+    /// Whether quota would let the batch start if nothing else ran on the agents that are open.
     pub fn could_ever_allow(self, role: &Role, key: &ClassKey) -> bool {
         let (cluster, quotas) = (self.scene.cluster, &self.scene.fairness.quotas);
         // A gang that is too large for the quota of each model may still lie on several.
@@ -154,7 +154,12 @@ impl<'a> Budgets<'a> {
         has_a_way
             && key.totals.iter().all(|(name, need)| {
                 let Some(index) = quotas.index_of(name) else { return true };
-                let unusable = cluster.unusable().filter(|_| quotas.is_promised(index));
+                let comes_back = |id| {
+                    cluster.masks.open.get(cluster[id].position)
+                        && cluster.maintenance(id).is_some_and(|m| m.span().end <= Time::END)
+                };
+                let unusable =
+                    cluster.unusable().filter(|&id| quotas.is_promised(index) && !comes_back(id));
                 let lost =
                     unusable.map(|id| plain_amount(&cluster[id].counted_total(), name)).sum();
                 let plain = need - quotas.reserved_for(role, name);

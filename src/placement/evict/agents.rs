@@ -1,19 +1,22 @@
 //! Finding the agent where making room for one more task does the least harm.
 //!
-//! The rivals' units are walked from the least harmful on, and each one's agents are looked at. Every
-//! agent is looked at that could be cleared with a lower grade than the best so far. Of those that
-//! could only do with less size, a sample is: some for each size of victim, and some with much free.
+//! It looks where the first rival's tasks run, from the least harmful on, and at some agents with much
+//! free. It takes in more rivals until the victims that it has are [good enough](Search::is_good_enough).
+//! Among those rivals, every agent is looked at that could be cleared with a lower grade than the best so
+//! far. Of those that could only do with less size, a sample is.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::harm::{Harm, Victims};
+use super::rivals::COMPARED_RIVALS;
 use super::victims::Search;
 use super::walk::Walk;
 use crate::cluster::{Bits, Intersection, Position, saturate, step};
+use crate::resources::Amount;
 
 /// The size of each sample. On a cluster of no more agents than this, the search misses none.
-const SAMPLE: usize = 12;
+pub(super) const SAMPLE: usize = 12;
 
 /// Agents are sampled that have all that a task needs of its largest name free, a half, and so on.
 const HALVINGS: usize = 4;
@@ -24,6 +27,8 @@ pub(super) struct AgentQueue<'a> {
     index: usize,
     agents: BinaryHeap<Reverse<(Harm, Position)>>,
     seen: Bits,
+    /// How many rivals it has taken in. Outside a domain, it walks their units.
+    rivals: usize,
     walk: Option<Walk<'a>>,
     /// For each halving, the agent from which its sample goes on, unless there are no more.
     roomy_from: [Option<Position>; HALVINGS],
@@ -48,49 +53,94 @@ impl Choice {
 }
 
 impl<'a> AgentQueue<'a> {
-    /// A queue for the demand at `index`. The few agents of a domain are all looked at at once, and
-    /// there is none if they plainly cannot take the tasks that are `left`.
+    /// A queue for the demand at `index`. There is none if a domain plainly cannot take the tasks that
+    /// are `left`.
     pub fn new(search: &Search<'a>, index: usize, left: u64) -> Option<Self> {
-        let (agents, seen, walk, roomy_from) = Default::default();
-        let mut queue = Self { index, agents, seen, walk, roomy_from };
-        match search.job.only_on {
-            Some(agents) => {
-                let may_help =
-                    |&at: &Position| search.prospects.is_none_or(|p| p.may_help(at, index));
-                let most_on = |at: Position| {
-                    search.prospects.filter(|_| index == 0).map_or(left, |p| p.tasks[at])
-                };
-                let likely = agents.iter().filter(may_help).filter(|&at| queue.look_at(at, search));
-                if likely.map(most_on).sum::<u64>() < left {
-                    return None;
-                }
-            }
-            None => {
-                let (rivals, names) = (search.rivals.keys().copied(), search.names_by_size(index));
-                queue.walk = Some(Walk::over(search.judge.scene, rivals, &names));
-                queue.roomy_from = [Some(0); HALVINGS];
-            }
+        if let Some((prospects, domain)) =
+            search.prospects.zip(search.job.only_on).filter(|_| index == 0)
+            && prospects.most_by_victims_in(domain) < left
+        {
+            return None;
         }
+        let walk = search.job.only_on.is_none().then(|| Walk::over(search.judge.scene, &[], &[]));
+        let (agents, seen) = Default::default();
+        let mut queue =
+            Self { index, agents, seen, rivals: 0, walk, roomy_from: [Some(0); HALVINGS] };
+        queue.take_in(
+            if search.is_exhaustive() || super::shares::knob(2) == 0.0 { usize::MAX } else { 1 },
+            search,
+        );
         Some(queue)
     }
 
-    /// Looks at an agent for the first time, or again because its room or its tasks have changed.
-    /// Returns whether it might be cleared.
-    pub fn look_at(&mut self, position: Position, search: &Search<'_>) -> bool {
+    /// Goes on to so many rivals in all.
+    fn take_in(&mut self, count: usize, search: &Search<'a>) {
+        let before = std::mem::replace(&mut self.rivals, count);
+        let new = || search.rivals.first(count).get(before..).unwrap_or_default();
+        if let Some(walk) = &mut self.walk {
+            return walk.add(new(), &search.names_by_size(self.index));
+        }
+        let new = (count <= COMPARED_RIVALS).then(new);
+        let has_a_new_rival = |&at: &Position| {
+            new.is_none_or(|new| {
+                search.judge.scene.tasks_on(at).any(|(_, task)| new.contains(&task.member))
+            })
+        };
+        for position in search.job.only_on.into_iter().flat_map(|domain| domain.iter()) {
+            if !self.seen.get(position)
+                && search.may_help(position, self.index)
+                && has_a_new_rival(&position)
+            {
+                self.look_at(position, search);
+            }
+        }
+    }
+
+    /// Returns whether the agent might be cleared.
+    fn look_at(&mut self, position: Position, search: &Search<'_>) -> bool {
         self.seen.insert(position);
         let harm = search.least_harm_on(position, self.index);
         self.agents.extend(harm.map(|harm| Reverse((harm, position))));
         harm.is_some()
     }
 
-    /// The best agent for one more task, with its victims.
-    pub fn pop(&mut self, search: &mut Search<'a>) -> Option<(Position, Victims)> {
+    /// Follows a change of an agent's room or tasks, or of the harm that using it does.
+    pub fn look_again(&mut self, position: Position, search: &Search<'_>) {
+        if self.seen.get(position)
+            || search.trial.touched().get(position)
+            || super::shares::knob(3) == 0.0
+        {
+            self.look_at(position, search);
+        }
+    }
+
+    /// The best agent for one more of the tasks that are `left`, with its victims.
+    pub fn pop(&mut self, search: &mut Search<'a>, left: u64) -> Option<(Position, Victims)> {
         let mut choice = Choice::default();
         self.look_at_roomy(search);
-        self.try_likely(&mut choice, search);
-        if let Some(mut walk) = self.walk.take() {
-            self.look_along(&mut walk, &mut choice, search);
-            self.walk = Some(walk);
+        loop {
+            self.try_likely(&mut choice, search);
+            if let Some(mut walk) = self.walk.take() {
+                self.look_along(&mut walk, &mut choice, search);
+                self.walk = Some(walk);
+            }
+            let is_done = |harm: Harm| match self.rivals < COMPARED_RIVALS {
+                true => {
+                    let needs = search.job.key.demands[self.index].shape.needs.iter();
+                    search.is_good_enough(
+                        harm,
+                        needs.map(|(name, need)| (name, need * Amount::from(left))),
+                    )
+                }
+                false => {
+                    harm.protected_until.is_none()
+                        || !search.judge.scene.model.tasks().is_any_unprotected()
+                }
+            };
+            if self.rivals > COMPARED_RIVALS || choice.harm().is_some_and(is_done) {
+                break;
+            }
+            self.take_in(4 * self.rivals, search);
         }
         let (_, position, victims) = choice.best?;
         self.agents.extend(choice.tried.into_iter().filter(|other| other.0.1 != position));
@@ -143,6 +193,9 @@ impl<'a> AgentQueue<'a> {
     /// Looks at some more of the agents that have so much free that small victims may do.
     fn look_at_roomy(&mut self, search: &Search<'_>) {
         let job = search.job;
+        if self.roomy_from == [None; HALVINGS] {
+            return;
+        }
         let Some(&name) = search.names_by_size(self.index).first() else { return };
         let need = saturate(job.key.demands[self.index].shape.need(name).unwrap_or(0));
         let amounts = search.index().and_then(|index| index.amounts(name));
@@ -151,11 +204,14 @@ impl<'a> AgentQueue<'a> {
             let (least, mut sample) = ((need >> halving).max(1), Vec::new());
             let mut agents =
                 Intersection::new(job.agents).with(job.masks[self.index]).without(&self.seen);
+            job.only_on.into_iter().for_each(|domain| agents.require(domain));
             if let Some(row) = amounts.and_then(|amounts| amounts.row_if_kept(step(least))) {
                 agents.require(row);
             }
             let next = agents.find_map(from, |position| {
-                sample.extend((search.free(position, name) >= least).then_some(position));
+                let is_roomy =
+                    search.free(position, name) >= least && search.may_help(position, self.index);
+                sample.extend(is_roomy.then_some(position));
                 (sample.len() == SAMPLE).then_some(position + 1)
             });
             drop(agents);

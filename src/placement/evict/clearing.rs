@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use smallvec::SmallVec;
+
 use super::harm::{Harm, Size, Victim, Victims};
 use super::victims::Search;
 use crate::cluster::Position;
@@ -17,7 +19,8 @@ impl Search<'_> {
         let tasks = self.judge.scene.model.tasks();
         tasks.on(position).iter().map(|id| (id, &tasks[id])).filter(|(id, task)| {
             task.standing.is_preemptible()
-                && self.rivals.contains_key(&task.member)
+                && self.rivals.relation(task.member).is_some()
+                && self.judge.is_in_time(|| tasks.victim_rank(*id))
                 && !self.gone.contains(id)
         })
     }
@@ -26,13 +29,14 @@ impl Search<'_> {
     /// if there is no way.
     pub fn least_harm_on(&self, position: Position, index: usize) -> Option<Harm> {
         let (scene, shape) = (self.judge.scene, &self.job.key.demands[index].shape);
-        self.candidates_on(position).next().filter(|_| self.admits(position, index))?;
+        let candidates: SmallVec<[_; 8]> = self.candidates_on(position).collect();
+        candidates.first().filter(|_| self.admits(position, index))?;
         let (room, all) = (self.trial.room(position), scene.model.tasks());
-        let (mut missing, mut fewest) = (Vec::new(), 1);
+        let (mut missing, mut fewest) = (SmallVec::<[_; 4]>::new(), 1);
         for (name, _) in &shape.needs {
             let lack = shape.missing(name, &room, self.reserved_to());
             if lack > 0 {
-                let held = self.candidates_on(position).map(|(_, task)| task.allotment.freed(name));
+                let held = candidates.iter().map(|(_, task)| task.allotment.freed(name));
                 let (sum, largest) =
                     held.fold((0, 1), |(sum, most), held| (sum + held, held.max(most)));
                 fewest = fewest.max((sum >= lack).then(|| (lack + largest - 1) / largest)?);
@@ -45,7 +49,7 @@ impl Search<'_> {
             let amounts = held.iter().map(|item| (&item.kind.name, item.amount()));
             Harm::at_least(all.victim_rank(id), Size::of(scene, amounts))
         };
-        let least = self.candidates_on(position).map(of_unit).reduce(|least, other| Harm {
+        let least = candidates.into_iter().map(of_unit).reduce(|least, other| Harm {
             protected_until: least.protected_until.min(other.protected_until),
             grade: least.grade.min(other.grade),
             size: least.size.min(other.size),
@@ -62,7 +66,7 @@ impl Search<'_> {
         self.candidates_on(position).any(|(id, task)| {
             let is_allowed = || {
                 let victim = Victim::with(self.judge.scene, id, |task| self.gone.contains(&task));
-                self.judge.cause(&victim, self.rivals[&victim.member]).is_ok()
+                self.judge.cause(&victim, self.rivals.of(victim.member)).is_ok()
             };
             task.whole_gang()
                 .is_none_or(|gang| *self.judged.borrow_mut().entry(gang).or_insert_with(is_allowed))
@@ -149,7 +153,7 @@ impl Search<'_> {
             let extras =
                 || taken.iter().map(|(other, _)| other).filter(|other| is_its_extra(other));
             extras().for_each(|extra| self.judge.suppose(extra, Sign::Plus));
-            let Ok(cause) = self.judge.cause(victim, self.rivals[&victim.member]) else {
+            let Ok(cause) = self.judge.cause(victim, self.rivals.of(victim.member)) else {
                 extras().for_each(|extra| self.judge.suppose(extra, Sign::Minus));
                 continue;
             };

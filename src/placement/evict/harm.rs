@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::EvictionCause;
 use crate::id::{GangId, NodeId, TaskId};
 use crate::placement::bookings::Scene;
-use crate::placement::model::{Grade, VictimRank};
+use crate::placement::model::{Grade, TaskShape, VictimRank};
 use crate::resources::{Amount, Name, Resources};
 use crate::time::Time;
 
@@ -25,6 +25,20 @@ impl Size {
     pub fn scale(self) -> u64 {
         self.0 >> (f64::MANTISSA_DIGITS - 1)
     }
+}
+
+/// What a task needs, with the largest part of the cluster first.
+pub(super) fn needs_by_size<'a>(
+    scene: Scene<'_>,
+    shape: &'a TaskShape,
+) -> SmallVec<[(&'a Name, Amount); 4]> {
+    let sized = shape
+        .needs
+        .iter()
+        .map(|(name, need)| (Reverse(Size::of(scene, [(name, *need)].into_iter())), (name, *need)));
+    let mut sized: SmallVec<[_; 4]> = sized.collect();
+    sized.sort_by_key(|(size, _)| *size);
+    sized.into_iter().map(|(_, need)| need).collect()
 }
 
 /// How much harm some victims come to, least first.

@@ -2,9 +2,11 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `rivals` | refuses a batch early, or lists the members that might lose a task to it |
+//! | `standings` | keeps those who have preemptible tasks in the order in which they should lose them |
+//! | `screen`, `rivals` | refuses a batch early, or lists the members that might lose a task to it |
+//! | `coming` | finds the room that stopping tasks will leave |
 //! | `harm` | says what is evicted as one, and how much harm that does |
-//! | `rules`, `cover` | says whether one task or gang may be evicted for the batch, and why |
+//! | `rules`, `cover`, `shares` | says whether one task or gang may be evicted for the batch, and why |
 //! | `clearing` | chooses the victims that make room for one more task on one agent |
 //! | `agents`, `walk` | finds the agent where that does the least harm |
 //! | `domains`, `prospects` | tries the likeliest domains, for a gang that must lie in one or would like to |
@@ -16,32 +18,39 @@
 
 mod agents;
 mod clearing;
+mod coming;
 mod cover;
 mod domains;
 mod harm;
 mod prospects;
 mod rivals;
 mod rules;
+mod screen;
+mod shares;
+mod standings;
 mod victims;
 mod walk;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::{Ref, RefCell};
 
+use rustc_hash::FxHashSet;
+
+use self::coming::ComingRoom;
 pub use self::harm::Harm;
-use self::rivals::RivalTable;
+use self::rivals::Rivals;
 use self::rules::Protection::{MinRuntime, Spared};
-use self::rules::{Judge, Mode, Rivals};
+use self::rules::{Judge, Mode};
 pub use self::rules::{Protection, Rights};
+pub use self::screen::Screen;
+use self::standings::Standings;
 use self::victims::Search;
 use super::bookings::{Booking, Moment, Precedence, Scene, is_owed};
 use super::model::{ClassId, Plan, RequestState, Standing};
 use super::plan::Context;
-use crate::EvictionCause;
-use crate::api::{Rank, Start};
-use crate::cluster::Position;
+use crate::api::Start;
 use crate::id::{NodeId, TaskId};
-use crate::resources::{Amount, Name};
 use crate::time::Time;
+use crate::{EvictionCause, Ordering};
 
 /// Victims, and where the batch will go once they have stopped. There are no victims if tasks that
 /// are already stopping will make the room.
@@ -58,40 +67,50 @@ impl Proposal {
     }
 }
 
-/// Batches of one rank are bound by the same bookings. They need so much of their largest name.
-type RoomKey = (Rank, Option<(Name, Amount)>);
-
-/// What the searches for victims have learned in one pass of a round.
+/// What the searches for victims have learned in one round. It must [follow](Self::follow) each step.
 #[derive(Default)]
 pub struct VictimCache {
-    rivals: Option<RivalTable>,
-    /// The agents whose room or victims a proposal has changed, in order. It begins with all that
-    /// have a victim on them.
-    changed: Option<Vec<Position>>,
-    /// How much of `changed` has been read, and where it showed enough of that name.
-    coming_room: FxHashMap<RoomKey, (usize, Vec<Position>)>,
+    standings: RefCell<Option<Standings>>,
+    /// The members that the standings have yet to follow.
+    changed: RefCell<Vec<NodeId>>,
+    coming: RefCell<ComingRoom>,
     /// The classes and rights for which nothing was found, by the node whose members are alike.
-    failed: FxHashSet<(ClassId, NodeId, Rights)>,
+    failed: RefCell<FxHashSet<(ClassId, NodeId, Rights)>>,
 }
 
 impl VictimCache {
-    /// Whether some request of the member might evict. This is the cheapest refusal.
+    /// Whether anything has been learned yet.
     #[inline]
-    pub fn may_evict(&mut self, scene: Scene<'_>, member: NodeId) -> bool {
-        may_anyone_evict(scene) && self.rivals(scene).may_evict(scene, member)
+    pub fn is_in_use(&mut self) -> bool {
+        self.standings.get_mut().is_some()
     }
 
-    /// Follows a proposal that was taken. `changed` are the agents of its victims and its plan.
-    pub fn follow_change(&mut self, changed: impl Iterator<Item = Position>) {
-        if let Some(known) = &mut self.changed {
-            known.extend(changed);
+    /// Follows a step, which has changed what these members hold or have booked.
+    pub fn follow(&mut self, members: impl Iterator<Item = NodeId>) {
+        self.changed.get_mut().extend(members);
+        if !self.failed.get_mut().is_empty() {
+            self.failed.take();
         }
-        if !self.failed.is_empty() {
-            self.failed = FxHashSet::default();
+    }
+
+    fn standings(&self, scene: Scene<'_>) -> Ref<'_, Standings> {
+        let mut changed = self.changed.take();
+        if self.standings.borrow().is_none() {
+            changed.extend(scene.model.tasks().candidates().keys());
+            self.standings.replace(Some(Standings::default()));
         }
-        if let Some(rivals) = &mut self.rivals {
-            rivals.is_stale = true;
+        if !changed.is_empty()
+            && let Some(standings) = &mut *self.standings.borrow_mut()
+        {
+            standings.follow(scene, changed.into_iter());
         }
+        Ref::map(self.standings.borrow(), |known| known.as_ref().expect("they were just made"))
+    }
+
+    /// The cheapest ground for refusing a member's requests. There is none if nobody may evict.
+    #[inline]
+    pub fn screen<'a>(&self, scene: Scene<'a>, member: NodeId) -> Option<Screen<'a>> {
+        may_anyone_evict(scene).then(|| Screen::new(scene, &self.standings(scene), member))
     }
 }
 
@@ -103,74 +122,77 @@ pub fn may_anyone_evict(scene: Scene<'_>) -> bool {
 
 /// Whether the next round might evict a task that this one has started, and so could not name.
 /// If there is such a task, the order must be up to date.
-pub fn may_name_newcomers(scene: Scene<'_>) -> bool {
-    let (tree, mut cache) = (&scene.fairness.tree, VictimCache::default());
+pub fn may_name_newcomers(scene: Scene<'_>, cache: &VictimCache) -> bool {
+    let tree = &scene.fairness.tree;
     let waiting = |(branch, _)| tree.waiting_members(branch);
+    let may_evict = |member| cache.screen(scene, member).is_some_and(|screen| screen.passes_any());
     scene.model.tasks().next_maturity().is_some_and(|time| time <= scene.now())
-        && tree.waiting_branches().into_iter().flat_map(waiting).any(|m| cache.may_evict(scene, m))
+        && tree.waiting_branches().into_iter().flat_map(waiting).any(may_evict)
 }
 
-/// The least harmful victims that make room for the next batch of a queued request.
+/// The least harmful victims that make room for the next batch of a queued request, of those that can be
+/// named `before` some time.
 pub fn propose<'a>(
     context: Context<'a>,
     request: &'a RequestState,
     precedence: Precedence<'a>,
-    cache: &mut VictimCache,
+    before: Time,
+    cache: &VictimCache,
 ) -> Option<Proposal> {
-    let (scene, tree, class) =
-        (context.scene, &context.scene.fairness.tree, context.class_of(request));
-    let (key, member) = (context.key_of(request), request.progress().member);
-    let rights = Rights::of(scene, request, key);
+    let (scene, tree) = (context.scene, &context.scene.fairness.tree);
+    let (key, member, standings) =
+        (context.key_of(request), request.progress().member, cache.standings(scene));
+    let (rights, lowest_grade) =
+        (Rights::of(scene, request, key), standings.lowest_grade_beside(scene, member));
+    // The members of one role have the same rights, unless they may evict each other by share.
+    let has_own_rights =
+        rights.by_share && lowest_grade.is_some() && tree.ordering(member) == Ordering::Drf;
+    let peers = if has_own_rights { member } else { tree.parent(member) };
     // Bookings of its own, or one that it passes in its role, make a batch unlike others of its class.
-    let class =
-        class.filter(|_| precedence.own.is_none() && precedence.first_outranked(scene).is_none());
-    let has_failed = |cache: &VictimCache, node| {
-        class.is_some_and(|class| cache.failed.contains(&(class, node, rights)))
-    };
-    if has_failed(cache, member) || key.is_too_large(scene.cluster) {
+    let is_typical =
+        scene.bookings.count_of(request.id) == 0 && precedence.first_outranked(scene).is_none();
+    let kind = context.class_of(request).filter(|_| is_typical).map(|class| (class, peers, rights));
+    if kind.is_some_and(|kind| cache.failed.borrow().contains(&kind))
+        || key.is_too_large(scene.cluster)
+    {
         return None;
     }
     let job = context.unbounded_job(request);
-    if context.is_above_a_ceiling(&job) {
-        return None;
-    }
-    let judge =
-        Judge::new(scene, request, key, context.window(key, Moment::AfterVictims, precedence));
-    let table = cache.rivals(scene);
-    let by_priority = rights.by_priority && table.has_lower_grade(scene, member, rights.grade);
-    let modes = by_priority.then_some(Mode::Priority).into_iter().chain([Mode::Share]);
-    let mut tries: Vec<_> = modes.map(|mode| (mode, table.rivals_of(&judge, mode))).collect();
-    tries.retain(|(_, rivals)| !rivals.is_empty());
-    if tries.is_empty() {
-        cache.rivals.take_if(|table| table.is_stale);
-        let own = precedence.booking(scene);
-        let may_take_coming_room = precedence.first_outranked(scene).is_some()
-            || own.is_some_and(|own| own.starts(scene.now()) == Moment::AfterVictims)
-            || is_owed(&judge.outlook.quota, judge.role(), key);
-        if !(may_take_coming_room && scene.model.tasks().is_any_stopping()) {
-            return None;
-        }
-        tries.push((Mode::Share, Rivals::default()));
-    }
-    // The members of one role have the same rights against all who are outside it.
-    let is_inside = |rival: &NodeId| tree.parent(*rival) == tree.parent(member);
-    let has_own_rights =
-        tries.iter().any(|(mode, rivals)| *mode == Mode::Share && rivals.keys().any(is_inside));
-    let peers = if has_own_rights { member } else { tree.parent(member) };
-    if has_failed(cache, peers) {
-        return None;
-    }
-    let may_make_room = context.may_victims_make_room(&job);
-    let shared = class.map(|_| precedence.rank);
-    let found = tries.iter().filter(|_| may_make_room).filter_map(|(mode, rivals)| {
-        Search::new(context, judge.in_mode(*mode), &job, rivals).run(shared, cache)
-    });
-    let best = found.min_by_key(|found| found.harm);
-    if let Some(class) =
-        class.filter(|_| best.is_none() && scene.bookings.count_of(request.id) == 0)
+    if (kind.is_some()
+        && !precedence.passes_any(scene)
+        && !Screen::new(scene, &standings, member).passes(rights.grade, key))
+        || context.is_above_a_ceiling(&job)
     {
-        cache.failed.extend([peers, member].map(|node| (class, node, rights)));
+        return None;
     }
+    let window = context.window(key, Moment::AfterVictims, precedence);
+    let judge = Judge::new(scene, request, key, window).naming_before(before);
+    let by_priority =
+        rights.by_priority && lowest_grade.is_some_and(|lowest| lowest < rights.grade);
+    let by_priority = by_priority.then(|| Rivals::new(judge.in_mode(Mode::Priority), &standings));
+    let by_share = Rivals::new(judge, &standings);
+    let mut tries =
+        Vec::from_iter(by_priority.iter().chain([&by_share]).filter(|rivals| !rivals.is_empty()));
+    let may_take_coming_room = || {
+        precedence.first_outranked(scene).is_some()
+            || precedence.booking(scene).is_some_and(|own| own.kept.start == Start::AfterVictims)
+            || is_owed(&by_share.judge.outlook.quota, by_share.judge.role(), key)
+    };
+    if tries.is_empty() && scene.model.tasks().is_any_stopping() && may_take_coming_room() {
+        tries.push(&by_share);
+    }
+    let best = (!tries.is_empty() && context.may_victims_make_room(&job)).then(|| {
+        let coming = Vec::from_iter(key.demands.iter().map(|demand| {
+            let largest = harm::needs_by_size(scene, &demand.shape).first().copied();
+            cache.coming.borrow_mut().agents(context, precedence, largest)
+        }));
+        let found = tries
+            .into_iter()
+            .filter_map(|rivals| Search::new(context, &job, rivals, &coming).run());
+        found.min_by_key(|found| found.harm)
+    });
+    let best = best.flatten();
+    cache.failed.borrow_mut().extend(kind.filter(|_| best.is_none()));
     best
 }
 
@@ -181,7 +203,7 @@ pub fn propose_guests<'a>(
     precedence: Precedence<'a>,
 ) -> Option<Proposal> {
     booking.guests.first().filter(|_| booking.evicts_guests)?;
-    let (scene, rivals) = (context.scene, Rivals::default());
+    let (scene, nobody) = (context.scene, Standings::default());
     let (request, window) = (
         scene.request(booking.request),
         context.window(&booking.key, Moment::AfterVictims, precedence),
@@ -189,7 +211,7 @@ pub fn propose_guests<'a>(
     let (judge, job) =
         (Judge::new(scene, request, &booking.key, window), context.unbounded_job(request));
     let agents = booking.kept.tasks.iter().map(|task| task.position).collect();
-    Search::new(context, judge, &job, &rivals).run_on(&booking.guests, agents)
+    Search::new(context, &job, &Rivals::new(judge, &nobody), &[]).run_on(&booking.guests, agents)
 }
 
 /// Whether a booking still has its victims: those that were named are stopping, and the rules still

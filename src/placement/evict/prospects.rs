@@ -12,17 +12,20 @@ use rustc_hash::FxHashMap;
 
 use super::rules::Losses;
 use super::victims::Search;
-use crate::cluster::{Bits, GroupId, Groups, Position, saturate, widen};
+use crate::api::Start;
+use crate::cluster::{Bits, GroupId, Groups, Intersection, Position, saturate, widen};
 use crate::id::{NodeId, TaskId};
 use crate::placement::model::VictimRank;
-use crate::resources::Name;
+use crate::resources::{Amount, Name};
 use crate::time::Time;
 
 pub(super) struct Prospects {
     /// The agents on which some task may be a victim.
-    pub hosts: Bits,
-    /// By agent, how many more tasks of the first demand fit at most once victims have stopped.
-    pub tasks: Vec<u64>,
+    hosts: Bits,
+    /// How many tasks of the first demand fit at most once victims have stopped, on each agent where
+    /// victims or stopping tasks may make room for any.
+    tasks: Vec<(Position, u64)>,
+    roomy: Bits,
     /// What one of those needs of its largest name.
     need: u64,
     /// Where that could come from. The rules bound what one rival gives in all, but not the `None`s.
@@ -37,62 +40,79 @@ impl Prospects {
         // A task that asks for nothing is counted in any name, which can only overrate an agent.
         let largest = search.names_by_size(0).first().copied();
         let (tasks, name) = (scene.model.tasks(), largest.unwrap_or(&scene.fairness.mem));
-        let (mut hosts, mut freed) = (Bits::default(), vec![0u64; scene.cluster.pages.len()]);
-        let mut sources = Vec::new();
+        let (mut hosts, mut sources) = (Bits::default(), Vec::new());
+        let admitted = Intersection::new(job.agents).with(job.masks[0]).to_bits();
         let mut free = |id: TaskId| {
             let (position, task) = (scene.position_of(id), &tasks[id]);
-            if job.agents.get(position) && job.masks[0].get(position) {
-                let amount = saturate(task.allotment.freed(name));
-                freed[position] = freed[position].saturating_add(amount);
+            hosts.insert(position);
+            if admitted.get(position) {
                 // A part of a device may free more than it holds.
-                let is_bounded =
-                    task.standing.is_preemptible() && task.allotment.fractions.is_empty();
-                sources.push((position, is_bounded.then_some(task.member), amount));
+                let is_bounded = task.allotment.fractions.is_empty();
+                sources.push((
+                    position,
+                    is_bounded.then_some(task.member),
+                    saturate(task.allotment.freed(name)),
+                ));
             }
-            position
         };
         let mut evict = |id: TaskId| match tasks[id].whole_gang() {
-            Some(gang) => tasks.gang(gang).tasks().for_each(|id| hosts.insert(free(id))),
-            None => hosts.insert(free(id)),
+            Some(gang) => tasks.gang(gang).tasks().for_each(&mut free),
+            None => free(id),
         };
-        for &member in search.rivals.keys() {
-            let candidates = tasks.candidates().get(&member);
-            for (names, lists) in candidates.into_iter().flat_map(|units| units.lists()) {
+        for &member in search.rivals.all() {
+            for (names, lists) in tasks.candidates()[&member].lists() {
                 let at = names.iter().position(|held| held == name).unwrap_or(0);
                 for_each_allowed(search, member, (names, &names[at]), &lists[at], &mut evict);
             }
         }
-        let mut changing: Bits = tasks.stops().keys().copied().map(free).collect();
+        let mut freed = vec![0u64; scene.cluster.pages.len()];
+        sources.iter().for_each(|&(at, _, amount)| freed[at] = freed[at].saturating_add(amount));
+        let mut changing = search.coming[0].clone();
         changing.insert_all(&hosts);
+        changing.retain_all(&admitted);
         let need = saturate(job.key.demands[0].shape.need(name).unwrap_or(0)).max(1);
-        for position in changing.iter().filter(|&at| job.agents.get(at) && job.masks[0].get(at)) {
-            let free = search.free(position, name);
-            let mut most = freed[position].saturating_add(free);
-            if most >= need && scene.bookings.agents().get(position) {
-                most = most.min(left_by_bookings(search, position, name));
+        let mut most_tasks = Vec::new();
+        for position in changing.iter() {
+            let (spare, at_most) = without_victims(search, position, name);
+            let most = freed[position].saturating_add(spare).min(at_most);
+            if most >= need {
+                most_tasks.push((position, (most / need).min(job.key.tasks())));
+                sources.extend((spare > 0).then_some((position, None, spare)));
             }
-            freed[position] = (most / need).min(job.key.tasks());
-            sources.push((position, None, free));
         }
-        sources.retain(|&(position, _, amount)| freed[position] > 0 && amount > 0);
+        let roomy: Bits = most_tasks.iter().rev().map(|most| most.0).collect();
+        sources.retain(|&(position, _, amount)| roomy.get(position) && amount > 0);
         let is_whole = job.key.demands[0].shape.part_of_device.is_none() && largest.is_some();
-        let rivals = search.rivals.iter().filter(|_| is_whole);
-        let losses = rivals
-            .map(|(&rival, &relation)| (rival, search.judge.most_lost(rival, relation, name)));
-        Self { hosts, tasks: freed, need, sources, losses: losses.collect() }
+        let mut losses = FxHashMap::default();
+        for rival in sources.iter().filter_map(|source| source.1).filter(|_| is_whole) {
+            losses
+                .entry(rival)
+                .or_insert_with(|| search.judge.most_lost(rival, search.rivals.of(rival), name));
+        }
+        Self { hosts, tasks: most_tasks, roomy, need, sources, losses }
     }
 
-    /// The same for each domain at a depth, indexed by group.
-    pub fn by_domain(&self, groups: &Groups, depth: usize) -> Vec<u64> {
-        let mut sums = vec![0; groups.len()];
-        let gaining = self.tasks.iter().enumerate().filter(|(_, tasks)| **tasks > 0);
-        gaining.for_each(|(at, tasks)| sums[groups.ancestor(at, depth) as usize] += tasks);
+    /// The same for the domains at a depth.
+    pub fn by_domain(&self, groups: &Groups, depth: usize) -> FxHashMap<GroupId, u64> {
+        let mut sums = FxHashMap::<_, u64>::default();
+        self.tasks
+            .iter()
+            .for_each(|&(at, tasks)| *sums.entry(groups.ancestor(at, depth)).or_default() += tasks);
         if !self.losses.is_empty() {
             for (domain, amount) in self.amounts_by_domain(groups, depth) {
-                sums[domain as usize] = sums[domain as usize].min(amount / self.need);
+                sums.entry(domain).and_modify(|sum| *sum = (amount / self.need).min(*sum));
             }
         }
         sums
+    }
+
+    /// How many fit at most on those of some `agents` that have a possible victim.
+    pub fn most_by_victims_in(&self, agents: &Bits) -> u64 {
+        self.tasks
+            .iter()
+            .filter(|most| agents.get(most.0) && self.hosts.get(most.0))
+            .map(|most| most.1)
+            .sum()
     }
 
     /// How much of the largest name each domain could come to, with no rival losing more than it may.
@@ -121,17 +141,32 @@ impl Prospects {
 
     /// Whether victims may make room on the agent for a task of the demand at `index`.
     pub fn may_help(&self, position: Position, index: usize) -> bool {
-        self.hosts.get(position) && (index > 0 || self.tasks[position] > 0)
+        self.hosts.get(position) && (index > 0 || self.roomy.get(position))
     }
 }
 
-/// How much of `name` an agent has at most beside the bookings that the batch must leave room for.
-fn left_by_bookings(search: &Search<'_>, position: Position, name: &Name) -> u64 {
-    let (scene, window) = (search.judge.scene, &search.judge.window);
-    let booked = scene.bookings.on(position).filter(|(other, _)| window.meets(other, scene.now()));
-    // They may run one after another, so only the largest is sure to be in the way.
-    let largest = booked.map(|(_, task)| task.allotment.resources.amount(name)).max();
-    saturate((scene.cluster.at(position).total.amount(name) - largest.unwrap_or(0)).max(0))
+/// Upper bounds on what the batch could have of `name` on an agent: with no further victim, and with any.
+fn without_victims(search: &Search<'_>, position: Position, name: &Name) -> (u64, u64) {
+    let (scene, window, free) =
+        (search.judge.scene, &search.judge.window, search.free(position, name));
+    let has_stops = scene.model.tasks().has_stopping_on(scene.cluster.id_at(position));
+    if !(has_stops || scene.bookings.agents().get(position)) {
+        return (free, u64::MAX);
+    }
+    let stopping = scene.model.stopping_on(position).map(|id| scene.task(id).allotment.freed(name));
+    let (mut spare, mut largest) = (widen(free) + stopping.sum::<Amount>(), 0);
+    for (other, task) in
+        scene.bookings.on(position).filter(|(other, _)| window.meets(other, scene.now()))
+    {
+        let kept = task.allotment.resources.amount(name);
+        spare -= if other.kept.start == Start::AfterVictims { kept } else { 0 };
+        // The others may run one after another, so only the largest is sure to be in the way.
+        largest = kept.max(largest);
+    }
+    (
+        saturate(spare.max(0)),
+        saturate((scene.cluster.at(position).total.amount(name) - largest).max(0)),
+    )
 }
 
 /// Visits a task of each unit in a member's list that may be a victim. The units hold `names`, and are
@@ -143,9 +178,9 @@ fn for_each_allowed(
     list: &BTreeSet<VictimRank>,
     mut visit: impl FnMut(TaskId),
 ) {
-    let (rival, mut rest) = ((member, search.rivals[&member]), list.range(..));
+    let (rival, mut rest) = ((member, search.rivals.of(member)), list.range(..));
     let mut verdicts = Vec::new();
-    while let Some(&rank) = rest.next() {
+    while let Some(&rank) = rest.next().filter(|&&rank| search.judge.is_in_time(|| rank)) {
         let kind = (rank.grade, rank.amount);
         let known = verdicts.iter().rev().take(16).find(|(other, _)| *other == kind);
         let is_allowed = known.map(|known| known.1).unwrap_or_else(|| {

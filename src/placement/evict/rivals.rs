@@ -1,170 +1,144 @@
-//! The members that might lose a task to a batch, found without looking at any task.
+//! The members that might lose a task to one batch. They are found as far as a search needs them, and
+//! without a look at any task.
+
+use std::cell::{OnceCell, RefCell};
+use std::ops::ControlFlow;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::VictimCache;
-use super::rules::{Judge, Mode, Rivals, covers_all};
-use crate::fairness::{Sign, Usage};
+use super::rules::{Judge, Mode, Relation};
+use super::standings::{Place, Standings};
+use crate::Role;
 use crate::id::NodeId;
-use crate::placement::bookings::{Scene, may_be_owed};
-use crate::placement::model::{Entry, Grade};
-use crate::resources::{Amount, Name, Role};
+use crate::placement::model::Grade;
+use crate::time::Time;
 
-/// A member with preemptible tasks, as the siblings of one node on its path see it.
-struct Rival {
-    member: NodeId,
-    /// That node.
-    side: NodeId,
-    /// The greatest share that the node can have once the member has lost a task.
-    ceiling: f64,
+/// A search that has found victims looks among no more rivals than this for less harmful ones.
+pub(super) const COMPARED_RIVALS: usize = 16;
+
+pub(super) struct Rivals<'a> {
+    /// No victim is supposed gone in this.
+    pub judge: Judge<'a>,
+    standings: &'a Standings,
+    /// The batch's stance at each node on its path, from its member up.
+    stances: SmallVec<[Relation; 4]>,
+    known: RefCell<FxHashMap<NodeId, Option<Relation>>>,
+    compared: OnceCell<Vec<NodeId>>,
+    all: OnceCell<Vec<NodeId>>,
 }
 
-/// For each branch, the members beneath it whose tasks may be borrowed as its children see it, the
-/// highest ceiling first. Evictions only lower ceilings, so the table stays safe during a pass.
-/// Placements raise them, and the round then makes another pass with a new table.
-pub(super) struct RivalTable {
-    by_branch: FxHashMap<NodeId, Vec<Rival>>,
-    /// The lowest grade of a preemptible task in each role, by the branch of its members.
-    lowest_grade: FxHashMap<NodeId, Grade>,
-    pub is_stale: bool,
+/// The rivals so far, until there are as many as are `wanted`.
+struct List {
+    members: Vec<NodeId>,
+    wanted: usize,
 }
 
-impl VictimCache {
-    /// A test of the requests of a member, unless the table is out of date.
-    pub fn share_test<'a>(&self, scene: Scene<'a>, member: NodeId) -> Option<ShareTest<'a>> {
-        let (table, tree) =
-            (self.rivals.as_ref().filter(|table| !table.is_stale)?, &scene.fairness.tree);
-        let outlook = scene.fairness.outlook();
-        let contested =
-            |side| Some((side, outlook.usage(side), table.beside(scene, side).first()?.ceiling));
-        let mut test = ShareTest {
-            scene,
-            role: tree.role(member),
-            sides: tree.path(member).filter_map(contested).collect(),
-            lowest_grade: table
-                .lowest_grade
-                .get(&tree.parent(member))
-                .copied()
-                .unwrap_or(Grade::HIGHEST),
-            may_be_owed: tree.role(member).lineage().any(|role| outlook.quota.has_room(role)),
-            has_none_by_share: false,
-        };
-        test.has_none_by_share = test.is_out_by_share(scene.model.queues()[member].least());
-        Some(test)
+impl<'a> Rivals<'a> {
+    pub fn new(judge: Judge<'a>, standings: &'a Standings) -> Self {
+        let stances =
+            judge.scene.fairness.tree.path(judge.member).map(|side| judge.stance(side)).collect();
+        let (known, compared, all) = Default::default();
+        Self { judge, standings, stances, known, compared, all }
     }
 
-    pub(super) fn rivals(&mut self, scene: Scene<'_>) -> &RivalTable {
-        self.rivals.get_or_insert_with(|| RivalTable::new(scene))
-    }
-}
-
-/// Tells quickly, for the many requests of one member, which have no rival.
-pub struct ShareTest<'a> {
-    scene: Scene<'a>,
-    role: &'a Role,
-    /// Each node on the member's path that has a rival beside it: its usage, and the highest ceiling.
-    sides: SmallVec<[(NodeId, Usage, f64); 4]>,
-    lowest_grade: Grade,
-    may_be_owed: bool,
-    has_none_by_share: bool,
-}
-
-impl ShareTest<'_> {
-    fn is_out_by_share(&self, needs: &[(Name, Amount)]) -> bool {
-        self.sides.iter().all(|(side, usage, ceiling)| {
-            let needs = needs.iter().map(|(name, need)| (name, *need));
-            self.scene.fairness.share_with(*side, usage.clone(), needs, Sign::Plus) > *ceiling
+    /// How a member stands to the batch, if it is a rival.
+    pub fn relation(&self, member: NodeId) -> Option<Relation> {
+        *self.known.borrow_mut().entry(member).or_insert_with(|| {
+            let (own_side, side) = self.judge.scene.fairness.tree.rivals(self.judge.member, member);
+            let relation = self.stances.iter().find(|stance| stance.side == own_side)?.toward(side);
+            self.judge.may_take_from(member, relation).then_some(relation)
         })
     }
 
-    /// Whether some cause might give the request a rival.
-    #[inline]
-    pub fn may_evict(&self, entry: Entry) -> bool {
-        let key = || self.scene.model.classes().key(entry.class);
-        entry.place.grade.0 > self.lowest_grade
-            || !(self.has_none_by_share || self.is_out_by_share(&key().totals))
-            || (self.may_be_owed
-                && may_be_owed(&self.scene.fairness.quotas.outlook(), self.role, key()))
+    /// The relation of a member that is known to be a rival.
+    pub fn of(&self, member: NodeId) -> Relation {
+        self.relation(member).expect("the member is a rival")
     }
-}
 
-impl RivalTable {
-    fn new(scene: Scene<'_>) -> Self {
-        let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
-        let (by_branch, lowest_grade) = Default::default();
-        let mut table = Self { by_branch, lowest_grade, is_stale: false };
-        for (&member, tasks) in scene.model.tasks().candidates() {
-            let lowest = table.lowest_grade.entry(tree.parent(member)).or_insert(Grade::HIGHEST);
-            *lowest = tasks.lowest_grade().min(*lowest);
-            // Tasks that a role covers are safe from all who are outside that role.
-            let is_borrowed = |&side: &NodeId| {
-                !(tree.is_role(side) && covers_all(&outlook, tree.role(side), tasks))
-            };
-            for side in tree.path(member).take_while(is_borrowed) {
-                let rivals = table.by_branch.entry(tree.parent(side)).or_default();
-                rivals.push(Rival {
-                    member,
-                    side,
-                    ceiling: outlook.share(side, tasks.smallest(), Sign::Minus),
-                });
+    pub fn is_empty(&self) -> bool {
+        self.first(1).is_empty()
+    }
+
+    /// So many rivals, in the order of the standings. Past [`COMPARED_RIVALS`], that is all of them.
+    pub fn first(&self, count: usize) -> &[NodeId] {
+        let top = self.stances.len() - 1;
+        let compared = self.compared.get_or_init(|| self.list(top, COMPARED_RIVALS));
+        match count <= COMPARED_RIVALS || compared.len() < COMPARED_RIVALS {
+            true => &compared[..count.min(compared.len())],
+            false => self.all.get_or_init(|| self.list(top, usize::MAX)),
+        }
+    }
+
+    pub fn all(&self) -> &[NodeId] {
+        self.first(usize::MAX)
+    }
+
+    /// So many of the rivals in and beneath a role on the batch's own path.
+    pub fn beneath(&self, role: &Role, count: usize) -> Vec<NodeId> {
+        let tree = &self.judge.scene.fairness.tree;
+        let level =
+            self.stances.iter().position(|own| Some(tree.parent(own.side)) == tree.node_of(role));
+        level.map(|level| self.list(level, count)).unwrap_or_default()
+    }
+
+    /// The earliest end of a protection among the units of the compared rivals, and the lowest grade then.
+    pub fn mildest(&self) -> Option<(Option<Time>, Grade)> {
+        let candidates = self.judge.scene.model.tasks().candidates();
+        let lists = self.first(COMPARED_RIVALS).iter().flat_map(|rival| candidates[rival].lists());
+        lists
+            .filter_map(|(_, lists)| lists.first()?.first())
+            .map(|rank| (rank.protected_until, rank.grade))
+            .min()
+    }
+
+    fn list(&self, level: usize, wanted: usize) -> Vec<NodeId> {
+        let mut list = List { members: Vec::new(), wanted };
+        _ = self.list_around(level, &mut list);
+        list.members
+    }
+
+    /// Lists the rivals beneath the node at a `level` of the batch's path, and beneath its siblings.
+    fn list_around(&self, level: usize, list: &mut List) -> ControlFlow<()> {
+        let (Judge { scene, mode, outlook, .. }, own) = (&self.judge, self.stances[level]);
+        let is_by_grade = level == 0 && *mode == Mode::Priority;
+        let list_own = |list: &mut List| match level {
+            0 => self.list_beneath(own.side, list),
+            _ => self.list_around(level - 1, list),
+        };
+        let highest = self.standings.ceiling_beside(*scene, own.side);
+        let shares = own.own_shares.filter(|_| *mode == Mode::Share);
+        let may_share = |ceiling| shares.is_some_and(|shares| shares.present <= ceiling);
+        if !highest.is_some_and(|highest| is_by_grade || own.is_owed || may_share(highest)) {
+            return list_own(list);
+        }
+        let mut own_place = Some(Place::of(*scene, outlook, own.side));
+        for (place, sibling) in self.standings.children(scene.fairness.tree.parent(own.side)) {
+            if own_place.take_if(|own| *own <= *place).is_some() {
+                list_own(list)?;
+            }
+            let may_lose = is_by_grade
+                || own.is_owed
+                || shares.is_some_and(|own| own.are_within(sibling.ceiling));
+            if may_lose && sibling.node != own.side {
+                self.list_beneath(sibling.node, list)?;
             }
         }
-        for rivals in table.by_branch.values_mut() {
-            rivals.sort_by(|a, b| b.ceiling.total_cmp(&a.ceiling));
-        }
-        table
+        own_place.map_or(ControlFlow::Continue(()), |_| list_own(list))
     }
 
-    /// The rivals whose path parts from ours at `side`.
-    fn beside(&self, scene: Scene<'_>, side: NodeId) -> &[Rival] {
-        let tree = &scene.fairness.tree;
-        let rivals = self.by_branch.get(&tree.parent(side)).filter(|_| !tree.is_only_child(side));
-        rivals.map_or(&[], |rivals| rivals)
-    }
-
-    pub fn has_lower_grade(&self, scene: Scene<'_>, member: NodeId, grade: Grade) -> bool {
-        let lowest = self.lowest_grade.get(&scene.fairness.tree.parent(member));
-        lowest.is_some_and(|&lowest| lowest < grade)
-    }
-
-    /// Whether any request of `member` might evict anyone, or be owed the room of earlier victims.
-    pub fn may_evict(&self, scene: Scene<'_>, member: NodeId) -> bool {
-        let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
-        let highest = scene.model.queues()[member].highest_grade();
-        let mut may_be_owed = false;
-        self.has_lower_grade(scene, member, highest)
-            || tree.path(member).any(|side| {
-                may_be_owed |= tree.is_role(side) && outlook.quota.has_room(tree.role(side));
-                let share = || outlook.share(side, std::iter::empty(), Sign::Plus);
-                let highest = self.beside(scene, side).first();
-                highest.is_some_and(|rival| may_be_owed || share() <= rival.ceiling)
-            })
-            || (may_be_owed && scene.model.tasks().is_any_stopping())
-    }
-
-    /// The members that might lose a task to the judge's batch.
-    pub(super) fn rivals_of(&self, judge: &Judge<'_>, mode: Mode) -> Rivals {
-        let (scene, tree) = (judge.scene, &judge.scene.fairness.tree);
-        let (mut members, mut is_owed) = (Vec::new(), false);
-        if mode == Mode::Priority {
-            let own_role = self.by_branch.get(&tree.parent(judge.member)).into_iter().flatten();
-            members.extend(own_role.map(|rival| rival.member));
+    fn list_beneath(&self, node: NodeId, list: &mut List) -> ControlFlow<()> {
+        if !self.judge.scene.fairness.tree.is_member(node) {
+            return self
+                .standings
+                .children(node)
+                .try_for_each(|(_, child)| self.list_beneath(child.node, list));
         }
-        for side in tree.path(judge.member) {
-            is_owed |= tree.is_role(side) && judge.is_owed_by(tree.role(side));
-            let rivals = self.beside(scene, side);
-            if !rivals.is_empty() && (is_owed || (mode == Mode::Share && judge.rights.by_share)) {
-                let least = if is_owed { f64::NEG_INFINITY } else { judge.share_with_batch(side) };
-                let within_reach = rivals.iter().take_while(|rival| rival.ceiling >= least);
-                members.extend(within_reach.filter(|rival| rival.side != side).map(|r| r.member));
-            }
+        list.members.extend(self.relation(node).map(|_| node));
+        if list.members.len() < list.wanted {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
         }
-        if members.is_empty() {
-            return Rivals::default();
-        }
-        let judge = judge.in_mode(mode);
-        let related = members.into_iter().map(|member| (member, judge.relation(member)));
-        related.filter(|&(member, relation)| judge.may_take_from(member, relation)).collect()
     }
 }

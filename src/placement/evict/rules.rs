@@ -11,15 +11,14 @@
 
 use std::cmp::Ordering::{Equal, Greater, Less};
 
-use rustc_hash::FxHashMap;
-
 use super::cover::LesserWork;
 use super::harm::{Victim, Victims};
+use super::shares::Shares;
 use crate::cluster::{saturate, widen};
 use crate::fairness::{Outlook, Sign};
 use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::{Scene, Window};
-use crate::placement::model::{Candidates, ClassKey, Grade, RequestState, Standing};
+use crate::placement::model::{Candidates, ClassKey, Grade, RequestState, Standing, VictimRank};
 use crate::resources::{Amount, Name, Role};
 use crate::time::Time;
 use crate::{EvictionCause, Ordering};
@@ -77,18 +76,18 @@ pub enum Protection {
 #[derive(Clone, Copy)]
 pub(super) struct Relation {
     /// The rival's branch, where the two paths part.
-    side: NodeId,
+    pub side: NodeId,
     is_same_role: bool,
-    is_owed: bool,
+    pub is_owed: bool,
     /// Those of the batch's own branch with the batch, if shares are compared at all.
-    own_shares: Option<Shares>,
+    pub own_shares: Option<Shares>,
 }
 
-/// A branch's present share, and the one that orders placement if history is kept.
-#[derive(Clone, Copy)]
-struct Shares {
-    present: f64,
-    with_history: Option<f64>,
+impl Relation {
+    /// Turns a [stance](Judge::stance) into the relation to a sibling, or to the batch's own member.
+    pub fn toward(self, side: NodeId) -> Self {
+        Self { side, own_shares: self.own_shares.filter(|_| side != self.side), ..self }
+    }
 }
 
 /// Upper bounds on what all the victims of one batch come to of one name, in thousandths.
@@ -101,9 +100,6 @@ pub(super) struct Losses {
     pub side: NodeId,
 }
 
-/// The members that might lose a task to the batch.
-pub(super) type Rivals = FxHashMap<NodeId, Relation>;
-
 /// Applies the rules for one batch, with the victims so far gone.
 #[derive(Clone)]
 pub(super) struct Judge<'a> {
@@ -115,15 +111,17 @@ pub(super) struct Judge<'a> {
     pub window: Window<'a>,
     pub outlook: Outlook<'a>,
     lesser_work: LesserWork,
+    /// Victims that could not be named before this time are of no use.
+    before: Time,
 }
 
 /// The roles on the path of `role` that `other` is not within.
-pub(super) fn roles_apart<'r>(role: &'r Role, other: &'r Role) -> impl Iterator<Item = &'r Role> {
+fn roles_apart<'r>(role: &'r Role, other: &'r Role) -> impl Iterator<Item = &'r Role> {
     role.lineage().take_while(|role| !other.is_within(role))
 }
 
 /// Whether `role` plainly covers every one of the tasks.
-pub(super) fn covers_all(outlook: &Outlook<'_>, role: &Role, tasks: &Candidates) -> bool {
+fn covers_all(outlook: &Outlook<'_>, role: &Role, tasks: &Candidates) -> bool {
     outlook.quota.guarantees(role).all(|g| g.consumed <= g.amount || !tasks.holds_any(g.name))
         && outlook.quota.guarantees(role).any(|g| tasks.smallest().any(|(name, _)| name == g.name))
 }
@@ -154,7 +152,19 @@ impl<'a> Judge<'a> {
             window,
             outlook,
             lesser_work: LesserWork::default(),
+            before: Time::NEVER,
         }
+    }
+
+    pub fn naming_before(self, before: Time) -> Self {
+        Self { before, ..self }
+    }
+
+    /// Whether a unit's protection ends soon enough.
+    #[inline]
+    pub fn is_in_time(&self, rank: impl FnOnce() -> VictimRank) -> bool {
+        self.before == Time::NEVER
+            || rank().protected_until.is_none_or(|until| until.max(self.scene.now()) < self.before)
     }
 
     pub fn in_mode(&self, mode: Mode) -> Self {
@@ -169,44 +179,37 @@ impl<'a> Judge<'a> {
         self.key.totals.iter().map(|(name, need)| (name, *need))
     }
 
-    /// The share of a branch on the batch's own path, once it has the batch.
-    pub fn share_with_batch(&self, side: NodeId) -> f64 {
-        self.outlook.share(side, self.needs(), Sign::Plus)
-    }
-
-    /// Whether `role` would cover the batch, and the batch may evict for that.
-    pub fn is_owed_by(&self, role: &Role) -> bool {
-        self.rights.by_guarantee && self.outlook.quota.covers(role, |name| self.key.total(name))
-    }
-
-    /// This must be asked before any victim is supposed gone.
-    pub fn relation(&self, rival: NodeId) -> Relation {
-        let tree = &self.scene.fairness.tree;
-        let (own_side, side) = tree.rivals(self.member, rival);
-        let is_same_role = self.role() == tree.role(rival);
+    /// How the batch stands to the siblings of a node on its path. This must be asked before any victim
+    /// is supposed gone.
+    pub fn stance(&self, side: NodeId) -> Relation {
+        let (tree, is_same_role) = (&self.scene.fairness.tree, side == self.member);
+        let below = tree.path(self.member).take_while(|&node| node != tree.parent(side));
+        let mut roles = below.filter(|&node| tree.is_role(node)).map(|node| tree.role(node));
+        let is_contested = !tree.is_only_child(side);
         let has_shares = self.rights.by_share
-            && (!is_same_role || (rival != self.member && tree.ordering(rival) == Ordering::Drf));
+            && is_contested
+            && (!is_same_role || tree.ordering(side) == Ordering::Drf);
+        let covers = |role| self.outlook.quota.covers(role, |name| self.key.total(name));
         Relation {
             side,
             is_same_role,
-            is_owed: roles_apart(self.role(), tree.role(rival)).any(|role| self.is_owed_by(role)),
-            own_shares: has_shares.then(|| Shares {
-                present: self.share_with_batch(own_side),
-                with_history: self.outlook.share_with_history(own_side, self.needs(), Sign::Plus),
-            }),
+            is_owed: self.rights.by_guarantee && is_contested && roles.any(covers),
+            own_shares: has_shares
+                .then(|| Shares::of(&self.outlook, side, self.needs(), Sign::Plus)),
         }
     }
 
-    /// Whether the batch's side ends no higher than the rival's does once that has `lost` so much.
+    /// Whether the batch's side ends low enough beside the rival's, once that has `lost` so much.
     fn is_fair<'n>(
         &self,
         Relation { side, own_shares, .. }: Relation,
-        lost: impl Iterator<Item = (&'n Name, Amount)> + Clone,
+        lost: impl Iterator<Item = (&'n Name, Amount)>,
     ) -> bool {
         own_shares.filter(|_| self.mode == Mode::Share).is_some_and(|own| {
-            own.present <= self.outlook.share(side, lost.clone(), Sign::Minus)
-                && own.present < self.outlook.share(side, std::iter::empty(), Sign::Minus)
-                && own.with_history <= self.outlook.share_with_history(side, lost, Sign::Minus)
+            let left = Shares::of(&self.outlook, side, lost, Sign::Minus);
+            own.are_within(left.ceiling())
+                && (own.present < left.present
+                    || own.present < self.outlook.share(side, std::iter::empty(), Sign::Minus))
         })
     }
 
@@ -216,7 +219,7 @@ impl<'a> Judge<'a> {
         &self,
         relation: Relation,
         grade: Grade,
-        holds: impl Iterator<Item = (&'n Name, Amount)> + Clone,
+        holds: impl Iterator<Item = (&'n Name, Amount)>,
     ) -> Option<EvictionCause> {
         match if relation.is_same_role { grade.cmp(&self.rights.grade) } else { Equal } {
             Less => (self.mode == Mode::Priority && self.rights.by_priority)
@@ -387,8 +390,10 @@ impl<'a> Judge<'a> {
     }
 
     fn refusal(&self, victim: &Victim) -> Option<Protection> {
+        let (own_side, side) = self.scene.fairness.tree.rivals(self.member, victim.member);
+        let relation = self.stance(own_side).toward(side);
         let [by_priority, by_share] = [Mode::Priority, Mode::Share]
-            .map(|mode| self.in_mode(mode).cause(victim, self.relation(victim.member)).err());
+            .map(|mode| self.in_mode(mode).cause(victim, relation).err());
         by_priority.zip(by_share).map(|(one, other)| one.min(other))
     }
 

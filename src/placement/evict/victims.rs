@@ -5,23 +5,23 @@ use std::cell::RefCell;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::agents::AgentQueue;
-use super::harm::{Harm, Size, Victim, Victims};
+use super::Proposal;
+use super::agents::{AgentQueue, SAMPLE};
+use super::harm::{Harm, Size, Victim, Victims, needs_by_size};
 use super::prospects::Prospects;
-use super::rules::{Judge, Rivals};
+use super::rivals::Rivals;
+use super::rules::Judge;
 use super::walk::Walk;
-use super::{Proposal, VictimCache};
 use crate::EvictionCause;
-use crate::api::Rank;
-use crate::cluster::{Bits, FreeIndex, GroupId, Position, saturate};
+use crate::cluster::{Bits, FreeIndex, GroupId, Intersection, Position, saturate};
 use crate::fairness::{Grant, Sign, plain_amount};
-use crate::id::{GangId, NodeId, TaskId};
+use crate::id::{GangId, TaskId};
 use crate::placement::bookings::{Budget, Moment, Spent, Window};
 use crate::placement::model::ReservedTo;
 use crate::placement::plan::{
     Context, Finder, Job, SearchCache, Trial, fits, hardest_first, is_decided_by_counting, plan,
 };
-use crate::resources::{Name, Role};
+use crate::resources::{Amount, Name, Role};
 
 /// One search for the victims of one batch.
 pub(super) struct Search<'a> {
@@ -29,7 +29,9 @@ pub(super) struct Search<'a> {
     pub judge: Judge<'a>,
     /// Its budget is unbounded, since quota changes with each victim.
     pub job: &'a Job<'a>,
-    pub rivals: &'a Rivals,
+    pub rivals: &'a Rivals<'a>,
+    /// By demand, the agents where stopping tasks may leave room.
+    pub coming: &'a [Bits],
     pub prospects: Option<&'a Prospects>,
     /// The cluster with the victims gone, and as many of the batch's tasks on it as fit.
     pub trial: Trial<'a>,
@@ -47,10 +49,11 @@ pub(super) struct Search<'a> {
 impl<'a> Search<'a> {
     pub fn new(
         context: Context<'a>,
-        judge: Judge<'a>,
         job: &'a Job<'a>,
-        rivals: &'a Rivals,
+        rivals: &'a Rivals<'a>,
+        coming: &'a [Bits],
     ) -> Self {
+        let judge = rivals.judge.clone();
         let (trial, (gone, victims, useful, domains)) =
             (context.trial(judge.window), Default::default());
         let mut search = Self {
@@ -58,6 +61,7 @@ impl<'a> Search<'a> {
             judge,
             job,
             rivals,
+            coming,
             prospects: None,
             trial,
             gone,
@@ -87,12 +91,36 @@ impl<'a> Search<'a> {
     }
 
     /// The names that the demand at `index` asks for, with the largest part of the cluster first.
-    pub fn names_by_size(&self, index: usize) -> Vec<&'a Name> {
-        let mut needs = Vec::from_iter(&self.job.key.demands[index].shape.needs);
-        needs.sort_by_key(|(name, need)| {
-            std::cmp::Reverse(Size::of(self.judge.scene, [(name, *need)].into_iter()))
-        });
-        needs.into_iter().map(|(name, _)| name).collect()
+    pub fn names_by_size(&self, index: usize) -> SmallVec<[&'a Name; 4]> {
+        needs_by_size(self.judge.scene, &self.job.key.demands[index].shape)
+            .into_iter()
+            .map(|need| need.0)
+            .collect()
+    }
+
+    /// Whether the cluster is so small that every agent is looked at.
+    pub fn is_exhaustive(&self) -> bool {
+        self.judge.scene.cluster.table().len() <= SAMPLE
+    }
+
+    /// Whether victims are worth taking without a look for others: they come to no more than the tasks
+    /// that take their place `need`, and no others could go sooner or have a lower grade.
+    pub fn is_good_enough<'n>(
+        &self,
+        harm: Harm,
+        need: impl Iterator<Item = (&'n Name, Amount)>,
+    ) -> bool {
+        !self.is_exhaustive()
+            && harm.size <= Size::of(self.judge.scene, need)
+            && self
+                .rivals
+                .mildest()
+                .is_none_or(|mildest| (harm.protected_until, harm.grade) <= mildest)
+    }
+
+    /// Whether victims may make room on the agent for a task of the demand at `index`. It errs toward yes.
+    pub fn may_help(&self, position: Position, index: usize) -> bool {
+        self.prospects.is_none_or(|prospects| prospects.may_help(position, index))
     }
 
     /// A trial on the cluster as it is.
@@ -126,33 +154,29 @@ impl<'a> Search<'a> {
         })
     }
 
-    /// Makes a search of its own on the agents of `job`.
+    /// Makes a search of its own on the agents of `job`, for a batch that `is_limited` by quota too or not.
     pub fn run_within(
         &self,
         job: &Job<'_>,
         prospects: Option<&Prospects>,
-        shared: Option<Rank>,
-        cache: &mut VictimCache,
+        is_limited: bool,
     ) -> Option<Proposal> {
-        let is_limited = self.may_get_within_quota().then(|| !self.passed_limits().is_empty())?;
-        let search = || Search {
-            prospects,
-            ..Search::new(self.context, self.judge.clone(), job, self.rivals)
-        };
+        let search =
+            || Search { prospects, ..Search::new(self.context, job, self.rivals, self.coming) };
         // The victims for room may use up what the rules allow of those that a limit needs gone.
-        search().run_in_order(shared, cache).or_else(|| {
+        search().run_in_order().or_else(|| {
             let mut search = is_limited.then(search)?;
             search.get_within_limits();
-            search.passed_limits().is_empty().then(|| search.run_in_order(None, cache))?
+            search.passed_limits().is_empty().then(|| search.run_in_order())?
         })
     }
 
     /// Adds the victims that make room, and then those that a limit needs gone.
-    fn run_in_order(mut self, shared: Option<Rank>, cache: &mut VictimCache) -> Option<Proposal> {
+    fn run_in_order(mut self) -> Option<Proposal> {
         let is_simple = self.job.key.demands.len() == 1;
         let order = if is_simple { vec![0] } else { hardest_first(&self.now(), self.job) };
         for index in order {
-            self.make_room(shared.filter(|_| is_simple), index, cache)?;
+            self.make_room(index)?;
         }
         self.get_within_limits();
         self.spare_and_plan()
@@ -176,14 +200,9 @@ impl<'a> Search<'a> {
     }
 
     /// Evicts until all tasks of the demand at `index` have room.
-    fn make_room(
-        &mut self,
-        shared: Option<Rank>,
-        index: usize,
-        cache: &mut VictimCache,
-    ) -> Option<()> {
+    fn make_room(&mut self, index: usize) -> Option<()> {
         let (mut left, mut changed) = (self.job.key.demands[index].tasks, Vec::new());
-        for position in self.agents_with_room(shared, index, cache) {
+        for position in self.agents_with_room(index) {
             self.fill(position, index, &mut left, &mut changed);
         }
         let mut queue = None;
@@ -194,8 +213,8 @@ impl<'a> Search<'a> {
             };
             changed.sort_unstable();
             changed.dedup();
-            changed.drain(..).for_each(|position| _ = queue.look_at(position, self));
-            let (position, victims) = queue.pop(self)?;
+            changed.drain(..).for_each(|position| queue.look_again(position, self));
+            let (position, victims) = queue.pop(self, left)?;
             let mut hosts = vec![position];
             victims.into_iter().for_each(|(victim, cause)| self.evict(victim, cause, &mut hosts));
             hosts.into_iter().for_each(|host| self.fill(host, index, &mut left, &mut changed));
@@ -204,52 +223,16 @@ impl<'a> Search<'a> {
     }
 
     /// Enough of the agents that have room for a task of the demand at `index` with no new victim.
-    fn agents_with_room(
-        &self,
-        shared: Option<Rank>,
-        index: usize,
-        cache: &mut VictimCache,
-    ) -> Vec<Position> {
-        let (scene, spent, job) = (self.judge.scene, Spent::new(), self.job);
-        let with_victims = || {
-            scene.model.tasks().agents_with_stops().map(|id| scene.cluster[id].position).collect()
+    fn agents_with_room(&self, index: usize) -> Vec<Position> {
+        let (spent, job, wanted) = (Spent::new(), self.job, 2 * self.job.key.tasks() as usize);
+        let has_room = |&at: &Position| {
+            job.key.demands[index].shape.capacity(&self.trial.room(at), self.reserved_to()) > 0
+                && self.admits(at, index)
         };
-        let changed = cache.changed.get_or_insert_with(with_victims);
-        let (shape, mut unshared) = (&job.key.demands[index].shape, Default::default());
-        let largest = self
-            .names_by_size(index)
-            .first()
-            .and_then(|&name| Some((name.clone(), shape.need(name)?)));
-        let (read, known) = shared.map_or(&mut unshared, |rank| {
-            cache.coming_room.entry((rank, largest.clone())).or_default()
-        });
-        let is_inside = |at: &Position| job.only_on.is_none_or(|domain| domain.get(*at));
-        known.extend(
-            changed[std::mem::replace(read, changed.len())..].iter().copied().filter(is_inside),
-        );
-        // This holds for any duration and any other needs, so the batches that share the list agree on it.
-        let at_first = self.context.trial(Window { end: scene.now(), ..self.judge.window });
-        let has_the_largest = |at: Position| {
-            largest.as_ref().is_none_or(|(name, need)| {
-                saturate(at_first.room(at).measure(name).0) >= saturate(*need)
-            })
-        };
-        let (wanted, mut distinct, mut later) =
-            (2 * job.key.tasks() as usize, FxHashSet::default(), Vec::new());
-        let (mut unread, mut kept) = (known.len(), Vec::new());
-        while unread > 0 && later.len() < wanted {
-            unread -= 1;
-            let at = known[unread];
-            if !distinct.insert(at) {
-                continue;
-            }
-            let has_room = shape.capacity(&self.trial.room(at), self.reserved_to()) > 0;
-            later.extend((has_room && self.admits(at, index)).then_some(at));
-            kept.extend((has_room || (shared.is_some() && has_the_largest(at))).then_some(at));
-        }
-        known.splice(unread.., kept.into_iter().rev());
+        let mut coming = Intersection::new(&self.coming[index]).with(job.masks[index]);
+        job.only_on.into_iter().for_each(|domain| coming.require(domain));
         let mut agents: Vec<_> = self.trial.touched().iter().collect();
-        agents.extend(later);
+        agents.extend(coming.to_bits().iter().filter(has_room).take(wanted));
         let now = self.now();
         if let Some(finder) = Finder::new(&now, job, index, &spent) {
             let most = agents.len() + wanted;
@@ -303,7 +286,7 @@ impl<'a> Search<'a> {
     }
 
     /// The limits that the batch would pass, each as whose it is and the index of its name.
-    fn passed_limits(&self) -> Vec<(Role, usize)> {
+    pub fn passed_limits(&self) -> Vec<(Role, usize)> {
         let (quotas, mut passed) = (&self.judge.scene.fairness.quotas, Vec::new());
         for (name, need) in &self.job.key.totals {
             let Some(index) = quotas.index_of(name) else { continue };
@@ -316,7 +299,7 @@ impl<'a> Search<'a> {
     }
 
     /// Whether victims might lift whatever of quota stops the batch.
-    fn may_get_within_quota(&self) -> bool {
+    pub fn may_get_within_quota(&self) -> bool {
         let (fairness, budget) = (self.judge.scene.fairness, self.budget());
         if !budget.forbids() {
             return true;
@@ -324,11 +307,8 @@ impl<'a> Search<'a> {
         // Only a guarantee of other names can make a victim's use firm, and so worth taking here.
         let is_held_back =
             budget.caps.iter().any(|cap| cap.unpromised.is_some_and(|most| cap.need > most));
-        let has_a_rival = |role: &Role| {
-            self.rivals.keys().any(|&rival| fairness.tree.role(rival).is_within(role))
-        };
         !(is_held_back && fairness.quotas.names().count() == 1)
-            && self.passed_limits().iter().all(|(role, _)| has_a_rival(role))
+            && self.passed_limits().iter().all(|(role, _)| !self.rivals.beneath(role, 1).is_empty())
             && self.context.budgets().could_ever_allow(self.judge.role(), self.job.key)
     }
 
@@ -336,16 +316,14 @@ impl<'a> Search<'a> {
     fn get_within_limits(&mut self) {
         let scene = self.judge.scene;
         for limit in self.passed_limits() {
-            let is_beneath = |rival: &NodeId| scene.fairness.tree.role(*rival).is_within(&limit.0);
             let name = scene.fairness.quotas.name(limit.1);
-            let mut walk =
-                Walk::over(scene, self.rivals.keys().copied().filter(is_beneath), &[name]);
+            let mut walk = Walk::over(scene, &self.rivals.beneath(&limit.0, usize::MAX), &[name]);
             while self.passed_limits().contains(&limit)
                 && let Some(task) = walk.next(self)
             {
                 let victim = Victim::with(scene, task, |task| self.gone.contains(&task));
                 if plain_amount(&victim.held, name) > 0
-                    && let Ok(cause) = self.judge.cause(&victim, self.rivals[&victim.member])
+                    && let Ok(cause) = self.judge.cause(&victim, self.rivals.of(victim.member))
                 {
                     let mut hosts = Vec::new();
                     self.evict(victim, cause, &mut hosts);

@@ -62,19 +62,23 @@ fn end_of_band(rank: VictimRank) -> VictimRank {
 impl<'a> Walk<'a> {
     /// A walk over the units of `members` that hold some of the `wanted` names. A unit is sized by
     /// the first of those that it holds.
-    pub fn over(scene: Scene<'a>, members: impl Iterator<Item = NodeId>, wanted: &[&Name]) -> Self {
+    pub fn over(scene: Scene<'a>, members: &[NodeId], wanted: &[&Name]) -> Self {
         let mut walk = Self { scene, lists: Vec::new(), bands: BTreeMap::new() };
-        for member in members {
-            let candidates = scene.model.tasks().candidates().get(&member);
-            for (names, lists) in candidates.into_iter().flat_map(|units| units.lists()) {
+        walk.add(members, wanted);
+        walk
+    }
+
+    /// Takes in more members.
+    pub fn add(&mut self, members: &[NodeId], wanted: &[&Name]) {
+        for &member in members {
+            for (names, lists) in self.scene.model.tasks().candidates()[&member].lists() {
                 let at = wanted.iter().find_map(|&name| names.iter().position(|held| held == name));
                 if let Some(at) = at {
-                    walk.lists.push(List { member, names, name: &names[at], ranks: &lists[at] });
-                    walk.begin_band(walk.lists.len() - 1, lists[at].first());
+                    self.lists.push(List { member, names, name: &names[at], ranks: &lists[at] });
+                    self.begin_band(self.lists.len() - 1, lists[at].first());
                 }
             }
         }
-        walk
     }
 
     fn size(&self, list: usize, amount: u64) -> Size {
@@ -118,7 +122,10 @@ impl<'a> Walk<'a> {
         let List { member, names, name, ranks } = self.lists[list];
         // The rules that refuse this unit refuse the rest of its list in the band too.
         let least = (name, widen(rank.amount));
-        if !search.judge.may_take((member, search.rivals[&member]), rank.grade, names, least) {
+        let rival = (member, search.rivals.of(member));
+        if !(search.judge.is_in_time(|| rank)
+            && search.judge.may_take(rival, rank.grade, names, least))
+        {
             return None;
         }
         let later = ranks.range((Excluded(rank), Unbounded)).next();

@@ -16,6 +16,7 @@ use crate::placement::model::{ClassKey, RequestState, Standing};
 use crate::placement::plan::{Context, Heed, Job, Rejection, Way, fits};
 use crate::placement::round::{eviction, may_start_in_place};
 use crate::resources::{Role, UNIT};
+use crate::time::Time;
 use crate::{Explanation, Quantity, Reason, Verdict, WaitCause};
 
 /// The next batch of the request that is being explained.
@@ -89,7 +90,13 @@ impl<'a> Asking<'a> {
     /// Whether the next round would name victims for it, were it first in the order.
     pub fn can_evict(&self) -> bool {
         let found = evict::may_anyone_evict(self.context.scene).then(|| {
-            eviction(self.context, self.request, self.precedence, &mut VictimCache::default())
+            eviction(
+                self.context,
+                self.request,
+                self.precedence,
+                Time::NEVER,
+                &VictimCache::default(),
+            )
         });
         found.flatten().is_some_and(|found| !found.victims.is_empty())
     }
@@ -256,8 +263,8 @@ impl<'a> Asking<'a> {
         let (room_reasons, short) = room.err().unwrap_or_default();
         reasons.extend(room_reasons);
         if self.request.entry().is_some() && scene.model.config().preemption {
-            let cache = &mut VictimCache::default();
-            match eviction(self.context, self.request, window.precedence, cache) {
+            let cache = &VictimCache::default();
+            match eviction(self.context, self.request, window.precedence, Time::NEVER, cache) {
                 Some(found) => reasons.push(what_it_waits_for(scene, &found.kept)),
                 None if is_held_back => {}
                 None if !key.evicts => reasons.push(Reason::NeverEvicts {}),

@@ -27,6 +27,7 @@ pub(super) struct Evictable {
     /// The protected units, by when that ends.
     young: BTreeSet<(Time, TaskId)>,
     by_member: BTreeMap<NodeId, Candidates>,
+    units: usize,
 }
 
 impl Tasks {
@@ -34,6 +35,15 @@ impl Tasks {
     #[inline]
     pub fn candidates(&self) -> &BTreeMap<NodeId, Candidates> {
         &self.evictable.by_member
+    }
+
+    pub fn units(&self) -> usize {
+        self.evictable.units
+    }
+
+    /// Whether the protection of some unit has ended.
+    pub fn is_any_unprotected(&self) -> bool {
+        self.evictable.units > self.evictable.young.len()
     }
 
     /// When the next protection ends.
@@ -70,7 +80,8 @@ impl Tasks {
 
     fn count_unit(&mut self, id: TaskId, sign: Sign) {
         let (rank, task) = (self.victim_rank(id), &self.table[id]);
-        let Evictable { young, by_member, .. } = &mut self.evictable;
+        let Evictable { young, by_member, units, .. } = &mut self.evictable;
+        sign.step(units);
         let candidates = by_member.entry(task.member).or_default();
         candidates.count(rank, &held_by_unit(task, &self.gangs), sign);
         if candidates.is_empty() {
@@ -126,6 +137,7 @@ impl Tasks {
         let mut afresh = self.clone();
         afresh.evictable.young.clear();
         afresh.evictable.by_member.clear();
+        afresh.evictable.units = 0;
         for (id, _) in self.table.iter().filter(|(_, task)| task.whole_gang().is_none()) {
             afresh.count_single(id, Sign::Plus);
         }

@@ -252,6 +252,7 @@ impl Model {
         if self.tasks[id].standing != Standing::Leaving {
             let standing = self.standing_of(self.tasks[id].is_preemptible);
             self.tasks.set_standing(id, standing, world.fairness);
+            world.cluster.changes.push(world.cluster[self.tasks[id].agent].position);
         }
     }
 }

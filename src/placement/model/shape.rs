@@ -72,8 +72,7 @@ fn device_for(
     let fitting = holes(name, room, role).filter(|hole| {
         hole.1 >= amount.amount() && unused.is_none_or(|unused| saturate(hole.1) == unused)
     });
-    let shared =
-        fitting.min_by_key(|hole| (hole.1, hole.0.value.members())).map(|hole| hole.0.clone());
+    let shared = fitting.min_by_key(|hole| (hole.1, &hole.0.value)).map(|hole| hole.0.clone());
     let whole = || {
         let set =
             sources(room, name, role).into_iter().find(|item| item.value.type_of() == Type::Set)?;
@@ -122,6 +121,19 @@ impl TaskShape {
                 part_of_device,
                 needs,
             }),
+        }
+    }
+
+    /// The shape that asks only for the need at `index`. This one must ask only for scalars.
+    pub fn only(&self, index: usize) -> Self {
+        let need = self.needs[index].clone();
+        let resources = self.resources.filter(|item| item.kind.name == need.0);
+        Self {
+            resources,
+            all_of: Vec::new(),
+            part_of_device: None,
+            needs: [need].into_iter().collect(),
+            ..*self
         }
     }
 

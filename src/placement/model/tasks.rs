@@ -203,6 +203,10 @@ impl Tasks {
         self.leaving.keys().copied()
     }
 
+    pub fn has_stopping_on(&self, agent: AgentId) -> bool {
+        self.leaving.contains_key(&agent)
+    }
+
     #[inline]
     pub fn is_any_stopping(&self) -> bool {
         !self.leaving.is_empty()

@@ -10,7 +10,7 @@ use super::domains::DomainCache;
 use super::sums::SumCache;
 use super::waste::WasteCache;
 use super::{Heed, SearchCache, Trial, allowed_domains, count_room, fits, plan};
-use crate::cluster::{Bits, GroupId};
+use crate::cluster::{Bits, Intersection};
 use crate::id::RequestId;
 use crate::placement::bookings::{
     Booking, Budget, Budgets, Corrections, Moment, Outlines, Precedence, Scene, Window, is_owed,
@@ -255,17 +255,11 @@ impl<'a> Context<'a> {
             return fits(&job);
         }
         let groups = self.scene.domains();
-        let is_admitted = |domain: &GroupId| {
-            groups
-                .get(*domain)
-                .words
-                .iter()
-                .any(|&(at, word)| word & job.agents.word(at) & job.masks[0].word(at) != 0)
-        };
+        let admitted = Intersection::new(job.agents).with(job.masks[0]).to_bits();
         // On an empty cluster nearly any domain will do, so few are ever counted.
         allowed_domains(self.scene, &job, &groups)
             .into_iter()
-            .filter(is_admitted)
+            .filter(|&domain| groups.get(domain).has_any_of(&admitted))
             .any(|domain| fits(&Job { only_on: Some(&groups.get(domain).agents()), ..job.clone() }))
     }
 }

@@ -1,7 +1,8 @@
 //! How many tasks of one shape fit in each domain of the topology.
 //!
 //! During rounds the counts are kept, and catch up with the agents that have changed. So a gang
-//! costs a pass over the domains that it chooses among, and not over the agents.
+//! costs a pass over the domains that it chooses among, and not over the agents. Shapes that differ only
+//! in names which rarely run out first, such as the cpus beside a GPU, share their counts.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,71 +10,97 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::{Finder, Job, Trial};
-use crate::cluster::{ChangeMark, EVERYTHING, GroupId, Groups, Position};
+use crate::cluster::{Bits, ChangeMark, EVERYTHING, GroupId, Groups, Position, saturate, step};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
-use crate::placement::model::Demand;
+use crate::placement::model::{ClassKey, Demand};
 use crate::time::RunTime;
 use crate::{Limits, Role};
 
 /// So many shapes keep their counts.
 const KEPT_COUNTS: usize = 32;
 
+/// A shape shares the counts of its scarcest name if no agent takes more tasks than this, and if other
+/// names may run out first on no more than one agent in so many.
+const FEW: u64 = 16;
+
+/// Counts for the whole cluster.
 #[derive(Clone, Default)]
-pub struct DomainCounts {
+struct Counts {
     by_agent: Vec<u32>,
     by_group: Vec<u64>,
-    /// Counts for a few agents are here instead, so that they cost no pass over the cluster.
-    few: FxHashMap<GroupId, u64>,
 }
 
-impl DomainCounts {
+/// No gang is larger, and the cap keeps the sums from overflowing.
+fn capped(tasks: u64) -> u64 {
+    tasks.min(Limits::PLACEMENTS as u64)
+}
+
+impl Counts {
     fn new(trial: &Trial<'_>, job: &Job<'_>, index: usize, groups: &Groups) -> Self {
-        let (mut counts, spent) = (Self::default(), Spent::new());
-        if job.only_on.is_none() {
-            (counts.by_agent, counts.by_group) =
-                (vec![0; trial.scene.cluster.pages.len()], vec![0; groups.len()]);
+        let mut counts = Self {
+            by_agent: vec![0; trial.scene.cluster.pages.len()],
+            by_group: vec![0; groups.len()],
+        };
+        if let Some(finder) = Finder::new(trial, job, index, &Spent::new()) {
+            finder
+                .agents
+                .for_each(|position| counts.set(position, finder.capacity(position), groups));
         }
-        let Some(finder) = Finder::new(trial, job, index, &spent) else { return counts };
-        finder.agents.for_each(|position| match job.only_on {
-            None => counts.set(position, finder.capacity(position), groups),
-            Some(_) => {
-                let tasks = finder.capacity(position).min(Limits::PLACEMENTS as u64);
-                groups
-                    .path(position)
-                    .chain([EVERYTHING])
-                    .for_each(|group| *counts.few.entry(group).or_default() += tasks);
-            }
-        });
         counts
     }
 
     fn set(&mut self, position: Position, tasks: u64, groups: &Groups) {
-        // No gang is larger, and the cap keeps the sums from overflowing.
-        let tasks = tasks.min(Limits::PLACEMENTS as u64);
+        let tasks = capped(tasks);
         let before = u64::from(std::mem::replace(&mut self.by_agent[position], tasks as u32));
         for group in groups.path(position).chain([EVERYTHING]).take_while(|_| tasks != before) {
             self.by_group[group as usize] = self.by_group[group as usize] - before + tasks;
         }
     }
+}
+
+/// Counts for the whole cluster, or none, and how those of some groups differ from them.
+#[derive(Default)]
+pub struct DomainCounts {
+    base: Option<Arc<Counts>>,
+    changes: FxHashMap<GroupId, i64>,
+}
+
+impl DomainCounts {
+    /// Each agent may be set once.
+    fn set(&mut self, position: Position, tasks: u64, groups: &Groups) {
+        let before = self.base.as_ref().map_or(0, |base| base.by_agent[position]);
+        let change = capped(tasks) as i64 - i64::from(before);
+        for group in groups.path(position).chain([EVERYTHING]).take_while(|_| change != 0) {
+            *self.changes.entry(group).or_default() += change;
+        }
+    }
 
     #[inline]
     pub fn of(&self, group: GroupId) -> u64 {
-        self.by_group.get(group as usize).or_else(|| self.few.get(&group)).copied().unwrap_or(0)
+        let base = self.base.as_ref().map_or(0, |base| base.by_group[group as usize]);
+        base.saturating_add_signed(self.changes.get(&group).copied().unwrap_or(0))
     }
 }
 
-#[derive(Clone)]
 struct CachedCounts {
-    counts: Arc<DomainCounts>,
+    counts: Arc<Counts>,
     /// What the counts are as of: the cluster's changes, its agents and their grouping.
     mark: ChangeMark,
     version: (u64, u64),
     last_used: u64,
 }
 
-#[derive(Clone, Default)]
+/// A demand, its request's `max_per_agent`, and whose reservations it may use.
+type Shape = (Demand, Option<u64>, Option<Role>);
+
+fn shape_of(job: &Job<'_>, index: usize) -> Shape {
+    let demand = Demand { part: 0, tasks: 0, preference: None, ..job.key.demands[index].clone() };
+    (demand, job.key.max_per_agent, job.key.reserved_to.clone())
+}
+
+#[derive(Default)]
 pub(super) struct DomainCache {
-    kept: HashMap<(Demand, Option<u64>, Option<Role>), CachedCounts>,
+    kept: HashMap<Shape, CachedCounts>,
     uses: u64,
 }
 
@@ -83,26 +110,70 @@ pub fn domain_counts(
     job: &Job<'_>,
     index: usize,
     groups: &Groups,
-) -> Arc<DomainCounts> {
-    let job = &Job { budget: Budget::UNBOUNDED, ..job.clone() };
+) -> DomainCounts {
+    let (scene, spent, job) =
+        (trial.scene, Spent::new(), &Job { budget: Budget::UNBOUNDED, ..job.clone() });
+    let mut counts = DomainCounts::default();
+    let Some(finder) = Finder::new(trial, job, index, &spent) else { return counts };
     let is_capped = job.key.max_per_agent.or(job.key.demands[index].max_per_agent).is_some();
-    let counts_own_tasks = is_capped && job.key.owner.is_some();
-    let Some(caches) = trial.caches.filter(|_| job.only_on.is_none() && !counts_own_tasks) else {
-        return Arc::new(DomainCounts::new(trial, job, index, groups));
-    };
-    let (scene, spent) = (trial.scene, Spent::new());
-    // The kept counts are of what is free, whatever is booked and whenever the batch would end.
-    let window = Window::new(Moment::Now, RunTime::UNKNOWN, Precedence::AHEAD_OF_ALL, scene.now());
-    let free = Trial::new(scene, window, Some(caches));
-    let mut counts = caches.domains.borrow_mut().counts(&free, job, index, groups);
-    if let Some(finder) = Finder::new(trial, job, index, &spent) {
-        for others in [scene.bookings.agents(), &scene.cluster.masks.closing, trial.touched()] {
-            finder.agents.with(others).for_each(|position| {
-                Arc::make_mut(&mut counts).set(position, finder.capacity(position), groups)
-            });
+    match trial.caches.filter(|_| !(is_capped && job.key.owner.is_some())) {
+        _ if job.only_on.is_some() => {
+            finder.agents.for_each(|at| counts.set(at, finder.capacity(at), groups))
+        }
+        None => counts.base = Some(Arc::new(Counts::new(trial, job, index, groups))),
+        Some(caches) => {
+            // The kept counts are of what is free, whatever is booked and whenever the batch would end.
+            let window =
+                Window::new(Moment::Now, RunTime::UNKNOWN, Precedence::AHEAD_OF_ALL, scene.now());
+            let (free, mut cache) =
+                (Trial::new(scene, window, Some(caches)), caches.domains.borrow_mut());
+            let shared = (!cache.kept.contains_key(&shape_of(job, index)))
+                .then(|| by_scarcest_name(&finder, index));
+            let (key, mut doubtful) =
+                shared.flatten().map_or((None, Bits::default()), |(key, odd)| (Some(key), odd));
+            let counted = Job { key: key.as_ref().unwrap_or(job.key), ..job.clone() };
+            counts.base = Some(cache.counts(&free, &counted, index, groups));
+            for others in [scene.bookings.agents(), &scene.cluster.masks.closing, trial.touched()] {
+                finder.agents.with(others).for_each(|position| doubtful.insert(position));
+            }
+            doubtful.iter().for_each(|at| counts.set(at, finder.capacity(at), groups));
         }
     }
     counts
+}
+
+/// The class in which the demand asks only for its scarcest name, and the few agents where that may let
+/// more tasks fit.
+fn by_scarcest_name(finder: &Finder<'_>, index: usize) -> Option<(ClassKey, Bits)> {
+    let (cluster, shape) = (finder.trial.scene.cluster, &finder.demand.shape);
+    shape.scalars().filter(|_| shape.needs.len() > 1 && shape.part_of_device.is_none())?;
+    let most_tasks =
+        |at: usize| saturate(cluster.largest(&shape.needs[at].0)) / finder.needs[at].amount;
+    let main = (0..shape.needs.len())
+        .min_by_key(|&at| (most_tasks(at), !shape.needs[at].0.is_device()))?;
+    let (most, mut doubtful) =
+        (Some(most_tasks(main)).filter(|&most| most <= FEW)?, Bits::default());
+    let scarcest = finder.needs[main];
+    for tasks in 1..=most {
+        let Some(likely) = scarcest.index.row(step(scarcest.amount.saturating_mul(tasks))) else {
+            break;
+        };
+        let mut sure = likely.clone();
+        for (_, other) in finder.needs.iter().enumerate().filter(|(at, _)| *at != main) {
+            sure.retain_all(other.index.row(step(other.amount.saturating_mul(tasks)) + 1)?);
+            sure.retain_all(&other.index.plain);
+        }
+        let mut unsure = likely.clone();
+        unsure.remove_all(&sure);
+        doubtful.insert_all(&unsure);
+    }
+    doubtful.retain_all(finder.mask);
+    doubtful.retain_all(finder.job.agents);
+    (doubtful.count() <= cluster.pages.len() / FEW as usize).then(|| {
+        let mut key = finder.job.key.clone();
+        key.demands[index].shape = shape.only(main);
+        (key, doubtful)
+    })
 }
 
 impl DomainCache {
@@ -112,20 +183,22 @@ impl DomainCache {
         job: &Job<'_>,
         index: usize,
         groups: &Groups,
-    ) -> Arc<DomainCounts> {
-        let (cluster, demand) = (free.scene.cluster, job.key.demands[index].clone());
-        let demand = Demand { part: 0, tasks: 0, preference: None, ..demand };
-        let key = (demand, job.key.max_per_agent, job.key.reserved_to.clone());
+    ) -> Arc<Counts> {
+        let (cluster, shape) = (free.scene.cluster, shape_of(job, index));
         let (mark, version) = (cluster.changes.mark(), (cluster.version(), groups.edition));
         self.uses += 1;
-        if let Some(kept) = self.kept.get_mut(&key).filter(|kept| kept.version == version)
+        if let Some(kept) = self.kept.get_mut(&shape).filter(|kept| kept.version == version)
             && let Some(changed) = cluster.changes.since(kept.mark)
         {
-            let (spent, counts) = (Spent::new(), Arc::make_mut(&mut kept.counts));
+            let spent = Spent::new();
             let finder = Finder::new(free, job, index, &spent);
             for position in changed {
                 let finder = finder.as_ref().filter(|finder| finder.agents.contains(position));
-                counts.set(position, finder.map_or(0, |finder| finder.capacity(position)), groups);
+                Arc::make_mut(&mut kept.counts).set(
+                    position,
+                    finder.map_or(0, |finder| finder.capacity(position)),
+                    groups,
+                );
             }
             (kept.mark, kept.last_used) = (mark, self.uses);
             return kept.counts.clone();
@@ -134,9 +207,11 @@ impl DomainCache {
             let oldest = self.kept.values().map(|kept| kept.last_used).min();
             self.kept.retain(|_, kept| Some(kept.last_used) != oldest);
         }
-        let counts = Arc::new(DomainCounts::new(free, job, index, groups));
-        let kept = CachedCounts { counts: counts.clone(), mark, version, last_used: self.uses };
-        self.kept.insert(key, kept);
+        let counts = Arc::new(Counts::new(free, job, index, groups));
+        self.kept.insert(
+            shape,
+            CachedCounts { counts: counts.clone(), mark, version, last_used: self.uses },
+        );
         counts
     }
 }

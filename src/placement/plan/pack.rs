@@ -12,6 +12,9 @@
 //! `step` is a logarithm in eighths of a doubling, and `free` is what any role's tasks could take.
 //! So a task goes to the smallest hole that is shaped like it, which strands the least.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use smallvec::SmallVec;
 
 use super::finder::{Choice, Finder};
@@ -26,13 +29,22 @@ const RULED_OUT: usize = 10;
 type Slack = (usize, usize);
 
 /// What the search for a request's last task found. It holds until anyone else gets a task.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct PackCursor {
     valid_at: ChangeMark,
     chosen: Position,
     unneeded_devices: usize,
-    /// No agent with that many unneeded devices ranks before this, unless it has been changed.
+    ranks: Ranks,
+}
+
+/// What is known of the agents with one number of unneeded devices. An agent is chosen until it is full,
+/// so the ranks of the others stay as they are.
+#[derive(Clone, Default)]
+struct Ranks {
+    /// No agent ranks before this that the index speaks for.
     bound: Option<(Slack, Position)>,
+    /// The other agents that had room, once they have been ranked.
+    unindexed: Option<BinaryHeap<Reverse<(Slack, Position)>>>,
 }
 
 fn slack_of(steps: impl Iterator<Item = usize>) -> Slack {
@@ -45,34 +57,39 @@ impl Finder<'_> {
         agents: &Intersection<'_>,
         cursor: &mut Option<PackCursor>,
     ) -> Option<Choice> {
-        let last = cursor.take().filter(|last| last.valid_at == self.trial.mark());
+        let valid_at = self.trial.mark().after(1);
+        cursor.take_if(|last| last.valid_at != self.trial.mark());
         if let Some(found) =
             self.demand.shape.part_of_device.and_then(|at| self.in_hole(agents, at))
         {
+            *cursor = None;
             return Some(found);
         }
-        let valid_at = self.trial.mark().after(1);
         // The agent that was the fullest is fuller still.
-        if let Some(last) = last.filter(|last| agents.contains(last.chosen))
+        if let Some(last) = cursor.as_mut().filter(|last| agents.contains(last.chosen))
             && let Some(found) = self.try_agent(last.chosen)
         {
-            *cursor = Some(PackCursor { valid_at, ..last });
+            last.valid_at = valid_at;
             return Some(found);
         }
+        let mut last = cursor.take();
+        let fewest_unneeded = last.as_ref().map_or(0, |last| last.unneeded_devices);
         let mut search = |unneeded_devices: usize, agents: &Intersection<'_>| {
-            let same = last.filter(|last| last.unneeded_devices == unneeded_devices);
+            let same = last.take().filter(|last| last.unneeded_devices == unneeded_devices);
+            let mut ranks = same.map(|last| last.ranks).unwrap_or_default();
             let domains = Domains::of(self.trial, self.job);
             let fits = |position| self.fits(position);
-            let (found, bound) =
-                match domains.as_ref().and_then(|d| d.with_lasting_work(self.job, agents, fits)) {
-                    Some(domain) => {
-                        (self.fullest(&agents.with(&domain), None, domains, |_| true)?.0, None)
-                    }
-                    None => {
-                        self.fullest(agents, same.and_then(|last| last.bound), domains, |_| true)?
-                    }
-                };
-            *cursor = Some(PackCursor { valid_at, chosen: found.0, unneeded_devices, bound });
+            let found = match domains
+                .as_ref()
+                .and_then(|d| d.with_lasting_work(self.job, agents, fits))
+            {
+                Some(domain) => {
+                    ranks = Ranks::default();
+                    self.fullest(&agents.with(&domain), &mut Ranks::default(), domains, |_| true)?
+                }
+                None => self.fullest(agents, &mut ranks, domains, |_| true)?,
+            };
+            *cursor = Some(PackCursor { valid_at, chosen: found.0, unneeded_devices, ranks });
             Some(found)
         };
         let kinds = &self.trial.scene.cluster.masks.devices;
@@ -83,7 +100,7 @@ impl Finder<'_> {
         let unneeded = |names: &[Name]| names.iter().filter(is_unneeded).count();
         let mut kinds: SmallVec<[_; 8]> =
             kinds.iter().map(|(_, names, bits)| (unneeded(names), bits)).collect();
-        kinds.retain(|kind| last.is_none_or(|last| kind.0 >= last.unneeded_devices));
+        kinds.retain(|kind| kind.0 >= fewest_unneeded);
         kinds.sort_unstable_by_key(|kind| kind.0);
         kinds.chunk_by(|a, b| a.0 == b.0).find_map(|tier| match tier {
             [(unneeded, only)] => search(*unneeded, &agents.with(only)),
@@ -100,7 +117,7 @@ impl Finder<'_> {
     fn in_hole(&self, agents: &Intersection<'_>, index: usize) -> Option<Choice> {
         let has_hole = |at| self.demand.shape.fits_in_hole(&self.trial.room(at), self.role());
         let Some(need) = self.needs.get(index) else {
-            return self.fullest(agents, None, None, has_hole).map(|found| found.0);
+            return self.fullest(agents, &mut Ranks::default(), None, has_hole);
         };
         // A device that is whole now may be shared in the trial.
         let (holes, mut likely) = (need.index.holes.as_deref(), self.trial.touched().clone());
@@ -110,8 +127,9 @@ impl Finder<'_> {
             .for_each(|row| likely.insert_all(row));
         let is_likely =
             |at| self.trial.touched().get(at) || holes.is_some_and(|h| h.amount(at) >= need.amount);
-        self.fullest(&agents.with(&likely), None, None, |at| is_likely(at) && has_hole(at))
-            .map(|found| found.0)
+        self.fullest(&agents.with(&likely), &mut Ranks::default(), None, |at| {
+            is_likely(at) && has_hole(at)
+        })
     }
 
     /// Of the untouched agents with the slack of the `best`, the one that the domains prefer.
@@ -129,47 +147,51 @@ impl Finder<'_> {
         domains.most_in_use(&agents, is_tied).unwrap_or(best)
     }
 
-    /// The fullest agent that `accept` takes, and the rank of the first such that the trial has not touched.
+    /// The fullest agent that `accept` takes.
     #[inline]
     fn fullest(
         &self,
         agents: &Intersection<'_>,
-        bound: Option<(Slack, Position)>,
+        ranks: &mut Ranks,
         domains: Option<Domains<'_>>,
         accept: impl Fn(Position) -> bool,
-    ) -> Option<(Choice, Option<(Slack, Position)>)> {
+    ) -> Option<Choice> {
         let by_domains = |best| Some(self.break_tie(agents, best, domains.as_ref()?));
-        if self.trial.is_unchanged() && self.trial.index().is_some() {
+        let (has_index, touched) = (self.trial.index().is_some(), self.trial.touched());
+        if self.trial.is_unchanged() && has_index {
             // The index alone nearly always names the right agent, and only that one is checked.
-            let likely =
-                self.fullest_in_index(agents, bound, |at| self.may_have_room(at) && accept(at))?;
+            let likely = self
+                .fullest_in_index(agents, ranks.bound, |at| self.may_have_room(at) && accept(at))?;
             if let Some(found) = self.try_agent(likely.1) {
-                return Some((
-                    by_domains(likely).map_or(Some(found), |at| self.try_agent(at))?,
-                    Some(likely),
-                ));
+                ranks.bound = Some(likely);
+                return by_domains(likely).map_or(Some(found), |at| self.try_agent(at));
             }
         }
         let fits = |position| accept(position) && self.fits(position);
-        let touched = self.trial.touched();
-        let (indexed, others) = match self.trial.index() {
-            Some(_) => {
-                (self.fullest_in_index(&agents.without(touched), bound, fits), agents.with(touched))
-            }
-            None => (None, agents.clone()),
-        };
-        let mut best = indexed;
-        others.for_each(|position| {
-            if fits(position) {
-                let room = self.trial.room(position);
-                let slack =
-                    |(name, need): &_| step(saturate(room.measure(name).0)) - step(saturate(*need));
-                let rank = (slack_of(self.demand.shape.needs.iter().map(slack)), position);
-                best = Some(best.map_or(rank, |best| rank.min(best)));
-            }
+        let indexed =
+            has_index.then(|| self.fullest_in_index(&agents.without(touched), ranks.bound, fits));
+        ranks.bound = indexed.flatten();
+        let unindexed = ranks.unindexed.get_or_insert_with(|| {
+            let (others, mut ranked) =
+                (if has_index { agents.with(touched) } else { agents.clone() }, Vec::new());
+            others.for_each(|at| {
+                ranked.extend(fits(at).then(|| Reverse((self.exact_slack_at(at), at))))
+            });
+            ranked.into()
         });
-        let chosen = best.filter(|_| best == indexed).and_then(by_domains).unwrap_or(best?.1);
-        Some((self.try_agent(chosen)?, indexed))
+        while unindexed.peek().is_some_and(|first| !fits(first.0.1)) {
+            unindexed.pop();
+        }
+        let best = ranks.bound.into_iter().chain(unindexed.peek().map(|first| first.0)).min()?;
+        self.try_agent(
+            ranks.bound.filter(|&bound| bound == best).and_then(by_domains).unwrap_or(best.1),
+        )
+    }
+
+    fn exact_slack_at(&self, position: Position) -> Slack {
+        let room = self.trial.room(position);
+        let slack = |(name, need): &_| step(saturate(room.measure(name).0)) - step(saturate(*need));
+        slack_of(self.demand.shape.needs.iter().map(slack))
     }
 
     /// Each agent that is looked at narrows the search, so few agents are looked at one by one. If no agent
@@ -240,7 +262,7 @@ impl Finder<'_> {
             slacks.push((step(need.index.amount(position)) - need.step, need));
         }
         if excess > 0 {
-            slacks.sort_unstable_by_key(|slack| std::cmp::Reverse(slack.0));
+            slacks.sort_unstable_by_key(|slack| Reverse(slack.0));
             for (slack, _) in &mut slacks[1..] {
                 (*slack, excess) = (slack.saturating_sub(excess), excess.saturating_sub(*slack));
             }

@@ -131,14 +131,24 @@ impl Splitter<'_> {
         if group.depth >= self.preferred {
             return Split { tasks: smallvec::smallvec![(domain, tasks)], spans: SmallVec::new() };
         }
-        let mut children: SmallVec<[(u64, GroupId); 32]> = SmallVec::new();
-        children.extend(
-            group.children.iter().map(|&child| (self.counts.of(child), child)).filter(|c| c.0 > 0),
-        );
         let first = |child: GroupId| self.groups.get(child).first();
+        let rooms = group.children.iter().map(|&child| (self.counts.of(child), child));
+        let tighter = |a: &(u64, GroupId), b: &(u64, GroupId)| {
+            a.0.cmp(&b.0).then_with(|| first(a.1).cmp(&first(b.1)))
+        };
+        // Most gangs fit in one child, which takes no sorting.
+        if group.depth + 1 == self.preferred
+            && let Some((_, only)) = rooms.clone().filter(|child| child.0 >= tasks).min_by(tighter)
+        {
+            return Split {
+                tasks: smallvec::smallvec![(only, tasks)],
+                spans: smallvec::smallvec![1],
+            };
+        }
+        let mut children: SmallVec<[(u64, GroupId); 32]> = SmallVec::new();
+        children.extend(rooms.filter(|child| child.0 > 0));
         if group.depth + 1 == self.preferred {
-            children
-                .sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| first(a.1).cmp(&first(b.1))));
+            children.sort_unstable_by(tighter);
             return fewest_and_tightest(&mut children, tasks);
         }
         // Above the preferred level the largest domains are filled, until one can take the rest.

@@ -67,13 +67,14 @@ fn is_about_to_start(context: Context<'_>, booking: &Booking) -> bool {
 }
 
 /// The victims that would give the next batch of a request its room, now or once their protection
-/// ends. If durations make room within `min_runtime`, or by the end of that protection, the batch books
+/// ends, `before` some time. If durations make room within `min_runtime`, or by the end of that protection, the batch books
 /// that room instead and has no victims.
 pub fn eviction<'a>(
     context: Context<'a>,
     request: &'a RequestState,
     precedence: Precedence<'a>,
-    cache: &mut VictimCache,
+    before: Time,
+    cache: &VictimCache,
 ) -> Option<Clearance> {
     let (scene, own) = (context.scene, precedence.booking(context.scene));
     if let Some(own) = own.filter(|own| is_about_to_start(context, own)) {
@@ -81,8 +82,9 @@ pub fn eviction<'a>(
     }
     let of_guests = own.and_then(|own| evict::propose_guests(context, own, precedence));
     let is_at_once = of_guests.as_ref().is_some_and(|found| found.protected_until().is_none());
-    let by_rules =
-        (!is_at_once).then(|| evict::propose(context, request, precedence, cache)).flatten();
+    let by_rules = (!is_at_once)
+        .then(|| evict::propose(context, request, precedence, before, cache))
+        .flatten();
     let found = of_guests.into_iter().chain(by_rules).min_by_key(Proposal::protected_until)?;
     let until = found.protected_until();
     let horizon = until.unwrap_or(scene.now().after(scene.model.config().min_runtime));
@@ -122,15 +124,9 @@ pub fn steps_to_evict(
     request: &RequestState,
     precedence: Precedence<'_>,
     Clearance { kept, victims, .. }: Clearance,
-    cache: &mut VictimCache,
 ) -> Steps {
-    let hosts = kept.victims.iter().map(|&victim| context.scene.position_of(victim));
-    let changed = Vec::from_iter(hosts.chain(kept.tasks.iter().map(|task| task.position)));
     let mut steps = steps_to_keep(context, request, precedence, kept);
     steps.extend((!victims.is_empty()).then_some(Step::Evict { request: request.id, victims }));
-    if !steps.is_empty() {
-        cache.follow_change(changed.into_iter());
-    }
     steps
 }
 
@@ -210,13 +206,17 @@ impl<'a> Chooser<'a> {
     }
 
     /// Evicts in the way that stands first, and then does the least harm.
-    pub fn evict(&self, cache: &mut VictimCache) -> Option<Steps> {
+    pub fn evict(&self, cache: &VictimCache) -> Option<Steps> {
         let found = self.each_way().filter_map(|(context, precedence)| {
-            Some((context, precedence, eviction(context, self.request, precedence, cache)?))
+            Some((
+                context,
+                precedence,
+                eviction(context, self.request, precedence, Time::NEVER, cache)?,
+            ))
         });
         let (context, precedence, found) =
             found.min_by_key(|(_, precedence, found)| (precedence.rank.tier, found.harm))?;
-        Some(steps_to_evict(context, self.request, precedence, found, cache))
+        Some(steps_to_evict(context, self.request, precedence, found))
     }
 
     /// Books the way that stands first and then starts soonest. It keeps what it has `learned` of that.

@@ -24,6 +24,7 @@ use crate::placement::bookings::{
 use crate::placement::evict::{self, VictimCache};
 use crate::placement::model::{ClassKey, Grade, Plan};
 use crate::placement::plan::Context;
+use crate::time::Time;
 
 /// Whose turn must come before a booking starts, since they could take its room from their place.
 #[derive(Clone, Copy)]
@@ -108,21 +109,21 @@ fn tend_each(
     failures: &mut Failures,
     yields: Yield,
 ) -> bool {
-    // After a step, what the cache of victims has learned may be out of date.
-    let (victims, begun_at) = (VictimCache::default(), round.steps);
-    let mut review = Review { reviews, failures, victims, yields, yielded: 0 };
+    let mut has_any_yielded = false;
     for id in bookings {
         // A booking that has moved up to the present starts before those behind it are looked at.
         for _ in 0..2 {
             let Some(booking) = round.scene().bookings.get(id) else { break };
-            if review.reviews.idle_at.get(&id) == Some(&round.steps) {
+            if reviews.idle_at.get(&id) == Some(&round.steps) {
                 break;
             }
-            let yielded_before = review.yielded;
+            let mut review =
+                Review { reviews, failures, victims: &round.victims, yields, has_yielded: false };
             let steps =
                 review.tend(round.context().in_way(&round.context().booked_way(booking)), booking);
-            if steps.is_empty() && review.yielded == yielded_before && begun_at == round.steps {
-                review.reviews.idle_at.insert(id, round.steps);
+            has_any_yielded |= review.has_yielded;
+            if steps.is_empty() && !review.has_yielded {
+                reviews.idle_at.insert(id, round.steps);
             }
             let starts =
                 |step: &Step| if let Step::Start { plan, .. } = step { plan.len() } else { 0 };
@@ -134,30 +135,29 @@ fn tend_each(
             steps.into_iter().for_each(|step| round.apply(step));
         }
     }
-    review.yielded > 0
+    has_any_yielded
 }
 
 /// Plans afresh the bookings that have lost their room on the `agents`, so that nobody is evicted for
-/// room that they only seem to keep. Returns whether there were any.
+/// room that they only seem to keep.
 pub fn mend_on(
     round: &mut Round<'_>,
     agents: &[Position],
     reviews: &mut Reviews,
     failures: &mut Failures,
-) -> bool {
+) {
     let scene = round.scene();
     let there = agents.iter().flat_map(|&position| scene.bookings.on(position));
     let there = BTreeMap::from_iter(there.map(|(booking, _)| (booking.id, booking)));
     let broken = there.into_values().filter(|booking| !has_its_room(scene, booking));
     let mut broken = Vec::from_iter(broken.map(|booking| booking.id));
     if broken.is_empty() {
-        return false;
+        return;
     }
     // One that a higher priority has passed must not find its new room behind its juniors.
     put_in_order(round);
     broken.sort_unstable_by_key(|&id| round.scene().bookings.get(id).map(|booking| booking.rank));
     tend_each(round, broken, reviews, failures, Yield { to_owed: true, to_priority: true });
-    true
 }
 
 /// Ends the last bookings, where there are more than may be.
@@ -274,14 +274,14 @@ fn would_hold(context: Context<'_>, booking: &Booking, kept: &Kept) -> bool {
     }
 }
 
-/// One walk down the line.
+/// A look at one booking.
 struct Review<'a> {
     reviews: &'a mut Reviews,
     failures: &'a mut Failures,
-    victims: VictimCache,
+    victims: &'a VictimCache,
     yields: Yield,
-    /// How many bookings have put off their start.
-    yielded: usize,
+    /// Whether it has put off its start.
+    has_yielded: bool,
 }
 
 impl Review<'_> {
@@ -384,16 +384,16 @@ impl Review<'_> {
             return Steps::new();
         }
         let precedence = if takes_over { precedence } else { polite };
-        let is_sooner =
-            |until| booking.kept.is_quota_only() || Moment::At(until) < booking.starts(now);
-        let found = choose::eviction(context, request, precedence, &mut self.victims);
+        let before = match booking.starts(now) {
+            Moment::At(time) if !booking.kept.is_quota_only() => time,
+            _ => Time::NEVER,
+        };
+        let found = choose::eviction(context, request, precedence, before, self.victims);
         let found = found.filter(|found| {
-            found.protected_until().is_none_or(|until| is_sooner(until.max(now)))
+            found.protected_until().is_none_or(|until| until.max(now) < before)
                 && would_hold(&found.kept)
         });
-        found
-            .map(|found| steps_to_evict(context, request, precedence, found, &mut self.victims))
-            .unwrap_or_default()
+        found.map(|found| steps_to_evict(context, request, precedence, found)).unwrap_or_default()
     }
 
     /// Finds other room for a booking that has become impossible. It keeps its place, or ends.
@@ -410,7 +410,7 @@ impl Review<'_> {
         let ways = [context.booked_way(booking)];
         let chooser = Chooser { context, request, own: Some(booking), ways: &ways };
         evict::may_anyone_evict(scene)
-            .then(|| chooser.evict(&mut self.victims))
+            .then(|| chooser.evict(self.victims))
             .flatten()
             .or_else(|| chooser.book(self.failures, &mut Learned::default()))
             .unwrap_or(release)
@@ -438,13 +438,12 @@ impl Review<'_> {
                 Ordering::Equal => Precedence::to_improve(scene, booking),
                 Ordering::Greater => Precedence::of_booking(scene, booking),
             };
-            let found = choose::eviction(context, request, precedence, &mut self.victims).filter(
-                |found| {
-                    (gain.is_gt() && booking.kept.ground != Ground::Eviction)
-                        || !found.victims.is_empty()
-                },
-            )?;
-            Some(steps_to_evict(context, request, precedence, found, &mut self.victims))
+            let found = choose::eviction(context, request, precedence, Time::NEVER, self.victims)
+                .filter(|found| {
+                (gain.is_gt() && booking.kept.ground != Ground::Eviction)
+                    || !found.victims.is_empty()
+            })?;
+            Some(steps_to_evict(context, request, precedence, found))
         })
     }
 
@@ -454,7 +453,7 @@ impl Review<'_> {
         if (self.yields.to_owed && booking.rank.tier == Tier::Other)
             || (self.yields.to_priority && higher.any(|request| scene.has_unbooked_tasks(request)))
         {
-            self.yielded += 1;
+            self.has_yielded = true;
             return Steps::new();
         }
         steps_to_start(

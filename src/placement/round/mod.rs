@@ -37,7 +37,7 @@ use self::pass::Order;
 pub use self::preview::order_of_service;
 use super::apply::{Outcome, Step, Writer};
 use super::bookings::{Corrections, Moment, Scene};
-use super::evict;
+use super::evict::{self, VictimCache};
 use super::plan::{Caches, Context};
 use crate::fairness::{Pass, View};
 use crate::time::Time;
@@ -66,6 +66,7 @@ struct Round<'a> {
     outcome: &'a mut Outcome,
     corrections: Corrections,
     caches: &'a Caches,
+    victims: VictimCache,
     /// How many steps it has taken.
     steps: u64,
     /// Whether a batch has had to wait because a round can start only so many tasks.
@@ -91,6 +92,9 @@ impl Round<'_> {
     #[inline(always)]
     fn apply(&mut self, step: Step) {
         self.steps += 1;
+        if self.victims.is_in_use() {
+            self.victims.follow(step.members(self.writer.scene()));
+        }
         self.writer.apply(step, self.outcome);
     }
 
@@ -137,8 +141,8 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
         bookings.follow_clock(world.cluster);
     }
     let Memory { failures, reviews, caches, order, .. } = memory;
-    let (corrections, has_run_out) = Default::default();
-    let mut round = Round { writer, outcome, corrections, caches, steps: 0, has_run_out };
+    let (corrections, victims, has_run_out) = Default::default();
+    let mut round = Round { writer, outcome, corrections, caches, victims, steps: 0, has_run_out };
     round.correct_quota();
     round.catch_up(failures);
     order.begin_round();
@@ -171,7 +175,9 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
     }
     let PlacementRound { placements, evictions, .. } = &round.outcome.round;
     if !(placements.is_empty() && evictions.is_empty())
-        && (!is_over || round.has_run_out.get() || evict::may_name_newcomers(round.scene()))
+        && (!is_over
+            || round.has_run_out.get()
+            || evict::may_name_newcomers(round.scene(), &round.victims))
     {
         round.apply(Step::CutShort);
     }

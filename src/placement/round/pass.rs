@@ -14,7 +14,7 @@ use super::saturation::Saturation;
 use super::turn::Turn;
 use crate::fairness::{Draws, Hierarchy, Pass, Seed, View};
 use crate::id::NodeId;
-use crate::placement::evict::{self, VictimCache};
+use crate::placement::evict;
 use crate::placement::model::ClassId;
 use crate::prefetch;
 
@@ -46,11 +46,6 @@ pub(super) struct Walk<'a, 'r> {
     pub reviews: &'a mut Reviews,
     pub failures: &'a mut Failures,
     pub priorities: Priorities,
-    pub victims: VictimCache,
-    /// How many steps the round had taken when `victims` was begun.
-    victims_begun_at: u64,
-    /// It is begun afresh after so many members have been set aside since. That doubles each time.
-    patience: usize,
     /// Whether a booking for room is to be had, and some request has waited long enough for it.
     pub may_anyone_book: bool,
     saturation: Saturation,
@@ -68,10 +63,8 @@ pub fn run(
 ) {
     order.passes += 1;
     order.cursors.resize_with(round.scene().model.queues().len(), Cursor::default);
-    let (priorities, victims, saturation, set_aside, hopeful) = Default::default();
+    let (priorities, saturation, set_aside, hopeful) = Default::default();
     let mut walk = Walk {
-        victims_begun_at: round.steps,
-        patience: 1,
         may_anyone_book: false,
         round,
         pass,
@@ -79,7 +72,6 @@ pub fn run(
         reviews,
         failures,
         priorities,
-        victims,
         saturation,
         set_aside,
         hopeful,
@@ -224,16 +216,11 @@ impl Walk<'_, '_> {
     fn set_aside(&mut self, member: NodeId) {
         self.round.writer.parts().2.fairness.tree.suspend(member, View::Placement);
         self.set_aside.push(member);
-        let (steps, scene) = (self.round.steps, self.round.scene());
-        if !scene.model.allows_bookings() {
-            return;
-        }
-        let is_fresh = self.victims_begun_at == steps || !evict::may_anyone_evict(scene);
-        if is_fresh && self.order.cursors[member].began_at == steps {
+        let steps = self.round.steps;
+        if self.round.scene().model.allows_bookings()
+            && self.order.cursors[member].began_at == steps
+        {
             self.order.refused_at[self.pass as usize].insert(member, steps);
-        } else if !is_fresh && self.set_aside.len() >= self.patience {
-            (self.victims, self.victims_begun_at) = (VictimCache::default(), steps);
-            self.patience = 2 * self.set_aside.len();
         }
     }
 

@@ -15,7 +15,7 @@ pub fn run(round: &mut Round<'_>, failures: &mut Failures) {
         round.catch_up(failures);
         let Some(request) = round.scene().model.requests().queued(id) else { continue };
         if round.has_capacity_for(round.scene().key_of(request).tasks()) {
-            steps_for(round.context(), request, failures)
+            steps_for(round.context(), request, failures, &round.victims)
                 .into_iter()
                 .for_each(|step| round.apply(step));
         }
@@ -26,14 +26,14 @@ fn steps_for<'a>(
     context: Context<'a>,
     request: &'a RequestState,
     failures: &mut Failures,
+    victims: &VictimCache,
 ) -> Steps {
     let (scene, mut steps, ways) = (context.scene, Steps::new(), context.ways(request));
     let (booking, chooser) = (
         scene.bookings.of(request.id).next(),
         Chooser { context, request, own: None, ways: &ways },
     );
-    let evict =
-        || evict::may_anyone_evict(scene).then(|| chooser.evict(&mut VictimCache::default()))?;
+    let evict = || evict::may_anyone_evict(scene).then(|| chooser.evict(victims))?;
     if booking.is_none()
         && let Some(steps) = chooser.start(|_| true).or_else(evict)
     {

@@ -15,7 +15,6 @@ use crate::id::NodeId;
 use crate::placement::apply::Step;
 use crate::placement::book::Learned;
 use crate::placement::bookings::{Budget, Precedence, Scene, Window, is_owed, is_possible};
-use crate::placement::evict::VictimCache;
 use crate::placement::model::{ClassKey, Entry, Grade, Plan};
 use crate::placement::plan::{Rejection, Way, fits, is_decided_by_counting, plan};
 use crate::resources::{Amount, Name};
@@ -64,7 +63,8 @@ impl Walk<'_, '_> {
                 || (last.rank.tier == Tier::Other && may_be_owed())
         });
         let evict =
-            self.victims.may_evict(scene, member) || (may_pass && scene.model.config().preemption);
+            self.round.victims.screen(scene, member).is_some_and(|screen| screen.passes_any())
+                || (may_pass && scene.model.config().preemption);
         Options { evict, join_line: may_pass || self.may_anyone_book }
     }
 
@@ -112,14 +112,19 @@ impl Walk<'_, '_> {
         {
             return None;
         }
-        let test = (options.evict && !options.join_line)
-            .then(|| self.victims.share_test(scene, member))
+        let screen = (options.evict && !options.join_line)
+            .then(|| self.round.victims.screen(scene, member))
             .flatten();
+        let passes = |entry: Entry| {
+            screen.as_ref().is_some_and(|screen| {
+                screen.passes(entry.place.grade.0, scene.model.classes().key(entry.class))
+            })
+        };
         self.order.cursors[member].advance(&scene.model.queues()[member], |entry| {
             !failures.is_blocked(entry.class)
                 || options.join_line
                 || entry.place.grade.0 < served
-                || (options.evict && test.as_ref().is_none_or(|test| test.may_evict(entry)))
+                || passes(entry)
         })
     }
 
@@ -328,8 +333,12 @@ impl Walk<'_, '_> {
         let is_ahead_of_its_like = request.numbered > 0
             || request.progress().cooldown_until != Time::default()
             || scene.bookings.count_of(request.id) > 0;
-        let may_evict =
-            || self.victims.share_test(scene, member).is_none_or(|test| test.may_evict(entry));
+        let may_evict = || {
+            self.round
+                .victims
+                .screen(scene, member)
+                .is_some_and(|screen| screen.passes(entry.place.grade.0, scene.key_of(request)))
+        };
         if is_ahead_of_its_like
             && (options.join_line
                 || (options.evict && may_evict())
@@ -359,9 +368,7 @@ impl Walk<'_, '_> {
         steps.into_iter().for_each(|step| self.round.apply(step));
         let (before, booked) =
             (self.round.steps, self.round.scene().bookings.count_of(entry.request));
-        if line::mend_on(self.round, &taken, self.reviews, self.failures) {
-            self.victims = VictimCache::default();
-        }
+        line::mend_on(self.round, &taken, self.reviews, self.failures);
         line::trim(self.round);
         affects_others |= self.round.steps != before;
         // Its own booking may be the one too many, until the line has been put in order.
@@ -401,7 +408,7 @@ impl Walk<'_, '_> {
         let chooser = Chooser { context, request, own: None, ways: &ways };
         chooser
             .start(|place| place.passes_any(scene) && self.round.has_capacity_for(key.tasks()))
-            .or_else(|| options.evict.then(|| chooser.evict(&mut self.victims))?)
+            .or_else(|| options.evict.then(|| chooser.evict(&self.round.victims))?)
             .or_else(|| may_book.then(|| chooser.book(self.failures, learned))?)
     }
 

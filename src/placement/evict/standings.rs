@@ -1,0 +1,163 @@
+//! The roles and members that have preemptible tasks, in the order in which they should lose them.
+//!
+//! Among siblings, those beyond their guarantees come first, and then the higher shares. Whoever stands
+//! first is the least likely to evict somebody else in turn.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::shares::Shares;
+use crate::fairness::{Outlook, Sign};
+use crate::id::NodeId;
+use crate::placement::bookings::Scene;
+use crate::placement::model::{Grade, Needs};
+
+/// How much of what a node could lose is safe from its siblings.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cover {
+    /// It has no guarantee, or is beyond one.
+    Nothing,
+    Some,
+    All,
+}
+
+/// A node's place among its siblings.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    cover: Cover,
+    /// The bits of a double that is not negative sort as it does.
+    share: Reverse<u64>,
+    name: Arc<str>,
+}
+
+impl Place {
+    pub fn of(scene: Scene<'_>, outlook: &Outlook<'_>, node: NodeId) -> Self {
+        let tree = &scene.fairness.tree;
+        let is_within = tree.is_role(node) && outlook.quota.covers(tree.role(node), |_| Some(0));
+        Self {
+            cover: if is_within { Cover::Some } else { Cover::Nothing },
+            share: Reverse(outlook.share(node, std::iter::empty(), Sign::Plus).to_bits()),
+            name: tree.name(node).clone(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Standing {
+    pub node: NodeId,
+    /// A sibling whose shares come to more than this can evict nothing from it by share.
+    pub ceiling: Shares,
+    /// The lowest grade of a member's units.
+    grade: Option<Grade>,
+}
+
+#[derive(Default)]
+struct Branch {
+    children: BTreeMap<Place, Standing>,
+    /// How many children have each present ceiling, as bits, apart from those that are all covered.
+    ceilings: BTreeMap<u64, usize>,
+    grades: BTreeMap<Grade, usize>,
+    /// Every unit beneath it holds at least this. It is not raised when units go.
+    smallest: Option<Needs>,
+}
+
+impl Branch {
+    fn count(&mut self, place: &Place, standing: &Standing, sign: Sign) {
+        if place.cover != Cover::All {
+            sign.count(&mut self.ceilings, standing.ceiling.present.to_bits());
+        }
+        if let Some(grade) = standing.grade {
+            sign.count(&mut self.grades, grade);
+        }
+    }
+
+    fn insert(&mut self, place: Place, standing: Standing, smallest: &Needs) {
+        self.count(&place, &standing, Sign::Plus);
+        self.children.insert(place, standing);
+        self.smallest.get_or_insert_with(|| smallest.clone()).retain(|(name, least)| {
+            let held = smallest.iter().find(|held| held.0 == *name);
+            held.inspect(|held| *least = held.1.min(*least)).is_some()
+        });
+    }
+
+    fn remove(&mut self, place: &Place) {
+        let standing = self.children.remove(place).expect("the child is listed");
+        self.count(place, &standing, Sign::Minus);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Standings {
+    branches: FxHashMap<NodeId, Branch>,
+    places: FxHashMap<NodeId, Place>,
+}
+
+impl Standings {
+    /// Follows a change in what some members hold, have booked or could lose.
+    pub fn follow(&mut self, scene: Scene<'_>, members: impl Iterator<Item = NodeId>) {
+        let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
+        let mut nodes = Vec::new();
+        for member in members {
+            let depth = tree.path(member).count();
+            nodes.extend((0..depth).rev().map(Reverse).zip(tree.path(member)));
+        }
+        nodes.sort_unstable();
+        nodes.dedup();
+        nodes.into_iter().for_each(|(_, node)| self.update(scene, &outlook, node));
+    }
+
+    /// The node's children must be up to date.
+    fn update(&mut self, scene: Scene<'_>, outlook: &Outlook<'_>, node: NodeId) {
+        let (tree, units) = (&scene.fairness.tree, scene.model.tasks().candidates().get(&node));
+        if let Some(place) = self.places.remove(&node) {
+            self.branches.entry(tree.parent(node)).or_default().remove(&place);
+        }
+        let branch = self.branches.get(&node).filter(|branch| !branch.children.is_empty());
+        let of_member =
+            units.map(|units| units.smallest().map(|(name, held)| (name.clone(), held)).collect());
+        let Some(smallest): Option<Needs> = of_member.or_else(|| branch?.smallest.clone()) else {
+            return;
+        };
+        let mut place = Place::of(scene, outlook, node);
+        let is_guaranteed = || {
+            let mut guarantees = outlook.quota.guarantees(tree.role(node));
+            guarantees.any(|g| smallest.iter().any(|held| held.0 == *g.name))
+        };
+        if branch.is_some_and(|branch| branch.ceilings.is_empty())
+            || (place.cover == Cover::Some && is_guaranteed())
+        {
+            place.cover = Cover::All;
+        }
+        let lost = smallest.iter().map(|(name, held)| (name, *held));
+        let is_contested = !tree.is_only_child(node) && place.cover != Cover::All;
+        let ceiling = if is_contested {
+            Shares::of(outlook, node, lost, Sign::Minus).ceiling()
+        } else {
+            Shares::default()
+        };
+        let standing = Standing { node, ceiling, grade: units.map(|units| units.lowest_grade()) };
+        self.places.insert(node, place.clone());
+        self.branches.entry(tree.parent(node)).or_default().insert(place, standing, &smallest);
+    }
+
+    /// The children of a branch that might lose a task to a sibling, in order.
+    pub fn children(&self, branch: NodeId) -> impl Iterator<Item = (&Place, &Standing)> {
+        let children = self.branches.get(&branch).into_iter().flat_map(|branch| &branch.children);
+        children.take_while(|(place, _)| place.cover != Cover::All)
+    }
+
+    /// The highest present ceiling beside a node, if any of its siblings might lose a task to it.
+    pub fn ceiling_beside(&self, scene: Scene<'_>, node: NodeId) -> Option<f64> {
+        let tree = &scene.fairness.tree;
+        let branch = self.branches.get(&tree.parent(node)).filter(|_| !tree.is_only_child(node))?;
+        branch.ceilings.last_key_value().map(|(&bits, _)| f64::from_bits(bits))
+    }
+
+    /// The lowest grade of a preemptible task in a member's role.
+    pub fn lowest_grade_beside(&self, scene: Scene<'_>, member: NodeId) -> Option<Grade> {
+        self.branches.get(&scene.fairness.tree.parent(member))?.grades.keys().next().copied()
+    }
+}
