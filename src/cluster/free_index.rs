@@ -59,11 +59,6 @@ impl AmountIndex {
         self.at_least.get(step - self.floor)
     }
 
-    /// As [`row`](Self::row), for any step. It is `None` if the index has no such row.
-    pub fn row_if_kept(&self, step: usize) -> Option<&Bits> {
-        self.at_least.get(step.checked_sub(self.floor)?)
-    }
-
     fn row_count(&self, amount: u64) -> usize {
         (step(amount) + 1).saturating_sub(self.floor)
     }

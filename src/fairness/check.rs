@@ -54,7 +54,7 @@ impl Fairness {
         let mut nodes = members.iter().flat_map(|&member| tree.path(member)).chain([ROOT]);
         let is_right = |node| {
             tree.usage(node) == usages.get(&node).unwrap_or(&nothing)
-                && self.outlook().usage(node) == *expected.get(&node).unwrap_or(&nothing)
+                && self.outlook().load(node).is(expected.get(&node).unwrap_or(&nothing))
         };
         let listed: usize = self.frameworks.iter().map(|(_, f)| f.members.len()).sum();
         ensure(listed == members.len(), "each leaf of the role tree is a member")?;

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::order::View;
 use super::{Fairness, Tree, Usage};
 use crate::id::NodeId;
-use crate::resources::{Amount, Quantities, Role, THOUSANDTH};
+use crate::resources::{Quantities, Role};
 use crate::time::Time;
 
 /// One node's past.
@@ -119,10 +119,15 @@ impl Tree {
         }
     }
 
+    /// A node's average usage by dimension, in thousandths, if history is kept.
+    pub(super) fn averages(&self, node: NodeId) -> Option<impl Iterator<Item = f64>> {
+        let history = self.history.as_ref()?;
+        Some(self.labels[node].past.iter().flat_map(|past| history.averages(past)))
+    }
+
     /// Turns a node's `usage` into the mean of that and its average.
     pub(super) fn blend_history(&self, node: NodeId, usage: &mut Usage) {
-        let Some(history) = &self.history else { return };
-        let mut averages = self.labels[node].past.iter().flat_map(|past| history.averages(past));
+        let Some(mut averages) = self.averages(node) else { return };
         let known = self.labels[node].past.as_ref().map_or(0, |past| past.amounts.len());
         for dimension in 0..usage.dimensions().max(known) {
             let average = averages.next().unwrap_or(0.0).round() as i64;
@@ -173,7 +178,10 @@ impl Fairness {
     fn average_of<'a>(&self, pasts: impl Iterator<Item = &'a Past>) -> Option<Quantities> {
         let (history, mut sum) = (self.tree.history.as_ref()?, Usage::default());
         for (dimension, average) in pasts.flat_map(|past| history.averages(past).enumerate()) {
-            sum.suppose(dimension, average.round() as Amount * THOUSANDTH);
+            sum.suppose_thousandths(
+                dimension,
+                (average.round() as i64).min((1 << 61) - sum.both(dimension)),
+            );
         }
         Some(self.quantities(&sum))
     }

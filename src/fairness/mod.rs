@@ -7,6 +7,7 @@ mod draw;
 mod frameworks;
 mod hierarchy;
 pub(crate) mod history;
+mod load;
 mod meters;
 mod notes;
 mod order;
@@ -29,6 +30,7 @@ pub(crate) use cut::Cut;
 pub(crate) use draw::{Draws, Seed};
 pub(crate) use frameworks::{Framework, Member};
 pub(crate) use hierarchy::Hierarchy;
+pub(crate) use load::Load;
 pub(crate) use meters::Meters;
 #[cfg(feature = "snapshot")]
 pub(crate) use meters::Readings;

@@ -93,10 +93,6 @@ impl Tree {
         self.divisors[1].share(usage)
     }
 
-    pub fn weighted_share(&self, node: NodeId, usage: &Usage) -> f64 {
-        self.share(usage) / self.nodes[node].weight
-    }
-
     pub fn key(&self, id: NodeId, view: View) -> Key {
         let node = &self.nodes[id];
         if node.is_only_child {

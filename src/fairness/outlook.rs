@@ -9,44 +9,11 @@ use smallvec::SmallVec;
 use super::allowance::Path;
 use super::notes::Shift;
 use super::quota::{Line, Quotas};
-use super::{Fairness, Note, Sign, Usage};
+use super::{Fairness, Load, Note, Sign};
 use crate::id::NodeId;
 use crate::resources::{Amount, Name, Resources, Role};
 
 impl Fairness {
-    /// The weighted share of `node`, if it held `usage` with `amounts` more, or less.
-    #[inline]
-    pub fn share_with<'n>(
-        &self,
-        node: NodeId,
-        usage: Usage,
-        amounts: impl Iterator<Item = (&'n Name, Amount)>,
-        sign: Sign,
-    ) -> f64 {
-        self.tree.weighted_share(node, &self.usage_with(usage, amounts, sign))
-    }
-
-    /// The greatest fraction of the cluster that `amounts` come to of any name.
-    #[inline]
-    pub fn share_of<'n>(&self, amounts: impl Iterator<Item = (&'n Name, Amount)>) -> f64 {
-        self.tree.share(&self.usage_with(Usage::default(), amounts, Sign::Plus))
-    }
-
-    #[inline]
-    fn usage_with<'n>(
-        &self,
-        mut usage: Usage,
-        amounts: impl Iterator<Item = (&'n Name, Amount)>,
-        sign: Sign,
-    ) -> Usage {
-        for (name, amount) in amounts {
-            if let Some(dimension) = self.dimensions.get(name) {
-                usage.suppose(dimension, amount * sign as Amount);
-            }
-        }
-        usage
-    }
-
     #[inline]
     pub fn outlook(&self) -> Outlook<'_> {
         Outlook { fairness: self, usage: FxHashMap::default(), quota: self.quotas.outlook() }
@@ -181,15 +148,20 @@ impl<'a> QuotaOutlook<'a> {
 pub(crate) struct Outlook<'a> {
     fairness: &'a Fairness,
     /// The supposed change in each node's usage.
-    usage: FxHashMap<NodeId, Usage>,
+    usage: FxHashMap<NodeId, Load>,
     pub quota: QuotaOutlook<'a>,
 }
 
 impl Outlook<'_> {
     fn suppose_usage(&mut self, member: NodeId, resources: &Resources, sign: Sign) {
-        let vector = self.fairness.dimensions.vector(resources);
+        let mut change = Load::default();
+        self.fairness.suppose(
+            &mut change,
+            resources.iter().map(|item| (&item.kind.name, item.amount())),
+            sign,
+        );
         for node in self.fairness.tree.path(member) {
-            self.usage.entry(node).or_default().charge(&vector, sign);
+            self.usage.entry(node).or_default().add(&change);
         }
     }
 
@@ -207,40 +179,36 @@ impl Outlook<'_> {
         self.quota.suppose_note(self.fairness.tree.role(member), resources, note, Sign::Minus);
     }
 
-    pub fn usage(&self, node: NodeId) -> Usage {
-        let tree = &self.fairness.tree;
-        let mut usage = tree.usage(node).clone();
+    pub fn load(&self, node: NodeId) -> Load {
+        let (tree, mut load) =
+            (&self.fairness.tree, self.usage.get(&node).cloned().unwrap_or_default());
+        load.count(tree.usage(node), Sign::Plus);
         if let Some(noted) = &tree.labels[node].noted {
-            usage.add(&noted.claimed);
-            usage.subtract(&noted.leaving);
+            load.count(&noted.claimed, Sign::Plus);
+            load.count(&noted.leaving, Sign::Minus);
         }
-        if let Some(change) = self.usage.get(&node) {
-            usage.add(change);
-        }
-        usage
+        load
     }
 
-    /// The weighted share of `node`, if it held `amounts` more, or less.
-    pub fn share<'n>(
-        &self,
-        node: NodeId,
-        amounts: impl Iterator<Item = (&'n Name, Amount)>,
-        sign: Sign,
-    ) -> f64 {
-        self.fairness.share_with(node, self.usage(node), amounts, sign)
+    /// The weighted share of `node`.
+    pub fn share(&self, node: NodeId) -> f64 {
+        self.fairness.share_with(node, &self.load(node))
     }
 
-    /// The same, and that blended with the node's past, as the order has it, if history is kept.
+    /// The same if it held `amounts` more, or less, and that blended with its past if history is kept.
     pub fn shares<'n>(
         &self,
         node: NodeId,
         amounts: impl Iterator<Item = (&'n Name, Amount)>,
         sign: Sign,
     ) -> (f64, Option<f64>) {
-        let tree = &self.fairness.tree;
-        let mut usage = self.fairness.usage_with(self.usage(node), amounts, sign);
-        let present = tree.weighted_share(node, &usage);
-        tree.blend_history(node, &mut usage);
-        (present, tree.history.as_ref().map(|_| tree.weighted_share(node, &usage)))
+        let mut load = self.load(node);
+        self.fairness.suppose(&mut load, amounts, sign);
+        let present = self.fairness.share_with(node, &load);
+        let blended = self.fairness.tree.averages(node).map(|averages| {
+            load.blend(averages);
+            self.fairness.share_with(node, &load)
+        });
+        (present, blended)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Sign;
 use crate::cluster::{HEAD_DIMENSIONS, ResourceVector, Tail};
-use crate::resources::{Amount, Quantity, THOUSANDTH};
+use crate::resources::{Amount, THOUSANDTH};
 
 /// Thousandths by dimension.
 #[derive(Debug, Clone, Default)]
@@ -48,16 +48,6 @@ impl Usage {
         self.add(&negated);
     }
 
-    /// Changes a dimension, for a placement share that is only supposed.
-    #[inline]
-    pub fn suppose(&mut self, dimension: usize, amount: Amount) {
-        let (size, sign) = (Quantity::saturating(amount.abs()), amount.signum() as i64);
-        self.suppose_thousandths(dimension, size.thousandths().min(1 << 61) as i64 * sign);
-        if size.rest() > 0 {
-            self.add_tail(dimension, Tail::Millionths, i64::from(size.rest()) * sign);
-        }
-    }
-
     #[inline]
     pub fn suppose_thousandths(&mut self, dimension: usize, amount: i64) {
         match self.head.get_mut(dimension) {
@@ -89,8 +79,11 @@ impl Usage {
     }
 
     /// The same, exactly.
+    #[inline]
     pub fn amount(&self, dimension: usize) -> Amount {
-        Amount::from(self.both(dimension)) * THOUSANDTH + Amount::from(self.dimension(dimension)[2])
+        let [scalars, members, rest] = self.tail.get(dimension).copied().unwrap_or_default();
+        Amount::from(self.head.get(dimension).unwrap_or(&scalars) + members) * THOUSANDTH
+            + Amount::from(rest)
     }
 
     pub(super) fn dimensions(&self) -> usize {

@@ -10,7 +10,7 @@ mod earliest;
 mod nearest;
 
 use self::earliest::{Search, Shortlist};
-use self::nearest::{Farthest, nearest};
+use self::nearest::{Bounds, nearest};
 use super::bookings::{Booking, Budget, Kept, Moment, Outlines, Precedence};
 use super::model::{Plan, RequestState};
 use super::plan::{Caches, Context, Job, fits};
@@ -26,7 +26,7 @@ pub struct Learned {
     shortlist: Option<Shortlist>,
     /// There was no room before this time.
     no_room_before: Time,
-    farthest: Option<Farthest>,
+    bounds: Bounds,
 }
 
 /// The grounds on which a request may have a booking.
@@ -84,8 +84,8 @@ pub fn propose<'a>(
         return None;
     }
     let held = standing.filter(|_| !keeps_quota);
-    learned.farthest = known.farthest;
-    match nearest(context, request, precedence, held, &known.changed, &mut learned.farthest) {
+    learned.bounds = known.bounds;
+    match nearest(context, request, precedence, held, &known.changed, &mut learned.bounds) {
         Some(tasks) => Some(for_room(unknown, tasks)),
         None if keeps_quota => quota_alone(),
         None => held.map(|booking| booking.kept.clone()),
@@ -97,7 +97,7 @@ pub fn move_up(context: Context<'_>, booking: &Booking, learned: &mut Learned) -
     let (request, now) = (context.scene.request(booking.request), context.scene.now());
     let (precedence, limit) =
         (Precedence::of_booking(context.scene, booking).keeping_times(), booking.starts(now));
-    learned.farthest = None;
+    learned.bounds = Bounds::default();
     let (time, tasks) = earliest(context, request, precedence, limit.time(now), learned)?;
     Some(Kept { ground: booking.kept.ground, start: Start::At(time), tasks, victims: Vec::new() })
 }

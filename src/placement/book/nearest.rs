@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 use crate::cluster::{Allotment, Bits, GroupId, Position, Room, saturate, widen};
 use crate::placement::bookings::{Booking, Moment, Precedence, Spent, Window};
 use crate::placement::model::{Assignment, Plan, RequestState, TaskShape};
-use crate::placement::plan::{Context, Finder, Job, SearchCache, Trial, allowed_domains, plan};
-use crate::resources::{Amount, Name, Resource, Resources, Type, UNIT};
+use crate::placement::plan::{Context, Finder, Job, SearchCache, Trial, plan};
+use crate::resources::{Amount, Name, Resource, Resources, THOUSANDTH, Type, UNIT};
 use crate::time::RunTime;
 
 /// What a slot lacks if none of some name is free.
@@ -29,13 +29,24 @@ struct Slots {
     count: u64,
 }
 
-/// The farthest of the slots that the last search chose, all on the booking's own agents.
-#[derive(Clone, Copy)]
-pub struct Farthest(Slots);
+/// What a domain's nearest slots lack in all, how many of them are new, and its first agent.
+type Cost = (u64, u64, Position);
+
+/// What the last search has shown of the agents that have not changed since.
+#[derive(Default)]
+pub struct Bounds {
+    /// None has a slot nearer than this, but for those that the booking has.
+    slots: Option<Slots>,
+    /// No domain of them costs less than this.
+    domain: Option<Cost>,
+}
 
 fn fraction_of(missing: Amount, need: Amount) -> u64 {
-    let (missing, need) = (missing.clamp(0, need), need.max(1));
-    ((missing * Amount::from(ALL) + need - 1) / need) as u64
+    match missing {
+        _ if missing <= 0 || need <= 0 => 0,
+        _ if missing >= need => ALL,
+        _ => ((missing * Amount::from(ALL) + need - 1) / need) as u64,
+    }
 }
 
 struct Search<'a> {
@@ -56,11 +67,12 @@ pub fn nearest<'a>(
     precedence: Precedence<'a>,
     held: Option<&'a Booking>,
     changed: &[Position],
-    farthest: &mut Option<Farthest>,
+    bounds: &mut Bounds,
 ) -> Option<Plan> {
     let (scene, job) = (context.scene, Job { any_agent: true, ..context.unbounded_job(request) });
     // Nobody knows when the batch will run, so any booking that is still to start may be in its way.
-    let present = context.trial(Window::new(Moment::Now, RunTime::UNKNOWN, precedence, scene.now()));
+    let present =
+        context.trial(Window::new(Moment::Now, RunTime::UNKNOWN, precedence, scene.now()));
     let drained = context.trial(context.window(job.key, Moment::Eventually, precedence));
     let mut search =
         Search { context, job, precedence, present, drained, own: FxHashMap::default() };
@@ -73,11 +85,21 @@ pub fn nearest<'a>(
             search.present.suppose_gone(guest);
         }
     }
-    if farthest.is_some_and(|farthest| !search.may_choose_otherwise(farthest, changed)) {
+    if bounds.slots.is_some_and(|farthest| !search.may_choose_otherwise(farthest, changed)) {
         return None;
     }
-    *farthest = None;
-    let (plan, last) = search.choose().or_else(|| {
+    let known = std::mem::take(bounds).domain.filter(|_| search.job.key.owner.is_none());
+    let chosen = match search.job.key.required_depth() {
+        Some(depth) => {
+            bounds.domain = search.choose_domain(depth, known, changed);
+            let groups = scene.domains();
+            bounds.domain.and_then(|(.., first)| {
+                search.choose(Some(&groups.get(groups.ancestor(first, depth)).agents()))
+            })
+        }
+        None => search.choose(None),
+    };
+    let (plan, last) = chosen.or_else(|| {
         // The parts may fit only if they share agents in some other way.
         let (mut drained, job) = (search.drained.clone(), &search.job);
         let found = (job.key.demands.len() > 1)
@@ -90,7 +112,7 @@ pub fn nearest<'a>(
     }
     let is_own = |task: &Assignment| search.own.contains_key(&(task.position, task.part));
     let is_simple = search.job.key.demands.len() == 1 && search.job.key.owner.is_none();
-    *farthest = last.filter(|_| is_simple && plan.iter().all(is_own)).map(Farthest);
+    bounds.slots = last.filter(|_| is_simple && plan.iter().all(is_own));
     None
 }
 
@@ -114,6 +136,10 @@ impl Search<'_> {
         let (shape, role) = (&demand.shape, job.key.reserved_to.as_ref());
         let indexes: Vec<_> =
             shape.needs.iter().map(|need| cluster.index().amounts(&need.0)).collect();
+        let is_counted = |position| {
+            shape.scalars().is_some()
+                && indexes.iter().all(|index| index.is_some_and(|index| index.plain.get(position)))
+        };
         // Most agents share their total with the one before.
         let mut last = None::<(&Resources, u64)>;
         drained.agents().for_each(|position| {
@@ -141,13 +167,14 @@ impl Search<'_> {
                 None => indexes[at].map_or(0, |index| widen(index.amount(position))),
             };
             let needs = || shape.needs.iter().map(|need| need.1).enumerate();
-            let ready = match needs().all(|(at, need)| saturate(free(at)) >= saturate(need)) {
+            let ready = match needs().all(|(at, need)| free(at) + THOUSANDTH > need) {
+                true if demand.tasks == 1 && is_plain && is_counted(position) => 1,
                 true => shape.capacity(&self.present.room(position), role).min(count),
                 false => 0,
             };
             let lacks = needs()
                 .map(|(at, need)| fraction_of(Amount::from(ready + 1) * need - free(at), need));
-            let next = lacks.max().unwrap_or(0).max(1);
+            let next = if ready < count { lacks.max().unwrap_or(0).max(1) } else { ALL };
             for (lack, slots) in
                 [(0, 0..ready), (next, ready..count.min(ready + 1)), (ALL, ready + 1..count)]
             {
@@ -163,7 +190,7 @@ impl Search<'_> {
         });
     }
 
-    fn may_choose_otherwise(&self, Farthest(farthest): Farthest, changed: &[Position]) -> bool {
+    fn may_choose_otherwise(&self, farthest: Slots, changed: &[Position]) -> bool {
         let (part, agents) = (self.job.key.demands[0].part, changed.iter().copied().collect());
         let mut is_nearer = changed.iter().any(|&position| self.own.contains_key(&(position, part)))
             // A change anywhere in another domain may make that the nearest.
@@ -173,42 +200,64 @@ impl Search<'_> {
         is_nearer
     }
 
-    /// The agents of the domain whose nearest slots lack the least in all.
-    fn choose_domain(&self, depth: usize) -> Option<Bits> {
-        let (scene, demands) = (self.context.scene, &self.job.key.demands);
-        let groups = scene.domains();
-        let allowed = allowed_domains(scene, &self.job, &groups).into_iter();
-        let mut costs: FxHashMap<GroupId, (u64, u64)> =
-            allowed.map(|domain| (domain, (0, 0))).collect();
-        for (index, demand) in demands.iter().enumerate() {
-            let mut by_domain = FxHashMap::<GroupId, Vec<Reverse<Slots>>>::default();
-            self.for_each_slots(&self.job, index, |slots| {
-                by_domain
-                    .entry(groups.ancestor(slots.position, depth))
-                    .or_default()
-                    .push(Reverse(slots));
+    /// The least cost of a domain. If the last is `known`, only that domain and those of the `changed`
+    /// agents need a look, unless all of them now cost more.
+    fn choose_domain(
+        &self,
+        depth: usize,
+        known: Option<Cost>,
+        changed: &[Position],
+    ) -> Option<Cost> {
+        let (scene, groups) = (self.context.scene, self.context.scene.domains());
+        let of_few = known.and_then(|known| {
+            let mut agents = Bits::default();
+            for domain in changed.iter().chain([&known.2]).map(|&at| groups.ancestor(at, depth)) {
+                groups
+                    .get(domain)
+                    .words
+                    .iter()
+                    .for_each(|&(at, word)| agents.insert_word(at, word));
+            }
+            self.cheapest_domain(&Job { only_on: Some(&agents), ..self.job.clone() }, depth)
+                .filter(|&cost| cost <= known)
+        });
+        let anchor = self.job.request.and_then(|request| scene.anchor(request, self.job.key));
+        let around = anchor.map(|anchor| groups.get(groups.ancestor(anchor, depth)).agents());
+        of_few.or_else(|| {
+            self.cheapest_domain(&Job { only_on: around.as_ref(), ..self.job.clone() }, depth)
+        })
+    }
+
+    fn cheapest_domain(&self, job: &Job<'_>, depth: usize) -> Option<Cost> {
+        let groups = self.context.scene.domains();
+        // By domain: how many demands have their slots there, and the cost of those.
+        let mut costs = FxHashMap::<GroupId, (usize, u64, u64)>::default();
+        for (index, demand) in job.key.demands.iter().enumerate() {
+            let mut all = Vec::new();
+            self.for_each_slots(job, index, |slots| {
+                all.push((groups.ancestor(slots.position, depth), slots))
             });
-            costs.retain(|domain, (lack, new)| {
-                let chosen = by_domain.remove(domain).and_then(|all| least(all, demand.tasks));
-                for slots in chosen.iter().flatten() {
-                    *lack += slots.lack * slots.count;
-                    *new += u64::from(slots.are_new) * slots.count;
+            all.sort_by_key(|entry| entry.0);
+            for of_domain in all.chunk_by_mut(|a, b| a.0 == b.0) {
+                of_domain.sort_unstable();
+                let ((served, lack, new), mut left) =
+                    (costs.entry(of_domain[0].0).or_default(), demand.tasks);
+                for (_, slots) in of_domain {
+                    let count = slots.count.min(left);
+                    *lack += slots.lack * count;
+                    *new += u64::from(slots.are_new) * count;
+                    left -= count;
                 }
-                chosen.is_some()
-            });
+                *served += usize::from(left == 0);
+            }
         }
-        let best =
-            costs.into_iter().min_by_key(|&(domain, cost)| (cost, groups.get(domain).first()));
-        Some(groups.get(best?.0).agents())
+        let whole = costs.into_iter().filter(|(_, cost)| cost.0 == job.key.demands.len());
+        whole.map(|(domain, (_, lack, new))| (lack, new, groups.get(domain).first())).min()
     }
 
     /// The plan, and the farthest slots in it.
-    fn choose(&self) -> Option<(Plan, Option<Slots>)> {
-        let domain = match self.job.key.required_depth() {
-            Some(depth) => Some(self.choose_domain(depth)?),
-            None => None,
-        };
-        let job = Job { only_on: domain.as_ref(), ..self.job.clone() };
+    fn choose(&self, domain: Option<&Bits>) -> Option<(Plan, Option<Slots>)> {
+        let job = Job { only_on: domain, ..self.job.clone() };
         let (present, drained, own) =
             (self.present.clone(), self.drained.clone(), self.own.clone());
         let mut search = Search { job: job.clone(), present, drained, own, ..*self };

@@ -187,7 +187,9 @@ pub fn room_when_idle(
 /// How much of the metered name at `index` a task holds that does not count as firm use.
 fn lent_to(scene: Scene<'_>, task: &Task, index: usize) -> Amount {
     let role = scene.fairness.tree.role(task.member);
-    task.standing.note().map_or(0, |note| scene.fairness.quotas.lent(role, &task.allotment.charged(), note, index))
+    task.standing
+        .note()
+        .map_or(0, |note| scene.fairness.quotas.lent(role, &task.allotment.charged(), note, index))
 }
 
 /// By metered name, what must be added to the plain total less its firm use, to get what firm tasks
@@ -217,13 +219,22 @@ impl Corrections {
                 || cluster.maintenance_at(position).is_some_and(|span| span.contains(&time))
         };
         // Where borrowers make up the excess, firm tasks could have had none of it.
-        let overdrawn = cluster.overdrawn().map(|id| cluster[id].position).filter(|_| moment <= Moment::AfterVictims);
+        let overdrawn = cluster
+            .overdrawn()
+            .map(|id| cluster[id].position)
+            .filter(|_| moment <= Moment::AfterVictims);
         for position in overdrawn.filter(|position| !is_unusable(position)) {
             for (index, name) in quotas.names().enumerate() {
                 let mut room = cluster.room(position);
-                let excess = |room: &Room| plain_amount(&cluster.at(position).models.count_in(Cow::Borrowed(&room.excess)), name);
+                let excess = |room: &Room| {
+                    plain_amount(
+                        &cluster.at(position).models.count_in(Cow::Borrowed(&room.excess)),
+                        name,
+                    )
+                };
                 let before = excess(&room);
-                let borrowers = scene.tasks_on(position).filter(|(_, task)| lent_to(scene, task, index) > 0);
+                let borrowers =
+                    scene.tasks_on(position).filter(|(_, task)| lent_to(scene, task, index) > 0);
                 borrowers.for_each(|(_, task)| room.give_back(&task.allotment));
                 amounts[index] -= before - excess(&room);
             }

@@ -98,14 +98,23 @@ impl<'a> Budgets<'a> {
         {
             return cautious;
         }
-        let mut future = Future::new(self, window.precedence, victims);
-        let mut budget = future.budget_at(window.start, role, key);
-        while let Some(start) = future.next_start().filter(|&time| time < window.end)
-            && !budget.forbids()
-        {
-            budget.narrow_to(&future.budget_at(Moment::At(start), role, key));
-        }
-        budget
+        let throughout = |mut future: Future<'_>| {
+            let mut budget = future.budget_at(window.start, role, key);
+            while let Some(start) = future.next_start().filter(|&time| time < window.end)
+                && !budget.forbids()
+            {
+                budget.narrow_to(&future.budget_at(Moment::At(start), role, key));
+            }
+            budget
+        };
+        let future = || Future::new(self, window.precedence, victims);
+        // The end of a task takes nothing from a batch that borrows nothing, and there are many to go through.
+        let is_firm = !(key.preemptible && fairness.quotas.lends);
+        let unaided = (is_firm && self.scene.model.tasks().ends().next().is_some())
+            .then(|| throughout(future().with_no_task_ending()));
+        unaided
+            .filter(|budget| !(budget.forbids() || budget.depends_on_agent))
+            .unwrap_or_else(|| throughout(future()))
     }
 
     /// The earliest time from `from` on, and before `limit`, at which quota will let the batch run.
@@ -257,6 +266,11 @@ impl<'a> Future<'a> {
         this.end_tasks(victims);
         this.gone.extend(victims);
         this
+    }
+
+    fn with_no_task_ending(self) -> Self {
+        let none: Box<dyn Iterator<Item = _>> = Box::new(std::iter::empty());
+        Self { task_ends: none.peekable(), ..self }
     }
 
     fn count(&mut self, booking: &'a Booking, sign: Sign) {

@@ -13,13 +13,14 @@ use super::rivals::COMPARED_RIVALS;
 use super::victims::Search;
 use super::walk::Walk;
 use crate::cluster::{Bits, Intersection, Position, saturate, step};
+use crate::placement::model::HALVINGS_INDEXED;
 use crate::resources::Amount;
 
 /// The size of each sample. On a cluster of no more agents than this, the search misses none.
 pub(super) const SAMPLE: usize = 12;
 
 /// Agents are sampled that have all that a task needs of its largest name free, a half, and so on.
-const HALVINGS: usize = 4;
+const HALVINGS: usize = 1 + HALVINGS_INDEXED;
 
 /// The agents that have been looked at for one demand, each under a harm that clearing it does at least.
 pub(super) struct AgentQueue<'a> {
@@ -66,10 +67,7 @@ impl<'a> AgentQueue<'a> {
         let (agents, seen) = Default::default();
         let mut queue =
             Self { index, agents, seen, rivals: 0, walk, roomy_from: [Some(0); HALVINGS] };
-        queue.take_in(
-            if search.is_exhaustive() || super::shares::knob(2) == 0.0 { usize::MAX } else { 1 },
-            search,
-        );
+        queue.take_in(if search.is_exhaustive() { usize::MAX } else { 1 }, search);
         Some(queue)
     }
 
@@ -106,10 +104,7 @@ impl<'a> AgentQueue<'a> {
 
     /// Follows a change of an agent's room or tasks, or of the harm that using it does.
     pub fn look_again(&mut self, position: Position, search: &Search<'_>) {
-        if self.seen.get(position)
-            || search.trial.touched().get(position)
-            || super::shares::knob(3) == 0.0
-        {
+        if self.seen.get(position) || search.trial.touched().get(position) {
             self.look_at(position, search);
         }
     }
@@ -205,8 +200,10 @@ impl<'a> AgentQueue<'a> {
             let mut agents =
                 Intersection::new(job.agents).with(job.masks[self.index]).without(&self.seen);
             job.only_on.into_iter().for_each(|domain| agents.require(domain));
-            if let Some(row) = amounts.and_then(|amounts| amounts.row_if_kept(step(least))) {
-                agents.require(row);
+            match amounts.map(|amounts| amounts.row(step(least))) {
+                Some(Some(row)) => agents.require(row),
+                Some(None) => continue,
+                None => {}
             }
             let next = agents.find_map(from, |position| {
                 let is_roomy =

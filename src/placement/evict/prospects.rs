@@ -3,21 +3,17 @@
 //! Most searches for victims in a busy cluster fail. One pass over the tasks that might be victims
 //! rules out most domains, and most agents in the other domains, before any search is made.
 
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::hash::Hash;
-use std::ops::Bound::{Excluded, Unbounded};
 
 use rustc_hash::FxHashMap;
 
+use super::holdings::{Freed, Holding};
 use super::rules::Losses;
 use super::victims::Search;
 use crate::api::Start;
 use crate::cluster::{Bits, GroupId, Groups, Intersection, Position, saturate, widen};
-use crate::id::{NodeId, TaskId};
-use crate::placement::model::VictimRank;
+use crate::id::NodeId;
 use crate::resources::{Amount, Name};
-use crate::time::Time;
 
 pub(super) struct Prospects {
     /// The agents on which some task may be a victim.
@@ -39,30 +35,20 @@ impl Prospects {
         let (scene, job) = (search.judge.scene, search.job);
         // A task that asks for nothing is counted in any name, which can only overrate an agent.
         let largest = search.names_by_size(0).first().copied();
-        let (tasks, name) = (scene.model.tasks(), largest.unwrap_or(&scene.fairness.mem));
+        let name = largest.unwrap_or(&scene.fairness.mem);
         let (mut hosts, mut sources) = (Bits::default(), Vec::new());
         let admitted = Intersection::new(job.agents).with(job.masks[0]).to_bits();
-        let mut free = |id: TaskId| {
-            let (position, task) = (scene.position_of(id), &tasks[id]);
-            hosts.insert(position);
-            if admitted.get(position) {
-                // A part of a device may free more than it holds.
-                let is_bounded = task.allotment.fractions.is_empty();
-                sources.push((
-                    position,
-                    is_bounded.then_some(task.member),
-                    saturate(task.allotment.freed(name)),
-                ));
-            }
-        };
-        let mut evict = |id: TaskId| match tasks[id].whole_gang() {
-            Some(gang) => tasks.gang(gang).tasks().for_each(&mut free),
-            None => free(id),
-        };
         for &member in search.rivals.all() {
-            for (names, lists) in tasks.candidates()[&member].lists() {
-                let at = names.iter().position(|held| held == name).unwrap_or(0);
-                for_each_allowed(search, member, (names, &names[at]), &lists[at], &mut evict);
+            for holding in &*search.rivals.holdings(member, name) {
+                for &Freed { position, amount, is_held } in allowed(search, member, holding) {
+                    // Only the first demand is counted, but another may use the agent.
+                    if admitted.get(position) {
+                        sources.push((position, is_held.then_some(member), amount));
+                    } else if job.key.demands.len() == 1 {
+                        continue;
+                    }
+                    hosts.insert(position);
+                }
             }
         }
         let mut freed = vec![0u64; scene.cluster.pages.len()];
@@ -169,33 +155,28 @@ fn without_victims(search: &Search<'_>, position: Position, name: &Name) -> (u64
     )
 }
 
-/// Visits a task of each unit in a member's list that may be a victim. The units hold `names`, and are
-/// listed by what they hold of one `name`.
-fn for_each_allowed(
+/// The tasks of those of a member's units that may be victims.
+fn allowed<'h>(
     search: &Search<'_>,
     member: NodeId,
-    (names, name): (&[Name], &Name),
-    list: &BTreeSet<VictimRank>,
-    mut visit: impl FnMut(TaskId),
-) {
-    let (rival, mut rest) = ((member, search.rivals.of(member)), list.range(..));
-    let mut verdicts = Vec::new();
-    while let Some(&rank) = rest.next().filter(|&&rank| search.judge.is_in_time(|| rank)) {
-        let kind = (rank.grade, rank.amount);
-        let known = verdicts.iter().rev().take(16).find(|(other, _)| *other == kind);
-        let is_allowed = known.map(|known| known.1).unwrap_or_else(|| {
-            let least = (name, widen(rank.amount));
-            let is_allowed = search.judge.may_take(rival, rank.grade, names, least);
-            verdicts.push((kind, is_allowed));
-            is_allowed
-        });
-        if is_allowed {
-            visit(rank.task());
-        } else {
-            // The rules that refuse this unit refuse the larger ones of its grade too.
-            let age = Reverse((Time(0), TaskId::from(0)));
-            let last = VictimRank { amount: u64::MAX, age, ..rank };
-            rest = list.range((Excluded(last), Unbounded));
+    holding: &'h Holding,
+) -> impl Iterator<Item = &'h Freed> {
+    let (rival, Holding { names, listed_by, units }) =
+        ((member, search.rivals.of(member)), holding);
+    // The rules that refuse a unit refuse the larger ones of its grade too. So each grade has a greatest
+    // amount that is known to be allowed, and a least that is known not to be.
+    let mut bounds = FxHashMap::default();
+    let in_time = units.iter().take_while(|alike| search.judge.is_in_time(|| alike.rank));
+    let allowed = in_time.filter(move |alike| {
+        let (grade, amount) = (alike.rank.grade, alike.rank.amount);
+        let (allowed, refused) = bounds.entry(grade).or_insert((None, u64::MAX));
+        if Some(amount) > *allowed && amount < *refused {
+            match search.judge.may_take(rival, grade, names, (&names[*listed_by], widen(amount))) {
+                true => *allowed = Some(amount),
+                false => *refused = amount,
+            }
         }
-    }
+        Some(amount) <= *allowed
+    });
+    allowed.flat_map(|alike| &alike.tasks)
 }

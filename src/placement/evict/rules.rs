@@ -208,8 +208,7 @@ impl<'a> Judge<'a> {
         own_shares.filter(|_| self.mode == Mode::Share).is_some_and(|own| {
             let left = Shares::of(&self.outlook, side, lost, Sign::Minus);
             own.are_within(left.ceiling())
-                && (own.present < left.present
-                    || own.present < self.outlook.share(side, std::iter::empty(), Sign::Minus))
+                && (own.present < left.present || own.present < self.outlook.share(side))
         })
     }
 

@@ -1,9 +1,12 @@
 //! Refusing the many requests of one member that have no rival, without a look at any rival.
 
+use std::cell::OnceCell;
+
 use smallvec::SmallVec;
 
 use super::standings::Standings;
-use crate::fairness::{Sign, Usage};
+use crate::EvictionCause;
+use crate::fairness::{Load, Sign};
 use crate::id::NodeId;
 use crate::placement::bookings::{Scene, may_be_owed};
 use crate::placement::model::{ClassKey, Grade};
@@ -13,48 +16,49 @@ use crate::resources::{Amount, Name};
 pub struct Screen<'a> {
     scene: Scene<'a>,
     member: NodeId,
-    /// Each node on the member's path that has a rival beside it: its usage, and the highest ceiling.
-    sides: SmallVec<[(NodeId, Usage, f64); 4]>,
+    /// Each node on the member's path that has a rival beside it: its load, and the highest ceiling.
+    sides: SmallVec<[(NodeId, Load, f64); 3]>,
     lowest_grade: Grade,
     may_be_owed: bool,
     /// Whether the least that any of its requests needs would leave it a rival by share.
-    may_share: bool,
+    may_share: OnceCell<bool>,
 }
 
 impl<'a> Screen<'a> {
     pub(super) fn new(scene: Scene<'a>, standings: &Standings, member: NodeId) -> Self {
         let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
         let contested = |side| {
-            standings
-                .ceiling_beside(scene, side)
-                .map(|ceiling| (side, outlook.usage(side), ceiling))
+            standings.ceiling_beside(scene, side).map(|ceiling| (side, outlook.load(side), ceiling))
         };
         let sides: SmallVec<_> = tree.path(member).filter_map(contested).collect();
         let has_room_to_take = !sides.is_empty() || scene.model.tasks().is_any_stopping();
-        let mut screen = Self {
+        Self {
             scene,
             member,
             sides,
             lowest_grade: standings.lowest_grade_beside(scene, member).unwrap_or(Grade::HIGHEST),
             may_be_owed: has_room_to_take
                 && tree.role(member).lineage().any(|role| outlook.quota.has_room(role)),
-            may_share: false,
-        };
-        screen.may_share = scene.model.config().evicts_for(crate::EvictionCause::Share)
-            && screen.has_rival_by_share(scene.model.queues()[member].least());
-        screen
+            may_share: OnceCell::new(),
+        }
     }
 
     fn has_rival_by_share(&self, needs: &[(Name, Amount)]) -> bool {
-        self.sides.iter().any(|(side, usage, ceiling)| {
-            let needs = needs.iter().map(|(name, need)| (name, *need));
-            self.scene.fairness.share_with(*side, usage.clone(), needs, Sign::Plus) <= *ceiling
-        })
+        self.scene.model.config().evicts_for(EvictionCause::Share)
+            && self.sides.iter().any(|(side, load, ceiling)| {
+                let (fairness, mut load) = (self.scene.fairness, load.clone());
+                fairness.suppose(
+                    &mut load,
+                    needs.iter().map(|(name, need)| (name, *need)),
+                    Sign::Plus,
+                );
+                fairness.share_with(*side, &load) <= *ceiling
+            })
     }
 
     /// Whether any of the member's requests might evict, or be owed the room of earlier victims.
     pub fn passes_any(&self) -> bool {
-        self.may_share
+        self.has_rival_by_share(&[])
             || self.may_be_owed
             || self.scene.model.queues()[self.member].highest_grade() > self.lowest_grade
     }
@@ -63,8 +67,9 @@ impl<'a> Screen<'a> {
     #[inline]
     pub fn passes(&self, grade: Grade, key: &ClassKey) -> bool {
         let fairness = self.scene.fairness;
+        let may_share = || self.has_rival_by_share(self.scene.model.queues()[self.member].least());
         grade > self.lowest_grade
-            || (self.may_share && self.has_rival_by_share(&key.totals))
+            || (*self.may_share.get_or_init(may_share) && self.has_rival_by_share(&key.totals))
             || (self.may_be_owed
                 && may_be_owed(&fairness.quotas.outlook(), fairness.tree.role(self.member), key))
     }

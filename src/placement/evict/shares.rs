@@ -4,16 +4,10 @@ use crate::fairness::{Outlook, Sign};
 use crate::id::NodeId;
 use crate::resources::{Amount, Name};
 
-pub(crate) fn knob(at: usize) -> f64 {
-    static K: std::sync::OnceLock<Vec<f64>> = std::sync::OnceLock::new();
-    K.get_or_init(|| {
-        std::env::var("K")
-            .unwrap_or("0.75,1,1,1".into())
-            .split(',')
-            .map(|k| k.parse().unwrap())
-            .collect()
-    })[at]
-}
+/// With history, the order makes up later for a share that is too low now. So a batch evicts only until its
+/// side has this part of what the other is left with. Shares swing by about as much whenever a large job
+/// starts or ends, and following each swing would have the same teams evict each other back and forth.
+const PART_WITH_HISTORY: f64 = 0.5;
 
 /// A branch's present share, and the one that orders placement if history is kept.
 #[derive(Clone, Copy, Default)]
@@ -36,12 +30,8 @@ impl Shares {
 
     /// The most that a batch's side may come to, if the side that it evicts from is left with these.
     pub fn ceiling(self) -> Self {
-        match self.with_history {
-            Some(with_history) => {
-                Self { present: self.present * knob(0), with_history: Some(with_history * knob(1)) }
-            }
-            None => self,
-        }
+        let part = if self.with_history.is_some() { PART_WITH_HISTORY } else { 1.0 };
+        Self { present: self.present * part, ..self }
     }
 
     pub fn are_within(self, ceiling: Self) -> bool {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::holdings::Holdings;
 use super::shares::Shares;
 use crate::fairness::{Outlook, Sign};
 use crate::id::NodeId;
@@ -39,7 +40,7 @@ impl Place {
         let is_within = tree.is_role(node) && outlook.quota.covers(tree.role(node), |_| Some(0));
         Self {
             cover: if is_within { Cover::Some } else { Cover::Nothing },
-            share: Reverse(outlook.share(node, std::iter::empty(), Sign::Plus).to_bits()),
+            share: Reverse(outlook.share(node).to_bits()),
             name: tree.name(node).clone(),
         }
     }
@@ -93,6 +94,7 @@ impl Branch {
 pub(super) struct Standings {
     branches: FxHashMap<NodeId, Branch>,
     places: FxHashMap<NodeId, Place>,
+    pub holdings: Holdings,
 }
 
 impl Standings {
@@ -101,6 +103,7 @@ impl Standings {
         let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
         let mut nodes = Vec::new();
         for member in members {
+            self.holdings.forget(member);
             let depth = tree.path(member).count();
             nodes.extend((0..depth).rev().map(Reverse).zip(tree.path(member)));
         }

@@ -304,10 +304,10 @@ impl<'a> Search<'a> {
         if !budget.forbids() {
             return true;
         }
-        // Only a guarantee of other names can make a victim's use firm, and so worth taking here.
+        // Where guarantees are lent, only one of other names can make a victim's use firm, and so worth taking.
         let is_held_back =
             budget.caps.iter().any(|cap| cap.unpromised.is_some_and(|most| cap.need > most));
-        !(is_held_back && fairness.quotas.names().count() == 1)
+        !(is_held_back && fairness.quotas.lends && fairness.quotas.names().count() == 1)
             && self.passed_limits().iter().all(|(role, _)| !self.rivals.beneath(role, 1).is_empty())
             && self.context.budgets().could_ever_allow(self.judge.role(), self.job.key)
     }
@@ -353,30 +353,33 @@ impl<'a> Search<'a> {
         }
         let job = Job { only_on: Some(&useful), ..self.job.clone() };
         // By demand, each on its own. That refuses most attempts before any plan is made.
-        let capacity = |trial: &Trial<'_>, agents: &Bits| -> SmallVec<[u64; 2]> {
+        let capacity = |trial: &Trial<'_>, agents: &[Position]| -> SmallVec<[u64; 2]> {
             let spent = Spent::new();
             let of_demand = |index| {
                 let Some(finder) = Finder::new(trial, &job, index, &spent) else { return 0 };
-                let usable = agents.iter().filter(|&at| finder.agents().contains(at));
+                let usable = agents.iter().copied().filter(|&at| finder.agents().contains(at));
                 usable.map(|at| finder.capacity(at).min(job.key.tasks())).sum()
             };
             (0..job.key.demands.len()).map(of_demand).collect()
         };
-        let mut room = capacity(&trial, &useful);
+        let mut room = capacity(&trial, &Vec::from_iter(useful.iter()));
         self.victims.sort_by_key(|(victim, _)| victim.harm);
         let (mut spared_gangs, named) = (FxHashSet::default(), self.victims.len());
-        for at in (0..self.victims.len()).rev() {
+        for entry in std::mem::take(&mut self.victims).into_iter().rev() {
             let goes_with_its_gang = |gang| {
                 let mut core = scene.model.tasks().gang(gang).core();
                 !spared_gangs.contains(&gang)
                     && core.next().is_some_and(|id| self.gone.contains(&id))
             };
-            if self.victims[at].0.extra_of.is_some_and(goes_with_its_gang) {
+            if entry.0.extra_of.is_some_and(goes_with_its_gang) {
+                self.victims.push(entry);
                 continue;
             }
-            let entry = self.victims.remove(at);
             let (tasks, before) = (&entry.0.here, room.clone());
-            let hosts: Bits = tasks.iter().map(|&id| scene.position_of(id)).collect();
+            let mut hosts: SmallVec<[_; 8]> =
+                tasks.iter().map(|&id| scene.position_of(id)).collect();
+            hosts.sort_unstable();
+            hosts.dedup();
             room.iter_mut().zip(capacity(&trial, &hosts)).for_each(|(room, old)| *room -= old);
             tasks.iter().for_each(|&id| trial.suppose_back(id));
             room.iter_mut().zip(capacity(&trial, &hosts)).for_each(|(room, new)| *room += new);
@@ -393,10 +396,11 @@ impl<'a> Search<'a> {
             } else {
                 tasks.iter().for_each(|&id| trial.suppose_gone(id));
                 self.judge.suppose(&entry.0, Sign::Minus);
-                self.victims.insert(at, entry);
+                self.victims.push(entry);
                 room = before;
             }
         }
+        self.victims.reverse();
         if self.victims.len() < named {
             let mut untouched = self.judge.clone();
             self.victims.iter().for_each(|(victim, _)| untouched.suppose(victim, Sign::Plus));

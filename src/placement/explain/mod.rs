@@ -70,7 +70,7 @@ impl Desk {
     pub fn new(scene: Scene<'_>) -> Self {
         let mut cluster = scene.cluster.clone();
         scene.model.keep_domains(&mut cluster);
-        cluster.refresh_index(&scene.model.classes().asked(scene.cluster));
+        cluster.refresh_index(&scene.model.classes().asked(scene.cluster, scene.model.config()));
         let (caches, corrections) = (Caches::default(), Corrections::at(scene, Moment::Now));
         caches.outlines().follow_names(scene);
         Self { cluster, corrections, caches, explained: HashMap::new() }

@@ -1,6 +1,6 @@
 //! Checks the model's indexes against its tables of requests and tasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Model;
 use super::gangs::Gang;
@@ -63,7 +63,7 @@ fn emptied(gang: &Gang) -> Gang {
 
 fn check_requests(model: &Model, cluster: &Cluster, fairness: &Fairness) -> Result<()> {
     let mut by_member = BTreeMap::<_, (usize, Amount)>::new();
-    let mut bookable = model.bookable_from.each_ref().map(|_| BTreeMap::new());
+    let mut bookable = model.bookable_from.each_ref().map(|_| BTreeSet::new());
     for (id, request) in model.requests.table.iter() {
         let running = request.tasks.iter().filter(|&task| model.tasks.get(task).is_some()).count();
         ensure(model.requests.named(request.framework, &request.name) == Some(id), "names")?;
@@ -86,7 +86,11 @@ fn check_requests(model: &Model, cluster: &Cluster, fairness: &Fairness) -> Resu
             "demands",
         )?;
         if let Some(time) = model.bookable_at(request) {
-            Sign::Plus.count(&mut bookable[model.config.booking_size(key.tasks()).0], time);
+            bookable[model.config.booking_size(key.tasks()).0].insert((
+                time,
+                waiting.place.age,
+                id,
+            ));
         }
     }
     ensure(bookable == model.bookable_from, "when requests may book")?;

@@ -17,6 +17,9 @@ use crate::shared_table::{SharedTable, Slot};
 use crate::time::RunTime;
 use crate::{Config, Strategy};
 
+/// A search for victims looks for agents that have a half of an ask free, a quarter, and so on this often.
+pub const HALVINGS_INDEXED: usize = 3;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ClassId(Slot);
 
@@ -375,10 +378,13 @@ impl Classes {
 
     /// What the cluster's index must cover. Names that no agent has are left out, so asking for
     /// them costs nothing.
-    pub fn asked<'a>(&'a self, cluster: &Cluster) -> Asked<'a> {
+    pub fn asked<'a>(&'a self, cluster: &Cluster, config: &Config) -> Asked<'a> {
         let ask = |name| {
             let (name, amounts) = self.amounts.get_key_value(name)?;
-            Some((name, *amounts.keys().next()?))
+            Some((
+                name,
+                amounts.keys().next()? >> if config.preemption { HALVINGS_INDEXED } else { 0 },
+            ))
         };
         let is_contested = |wanted: &&Resource| cluster.largest(&wanted.kind.name) > 0;
         Asked {

@@ -43,7 +43,7 @@ use self::brakes::Brakes;
 pub use self::brakes::Count;
 pub use self::candidates::{Candidates, VictimRank};
 pub use self::check::check;
-pub use self::classes::{ClassId, ClassKey, Classes, Demand, WayName};
+pub use self::classes::{ClassId, ClassKey, Classes, Demand, HALVINGS_INDEXED, WayName};
 #[cfg(feature = "snapshot")]
 pub use self::gangs::Gang;
 pub use self::grade::Grade;
@@ -110,9 +110,9 @@ pub struct Model {
     by_role: FxHashMap<Role, BTreeSet<(Place, RequestId)>>,
     /// The queued requests that repair a gang.
     repairs: BTreeSet<(Place, RequestId)>,
-    /// How many queued requests will have waited long enough for a booking at each moment.
-    bookable_from: [BTreeMap<Time, usize>; BookingSize::COUNT],
-    /// The same for evicting by share and for a guarantee, where that takes any wait.
+    /// When each queued request will have waited long enough for a booking, with its age.
+    bookable_from: [BTreeSet<(Time, u64, RequestId)>; BookingSize::COUNT],
+    /// How many will have at each moment for evicting by share or for a guarantee, where that takes any wait.
     evicting_from: BTreeMap<Time, usize>,
     tasks: Tasks,
     brakes: Brakes,

@@ -245,7 +245,7 @@ impl Model {
         let request = &self.requests[id];
         if let Some(time) = self.bookable_at(request) {
             let size = self.config.booking_size(self.classes.key(request.class()).tasks());
-            sign.count(&mut self.bookable_from[size.0], time);
+            sign.list(&mut self.bookable_from[size.0], (time, request.progress().place.age, id));
         }
         if let Some(time) = self.shares_at(request).filter(|_| !self.config.share_after.is_zero()) {
             sign.count(&mut self.evicting_from, time);
@@ -334,16 +334,30 @@ impl Model {
     #[inline]
     pub fn sizes_that_have_waited(&self, now: Time) -> impl Iterator<Item = BookingSize> {
         let has_waited = move |size: &BookingSize| {
-            self.bookable_from[size.0].first_key_value().is_some_and(|(time, _)| *time <= now)
+            self.bookable_from[size.0].first().is_some_and(|first| first.0 <= now)
         };
         (0..BookingSize::COUNT).map(BookingSize).filter(has_waited)
     }
 
+    /// The queued requests of a size that could book before `time`, the earliest first.
+    pub fn bookable_before(
+        &self,
+        size: BookingSize,
+        time: Time,
+    ) -> impl Iterator<Item = &RequestState> {
+        self.bookable_from[size.0]
+            .iter()
+            .take_while(move |entry| entry.0 < time)
+            .map(|entry| &self.requests[entry.2])
+    }
+
     /// The next moment after `time` at which one more will have.
     pub fn next_bookable_after(&self, time: Time) -> Option<Time> {
-        let next =
-            self.bookable_from.iter().filter_map(|times| times.range(Time(time.0 + 1)..).next());
-        next.map(|next| *next.0).min()
+        let next = self
+            .bookable_from
+            .iter()
+            .filter_map(|times| times.range((Time(time.0 + 1), 0, RequestId::default())..).next());
+        next.map(|next| next.0).min()
     }
 }
 

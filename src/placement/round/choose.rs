@@ -22,7 +22,13 @@ pub type Steps = SmallVec<[Step; 3]>;
 /// Whether a booking's batch can start now, where it is booked.
 pub fn may_start_in_place(context: Context<'_>, booking: &Booking) -> bool {
     let (scene, tasks) = (context.scene, &booking.kept.tasks);
-    let window = context.window(&booking.key, Moment::Now, Precedence::in_own_room(scene, booking));
+    // While its own victims run, it leaves the room that those of later bookings have given up.
+    let precedence =
+        match booking.kept.victims.iter().any(|&id| scene.model.tasks().get(id).is_some()) {
+            true => Precedence::of_booking(scene, booking),
+            false => Precedence::in_own_room(scene, booking),
+        };
+    let window = context.window(&booking.key, Moment::Now, precedence);
     booking.is_due(scene.now())
         && is_possible(scene, scene.request(booking.request), &booking.key, tasks, &window, &[])
         && context
@@ -183,6 +189,8 @@ pub struct Chooser<'a> {
     /// Its booking, which has become impossible.
     pub own: Option<&'a Booking>,
     pub ways: &'a [Way<'a>],
+    /// It [needs no place](super::seniors) to book.
+    pub is_senior: bool,
 }
 
 impl<'a> Chooser<'a> {
@@ -222,8 +230,10 @@ impl<'a> Chooser<'a> {
     /// Books the way that stands first and then starts soonest. It keeps what it has `learned` of that.
     pub fn book(&self, failures: &mut Failures, learned: &mut Learned) -> Option<Steps> {
         let found = self.each_way().filter_map(|(context, precedence)| {
-            let (allowed, mut learned) =
-                (allowed(context, self.request, precedence, failures)?, Learned::default());
+            let (allowed, mut learned) = (
+                allowed(context, self.request, precedence, self.is_senior, failures)?,
+                Learned::default(),
+            );
             let kept =
                 book::propose(context, self.request, precedence, allowed, None, &mut learned)?;
             Some((context, precedence, kept, learned))
@@ -260,6 +270,7 @@ pub fn allowed(
     context: Context<'_>,
     request: &RequestState,
     precedence: Precedence<'_>,
+    is_senior: bool,
     failures: &mut Failures,
 ) -> Option<Allowed> {
     let (scene, bookings) = (context.scene, context.scene.bookings);
@@ -286,6 +297,7 @@ pub fn allowed(
             Some(Ground::Limit | Ground::Guarantees | Ground::QuotaAndRoom) => {
                 Some(Ground::QuotaAndRoom)
             }
+            _ if is_senior => Some(Ground::QuotaAndRoom),
             _ => has_a_place.then_some(Ground::Room),
         },
         quota: scene.fairness.quotas.are_set()

@@ -2,6 +2,7 @@
 //!
 //! Only more room on some agent can end such a failure, and [`Failures::retire`] alone ends one.
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::Strategy;
@@ -18,6 +19,9 @@ const FEW_AGENTS: usize = 16;
 /// So many of the latest gangs to fail are compared with each further one.
 const COMPARED_GANGS: usize = 8;
 
+/// Thousandths by name.
+type Needs = SmallVec<[(Name, u64); 3]>;
+
 /// What is known of one class.
 #[derive(Default)]
 struct Known {
@@ -25,9 +29,15 @@ struct Known {
     only_on: Option<SmallVec<[Position; 2]>>,
     /// What a task needs. It is copied here so that a pass over all failures reads little memory, and
     /// is empty if any gain may help.
-    needs: SmallVec<[(Name, u64); 3]>,
+    needs: Needs,
     /// Whether the batch would fit on empty agents, as of a version of the cluster.
     could_fit: Option<(u64, bool)>,
+}
+
+/// The failed classes that need the same names. None needs less of any than `least`.
+struct Family {
+    least: Needs,
+    classes: Bits,
 }
 
 #[derive(Default)]
@@ -37,6 +47,8 @@ pub struct Failures {
     open: Bits,
     /// The classes that are blocked, or known to have room only on a few agents.
     failed: Bits,
+    /// Each may still list classes that have not failed since, or are of another family now.
+    families: FxHashMap<SmallVec<[Name; 3]>, Family>,
     gangs: Vec<ClassId>,
     /// The version of the classes that all of this is for.
     version: u64,
@@ -121,6 +133,17 @@ impl Failures {
             }
             _ => {}
         }
+        let names = known.needs.iter().map(|need| need.0.clone()).collect();
+        let family = self
+            .families
+            .entry(names)
+            .or_insert_with(|| Family { least: known.needs.clone(), classes: Bits::default() });
+        family
+            .least
+            .iter_mut()
+            .zip(&known.needs)
+            .for_each(|(least, need)| least.1 = least.1.min(need.1));
+        family.classes.insert(class.index());
         self.open.remove(class.index());
         self.failed.insert(class.index());
     }
@@ -183,12 +206,19 @@ impl Failures {
             return;
         }
         let index = scene.cluster.index();
-        let mut ended = Vec::new();
-        for at in self.failed.iter() {
+        let has = |position, (name, need): &(Name, u64)| {
+            index.amounts(name).is_some_and(|amounts| amounts.amount(position) >= *need)
+        };
+        let (mut hopeful, mut ended) = (Bits::default(), Vec::new());
+        self.families.retain(|_, Family { least, classes }| {
+            if gained.iter().any(|&position| least.iter().all(|need| has(position, need))) {
+                hopeful.insert_all(classes);
+            }
+            classes.intersects(&self.failed)
+        });
+        hopeful.retain_all(&self.failed);
+        for at in hopeful.iter() {
             let known = &mut self.known[at];
-            let has = |position, (name, need): &(Name, u64)| {
-                index.amounts(name).is_some_and(|amounts| amounts.amount(position) >= *need)
-            };
             let is_booked_out = |position: Position| {
                 let key = scene.bookings.agents().get(position).then(|| classes.at(at)).flatten();
                 key.map(|class| classes.key(class)).zip(context.caches).is_some_and(
@@ -199,9 +229,8 @@ impl Failures {
                     },
                 )
             };
-            let has_all_names = || known.needs.iter().all(|need| index.amounts(&need.0).is_some());
             if gained.len() > 4 * FEW_AGENTS {
-                ended.extend(has_all_names().then_some(at));
+                ended.push(at);
                 continue;
             }
             for &position in gained {

@@ -49,11 +49,22 @@ pub struct Reviews {
     known: FxHashMap<BookingId, Reviewed>,
     /// For each booking that has had nothing to do in this round: how many steps the round had taken.
     idle_at: FxHashMap<BookingId, u64>,
+    /// The same for each that has looked for victims in vain. That is costly and rarely changes within a
+    /// round, so it looks again only when the round has nothing else to do.
+    searched_at: FxHashMap<BookingId, u64>,
 }
 
 impl Reviews {
     pub fn begin_round(&mut self) {
         self.idle_at.clear();
+        self.searched_at.clear();
+    }
+
+    /// Lets the bookings look for victims again that last did before the round had taken so many `steps`.
+    /// Returns whether there are any.
+    pub fn search_again(&mut self, steps: u64) -> bool {
+        let stale = self.searched_at.extract_if(|_, searched_at| *searched_at != steps);
+        stale.map(|(booking, _)| self.idle_at.remove(&booking)).count() > 0
     }
 
     pub fn remember(&mut self, booking: &Booking, mark: ChangeMark, learned: Learned) {
@@ -117,8 +128,14 @@ fn tend_each(
             if reviews.idle_at.get(&id) == Some(&round.steps) {
                 break;
             }
-            let mut review =
-                Review { reviews, failures, victims: &round.victims, yields, has_yielded: false };
+            let mut review = Review {
+                reviews,
+                failures,
+                victims: &round.victims,
+                yields,
+                steps: round.steps,
+                has_yielded: false,
+            };
             let steps =
                 review.tend(round.context().in_way(&round.context().booked_way(booking)), booking);
             has_any_yielded |= review.has_yielded;
@@ -280,6 +297,8 @@ struct Review<'a> {
     failures: &'a mut Failures,
     victims: &'a VictimCache,
     yields: Yield,
+    /// How many steps the round has taken.
+    steps: u64,
     /// Whether it has put off its start.
     has_yielded: bool,
 }
@@ -351,7 +370,7 @@ impl Review<'_> {
                 moved
             }
             _ => {
-                let allowed = choose::allowed(context, request, polite, self.failures);
+                let allowed = choose::allowed(context, request, polite, false, self.failures);
                 let kept = allowed.and_then(|a| {
                     book::propose(context, request, polite, a, Some(booking), &mut known)
                 });
@@ -380,7 +399,7 @@ impl Review<'_> {
         {
             return self.start(scene, booking, plan);
         }
-        if !evict::may_anyone_evict(scene) {
+        if !evict::may_anyone_evict(scene) || self.reviews.searched_at.contains_key(&booking.id) {
             return Steps::new();
         }
         let precedence = if takes_over { precedence } else { polite };
@@ -393,7 +412,11 @@ impl Review<'_> {
             found.protected_until().is_none_or(|until| until.max(now) < before)
                 && would_hold(&found.kept)
         });
-        found.map(|found| steps_to_evict(context, request, precedence, found)).unwrap_or_default()
+        let steps = found
+            .map(|found| steps_to_evict(context, request, precedence, found))
+            .unwrap_or_default();
+        self.reviews.searched_at.extend(steps.is_empty().then_some((booking.id, self.steps)));
+        steps
     }
 
     /// Finds other room for a booking that has become impossible. It keeps its place, or ends.
@@ -408,7 +431,8 @@ impl Review<'_> {
             return self.start(scene, booking, plan);
         }
         let ways = [context.booked_way(booking)];
-        let chooser = Chooser { context, request, own: Some(booking), ways: &ways };
+        let chooser =
+            Chooser { context, request, own: Some(booking), ways: &ways, is_senior: false };
         evict::may_anyone_evict(scene)
             .then(|| chooser.evict(self.victims))
             .flatten()

@@ -10,6 +10,7 @@
 //! | `line` | puts the line in order, and starts, moves or ends each booking |
 //! | `pass`, `priorities`, `saturation` | says which member's turn it is |
 //! | `turn`, `cursor` | tries that member's requests in order |
+//! | `seniors` | gives the request that has waited longest a booking, where others have all the places |
 //! | `choose` | asks the floors below for a proposal, and makes steps of it |
 //! | `failures` | remembers the classes that have no room |
 //! | `preview` | says in which order a round with room would serve what waits |
@@ -25,6 +26,7 @@ mod preview;
 mod priorities;
 mod repairs;
 mod saturation;
+mod seniors;
 mod turn;
 
 use std::cell::Cell;
@@ -108,7 +110,8 @@ impl Round<'_> {
     /// Brings the index up to date, and lets the classes try again where room has been gained.
     fn catch_up(&mut self, failures: &mut Failures) {
         let (model, _, world) = self.writer.parts();
-        let gained = world.cluster.refresh_index(&model.classes().asked(world.cluster));
+        let gained =
+            world.cluster.refresh_index(&model.classes().asked(world.cluster, model.config()));
         self.caches.outlines().follow_names(self.scene());
         failures.retire(&gained, self.context());
     }
@@ -166,9 +169,12 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
             }
         }
         pass::run(&mut round, Pass::Everyone, order, reviews, failures);
+        seniors::run(&mut round, failures);
         let has_repairs = round.scene().model.repairs().next().is_some();
         !allows_bookings
-            || (is_settled && round.steps == if has_repairs { at_first } else { before })
+            || (is_settled
+                && round.steps == if has_repairs { at_first } else { before }
+                && !reviews.search_again(round.steps))
     });
     if round.scene().model.tasks().next_maturity().is_some_and(|time| time <= now) {
         round.writer.parts().2.fairness.tree.refresh(View::Placement);

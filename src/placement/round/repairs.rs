@@ -31,7 +31,7 @@ fn steps_for<'a>(
     let (scene, mut steps, ways) = (context.scene, Steps::new(), context.ways(request));
     let (booking, chooser) = (
         scene.bookings.of(request.id).next(),
-        Chooser { context, request, own: None, ways: &ways },
+        Chooser { context, request, own: None, ways: &ways, is_senior: false },
     );
     let evict = || evict::may_anyone_evict(scene).then(|| chooser.evict(victims))?;
     if booking.is_none()

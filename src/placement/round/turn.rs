@@ -3,6 +3,8 @@
 //! A batch first tries to start behind the whole line, where it delays nobody. If it cannot, it tries
 //! everything else from the place that it would have in the line.
 
+use std::cell::OnceCell;
+
 use super::choose::{self, Chooser, Steps};
 use super::failures::last_in_line;
 use super::line;
@@ -48,9 +50,19 @@ struct Options {
     join_line: bool,
 }
 
+/// Whose turn it is. Most turns start a batch, and never need its options.
+struct Holder {
+    member: NodeId,
+    options: OnceCell<Options>,
+}
+
 impl Walk<'_, '_> {
     #[inline]
-    fn options(&mut self, member: NodeId) -> Options {
+    fn options(&self, holder: &Holder) -> Options {
+        *holder.options.get_or_init(|| self.options_of(holder.member))
+    }
+
+    fn options_of(&self, member: NodeId) -> Options {
         let scene = self.round.scene();
         if !scene.model.allows_bookings() {
             return Options::default();
@@ -70,14 +82,15 @@ impl Walk<'_, '_> {
 
     /// The member's next request that takes part in the pass.
     #[inline(always)]
-    fn next_request(&mut self, member: NodeId, options: Options) -> Result<Entry, Turn> {
+    fn next_request(&mut self, holder: &Holder) -> Result<Entry, Turn> {
+        let member = holder.member;
         loop {
             let scene = self.round.scene();
             let (queue, cursor) = (&scene.model.queues()[member], &mut self.order.cursors[member]);
             cursor.enter(self.order.passes, self.round.steps, queue);
             let entry = match cursor.current() {
                 Some(entry) => entry,
-                None => self.find_request(member, options).ok_or(Turn::Nothing)?,
+                None => self.find_request(holder).ok_or(Turn::Nothing)?,
             };
             let tree = &mut self.round.writer.parts().2.fairness.tree;
             if self.priorities.defer_if_below(member, entry.place.grade.0, tree) {
@@ -99,33 +112,39 @@ impl Walk<'_, '_> {
 
     /// Moves the member's cursor past the requests that are sure to do nothing.
     #[inline(never)]
-    fn find_request(&mut self, member: NodeId, options: Options) -> Option<Entry> {
-        let (scene, failures) = (self.round.scene(), &*self.failures);
+    fn find_request(&mut self, holder: &Holder) -> Option<Entry> {
+        let (scene, member) = (self.round.scene(), holder.member);
         // A request that is put off may come to have room, so it is put off whatever is known of it.
         let served = match scene.model.allows_bookings() {
             true => self.priorities.served_in(scene.fairness.tree.parent(member)),
             false => Grade::LOWEST,
         };
-        let has_no_option = !(options.evict || options.join_line || served > Grade::LOWEST);
+        let has_no_option = || {
+            !(self.options(holder).evict
+                || self.options(holder).join_line
+                || served > Grade::LOWEST)
+        };
         if self.order.refused_at[self.pass as usize].get(&member) == Some(&self.round.steps)
-            || (has_no_option && failures.are_all_blocked())
+            || (self.failures.are_all_blocked() && has_no_option())
         {
             return None;
         }
-        let screen = (options.evict && !options.join_line)
-            .then(|| self.round.victims.screen(scene, member))
-            .flatten();
-        let passes = |entry: Entry| {
-            screen.as_ref().is_some_and(|screen| {
+        let (mut cursor, screen) =
+            (std::mem::take(&mut self.order.cursors[member]), OnceCell::new());
+        let may_evict = |entry: Entry| {
+            let screen = screen.get_or_init(|| self.round.victims.screen(scene, member)).as_ref();
+            screen.is_some_and(|screen| {
                 screen.passes(entry.place.grade.0, scene.model.classes().key(entry.class))
             })
         };
-        self.order.cursors[member].advance(&scene.model.queues()[member], |entry| {
-            !failures.is_blocked(entry.class)
-                || options.join_line
+        let found = cursor.advance(&scene.model.queues()[member], |entry| {
+            !self.failures.is_blocked(entry.class)
                 || entry.place.grade.0 < served
-                || passes(entry)
-        })
+                || self.options(holder).join_line
+                || (self.options(holder).evict && may_evict(entry))
+        });
+        self.order.cursors[member] = cursor;
+        found
     }
 
     /// What quota leaves to a request behind the whole line, apart from its own booking.
@@ -158,12 +177,13 @@ impl Walk<'_, '_> {
 
     /// What the member's turn would come to, if it is plain that it would do nothing.
     pub(super) fn would_not_act(&mut self, member: NodeId) -> Option<Turn> {
-        let options = self.options(member);
+        let holder = &Holder { member, options: OnceCell::new() };
+        let options = self.options(holder);
         if options.evict || options.join_line {
             return None;
         }
         loop {
-            let entry = match self.next_request(member, options) {
+            let entry = match self.next_request(holder) {
                 Ok(entry) => entry,
                 Err(turn) => return Some(turn),
             };
@@ -187,9 +207,9 @@ impl Walk<'_, '_> {
 
     #[inline]
     pub(super) fn take_turn(&mut self, member: NodeId) -> Turn {
-        let options = self.options(member);
+        let holder = &Holder { member, options: OnceCell::new() };
         loop {
-            let entry = match self.next_request(member, options) {
+            let entry = match self.next_request(holder) {
                 Ok(entry) => entry,
                 Err(turn) => return turn,
             };
@@ -210,12 +230,12 @@ impl Walk<'_, '_> {
                     {
                         return self.start_last_in_line(entry, plan);
                     }
-                } else if self.is_out_of_quota(member, options) {
+                } else if self.is_out_of_quota(member, self.options(holder)) {
                     return Turn::Nothing;
                 }
             }
             if self.round.scene().model.allows_bookings()
-                && let Some(turn) = self.join_line(member, entry, options)
+                && let Some(turn) = self.join_line(member, entry, self.options(holder))
             {
                 return turn;
             }
@@ -405,7 +425,7 @@ impl Walk<'_, '_> {
         if self.pass == Pass::Guarantees && ways.len() > 1 {
             ways.retain(|way| goes_first(scene, member, way.key));
         }
-        let chooser = Chooser { context, request, own: None, ways: &ways };
+        let chooser = Chooser { context, request, own: None, ways: &ways, is_senior: false };
         chooser
             .start(|place| place.passes_any(scene) && self.round.has_capacity_for(key.tasks()))
             .or_else(|| options.evict.then(|| chooser.evict(&self.round.victims))?)

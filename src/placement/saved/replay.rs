@@ -18,7 +18,7 @@ pub fn repeat(mut writer: Writer<'_>, decisions: &[Decision], outcome: &mut Outc
     }
     writer.prepare();
     let (model, _, world) = writer.parts();
-    world.cluster.refresh_index(&model.classes().asked(world.cluster));
+    world.cluster.refresh_index(&model.classes().asked(world.cluster, model.config()));
     let repeated =
         decisions.iter().try_for_each(|decision| repeat_one(&mut writer, decision, outcome));
     writer.end_round();

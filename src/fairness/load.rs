@@ -1,0 +1,87 @@
+//! Shares that are only supposed. A search for victims works out thousands, so none allocates.
+
+use smallvec::SmallVec;
+
+use super::usage::larger;
+use super::{Fairness, Sign, Usage};
+use crate::id::NodeId;
+use crate::resources::{Amount, Name, THOUSANDTH, wide};
+
+/// Exact amounts by dimension.
+#[derive(Clone, Default)]
+pub(crate) struct Load(SmallVec<[Amount; 6]>);
+
+impl Load {
+    #[inline]
+    pub(super) fn at(&mut self, dimension: usize) -> &mut Amount {
+        while self.0.len() <= dimension {
+            self.0.push(0);
+        }
+        &mut self.0[dimension]
+    }
+
+    #[inline]
+    pub(super) fn count(&mut self, usage: &Usage, sign: Sign) {
+        (0..usage.dimensions()).for_each(|at| *self.at(at) += usage.amount(at) * sign as Amount);
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        other.0.iter().enumerate().for_each(|(at, amount)| *self.at(at) += amount);
+    }
+
+    pub(super) fn is(mut self, usage: &Usage) -> bool {
+        self.count(usage, Sign::Minus);
+        self.0.iter().all(|&amount| amount == 0)
+    }
+
+    /// Becomes the mean of itself and some `averages`, which are in thousandths.
+    pub(super) fn blend(&mut self, averages: impl Iterator<Item = f64>) {
+        for (at, average) in averages.enumerate() {
+            *self.at(at) += Amount::from((average + 0.5) as i64) * THOUSANDTH;
+        }
+        self.0.iter_mut().for_each(|sum| *sum >>= 1);
+    }
+}
+
+impl Fairness {
+    /// Adds `amounts` to a load, or takes them away.
+    #[inline]
+    pub fn suppose<'n>(
+        &self,
+        load: &mut Load,
+        amounts: impl Iterator<Item = (&'n Name, Amount)>,
+        sign: Sign,
+    ) {
+        for (name, amount) in amounts {
+            if let Some(dimension) = self.dimensions.get(name) {
+                *load.at(dimension) += amount * sign as Amount;
+            }
+        }
+    }
+
+    fn greatest_fraction(&self, load: &Load) -> f64 {
+        let fraction = |(&amount, total): (&Amount, &f64)| {
+            i64::try_from(amount).map_or_else(|_| wide(amount), |amount| amount as f64)
+                / (total * THOUSANDTH as f64)
+        };
+        load.0
+            .iter()
+            .zip(self.tree.divisors[1].all())
+            .map(fraction)
+            .fold(0.0, |most, other| larger(other, most))
+    }
+
+    /// The weighted share of `node`, if it had this load.
+    #[inline]
+    pub fn share_with(&self, node: NodeId, load: &Load) -> f64 {
+        self.greatest_fraction(load) / self.tree.nodes[node].weight
+    }
+
+    /// The greatest fraction of the cluster that `amounts` come to of any name.
+    #[inline]
+    pub fn share_of<'n>(&self, amounts: impl Iterator<Item = (&'n Name, Amount)>) -> f64 {
+        let mut load = Load::default();
+        self.suppose(&mut load, amounts, Sign::Plus);
+        self.greatest_fraction(&load)
+    }
+}

@@ -1,0 +1,84 @@
+//! What a member's units would free of one name, agent by agent, as flat lists that many searches read.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use crate::cluster::{Position, saturate};
+use crate::id::{NodeId, TaskId};
+use crate::placement::bookings::Scene;
+use crate::placement::model::VictimRank;
+use crate::resources::Name;
+
+/// What one task would free.
+#[derive(Clone, Copy)]
+pub(super) struct Freed {
+    pub position: Position,
+    pub amount: u64,
+    /// It holds that much. A part of a device may free more than it holds.
+    pub is_held: bool,
+}
+
+/// Units that the rules cannot tell apart: they hold the same names, and have one protection, grade and
+/// amount.
+pub(super) struct Alike {
+    pub rank: VictimRank,
+    pub tasks: Vec<Freed>,
+}
+
+/// The units that hold the same `names`, in the order of what they hold of the one at `listed_by`.
+pub(super) struct Holding {
+    pub names: Vec<Name>,
+    pub listed_by: usize,
+    pub units: Vec<Alike>,
+}
+
+#[derive(Default)]
+pub(super) struct Holdings(RefCell<FxHashMap<NodeId, FxHashMap<Name, Rc<[Holding]>>>>);
+
+impl Holdings {
+    pub fn forget(&mut self, member: NodeId) {
+        self.0.get_mut().remove(&member);
+    }
+
+    /// Those of a member that has preemptible tasks.
+    pub fn of(&self, scene: Scene<'_>, member: NodeId, name: &Name) -> Rc<[Holding]> {
+        let mut known = self.0.borrow_mut();
+        known
+            .entry(member)
+            .or_default()
+            .entry(name.clone())
+            .or_insert_with(|| list(scene, member, name))
+            .clone()
+    }
+}
+
+fn list(scene: Scene<'_>, member: NodeId, name: &Name) -> Rc<[Holding]> {
+    let tasks = scene.model.tasks();
+    let freed = |id: TaskId| {
+        let allotment = &tasks[id].allotment;
+        Freed {
+            position: scene.position_of(id),
+            amount: saturate(allotment.freed(name)),
+            is_held: allotment.fractions.is_empty(),
+        }
+    };
+    let kind = |rank: &VictimRank| (rank.protected_until, rank.grade, rank.amount);
+    let holdings = tasks.candidates()[&member].lists().map(|(names, lists)| {
+        let (listed_by, mut units) =
+            (names.iter().position(|held| held == name).unwrap_or(0), Vec::<Alike>::new());
+        for rank in lists.get(listed_by).into_iter().flatten() {
+            let alike = match units.last_mut() {
+                Some(last) if kind(&last.rank) == kind(rank) => last,
+                _ => units.push_mut(Alike { rank: *rank, tasks: Vec::new() }),
+            };
+            match tasks[rank.task()].whole_gang() {
+                Some(gang) => alike.tasks.extend(tasks.gang(gang).tasks().map(freed)),
+                None => alike.tasks.push(freed(rank.task())),
+            }
+        }
+        Holding { names: names.to_vec(), listed_by, units }
+    });
+    holdings.collect()
+}
