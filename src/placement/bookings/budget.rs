@@ -1,6 +1,7 @@
 //! What quota lets a batch take at one moment.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 
 use smallvec::SmallVec;
 
@@ -77,7 +78,7 @@ impl Budget {
             let (owed, mut unpromised, mut overdrawn) = (outlook.firmly_owed(index), None, 0);
             if owed > 0 && is_firm() {
                 let firm = path.allowance(index, Grant::FirmTask);
-                let spare = outlook.untaken(index) + corrections.0[index] - owed;
+                let spare = outlook.untaken(index) + corrections.amounts[index] - owed;
                 unpromised = least(firm.room, (owed > firm.due).then(|| firm.due + spare.max(0)));
                 overdrawn = if owed > firm.due { (-spare).max(0) } else { 0 };
             } else if key.preemptible && quotas.is_promised(index) {
@@ -149,20 +150,47 @@ impl Budget {
     }
 }
 
-/// Whether the batch's budget is the same whatever runs or is booked: no limit is on its path, and it
-/// may borrow all that others are guaranteed.
-pub fn is_fixed(quotas: &Quotas, role: &Role, key: &ClassKey) -> bool {
-    let metered =
-        || key.totals.iter().chain(key.open_totals()).filter_map(|(name, _)| quotas.index_of(name));
-    metered().all(|index| {
-        let may_be_covered = |above: &Role| {
-            !quotas.is_guaranteed(above, index)
-                && metered().any(|other| quotas.is_guaranteed(above, other))
+/// Whose tasks and bookings can change a batch's budget.
+#[derive(Clone, Copy)]
+pub enum Concern<'a> {
+    Nobody,
+    /// It may borrow all that others are guaranteed, and this is the highest role with a limit on it.
+    Beneath(&'a Role),
+    Everybody,
+}
+
+impl<'a> Concern<'a> {
+    pub fn of(quotas: &'a Quotas, role: &'a Role, key: &ClassKey) -> Self {
+        let metered = || {
+            key.totals.iter().chain(key.open_totals()).filter_map(|(name, _)| quotas.index_of(name))
         };
-        let may_borrow = key.preemptible && quotas.lends && !role.lineage().any(may_be_covered);
-        (may_borrow || !quotas.is_promised(index))
-            && quotas.path(role).limits(index, Grant::FirstInLine).next().is_none()
-    })
+        let may_be_held_back = |index| {
+            let may_be_covered = |above: &Role| {
+                !quotas.is_guaranteed(above, index)
+                    && metered().any(|other| quotas.is_guaranteed(above, other))
+            };
+            quotas.is_promised(index)
+                && (!(key.preemptible && quotas.lends) || role.lineage().any(may_be_covered))
+        };
+        if metered().any(may_be_held_back) {
+            return Self::Everybody;
+        }
+        let limits =
+            metered().flat_map(|index| quotas.path(role).limits(index, Grant::FirstInLine));
+        limits
+            .map(|limit| limit.role)
+            .min_by_key(|role| role.as_str().len())
+            .map_or(Self::Nobody, Self::Beneath)
+    }
+
+    #[inline]
+    pub fn includes(self, role: &Role) -> bool {
+        match self {
+            Self::Nobody => false,
+            Self::Beneath(limited) => role.is_within(limited),
+            Self::Everybody => true,
+        }
+    }
 }
 
 /// The most that the guarantees of others would leave to the batch of the metered name at `index` if
@@ -195,11 +223,32 @@ fn lent_to(scene: Scene<'_>, task: &Task, index: usize) -> Amount {
 /// By metered name, what must be added to the plain total less its firm use, to get what firm tasks
 /// could have on usable agents.
 #[derive(Default)]
-pub struct Corrections(pub(super) Vec<Amount>);
+pub struct Corrections {
+    pub(super) amounts: Vec<Amount>,
+    at_worst: OnceCell<Box<Corrections>>,
+}
 
 impl Corrections {
     pub fn are_any(&self) -> bool {
-        self.0.iter().any(|&amount| amount != 0)
+        self.amounts.iter().any(|&amount| amount != 0)
+    }
+
+    /// No moment has lower ones than these, in which every agent that is or will be out of use is, and is idle.
+    pub(super) fn at_worst(&self, Scene { cluster, fairness, .. }: Scene<'_>) -> &Self {
+        self.at_worst.get_or_init(|| {
+            let mut amounts = vec![0; self.amounts.len()];
+            let closing = cluster.masks.closing.iter().filter(|&at| cluster.masks.usable.get(at));
+            for agent in
+                cluster.unusable().map(|id| &cluster[id]).chain(closing.map(|at| cluster.at(at)))
+            {
+                let total = agent.counted_total();
+                amounts
+                    .iter_mut()
+                    .zip(fairness.quotas.names())
+                    .for_each(|(sum, name)| *sum -= plain_amount(&total, name));
+            }
+            Box::new(Self { amounts, ..Self::default() })
+        })
     }
 
     /// This visits the agents that are overcommitted, or unusable at `moment`.
@@ -207,7 +256,7 @@ impl Corrections {
         let (cluster, quotas) = (scene.cluster, &scene.fairness.quotas);
         let mut amounts = quotas.excess(cluster);
         if !quotas.has_guarantees() {
-            return Self(amounts);
+            return Self { amounts, ..Self::default() };
         }
         // What tasks hold beyond an agent's total does not come free when they end.
         if moment > Moment::AfterVictims {
@@ -257,6 +306,6 @@ impl Corrections {
                 }
             }
         }
-        Self(amounts)
+        Self { amounts, ..Self::default() }
     }
 }

@@ -7,7 +7,7 @@ use std::iter::Peekable;
 
 use rustc_hash::FxHashSet;
 
-use super::budget::{Cap, is_fixed, room_when_idle};
+use super::budget::{Cap, Concern, room_when_idle};
 use super::{Booking, Budget, Corrections, Doubts, Moment, Precedence, Scene, Window};
 use crate::fairness::{Grant, QuotaOutlook, Sign, plain_amount};
 use crate::id::TaskId;
@@ -69,8 +69,9 @@ impl<'a> Budgets<'a> {
         victims: &[TaskId],
     ) -> Budget {
         let Scene { bookings, fairness, .. } = self.scene;
-        let mut outlook = fairness.quotas.outlook();
-        if is_fixed(&fairness.quotas, role, key) {
+        let (mut outlook, concern) =
+            (fairness.quotas.outlook(), Concern::of(&fairness.quotas, role, key));
+        if matches!(concern, Concern::Nobody) {
             return self.at(&outlook, role, key, Moment::Now);
         }
         if let Some(own) = window.precedence.booking(self.scene) {
@@ -78,43 +79,44 @@ impl<'a> Budgets<'a> {
         }
         let present = window.start.min(Moment::AfterVictims);
         let cautious = self.at(&outlook, role, key, present);
-        let looks_ahead = window.start != present || bookings.by_time().next().is_some();
-        // A booking that is counted as running hides the guarantee that it would use.
-        let is_plentiful = |cap: &Cap| {
-            !fairness.quotas.is_promised(cap.index)
-                || cap.most <= outlook.untaken(cap.index) + self.corrections.0[cap.index]
+        let allows = |budget: &Budget| !(budget.forbids() || budget.depends_on_agent);
+        let is_safe_from_guarantees = || {
+            let looks_ahead = window.start != present || bookings.by_time().next().is_some();
+            let worst = (looks_ahead && self.may_corrections_change())
+                .then(|| self.corrections.at_worst(self.scene));
+            // A booking that is counted as running hides the guarantee that it would use.
+            let is_plentiful = |cap: &Cap| {
+                let untaken = outlook.untaken(cap.index)
+                    + worst.unwrap_or(self.corrections).amounts[cap.index];
+                !fairness.quotas.is_promised(cap.index) || cap.most <= untaken
+            };
+            ((bookings.is_empty() && !looks_ahead) || cautious.caps.iter().all(is_plentiful))
+                && worst.is_none_or(|corrections| {
+                    allows(&Self { corrections, ..self }.at(&outlook, role, key, present))
+                })
         };
-        let is_enough = !(cautious.forbids() || cautious.depends_on_agent)
-            && (bookings.is_empty() || cautious.caps.iter().all(is_plentiful));
+        let is_enough = allows(&cautious)
+            && (matches!(concern, Concern::Beneath(_)) || is_safe_from_guarantees());
         let is_stopped_anyway = || {
             let path = fairness.quotas.path(role);
             let room = |index| path.allowance(index, Grant::FirstInLine).room;
             cautious.caps.iter().any(|cap| room(cap.index).is_some_and(|room| cap.need > room))
         };
         if cautious.caps.is_empty()
-            || (is_enough && !(looks_ahead && self.may_corrections_change()))
+            || is_enough
             || (window.start == Moment::Now
                 && (bookings.is_empty() || (cautious.forbids() && is_stopped_anyway())))
         {
             return cautious;
         }
-        let throughout = |mut future: Future<'_>| {
-            let mut budget = future.budget_at(window.start, role, key);
-            while let Some(start) = future.next_start().filter(|&time| time < window.end)
-                && !budget.forbids()
-            {
-                budget.narrow_to(&future.budget_at(Moment::At(start), role, key));
-            }
-            budget
-        };
-        let future = || Future::new(self, window.precedence, victims);
-        // The end of a task takes nothing from a batch that borrows nothing, and there are many to go through.
-        let is_firm = !(key.preemptible && fairness.quotas.lends);
-        let unaided = (is_firm && self.scene.model.tasks().ends().next().is_some())
-            .then(|| throughout(future().with_no_task_ending()));
-        unaided
-            .filter(|budget| !(budget.forbids() || budget.depends_on_agent))
-            .unwrap_or_else(|| throughout(future()))
+        let mut future = Future::new(self, concern, window.precedence, victims);
+        let mut budget = future.budget_at(window.start, role, key);
+        while let Some(start) = future.next_start().filter(|&time| time < window.end)
+            && !budget.forbids()
+        {
+            budget.narrow_to(&future.budget_at(Moment::At(start), role, key));
+        }
+        budget
     }
 
     /// The earliest time from `from` on, and before `limit`, at which quota will let the batch run.
@@ -127,11 +129,12 @@ impl<'a> Budgets<'a> {
         limit: Time,
     ) -> Option<Time> {
         let quotas = &self.scene.fairness.quotas;
-        if is_fixed(quotas, role, key) {
+        let concern = Concern::of(quotas, role, key);
+        if matches!(concern, Concern::Nobody) {
             let is_allowed = !self.at(&quotas.outlook(), role, key, Moment::Now).forbids();
             return (is_allowed && from < limit).then_some(from);
         }
-        let (mut future, mut time) = (Future::new(self, precedence, &[]), from);
+        let (mut future, mut time) = (Future::new(self, concern, precedence, &[]), from);
         while time < limit.min(Time::END) {
             if !future.budget_at(Moment::At(time), role, key).forbids() {
                 // Quota only tightens when a booking starts.
@@ -213,6 +216,8 @@ impl<'a> Budgets<'a> {
 /// Quota as one batch sees it, moved forward through what is expected to happen.
 struct Future<'a> {
     budgets: Budgets<'a>,
+    /// It leaves out the tasks and bookings of all others.
+    concern: Concern<'a>,
     outlook: QuotaOutlook<'a>,
     /// The bookings that bind the batch and have yet to start, the latest first.
     starts: Vec<&'a Booking>,
@@ -227,16 +232,25 @@ struct Future<'a> {
 }
 
 impl<'a> Future<'a> {
-    fn new(budgets: Budgets<'a>, precedence: Precedence<'_>, victims: &[TaskId]) -> Self {
+    fn new(
+        budgets: Budgets<'a>,
+        concern: Concern<'a>,
+        precedence: Precedence<'_>,
+        victims: &[TaskId],
+    ) -> Self {
         let scene = budgets.scene;
         let doubts = precedence.doubts;
         let is_expected = move |&(_, id): &(Time, TaskId)| {
-            doubts == Doubts::default() || doubts.end_of(scene.task(id)) < Moment::Eventually
+            (matches!(concern, Concern::Everybody)
+                || concern.includes(scene.fairness.tree.role(scene.task(id).member)))
+                && (doubts == Doubts::default()
+                    || doubts.end_of(scene.task(id)) < Moment::Eventually)
         };
         let task_ends = scene.model.tasks().ends().filter(is_expected);
         let task_ends: Box<dyn Iterator<Item = _>> = Box::new(task_ends);
         let mut this = Self {
             budgets,
+            concern,
             untimed: Vec::new(),
             outlook: scene.fairness.quotas.outlook(),
             starts: Vec::new(),
@@ -245,11 +259,12 @@ impl<'a> Future<'a> {
             unbound: FxHashSet::default(),
             gone: FxHashSet::default(),
         };
-        for booking in precedence.unbound(scene) {
+        let is_of_concern = |booking: &&Booking| concern.includes(&booking.role);
+        for booking in precedence.unbound(scene).filter(is_of_concern) {
             this.unbound.insert(booking.id);
             this.count(booking, Sign::Minus);
         }
-        for booking in scene.bookings.by_time() {
+        for booking in scene.bookings.by_time().filter(is_of_concern) {
             if !this.unbound.contains(&booking.id) {
                 this.starts.push(booking);
                 this.count(booking, Sign::Minus);
@@ -260,17 +275,13 @@ impl<'a> Future<'a> {
         this.untimed = scene
             .bookings
             .with_room_and_no_time()
+            .filter(is_of_concern)
             .filter(|b| !this.unbound.contains(&b.id))
             .filter(|b| b.role.lineage().any(is_guaranteed))
             .collect();
         this.end_tasks(victims);
         this.gone.extend(victims);
         this
-    }
-
-    fn with_no_task_ending(self) -> Self {
-        let none: Box<dyn Iterator<Item = _>> = Box::new(std::iter::empty());
-        Self { task_ends: none.peekable(), ..self }
     }
 
     fn count(&mut self, booking: &'a Booking, sign: Sign) {
@@ -301,8 +312,12 @@ impl<'a> Future<'a> {
 
     fn booking_ends(&mut self) -> &mut Vec<(Time, &'a Booking)> {
         self.booking_ends.get_or_insert_with(|| {
-            let binding =
-                self.budgets.scene.bookings.iter().filter(|b| !self.unbound.contains(&b.id));
+            let binding = self
+                .budgets
+                .scene
+                .bookings
+                .iter()
+                .filter(|b| self.concern.includes(&b.role) && !self.unbound.contains(&b.id));
             let mut ends: Vec<_> = binding.map(|b| (b.end(self.budgets.scene.now()), b)).collect();
             ends.retain(|end| end.0 != Time::NEVER);
             ends.sort_by_key(|end| std::cmp::Reverse(end.0));
@@ -323,6 +338,12 @@ impl<'a> Future<'a> {
     /// Moves on to `moment`. The budget holds whether or not the bookings with no time have started.
     fn budget_at(&mut self, moment: Moment, role: &Role, key: &ClassKey) -> Budget {
         self.advance_to(moment);
+        // Which agents are in use is nothing to a limit, and costs a visit to each that has maintenance.
+        let moment = if matches!(self.concern, Concern::Everybody) {
+            moment
+        } else {
+            moment.min(Moment::AfterVictims)
+        };
         let mut budget = self.budgets.at(&self.outlook, role, key, moment);
         if !self.untimed.is_empty() {
             let mut outlook = self.outlook.clone();

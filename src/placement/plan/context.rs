@@ -10,7 +10,7 @@ use super::domains::DomainCache;
 use super::sums::SumCache;
 use super::waste::WasteCache;
 use super::{Heed, SearchCache, Trial, allowed_domains, count_room, fits, plan};
-use crate::cluster::{Bits, Intersection};
+use crate::cluster::{Bits, GroupId, Intersection};
 use crate::id::RequestId;
 use crate::placement::bookings::{
     Booking, Budget, Budgets, Corrections, Moment, Outlines, Precedence, Scene, Window, is_owed,
@@ -18,6 +18,9 @@ use crate::placement::bookings::{
 use crate::placement::model::{ClassId, ClassKey, Plan, RequestState};
 use crate::short_list::ShortList;
 use crate::time::RunTime;
+
+/// A gang that only prefers a level is tried in so many of its domains before the whole cluster is counted.
+const FEW_DOMAINS: usize = 16;
 
 /// What searches keep from round to round. Each follows from the cluster, and catches up with its
 /// log of changes.
@@ -251,15 +254,23 @@ impl<'a> Context<'a> {
         if job.key.is_too_large(self.scene.cluster) {
             return false;
         }
-        if job.key.required_depth().is_none() {
+        let Some(levels) = job.key.topology.filter(|levels| levels.required > 0 || is_several)
+        else {
             return fits(&job);
-        }
+        };
         let groups = self.scene.domains();
         let admitted = Intersection::new(job.agents).with(job.masks[0]).to_bits();
         // On an empty cluster nearly any domain will do, so few are ever counted.
-        allowed_domains(self.scene, &job, &groups)
-            .into_iter()
-            .filter(|&domain| groups.get(domain).has_any_of(&admitted))
-            .any(|domain| fits(&Job { only_on: Some(&groups.get(domain).agents()), ..job.clone() }))
+        let fits_in = |domain: GroupId| {
+            groups.get(domain).has_any_of(&admitted)
+                && fits(&Job { only_on: Some(&groups.get(domain).agents()), ..job.clone() })
+        };
+        match levels.required {
+            0 => {
+                groups.at_depth(levels.preferred).iter().copied().take(FEW_DOMAINS).any(fits_in)
+                    || fits(&job)
+            }
+            _ => allowed_domains(self.scene, &job, &groups).into_iter().any(fits_in),
+        }
     }
 }

@@ -207,7 +207,7 @@ pub fn is_decided_by_counting(job: &Job<'_>) -> bool {
 
 /// Fails unless each demand by itself has room for all its tasks.
 pub fn count_room(trial: &Trial<'_>, job: &Job<'_>) -> Result<(), Rejection> {
-    if job.key.topology.is_some() {
+    if job.key.required_depth().is_some() {
         return count_room_in_domains(trial, job);
     }
     for (index, demand) in job.key.demands.iter().enumerate() {
