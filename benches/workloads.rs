@@ -2,7 +2,7 @@
 #![allow(missing_docs, reason = "criterion's macros make undocumented functions")]
 
 #[path = "../src/cli/workloads/mod.rs"]
-#[allow(dead_code, reason = "only the command prints descriptions and figures")]
+#[allow(dead_code, unused_imports, reason = "only the command prints descriptions and figures")]
 mod workloads;
 
 use std::time::Duration;

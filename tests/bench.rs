@@ -22,9 +22,13 @@ struct Outcome {
     figures: Value,
 }
 
+fn as_json(name: &str, flags: &[&str]) -> Value {
+    let text = printed(&[&[name, "--runs", "1", "--json"], flags].concat());
+    serde_json::from_str::<Value>(&text).unwrap()["scenarios"][0].take()
+}
+
 fn play_with(name: &str, flags: &[&str]) -> Outcome {
-    let text = printed(&[&[name, "--agents", "100", "--runs", "1", "--json"], flags].concat());
-    let scenario = &serde_json::from_str::<Value>(&text).unwrap()["scenarios"][0];
+    let scenario = as_json(name, flags);
     let steps = scenario["steps"].as_array().unwrap();
     let column = |key| steps.iter().map(|step| step[key].as_u64().unwrap()).collect();
     Outcome {
@@ -35,7 +39,7 @@ fn play_with(name: &str, flags: &[&str]) -> Outcome {
 }
 
 fn play(name: &str) -> Outcome {
-    play_with(name, &[])
+    play_with(name, &["--agents", "100"])
 }
 
 #[track_caller]
@@ -48,11 +52,6 @@ fn assert_grants_without_victims(name: &str, grants: &[u64]) {
 #[test]
 fn gangs_take_every_gpu() {
     assert_grants_without_victims("gang-fill", &[800]);
-}
-
-#[test]
-fn a_hold_keeps_small_tasks_out_until_its_gang_starts() {
-    assert_grants_without_victims("gang-hold", &[0, 0, 0, 0, 0, 0, 0, 0, 16]);
 }
 
 #[test]
@@ -112,19 +111,6 @@ fn every_agent_is_offered_in_each_round_under_guarantees() {
 }
 
 #[test]
-fn a_gang_starts_only_once_two_agents_of_one_rack_are_free() {
-    assert_grants_without_victims("rack-gangs", &[0, 0, 0, 2]);
-}
-
-#[test]
-fn tasks_start_around_bookings_when_others_end_early() {
-    let Outcome { grants, victims, .. } = play("bookings");
-    assert_eq!(victims, [0; 5]);
-    // Each of the five tasks frees four cpus, and each waiting task wants at least one.
-    assert!((1..=20).contains(&grants.iter().sum::<u64>()), "{grants:?}");
-}
-
-#[test]
 fn one_round_books_agents_and_starts_nothing() {
     let Outcome { grants, figures, .. } = play("bookings-at-once");
     assert_eq!(grants, [0]);
@@ -137,27 +123,61 @@ fn a_clone_has_every_running_task() {
 }
 
 #[test]
-fn a_shared_day_keeps_the_gpus_busy_and_evicts_only_when_they_are_scarce() {
-    let Outcome { grants, victims, figures } = play("shared-day");
-    assert_eq!(grants.len(), 360);
-    assert!(victims.iter().sum::<u64>() > 0);
-    assert!((0.76..=1.0).contains(&figures["gpus_used"].as_f64().unwrap()), "{figures}");
-    assert_eq!(figures["victims_with_a_tenth_empty"], 0.0);
-    assert_eq!(figures["placed_and_preempted"], 0.0);
+fn a_lab_keeps_its_gpus_busy_through_evictions_and_faults() {
+    let Outcome { grants, victims, figures } = play("lab-week");
+    let figure = |name: &str| figures[name].as_f64().unwrap();
+    assert_eq!(grants.len(), 3 * 24 * 12);
+    // The teams ask for 87% of the GPUs, and not all of the models that are free.
+    assert!((70.0..90.0).contains(&figure("useful_percent")), "{figures}");
+    // A gang is one eviction and many victims.
+    let evictions = figure("evictions");
+    assert!((1.0..victims.iter().sum::<u64>() as f64).contains(&evictions), "{figures}");
+    // A preemptible gang has at most 24 GPUs here, and loses at most 33 minutes.
+    let most_lost = evictions * 24.0 * 0.55;
+    assert!((1.0..most_lost).contains(&figure("gpu_hours_lost_to_evictions")), "{figures}");
+    assert!(figure("gpu_hours_lost_to_faults") > 0.0 && figure("repairs") > 0.0, "{figures}");
+    assert!((0.1..72.0).contains(&figure("longest_wait_hours_largest_gangs")), "{figures}");
+}
+
+#[test]
+fn a_burst_evicts_and_books_and_the_cluster_then_comes_to_rest() {
+    let Outcome { grants, victims, figures } = play("combined");
+    assert!(grants[0] >= 90 && victims[0] == 0, "{grants:?} {victims:?}");
+    assert!(victims[1..4].iter().sum::<u64>() > 0, "{victims:?}");
+    assert!(grants[4..11].iter().sum::<u64>() > 0, "{grants:?}");
+    assert!(grants.ends_with(&[0; 4]) && victims.ends_with(&[0; 4]), "{grants:?} {victims:?}");
+    assert!(figures["booked_agents"].as_f64().unwrap() > 0.0, "{figures}");
+}
+
+#[test]
+fn each_phase_has_the_median_and_the_slowest_of_its_own_steps() {
+    let scenario = as_json("combined", &["--agents", "10"]);
+    let [phases, steps] = ["phases", "steps"].map(|key| scenario[key].as_array().unwrap());
+    let names = Vec::from_iter(phases.iter().map(|phase| &phase["name"]));
+    assert_eq!(names, ["fill", "burst", "churn", "settle", "tick"]);
+    for summary in phases.iter().chain([&scenario]) {
+        let own = steps.iter().filter(|s| *summary == scenario || s["phase"] == summary["name"]);
+        let mut nanos = Vec::from_iter(own.map(|step| step["nanos"].as_u64().unwrap()));
+        nanos.sort();
+        assert_eq!(summary["median_nanos"], nanos[(nanos.len() - 1) / 2]);
+        assert_eq!(summary["slowest_nanos"], nanos[nanos.len() - 1]);
+    }
 }
 
 #[test]
 fn the_seed_changes_a_scenario_and_the_shards_do_not() {
-    let first = play("shared-day");
-    assert_eq!(first, play_with("shared-day", &["--shards", "2"]));
-    assert_ne!(first, play_with("shared-day", &["--seed", "2"]));
+    for name in ["combined", "lab-week"] {
+        let first = play_with(name, &["--agents", "20"]);
+        assert_eq!(first, play_with(name, &["--agents", "20", "--shards", "2"]), "{name}");
+        assert_ne!(first, play_with(name, &["--agents", "20", "--seed", "2"]), "{name}");
+    }
 }
 
 #[test]
 fn one_table_holds_every_scenario_even_for_a_single_agent() {
     let table = printed(&["scenarios", "--agents", "1", "--runs", "2"]);
     assert!(table.starts_with("scenarios: best of 2 runs, 1 shard\n"), "{table}");
-    for part in ["A fill", "in fills", "\n  gang-fill ", "\n  backlog ", "\n  shared-day: jobs"] {
+    for part in ["A fill", "median", "\n  gang-fill ", "\n    burst ", "\n  lab-week: jobs"] {
         assert!(table.contains(part), "{part} is not in {table}");
     }
 }

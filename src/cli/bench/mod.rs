@@ -21,7 +21,7 @@ pub struct Args {
     /// What to run. The first six repeat a cycle; the others are scenarios, with fixed steps
     #[arg(default_value = "decline-offers", value_parser = workload_name())]
     workload: String,
-    /// Agents in the cluster [default: 10000; 512 for shared-day]
+    /// Agents in the cluster [default: 10000; 1000 for combined; 2288 for lab-week]
     #[arg(long, value_parser = up_to(Limits::AGENTS))]
     agents: Option<usize>,
     /// Frameworks in the cluster; not for scenarios [default: 1000]

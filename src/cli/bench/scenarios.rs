@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use super::{Args, DEFAULT_AGENTS, counted, progress_bar};
 use crate::report::{self, RoundSample};
 use crate::workloads::cycles::{Answers, Cluster, Cycle, Workload};
-use crate::workloads::scenarios::{Record, Scenario};
+use crate::workloads::scenarios::{Record, Scenario, Step};
 
 /// A scenario's steps, each with its best time over all runs.
 struct Row {
@@ -23,17 +23,29 @@ struct Row {
 }
 
 impl Row {
-    fn slowest(&self) -> Duration {
-        self.record.steps.iter().map(|step| step.time).max().unwrap_or_default()
+    fn phases(&self) -> impl Iterator<Item = (&'static str, &[Step])> {
+        let runs = self.record.steps.chunk_by(|one, next| one.phase == next.phase);
+        runs.filter_map(|steps| Some((steps[0].phase?, steps)))
     }
+}
 
-    fn mean(&self) -> Duration {
-        let steps = &self.record.steps;
-        steps.iter().map(|step| step.time).sum::<Duration>() / steps.len().max(1) as u32
+/// The times of a scenario's steps, or of those in one phase.
+struct Times {
+    /// Of an even number of steps it is the lower middle one, as in the report.
+    median: Duration,
+    slowest: Duration,
+}
+
+impl Times {
+    fn of(steps: &[Step]) -> Self {
+        let mut times = Vec::from_iter(steps.iter().map(|step| step.time));
+        times.sort();
+        let median = times.get(times.len().saturating_sub(1) / 2).copied().unwrap_or_default();
+        Self { median, slowest: times.last().copied().unwrap_or_default() }
     }
 
     fn fills(&self, fill: &Cycle) -> f64 {
-        self.slowest().div_duration_f64(fill.round)
+        self.slowest.div_duration_f64(fill.round)
     }
 }
 
@@ -103,18 +115,27 @@ fn best_steps(scenario: &Scenario, args: &Args, runs: usize) -> Result<Row> {
 }
 
 fn as_json(title: &str, fill: &Cycle, rows: &[Row]) -> String {
-    let scenario = |row: &Row| {
-        let steps = row.record.steps.iter().map(|step| {
-            json!({"nanos": step.time.as_nanos() as u64, "grants": step.grants, "victims": step.victims})
-        });
-        let figures = row.record.figures.iter().map(|&(name, value)| (name.into(), value.into()));
+    let summary = |name: &str, steps: &[Step]| {
+        let times = Times::of(steps);
         json!({
-            "name": row.name,
-            "agents": row.agents,
-            "fills": row.fills(fill),
-            "steps": Value::from_iter(steps),
-            "figures": Map::from_iter(figures),
+            "name": name,
+            "median_nanos": times.median.as_nanos() as u64,
+            "slowest_nanos": times.slowest.as_nanos() as u64,
+            "fills": times.fills(fill),
         })
+    };
+    let step = |step: &Step| {
+        let Step { time, phase, grants, victims, .. } = step;
+        json!({"nanos": time.as_nanos() as u64, "phase": phase, "grants": grants, "victims": victims})
+    };
+    let scenario = |row: &Row| {
+        let figures = row.record.figures.iter().map(|&(name, value)| (name.into(), value.into()));
+        let mut scenario = summary(row.name, &row.record.steps);
+        scenario["agents"] = row.agents.into();
+        scenario["phases"] = row.phases().map(|(name, steps)| summary(name, steps)).collect();
+        scenario["steps"] = row.record.steps.iter().map(step).collect();
+        scenario["figures"] = Map::from_iter(figures).into();
+        scenario
     };
     json!({
         "title": title,
@@ -128,7 +149,7 @@ fn as_table(title: &str, fill: &Cycle, rows: &[Row]) -> String {
     let line = |name: &str, cells: [String; 7]| {
         format!("  {name:<22}{}", cells.map(|cell| format!(" {cell:>9}")).concat())
     };
-    let header = ["agents", "steps", "grants", "victims", "mean", "slowest", "in fills"];
+    let header = ["agents", "steps", "grants", "victims", "median", "slowest", "in fills"];
     let mut lines = vec![
         title.into(),
         format!(
@@ -138,17 +159,20 @@ fn as_table(title: &str, fill: &Cycle, rows: &[Row]) -> String {
         line("scenario", header.map(String::from)),
     ];
     for row in rows {
-        let steps = &row.record.steps;
-        let cells = [
-            row.agents.to_string(),
-            steps.len().to_string(),
-            steps.iter().map(|step| step.grants).sum::<u64>().to_string(),
-            steps.iter().map(|step| step.victims).sum::<u64>().to_string(),
-            format!("{:.2?}", row.mean()),
-            format!("{:.2?}", row.slowest()),
-            format!("{:.4}", row.fills(fill)),
-        ];
-        lines.push(line(row.name, cells));
+        let cells = |steps: &[Step]| {
+            let times = Times::of(steps);
+            [
+                row.agents.to_string(),
+                steps.len().to_string(),
+                steps.iter().map(|step| step.grants).sum::<u64>().to_string(),
+                steps.iter().map(|step| step.victims).sum::<u64>().to_string(),
+                format!("{:.2?}", times.median),
+                format!("{:.2?}", times.slowest),
+                format!("{:.4}", times.fills(fill)),
+            ]
+        };
+        lines.push(line(row.name, cells(&row.record.steps)));
+        lines.extend(row.phases().map(|(name, steps)| line(&format!("  {name}"), cells(steps))));
     }
     for row in rows.iter().filter(|row| !row.record.figures.is_empty()) {
         let figures = row.record.figures.iter();

@@ -1,20 +1,9 @@
 //! A full cluster in which every task has a duration, and many waiting requests have a booking.
 
-use fairshard::{Placement, Result};
+use fairshard::Result;
 use serde_json::json;
 
 use super::run::Run;
-
-/// One task ends early before each round, which may move bookings up.
-pub fn early_ends(run: &mut Run) -> Result<()> {
-    let running = queue(run)?;
-    drop(run.allocator.place());
-    for task in running.iter().step_by(running.len().div_ceil(5).max(1)) {
-        run.allocator.finish(task.task)?;
-        drop(run.time_placement_round());
-    }
-    Ok(())
-}
 
 pub fn all_at_once(run: &mut Run) -> Result<()> {
     queue(run)?;
@@ -32,8 +21,8 @@ pub fn clone_allocator(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-/// Fills the cluster, queues ten requests for each agent, and returns the tasks that run.
-fn queue(run: &mut Run) -> Result<Vec<Placement>> {
+/// Fills the cluster, and queues ten requests for each agent.
+fn queue(run: &mut Run) -> Result<()> {
     run.apply(json!({"op": "configure", "hold_after": 0, "bookings": run.one_per(20)}))?;
     run.add_equal_agents("cpus:32;mem:131072")?;
     let tenant_count = run.one_per(10);
@@ -54,12 +43,12 @@ fn queue(run: &mut Run) -> Result<Vec<Placement>> {
     for number in 0..run.agents {
         request(run, number, "cpus:4;mem:16384", 8)?;
     }
-    let running = run.allocator.place().placements;
+    drop(run.allocator.place());
 
     for number in run.agents..11 * run.agents {
         let count = [1, 1, 1, 4, 20][run.dice.usize(..5)];
         let shape = format!("cpus:{};mem:{}", run.dice.u32(1..=16), run.dice.u32(4..=256) * 256);
         request(run, number, &shape, count)?;
     }
-    Ok(running)
+    Ok(())
 }

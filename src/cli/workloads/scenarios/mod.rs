@@ -2,18 +2,18 @@
 
 mod backlog;
 mod bookings;
+mod combined;
 mod contested;
 mod guaranteed_offers;
 mod hopeless;
-mod rack_gangs;
+mod lab_week;
 mod run;
 mod services;
-mod shared_day;
 mod shared_gpus;
 mod uncontested;
 
 use fairshard::{Allocator, Config, Result};
-pub use run::Record;
+pub use run::{Record, Step};
 
 use self::run::Run;
 
@@ -37,7 +37,7 @@ impl Scenario {
     /// Runs the script once. The same `agents` and `seed` give the same steps, but for their times.
     pub fn play(&self, agents: usize, config: Config, seed: u64) -> Result<Record> {
         let (allocator, dice) = (Allocator::new(config), fastrand::Rng::with_seed(seed));
-        let mut run = Run { allocator, agents, dice, record: Record::default() };
+        let mut run = Run { allocator, agents, dice, phase: None, record: Record::default() };
         (self.script)(&mut run)?;
         if cfg!(debug_assertions) {
             run.allocator.check_invariants()?;
@@ -51,11 +51,6 @@ pub const SCENARIOS: &[Scenario] = &[
         "gang-fill",
         "Gangs of eight take every GPU of an empty cluster",
         uncontested::gang_fill,
-    ),
-    Scenario::new(
-        "gang-hold",
-        "A gang holds 16 agents of a full cluster until their tasks have ended",
-        uncontested::gang_hold,
     ),
     Scenario::new(
         "task-teardown",
@@ -149,18 +144,8 @@ pub const SCENARIOS: &[Scenario] = &[
         guaranteed_offers::cpus,
     ),
     Scenario::new(
-        "rack-gangs",
-        "1,000 gangs that each need one rack wait in a full cluster",
-        rack_gangs::play,
-    ),
-    Scenario::new(
-        "bookings",
-        "A backlog with durations, and a booking for every 20 agents",
-        bookings::early_ends,
-    ),
-    Scenario::new(
         "bookings-at-once",
-        "The round that makes all those bookings",
+        "One round makes a booking for every 20 agents, in a backlog with durations",
         bookings::all_at_once,
     ),
     Scenario::new(
@@ -169,11 +154,19 @@ pub const SCENARIOS: &[Scenario] = &[
         bookings::clone_allocator,
     ),
     Scenario {
-        default_agents: 512,
+        default_agents: 1000,
         ..Scenario::new(
-            "shared-day",
-            "Six hours in which 16 teams borrow GPUs and reclaim their guarantees",
-            shared_day::play,
+            "combined",
+            "A fill, a burst of distinct requests, churn and idle ticks, with every feature on",
+            combined::play,
+        )
+    },
+    Scenario {
+        default_agents: lab_week::NODES,
+        ..Scenario::new(
+            "lab-week",
+            "20 teams share a GPU lab that has faults, for a week (two days below 500 agents)",
+            lab_week::play,
         )
     },
 ];

@@ -12,6 +12,8 @@ use fairshard::{
 #[derive(Debug, Clone, Copy)]
 pub struct Step {
     pub time: Duration,
+    /// The part of the script that it is in, if the scenario names its parts.
+    pub phase: Option<&'static str>,
     /// The placements or offers that it made.
     pub grants: u64,
     pub victims: u64,
@@ -22,7 +24,7 @@ pub struct Step {
 #[derive(Debug, Default)]
 pub struct Record {
     pub steps: Vec<Step>,
-    /// Results that only this scenario has, by name.
+    /// Results that only this scenario has, by name. None is a time, so every run gives the same.
     pub figures: Vec<(&'static str, f64)>,
 }
 
@@ -31,6 +33,8 @@ pub(super) struct Run {
     pub allocator: Allocator,
     pub agents: usize,
     pub dice: fastrand::Rng,
+    /// The phase of the steps that are timed from now on.
+    pub phase: Option<&'static str>,
     pub record: Record,
 }
 
@@ -92,7 +96,7 @@ impl Run {
         let result = calls(&mut self.allocator);
         let time = start.elapsed();
         let filters_live = self.allocator.counters().filters_live;
-        let step = Step { time, grants: 0, victims: 0, filters_live };
+        let step = Step { time, phase: self.phase, grants: 0, victims: 0, filters_live };
         (result, self.record.steps.push_mut(step))
     }
 }

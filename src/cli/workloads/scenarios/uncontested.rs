@@ -1,6 +1,4 @@
-//! Ordinary work that evicts nothing: gangs that fit, one booking, and the end of many tasks.
-
-use std::time::Duration;
+//! Ordinary work that evicts nothing: gangs that fit, and the end of many tasks.
 
 use fairshard::{FrameworkId, Request, Result};
 
@@ -18,34 +16,6 @@ pub fn gang_fill(run: &mut Run) -> Result<()> {
         run.allocator.request(tenant, gang)?;
     }
     drop(run.time_placement_round());
-    Ok(())
-}
-
-/// A gang holds whole agents against an endless queue of small tasks. One task ends on each of
-/// those agents before each round, so the gang starts in the ninth.
-pub fn gang_hold(run: &mut Run) -> Result<()> {
-    run.configure(|config| config.hold_after(Duration::ZERO));
-    run.add_equal_agents(AGENT)?;
-    let (small, large) = (run.add_tenant("small")?, run.add_tenant("large")?);
-    let fill = Request::new("fill", ONE_GPU.parse()?).count(8 * run.agents as u64);
-    run.allocator.request(small, fill.clone())?;
-    drop(run.allocator.place());
-
-    let size = run.agents.min(16);
-    run.allocator
-        .request(large, Request::new("train", AGENT.parse()?).count(size as u64).gang())?;
-    run.allocator.request(small, fill)?;
-    drop(run.time_placement_round());
-    // All agents are equally far from having room, so the booking takes the earliest added.
-    let held = Vec::from_iter(run.allocator.agents().take(size).map(|(id, _)| id));
-    for _ in 0..8 {
-        for &agent in &held {
-            if let Some(oldest) = run.allocator.tasks_on(agent)?.first() {
-                run.allocator.finish(oldest.task)?;
-            }
-        }
-        drop(run.time_placement_round());
-    }
     Ok(())
 }
 
