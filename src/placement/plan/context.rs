@@ -19,9 +19,6 @@ use crate::placement::model::{ClassId, ClassKey, Plan, RequestState};
 use crate::short_list::ShortList;
 use crate::time::RunTime;
 
-/// A gang that only prefers a level is tried in so many of its domains before the whole cluster is counted.
-const FEW_DOMAINS: usize = 16;
-
 /// What searches keep from round to round. Each follows from the cluster, and catches up with its
 /// log of changes.
 #[derive(Default)]
@@ -245,32 +242,39 @@ impl<'a> Context<'a> {
 
     /// Whether a batch would fit on its `agents` if nothing else were there.
     pub fn could_ever_fit(self, job: &Job<'_>) -> bool {
-        let job = Job { budget: Budget::UNBOUNDED, any_agent: true, ..job.clone() };
-        let (trial, is_several) = (self.empty_trial(), job.key.demands.len() > 1);
-        let fits = |job: &Job<'_>| {
-            fits(&trial, job).is_ok()
-                || (is_several && fits(&trial, &Job { any_agent: false, ..job.clone() }).is_ok())
-        };
+        self.fits_empty_agents(job, true)
+            || (job.key.demands.len() > 1 && self.fits_empty_agents(job, false))
+    }
+
+    /// The same by one way of choosing agents: the first that fit if `any_agent` will do, or else the
+    /// request's own. Only for several parts can those differ.
+    pub fn fits_empty_agents(self, job: &Job<'_>, any_agent: bool) -> bool {
+        let (job, trial) =
+            (Job { budget: Budget::UNBOUNDED, any_agent, ..job.clone() }, self.empty_trial());
         if job.key.is_too_large(self.scene.cluster) {
             return false;
         }
-        let Some(levels) = job.key.topology.filter(|levels| levels.required > 0 || is_several)
+        let Some(levels) =
+            job.key.topology.filter(|levels| levels.required > 0 || job.key.demands.len() > 1)
         else {
-            return fits(&job);
+            return fits(&trial, &job).is_ok();
         };
-        let groups = self.scene.domains();
-        let admitted = Intersection::new(job.agents).with(job.masks[0]).to_bits();
-        // On an empty cluster nearly any domain will do, so few are ever counted.
+        let (groups, admitted) =
+            (self.scene.domains(), Intersection::new(job.agents).with(job.masks[0]).to_bits());
+        let is_admitted = |&domain: &GroupId| groups.get(domain).has_any_of(&admitted);
         let fits_in = |domain: GroupId| {
-            groups.get(domain).has_any_of(&admitted)
-                && fits(&Job { only_on: Some(&groups.get(domain).agents()), ..job.clone() })
+            fits(&trial, &Job { only_on: Some(&groups.get(domain).agents()), ..job.clone() })
+                .is_ok()
         };
-        match levels.required {
-            0 => {
-                groups.at_depth(levels.preferred).iter().copied().take(FEW_DOMAINS).any(fits_in)
-                    || fits(&job)
-            }
-            _ => allowed_domains(self.scene, &job, &groups).into_iter().any(fits_in),
+        // On an empty cluster nearly any domain will do, so few are ever counted.
+        if levels.required > 0 {
+            return allowed_domains(self.scene, &job, &groups)
+                .into_iter()
+                .filter(is_admitted)
+                .any(fits_in);
         }
+        let first = admitted.iter().next().into_iter().flat_map(|first| groups.path(first));
+        first.filter(|&domain| groups.get(domain).depth <= levels.preferred).any(fits_in)
+            || fits(&trial, &job).is_ok()
     }
 }

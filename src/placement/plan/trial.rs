@@ -1,11 +1,13 @@
 //! A small overlay on the cluster, in which a planner takes room and supposes tasks gone.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Caches;
+use super::waste::WasteCache;
 use crate::cluster::{Allotment, Bits, ChangeMark, FreeIndex, Position, Room};
 use crate::id::TaskId;
 use crate::placement::bookings::{Moment, RoomOverTime, Scene, Window};
@@ -34,6 +36,8 @@ pub struct Trial<'a> {
     /// These are at hand for a batch that starts now, during a round. The cluster's index is then up
     /// to date, and shows no less room than the trial has. Without them, each agent is looked at.
     pub(super) caches: Option<&'a Caches>,
+    /// This is at hand during a round, whenever the batch starts.
+    pub(super) waste: Option<&'a RefCell<WasteCache>>,
     pub maintenance: Heed,
     changed: FxHashMap<Position, Changed>,
     /// The agents in `changed`.
@@ -45,8 +49,18 @@ impl<'a> Trial<'a> {
     #[inline]
     pub(super) fn new(scene: Scene<'a>, window: Window<'a>, caches: Option<&'a Caches>) -> Self {
         let (changed, touched) = Default::default();
+        let waste = caches.map(|caches| &caches.waste);
         let caches = caches.filter(|_| window.start == Moment::Now);
-        Self { scene, window, caches, maintenance: Heed::IfItMeets, changed, touched, taken: 0 }
+        Self {
+            scene,
+            window,
+            caches,
+            waste,
+            maintenance: Heed::IfItMeets,
+            changed,
+            touched,
+            taken: 0,
+        }
     }
 
     pub fn window(&self) -> &Window<'a> {

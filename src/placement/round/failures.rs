@@ -188,14 +188,23 @@ impl Failures {
         let known =
             &mut self.known[context.class_of(request).unwrap_or(request.class()).index()].could_fit;
         let job = Job { agents: &cluster.masks.open, ..context.unbounded_job(request) };
-        // For these, the answer depends on more than the agents.
-        let is_by_load = traits.is_balanced
-            || matches!(traits.strategy, Strategy::Spread | Strategy::LeastWaste);
-        if job.key.joins_gang || (job.key.demands.len() > 1 && is_by_load) {
+        if job.key.joins_gang {
             return context.could_ever_fit(&job);
         }
+        // For these strategies, whether several parts fit depends on more than the agents.
+        let is_by_load = traits.is_balanced
+            || matches!(traits.strategy, Strategy::Spread | Strategy::LeastWaste);
+        let is_by_load = is_by_load && job.key.demands.len() > 1;
+        let by_agents = || {
+            if is_by_load {
+                context.fits_empty_agents(&job, true)
+            } else {
+                context.could_ever_fit(&job)
+            }
+        };
         known.take_if(|known| known.0 != cluster.version());
-        known.get_or_insert_with(|| (cluster.version(), context.could_ever_fit(&job))).1
+        known.get_or_insert_with(|| (cluster.version(), by_agents())).1
+            || (is_by_load && context.fits_empty_agents(&job, false))
     }
 
     /// Lets the classes try again that the `gained` agents may help. The index must be up to date.

@@ -11,6 +11,7 @@
 
 mod measure;
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use super::pack::PackCursor;
 use super::ties::Domains;
 use crate::cluster::{Admission, Bits, ChangeMark, Cluster, Intersection, Position, saturate};
 use crate::placement::bookings::Scene;
+use crate::placement::model::Mix;
 
 /// So many shapes keep a list.
 const LISTS: usize = 1024;
@@ -144,7 +146,7 @@ impl Ranked {
 
 #[derive(Clone)]
 struct Scores {
-    measure: Measure,
+    measure: Arc<Measure>,
     agents: Vec<Scored>,
     mark: ChangeMark,
     lists: HashMap<(Ask, Arc<Admission>), List>,
@@ -156,16 +158,26 @@ pub(super) struct WasteCache {
     /// The renewal of the mix and the version of the cluster that the scores are for.
     version: Option<(u64, u64)>,
     scores: Option<Scores>,
+    /// The measure, as of a renewal of the mix.
+    measure: Option<(u64, Option<Arc<Measure>>)>,
 }
 
 impl WasteCache {
+    fn measure(&mut self, mix: &Mix) -> Option<Arc<Measure>> {
+        self.measure.take_if(|known| known.0 != mix.renewed_at);
+        self.measure
+            .get_or_insert_with(|| (mix.renewed_at, Measure::of(mix).map(Arc::new)))
+            .1
+            .clone()
+    }
+
     fn refreshed(&mut self, scene: Scene<'_>) -> Option<&mut Scores> {
         let (cluster, mix) = (scene.cluster, scene.model.mix());
         let version = (mix.renewed_at, cluster.version());
         let is_behind =
             self.scores.as_ref().is_some_and(|scores| cluster.changes.since(scores.mark).is_none());
         if self.version.replace(version) != Some(version) || is_behind {
-            self.scores = Measure::of(mix).map(|measure| {
+            self.scores = self.measure(mix).map(|measure| {
                 let agents = Scored::all(cluster, &measure);
                 Scores { measure, agents, mark: cluster.changes.mark(), lists: HashMap::new() }
             });
@@ -239,17 +251,13 @@ impl Finder<'_> {
         ranked: &mut WasteCursor,
     ) -> Option<Choice> {
         let (scene, trial) = (self.trial.scene, self.trial);
-        let mut caches = trial.caches.map(|caches| caches.waste.borrow_mut());
-        let (own_measure, mut scores);
-        scores = caches.as_mut().and_then(|caches| caches.refreshed(scene));
-        own_measure = trial.caches.is_none().then(|| Measure::of(scene.model.mix())).flatten();
-        let (measure, kept) = match (&mut scores, &own_measure) {
-            (Some(Scores { measure, agents, lists, .. }), _) => {
-                (&*measure, Some((&agents[..], lists)))
-            }
-            (None, Some(measure)) => (measure, None),
-            (None, None) => return self.pack(agents, cursor),
+        let own = RefCell::default();
+        let mut cache = trial.waste.unwrap_or(&own).borrow_mut();
+        let Some(measure) = cache.measure(scene.model.mix()) else {
+            return self.pack(agents, cursor);
         };
+        let (measure, scores) = (&*measure, trial.caches.and_then(|_| cache.refreshed(scene)));
+        let kept = scores.map(|Scores { agents, lists, .. }| (&agents[..], lists));
         let ask = measure
             .names
             .each_ref()
