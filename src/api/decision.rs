@@ -133,8 +133,7 @@ pub(crate) enum Ground {
     Limit,
     /// The same, where the guarantees of others stop it. It keeps its amounts beside those too.
     Guarantees,
-    /// It keeps room in its role's one place for quota. It has kept quota alone and come to lack room too,
-    /// or has waited longest while later requests had all of the `bookings`.
+    /// It has kept quota alone, and has come to lack room too. It keeps both, in its role's one place.
     QuotaAndRoom,
     /// It repairs a gang.
     Repair,

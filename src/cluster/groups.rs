@@ -112,7 +112,18 @@ impl Groups {
 
     /// The groups of an agent, from the narrowest to the widest, without [`EVERYTHING`].
     pub fn path(&self, position: Position) -> impl Iterator<Item = GroupId> {
-        std::iter::successors(Some(self.leaves[position]), |&id| Some(self.get(id).parent))
+        self.up_from(self.narrowest(position))
+    }
+
+    /// An agent's narrowest group. It is [`EVERYTHING`] where there is no agent.
+    #[inline]
+    pub fn narrowest(&self, position: Position) -> GroupId {
+        self.leaves.get(position).copied().unwrap_or(EVERYTHING)
+    }
+
+    /// A group and those around it, without [`EVERYTHING`].
+    pub fn up_from(&self, group: GroupId) -> impl Iterator<Item = GroupId> {
+        std::iter::successors(Some(group), |&id| Some(self.get(id).parent))
             .take_while(|&id| id != EVERYTHING)
     }
 

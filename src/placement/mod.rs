@@ -96,7 +96,7 @@ impl Placer {
     }
 
     /// Drops what rounds remember. This must follow whatever they cannot catch up with: a compaction
-    /// of the cluster, or a round that was repeated from its decisions.
+    /// of the cluster, new settings, a role that moves, or a round that was repeated from its decisions.
     pub fn forget(&mut self) {
         self.memory = Mutex::default();
     }

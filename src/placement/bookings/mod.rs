@@ -299,12 +299,13 @@ impl Bookings {
         self.for_quota.get(role).into_iter().flatten().copied()
     }
 
-    /// The last booking for room if there are more than `most` of its size, or else a role's second for quota.
-    pub fn surplus(&self, most: usize) -> Option<BookingId> {
-        let for_room =
-            self.for_room.iter().find(|ranks| ranks.len() > most).and_then(BTreeSet::last);
-        let for_quota = || self.for_quota.values().filter_map(|ranks| ranks.iter().nth(1)).max();
-        for_room.or_else(for_quota).map(|rank| self.line[rank])
+    /// A second booking that some role has for its quota.
+    pub fn surplus_for_quota(&self) -> Option<BookingId> {
+        self.for_quota
+            .values()
+            .filter_map(|ranks| ranks.iter().nth(1))
+            .max()
+            .map(|rank| self.line[rank])
     }
 
     /// Enters a booking whose id and rank are not in use.

@@ -128,8 +128,9 @@ impl<'a> AgentQueue<'a> {
                     )
                 }
                 false => {
-                    harm.protected_until.is_none()
-                        || !search.judge.scene.model.tasks().is_any_unprotected()
+                    !search.rivals.may_have_lower_priority(harm.grade)
+                        && (harm.protected_until.is_none()
+                            || !search.judge.scene.model.tasks().is_any_unprotected())
                 }
             };
             if self.rivals > COMPARED_RIVALS || choice.harm().is_some_and(is_done) {

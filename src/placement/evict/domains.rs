@@ -10,6 +10,7 @@ use rustc_hash::FxHashSet;
 use super::Proposal;
 use super::prospects::Prospects;
 use super::rivals::COMPARED_RIVALS;
+use super::rules::Mode;
 use super::victims::Search;
 use super::walk::Walk;
 use crate::cluster::GroupId;
@@ -18,7 +19,7 @@ use crate::placement::plan::{Job, allowed_domains, domain_counts};
 /// So many domains of each kind that can be cleared are compared, unless one is good enough.
 const COMPARED: usize = 4;
 
-/// If the rivals have more units than this, prospects are worked out only once a domain has failed.
+/// If the rivals may have more units than this, prospects are worked out only once a domain has failed.
 const FEW_UNITS: usize = 8192;
 
 impl Search<'_> {
@@ -82,8 +83,17 @@ impl Among<'_, '_> {
         let mut untried: FxHashSet<GroupId> = domains.iter().copied().collect();
 
         let mut walk = None;
-        let start =
-            || Walk::over(scene, search.rivals.first(COMPARED_RIVALS), &search.names_by_size(0));
+        let start = || {
+            Walk::over(
+                scene,
+                if search.judge.mode == Mode::Priority {
+                    search.rivals.all()
+                } else {
+                    search.rivals.first(COMPARED_RIVALS)
+                },
+                &search.names_by_size(0),
+            )
+        };
         let mut by_harm = std::iter::from_fn(|| walk.get_or_insert_with(start).next(search))
             .map(|task| groups.ancestor(scene.position_of(task), depth));
         let is_good_enough = |found: &Proposal| {

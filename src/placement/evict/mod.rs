@@ -108,7 +108,7 @@ impl VictimCache {
         Ref::map(self.standings.borrow(), |known| known.as_ref().expect("they were just made"))
     }
 
-    /// The cheapest ground for refusing a member's requests. There is none if nobody may evict.
+    /// The cheapest ground for refusing a member's requests. `None` means that nobody may evict.
     #[inline]
     pub fn screen<'a>(&self, scene: Scene<'a>, member: NodeId) -> Option<Screen<'a>> {
         may_anyone_evict(scene).then(|| Screen::new(scene, &self.standings(scene), member))

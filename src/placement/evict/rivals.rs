@@ -99,6 +99,16 @@ impl<'a> Rivals<'a> {
             .min()
     }
 
+    /// Whether a rival in the batch's own role may have a unit below this grade, however late it is listed.
+    pub fn may_have_lower_priority(&self, grade: Grade) -> bool {
+        let Judge { scene, member, mode, .. } = self.judge;
+        mode == Mode::Priority
+            && self
+                .standings
+                .lowest_grade_beside(scene, member)
+                .is_some_and(|lowest| lowest < grade)
+    }
+
     fn list(&self, level: usize, wanted: usize) -> Vec<NodeId> {
         let mut list = List { members: Vec::new(), wanted };
         _ = self.list_around(level, &mut list);

@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | guarantee | would be covered by a role on its side | is borrowed: no role on its side covers it |
 //! | priority | has a higher grade | is in the same role |
-//! | share | ends with no greater a share than the victim's side | is borrowed, or is another framework's in the same role under `drf` |
+//! | share | ends with no greater a share than the victim's side, or with history [half of it](super::shares) | is borrowed, or is another framework's in the same role under `drf` |
 //! | booking | has a booking with no time | is a guest of that booking, and is borrowed or has no higher grade |
 
 use std::cmp::Ordering::{Equal, Greater, Less};

@@ -21,7 +21,9 @@ use crate::placement::model::{Grade, Needs};
 enum Cover {
     /// It has no guarantee, or is beyond one.
     Nothing,
+    /// It is within all its guarantees.
     Some,
+    /// No sibling can take any of its units.
     All,
 }
 
@@ -46,8 +48,9 @@ impl Place {
     }
 }
 
+/// What a node could lose.
 #[derive(Clone)]
-pub(super) struct Standing {
+pub(super) struct Exposure {
     pub node: NodeId,
     /// A sibling whose shares come to more than this can evict nothing from it by share.
     pub ceiling: Shares,
@@ -57,7 +60,7 @@ pub(super) struct Standing {
 
 #[derive(Default)]
 struct Branch {
-    children: BTreeMap<Place, Standing>,
+    children: BTreeMap<Place, Exposure>,
     /// How many children have each present ceiling, as bits, apart from those that are all covered.
     ceilings: BTreeMap<u64, usize>,
     grades: BTreeMap<Grade, usize>,
@@ -66,18 +69,18 @@ struct Branch {
 }
 
 impl Branch {
-    fn count(&mut self, place: &Place, standing: &Standing, sign: Sign) {
+    fn count(&mut self, place: &Place, exposure: &Exposure, sign: Sign) {
         if place.cover != Cover::All {
-            sign.count(&mut self.ceilings, standing.ceiling.present.to_bits());
+            sign.count(&mut self.ceilings, exposure.ceiling.present.to_bits());
         }
-        if let Some(grade) = standing.grade {
+        if let Some(grade) = exposure.grade {
             sign.count(&mut self.grades, grade);
         }
     }
 
-    fn insert(&mut self, place: Place, standing: Standing, smallest: &Needs) {
-        self.count(&place, &standing, Sign::Plus);
-        self.children.insert(place, standing);
+    fn insert(&mut self, place: Place, exposure: Exposure, smallest: &Needs) {
+        self.count(&place, &exposure, Sign::Plus);
+        self.children.insert(place, exposure);
         self.smallest.get_or_insert_with(|| smallest.clone()).retain(|(name, least)| {
             let held = smallest.iter().find(|held| held.0 == *name);
             held.inspect(|held| *least = held.1.min(*least)).is_some()
@@ -85,8 +88,8 @@ impl Branch {
     }
 
     fn remove(&mut self, place: &Place) {
-        let standing = self.children.remove(place).expect("the child is listed");
-        self.count(place, &standing, Sign::Minus);
+        let exposure = self.children.remove(place).expect("the child is listed");
+        self.count(place, &exposure, Sign::Minus);
     }
 }
 
@@ -141,13 +144,13 @@ impl Standings {
         } else {
             Shares::default()
         };
-        let standing = Standing { node, ceiling, grade: units.map(|units| units.lowest_grade()) };
+        let exposure = Exposure { node, ceiling, grade: units.map(|units| units.lowest_grade()) };
         self.places.insert(node, place.clone());
-        self.branches.entry(tree.parent(node)).or_default().insert(place, standing, &smallest);
+        self.branches.entry(tree.parent(node)).or_default().insert(place, exposure, &smallest);
     }
 
     /// The children of a branch that might lose a task to a sibling, in order.
-    pub fn children(&self, branch: NodeId) -> impl Iterator<Item = (&Place, &Standing)> {
+    pub fn children(&self, branch: NodeId) -> impl Iterator<Item = (&Place, &Exposure)> {
         let children = self.branches.get(&branch).into_iter().flat_map(|branch| &branch.children);
         children.take_while(|(place, _)| place.cover != Cover::All)
     }

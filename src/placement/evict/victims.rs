@@ -110,7 +110,7 @@ impl<'a> Search<'a> {
         harm: Harm,
         need: impl Iterator<Item = (&'n Name, Amount)>,
     ) -> bool {
-        !self.is_exhaustive()
+        !(self.is_exhaustive() || self.rivals.may_have_lower_priority(harm.grade))
             && harm.size <= Size::of(self.judge.scene, need)
             && self
                 .rivals

@@ -112,7 +112,7 @@ pub struct Model {
     repairs: BTreeSet<(Place, RequestId)>,
     /// When each queued request will have waited long enough for a booking, with its age.
     bookable_from: [BTreeSet<(Time, u64, RequestId)>; BookingSize::COUNT],
-    /// How many will have at each moment for evicting by share or for a guarantee, where that takes any wait.
+    /// How many gain the right to evict by share or for a guarantee at each moment, where that takes any wait.
     evicting_from: BTreeMap<Time, usize>,
     tasks: Tasks,
     brakes: Brakes,

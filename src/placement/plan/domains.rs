@@ -9,12 +9,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::sums::{MOST_OF_AN_AGENT, Sums};
 use super::{Finder, Job, Trial};
-use crate::cluster::{Bits, ChangeMark, EVERYTHING, GroupId, Groups, Position, saturate, step};
+use crate::Role;
+use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position, saturate, step};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
 use crate::placement::model::{ClassKey, Demand};
 use crate::time::RunTime;
-use crate::{Limits, Role};
 
 /// So many shapes keep their counts.
 const KEPT_COUNTS: usize = 32;
@@ -23,53 +24,18 @@ const KEPT_COUNTS: usize = 32;
 /// names may run out first on no more than one agent in so many.
 const FEW: u64 = 16;
 
-/// Counts for the whole cluster.
-#[derive(Clone, Default)]
-struct Counts {
-    by_agent: Vec<u32>,
-    by_group: Vec<u64>,
-}
-
-/// No gang is larger, and the cap keeps the sums from overflowing.
-fn capped(tasks: u64) -> u64 {
-    tasks.min(Limits::PLACEMENTS as u64)
-}
-
-impl Counts {
-    fn new(trial: &Trial<'_>, job: &Job<'_>, index: usize, groups: &Groups) -> Self {
-        let mut counts = Self {
-            by_agent: vec![0; trial.scene.cluster.pages.len()],
-            by_group: vec![0; groups.len()],
-        };
-        if let Some(finder) = Finder::new(trial, job, index, &Spent::new()) {
-            finder
-                .agents
-                .for_each(|position| counts.set(position, finder.capacity(position), groups));
-        }
-        counts
-    }
-
-    fn set(&mut self, position: Position, tasks: u64, groups: &Groups) {
-        let tasks = capped(tasks);
-        let before = u64::from(std::mem::replace(&mut self.by_agent[position], tasks as u32));
-        for group in groups.path(position).chain([EVERYTHING]).take_while(|_| tasks != before) {
-            self.by_group[group as usize] = self.by_group[group as usize] - before + tasks;
-        }
-    }
-}
-
 /// Counts for the whole cluster, or none, and how those of some groups differ from them.
 #[derive(Default)]
 pub struct DomainCounts {
-    base: Option<Arc<Counts>>,
+    base: Option<Arc<Sums>>,
     changes: FxHashMap<GroupId, i64>,
 }
 
 impl DomainCounts {
     /// Each agent may be set once.
     fn set(&mut self, position: Position, tasks: u64, groups: &Groups) {
-        let before = self.base.as_ref().map_or(0, |base| base.by_agent[position]);
-        let change = capped(tasks) as i64 - i64::from(before);
+        let before = self.base.as_ref().map_or(0, |base| base.of_agent(position));
+        let change = tasks.min(MOST_OF_AN_AGENT) as i64 - before as i64;
         for group in groups.path(position).chain([EVERYTHING]).take_while(|_| change != 0) {
             *self.changes.entry(group).or_default() += change;
         }
@@ -77,16 +43,14 @@ impl DomainCounts {
 
     #[inline]
     pub fn of(&self, group: GroupId) -> u64 {
-        let base = self.base.as_ref().map_or(0, |base| base.by_group[group as usize]);
+        let base = self.base.as_ref().map_or(0, |base| base.of_group(group));
         base.saturating_add_signed(self.changes.get(&group).copied().unwrap_or(0))
     }
 }
 
+#[derive(Default)]
 struct CachedCounts {
-    counts: Arc<Counts>,
-    /// What the counts are as of: the cluster's changes, its agents and their grouping.
-    mark: ChangeMark,
-    version: (u64, u64),
+    counts: Arc<Sums>,
     last_used: u64,
 }
 
@@ -120,7 +84,7 @@ pub fn domain_counts(
         _ if job.only_on.is_some() => {
             finder.agents.for_each(|at| counts.set(at, finder.capacity(at), groups))
         }
-        None => counts.base = Some(Arc::new(Counts::new(trial, job, index, groups))),
+        None => count(Arc::make_mut(counts.base.insert(Arc::default())), trial, job, index, groups),
         Some(caches) => {
             // The kept counts are of what is free, whatever is booked and whenever the batch would end.
             let window =
@@ -176,6 +140,21 @@ fn by_scarcest_name(finder: &Finder<'_>, index: usize) -> Option<(ClassKey, Bits
     })
 }
 
+/// Brings the counts for the demand at `index` up to date.
+fn count(counts: &mut Sums, trial: &Trial<'_>, job: &Job<'_>, index: usize, groups: &Groups) {
+    let spent = Spent::new();
+    let finder = Finder::new(trial, job, index, &spent);
+    let likely = || {
+        finder.as_ref().map(|finder| finder.agents.to_bits()).unwrap_or_default().iter().collect()
+    };
+    counts.catch_up(trial.scene.cluster, groups, likely, |position| {
+        finder
+            .as_ref()
+            .filter(|finder| finder.agents.contains(position))
+            .map_or(0, |finder| finder.capacity(position))
+    });
+}
+
 impl DomainCache {
     fn counts(
         &mut self,
@@ -183,35 +162,17 @@ impl DomainCache {
         job: &Job<'_>,
         index: usize,
         groups: &Groups,
-    ) -> Arc<Counts> {
-        let (cluster, shape) = (free.scene.cluster, shape_of(job, index));
-        let (mark, version) = (cluster.changes.mark(), (cluster.version(), groups.edition));
-        self.uses += 1;
-        if let Some(kept) = self.kept.get_mut(&shape).filter(|kept| kept.version == version)
-            && let Some(changed) = cluster.changes.since(kept.mark)
-        {
-            let spent = Spent::new();
-            let finder = Finder::new(free, job, index, &spent);
-            for position in changed {
-                let finder = finder.as_ref().filter(|finder| finder.agents.contains(position));
-                Arc::make_mut(&mut kept.counts).set(
-                    position,
-                    finder.map_or(0, |finder| finder.capacity(position)),
-                    groups,
-                );
-            }
-            (kept.mark, kept.last_used) = (mark, self.uses);
-            return kept.counts.clone();
-        }
-        if self.kept.len() >= KEPT_COUNTS {
+    ) -> Arc<Sums> {
+        if self.kept.len() > KEPT_COUNTS {
             let oldest = self.kept.values().map(|kept| kept.last_used).min();
             self.kept.retain(|_, kept| Some(kept.last_used) != oldest);
         }
-        let counts = Arc::new(Counts::new(free, job, index, groups));
-        self.kept.insert(
-            shape,
-            CachedCounts { counts: counts.clone(), mark, version, last_used: self.uses },
-        );
-        counts
+        let kept = self.kept.entry(shape_of(job, index)).or_default();
+        self.uses += 1;
+        kept.last_used = self.uses;
+        if !kept.counts.is_current(free.scene.cluster, groups) {
+            count(Arc::make_mut(&mut kept.counts), free, job, index, groups);
+        }
+        kept.counts.clone()
     }
 }

@@ -1,21 +1,70 @@
-//! What each domain has free in all. That rules out a gang of several parts before any part is counted.
+//! A number for each agent, added up by domain. What each domain has free in all rules out a gang of
+//! several parts before any part is counted.
 
 use rustc_hash::FxHashMap;
 
 use super::{Job, Trial};
-use crate::cluster::{ChangeMark, EVERYTHING, GroupId, Groups, saturate};
+use crate::cluster::{ChangeMark, Cluster, EVERYTHING, GroupId, Groups, Position, saturate};
 use crate::resources::{Name, UNIT};
 
-struct Sums {
-    /// By group, in thousandths.
-    free: Vec<u64>,
-    /// What they are as of: the cluster's changes, its agents and their grouping.
-    mark: ChangeMark,
-    version: (u64, u64),
-    /// By position, what they count of each agent.
-    counted: Vec<u64>,
+/// Larger numbers count as this, so that no sum overflows.
+pub(super) const MOST_OF_AN_AGENT: u64 = 1 << 40;
+
+#[derive(Clone, Default)]
+pub(super) struct Sums {
+    /// Each agent's number, with the narrowest group that it was counted in.
+    by_agent: Vec<(u64, GroupId)>,
+    by_group: Vec<u64>,
+    /// What they are as of: the cluster's changes, and the edition of its groups.
+    as_of: Option<(ChangeMark, u64)>,
 }
 
+impl Sums {
+    pub fn of_agent(&self, position: Position) -> u64 {
+        self.by_agent[position].0
+    }
+
+    #[inline]
+    pub fn of_group(&self, group: GroupId) -> u64 {
+        self.by_group[group as usize]
+    }
+
+    pub fn is_current(&self, cluster: &Cluster, groups: &Groups) -> bool {
+        self.as_of == Some((cluster.changes.mark(), groups.edition))
+    }
+
+    /// Reads the `number` of each agent that has changed since the last call. If it must start over, it
+    /// reads those of the agents that `start` lists, and all others are 0.
+    pub fn catch_up(
+        &mut self,
+        cluster: &Cluster,
+        groups: &Groups,
+        start: impl FnOnce() -> Vec<Position>,
+        number: impl Fn(Position) -> u64,
+    ) {
+        let known = self.as_of.filter(|as_of| as_of.1 == groups.edition);
+        let changed = known.and_then(|(mark, _)| cluster.changes.since(mark)).map(Vec::from_iter);
+        if changed.is_none() {
+            *self = Self::default();
+        }
+        self.by_agent.resize(cluster.pages.len(), (0, EVERYTHING));
+        self.by_group.resize(groups.len(), 0);
+        for position in changed.unwrap_or_else(start) {
+            let new = (number(position).min(MOST_OF_AN_AGENT), groups.narrowest(position));
+            let old = std::mem::replace(&mut self.by_agent[position], new);
+            if old != new {
+                let path = |(number, group)| {
+                    groups.up_from(group).chain([EVERYTHING]).filter(move |_| number > 0)
+                };
+                path(old).for_each(|group| self.by_group[group as usize] -= old.0);
+                path(new).for_each(|group| self.by_group[group as usize] += new.0);
+            }
+        }
+        self.as_of = Some((cluster.changes.mark(), groups.edition));
+    }
+}
+
+/// By name, what is free in thousandths.
 #[derive(Default)]
 pub(super) struct SumCache(FxHashMap<Name, Sums>);
 
@@ -39,27 +88,14 @@ pub(super) fn keep_large_enough(
         else {
             continue;
         };
-        let (mark, version) = (cluster.changes.mark(), (cluster.version(), groups.edition));
         let mut cache = caches.sums.borrow_mut();
-        let known = cache.0.remove(name).filter(|sums| sums.version == version);
-        let changed =
-            known.as_ref().and_then(|sums| Some(Vec::from_iter(cluster.changes.since(sums.mark)?)));
-        let (mut sums, changed) = known.zip(changed).unwrap_or_else(|| {
-            let (free, counted) = (vec![0; groups.len()], vec![0; cluster.pages.len()]);
-            (Sums { free, mark, version, counted }, cluster.positions().collect())
-        });
-        for position in changed {
-            let new = index.amount(position).min(MOST_OF_AN_AGENT);
-            let old = std::mem::replace(&mut sums.counted[position], new);
-            for group in groups.path(position).chain([EVERYTHING]).take_while(|_| new != old) {
-                sums.free[group as usize] = sums.free[group as usize] - old + new;
-            }
-        }
-        domains
-            .retain(|&domain| sums.free[domain as usize] >= saturate(*total).min(MOST_OF_AN_AGENT));
-        cache.0.insert(name.clone(), Sums { mark, ..sums });
+        let sums = cache.0.entry(name.clone()).or_default();
+        sums.catch_up(
+            cluster,
+            groups,
+            || cluster.positions().collect(),
+            |position| index.amount(position),
+        );
+        domains.retain(|&domain| sums.of_group(domain) >= saturate(*total).min(MOST_OF_AN_AGENT));
     }
 }
-
-/// Larger amounts count as this, so that no sum overflows.
-const MOST_OF_AN_AGENT: u64 = 1 << 40;

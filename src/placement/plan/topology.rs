@@ -300,7 +300,11 @@ fn plan_by_trying(
             demands.iter().zip(&counts).all(|(d, counts)| counts.of(domain) >= d.tasks)
         });
         let spare = |domain| {
-            demands.iter().zip(&counts).map(|(d, counts)| counts.of(domain) * 1024 / d.tasks).min()
+            demands
+                .iter()
+                .zip(&counts)
+                .map(|(d, counts)| counts.of(domain).saturating_mul(1024) / d.tasks)
+                .min()
         };
         let left_out = |domain| -> u64 {
             demands

@@ -189,7 +189,7 @@ pub struct Chooser<'a> {
     /// Its booking, which has become impossible.
     pub own: Option<&'a Booking>,
     pub ways: &'a [Way<'a>],
-    /// It [needs no place](super::seniors) to book.
+    /// It may have [one place more](super::seniors) than there are.
     pub is_senior: bool,
 }
 
@@ -287,8 +287,13 @@ pub fn allowed(
     }
     let config = scene.model.config();
     let places = bookings.for_room(config.booking_size(context.key_of(request).tasks()));
-    let has_a_place = places.len() < config.most_bookings()
-        || (ground.is_none() && places.last() >= Some(&precedence.rank));
+    let has_a_place = match places.len().checked_sub(config.most_bookings()) {
+        Some(beyond) => {
+            is_senior
+                || (ground.is_none() && places.iter().nth_back(beyond) >= Some(&precedence.rank))
+        }
+        None => true,
+    };
     let mut for_quota = bookings.for_quota(role).filter_map(|rank| bookings.at(rank));
     let allowed = Allowed {
         room: match ground {
@@ -297,7 +302,6 @@ pub fn allowed(
             Some(Ground::Limit | Ground::Guarantees | Ground::QuotaAndRoom) => {
                 Some(Ground::QuotaAndRoom)
             }
-            _ if is_senior => Some(Ground::QuotaAndRoom),
             _ => has_a_place.then_some(Ground::Room),
         },
         quota: scene.fairness.quotas.are_set()

@@ -10,7 +10,7 @@ use smallvec::smallvec;
 
 use super::choose::{self, Chooser, Steps, steps_to_evict, steps_to_keep, steps_to_start};
 use super::failures::Failures;
-use super::{MOST_REPEATS, Round};
+use super::{MOST_REPEATS, Round, seniors};
 use crate::Role;
 use crate::api::{Ground, Rank, Start, Tier};
 use crate::cluster::{ChangeMark, Position};
@@ -180,7 +180,7 @@ pub fn mend_on(
 /// Ends the last bookings, where there are more than may be.
 pub fn trim(round: &mut Round<'_>) {
     while let Some(surplus) =
-        round.scene().bookings.surplus(round.scene().model.config().most_bookings())
+        seniors::surplus(round.scene()).or_else(|| round.scene().bookings.surplus_for_quota())
     {
         round.apply(Step::Release(surplus));
     }

@@ -1,8 +1,8 @@
 //! A placement round: whose turn it is, and what that turn comes to.
 //!
 //! A round serves the repairs, goes down the line of bookings, and then makes one pass over the queues for
-//! requests that are owed and one for all. If that has changed anything while bookings are possible, it does so
-//! again, so that it leaves nothing undone.
+//! requests that are owed and one for all. Lastly it books the longest wait. If that has changed anything
+//! while bookings are possible, it does so again, so that it leaves nothing undone.
 //!
 //! | file | job |
 //! |---|---|

@@ -1,12 +1,16 @@
 //! Places for bookings go to the lowest shares, and those could take them all for ever. So once all places
-//! are held by requests that came later, the one that has waited longest books without one.
+//! are held by requests that came later, the one that has waited longest gets one place more.
+
+use rustc_hash::FxHashSet;
 
 use super::Round;
-use super::choose::{self, Chooser, Steps};
+use super::choose::{Chooser, Steps};
 use super::failures::Failures;
 use crate::api::BookingSize;
 use crate::placement::book::Learned;
+use crate::placement::bookings::{Booking, BookingId, Scene};
 use crate::placement::plan::Context;
+use crate::time::Time;
 
 pub fn run(round: &mut Round<'_>, failures: &mut Failures) {
     for size in Vec::from_iter(round.scene().model.sizes_that_have_waited(round.scene().now())) {
@@ -18,32 +22,44 @@ pub fn run(round: &mut Round<'_>, failures: &mut Failures) {
     }
 }
 
+/// The bookings that have the places of a size, in order, each with when its request could first book.
+fn holders(scene: Scene<'_>, size: BookingSize) -> impl Iterator<Item = (Option<Time>, &Booking)> {
+    let holders =
+        scene.bookings.for_room(size).iter().filter_map(move |&rank| scene.bookings.at(rank));
+    holders.map(move |holder| (scene.model.bookable_at(scene.request(holder.request)), holder))
+}
+
 fn steps_for(context: Context<'_>, size: BookingSize, failures: &mut Failures) -> Option<Steps> {
-    let (scene, bookings) = (context.scene, context.scene.bookings);
-    let places = Some(bookings.for_room(size))
-        .filter(|places| places.len() >= scene.model.config().most_bookings())?;
-    let holders = places.iter().filter_map(|&rank| bookings.at(rank));
-    let earliest = holders
-        .filter_map(|holder| scene.model.bookable_at(scene.request(holder.request)))
-        .min()?;
-    let mut could_start = |request: &&_| {
-        failures.could_ever_fit(request, context) && context.could_ever_allow(request)
-    };
-    let senior =
-        scene.model.bookable_before(size, earliest.min(scene.now())).find(&mut could_start)?;
-    // It counts as its role's one booking beyond the places, which goes to a higher priority first.
-    let role =
-        Some(scene.role_of(senior)).filter(|role| bookings.for_quota(role).next().is_none())?;
-    let higher = scene
+    let scene = context.scene;
+    if scene.bookings.for_room(size).len() != scene.model.config().most_bookings() {
+        return None;
+    }
+    let (earliest, mut tried) =
+        (holders(scene, size).filter_map(|holder| holder.0).min()?, FxHashSet::default());
+    let older = scene
         .model
-        .above(role, senior.progress().grade())
-        .filter(|higher| choose::has_waited(scene, higher));
-    let request = higher
-        .filter(|higher| scene.has_unbooked_tasks(higher))
-        .find(could_start)
-        .unwrap_or(senior);
-    let ways = (scene.may_book_another(senior) && scene.may_book_another(request))
-        .then(|| context.ways(request))?;
-    Chooser { context, request, own: None, ways: &ways, is_senior: true }
-        .book(failures, &mut Learned::default())
+        .bookable_before(size, earliest.min(scene.now()))
+        .filter(|r| scene.may_book_another(r));
+    let mut unlike =
+        older.filter(|r| tried.insert((r.class(), r.progress().member, r.progress().grade())));
+    unlike.find_map(|request| {
+        let ways = failures.could_ever_fit(request, context).then(|| context.ways(request))?;
+        Chooser { context, request, own: None, ways: &ways, is_senior: true }
+            .book(failures, &mut Learned::default())
+    })
+}
+
+/// The last booking beyond the places of some size, unless its request came before those of all the others.
+pub fn surplus(scene: Scene<'_>) -> Option<BookingId> {
+    let most = scene.model.config().most_bookings();
+    let mut overfull = (0..BookingSize::COUNT)
+        .map(BookingSize)
+        .filter(|&size| scene.bookings.for_room(size).len() > most);
+    overfull.find_map(|size| {
+        let all = Vec::from_iter(holders(scene, size));
+        let is_senior = |&&(since, booking): &&(_, &Booking)| {
+            all.iter().all(|other| other.0 > since || other.1.id == booking.id)
+        };
+        all[most..].iter().rev().find(|holder| !is_senior(holder)).map(|holder| holder.1.id)
+    })
 }
