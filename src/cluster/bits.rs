@@ -18,19 +18,17 @@ impl Bits {
 
     #[inline]
     pub fn get(&self, index: usize) -> bool {
-        self.0.get(index / BLOCK_BITS).is_some_and(|block| block[index % BLOCK_BITS])
+        self.word(index / 64) >> (index % 64) & 1 == 1
     }
 
     #[inline]
     pub fn insert(&mut self, index: usize) {
-        self.block_mut(index / BLOCK_BITS).set(index % BLOCK_BITS, true);
+        self.insert_word(index / 64, 1 << (index % 64));
     }
 
     #[inline]
     pub fn remove(&mut self, index: usize) {
-        if let Some(block) = self.0.get_mut(index / BLOCK_BITS) {
-            block.set(index % BLOCK_BITS, false);
-        }
+        self.remove_word(index / 64, 1 << (index % 64));
     }
 
     #[inline]

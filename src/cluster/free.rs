@@ -1,12 +1,14 @@
 //! What is free on each agent, and the only calls by which tasks and holdings change it.
 //!
-//! A task that takes only unreserved scalars is entered in the index alone, which saves a visit to
+//! The unreserved scalars that a task takes are entered in the index alone, which mostly saves a visit to
 //! the agent's ledger. [`Cluster::free`] allows for that, so every reader sees the true amounts.
 //! The ledgers catch up when the placement round ends.
 
 use std::borrow::Cow;
 
-use super::{AgentLedger, Allotment, Asked, Cluster, FreeIndex, Position, Room, is_for_tasks};
+use super::{
+    AgentLedger, Allotment, Asked, Cluster, FreeIndex, Position, Room, is_for_tasks, saturate,
+};
 use crate::id::AgentId;
 use crate::resources::{Quantity, Resource, Resources, Value};
 
@@ -49,21 +51,32 @@ impl Cluster {
     /// Gives a task its allotment, which must be free. The index must be up to date.
     #[inline]
     pub fn take(&mut self, position: Position, allotment: &Allotment) {
-        let is_plain = |item: &Resource| {
-            matches!(item.value, Value::Scalar(_))
-                && self.index.amounts(&item.kind.name).is_some_and(|i| i.plain.get(position))
+        let is_counted = |item: &Resource| {
+            self.index.amounts(&item.kind.name).is_some_and(|index| match item.value {
+                Value::Scalar(_) => index.plain.get(position),
+                Value::Set(_) => index.devices.get(position) && !self.index.has_holders(),
+                Value::Ranges(_) => false,
+            })
         };
         if !(allotment.fractions.is_empty()
             && !self.is_irregular.get(position)
-            && allotment.resources.iter().all(is_plain))
+            && allotment.resources.iter().all(is_counted))
         {
             return self.take_from_ledger(position, allotment);
         }
         for item in &allotment.resources {
-            let index = self.index.amounts.iter_mut().find(|index| index.name == item.kind.name);
-            if let (Some(index), Value::Scalar(amount)) = (index, &item.value) {
-                debug_assert!(index.amount(position) >= amount.thousandths());
-                index.set(position, index.amount(position) - amount.thousandths());
+            let amount = match &item.value {
+                Value::Scalar(amount) => amount.thousandths(),
+                devices => {
+                    self.pages.edit_free(position, |free| free.subtract_item(item));
+                    saturate(devices.amount())
+                }
+            };
+            if let Some(index) =
+                self.index.amounts.iter_mut().find(|index| index.name == item.kind.name)
+            {
+                debug_assert!(index.amount(position) >= amount);
+                index.set(position, index.amount(position) - amount);
             }
         }
         if !self.is_behind.get(position) {

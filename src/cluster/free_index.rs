@@ -144,6 +144,11 @@ impl FreeIndex {
         self.exact.iter().find(|entry| entry.0 == *wanted).map(|entry| &entry.1)
     }
 
+    /// Whether any particular ports or devices are indexed.
+    pub(super) fn has_holders(&self) -> bool {
+        !self.exact.is_empty()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.amounts.is_empty()
     }

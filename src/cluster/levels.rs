@@ -39,8 +39,8 @@ impl Levels {
         to: Option<usize>,
     ) {
         let find = |levels: &[Level], count| levels.binary_search_by_key(&count, |l| l.count);
-        let mut emptied = None;
-        if let Some(index) = from.and_then(|count| find(&self.0, count).ok()) {
+        let (mut emptied, old) = (None, from.and_then(|count| find(&self.0, count).ok()));
+        if let Some(index) = old {
             let level = &mut self.0[index];
             words.iter().for_each(|&(at, word)| level.agents.remove_word(at, word));
             level.size -= size;
@@ -52,7 +52,11 @@ impl Levels {
         }
         let (Some(count), Some(&(at, word))) = (to, words.first()) else { return };
         let first = at * 64 + word.trailing_zeros() as usize;
-        let index = find(&self.0, count).unwrap_or_else(|index| {
+        // An agent mostly goes up by one.
+        let next = old
+            .map(|old| old + 1)
+            .filter(|&next| self.0.get(next).is_some_and(|level| level.count == count));
+        let index = next.map_or_else(|| find(&self.0, count), Ok).unwrap_or_else(|index| {
             self.0.insert(index, Level { count, first, ..emptied.unwrap_or_default() });
             index
         });

@@ -217,6 +217,23 @@ impl Resources {
         Self::counted(kept().count(), kept().map(part))
     }
 
+    /// The same kinds, each of a name of its own, with the values that `new` gives. None may be empty.
+    pub(crate) fn with_values(&self, new: impl Fn(&Resource) -> Option<Value>) -> Self {
+        let changed = |item: &Resource| {
+            new(item).map_or_else(|| item.clone(), |value| item.with_value(value))
+        };
+        Self::counted(self.items().len(), self.iter().map(changed))
+    }
+
+    /// Takes away a part of the one resource of its kind.
+    pub(crate) fn subtract_item(&mut self, part: &Resource) {
+        let mut items = self.0.iter_mut().flat_map(Arc::make_mut);
+        if let Some(item) = items.find(|item| item.kind == part.kind) {
+            item.value = item.value.minus(&part.value);
+        }
+        self.drop_empty();
+    }
+
     /// What a task asks for, with each part of a device to a millionth, as it was written.
     #[doc(hidden)]
     #[must_use]

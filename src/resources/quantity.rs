@@ -56,6 +56,11 @@ impl Hash for Rounding {
 }
 
 impl Quantity {
+    #[inline]
+    pub(crate) fn is_whole(self) -> bool {
+        self.rest == 0 && self.thousandths.is_multiple_of(1000)
+    }
+
     /// Nothing.
     pub const ZERO: Self = Self::from_thousandths(0);
     /// The most of one name that a [`Resources`](crate::Resources) may hold: 10<sup>12</sup>.

@@ -138,7 +138,11 @@ impl Model {
     /// Follows the placing of so many of a request's tasks.
     #[inline]
     fn follow_progress(&mut self, id: RequestId, placed: u64, world: &mut World<'_>) {
-        self.count_waits(id, Sign::Minus);
+        // Without bookings, no wait counts for anything.
+        let are_waits_counted = self.allows_bookings();
+        if are_waits_counted {
+            self.count_waits(id, Sign::Minus);
+        }
         let request = &mut self.requests[id];
         let waiting = request.waiting.as_mut().expect("the request is waiting");
         waiting.since = world.cluster.now();
@@ -147,7 +151,9 @@ impl Model {
             false => request.running == placed && waiting.traits.is_capped,
         };
         let (wanted, repair) = (waiting.wanted(), waiting.repair);
-        self.count_waits(id, Sign::Plus);
+        if are_waits_counted {
+            self.count_waits(id, Sign::Plus);
+        }
         if wanted == 0 {
             self.withdraw(id, world);
         } else if let Some(repair) = repair {

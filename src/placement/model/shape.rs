@@ -192,14 +192,29 @@ impl TaskShape {
         role: ReservedTo<'_>,
         unused: Option<(&Name, u64)>,
     ) -> Option<Allotment> {
-        // Nearly always each name is one unreserved item, and the task shares the shape's storage.
-        let is_plainly_met = |wanted: &Resource| {
+        // Nearly always each name is one unreserved item.
+        let only = |wanted: &Resource| {
             let mut named = room.free.iter().filter(|item| item.kind.name == wanted.kind.name);
-            let only = named.next().filter(|_| named.next().is_none());
-            only.is_some_and(|item| item.kind == wanted.kind && item.value.contains(&wanted.value))
+            named.next().filter(|item| item.kind == wanted.kind && named.next().is_none())
         };
-        if self.all_of.is_empty() && self.resources.iter().all(is_plainly_met) {
+        let is_met =
+            |wanted: &Resource| only(wanted).is_some_and(|item| item.value.contains(&wanted.value));
+        let devices = |wanted: &Resource| {
+            let is_whole = matches!(wanted.value, Value::Scalar(count) if count.is_whole());
+            only(wanted).filter(|item| {
+                is_whole && item.value.type_of() == Type::Set && item.amount() >= wanted.amount()
+            })
+        };
+        // The task shares the shape's storage, unless it gets some devices for a count of them.
+        if self.all_of.is_empty() && self.resources.iter().all(is_met) {
             return Some(self.resources.clone().into());
+        }
+        if self.is_scalars
+            && self.resources.iter().all(|wanted| is_met(wanted) || devices(wanted).is_some())
+        {
+            let picked =
+                |wanted: &Resource| devices(wanted).map(|set| room.pick(set, wanted.amount()));
+            return Some(self.resources.with_values(picked).into());
         }
         let (mut taken, mut fractions) = (Scratch::new(), Vec::new());
         for (name, _) in &self.needs {

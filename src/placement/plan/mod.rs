@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `finder` | an agent for one task, by one of the next four |
 //! | `pack`, `spread`, `waste`, `balance` | by that strategy, or by `spread_over` |
+//! | `resume` | the same as `finder` for the next task of a request, where that is plain to see |
 //! | `ties` | among agents that are as good, by how much their domains are in use |
 //! | `topology`, `domains`, `sums` | the domains of a gang, from counts of how many tasks fit in each |
 //! | `elsewhere` | room outside the domains that larger gangs have booked |
@@ -20,6 +21,7 @@ mod elsewhere;
 mod finder;
 mod pack;
 mod parts;
+mod resume;
 mod spread;
 mod sums;
 mod ties;
@@ -41,6 +43,7 @@ pub use self::trial::{Heed, Trial};
 use self::waste::WasteCursor;
 use super::bookings::Spent;
 use super::model::{Assignment, Plan};
+use crate::Strategy;
 use crate::cluster::{Bits, Position};
 use crate::time::RunTime;
 
@@ -78,6 +81,8 @@ pub struct SearchCache {
     /// The same for the agents with no maintenance announced, and whether those have no room left.
     clear_of_maintenance: Option<Box<SearchCache>>,
     is_clear_full: bool,
+    /// The strategy by which the next search can [resume](Self::resume) the last, if it can.
+    resumes_by: Option<Strategy>,
 }
 
 /// Chooses an agent for each task of the batch. It changes nothing but the trial and the cache.

@@ -6,6 +6,7 @@ use std::collections::binary_heap::PeekMut;
 
 use super::finder::{Choice, Finder};
 use crate::cluster::{Intersection, Narrowing, Position};
+use crate::placement::bookings::Scene;
 
 /// The request's tasks on an agent, all tasks on it, and its position. It only rises in a pass.
 type Rank = (u64, u64, Position);
@@ -17,6 +18,13 @@ pub(super) struct SpreadCursor {
     position: Position,
     /// Once no such agent fits: the request's own agents, by ranks that may have risen since.
     hosts: Option<BinaryHeap<Reverse<Rank>>>,
+}
+
+impl SpreadCursor {
+    /// Whether agents without a task of the request may still have room.
+    pub fn is_in_index(&self) -> bool {
+        self.hosts.is_none()
+    }
 }
 
 impl Finder<'_> {
@@ -76,19 +84,31 @@ impl Finder<'_> {
         cursor: &mut SpreadCursor,
         accept: impl Fn(Position) -> bool,
     ) -> Option<Choice> {
-        let scene = self.trial.scene;
-        for level in scene.model.tasks().loads(scene.cluster).from(cursor.load) {
-            let start = if level.count == cursor.load { cursor.position } else { 0 };
-            let found = agents.find_through(
-                Narrowing::within(&[&level.agents]),
-                start.max(level.first),
-                |position| accept(position).then(|| self.try_agent(position))?,
-            );
-            if let Some((position, _)) = found {
-                (cursor.load, cursor.position) = (level.count, position);
-                return found;
-            }
-        }
-        None
+        least_loaded_from(self.trial.scene, agents, cursor, |position| {
+            accept(position).then(|| self.try_agent(position))?
+        })
     }
+}
+
+/// The first of the `agents` from the cursor on that `choose` takes, by their tasks and then in order.
+#[inline(always)]
+pub(super) fn least_loaded_from<T>(
+    scene: Scene<'_>,
+    agents: &Intersection<'_>,
+    cursor: &mut SpreadCursor,
+    choose: impl Fn(Position) -> Option<(Position, T)>,
+) -> Option<(Position, T)> {
+    for level in scene.model.tasks().loads(scene.cluster).from(cursor.load) {
+        let start = if level.count == cursor.load { cursor.position } else { 0 };
+        let found = agents.find_through(
+            Narrowing::within(&[&level.agents]),
+            start.max(level.first),
+            &choose,
+        );
+        if let Some((position, _)) = found {
+            (cursor.load, cursor.position) = (level.count, position);
+            return found;
+        }
+    }
+    None
 }

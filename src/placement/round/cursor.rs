@@ -78,6 +78,19 @@ impl Cursor {
         self.cache.take().filter(|_| is_valid).unwrap_or_default()
     }
 
+    /// The current request with its search, if that can resume in this pass, queue and version of the bookings.
+    #[inline]
+    pub fn resumable(
+        &mut self,
+        pass: u64,
+        queue: &Queue,
+        bookings_version: u64,
+    ) -> Option<(Entry, &mut SearchCache)> {
+        let is_valid = (self.pass, self.queue_version, self.bookings_version)
+            == (pass, queue.version(), bookings_version);
+        self.current.zip(self.cache.as_deref_mut().filter(|cache| is_valid && cache.can_resume()))
+    }
+
     #[inline]
     pub fn keep_cache(&mut self, cache: Box<SearchCache>) {
         self.cache = Some(cache);

@@ -35,7 +35,12 @@ impl Saturation {
         if only.is_some() && self.witnesses.iter().all(|witness| witness.1 != only) {
             return false;
         }
-        let mut is_changed = false;
+        self.find_witnesses(scene, only)
+    }
+
+    #[inline(never)]
+    fn find_witnesses(&mut self, scene: Scene<'_>, only: Option<Position>) -> bool {
+        let (classes, mut is_changed) = (scene.model.classes(), false);
         self.witnesses.retain_mut(|(name, witness)| {
             if only.is_some() && only != *witness {
                 return true;

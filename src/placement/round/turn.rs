@@ -17,7 +17,7 @@ use crate::id::NodeId;
 use crate::placement::apply::Step;
 use crate::placement::book::Learned;
 use crate::placement::bookings::{Budget, Precedence, Scene, Window, is_owed, is_possible};
-use crate::placement::model::{ClassKey, Entry, Grade, Plan};
+use crate::placement::model::{Assignment, ClassKey, Entry, Grade, Plan};
 use crate::placement::plan::{Rejection, Way, fits, is_decided_by_counting, plan};
 use crate::resources::{Amount, Name};
 use crate::time::Time;
@@ -207,6 +207,27 @@ impl Walk<'_, '_> {
 
     #[inline]
     pub(super) fn take_turn(&mut self, member: NodeId) -> Turn {
+        match self.resume(member) {
+            Some((entry, task)) => self.start_last_in_line(entry, Plan::from_buf([task])),
+            None => self.try_requests(member),
+        }
+    }
+
+    /// One more task of the request that started one at the member's last turn, if that needs no full search.
+    #[inline]
+    fn resume(&mut self, member: NodeId) -> Option<(Entry, Assignment)> {
+        let scene = self.round.scene();
+        let cursor = &mut self.order.cursors[member];
+        let (entry, search) = cursor.resumable(
+            self.order.passes,
+            &scene.model.queues()[member],
+            scene.bookings.version(),
+        )?;
+        Some((entry, self.round.has_capacity_for(1).then(|| search.resume(scene, entry))??))
+    }
+
+    #[inline(never)]
+    fn try_requests(&mut self, member: NodeId) -> Turn {
         let holder = &Holder { member, options: OnceCell::new() };
         loop {
             let entry = match self.next_request(holder) {
@@ -298,6 +319,7 @@ impl Walk<'_, '_> {
                 if let Some(other) = context.elsewhere(&job, window, &plan) {
                     return Some(other);
                 }
+                cache.note_plan(scene, &job);
                 cursor.keep_cache(cache);
                 return Some(plan);
             }
