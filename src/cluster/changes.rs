@@ -14,6 +14,9 @@ impl ChangeMark {
     }
 }
 
+/// Set beside a position whose agent has only lost room.
+const LOSS: u32 = 1 << 31;
+
 #[derive(Clone, Default)]
 pub(crate) struct ChangeLog {
     /// How many changes came before the first that is kept.
@@ -30,13 +33,28 @@ impl ChangeLog {
     /// The agents that have changed since `mark`, some of them often. It is `None` if the log does
     /// not reach back so far.
     pub fn since(&self, mark: ChangeMark) -> Option<impl ExactSizeIterator<Item = Position>> {
-        let changes = self.positions.get(mark.0.checked_sub(self.dropped)? as usize..)?;
-        Some(changes.iter().map(|&position| position as Position))
+        Some(self.entries_since(mark)?.iter().map(|&entry| (entry & !LOSS) as Position))
+    }
+
+    /// The same, apart from the changes that only took room.
+    pub fn gains_since(&self, mark: ChangeMark) -> Option<impl Iterator<Item = Position>> {
+        let gains = self.entries_since(mark)?.iter().filter(|&&entry| entry & LOSS == 0);
+        Some(gains.map(|&entry| entry as Position))
+    }
+
+    fn entries_since(&self, mark: ChangeMark) -> Option<&[u32]> {
+        self.positions.get(mark.0.checked_sub(self.dropped)? as usize..)
     }
 
     #[inline]
     pub fn push(&mut self, position: Position) {
         self.positions.push(position as u32);
+    }
+
+    /// Logs a change that leaves the agent no more room at any time.
+    #[inline]
+    pub fn push_loss(&mut self, position: Position) {
+        self.positions.push(position as u32 | LOSS);
     }
 
     /// Forgets changes once reading them would take longer than a visit to each of the `agents`.

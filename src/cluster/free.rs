@@ -83,7 +83,7 @@ impl Cluster {
             self.is_behind.insert(position);
             self.behind.push(position);
         }
-        self.changes.push(position);
+        self.changes.push_loss(position);
     }
 
     /// As [`take`](Self::take), at any time. What is not free makes the agent hold more than it has.
@@ -96,6 +96,7 @@ impl Cluster {
         };
         self.subtract(position, &whole);
         self.reindex(position);
+        self.changes.push_loss(position);
     }
 
     fn subtract(&mut self, position: Position, resources: &Resources) {
@@ -162,7 +163,6 @@ impl Cluster {
         if !self.index.is_empty() {
             self.index.update(position, &self.room(position));
         }
-        self.changes.push(position);
     }
 
     /// Has the agent count as one that may have gained room, though nothing on it has changed.
@@ -180,7 +180,10 @@ impl Cluster {
     pub fn refresh_index(&mut self, asked: &Asked<'_>) -> Vec<Position> {
         self.end_placing();
         let changed = self.pages.take_changed();
-        changed.iter().for_each(|&position| self.reindex(position));
+        for &position in &changed {
+            self.reindex(position);
+            self.changes.push(position);
+        }
         let mut index = std::mem::take(&mut self.index);
         index.amounts.retain(|amounts| self.sizes.contains_key(&amounts.name));
         index.cover(asked, self.positions().map(|position| (position, self.room(position))));

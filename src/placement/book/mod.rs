@@ -9,21 +9,24 @@
 mod earliest;
 mod nearest;
 
-use self::earliest::{Search, Shortlist};
+use self::earliest::{Hopes, Search, Shortlist};
 use self::nearest::{Bounds, nearest};
 use super::bookings::{Booking, Budget, Kept, Moment, Outlines, Precedence};
 use super::model::{Plan, RequestState};
 use super::plan::{Caches, Context, Job, fits};
 use crate::api::{Ground, Start};
-use crate::cluster::Position;
+use crate::cluster::Bits;
 use crate::time::Time;
 
 /// What the searches for one booking have learned. It saves work, and changes no answer.
 #[derive(Default)]
 pub struct Learned {
     /// The agents that have changed since. The owner adds them, or drops all of this.
-    pub changed: Vec<Position>,
+    pub changed: Bits,
+    /// Those of them that may have gained room.
+    pub gained: Bits,
     shortlist: Option<Shortlist>,
+    hopes: Hopes,
     /// There was no room before this time.
     no_room_before: Time,
     bounds: Bounds,
@@ -76,7 +79,8 @@ pub fn propose<'a>(
     let ground = allowed.room?;
     let for_room = |start, tasks| Kept { ground, start, tasks, victims: Vec::new() };
     let timed = earliest(context, request, precedence, Time::NEVER, &mut known);
-    (learned.shortlist, learned.no_room_before) = (known.shortlist, known.no_room_before);
+    (learned.shortlist, learned.hopes) = (known.shortlist, known.hopes);
+    learned.no_room_before = known.no_room_before;
     if let Some((time, tasks)) = timed {
         return Some(for_room(Start::At(time), tasks));
     }
@@ -132,19 +136,21 @@ fn earliest<'a>(
     if key.demands.len() > 1 || key.owner.is_some() {
         learned.shortlist = None;
     }
-    if learned.shortlist.is_none() {
+    let mut hopes = std::mem::take(&mut learned.hopes);
+    if learned.shortlist.is_none() && !hopes.are_known() {
         budgets.earliest(role, key, precedence, now, limit)?;
     }
     let (mut kept, mut own) = (context.caches.map(Caches::outlines), Outlines::default());
     let outlines = kept.as_deref_mut().unwrap_or(&mut own);
     let mut search = Search::new(context, request, precedence, outlines);
-    let gained =
-        learned.shortlist.as_mut().map(|list| search.follow(list, &learned.changed, limit));
+    search.follow_hopes(&mut hopes, &learned.gained);
+    let gained = learned.shortlist.as_mut().map(|list| search.follow(list, &learned.gained, limit));
     let found = match gained.filter(|_| learned.no_room_before >= limit) {
         Some(gained) if gained.is_empty() => None,
-        gained => search.run(now..limit, gained.as_deref(), &mut learned.shortlist),
+        gained => search.run(now..limit, gained.as_deref(), &mut learned.shortlist, &mut hopes),
     };
-    learned.no_room_before = found.as_ref().map_or(limit, |found| found.0);
+    (learned.no_room_before, learned.hopes) =
+        (found.as_ref().map_or(limit, |found| found.0), hopes);
     let (mut time, mut tasks) = found?;
     loop {
         let allowed = budgets.earliest(role, key, precedence, time, limit)?;
@@ -155,6 +161,6 @@ fn earliest<'a>(
                 .allows_plan(&tasks, scene.cluster)
                 .then_some((time, tasks));
         }
-        (time, tasks) = search.run(allowed..limit, None, &mut None)?;
+        (time, tasks) = search.run(allowed..limit, None, &mut None, &mut Hopes::default())?;
     }
 }

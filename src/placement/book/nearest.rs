@@ -66,7 +66,7 @@ pub fn nearest<'a>(
     request: &'a RequestState,
     precedence: Precedence<'a>,
     held: Option<&'a Booking>,
-    changed: &[Position],
+    changed: &Bits,
     bounds: &mut Bounds,
 ) -> Option<Plan> {
     let (scene, job) = (context.scene, Job { any_agent: true, ..context.unbounded_job(request) });
@@ -190,28 +190,23 @@ impl Search<'_> {
         });
     }
 
-    fn may_choose_otherwise(&self, farthest: Slots, changed: &[Position]) -> bool {
-        let (part, agents) = (self.job.key.demands[0].part, changed.iter().copied().collect());
-        let mut is_nearer = changed.iter().any(|&position| self.own.contains_key(&(position, part)))
+    fn may_choose_otherwise(&self, farthest: Slots, changed: &Bits) -> bool {
+        let part = self.job.key.demands[0].part;
+        let mut is_nearer = changed.iter().any(|position| self.own.contains_key(&(position, part)))
             // A change anywhere in another domain may make that the nearest.
             || (self.job.key.required_depth().is_some() && !changed.is_empty());
-        let job = Job { only_on: Some(&agents), ..self.job.clone() };
+        let job = Job { only_on: Some(changed), ..self.job.clone() };
         self.for_each_slots(&job, 0, |slots| is_nearer |= slots < farthest);
         is_nearer
     }
 
     /// The least cost of a domain. If the last is `known`, only that domain and those of the `changed`
     /// agents need a look, unless all of them now cost more.
-    fn choose_domain(
-        &self,
-        depth: usize,
-        known: Option<Cost>,
-        changed: &[Position],
-    ) -> Option<Cost> {
+    fn choose_domain(&self, depth: usize, known: Option<Cost>, changed: &Bits) -> Option<Cost> {
         let (scene, groups) = (self.context.scene, self.context.scene.domains());
         let of_few = known.and_then(|known| {
             let mut agents = Bits::default();
-            for domain in changed.iter().chain([&known.2]).map(|&at| groups.ancestor(at, depth)) {
+            for domain in changed.iter().chain([known.2]).map(|at| groups.ancestor(at, depth)) {
                 groups
                     .get(domain)
                     .words

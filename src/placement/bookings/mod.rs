@@ -325,7 +325,7 @@ impl Bookings {
                 takes_guests,
             });
             self.agents.insert(position);
-            world.cluster.changes.push(position);
+            world.cluster.changes.push_loss(position);
         }
         self.all.insert(id, booking);
     }

@@ -6,16 +6,20 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Moment, Precedence, Scene, Window};
-use crate::cluster::{ChangeMark, Position, is_for_tasks};
+use super::{Doubts, Moment, Precedence, RoomOverTime, Scene, Window};
+use crate::cluster::{ChangeMark, Position, Room, is_for_tasks};
 use crate::placement::model::TaskShape;
 use crate::resources::{Amount, Name, Resources, Type, UNIT};
 use crate::time::{RunTime, Time};
 
 /// So many names are outlined. Asks for others are checked agent by agent.
 const NAMES: usize = 5;
+
+/// So many exact rooms are kept for one agent.
+const KEPT_ROOMS: usize = 16;
 
 /// Millionths of each outlined name.
 type Amounts = [i64; NAMES];
@@ -29,11 +33,18 @@ fn capped(amount: Amount) -> i64 {
 
 #[inline]
 fn covers(have: &Amounts, need: &Amounts) -> bool {
-    have.iter().zip(need).fold(true, |all, (have, need)| all & (have >= need))
+    (0..NAMES).fold(true, |all, name| all & (have[name] >= need[name]))
 }
 
 fn lesser(a: &Amounts, b: &Amounts) -> Amounts {
     std::array::from_fn(|name| a[name].min(b[name]))
+}
+
+/// A bit for each booked task on the agent that binds a batch, unless there are too many.
+#[inline]
+fn binding(position: Position, precedence: &Precedence<'_>, scene: Scene<'_>) -> Option<u128> {
+    let mut binding = (0..).zip(precedence.binding_on(position, scene)).filter(|bit| bit.1);
+    binding.try_fold(0, |all, (bit, _)| Some(all | 1u128.checked_shl(bit)?))
 }
 
 /// What one task asks for, in the terms of outlines.
@@ -121,7 +132,19 @@ impl Outline {
 pub struct Outlines {
     names: SmallVec<[Name; NAMES]>,
     agents: Vec<Outline>,
+    /// What the booked agents have been found to leave to batches that start now.
+    rooms: FxHashMap<Position, Vec<(RoomKey, Room)>>,
     read: ChangeMark,
+}
+
+/// All that sets apart the rooms that one agent has for batches that start now.
+#[derive(PartialEq)]
+struct RoomKey {
+    /// A bit for each booked task that binds the batch.
+    booked: u128,
+    /// How many of those would start while it runs.
+    met: usize,
+    doubts: Doubts,
 }
 
 impl Outlines {
@@ -140,9 +163,31 @@ impl Outlines {
     pub fn catch_up(&mut self, scene: Scene<'_>) {
         let changes = &scene.cluster.changes;
         self.agents.resize_with(scene.cluster.pages.len(), Outline::default);
-        match changes.since(std::mem::replace(&mut self.read, changes.mark())) {
-            Some(changed) => changed.for_each(|position| self.agents[position].booked = None),
-            None => self.agents.iter_mut().for_each(|outline| outline.booked = None),
+        let Some(changed) = changes.since(std::mem::replace(&mut self.read, changes.mark())) else {
+            self.rooms.clear();
+            return self.agents.iter_mut().for_each(|outline| outline.booked = None);
+        };
+        for position in changed {
+            self.agents[position].booked = None;
+            self.rooms.remove(&position);
+        }
+    }
+
+    /// Exactly what a booked agent has free throughout a `window` that starts now.
+    pub fn room(&mut self, position: Position, window: &Window<'_>, scene: Scene<'_>) -> Room {
+        self.catch_up(scene);
+        let afresh = || RoomOverTime::new(scene, position, window).least().into_owned();
+        let there = Window { precedence: window.precedence.on(position, scene), ..*window };
+        let Some(booked) = binding(position, &there.precedence, scene) else { return afresh() };
+        let met = scene.bookings.on(position).filter(|(b, _)| there.runs_into(b, scene.now()));
+        let key = RoomKey { booked, met: met.count(), doubts: there.precedence.doubts };
+        let known = self.rooms.entry(position).or_default();
+        if known.len() > KEPT_ROOMS {
+            known.clear();
+        }
+        match known.iter().find(|known| known.0 == key) {
+            Some(known) => known.1.clone(),
+            None => known.push_mut((key, afresh())).1.clone(),
         }
     }
 
@@ -226,12 +271,8 @@ impl Outline {
         precedence: &Precedence<'_>,
         scene: Scene<'_>,
     ) -> &Self {
-        let (precedence, mut booked) = (&precedence.on(position, scene), Some(0u128));
-        for (bit, binds) in (0..).zip(precedence.binding_on(position, scene)) {
-            if binds {
-                booked = booked.zip(1u128.checked_shl(bit)).map(|(all, one)| all | one);
-            }
-        }
+        let precedence = &precedence.on(position, scene);
+        let booked = binding(position, precedence, scene);
         if booked.is_none() || self.booked != booked {
             self.booked = booked;
             self.redo(names, position, precedence, scene);

@@ -63,7 +63,8 @@ impl<'a> AgentQueue<'a> {
         {
             return None;
         }
-        let walk = search.job.only_on.is_none().then(|| Walk::over(search.judge.scene, &[], &[]));
+        let walk = || Walk::over(search.judge.scene, &[], &[]).only_on(search.job.masks[index]);
+        let walk = search.job.only_on.is_none().then(walk);
         let (agents, seen) = Default::default();
         let mut queue =
             Self { index, agents, seen, rivals: 0, walk, roomy_from: [Some(0); HALVINGS] };

@@ -5,7 +5,7 @@
 
 use std::cell::OnceCell;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Proposal;
 use super::prospects::Prospects;
@@ -14,7 +14,7 @@ use super::rules::Mode;
 use super::victims::Search;
 use super::walk::Walk;
 use crate::cluster::GroupId;
-use crate::placement::plan::{Job, allowed_domains, domain_counts};
+use crate::placement::plan::{Job, allowed_domains, keep_likely};
 
 /// So many domains of each kind that can be cleared are compared, unless one is good enough.
 const COMPARED: usize = 4;
@@ -64,18 +64,16 @@ impl Among<'_, '_> {
     fn best(&self, depth: usize, mut domains: Vec<GroupId>, failures: usize) -> Option<Proposal> {
         let (search, scene, job) = (self.search, self.search.judge.scene, self.search.job);
         let groups = scene.domains();
-        let counts = domain_counts(&search.now(), job, 0, &groups);
-        let rule_out = |domains: &mut Vec<GroupId>| {
-            let more =
-                self.prospects.get_or_init(|| Prospects::of(search)).by_domain(&groups, depth);
-            domains.retain(|at| {
-                counts.of(*at) + more.get(at).unwrap_or(&0) >= job.key.demands[0].tasks
-            });
+        let gains =
+            || self.prospects.get_or_init(|| Prospects::of(search)).by_domain(&groups, depth);
+        let may_fit = |gains: &FxHashMap<GroupId, u64>, domain, free| {
+            free + gains.get(&domain).unwrap_or(&0) >= job.key.demands[0].tasks
         };
         domains.retain(|&domain| groups.get(domain).has_any_of(job.masks[0]));
-        if self.prospects.get().is_some() || self.has_few_units() {
-            rule_out(&mut domains);
-        }
+        let known = (self.prospects.get().is_some() || self.has_few_units()).then(gains);
+        let counts = keep_likely(&mut domains, &search.now(), (job, 0), &groups, |domain, free| {
+            known.as_ref().is_none_or(|gains| may_fit(gains, domain, free))
+        });
         domains.first()?;
         domains.sort_by_cached_key(|&domain| {
             (std::cmp::Reverse(counts.of(domain)), groups.get(domain).first())
@@ -93,6 +91,7 @@ impl Among<'_, '_> {
                 },
                 &search.names_by_size(0),
             )
+            .only_on(job.masks[0])
         };
         let mut by_harm = std::iter::from_fn(|| walk.get_or_insert_with(start).next(search))
             .map(|task| groups.ancestor(scene.position_of(task), depth));
@@ -114,9 +113,8 @@ impl Among<'_, '_> {
                     let job = Job { only_on: Some(&agents), ..job.clone() };
                     let proposal = search.run_within(&job, self.prospects.get(), self.is_limited);
                     if proposal.is_none() && self.prospects.get().is_none() {
-                        let mut left = Vec::from_iter(untried.drain());
-                        rule_out(&mut left);
-                        untried.extend(left);
+                        let gains = gains();
+                        untried.retain(|&domain| may_fit(&gains, domain, counts.of(domain)));
                     }
                     failed += usize::from(proposal.is_none());
                     found.extend(proposal);

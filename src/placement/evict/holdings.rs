@@ -34,8 +34,10 @@ pub(super) struct Holding {
     pub units: Vec<Alike>,
 }
 
+type ByName = FxHashMap<Name, Rc<[Holding]>>;
+
 #[derive(Default)]
-pub(super) struct Holdings(RefCell<FxHashMap<NodeId, FxHashMap<Name, Rc<[Holding]>>>>);
+pub(super) struct Holdings(RefCell<FxHashMap<NodeId, ByName>>);
 
 impl Holdings {
     pub fn forget(&mut self, member: NodeId) {

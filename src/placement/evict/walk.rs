@@ -9,7 +9,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use super::harm::{Harm, Size};
 use super::victims::Search;
-use crate::cluster::widen;
+use crate::cluster::{Bits, widen};
 use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::Scene;
 use crate::placement::model::{Grade, VictimRank};
@@ -51,6 +51,8 @@ pub(super) struct Walk<'a> {
     scene: Scene<'a>,
     lists: Vec<List<'a>>,
     bands: BTreeMap<Band, Rest>,
+    /// It may pass over the units that have no task on these agents.
+    only_on: Option<&'a Bits>,
 }
 
 /// The least rank after `rank` that is in another band, if the two have the same grade.
@@ -63,9 +65,22 @@ impl<'a> Walk<'a> {
     /// A walk over the units of `members` that hold some of the `wanted` names. A unit is sized by
     /// the first of those that it holds.
     pub fn over(scene: Scene<'a>, members: &[NodeId], wanted: &[&Name]) -> Self {
-        let mut walk = Self { scene, lists: Vec::new(), bands: BTreeMap::new() };
+        let mut walk = Self { scene, lists: Vec::new(), bands: BTreeMap::new(), only_on: None };
         walk.add(members, wanted);
         walk
+    }
+
+    pub fn only_on(self, agents: &'a Bits) -> Self {
+        Self { only_on: Some(agents), ..self }
+    }
+
+    fn is_of_use(&self, rank: VictimRank) -> bool {
+        let (scene, task) = (self.scene, rank.task());
+        self.only_on.is_none_or(|agents| {
+            let is_there = |task| agents.get(scene.position_of(task));
+            let gang = || scene.task(task).whole_gang().map(|gang| scene.model.tasks().gang(gang));
+            is_there(task) || gang().is_some_and(|gang| gang.core().any(is_there))
+        })
     }
 
     /// Takes in more members.
@@ -128,8 +143,9 @@ impl<'a> Walk<'a> {
         {
             return None;
         }
-        let later = ranks.range((Excluded(rank), Unbounded)).next();
-        let later = later.filter(|&&later| later < end_of_band(rank));
+        let in_band = ranks.range((Excluded(rank), Unbounded));
+        let later =
+            in_band.take_while(|&&later| later < end_of_band(rank)).find(|&&r| self.is_of_use(r));
         let later = later.map(|&rank| Reverse(self.listed(list, rank)));
         self.bands.get_mut(&band)?.next.extend(later);
         Some(rank.task()).filter(|task| !search.gone.contains(task))

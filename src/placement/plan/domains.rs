@@ -4,13 +4,12 @@
 //! costs a pass over the domains that it chooses among, and not over the agents. Shapes that differ only
 //! in names which rarely run out first, such as the cpus beside a GPU, share their counts.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::sums::{MOST_OF_AN_AGENT, Sums};
-use super::{Finder, Job, Trial};
+use super::{Finder, Job, Trial, allowed_domains};
 use crate::Role;
 use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position, saturate, step};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
@@ -64,21 +63,43 @@ fn shape_of(job: &Job<'_>, index: usize) -> Shape {
 
 #[derive(Default)]
 pub(super) struct DomainCache {
-    kept: HashMap<Shape, CachedCounts>,
+    kept: FxHashMap<Shape, CachedCounts>,
     uses: u64,
 }
 
-/// The counts for the demand at `index`, quota aside.
+/// The counts for the demand at `index`, quota aside. They may be too high in a domain of the required
+/// level that the batch may not use, or that has too little room even so.
 pub fn domain_counts(
     trial: &Trial<'_>,
     job: &Job<'_>,
     index: usize,
     groups: &Groups,
 ) -> DomainCounts {
+    let (tasks, mut domains) =
+        (job.key.demands[index].tasks, allowed_domains(trial.scene, job, groups));
+    keep_likely(&mut domains, trial, (job, index), groups, |_, count| count >= tasks)
+}
+
+/// Keeps those of some `domains` of one level that are likely with their counts for the demand at
+/// `index`. A domain that is likely must be so with a higher count too. Returns counts that are exact
+/// within those, and never too low.
+pub fn keep_likely(
+    domains: &mut Vec<GroupId>,
+    trial: &Trial<'_>,
+    (job, index): (&Job<'_>, usize),
+    groups: &Groups,
+    is_likely: impl Fn(GroupId, u64) -> bool,
+) -> DomainCounts {
     let (scene, spent, job) =
         (trial.scene, Spent::new(), &Job { budget: Budget::UNBOUNDED, ..job.clone() });
     let mut counts = DomainCounts::default();
-    let Some(finder) = Finder::new(trial, job, index, &spent) else { return counts };
+    let keep = |domains: &mut Vec<GroupId>, counts: &DomainCounts| {
+        domains.retain(|&domain| is_likely(domain, counts.of(domain)))
+    };
+    let Some(finder) = Finder::new(trial, job, index, &spent) else {
+        keep(domains, &counts);
+        return counts;
+    };
     let is_capped = job.key.max_per_agent.or(job.key.demands[index].max_per_agent).is_some();
     match trial.caches.filter(|_| !(is_capped && job.key.owner.is_some())) {
         _ if job.only_on.is_some() => {
@@ -97,12 +118,21 @@ pub fn domain_counts(
                 shared.flatten().map_or((None, Bits::default()), |(key, odd)| (Some(key), odd));
             let counted = Job { key: key.as_ref().unwrap_or(job.key), ..job.clone() };
             counts.base = Some(cache.counts(&free, &counted, index, groups));
+            keep(domains, &counts);
+            let Some(depth) = domains.first().map(|&first| groups.get(first).depth) else {
+                return counts;
+            };
             for others in [scene.bookings.agents(), &scene.cluster.masks.closing, trial.touched()] {
                 finder.agents.with(others).for_each(|position| doubtful.insert(position));
             }
-            doubtful.iter().for_each(|at| counts.set(at, finder.capacity(at), groups));
+            let likely: Bits = domains.iter().rev().map(|&domain| domain as usize).collect();
+            for at in doubtful.iter().filter(|&at| likely.get(groups.ancestor(at, depth) as usize))
+            {
+                counts.set(at, finder.capacity(at), groups);
+            }
         }
     }
+    keep(domains, &counts);
     counts
 }
 

@@ -31,7 +31,7 @@ mod waste;
 
 use self::balance::Balance;
 pub use self::context::{Caches, Context, First, Job, Way};
-pub use self::domains::domain_counts;
+pub use self::domains::keep_likely;
 pub use self::finder::Finder;
 use self::pack::PackCursor;
 pub use self::parts::hardest_first;

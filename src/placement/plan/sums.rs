@@ -76,7 +76,9 @@ pub(super) fn keep_large_enough(
     groups: &Groups,
 ) {
     let (Some(caches), cluster) = (trial.caches, trial.scene.cluster) else { return };
-    for (name, total) in &job.key.totals {
+    // Devices are the likeliest to run out.
+    let of_kind = |is_device| job.key.totals.iter().filter(move |t| t.0.is_device() == is_device);
+    for (name, total) in of_kind(true).chain(of_kind(false)) {
         // The index shows only the largest hole of an agent.
         let is_shared = job
             .key
@@ -96,6 +98,10 @@ pub(super) fn keep_large_enough(
             || cluster.positions().collect(),
             |position| index.amount(position),
         );
-        domains.retain(|&domain| sums.of_group(domain) >= saturate(*total).min(MOST_OF_AN_AGENT));
+        let has_enough = |domain| sums.of_group(domain) >= saturate(*total).min(MOST_OF_AN_AGENT);
+        match has_enough(EVERYTHING) {
+            true => domains.retain(|&domain| has_enough(domain)),
+            false => domains.clear(),
+        }
     }
 }

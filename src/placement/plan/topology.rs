@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use super::domains::{DomainCounts, domain_counts};
+use super::domains::{DomainCounts, domain_counts, keep_likely};
 use super::sums::keep_large_enough;
 use super::{Job, Planner, Rejection, SearchCache, Trial};
 use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
@@ -211,9 +211,9 @@ pub(super) fn count_room_in_domains(trial: &Trial<'_>, job: &Job<'_>) -> Result<
     let mut demands: SmallVec<[_; 4]> = job.key.demands.iter().enumerate().collect();
     demands.sort_by_key(|(_, demand)| Reverse(demand.tasks));
     for (index, demand) in demands {
-        let counts = domain_counts(trial, job, index, &groups);
-        let room = domains.iter().map(|&domain| counts.of(domain)).max().unwrap_or(0);
-        domains.retain(|&domain| counts.of(domain) >= demand.tasks);
+        let (before, has_room) = (domains.clone(), |_, count| count >= demand.tasks);
+        let counts = keep_likely(&mut domains, trial, (job, index), &groups, has_room);
+        let room = before.into_iter().map(|domain| counts.of(domain)).max().unwrap_or(0);
         match counts.of(EVERYTHING) {
             room if room < demand.tasks => return Err(Rejection::NoRoom { demand: index, room }),
             _ if domains.is_empty() => return Err(Rejection::NoDomain { demand: index, room }),

@@ -119,7 +119,10 @@ impl<'a> Trial<'a> {
             None if self.window.start == Moment::Now && !self.differs_on(position) => {
                 Cow::Owned(self.scene.cluster.room(position))
             }
-            None => Cow::Owned(self.room_over_time(position).least().into_owned()),
+            None => Cow::Owned(match self.caches {
+                Some(caches) => caches.outlines().room(position, &self.window, self.scene),
+                None => self.room_over_time(position).least().into_owned(),
+            }),
         }
     }
 

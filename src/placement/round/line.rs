@@ -78,8 +78,7 @@ impl Reviews {
         let is_same =
             (rank, grade) == (booking.rank, booking.grade) && Arc::ptr_eq(&key, &booking.key);
         learned.changed = scene.cluster.changes.since(mark).filter(|_| is_same)?.collect();
-        learned.changed.sort_unstable();
-        learned.changed.dedup();
+        learned.gained = scene.cluster.changes.gains_since(mark)?.collect();
         Some(learned)
     }
 }
@@ -308,10 +307,11 @@ impl Review<'_> {
     fn tend<'a>(&mut self, context: Context<'a>, booking: &'a Booking) -> Steps {
         let (scene, now) = (context.scene, context.scene.now());
         let known = self.reviews.take(booking, scene);
-        let is_own =
-            |&position: &_| scene.bookings.on(position).any(|(other, _)| other.id == booking.id);
+        let is_unchanged = |known: &Learned| {
+            !booking.kept.tasks.iter().any(|task| known.changed.get(task.position))
+        };
         let is_future = booking.kept.has_time() && !booking.is_due(now);
-        let has_same_room = known.as_ref().is_some_and(|known| !known.changed.iter().any(is_own))
+        let has_same_room = known.as_ref().is_some_and(is_unchanged)
             && booking.kept.tasks.len() as u64 == booking.key.tasks()
             && booking.key.owner.is_none()
             && (is_future || scene.cluster.masks.closing.is_empty());

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+pub(super) use self::parts::Hopes;
 use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
 use crate::placement::bookings::{Ask, Moment, Outline, Outlines, Precedence, Spent};
 use crate::placement::model::{Assignment, Plan, RequestState};
@@ -68,6 +69,13 @@ enum Swept {
     Found(Time, Plan),
     Nothing,
     PassedHorizon,
+}
+
+/// Whether a sweep counts what fits, or only the most that might. A rough one makes no plan.
+#[derive(Clone, Copy, PartialEq)]
+enum Detail {
+    Rough,
+    Exact,
 }
 
 /// The searches for one batch.
@@ -162,11 +170,11 @@ impl<'a> Search<'a> {
     pub fn follow(
         &mut self,
         shortlist: &mut Shortlist,
-        changed: &[Position],
+        changed: &Bits,
         limit: Time,
     ) -> Vec<Position> {
         let (cutoff, mut gained) = (shortlist.cutoff().max(limit), Vec::new());
-        for first in changed.iter().filter_map(|&position| self.first_event(position, cutoff)) {
+        for first in changed.iter().filter_map(|position| self.first_event(position, cutoff)) {
             shortlist.note(first);
             gained.extend((first.time < limit).then_some(first.position));
         }
@@ -221,6 +229,17 @@ impl<'a> Search<'a> {
         ))
     }
 
+    /// No more tasks of each demand than this could start on the agent at `start`.
+    fn rough_capacities(&mut self, position: Position, start: Time) -> SmallVec<[u64; 1]> {
+        let (job, end) = (&self.batch.job, start + self.batch.job.key.duration);
+        let outline = self.outlines.of(position, &self.precedence, self.context.scene);
+        let capacity = |(index, ask): (usize, &Ask)| match job.masks[index].get(position) {
+            true => outline.capacity(ask, start, end).0.min(job.key.demands[index].tasks),
+            false => 0,
+        };
+        self.batch.asks.iter().enumerate().map(capacity).collect()
+    }
+
     /// How many tasks of each demand could start on the agent at `start`.
     fn capacities(&mut self, position: Position, start: Time) -> SmallVec<[u64; 1]> {
         let (trial, spent, job) = (self.trial_at(start), Spent::new(), &self.batch.job);
@@ -248,6 +267,7 @@ impl<'a> Search<'a> {
         times: Range<Time>,
         gained: Option<&[Position]>,
         shortlist: &mut Option<Shortlist>,
+        hopes: &mut Hopes,
     ) -> Option<(Time, Plan)> {
         self.batch.from = times.start;
         let around = |positions: &[Position], (groups, depth): &(Arc<Groups>, usize)| {
@@ -263,11 +283,11 @@ impl<'a> Search<'a> {
         let anchor = request.and_then(|request| self.context.scene.anchor(request, key));
         let few = anchor.as_ref().map(std::slice::from_ref).or(gained).zip(self.domains.as_ref());
         let mut few = few.map(|(positions, domains)| around(positions, domains));
-        if few.is_none()
-            && key.demands.len() > 1
-            && let Some((groups, depth)) = self.domains.clone()
-        {
-            return self.run_by_domain(&groups, depth, times.end);
+        if few.is_none() && key.demands.len() > 1 {
+            if self.domains.is_some() {
+                return self.run_by_domain(times.end, hopes);
+            }
+            self.not_ready_anywhere_before(times.end)?;
         }
         let known = if few.is_some() { &mut few } else { shortlist };
         let mut count = SPARE + 2 * key.tasks() as usize;
@@ -290,7 +310,24 @@ impl<'a> Search<'a> {
             shortlist.agents.iter().filter_map(|&at| self.first_event(at, cutoff)).collect();
         firsts.retain(|&first| horizon.is_none_or(|horizon| first < horizon));
         shortlist.agents = firsts.iter().map(|first| first.position).collect();
-        let mut events: BinaryHeap<_> = firsts.into_iter().map(Reverse).collect();
+        let events: BinaryHeap<_> = firsts.into_iter().map(Reverse).collect();
+        // Most searches for an earlier time fail, and outlines alone show that at a tenth of the cost.
+        if limit < Time::NEVER {
+            let rough = self.go_through(events.clone(), horizon, limit, Detail::Rough);
+            if !matches!(rough, Swept::Found(..)) {
+                return rough;
+            }
+        }
+        self.go_through(events, horizon, limit, Detail::Exact)
+    }
+
+    fn go_through(
+        &mut self,
+        mut events: BinaryHeap<Reverse<Event>>,
+        horizon: Option<Event>,
+        limit: Time,
+        detail: Detail,
+    ) -> Swept {
         let (mut tallies, mut capacities) =
             (FxHashMap::<GroupId, Tally>::default(), Capacities::default());
         let demands = &self.batch.job.key.demands;
@@ -322,11 +359,17 @@ impl<'a> Search<'a> {
                 .domains
                 .as_ref()
                 .map_or(EVERYTHING, |(groups, depth)| groups.ancestor(event.position, *depth));
-            let (tally, new) =
-                (tallies.entry(domain).or_default(), self.capacities(event.position, event.time));
+            let tally = tallies.entry(domain).or_default();
+            let new = match detail {
+                Detail::Rough => self.rough_capacities(event.position, event.time),
+                Detail::Exact => self.capacities(event.position, event.time),
+            };
             let old = capacities.entry(event.position).or_insert_with(|| smallvec![0; new.len()]);
             if tally.follow(event, old, &new) && is_enough(&tally.tasks) && !ready.contains(&domain)
             {
+                if detail == Detail::Rough {
+                    return Swept::Found(event.time, Plan::new());
+                }
                 ready.push(domain);
             }
         }

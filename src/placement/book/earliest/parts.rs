@@ -1,4 +1,4 @@
-//! The earliest time for a gang of several parts that must lie in one domain.
+//! The earliest time for a gang of several parts.
 //!
 //! Some part fits nearly everywhere, so a shortlist would hold every agent. This sweeps the domains that
 //! could be ready first, and more of them until no other could be earlier.
@@ -8,34 +8,62 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::{Search, Shortlist, Swept};
-use crate::cluster::{GroupId, Groups, Position};
+use crate::cluster::{Bits, GroupId, Groups, Position};
 use crate::placement::model::{Demand, Plan};
 use crate::resources::Amount;
 use crate::time::Time;
 
+/// The only domains that could be ready before some time. No other can be until it has gained room.
+#[derive(Default)]
+pub struct Hopes {
+    domains: Bits,
+    before: Time,
+    /// That of the groups which are meant.
+    edition: Option<u64>,
+}
+
+impl Hopes {
+    pub fn are_known(&self) -> bool {
+        self.edition.is_some()
+    }
+}
+
 impl Search<'_> {
-    pub(super) fn run_by_domain(
-        &mut self,
-        groups: &Groups,
-        depth: usize,
-        limit: Time,
-    ) -> Option<(Time, Plan)> {
-        let (cluster, demands) = (self.context.scene.cluster, &self.batch.job.key.demands);
-        let fewest_agents = |demand: &Demand| {
-            let each =
-                demand.shape.needs.iter().map(|(name, need)| cluster.largest(name) / need.max(&1));
-            demand
-                .tasks
-                .div_ceil(each.min().unwrap_or(Amount::MAX).clamp(1, u32::MAX.into()) as u64)
-                as usize
-        };
-        let mut needs = Vec::from_iter(demands.iter().map(fewest_agents).enumerate());
-        needs.sort_by_key(|&(index, agents)| Reverse((agents, demands[index].shape.needs.len())));
-        let ready = |&domain: &GroupId| {
+    /// Takes in the domains of the agents that have `gained` room.
+    pub fn follow_hopes(&self, hopes: &mut Hopes, gained: &Bits) {
+        if let Some((groups, depth)) = self.domains.as_ref().filter(|_| hopes.are_known()) {
+            hopes.domains.extend(gained.iter().map(|at| groups.ancestor(at, *depth) as usize));
+        }
+    }
+
+    pub(super) fn run_by_domain(&mut self, limit: Time, hopes: &mut Hopes) -> Option<(Time, Plan)> {
+        let (groups, depth) = self.domains.clone()?;
+        let needs = self.agents_needed();
+        let is_known = hopes.edition == Some(groups.edition) && limit <= hopes.before;
+        let likely = groups.at_depth(depth).iter().copied();
+        let likely = likely.filter(|&domain| !is_known || hopes.domains.get(domain as usize));
+        let ready = |domain: GroupId| {
             Some((self.not_ready_before(groups.get(domain).positions(), &needs, limit)?, domain))
         };
-        let mut domains = Vec::from_iter(groups.at_depth(depth).iter().filter_map(ready));
+        let mut domains = Vec::from_iter(likely.filter_map(ready));
         domains.sort_unstable();
+        let (found, before) = match self.sweep_domains(&groups, &domains, limit) {
+            Some((start, plan)) => (Some((start, plan)), start),
+            None => (None, limit),
+        };
+        let hopeful = domains.iter().take_while(|first| first.0 < before);
+        let domains = hopeful.map(|first| first.1 as usize).collect();
+        *hopes = Hopes { domains, before, edition: Some(groups.edition) };
+        found
+    }
+
+    /// The `domains` are in the order of the times before which they cannot be ready.
+    fn sweep_domains(
+        &mut self,
+        groups: &Groups,
+        domains: &[(Time, GroupId)],
+        limit: Time,
+    ) -> Option<(Time, Plan)> {
         let mut count = 2;
         loop {
             let until = domains.get(count).map_or(limit, |next| next.0);
@@ -47,6 +75,28 @@ impl Search<'_> {
                 _ => count *= 4,
             }
         }
+    }
+
+    /// A gang that may lie anywhere cannot start before this, if before the `limit` at all.
+    pub(super) fn not_ready_anywhere_before(&mut self, limit: Time) -> Option<Time> {
+        let (agents, needs) = (self.batch.job.agents, self.agents_needed());
+        self.not_ready_before(agents.iter(), &needs[..1], limit)
+    }
+
+    /// The fewest agents that each demand could do with, as its index and that number, the most first.
+    fn agents_needed(&self) -> Vec<(usize, usize)> {
+        let (cluster, demands) = (self.context.scene.cluster, &self.batch.job.key.demands);
+        let fewest_agents = |demand: &Demand| {
+            let each =
+                demand.shape.needs.iter().map(|(name, need)| cluster.largest(name) / need.max(&1));
+            demand
+                .tasks
+                .div_ceil(each.min().unwrap_or(Amount::MAX).clamp(1, u32::MAX.into()) as u64)
+                as usize
+        };
+        let mut needs = Vec::from_iter(demands.iter().map(fewest_agents).enumerate());
+        needs.sort_by_key(|&(index, agents)| Reverse((agents, demands[index].shape.needs.len())));
+        needs
     }
 
     /// No earlier than this does each demand have room for a task on as many of the `agents` as it `needs`.
