@@ -187,19 +187,21 @@ impl Walk<'_, '_> {
                 Ok(entry) => entry,
                 Err(turn) => return Some(turn),
             };
-            let (budget, context) = (self.budget_of(entry), self.round.context());
-            if budget.forbids() && self.is_out_of_quota(member, options) {
-                return Some(Turn::Nothing);
-            }
-            let job = context.job(entry.class, Some(context.scene.request(entry.request)), &budget);
-            let may_book = context.scene.model.config().hold_after.is_some();
-            if (may_book || !budget.forbids())
-                && self.failures.has_room(entry.class, context)
-                && (may_book
-                    || is_decided_by_counting(&job)
-                    || fits(&context.trial(last_in_line(context, job.key)), &job).is_ok())
-            {
-                return None;
+            let context = self.round.context();
+            if self.failures.has_room(entry.class, context) {
+                let (budget, request) =
+                    (self.budget_of(entry), context.scene.request(entry.request));
+                if budget.forbids() && self.is_out_of_quota(member, options) {
+                    return Some(Turn::Nothing);
+                }
+                let job = context.job(entry.class, Some(request), &budget);
+                let would_fit =
+                    || fits(&context.trial(last_in_line(context, job.key)), &job).is_ok();
+                if context.scene.model.config().hold_after.is_some()
+                    || (!budget.forbids() && (is_decided_by_counting(&job) || would_fit()))
+                {
+                    return None;
+                }
             }
             self.order.cursors[member].pass_over(entry);
         }
