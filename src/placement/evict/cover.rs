@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use crate::api::Start;
 use crate::fairness::{Note, Sign, plain_amount};
 use crate::id::NodeId;
 use crate::placement::bookings::{Scene, Window};
@@ -44,6 +45,7 @@ impl LesserWork {
             let held = members.filter_map(|m| candidates.get(&m)).flat_map(|c| c.held_below(grade));
             let about_to_start = scene.bookings.below(tree.role(member), grade).filter(|booking| {
                 booking.note == Note::Imminent { preemptible: true }
+                    && booking.kept.start == Start::AfterVictims
                     && window.precedence.is_bound_by(booking)
             });
             let running = held.filter(|held| held.0 == name).map(|held| held.1);

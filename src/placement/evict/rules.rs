@@ -110,6 +110,9 @@ pub(super) struct Judge<'a> {
     pub mode: Mode,
     pub window: Window<'a>,
     pub outlook: Outlook<'a>,
+    /// The same without the batches that wait for durations to end, if there are any. Those may only take
+    /// the place of their own role's tasks, so they are not counted against a victim.
+    before_ends: Option<Outlook<'a>>,
     lesser_work: LesserWork,
     /// Victims that could not be named before this time are of no use.
     before: Time,
@@ -143,8 +146,16 @@ impl<'a> Judge<'a> {
         for booking in window.precedence.unbound(scene).chain(later) {
             outlook.suppose_unbooked(booking.member, &booking.charge, booking.note);
         }
+        let mut before_ends = None;
+        for booking in scene.bookings.by_time().filter(|booking| booking.kept.is_imminent()) {
+            if window.precedence.is_bound_by(booking) {
+                let earlier = before_ends.get_or_insert_with(|| outlook.clone());
+                earlier.suppose_unbooked(booking.member, &booking.charge, booking.note);
+            }
+        }
         Self {
             scene,
+            before_ends,
             member: request.progress().member,
             key,
             rights: Rights::of(scene, request, key),
@@ -173,6 +184,11 @@ impl<'a> Judge<'a> {
 
     pub fn role(&self) -> &'a Role {
         self.scene.fairness.tree.role(self.member)
+    }
+
+    /// The outlook in which a victim's side is judged.
+    fn of_victims(&self) -> &Outlook<'a> {
+        self.before_ends.as_ref().unwrap_or(&self.outlook)
     }
 
     fn needs(&self) -> impl Iterator<Item = (&'a Name, Amount)> + use<'a> {
@@ -206,9 +222,9 @@ impl<'a> Judge<'a> {
         lost: impl Iterator<Item = (&'n Name, Amount)>,
     ) -> bool {
         own_shares.filter(|_| self.mode == Mode::Share).is_some_and(|own| {
-            let left = Shares::of(&self.outlook, side, lost, Sign::Minus);
+            let left = Shares::of(self.of_victims(), side, lost, Sign::Minus);
             own.are_within(left.ceiling())
-                && (own.present < left.present || own.present < self.outlook.share(side))
+                && (own.present < left.present || own.present < self.of_victims().share(side))
         })
     }
 
@@ -320,7 +336,7 @@ impl<'a> Judge<'a> {
             holds(name).then(|| -self.lesser_work.of(self.scene, &self.window, rival, grade, name))
         };
         let role = self.scene.fairness.tree.role(rival);
-        roles_apart(role, self.role()).any(|role| self.outlook.quota.covers(role, left_out))
+        roles_apart(role, self.role()).any(|role| self.of_victims().quota.covers(role, left_out))
     }
 
     /// Whether a guest must give the batch's booking its room back. One that would stand ahead of the
@@ -334,7 +350,8 @@ impl<'a> Judge<'a> {
     /// Whether `role` stays at or over its guarantee of some name that the victim holds, if it has one.
     fn keeps_a_guarantee(&self, role: &Role, victim: &Victim) -> bool {
         let lost = |name| victim.held.amount(name) + victim.extras_held.amount(name);
-        let mut held = self.outlook.quota.guarantees(role).filter(|g| lost(g.name) > 0).peekable();
+        let mut held =
+            self.of_victims().quota.guarantees(role).filter(|g| lost(g.name) > 0).peekable();
         held.peek().is_none() || held.any(|g| g.consumed - lost(g.name) >= g.amount)
     }
 
@@ -382,7 +399,9 @@ impl<'a> Judge<'a> {
         let of_extras = Grade { is_essential: false, ..victim.harm.grade };
         for (grade, held) in [(victim.harm.grade, &victim.held), (of_extras, &victim.extras_held)] {
             if !held.is_empty() {
-                self.outlook.suppose_task(victim.member, held, sign);
+                for outlook in self.before_ends.iter_mut().chain([&mut self.outlook]) {
+                    outlook.suppose_task(victim.member, held, sign);
+                }
                 self.lesser_work.suppose(self.scene, victim.member, grade, held, sign);
             }
         }

@@ -1,5 +1,5 @@
 //! Places for bookings go to the lowest shares, and those could take them all for ever. So once all places
-//! are held by requests that came later, the one that has waited longest gets one place more.
+//! are held by requests that came much later, the one that has waited longest gets one place more.
 
 use rustc_hash::FxHashSet;
 
@@ -9,8 +9,13 @@ use super::failures::Failures;
 use crate::api::BookingSize;
 use crate::placement::book::Learned;
 use crate::placement::bookings::{Booking, BookingId, Scene};
+use crate::placement::model::RequestState;
 use crate::placement::plan::Context;
 use crate::time::Time;
+
+/// Much later is by so many times `hold_after`. A further booking for a large gang drains a further domain,
+/// so this must stay the exception.
+const HEAD_START: u32 = 12;
 
 pub fn run(round: &mut Round<'_>, failures: &mut Failures) {
     for size in Vec::from_iter(round.scene().model.sizes_that_have_waited(round.scene().now())) {
@@ -29,6 +34,12 @@ fn holders(scene: Scene<'_>, size: BookingSize) -> impl Iterator<Item = (Option<
     holders.map(move |holder| (scene.model.bookable_at(scene.request(holder.request)), holder))
 }
 
+/// Whether one request could first book long before another.
+fn is_long_before(scene: Scene<'_>, one: Option<Time>, other: Option<Time>) -> bool {
+    let head_start = scene.model.config().hold_after.unwrap_or_default().saturating_mul(HEAD_START);
+    one < other && one.map(|time| time.after(head_start)) <= other
+}
+
 fn steps_for(context: Context<'_>, size: BookingSize, failures: &mut Failures) -> Option<Steps> {
     let scene = context.scene;
     if scene.bookings.for_room(size).len() != scene.model.config().most_bookings() {
@@ -36,10 +47,11 @@ fn steps_for(context: Context<'_>, size: BookingSize, failures: &mut Failures) -
     }
     let (earliest, mut tried) =
         (holders(scene, size).filter_map(|holder| holder.0).min()?, FxHashSet::default());
-    let older = scene
-        .model
-        .bookable_before(size, earliest.min(scene.now()))
-        .filter(|r| scene.may_book_another(r));
+    let is_far_ahead = |request: &&RequestState| {
+        is_long_before(scene, scene.model.bookable_at(request), Some(earliest))
+    };
+    let older = scene.model.bookable_before(size, earliest.min(scene.now()));
+    let older = older.take_while(is_far_ahead).filter(|request| scene.may_book_another(request));
     let mut unlike =
         older.filter(|r| tried.insert((r.class(), r.progress().member, r.progress().grade())));
     unlike.find_map(|request| {
@@ -49,7 +61,7 @@ fn steps_for(context: Context<'_>, size: BookingSize, failures: &mut Failures) -
     })
 }
 
-/// The last booking beyond the places of some size, unless its request came before those of all the others.
+/// The last booking beyond the places of some size, unless its request came long before those of all the others.
 pub fn surplus(scene: Scene<'_>) -> Option<BookingId> {
     let most = scene.model.config().most_bookings();
     let mut overfull = (0..BookingSize::COUNT)
@@ -58,7 +70,8 @@ pub fn surplus(scene: Scene<'_>) -> Option<BookingId> {
     overfull.find_map(|size| {
         let all = Vec::from_iter(holders(scene, size));
         let is_senior = |&&(since, booking): &&(_, &Booking)| {
-            all.iter().all(|other| other.0 > since || other.1.id == booking.id)
+            all.iter()
+                .all(|other| is_long_before(scene, since, other.0) || other.1.id == booking.id)
         };
         all[most..].iter().rev().find(|holder| !is_senior(holder)).map(|holder| holder.1.id)
     })
