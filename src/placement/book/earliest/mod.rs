@@ -72,7 +72,7 @@ enum Swept {
 }
 
 /// Whether a sweep counts what fits, or only the most that might. A rough one makes no plan.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Detail {
     Rough,
     Exact,
@@ -86,6 +86,8 @@ pub(super) struct Search<'a> {
     outlines: &'a mut Outlines,
     /// The tree and the depth, if the batch must lie in one domain.
     domains: Option<(Arc<Groups>, usize)>,
+    /// How many plans have failed where each part had room.
+    tries: usize,
 }
 
 /// What decides when some task of a batch can first start on an agent.
@@ -151,6 +153,7 @@ impl<'a> Search<'a> {
             batch: Batch { job, asks, from: scene.now() },
             outlines,
             domains,
+            tries: 0,
         }
     }
 
@@ -292,6 +295,7 @@ impl<'a> Search<'a> {
         let known = if few.is_some() { &mut few } else { shortlist };
         let mut count = SPARE + 2 * key.tasks() as usize;
         loop {
+            self.tries = 0;
             let shortlist = known.get_or_insert_with(|| self.nearest(count));
             match self.sweep(shortlist, times.end) {
                 Swept::Found(start, plan) => return Some((start, plan)),
@@ -334,7 +338,7 @@ impl<'a> Search<'a> {
         let is_enough =
             |tasks: &[u64]| tasks.iter().zip(demands).all(|(tasks, demand)| *tasks >= demand.tasks);
         // Once a domain has enough, the agents that are ready at the same moment still count.
-        let (mut last, mut ready, mut tries) = (None::<Event>, Vec::<GroupId>::new(), 0);
+        let (mut last, mut ready) = (None::<Event>, Vec::<GroupId>::new());
         loop {
             let next = events.peek().map(|next| next.0).into_iter().chain(horizon).min();
             if let Some(Event { time, .. }) = last
@@ -344,10 +348,11 @@ impl<'a> Search<'a> {
                 if let Some(plan) = self.plan_on(&tallies[&domain].agents, &capacities, time) {
                     return Swept::Found(time, plan);
                 }
-                (_, tries) = (ready.remove(0), tries + 1);
+                ready.remove(0);
+                self.tries += 1;
                 continue;
             }
-            let Some(event) = next.filter(|next| next.time < limit && tries < TRIES) else {
+            let Some(event) = next.filter(|next| next.time < limit && self.tries < TRIES) else {
                 return Swept::Nothing;
             };
             if next == horizon {

@@ -1,14 +1,15 @@
 //! The earliest time for a gang of several parts.
 //!
-//! Some part fits nearly everywhere, so a shortlist would hold every agent. This sweeps the domains that
-//! could be ready first, and more of them until no other could be earlier.
+//! Some part fits nearly everywhere, so a shortlist would hold every agent. This takes the domain that could
+//! be ready first, and looks at it ever more closely, until no other could be earlier.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use smallvec::SmallVec;
 
-use super::{Search, Shortlist, Swept};
-use crate::cluster::{Bits, GroupId, Groups, Position};
+use super::{Detail, Search, Swept};
+use crate::cluster::{Bits, GroupId, Position};
 use crate::placement::model::{Demand, Plan};
 use crate::resources::Amount;
 use crate::time::Time;
@@ -28,6 +29,15 @@ impl Hopes {
     }
 }
 
+/// A domain that cannot be ready before some time. Ties go to the one with the first agent.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    time: Time,
+    first: Position,
+    domain: GroupId,
+    next_look: Detail,
+}
+
 impl Search<'_> {
     /// Takes in the domains of the agents that have `gained` room.
     pub fn follow_hopes(&self, hopes: &mut Hopes, gained: &Bits) {
@@ -39,42 +49,42 @@ impl Search<'_> {
     pub(super) fn run_by_domain(&mut self, limit: Time, hopes: &mut Hopes) -> Option<(Time, Plan)> {
         let (groups, depth) = self.domains.clone()?;
         let needs = self.agents_needed();
+        self.tries = 0;
         let is_known = hopes.edition == Some(groups.edition) && limit <= hopes.before;
         let likely = groups.at_depth(depth).iter().copied();
         let likely = likely.filter(|&domain| !is_known || hopes.domains.get(domain as usize));
-        let ready = |domain: GroupId| {
-            Some((self.not_ready_before(groups.get(domain).positions(), &needs, limit)?, domain))
+        let candidate = |domain: GroupId| {
+            let group = groups.get(domain);
+            let time = self.not_ready_before(group.positions(), &needs, limit)?;
+            Some(Reverse(Candidate {
+                time,
+                first: group.first(),
+                domain,
+                next_look: Detail::Rough,
+            }))
         };
-        let mut domains = Vec::from_iter(likely.filter_map(ready));
-        domains.sort_unstable();
-        let (found, before) = match self.sweep_domains(&groups, &domains, limit) {
-            Some((start, plan)) => (Some((start, plan)), start),
-            None => (None, limit),
-        };
-        let hopeful = domains.iter().take_while(|first| first.0 < before);
-        let domains = hopeful.map(|first| first.1 as usize).collect();
-        *hopes = Hopes { domains, before, edition: Some(groups.edition) };
-        found
-    }
-
-    /// The `domains` are in the order of the times before which they cannot be ready.
-    fn sweep_domains(
-        &mut self,
-        groups: &Groups,
-        domains: &[(Time, GroupId)],
-        limit: Time,
-    ) -> Option<(Time, Plan)> {
-        let mut count = 2;
-        loop {
-            let until = domains.get(count).map_or(limit, |next| next.0);
-            let swept = domains.iter().take(count).filter(|first| first.0 < until);
-            let agents = swept.flat_map(|first| groups.get(first.1).positions()).collect();
-            match self.sweep(&mut Shortlist { agents, horizon: None }, until) {
-                Swept::Found(start, plan) => return Some((start, plan)),
-                _ if until == limit => return None,
-                _ => count *= 4,
+        let mut candidates = BinaryHeap::from_iter(likely.filter_map(candidate));
+        let (mut best, mut hopeful) = (None::<(Time, Position, Plan)>, Bits::default());
+        while let Some(Reverse(next)) = candidates.pop()
+            && best.as_ref().is_none_or(|best| (next.time, next.first) < (best.0, best.1))
+        {
+            let until =
+                best.as_ref().map_or(limit, |best| Time(best.0.0 + u64::from(next.first < best.1)));
+            let agents = groups.get(next.domain).positions();
+            let events =
+                agents.filter_map(|at| self.first_event(at, Time::NEVER)).map(Reverse).collect();
+            hopeful.set(next.domain as usize, next.next_look == Detail::Exact);
+            match (self.go_through(events, None, until, next.next_look), next.next_look) {
+                (Swept::Found(time, _), Detail::Rough) => {
+                    candidates.push(Reverse(Candidate { time, next_look: Detail::Exact, ..next }))
+                }
+                (Swept::Found(time, plan), Detail::Exact) => best = Some((time, next.first, plan)),
+                _ => {}
             }
         }
+        let before = best.as_ref().map_or(limit, |best| best.0);
+        *hopes = Hopes { domains: hopeful, before, edition: Some(groups.edition) };
+        best.map(|(time, _, plan)| (time, plan))
     }
 
     /// A gang that may lie anywhere cannot start before this, if before the `limit` at all.
