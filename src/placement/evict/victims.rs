@@ -15,7 +15,7 @@ use super::walk::Walk;
 use crate::EvictionCause;
 use crate::cluster::{Bits, FreeIndex, GroupId, Intersection, Position, saturate};
 use crate::fairness::{Grant, Sign, plain_amount};
-use crate::id::{GangId, TaskId};
+use crate::id::{GangId, NodeId, TaskId};
 use crate::placement::bookings::{Budget, Moment, Spent, Window};
 use crate::placement::model::ReservedTo;
 use crate::placement::plan::{
@@ -171,7 +171,7 @@ impl<'a> Search<'a> {
         })
     }
 
-    /// Adds the victims that make room, and then those that a limit needs gone.
+    /// Adds the victims that make room, and then those that quota needs gone.
     fn run_in_order(mut self) -> Option<Proposal> {
         let is_simple = self.job.key.demands.len() == 1;
         let order = if is_simple { vec![0] } else { hardest_first(&self.now(), self.job) };
@@ -179,6 +179,7 @@ impl<'a> Search<'a> {
             self.make_room(index)?;
         }
         self.get_within_limits();
+        self.get_past_guarantees();
         self.spare_and_plan()
     }
 
@@ -314,21 +315,43 @@ impl<'a> Search<'a> {
 
     /// Evicts tasks anywhere beneath each limit that the batch would pass, as far as the rules allow.
     fn get_within_limits(&mut self) {
-        let scene = self.judge.scene;
         for limit in self.passed_limits() {
-            let name = scene.fairness.quotas.name(limit.1);
-            let mut walk = Walk::over(scene, &self.rivals.beneath(&limit.0, usize::MAX), &[name]);
-            while self.passed_limits().contains(&limit)
-                && let Some(task) = walk.next(self)
+            let rivals = self.rivals.beneath(&limit.0, usize::MAX);
+            self.evict_while(&rivals, limit.1, |search| search.passed_limits().contains(&limit));
+        }
+    }
+
+    /// The same for room that is free, and is held back for guarantees that are not lent.
+    fn get_past_guarantees(&mut self) {
+        let quotas = &self.judge.scene.fairness.quotas;
+        let held_back = |search: &Self| {
+            let caps = search.budget().caps.into_iter();
+            let short = caps.filter(|cap| cap.unpromised.is_some_and(|most| cap.need > most));
+            Vec::from_iter(short.map(|cap| cap.index))
+        };
+        if quotas.has_guarantees() && !quotas.lends {
+            for index in held_back(self) {
+                let rivals = self.rivals.all();
+                self.evict_while(rivals, index, |search| held_back(search).contains(&index));
+            }
+        }
+    }
+
+    /// Evicts the `rivals`' units that hold the metered name at `index`, while the batch `is_stopped`.
+    fn evict_while(&mut self, rivals: &[NodeId], index: usize, is_stopped: impl Fn(&Self) -> bool) {
+        let scene = self.judge.scene;
+        let name = scene.fairness.quotas.name(index);
+        let mut walk = Walk::over(scene, rivals, &[name]);
+        while is_stopped(self)
+            && let Some(task) = walk.next(self)
+        {
+            let victim = Victim::with(scene, task, |task| self.gone.contains(&task));
+            if plain_amount(&victim.held, name) > 0
+                && let Ok(cause) = self.judge.cause(&victim, self.rivals.of(victim.member))
             {
-                let victim = Victim::with(scene, task, |task| self.gone.contains(&task));
-                if plain_amount(&victim.held, name) > 0
-                    && let Ok(cause) = self.judge.cause(&victim, self.rivals.of(victim.member))
-                {
-                    let mut hosts = Vec::new();
-                    self.evict(victim, cause, &mut hosts);
-                    self.useful.extend(hosts);
-                }
+                let mut hosts = Vec::new();
+                self.evict(victim, cause, &mut hosts);
+                self.useful.extend(hosts);
             }
         }
     }

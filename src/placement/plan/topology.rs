@@ -207,9 +207,9 @@ fn agents_in(domain: GroupId, groups: &Groups, job: &Job<'_>) -> Option<Bits> {
 pub(super) fn count_room_in_domains(trial: &Trial<'_>, job: &Job<'_>) -> Result<(), Rejection> {
     let groups = trial.scene.domains();
     let mut domains = allowed_domains(trial.scene, job, &groups);
-    // The part with the most tasks is the likeliest to fail, and the others then need no count.
+    // The largest part is the likeliest to fail, and the others then need no count.
     let mut demands: SmallVec<[_; 4]> = job.key.demands.iter().enumerate().collect();
-    demands.sort_by_key(|(_, demand)| Reverse(demand.tasks));
+    demands.sort_by_key(|(_, demand)| Reverse((demand.tasks, demand.shape.needs.len())));
     for (index, demand) in demands {
         let (before, has_room) = (domains.clone(), |_, count| count >= demand.tasks);
         let counts = keep_likely(&mut domains, trial, (job, index), &groups, has_room);

@@ -349,7 +349,10 @@ impl Review<'_> {
             || choose::may_start_in_place(context, booking).then(|| booking.kept.tasks.clone());
         let by_strategy = || context.plan_now(request, polite);
         let plan = match booking.kept.start {
-            Start::AfterVictims => in_place().or_else(by_strategy),
+            // Its victims would have stopped for nothing, if it took room that another booking keeps.
+            Start::AfterVictims => in_place().or_else(|| {
+                context.plan_now(request, Precedence::BEHIND_ALL.with_own(Some(booking.id)))
+            }),
             _ if booking.is_due(now) || booking.kept.is_quota_only() || may_fit_unseen => {
                 by_strategy().or_else(in_place)
             }
