@@ -40,6 +40,22 @@ impl DomainCounts {
         }
     }
 
+    /// Sets those of the `agents` that lie in some `domains` of one level.
+    fn set_within(
+        &mut self,
+        domains: &[GroupId],
+        agents: &Bits,
+        finder: &Finder<'_>,
+        groups: &Groups,
+    ) {
+        let Some(depth) = domains.first().map(|&first| groups.get(first).depth) else { return };
+        let domains: Bits = domains.iter().rev().map(|&domain| domain as usize).collect();
+        for position in agents.iter().filter(|&at| domains.get(groups.ancestor(at, depth) as usize))
+        {
+            self.set(position, finder.capacity(position), groups);
+        }
+    }
+
     #[inline]
     pub fn of(&self, group: GroupId) -> u64 {
         let base = self.base.as_ref().map_or(0, |base| base.of_group(group));
@@ -67,8 +83,8 @@ pub(super) struct DomainCache {
     uses: u64,
 }
 
-/// The counts for the demand at `index`, quota aside. They may be too high in a domain of the required
-/// level that the batch may not use, or that has too little room even so.
+/// The counts for the demand at `index`, quota aside. They hold within the domains of the required
+/// level that the batch may use, and that have room for the demand.
 pub fn domain_counts(
     trial: &Trial<'_>,
     job: &Job<'_>,
@@ -82,7 +98,7 @@ pub fn domain_counts(
 
 /// Keeps those of some `domains` of one level that are likely with their counts for the demand at
 /// `index`. A domain that is likely must be so with a higher count too. Returns counts that are exact
-/// within those, and never too low.
+/// within those. They are exact everywhere for a job on all agents, in a trial with no caches.
 pub fn keep_likely(
     domains: &mut Vec<GroupId>,
     trial: &Trial<'_>,
@@ -103,7 +119,7 @@ pub fn keep_likely(
     let is_capped = job.key.max_per_agent.or(job.key.demands[index].max_per_agent).is_some();
     match trial.caches.filter(|_| !(is_capped && job.key.owner.is_some())) {
         _ if job.only_on.is_some() => {
-            finder.agents.for_each(|at| counts.set(at, finder.capacity(at), groups))
+            counts.set_within(domains, &finder.agents.to_bits(), &finder, groups)
         }
         None => count(Arc::make_mut(counts.base.insert(Arc::default())), trial, job, index, groups),
         Some(caches) => {
@@ -119,17 +135,13 @@ pub fn keep_likely(
             let counted = Job { key: key.as_ref().unwrap_or(job.key), ..job.clone() };
             counts.base = Some(cache.counts(&free, &counted, index, groups));
             keep(domains, &counts);
-            let Some(depth) = domains.first().map(|&first| groups.get(first).depth) else {
+            if domains.is_empty() {
                 return counts;
-            };
+            }
             for others in [scene.bookings.agents(), &scene.cluster.masks.closing, trial.touched()] {
                 finder.agents.with(others).for_each(|position| doubtful.insert(position));
             }
-            let likely: Bits = domains.iter().rev().map(|&domain| domain as usize).collect();
-            for at in doubtful.iter().filter(|&at| likely.get(groups.ancestor(at, depth) as usize))
-            {
-                counts.set(at, finder.capacity(at), groups);
-            }
+            counts.set_within(domains, &doubtful, &finder, groups);
         }
     }
     keep(domains, &counts);

@@ -17,6 +17,9 @@ use crate::placement::model::{Demand, Depths, Plan};
 /// A gang of several parts is tried in so many domains of each level that is only preferred.
 const TRIES: usize = 16;
 
+/// By demand.
+type Counts = SmallVec<[DomainCounts; 2]>;
+
 /// An agent of the running gang that the batch joins, if it joins one.
 fn anchor(scene: Scene<'_>, job: &Job<'_>) -> Option<Position> {
     scene.anchor(job.request?, job.key)
@@ -205,22 +208,29 @@ fn agents_in(domain: GroupId, groups: &Groups, job: &Job<'_>) -> Option<Bits> {
 
 /// Fails unless some domain of the required level has room for each demand by itself.
 pub(super) fn count_room_in_domains(trial: &Trial<'_>, job: &Job<'_>) -> Result<(), Rejection> {
-    let groups = trial.scene.domains();
-    let mut domains = allowed_domains(trial.scene, job, &groups);
-    // The largest part is the likeliest to fail, and the others then need no count.
+    count_each(trial, job, &trial.scene.domains()).map(drop)
+}
+
+/// The counts of each demand. They hold within the domains of the required level that have room for all.
+fn count_each(trial: &Trial<'_>, job: &Job<'_>, groups: &Groups) -> Result<Counts, Rejection> {
+    let mut domains = allowed_domains(trial.scene, job, groups);
+    let mut all = Counts::from_iter(job.key.demands.iter().map(|_| DomainCounts::default()));
+    // The largest part is the likeliest to fail, and leaves few domains to count the others in.
     let mut demands: SmallVec<[_; 4]> = job.key.demands.iter().enumerate().collect();
     demands.sort_by_key(|(_, demand)| Reverse((demand.tasks, demand.shape.needs.len())));
     for (index, demand) in demands {
         let (before, has_room) = (domains.clone(), |_, count| count >= demand.tasks);
-        let counts = keep_likely(&mut domains, trial, (job, index), &groups, has_room);
-        let room = before.into_iter().map(|domain| counts.of(domain)).max().unwrap_or(0);
-        match counts.of(EVERYTHING) {
-            room if room < demand.tasks => return Err(Rejection::NoRoom { demand: index, room }),
-            _ if domains.is_empty() => return Err(Rejection::NoDomain { demand: index, room }),
-            _ => {}
+        let counts = keep_likely(&mut domains, trial, (job, index), groups, has_room);
+        if domains.is_empty() {
+            let room = before.into_iter().map(|domain| counts.of(domain)).max().unwrap_or(0);
+            return Err(match counts.of(EVERYTHING) {
+                all if all < demand.tasks => Rejection::NoRoom { demand: index, room: all },
+                _ => Rejection::NoDomain { demand: index, room },
+            });
         }
+        all[index] = counts;
     }
-    Ok(())
+    Ok(all)
 }
 
 /// Plans a batch that has passed [`count_room_in_domains`].
@@ -285,8 +295,7 @@ fn plan_by_trying(
     anchor: Option<Position>,
 ) -> Result<Plan, Rejection> {
     let demands = &job.key.demands;
-    let counts: Vec<_> =
-        (0..demands.len()).map(|index| domain_counts(trial, job, index, groups)).collect();
+    let counts = count_each(trial, job, groups)?;
     let mut rejection = Rejection::NoDomain { demand: 0, room: 0 };
     for depth in (levels.required..=levels.preferred).rev() {
         let mut domains = anchor.map_or_else(
