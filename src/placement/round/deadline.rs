@@ -46,14 +46,16 @@ fn deadline_of(scene: Scene<'_>, booking: &Booking) -> Option<Time> {
 }
 
 /// A booking keeps quota alone while its batch has room now. This is when the batch would next come to
-/// run into another booking.
+/// run into another booking, or into maintenance.
 fn loses_its_room(scene: Scene<'_>, booking: &Booking) -> Option<Time> {
     let (now, duration) = (scene.now(), booking.key.duration);
     if !booking.kept.is_quota_only() {
         return None;
     }
     let with_room = scene.bookings.by_time().filter(|other| !other.kept.is_quota_only());
-    let last_starts =
-        with_room.filter_map(|other| duration.latest_start_for(other.starts(now).time(now)));
-    last_starts.map(|time| Time(time.0 + 1)).find(|&time| time > now)
+    let too_late = |time| duration.latest_start_for(time).map(|start| Time(start.0 + 1));
+    let mut for_bookings = with_room.filter_map(|other| too_late(other.starts(now).time(now)));
+    let last_moment = Time((now + duration).0.saturating_sub(1));
+    let for_maintenance = scene.cluster.maintenance_edge_after(last_moment).and_then(too_late);
+    for_bookings.find(|&time| time > now).into_iter().chain(for_maintenance).min()
 }
