@@ -68,7 +68,9 @@ impl<'a> AgentQueue<'a> {
         let (agents, seen) = Default::default();
         let mut queue =
             Self { index, agents, seen, rivals: 0, walk, roomy_from: [Some(0); HALVINGS] };
-        queue.take_in(if search.is_exhaustive() { usize::MAX } else { 1 }, search);
+        // A gang that took all its victims from the first rival would have that one evict the others in turn.
+        let rivals = if queue.walk.is_some() { left.saturating_mul(left) as usize } else { 1 };
+        queue.take_in(if search.is_exhaustive() { usize::MAX } else { rivals }, search);
         Some(queue)
     }
 
