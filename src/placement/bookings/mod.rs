@@ -299,6 +299,11 @@ impl Bookings {
         self.for_quota.get(role).into_iter().flatten().copied()
     }
 
+    /// Those of all roles, in no particular order.
+    fn all_for_quota(&self) -> impl Iterator<Item = &Booking> {
+        self.for_quota.values().flatten().filter_map(|&rank| self.at(rank))
+    }
+
     /// A second booking that some role has for its quota.
     pub fn surplus_for_quota(&self) -> Option<BookingId> {
         self.for_quota

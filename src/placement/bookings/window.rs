@@ -93,6 +93,8 @@ pub struct Precedence<'a> {
     pub own: Option<BookingId>,
     /// The bookings behind it bind it too, if they have a time.
     keeps_times: bool,
+    /// It is a booked batch in its own room, with a time.
+    was_told_a_time: bool,
     /// The bookings that have no time let it into their room.
     is_guest: bool,
     /// It holds no name that its role is guaranteed, so it passes no owed booking that is imminent.
@@ -116,6 +118,7 @@ impl<'a> Precedence<'a> {
         are_victims_stopping: false,
         own: None,
         keeps_times: false,
+        was_told_a_time: false,
         is_guest: false,
         is_never_owed: false,
         doubts: Doubts { overdue_at: Time(0), gang: None },
@@ -157,11 +160,22 @@ impl<'a> Precedence<'a> {
         if booking.kept.is_quota_only() { this } else { this.keeping_times() }
     }
 
+    /// Where it stands to start elsewhere. Victims that are stopping for it would do so for nothing, if it took
+    /// room that another booking keeps.
+    pub fn to_start(scene: Scene<'_>, booking: &'a Booking) -> Self {
+        match booking.kept.start {
+            Start::AfterVictims => Self::BEHIND_ALL.with_own(Some(booking.id)),
+            _ => Self::to_improve(scene, booking),
+        }
+    }
+
     /// Where it stands in the room that it has. A victim that is slow to stop then delays the bookings
     /// that follow it there, and brings no second victim.
     pub fn in_own_room(scene: Scene<'_>, booking: &'a Booking) -> Self {
         let are_victims_stopping = booking.kept.start == Start::AfterVictims;
-        Self { are_victims_stopping, ..Self::of_booking(scene, booking) }
+        let was_told_a_time =
+            matches!(booking.kept.start, Start::At(_)) && !booking.kept.is_quota_only();
+        Self { are_victims_stopping, was_told_a_time, ..Self::of_booking(scene, booking) }
     }
 
     /// Where a batch of a waiting request stands that has no booking. That is behind all, unless it is
@@ -195,6 +209,14 @@ impl<'a> Precedence<'a> {
     /// Whether its grade is no ground to pass a booking of its role.
     fn yields_to(&self, booking: &Booking) -> bool {
         self.is_never_owed && booking.rank.tier == Tier::Owed && booking.kept.is_imminent()
+    }
+
+    /// A booking for a limit keeps nothing beside the guarantees, so those behind it get their times without it.
+    /// It may come to wait for the guarantees later.
+    #[inline]
+    fn passes_for_its_time(&self, booking: &Booking) -> bool {
+        self.was_told_a_time
+            && (booking.kept.ground, booking.rank.tier) == (Ground::Guarantees, Tier::Other)
     }
 
     /// The same place, for a batch that must also delay no booking behind it.
@@ -235,6 +257,7 @@ impl<'a> Precedence<'a> {
             }
         };
         self.own != Some(booking.id)
+            && !self.passes_for_its_time(booking)
             && match booking.kept.has_time() {
                 true => is_ahead || self.keeps_times,
                 false => is_ahead && !self.is_guest,
@@ -262,7 +285,13 @@ impl<'a> Precedence<'a> {
             self.role.into_iter().flat_map(move |(role, grade)| bookings.below(role, grade));
         let first =
             if self.are_victims_stopping { Rank { place: 0, ..self.rank } } else { self.rank };
-        let earlier = own.into_iter().chain(lower).filter(move |booking| booking.rank < first);
+        let is_lower =
+            move |b: &Booking| self.role.is_some_and(|own| *own.0 == b.role && b.grade < own.1);
+        let for_quota =
+            self.was_told_a_time.then(|| bookings.all_for_quota()).into_iter().flatten();
+        let passed = for_quota.filter(move |b| self.passes_for_its_time(b) && !is_lower(b));
+        let earlier =
+            own.into_iter().chain(lower).chain(passed).filter(move |booking| booking.rank < first);
         bookings.from(first).chain(earlier).filter(move |booking| !this.is_bound_by(booking))
     }
 

@@ -80,7 +80,8 @@ impl<'a> Asking<'a> {
 
     pub fn can_start(&self) -> bool {
         let mut bookings = self.context.scene.bookings.of(self.request.id);
-        self.fits_in(self.precedence)
+        let of_own = self.own.map(|own| Precedence::to_start(self.context.scene, own));
+        self.fits_in(of_own.unwrap_or(self.precedence))
             || (self.own.is_none()
                 && self.job.key.preemptible
                 && self.fits_in(Precedence::BEHIND_ALL.as_guest(true)))

@@ -347,12 +347,9 @@ impl Review<'_> {
             || key.demands[0].shape.is_open_ended();
         let in_place =
             || choose::may_start_in_place(context, booking).then(|| booking.kept.tasks.clone());
-        let by_strategy = || context.plan_now(request, polite);
+        let by_strategy = || context.plan_now(request, Precedence::to_start(scene, booking));
         let plan = match booking.kept.start {
-            // Its victims would have stopped for nothing, if it took room that another booking keeps.
-            Start::AfterVictims => in_place().or_else(|| {
-                context.plan_now(request, Precedence::BEHIND_ALL.with_own(Some(booking.id)))
-            }),
+            Start::AfterVictims => in_place().or_else(by_strategy),
             _ if booking.is_due(now) || booking.kept.is_quota_only() || may_fit_unseen => {
                 by_strategy().or_else(in_place)
             }

@@ -171,6 +171,10 @@ fn judge_need(job: &Job, own: &[&Eviction], round: &Round<'_>, findings: &mut Fi
     // several batches only the last victim is tried. Each try costs a pass over the cluster.
     let tries = if job.wanted > job.batch() { 1 } else { 12 };
     for spared in named.iter().rev().take(tries).map(|id| &books.tasks[id]) {
+        // Spared, a gang under repair would also keep its booking, which has gone with it.
+        if round.before.jobs[&spared.job].is_repair {
+            continue;
+        }
         let is_whole_gang = spared.spec.gang && books.jobs[&spared.job].tasks.is_empty();
         let stays =
             |task: &Task| task.name == spared.name || (is_whole_gang && task.job == spared.job);
