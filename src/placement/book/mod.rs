@@ -11,7 +11,7 @@ mod nearest;
 
 use self::earliest::{Hopes, Search, Shortlist};
 use self::nearest::{Bounds, nearest};
-use super::bookings::{Booking, Budget, Kept, Moment, Outlines, Precedence};
+use super::bookings::{Booking, Budget, Kept, Moment, Outlines, Precedence, Window};
 use super::model::{Plan, RequestState};
 use super::plan::{Caches, Context, Job, fits};
 use crate::api::{Ground, Start};
@@ -66,6 +66,12 @@ pub fn propose<'a>(
         let start = budgets.earliest(role, key, precedence, now, Time::NEVER).map(Start::At);
         let start = start.or_else(|| budgets.could_ever_allow(role, key).then_some(unknown))?;
         Some(Kept { ground, start, tasks: Plan::new(), victims: Vec::new() })
+    };
+    // One that has come to need room lets go of it only for room that nobody has booked. Otherwise it and a
+    // booking behind it could undo each other's moves for ever.
+    let window = match own.filter(|own| own.kept.ground == Ground::QuotaAndRoom) {
+        Some(own) => Window { precedence: Precedence::BEHIND_ALL.with_own(Some(own.id)), ..window },
+        None => window,
     };
     let fits_within = |budget: &Budget| {
         let job = Job { budget, ..context.unbounded_job(request) };

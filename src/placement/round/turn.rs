@@ -169,9 +169,10 @@ impl Walk<'_, '_> {
             let room = |index| quotas.allowance(role, index, Grant::FirstInLine).room;
             quotas.index_of(name).and_then(room).is_some_and(|room| room < *least)
         };
-        let may_book_quota = scene.model.config().hold_after.is_some()
-            && scene.bookings.for_quota(role).next().is_none();
-        !(options.evict || options.join_line || may_book_quota || quotas.has_reservations(role))
+        !(options.evict
+            || options.join_line
+            || may_book_quota(scene, member)
+            || quotas.has_reservations(role))
             && scene.model.queues()[member].least().iter().any(is_short)
     }
 
@@ -197,9 +198,15 @@ impl Walk<'_, '_> {
                 let job = context.job(entry.class, Some(request), &budget);
                 let would_fit =
                     || fits(&context.trial(last_in_line(context, job.key)), &job).is_ok();
-                if context.scene.model.config().hold_after.is_some()
-                    || (!budget.forbids() && (is_decided_by_counting(&job) || would_fit()))
-                {
+                let may_act = match budget.forbids() {
+                    true => may_book_quota(context.scene, member),
+                    false => {
+                        context.scene.model.config().hold_after.is_some()
+                            || is_decided_by_counting(&job)
+                            || would_fit()
+                    }
+                };
+                if may_act {
                     return None;
                 }
             }
@@ -484,4 +491,10 @@ pub(super) fn goes_first(scene: Scene<'_>, member: NodeId, key: &ClassKey) -> bo
 fn is_owed_anything(scene: Scene<'_>, member: NodeId) -> bool {
     let (quotas, role) = (&scene.fairness.quotas, scene.fairness.tree.role(member));
     (0..quotas.names().count()).any(|index| quotas.may_be_due(role, index))
+}
+
+/// Whether the member's role may have one more booking for its quota.
+fn may_book_quota(scene: Scene<'_>, member: NodeId) -> bool {
+    scene.model.config().hold_after.is_some()
+        && scene.bookings.for_quota(scene.fairness.tree.role(member)).next().is_none()
 }
