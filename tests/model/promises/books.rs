@@ -304,15 +304,15 @@ impl Books {
     /// Whether the guarantees of others might hold back a plain request. They do not if it can be
     /// evicted, or if its own role is guaranteed all that it needs of each name that anyone is.
     pub fn may_be_held_back(&self, job: &Job) -> bool {
-        let (need, own) = (job.spec.asked() * job.wanted, self.guarantee(job.role));
+        let (asked, own) = (job.spec.asked(), self.guarantee(job.role));
         let is_guaranteed = |role, name| self.guarantee(role)[name] > 0;
-        let may_be_covered = job.role.lineage().any(|r| need.names().any(|n| is_guaranteed(r, n)));
+        let may_be_covered = job.role.lineage().any(|r| asked.names().any(|n| is_guaranteed(r, n)));
         let is_inner = Role::ALL.iter().any(|role| Role(role).parent() == Some(job.role));
         let is_contested = |name| {
             self.quotas.keys().any(|&role| is_guaranteed(role, name))
-                && (is_inner || self.usage(job.role)[name] + need[name] > own[name])
+                && (is_inner || self.usage(job.role)[name] + asked[name] * job.wanted > own[name])
         };
-        (!self.may_borrow(&job.spec) || may_be_covered) && need.names().any(is_contested)
+        (!self.may_borrow(&job.spec) || may_be_covered) && asked.names().any(is_contested)
     }
 
     pub fn is_evictable(&self, spec: &Spec) -> bool {
