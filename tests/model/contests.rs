@@ -161,3 +161,28 @@ fn small_contests_settle_with_victims_asked_for_again_under_old_names_and_new() 
     println!("{evictions} evictions, and {braked} contests needed the brake");
     assert!(seeds(usual) != (0..usual) || (evictions > usual && braked <= 1), "{braked} braked");
 }
+
+/// How many victims a lone GPU gives up, if each of twenty requests outbids the last.
+fn victims_of_outbidding(is_victim_kept_waiting: bool) -> u64 {
+    let (choices, replay) = (Choices::Seed(0), Replay::new(Config::default()));
+    let mut contest = Contest { choices, replay, log: String::new(), requests: BTreeMap::new() };
+    contest.call(json!({"op": "configure", "preemption": true}));
+    contest.call(json!({"op": "add_agent", "agent": "n", "resources": "gpu:1"}));
+    contest.call(json!({"op": "add_framework", "framework": "f"}));
+    for bid in 0..20 {
+        contest.call(json!({"op": "request", "framework": "f", "request": format!("j{bid}"),
+            "resources": "gpu:1", "preemptible": true, "priority": bid}));
+        for eviction in contest.replay.allocator_mut().place().evictions {
+            let op = if is_victim_kept_waiting { "requeue" } else { "finish" };
+            contest.call(json!({"op": op, "framework": "f", "task": eviction.task.name()}));
+        }
+        _ = contest.replay.allocator_mut().place();
+    }
+    contest.replay.allocator().counters().tasks_preempted
+}
+
+#[test]
+fn the_brake_stops_a_fixed_demand_and_not_a_growing_one() {
+    assert_eq!(victims_of_outbidding(false), 9);
+    assert_eq!(victims_of_outbidding(true), 19);
+}

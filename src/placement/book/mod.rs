@@ -81,7 +81,14 @@ pub fn propose<'a>(
     if may_be_stopped && fits_within(Budget::UNBOUNDED) && !fits_within(&budget) {
         return allowed.quota.then(quota_alone)?;
     }
+    // Room would idle while nobody knows when quota will let the batch start.
     let keeps_quota = standing.is_some_and(|booking| booking.kept.is_quota_only());
+    if keeps_quota && budget.forbids() {
+        let kept = quota_alone().filter(|kept| !kept.has_time());
+        if kept.is_some() {
+            return kept;
+        }
+    }
     let ground = allowed.room?;
     let for_room = |start, tasks| Kept { ground, start, tasks, victims: Vec::new() };
     let timed = earliest(context, request, precedence, Time::NEVER, &mut known);

@@ -1,7 +1,8 @@
 //! The brake on agents where victims keep taking each other's place.
 //!
 //! An agent begins to count when a victim is named on it. Each later round that names a victim which
-//! has started there since adds a step. `docs/preemption.md` shows why this ends every cycle.
+//! has started there since adds a step, unless there are more requests than at any such round before: new
+//! work is no cycle. `docs/preemption.md` shows why this ends every cycle.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -22,9 +23,23 @@ pub struct Count {
     /// The serial number of the newest task when the count began.
     newest_task: u64,
     steps: u32,
-    /// The round and the time of the last step.
+    /// The last round that has been judged, and the time of the last step.
     round: u64,
     time: Time,
+    /// The most requests that there have been when a victim was named on the agent.
+    #[serde(default)]
+    requests: usize,
+}
+
+/// How things stand when a victim is named.
+#[derive(Clone, Copy)]
+pub(super) struct Occasion {
+    pub round: u64,
+    pub time: Time,
+    /// The serial number of the newest task.
+    pub newest_task: u64,
+    /// How many requests wait or have tasks.
+    pub requests: usize,
 }
 
 impl Count {
@@ -61,18 +76,14 @@ impl Brakes {
         self.times_applied
     }
 
-    /// Follows the naming of a victim in a `round`. The `newest_task` has this serial number.
-    pub(super) fn count_victim(
-        &mut self,
-        agent: AgentId,
-        victim: TaskId,
-        newest_task: u64,
-        round: u64,
-        time: Time,
-    ) {
-        let count =
-            *self.counts.entry(agent).or_insert(Count { newest_task, steps: 0, round, time });
-        if victim.serial() > count.newest_task && round > count.round {
+    /// Follows the naming of a victim.
+    pub(super) fn count_victim(&mut self, agent: AgentId, victim: TaskId, occasion: Occasion) {
+        let Occasion { round, time, newest_task, requests } = occasion;
+        let first = Count { newest_task, steps: 0, round, time, requests };
+        let count = *self.counts.entry(agent).or_insert(first);
+        if requests > count.requests {
+            self.set(agent, Count { round, requests, ..count });
+        } else if victim.serial() > count.newest_task && round > count.round {
             let count = Count { steps: count.steps.saturating_add(1), round, time, ..count };
             self.times_applied += u64::from(count.steps >= STEPS);
             self.set(agent, count);

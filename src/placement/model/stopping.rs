@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::brakes::Occasion;
 use super::tasks::Standing;
 use super::{Model, Waiting, World};
 use crate::EvictionCause;
@@ -26,8 +27,13 @@ pub enum Stop {
 impl Model {
     /// Tells a preemptible task to stop, in a `round`.
     pub fn evict(&mut self, id: TaskId, stop: Stop, round: u64, world: &mut World<'_>) {
-        let (agent, newest) = (self.tasks[id].agent, self.tasks.table.serial());
-        self.brakes.count_victim(agent, id, newest, round, world.cluster.now());
+        let occasion = Occasion {
+            round,
+            time: world.cluster.now(),
+            newest_task: self.tasks.table.serial(),
+            requests: self.requests.table.len(),
+        };
+        self.brakes.count_victim(self.tasks[id].agent, id, occasion);
         self.tasks_preempted += 1;
         self.stop(id, stop, world);
     }

@@ -49,7 +49,7 @@ fn deadline_of(scene: Scene<'_>, booking: &Booking) -> Option<Time> {
 /// run into another booking, or into maintenance.
 fn loses_its_room(scene: Scene<'_>, booking: &Booking) -> Option<Time> {
     let (now, duration) = (scene.now(), booking.key.duration);
-    if !booking.kept.is_quota_only() {
+    if !(booking.kept.is_quota_only() && booking.kept.has_time()) {
         return None;
     }
     let with_room = scene.bookings.by_time().filter(|other| !other.kept.is_quota_only());

@@ -310,7 +310,7 @@ impl Books {
         let is_inner = Role::ALL.iter().any(|role| Role(role).parent() == Some(job.role));
         let is_contested = |name| {
             self.quotas.keys().any(|&role| is_guaranteed(role, name))
-                && (is_inner || self.usage(job.role)[name] + asked[name] * job.wanted > own[name])
+                && (is_inner || self.usage(job.role)[name] + (asked * job.wanted)[name] > own[name])
         };
         (!self.may_borrow(&job.spec) || may_be_covered) && asked.names().any(is_contested)
     }
