@@ -51,20 +51,26 @@ impl Cluster {
     /// Gives a task its allotment, which must be free. The index must be up to date.
     #[inline]
     pub fn take(&mut self, position: Position, allotment: &Allotment) {
-        let is_counted = |item: &Resource| {
-            self.index.amounts(&item.kind.name).is_some_and(|index| match item.value {
+        let index_of = |item: &Resource| {
+            let at = self.index.amounts.iter().position(|index| index.name == item.kind.name)?;
+            let index = &self.index.amounts[at];
+            match item.value {
                 Value::Scalar(_) => index.plain.get(position),
                 Value::Set(_) => index.devices.get(position) && !self.index.has_holders(),
                 Value::Ranges(_) => false,
-            })
+            }
+            .then_some(at)
         };
-        if !(allotment.fractions.is_empty()
-            && !self.is_irregular.get(position)
-            && allotment.resources.iter().all(is_counted))
-        {
+        let (items, mut indexes) = (allotment.resources.items(), [0; 8]);
+        let is_counted = items.len() <= indexes.len()
+            && items
+                .iter()
+                .zip(&mut indexes)
+                .all(|(item, at)| index_of(item).map(|found| *at = found).is_some());
+        if !(is_counted && allotment.fractions.is_empty() && !self.is_irregular.get(position)) {
             return self.take_from_ledger(position, allotment);
         }
-        for item in &allotment.resources {
+        for (item, at) in items.iter().zip(indexes) {
             let amount = match &item.value {
                 Value::Scalar(amount) => amount.thousandths(),
                 devices => {
@@ -72,12 +78,7 @@ impl Cluster {
                     saturate(devices.amount())
                 }
             };
-            if let Some(index) =
-                self.index.amounts.iter_mut().find(|index| index.name == item.kind.name)
-            {
-                debug_assert!(index.amount(position) >= amount);
-                index.set(position, index.amount(position) - amount);
-            }
+            self.index.amounts[at].lower(position, amount);
         }
         if !self.is_behind.get(position) {
             self.is_behind.insert(position);

@@ -82,7 +82,18 @@ impl AmountIndex {
         self.at_least = at_least;
     }
 
-    #[inline]
+    /// Takes away an amount that the agent has.
+    #[inline(always)]
+    pub(super) fn lower(&mut self, position: Position, taken: u64) {
+        let Some(amount) = self.amounts.get_mut(position) else { return };
+        let before = std::mem::replace(amount, *amount - taken);
+        // Many tasks leave the leading bits, which make the step, as they were.
+        if (before ^ *amount) > before >> (STEP_BITS + 1) {
+            let (old, new) = (self.row_count(before), self.row_count(before - taken));
+            self.at_least[new..old].iter_mut().for_each(|row| row.remove(position));
+        }
+    }
+
     pub(super) fn set(&mut self, position: Position, amount: u64) {
         let before = self.amount(position);
         if amount == before {

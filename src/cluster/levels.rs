@@ -20,7 +20,19 @@ impl Levels {
     /// The levels from the count `least` up.
     #[inline]
     pub fn from(&self, least: usize) -> &[Level] {
-        &self.0[self.0.partition_point(|level| level.count < least)..]
+        &self.0[self.find(least).unwrap_or_else(|next| next)..]
+    }
+
+    /// Where the level of a count is, or would be. Counts mostly have no gaps.
+    #[inline(always)]
+    fn find(&self, count: usize) -> Result<usize, usize> {
+        let Some(guess) = self.0.first().and_then(|first| count.checked_sub(first.count)) else {
+            return Err(0);
+        };
+        match self.0.get(guess) {
+            Some(level) if level.count == count => Ok(guess),
+            _ => self.0.binary_search_by_key(&count, |level| level.count),
+        }
     }
 
     /// Moves one agent from one count to another. `None` is no level at all.
@@ -38,8 +50,7 @@ impl Levels {
         from: Option<usize>,
         to: Option<usize>,
     ) {
-        let find = |levels: &[Level], count| levels.binary_search_by_key(&count, |l| l.count);
-        let (mut emptied, old) = (None, from.and_then(|count| find(&self.0, count).ok()));
+        let (mut emptied, old) = (None, from.and_then(|count| self.find(count).ok()));
         if let Some(index) = old {
             let level = &mut self.0[index];
             words.iter().for_each(|&(at, word)| level.agents.remove_word(at, word));
@@ -52,11 +63,7 @@ impl Levels {
         }
         let (Some(count), Some(&(at, word))) = (to, words.first()) else { return };
         let first = at * 64 + word.trailing_zeros() as usize;
-        // An agent mostly goes up by one.
-        let next = old
-            .map(|old| old + 1)
-            .filter(|&next| self.0.get(next).is_some_and(|level| level.count == count));
-        let index = next.map_or_else(|| find(&self.0, count), Ok).unwrap_or_else(|index| {
+        let index = self.find(count).unwrap_or_else(|index| {
             self.0.insert(index, Level { count, first, ..emptied.unwrap_or_default() });
             index
         });

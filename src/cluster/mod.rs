@@ -41,7 +41,7 @@ pub(crate) use self::free_index::{AmountIndex, Asked, FreeIndex, step};
 pub(crate) use self::groups::{EVERYTHING, GroupId, Groups};
 pub(crate) use self::intersection::{Intersection, Narrowing, ones};
 pub(crate) use self::ledger::{AgentLedger, OpenOffer, Parts};
-pub(crate) use self::levels::Levels;
+pub(crate) use self::levels::{Level, Levels};
 pub(crate) use self::masks::{Admission, Masks, WORD_MASKS};
 pub(crate) use self::models::Models;
 pub(crate) use self::page::{Page, Recipient, ReturnContext, Returned};

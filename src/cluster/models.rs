@@ -28,9 +28,14 @@ impl Models {
     }
 
     /// The `resources` with what they count as besides.
-    #[inline]
+    #[inline(always)]
     pub fn count_in<'a>(&self, resources: Cow<'a, Resources>) -> Cow<'a, Resources> {
-        let Some(entries) = &self.0 else { return resources };
+        if self.0.is_none() { resources } else { Cow::Owned(self.with_further(&resources)) }
+    }
+
+    #[inline(never)]
+    fn with_further(&self, resources: &Resources) -> Resources {
+        let entries = self.0.as_deref().map_or(&[][..], Vec::as_slice);
         let further = resources.iter().filter_map(|item| {
             let (_, one) = entries.iter().find(|(name, _)| *name == item.kind.name)?;
             let amount = Value::Scalar(item.quantity());
@@ -39,7 +44,7 @@ impl Models {
                 false => item.with_value(amount).renamed(&one.kind.name).ok(),
             }
         });
-        Cow::Owned(Resources::sum(further.chain(resources.iter().cloned()).collect()))
+        Resources::sum(further.chain(resources.iter().cloned()).collect())
     }
 }
 

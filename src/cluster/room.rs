@@ -30,13 +30,18 @@ impl From<Resources> for Allotment {
 }
 
 impl Allotment {
-    #[inline]
+    #[inline(always)]
     fn with_fractions(&self, as_resource: fn(&Fraction) -> Resource) -> Cow<'_, Resources> {
-        if self.fractions.is_empty() {
-            return Cow::Borrowed(&self.resources);
+        match self.fractions.is_empty() {
+            true => Cow::Borrowed(&self.resources),
+            false => Cow::Owned(self.sum_with_fractions(as_resource)),
         }
+    }
+
+    #[inline(never)]
+    fn sum_with_fractions(&self, as_resource: fn(&Fraction) -> Resource) -> Resources {
         let items = self.resources.iter().cloned().chain(self.fractions.iter().map(as_resource));
-        Cow::Owned(Resources::sum(items.collect()))
+        Resources::sum(items.collect())
     }
 
     pub fn new(resources: Resources, fractions: Vec<Fraction>) -> Self {

@@ -223,31 +223,58 @@ impl Search<'_> {
         })
     }
 
+    /// Goes by the demand with the most tasks, and counts the others only where it leaves them a chance.
     fn cheapest_domain(&self, job: &Job<'_>, depth: usize) -> Option<Cost> {
-        let groups = self.context.scene.domains();
-        // By domain: how many demands have their slots there, and the cost of those.
-        let mut costs = FxHashMap::<GroupId, (usize, u64, u64)>::default();
-        for (index, demand) in job.key.demands.iter().enumerate() {
-            let mut all = Vec::new();
-            self.for_each_slots(job, index, |slots| {
-                all.push((groups.ancestor(slots.position, depth), slots))
+        let (groups, demands) = (self.context.scene.domains(), &job.key.demands);
+        let main = (0..demands.len())
+            .max_by_key(|&at| (demands[at].tasks, demands[at].shape.needs.len()))?;
+        let others = || (0..demands.len()).filter(|&index| index != main);
+        let own = self.own.iter().filter(|((_, part), _)| *part != demands[main].part);
+        let fewest_new = (job.key.tasks() - demands[main].tasks)
+            .saturating_sub(own.map(|(_, own)| own.len() as u64).sum());
+        let bounds = self.costs(job, main, depth).into_iter();
+        let (mut bounds, mut best) = (BinaryHeap::from_iter(bounds.map(Reverse)), None);
+        while let Some(Reverse((lack, new, first))) = bounds.pop()
+            && best.is_none_or(|best| (lack, new + fewest_new, first) < best)
+        {
+            let mut agents = groups.get(groups.ancestor(first, depth)).agents();
+            job.only_on.into_iter().for_each(|only_on| agents.retain_all(only_on));
+            let job = Job { only_on: Some(&agents), ..job.clone() };
+            let cost = others().try_fold((lack, new, first), |sum, index| {
+                let (lack, new, _) = self.costs(&job, index, depth).pop()?;
+                Some((sum.0 + lack, sum.1 + new, first))
             });
-            all.sort_by_key(|entry| entry.0);
-            for of_domain in all.chunk_by_mut(|a, b| a.0 == b.0) {
-                of_domain.sort_unstable();
-                let ((served, lack, new), mut left) =
-                    (costs.entry(of_domain[0].0).or_default(), demand.tasks);
-                for (_, slots) in of_domain {
-                    let count = slots.count.min(left);
-                    *lack += slots.lack * count;
-                    *new += u64::from(slots.are_new) * count;
-                    left -= count;
-                }
-                *served += usize::from(left == 0);
-            }
+            best = best.into_iter().chain(cost).min();
         }
-        let whole = costs.into_iter().filter(|(_, cost)| cost.0 == job.key.demands.len());
-        whole.map(|(domain, (_, lack, new))| (lack, new, groups.get(domain).first())).min()
+        best
+    }
+
+    /// What the demand at `index` costs in each domain that has enough slots for it.
+    fn costs(&self, job: &Job<'_>, index: usize, depth: usize) -> Vec<Cost> {
+        let (groups, mut all) = (self.context.scene.domains(), Vec::<(GroupId, Slots)>::new());
+        self.for_each_slots(job, index, |slots| {
+            let (domain, kind) =
+                (groups.ancestor(slots.position, depth), (slots.lack, slots.are_new));
+            match all
+                .last_mut()
+                .filter(|last| (last.0, (last.1.lack, last.1.are_new)) == (domain, kind))
+            {
+                Some(last) => last.1.count += slots.count,
+                None => all.push((domain, slots)),
+            }
+        });
+        all.sort_unstable();
+        let cost = |of_domain: &[(GroupId, Slots)]| {
+            let (mut lack, mut new, mut left) = (0, 0, job.key.demands[index].tasks);
+            for (_, slots) in of_domain {
+                let count = slots.count.min(left);
+                lack += slots.lack * count;
+                new += u64::from(slots.are_new) * count;
+                left -= count;
+            }
+            (left == 0).then(|| (lack, new, groups.get(of_domain[0].0).first()))
+        };
+        all.chunk_by(|a, b| a.0 == b.0).filter_map(cost).collect()
     }
 
     /// The plan, and the farthest slots in it.

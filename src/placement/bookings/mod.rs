@@ -31,7 +31,7 @@ use rustc_hash::FxHashMap;
 pub use self::booking::{Booking, BookingId, Kept};
 pub use self::budget::{Budget, Corrections, Spent};
 pub use self::check::{has_its_quota, has_its_room, is_possible, more_allowed};
-pub use self::outline::{Ask, Outline, Outlines};
+pub use self::outline::{Ask, Outline, Outlines, Viewer};
 pub use self::quota::Budgets;
 pub use self::room::RoomOverTime;
 pub use self::window::{Doubts, Moment, Precedence, Window, is_never_owed, is_owed, may_be_owed};

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Doubts, Moment, Precedence, RoomOverTime, Scene, Window};
-use crate::cluster::{ChangeMark, Position, Room, is_for_tasks};
+use crate::cluster::{Bits, ChangeMark, Position, Room, is_for_tasks};
 use crate::placement::model::TaskShape;
 use crate::resources::{Amount, Name, Resources, Type, UNIT};
 use crate::time::{RunTime, Time};
@@ -66,6 +66,7 @@ pub struct Outline {
     first_change: Time,
     /// A bit for each of the agent's booked tasks that it allows for. `None` means out of date.
     booked: Option<u128>,
+    allows_for_all: bool,
     /// Whether the amounts are exact, and a bit for each name that comes in whole pieces.
     is_plain: bool,
     in_pieces: u8,
@@ -192,13 +193,17 @@ impl Outlines {
     }
 
     pub fn ask(&self, shape: &TaskShape) -> Ask {
+        let ask = self.ask_for(shape.needs.iter().map(|(name, need)| (name, *need)));
+        Ask { is_counted: ask.is_counted && shape.scalars().is_some(), ..ask }
+    }
+
+    fn ask_for<'n>(&self, needs: impl Iterator<Item = (&'n Name, Amount)>) -> Ask {
         // Bookings may overdraw a name, which is nothing to a task that does not ask for it.
-        let amounts = [i64::MIN; NAMES];
-        let mut ask = Ask { amounts, is_counted: shape.scalars().is_some(), uneven: 0 };
-        for (name, need) in &shape.needs {
+        let mut ask = Ask { amounts: [i64::MIN; NAMES], is_counted: true, uneven: 0 };
+        for (name, need) in needs {
             match self.names.iter().position(|other| other == name) {
                 Some(at) => {
-                    ask.amounts[at] = capped(*need);
+                    ask.amounts[at] = capped(need);
                     ask.uneven |= u8::from(need % UNIT != 0) << at;
                 }
                 None => ask.is_counted = false,
@@ -215,20 +220,29 @@ impl Outlines {
         window: &Window<'_>,
         scene: Scene<'_>,
     ) -> bool {
-        self.catch_up(scene);
-        let (ask, start) = (self.ask(shape), window.start.time(scene.now()));
-        self.of(position, &window.precedence, scene).capacity(&ask, start, window.end).0 > 0
+        let needs = shape.needs.iter().map(|(name, need)| (name, *need));
+        self.most_tasks(needs, position, window, scene) > 0
     }
 
-    /// An agent's outline around the bookings that bind a batch with this precedence.
-    #[inline]
-    pub fn of(
+    /// No more tasks with these `needs` than this fit on the agent throughout `window`.
+    pub fn most_tasks<'n>(
         &mut self,
+        needs: impl Iterator<Item = (&'n Name, Amount)>,
         position: Position,
-        precedence: &Precedence<'_>,
+        window: &Window<'_>,
         scene: Scene<'_>,
-    ) -> &Outline {
-        self.agents[position].up_to_date(&self.names, position, precedence, scene)
+    ) -> u64 {
+        self.catch_up(scene);
+        let (ask, start) = (self.ask_for(needs), window.start.time(scene.now()));
+        let outline =
+            self.agents[position].up_to_date(&self.names, position, &window.precedence, scene);
+        outline.capacity(&ask, start, window.end).0
+    }
+
+    /// An agent's outline around the bookings that bind a batch.
+    #[inline]
+    pub fn of(&mut self, position: Position, viewer: &Viewer<'_>) -> &Outline {
+        self.agents[position].seen_by(&self.names, position, viewer)
     }
 
     /// The outlines in runs of `size` agents, for shards to work on.
@@ -252,18 +266,34 @@ impl OutlineRun<'_> {
 
     /// As [`Outlines::of`].
     #[inline]
-    pub fn of(
-        &mut self,
-        position: Position,
-        precedence: &Precedence<'_>,
-        scene: Scene<'_>,
-    ) -> &Outline {
-        self.agents[position - self.start].up_to_date(self.names, position, precedence, scene)
+    pub fn of(&mut self, position: Position, viewer: &Viewer<'_>) -> &Outline {
+        self.agents[position - self.start].seen_by(self.names, position, viewer)
+    }
+}
+
+/// A batch that looks at many outlines.
+pub struct Viewer<'a> {
+    scene: Scene<'a>,
+    precedence: Precedence<'a>,
+    /// The agents on which some booking does not bind it.
+    passed: Bits,
+}
+
+impl<'a> Viewer<'a> {
+    pub fn new(scene: Scene<'a>, precedence: Precedence<'a>) -> Self {
+        Self { scene, precedence, passed: precedence.agents_passed(scene) }
     }
 }
 
 impl Outline {
     #[inline]
+    fn seen_by(&mut self, names: &[Name], position: Position, viewer: &Viewer<'_>) -> &Self {
+        if self.booked.is_some() && self.allows_for_all && !viewer.passed.get(position) {
+            return self;
+        }
+        self.up_to_date(names, position, &viewer.precedence, viewer.scene)
+    }
+
     fn up_to_date(
         &mut self,
         names: &[Name],
@@ -312,6 +342,7 @@ impl Outline {
             }
         }
         let booked = scene.bookings.on(position).filter(|(b, _)| precedence.is_bound_by(b));
+        self.allows_for_all = booked.clone().count() == scene.bookings.listed_on(position).len();
         for (booking, task) in booked.clone() {
             let (mut held, end) = (task.allotment.held(), booking.end(now));
             // These may wait for a device whose task has no end, which takes nothing from the free ones.

@@ -3,7 +3,7 @@
 use super::{Booking, BookingId, Scene};
 use crate::Role;
 use crate::api::{Ground, Rank, Start, Tier};
-use crate::cluster::{Cluster, Position};
+use crate::cluster::{Bits, Cluster, Position};
 use crate::fairness::{QuotaOutlook, Sign};
 use crate::id::GangId;
 use crate::placement::model::{ClassKey, Grade, RequestState, Standing, Task};
@@ -293,6 +293,21 @@ impl<'a> Precedence<'a> {
         let earlier =
             own.into_iter().chain(lower).chain(passed).filter(move |booking| booking.rank < first);
         bookings.from(first).chain(earlier).filter(move |booking| !this.is_bound_by(booking))
+    }
+
+    /// The agents on which some booking may not bind it.
+    pub(super) fn agents_passed(self, scene: Scene<'_>) -> Bits {
+        let mut agents = Bits::default();
+        let mut add =
+            |booking: &Booking| agents.extend(booking.kept.tasks.iter().map(|task| task.position));
+        match self.keeps_times {
+            true => self.booking(scene).into_iter().for_each(&mut add),
+            false => self.unbound(scene).for_each(&mut add),
+        }
+        if self.keeps_times || self.is_guest {
+            scene.bookings.with_room_and_no_time().filter(|b| !self.is_bound_by(b)).for_each(add);
+        }
+        agents
     }
 
     /// The batch's own booking.

@@ -106,7 +106,7 @@ pub fn plan(
     {
         return Ok(plan);
     }
-    if job.key.tasks() > 1 || job.key.topology.is_some() {
+    if (job.key.tasks() > 1 || job.key.topology.is_some()) && job.key.required_depth().is_none() {
         count_room(trial, job)?;
     }
     match (job.key.topology, &job.key.demands[..]) {
@@ -198,7 +198,10 @@ pub fn fits(trial: &Trial<'_>, job: &Job<'_>) -> Result<(), Rejection> {
     if job.budget.forbids() {
         return Err(Rejection::Quota);
     }
-    count_room(trial, job)?;
+    // A plan in one domain begins with the same count.
+    if is_decided_by_counting(job) || job.key.required_depth().is_none() {
+        count_room(trial, job)?;
+    }
     match is_decided_by_counting(job) {
         true => Ok(()),
         false => plan(&mut trial.clone(), job, &mut SearchCache::default()).map(drop),

@@ -7,10 +7,16 @@
 use super::spread::least_loaded_from;
 use super::{Job, SearchCache};
 use crate::Strategy;
-use crate::cluster::{Allotment, AmountIndex, Intersection, Position, saturate, step};
+use crate::cluster::{Allotment, AmountIndex, Bits, Intersection, Position, ones, saturate, step};
 use crate::placement::bookings::Scene;
 use crate::placement::model::{Assignment, Entry};
-use crate::short_list::ShortList;
+
+/// A task that asks for more names is planned in full.
+const MOST_NEEDS: usize = 4;
+
+/// The next agent is mostly so near that the index would cost more than it saves.
+const NEAR_AGENTS: usize = 8;
+const NEAR_WORDS: usize = 4;
 
 impl SearchCache {
     /// Follows a plan for the `job`, and says whether and how the next search can resume it.
@@ -27,6 +33,7 @@ impl SearchCache {
                 && key.ways.is_empty()
                 && demand.preference.is_none()
                 && demand.shape.scalars().is_some()
+                && (1..=MOST_NEEDS).contains(&demand.shape.needs.len())
                 && !scene.fairness.quotas.are_set()
                 && scene.bookings.is_empty()
                 && scene.cluster.next_maintenance_edge().is_none()
@@ -45,26 +52,49 @@ impl SearchCache {
     pub fn resume(&mut self, scene: Scene<'_>, entry: Entry) -> Option<Assignment> {
         let (cluster, classes) = (scene.cluster, scene.model.classes());
         let key = classes.key(entry.class);
-        let (demand, mut agents) = (&key.demands[0], Intersection::new(&cluster.masks.usable));
-        agents.require(cluster.masks.for_requests.get(classes.masks(entry.class)[0]).1);
-        let mut needs = ShortList::<(&AmountIndex, u64), 4>::Empty;
-        for (name, need) in &demand.shape.needs {
-            let (index, need) = (cluster.index().amounts(name)?, saturate(*need));
-            agents.require(index.row(step(need))?);
-            needs.push((index, need));
+        let (demand, usable) = (&key.demands[0], &cluster.masks.usable);
+        let admitted = cluster.masks.for_requests.get(classes.masks(entry.class)[0]).1;
+        let need = |at: usize| {
+            let (name, need) = &demand.shape.needs[at];
+            Some((cluster.index().amounts(name)?, saturate(*need)))
+        };
+        let mut needs = [need(0)?; MOST_NEEDS];
+        for (at, place) in needs.iter_mut().enumerate().take(demand.shape.needs.len()).skip(1) {
+            *place = need(at)?;
         }
+        let needs = &needs[..demand.shape.needs.len()];
         let may_fit = |at: Position| needs.iter().all(|(index, need)| index.amount(at) >= *need);
         let position = match self.resumes_by? {
             Strategy::Spread => {
                 let is_new = |at| scene.model.tasks().on(at).count(entry.request) == 0;
-                least_loaded_from(scene, &agents, &mut self.spread, |at| {
-                    (may_fit(at) && is_new(at)).then_some((at, ()))
-                })?
-                .0
+                let (level, start) = self.spread.next_level(scene)?;
+                let found = find_near([usable, admitted, &level.agents], start, |at| {
+                    may_fit(at) && is_new(at)
+                });
+                match found {
+                    Some(position) => self.spread.move_to(level, position),
+                    None => {
+                        let choose = |at| (may_fit(at) && is_new(at)).then_some((at, ()));
+                        least_loaded_from(
+                            scene,
+                            &with_room([usable, admitted], needs)?,
+                            &mut self.spread,
+                            choose,
+                        )?
+                        .0
+                    }
+                }
             }
-            _ => agents
-                .find_map(self.first_fit, |at| may_fit(at).then_some(at))
-                .inspect(|&at| self.first_fit = at)?,
+            _ => {
+                let further = || {
+                    with_room([usable, admitted], needs)?
+                        .find_map(self.first_fit, |at| may_fit(at).then_some(at))
+                };
+                self.first_fit = Some(self.first_fit)
+                    .filter(|&at| usable.get(at) && admitted.get(at) && may_fit(at))
+                    .or_else(further)?;
+                self.first_fit
+            }
         };
         let allotment = match needs.iter().all(|(index, _)| index.plain.get(position)) {
             true => Allotment::from(demand.shape.scalars()?.clone()),
@@ -72,4 +102,38 @@ impl SearchCache {
         };
         Some(Assignment { position, part: demand.part, allotment })
     }
+}
+
+/// The first agent from `start` on that is in all the `sets` and that `accept` takes, if that is near.
+#[inline(always)]
+fn find_near(
+    sets: [&Bits; 3],
+    start: Position,
+    accept: impl Fn(Position) -> bool,
+) -> Option<Position> {
+    let (mut wanted, mut tries) = (u64::MAX << (start % 64), 0..NEAR_AGENTS);
+    for at in start / 64..start / 64 + NEAR_WORDS {
+        let word = sets.iter().fold(wanted, |word, set| word & set.word(at));
+        for position in ones(at, word) {
+            tries.next()?;
+            if accept(position) {
+                return Some(position);
+            }
+        }
+        wanted = u64::MAX;
+    }
+    None
+}
+
+/// The agents in both `sets` that the index shows near enough of all the `needs` on.
+#[inline(never)]
+fn with_room<'a>(
+    sets: [&'a Bits; 2],
+    needs: &[(&'a AmountIndex, u64)],
+) -> Option<Intersection<'a>> {
+    let mut agents = Intersection::new(sets[0]).with(sets[1]);
+    for (index, need) in needs {
+        agents.require(index.row(step(*need))?);
+    }
+    Some(agents)
 }

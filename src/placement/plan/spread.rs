@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
 use super::finder::{Choice, Finder};
-use crate::cluster::{Intersection, Narrowing, Position};
+use crate::cluster::{Intersection, Level, Narrowing, Position};
 use crate::placement::bookings::Scene;
 
 /// The request's tasks on an agent, all tasks on it, and its position. It only rises in a pass.
@@ -24,6 +24,24 @@ impl SpreadCursor {
     /// Whether agents without a task of the request may still have room.
     pub fn is_in_index(&self) -> bool {
         self.hosts.is_none()
+    }
+
+    /// The first level that is left, and the agent at which to go on in it.
+    #[inline]
+    pub fn next_level<'a>(&self, scene: Scene<'a>) -> Option<(&'a Level, Position)> {
+        let level = scene.model.tasks().loads(scene.cluster).from(self.load).first()?;
+        Some((level, self.start_in(level)))
+    }
+
+    #[inline]
+    fn start_in(&self, level: &Level) -> Position {
+        if level.count == self.load { self.position.max(level.first) } else { level.first }
+    }
+
+    #[inline]
+    pub fn move_to(&mut self, level: &Level, position: Position) -> Position {
+        (self.load, self.position) = (level.count, position);
+        position
     }
 }
 
@@ -99,14 +117,13 @@ pub(super) fn least_loaded_from<T>(
     choose: impl Fn(Position) -> Option<(Position, T)>,
 ) -> Option<(Position, T)> {
     for level in scene.model.tasks().loads(scene.cluster).from(cursor.load) {
-        let start = if level.count == cursor.load { cursor.position } else { 0 };
         let found = agents.find_through(
             Narrowing::within(&[&level.agents]),
-            start.max(level.first),
+            cursor.start_in(level),
             &choose,
         );
         if let Some((position, _)) = found {
-            (cursor.load, cursor.position) = (level.count, position);
+            cursor.move_to(level, position);
             return found;
         }
     }

@@ -233,7 +233,7 @@ fn count_each(trial: &Trial<'_>, job: &Job<'_>, groups: &Groups) -> Result<Count
     Ok(all)
 }
 
-/// Plans a batch that has passed [`count_room_in_domains`].
+/// Plans a batch that names a level.
 pub(super) fn plan_in_domains(
     trial: &mut Trial<'_>,
     job: &Job<'_>,
@@ -242,7 +242,7 @@ pub(super) fn plan_in_domains(
     let (scene, groups) = (trial.scene, trial.scene.domains());
     let mut plan = match (anchor(scene, job), &job.key.demands[..]) {
         (None, [only]) if !job.budget.depends_on_agent => {
-            let counts = domain_counts(trial, job, 0, &groups);
+            let counts = count_each(trial, job, &groups)?.remove(0);
             let splitter =
                 Splitter { groups: &groups, counts: &counts, preferred: levels.preferred };
             let domains = || groups.at_depth(levels.required).iter().copied();

@@ -2,11 +2,14 @@
 //!
 //! Only more room on some agent can end such a failure, and [`Failures::retire`] alone ends one.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::families::{Family, Likeness, Needs, needs_of};
 use crate::Strategy;
-use crate::cluster::{Bits, Position, saturate};
+use crate::cluster::{Bits, Position};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
 use crate::placement::model::{ClassId, ClassKey, Classes, RequestState};
 use crate::placement::plan::{Context, Finder, Job, count_room, may_be_large_enough};
@@ -19,9 +22,6 @@ const FEW_AGENTS: usize = 16;
 /// So many of the latest gangs to fail are compared with each further one.
 const COMPARED_GANGS: usize = 8;
 
-/// Thousandths by name.
-type Needs = SmallVec<[(Name, u64); 3]>;
-
 /// What is known of one class.
 #[derive(Default)]
 struct Known {
@@ -30,14 +30,10 @@ struct Known {
     /// What a task needs. It is copied here so that a pass over all failures reads little memory, and
     /// is empty if any gain may help.
     needs: Needs,
+    /// That of its family, once it has failed.
+    likeness: Option<Arc<Likeness>>,
     /// Whether the batch would fit on empty agents, as of a version of the cluster.
     could_fit: Option<(u64, bool)>,
-}
-
-/// The failed classes that need the same names. None needs less of any than `least`.
-struct Family {
-    least: Needs,
-    classes: Bits,
 }
 
 #[derive(Default)]
@@ -47,8 +43,8 @@ pub struct Failures {
     open: Bits,
     /// The classes that are blocked, or known to have room only on a few agents.
     failed: Bits,
-    /// Each may still list classes that have not failed since, or are of another family now.
-    families: FxHashMap<SmallVec<[Name; 3]>, Family>,
+    /// The classes that have ever failed.
+    families: FxHashMap<Arc<Likeness>, Family>,
     gangs: Vec<ClassId>,
     /// The version of the classes that all of this is for.
     version: u64,
@@ -84,13 +80,17 @@ fn speaks_for(smaller: &ClassKey, larger: &ClassKey) -> bool {
 
 impl Failures {
     /// Takes on the classes that are new. This must follow whatever may have made one.
-    #[inline]
+    #[inline(always)]
     pub fn follow(&mut self, classes: &Classes) {
         if self.version != classes.version() {
+            std::hint::cold_path();
             for class in classes.made_since(std::mem::replace(&mut self.version, classes.version()))
             {
                 self.known.resize_with(self.known.len().max(class.index() + 1), Known::default);
-                self.known[class.index()] = Known::default();
+                let old = std::mem::take(&mut self.known[class.index()]).likeness;
+                if let Some(family) = old.and_then(|old| self.families.get_mut(&old)) {
+                    family.classes.remove(class.index());
+                }
                 self.open.insert(class.index());
                 self.failed.remove(class.index());
             }
@@ -124,26 +124,14 @@ impl Failures {
     /// Notes that the class has no room.
     pub fn block(&mut self, class: ClassId, key: &ClassKey) {
         let known = &mut self.known[class.index()];
-        known.only_on = (key.tasks() == 1).then(SmallVec::new);
-        match &key.demands[..] {
-            // The end of any task may move a running gang's domain.
-            _ if key.joins_gang && key.topology.is_some() => known.only_on = None,
-            [only] if known.needs.is_empty() => {
-                known.needs.extend(only.shape.needs.iter().map(|n| (n.0.clone(), saturate(n.1))))
-            }
-            _ => {}
+        let is_anchored = key.joins_gang && key.topology.is_some();
+        known.only_on = (key.tasks() == 1 && !is_anchored).then(SmallVec::new);
+        if known.likeness.is_none() {
+            known.needs = needs_of(key);
+            let family = self.families.entry(Arc::new(Likeness::of(key, &known.needs)));
+            known.likeness = Some(family.key().clone());
+            family.or_insert_with(|| Family::like(key)).add(class.index(), key);
         }
-        let names = known.needs.iter().map(|need| need.0.clone()).collect();
-        let family = self
-            .families
-            .entry(names)
-            .or_insert_with(|| Family { least: known.needs.clone(), classes: Bits::default() });
-        family
-            .least
-            .iter_mut()
-            .zip(&known.needs)
-            .for_each(|(least, need)| least.1 = least.1.min(need.1));
-        family.classes.insert(class.index());
         self.open.remove(class.index());
         self.failed.insert(class.index());
     }
@@ -156,7 +144,16 @@ impl Failures {
 
     /// Whether the class has room, quota aside. A failure is remembered.
     pub fn has_room(&mut self, class: ClassId, context: Context<'_>) -> bool {
+        self.follow(context.scene.model.classes());
         if self.is_blocked(class) {
+            return false;
+        }
+        let likeness = self.known[class.index()].likeness.as_ref();
+        if let Some(family) = likeness.and_then(|likeness| self.families.get_mut(likeness))
+            && !family.may_have_room(context)
+        {
+            self.open.remove_all(&family.classes);
+            self.failed.insert_all(&family.classes);
             return false;
         }
         let (classes, only_on) = (context.scene.model.classes(), self.only_on(class));
@@ -219,11 +216,14 @@ impl Failures {
             index.amounts(name).is_some_and(|amounts| amounts.amount(position) >= *need)
         };
         let (mut hopeful, mut ended) = (Bits::default(), Vec::new());
-        self.families.retain(|_, Family { least, classes }| {
-            if gained.iter().any(|&position| least.iter().all(|need| has(position, need))) {
-                hopeful.insert_all(classes);
+        self.families.retain(|_, family| {
+            if family.classes.intersects(&self.failed)
+                && family.least.may_use_any(gained, context)
+                && family.may_have_room(context)
+            {
+                hopeful.insert_all(&family.classes);
             }
-            classes.intersects(&self.failed)
+            !family.classes.is_empty()
         });
         hopeful.retain_all(&self.failed);
         for at in hopeful.iter() {

@@ -12,7 +12,7 @@
 //! | `turn`, `cursor` | tries that member's requests in order |
 //! | `seniors` | gives the request that has waited longest a booking, where others have all the places |
 //! | `choose` | asks the floors below for a proposal, and makes steps of it |
-//! | `failures` | remembers the classes that have no room |
+//! | `failures`, `families` | remembers the classes that have no room |
 //! | `preview` | says in which order a round with room would serve what waits |
 //! | `deadline` | says when the clock alone will next give a round something to do |
 
@@ -20,6 +20,7 @@ mod choose;
 mod cursor;
 mod deadline;
 mod failures;
+mod families;
 mod line;
 mod pass;
 mod preview;

@@ -16,7 +16,7 @@ use smallvec::{SmallVec, smallvec};
 
 pub(super) use self::parts::Hopes;
 use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
-use crate::placement::bookings::{Ask, Moment, Outline, Outlines, Precedence, Spent};
+use crate::placement::bookings::{Ask, Moment, Outline, Outlines, Precedence, Spent, Viewer};
 use crate::placement::model::{Assignment, Plan, RequestState};
 use crate::placement::plan::{Context, Finder, Job, SearchCache, Trial, plan};
 use crate::resources::{Resources, Type};
@@ -82,6 +82,7 @@ enum Detail {
 pub(super) struct Search<'a> {
     context: Context<'a>,
     precedence: Precedence<'a>,
+    viewer: Viewer<'a>,
     batch: Batch<'a>,
     outlines: &'a mut Outlines,
     /// The tree and the depth, if the batch must lie in one domain.
@@ -150,6 +151,7 @@ impl<'a> Search<'a> {
         Self {
             context,
             precedence,
+            viewer: Viewer::new(scene, precedence),
             batch: Batch { job, asks, from: scene.now() },
             outlines,
             domains,
@@ -164,7 +166,7 @@ impl<'a> Search<'a> {
         if !self.batch.admits(position) {
             return None;
         }
-        let outline = self.outlines.of(position, &self.precedence, self.context.scene);
+        let outline = self.outlines.of(position, &self.viewer);
         self.batch.first_on(position, outline, cutoff)
     }
 
@@ -186,7 +188,7 @@ impl<'a> Search<'a> {
 
     /// The `count` agents whose first events are the earliest.
     fn nearest(&mut self, count: usize) -> Shortlist {
-        let (scene, precedence, batch) = (self.context.scene, &self.precedence, &self.batch);
+        let (scene, viewer, batch) = (self.context.scene, &self.viewer, &self.batch);
         let runs = self.outlines.in_runs(scene.cluster.pages.page_size());
         let wanted = (scene.cluster.shards_for_scan(), count);
         let firsts =
@@ -194,8 +196,7 @@ impl<'a> Search<'a> {
                 let agents = batch.job.agents.within(run.positions());
                 agents.filter(|&position| batch.admits(position)).for_each(|position| {
                     let cutoff = firsts.bound.map_or(Time::NEVER, |horizon| horizon.time);
-                    if let Some(first) =
-                        batch.first_on(position, run.of(position, precedence, scene), cutoff)
+                    if let Some(first) = batch.first_on(position, run.of(position, viewer), cutoff)
                     {
                         firsts.push(first);
                     }
@@ -207,7 +208,7 @@ impl<'a> Search<'a> {
 
     fn next_event(&mut self, last: Event) -> Option<Event> {
         let (scene, position, now) = (self.context.scene, last.position, self.context.scene.now());
-        let outline = self.outlines.of(position, &self.precedence, scene);
+        let outline = self.outlines.of(position, &self.viewer);
         let booked = scene.bookings.on(position).filter(|(b, _)| self.precedence.is_bound_by(b));
         let maintenance = scene.cluster.maintenance_at(position);
         // From these times on, a task would run into a booking or into maintenance.
@@ -235,7 +236,7 @@ impl<'a> Search<'a> {
     /// No more tasks of each demand than this could start on the agent at `start`.
     fn rough_capacities(&mut self, position: Position, start: Time) -> SmallVec<[u64; 1]> {
         let (job, end) = (&self.batch.job, start + self.batch.job.key.duration);
-        let outline = self.outlines.of(position, &self.precedence, self.context.scene);
+        let outline = self.outlines.of(position, &self.viewer);
         let capacity = |(index, ask): (usize, &Ask)| match job.masks[index].get(position) {
             true => outline.capacity(ask, start, end).0.min(job.key.demands[index].tasks),
             false => 0,
@@ -246,7 +247,7 @@ impl<'a> Search<'a> {
     /// How many tasks of each demand could start on the agent at `start`.
     fn capacities(&mut self, position: Position, start: Time) -> SmallVec<[u64; 1]> {
         let (trial, spent, job) = (self.trial_at(start), Spent::new(), &self.batch.job);
-        let outline = self.outlines.of(position, &self.precedence, self.context.scene);
+        let outline = self.outlines.of(position, &self.viewer);
         // An outline counts on the end of every task that has a duration.
         let is_trusted = !self.precedence.doubts.concern(position, self.context.scene);
         let capacity = |(index, ask): (usize, &Ask)| {

@@ -116,11 +116,11 @@ impl Search<'_> {
         needs: &[(usize, usize)],
         limit: Time,
     ) -> Option<Time> {
-        let (batch, scene) = (&self.batch, self.context.scene);
+        let batch = &self.batch;
         let agents: SmallVec<[_; 32]> = agents.filter(|&at| batch.job.agents.get(at)).collect();
         needs.iter().try_fold(batch.from, |latest, &(index, needed)| {
             let first = |&position: &Position| {
-                let outline = self.outlines.of(position, &self.precedence, scene);
+                let outline = self.outlines.of(position, &self.viewer);
                 outline.earliest(
                     &batch.asks[index],
                     (batch.from, limit.max(batch.from)),

@@ -1,0 +1,168 @@
+//! Classes that are alike enough to fail together. If the least that any of them needs has no room,
+//! none has, so thousands of distinct requests cost what one does.
+
+use smallvec::SmallVec;
+
+use crate::cluster::{Bits, ChangeMark, Intersection, Position, saturate, step, widen};
+use crate::placement::bookings::{Moment, Precedence, Window};
+use crate::placement::model::{ClassKey, Classes};
+use crate::placement::plan::Context;
+use crate::resources::{Name, UNIT};
+use crate::time::RunTime;
+
+/// Thousandths by name.
+pub type Needs = SmallVec<[(Name, u64); 3]>;
+
+/// What one task of the class needs. It is empty if a gain of anything may help the batch.
+pub fn needs_of(key: &ClassKey) -> Needs {
+    match &key.demands[..] {
+        // The end of any task may move a running gang's domain.
+        [only] if !(key.joins_gang && key.topology.is_some()) => {
+            only.shape.needs.iter().map(|(name, need)| (name.clone(), saturate(*need))).collect()
+        }
+        _ => Needs::new(),
+    }
+}
+
+/// What the classes of a family have in common: their names, and about how many devices and tasks.
+#[derive(Default, PartialEq, Eq, Hash)]
+pub struct Likeness {
+    names: SmallVec<[(Name, usize); 3]>,
+    tasks: usize,
+    is_preemptible: bool,
+}
+
+impl Likeness {
+    pub fn of(key: &ClassKey, needs: &Needs) -> Self {
+        let name = |(name, need): &(Name, u64)| {
+            (name.clone(), if name.is_device() { step(*need) } else { 0 })
+        };
+        match needs.is_empty() {
+            true => Self::default(),
+            false => Self {
+                names: needs.iter().map(name).collect(),
+                tasks: step(key.tasks()),
+                is_preemptible: key.preemptible,
+            },
+        }
+    }
+}
+
+/// A batch that is no larger and no longer than any of a family's.
+#[derive(Clone)]
+pub struct Least {
+    needs: Needs,
+    tasks: u64,
+    duration: RunTime,
+    is_preemptible: bool,
+}
+
+impl Least {
+    fn of(key: &ClassKey) -> Self {
+        let (tasks, duration, is_preemptible) = (key.tasks(), key.duration, key.preemptible);
+        Self { needs: needs_of(key), tasks, duration, is_preemptible }
+    }
+
+    fn lower_to(&mut self, key: &ClassKey) {
+        for (least, need) in self.needs.iter_mut().zip(&key.demands[0].shape.needs) {
+            least.1 = least.1.min(saturate(need.1));
+        }
+        self.tasks = self.tasks.min(key.tasks());
+        self.duration = self.duration.min(key.duration);
+    }
+
+    /// No more of its tasks than this could start on the agent, behind the whole line.
+    fn capacity(&self, position: Position, context: Context<'_>) -> u64 {
+        let (scene, mut tasks) = (context.scene, self.tasks);
+        for (name, need) in &self.needs {
+            match scene.cluster.index().amounts(name).map_or(0, |all| all.amount(position)) {
+                free if free < *need => return 0,
+                // The index shows only the largest hole in a device.
+                free if widen(*need) >= UNIT => tasks = tasks.min(free / need),
+                _ => {}
+            }
+        }
+        let Some(caches) = context.caches.filter(|_| scene.bookings.agents().get(position)) else {
+            return tasks;
+        };
+        let precedence = Precedence::BEHIND_ALL.as_guest(self.is_preemptible);
+        let window = Window::new(Moment::Now, self.duration, precedence, scene.now());
+        let needs = self.needs.iter().map(|(name, need)| (name, widen(*need)));
+        caches.outlines().most_tasks(needs, position, &window, scene).min(tasks)
+    }
+
+    /// Whether one of its tasks may have room on some of the `agents`.
+    pub fn may_use_any(&self, agents: &[Position], context: Context<'_>) -> bool {
+        self.needs.is_empty() || agents.iter().any(|&at| self.capacity(at, context) > 0)
+    }
+
+    fn may_have_room(&self, context: Context<'_>) -> bool {
+        let (cluster, classes) = (context.scene.cluster, context.scene.model.classes());
+        let (mut agents, mut room) = (Intersection::new(&cluster.masks.usable), 0);
+        for (name, need) in &self.needs {
+            // The class that needed the least may have gone, and its rows of the index with it.
+            let need = saturate(classes.smallest_ask(name).unwrap_or(0)).max(*need).max(1);
+            let index = classes.smallest_ask(name).and(cluster.index().amounts(name));
+            let Some(row) = index.and_then(|index| index.row(step(need))) else { return false };
+            agents.require(row);
+        }
+        let is_enough = |position| {
+            room += self.capacity(position, context);
+            (room >= self.tasks).then_some(())
+        };
+        self.needs.is_empty() || agents.find_map(0, is_enough).is_some()
+    }
+}
+
+pub struct Family {
+    pub least: Least,
+    /// It may still list classes that have gone.
+    pub classes: Bits,
+    /// How many it lists at most, and how often `least` has seemed to have room since it was worked out.
+    size: usize,
+    hopes: usize,
+    /// When `least` last seemed to have room.
+    hopeful_at: Option<ChangeMark>,
+}
+
+impl Family {
+    pub fn like(key: &ClassKey) -> Self {
+        Self {
+            least: Least::of(key),
+            classes: Bits::default(),
+            size: 0,
+            hopes: 0,
+            hopeful_at: None,
+        }
+    }
+
+    pub fn add(&mut self, index: usize, key: &ClassKey) {
+        self.least.lower_to(key);
+        self.classes.insert(index);
+        self.size += 1;
+    }
+
+    /// Whether any of its classes may have room. It errs toward yes.
+    pub fn may_have_room(&mut self, context: Context<'_>) -> bool {
+        let mark = Some(context.scene.cluster.changes.mark());
+        // The smallest classes start first, and leave `least` too low.
+        self.hopes += 1;
+        if self.hopes > self.size / 4 {
+            self.leave_out_gone(context.scene.model.classes());
+        }
+        let may_have_room = self.hopeful_at == mark || self.least.may_have_room(context);
+        self.hopeful_at = mark.filter(|_| may_have_room);
+        may_have_room
+    }
+
+    fn leave_out_gone(&mut self, classes: &Classes) {
+        let listed = std::mem::take(&mut self.classes);
+        (self.size, self.hopes) = (0, 0);
+        for class in listed.iter().filter_map(|index| classes.at(index)) {
+            if self.size == 0 {
+                self.least = Least::of(classes.key(class));
+            }
+            self.add(class.index(), classes.key(class));
+        }
+    }
+}
