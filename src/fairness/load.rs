@@ -22,11 +22,15 @@ impl Load {
 
     #[inline]
     pub(super) fn count(&mut self, usage: &Usage, sign: Sign) {
-        (0..usage.dimensions()).for_each(|at| *self.at(at) += usage.amount(at) * sign as Amount);
+        self.0.resize(self.0.len().max(usage.dimensions()), 0);
+        for (at, sum) in self.0.iter_mut().enumerate().take(usage.dimensions()) {
+            *sum += if sign == Sign::Plus { usage.amount(at) } else { -usage.amount(at) };
+        }
     }
 
     pub(super) fn add(&mut self, other: &Self) {
-        other.0.iter().enumerate().for_each(|(at, amount)| *self.at(at) += amount);
+        self.0.resize(self.0.len().max(other.0.len()), 0);
+        self.0.iter_mut().zip(&other.0).for_each(|(sum, amount)| *sum += amount);
     }
 
     pub(super) fn is(mut self, usage: &Usage) -> bool {

@@ -3,6 +3,8 @@
 //! An outlook only borrows the real figures. A planner supposes changes in it, and drops it
 //! afterwards. It counts victims as gone, and the batches that wait for them as started.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -23,13 +25,25 @@ impl Fairness {
 impl Quotas {
     #[inline]
     pub fn outlook(&self) -> QuotaOutlook<'_> {
-        QuotaOutlook { quotas: self, lines: FxHashMap::default(), totals: Vec::new() }
+        QuotaOutlook { quotas: self, base: None, lines: FxHashMap::default(), totals: Vec::new() }
     }
+
+    /// An outlook that goes on from what another has supposed. No figure may have changed since.
+    pub fn outlook_from(&self, base: &Arc<Suppositions>) -> QuotaOutlook<'_> {
+        QuotaOutlook { base: Some(base.clone()), totals: base.totals.clone(), ..self.outlook() }
+    }
+}
+
+/// What an outlook has supposed, for others to share.
+pub(crate) struct Suppositions {
+    lines: FxHashMap<Role, Vec<Line>>,
+    totals: Vec<Totals>,
 }
 
 #[derive(Clone)]
 pub(crate) struct QuotaOutlook<'a> {
     quotas: &'a Quotas,
+    base: Option<Arc<Suppositions>>,
     /// Copies of the lines of the roles that a supposition has reached.
     lines: FxHashMap<&'a Role, Vec<Line>>,
     /// The supposed changes in the whole cluster, by metered name.
@@ -53,7 +67,14 @@ pub(crate) struct Guarantee<'a> {
 impl<'a> QuotaOutlook<'a> {
     #[inline]
     fn lines(&self, role: &Role) -> &[Line] {
-        self.lines.get(role).map_or_else(|| self.quotas.lines(role), Vec::as_slice)
+        let supposed = self.lines.get(role).or_else(|| self.base.as_ref()?.lines.get(role));
+        supposed.map_or_else(|| self.quotas.lines(role), Vec::as_slice)
+    }
+
+    pub fn into_suppositions(self) -> Arc<Suppositions> {
+        let mut lines = self.base.map(|base| base.lines.clone()).unwrap_or_default();
+        lines.extend(self.lines.into_iter().map(|(role, lines)| (role.clone(), lines)));
+        Arc::new(Suppositions { lines, totals: self.totals })
     }
 
     #[inline]
@@ -66,14 +87,17 @@ impl<'a> QuotaOutlook<'a> {
     fn shift(&mut self, role: &'a Role, index: usize, shift: Shift) {
         let mut more_owed = 0;
         for role in role.lineage() {
-            let real = self.quotas.lines(role);
-            if !real.is_empty() {
-                let line = &mut self.lines.entry(role).or_insert_with(|| real.to_vec())[index];
-                let owed = line.firmly_owed();
-                line.children_firmly_owed += more_owed;
-                shift.apply_to(line);
-                more_owed = line.firmly_owed() - owed;
-            }
+            let line = match self.lines.get_mut(role) {
+                Some(lines) => &mut lines[index],
+                None => match self.lines(role).to_vec() {
+                    lines if lines.is_empty() => continue,
+                    lines => &mut self.lines.entry(role).or_insert(lines)[index],
+                },
+            };
+            let owed = line.firmly_owed();
+            line.children_firmly_owed += more_owed;
+            shift.apply_to(line);
+            more_owed = line.firmly_owed() - owed;
         }
         self.totals.resize(self.quotas.names.len(), Totals::default());
         self.totals[index].taken += shift.consumed + shift.firm_change + shift.kept;

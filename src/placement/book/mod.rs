@@ -32,6 +32,13 @@ pub struct Learned {
     bounds: Bounds,
 }
 
+/// Whether a search counts what fits, or only the most that might.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Detail {
+    Rough,
+    Exact,
+}
+
 /// The grounds on which a request may have a booking.
 #[derive(Clone, Copy)]
 pub struct Allowed {

@@ -1,14 +1,11 @@
 //! What quota lets a batch take at one moment.
 
-use std::borrow::Cow;
-use std::cell::OnceCell;
-
 use smallvec::SmallVec;
 
-use super::{Moment, Scene};
-use crate::cluster::{Agent, Allotment, Cluster, Position, Room};
+use super::Corrections;
+use crate::cluster::{Agent, Allotment, Cluster};
 use crate::fairness::{Grant, QuotaOutlook, Quotas, plain_amount};
-use crate::placement::model::{Assignment, ClassKey, Task};
+use crate::placement::model::{Assignment, ClassKey};
 use crate::resources::{Amount, Name, Role};
 
 /// The bounds on one metered name that the batch asks for. Either may be negative.
@@ -210,102 +207,4 @@ pub fn room_when_idle(
     };
     let is_firm = !(key.preemptible && quotas.lends) || role.lineage().any(would_be_protected);
     is_firm.then(|| quotas.firm_room_when_idle(role, index, lost))?
-}
-
-/// How much of the metered name at `index` a task holds that does not count as firm use.
-fn lent_to(scene: Scene<'_>, task: &Task, index: usize) -> Amount {
-    let role = scene.fairness.tree.role(task.member);
-    task.standing
-        .note()
-        .map_or(0, |note| scene.fairness.quotas.lent(role, &task.allotment.charged(), note, index))
-}
-
-/// By metered name, what must be added to the plain total less its firm use, to get what firm tasks
-/// could have on usable agents.
-#[derive(Default)]
-pub struct Corrections {
-    pub(super) amounts: Vec<Amount>,
-    at_worst: OnceCell<Box<Corrections>>,
-}
-
-impl Corrections {
-    pub fn are_any(&self) -> bool {
-        self.amounts.iter().any(|&amount| amount != 0)
-    }
-
-    /// No moment has lower ones than these, in which every agent that is or will be out of use is, and is idle.
-    pub(super) fn at_worst(&self, Scene { cluster, fairness, .. }: Scene<'_>) -> &Self {
-        self.at_worst.get_or_init(|| {
-            let mut amounts = vec![0; self.amounts.len()];
-            let closing = cluster.masks.closing.iter().filter(|&at| cluster.masks.usable.get(at));
-            for agent in
-                cluster.unusable().map(|id| &cluster[id]).chain(closing.map(|at| cluster.at(at)))
-            {
-                let total = agent.counted_total();
-                amounts
-                    .iter_mut()
-                    .zip(fairness.quotas.names())
-                    .for_each(|(sum, name)| *sum -= plain_amount(&total, name));
-            }
-            Box::new(Self { amounts, ..Self::default() })
-        })
-    }
-
-    /// This visits the agents that are overcommitted, or unusable at `moment`.
-    pub fn at(scene: Scene<'_>, moment: Moment) -> Self {
-        let (cluster, quotas) = (scene.cluster, &scene.fairness.quotas);
-        let mut amounts = quotas.excess(cluster);
-        if !quotas.has_guarantees() {
-            return Self { amounts, ..Self::default() };
-        }
-        // What tasks hold beyond an agent's total does not come free when they end.
-        if moment > Moment::AfterVictims {
-            amounts.fill(0);
-        }
-        let time = moment.time(scene.now());
-        let is_unusable = |&position: &Position| {
-            !cluster.masks.open.get(position)
-                || cluster.maintenance_at(position).is_some_and(|span| span.contains(&time))
-        };
-        // Where borrowers make up the excess, firm tasks could have had none of it.
-        let overdrawn = cluster
-            .overdrawn()
-            .map(|id| cluster[id].position)
-            .filter(|_| moment <= Moment::AfterVictims);
-        for position in overdrawn.filter(|position| !is_unusable(position)) {
-            for (index, name) in quotas.names().enumerate() {
-                let mut room = cluster.room(position);
-                let excess = |room: &Room| {
-                    plain_amount(
-                        &cluster.at(position).models.count_in(Cow::Borrowed(&room.excess)),
-                        name,
-                    )
-                };
-                let before = excess(&room);
-                let borrowers =
-                    scene.tasks_on(position).filter(|(_, task)| lent_to(scene, task, index) > 0);
-                borrowers.for_each(|(_, task)| room.give_back(&task.allotment));
-                amounts[index] -= before - excess(&room);
-            }
-        }
-        let doubtful = cluster.unusable().map(|id| cluster[id].position);
-        let closing = cluster.masks.closing.iter().filter(|&at| cluster.masks.usable.get(at));
-        for position in doubtful.chain(closing).filter(is_unusable) {
-            let room = cluster.room(position);
-            for (index, name) in quotas.names().enumerate() {
-                let mut further = cluster.at(position).models.names();
-                let own = further.find(|names| names.1 == name).map_or(name, |names| names.0);
-                let holes = room.holes(own).filter(|(device, _)| device.kind.is_plain());
-                amounts[index] -=
-                    plain_amount(&room.free, own) + holes.map(|hole| hole.1).sum::<Amount>();
-                for (_, task) in scene.tasks_on(position) {
-                    amounts[index] -= match Moment::end_of(task) <= moment {
-                        true => plain_amount(&task.allotment.charged(), name),
-                        false => lent_to(scene, task, index),
-                    };
-                }
-            }
-        }
-        Self { amounts, ..Self::default() }
-    }
 }

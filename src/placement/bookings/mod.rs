@@ -11,12 +11,15 @@
 //! |---|---|
 //! | `room` | exactly what room an agent has |
 //! | `outline` | an upper bound on that in a few numbers, so that most agents need no exact look |
-//! | `budget`, `quota` | what quota allows at one moment, and throughout |
+//! | `budget`, `corrections` | what quota allows at one moment |
+//! | `quota`, `future` | what it allows throughout |
 //! | `check` | whether a plan is possible, and so whether a booking still holds |
 
 mod booking;
 mod budget;
 mod check;
+mod corrections;
+mod future;
 mod outline;
 mod quota;
 mod room;
@@ -29,8 +32,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub use self::booking::{Booking, BookingId, Kept};
-pub use self::budget::{Budget, Corrections, Spent};
+pub use self::budget::{Budget, Spent};
 pub use self::check::{has_its_quota, has_its_room, is_possible, more_allowed};
+pub use self::corrections::Corrections;
 pub use self::outline::{Ask, Outline, Outlines, Viewer};
 pub use self::quota::Budgets;
 pub use self::room::RoomOverTime;

@@ -3,15 +3,12 @@
 //! Quota's own figures count every booking as if it ran already. If a batch is allowed even so, that
 //! is the answer. Only otherwise is the future gone through, event by event.
 
-use std::iter::Peekable;
-
-use rustc_hash::FxHashSet;
-
 use super::budget::{Cap, Concern, room_when_idle};
-use super::{Booking, Budget, Corrections, Doubts, Moment, Precedence, Scene, Window};
+use super::future::Future;
+use super::{Budget, Corrections, Moment, Precedence, Scene, Window};
 use crate::fairness::{Grant, QuotaOutlook, Sign, plain_amount};
 use crate::id::TaskId;
-use crate::placement::model::{ClassKey, Standing, Task};
+use crate::placement::model::ClassKey;
 use crate::resources::{Amount, Name, Role};
 use crate::time::Time;
 
@@ -49,7 +46,7 @@ impl<'a> Budgets<'a> {
     /// The corrections at `moment`, if they may differ from those of the present.
     fn corrections_at(self, moment: Moment) -> Option<Corrections> {
         (moment > Moment::AfterVictims && self.may_corrections_change())
-            .then(|| Corrections::at(self.scene, moment))
+            .then(|| self.corrections.later(self.scene, moment))
     }
 
     fn may_corrections_change(self) -> bool {
@@ -149,9 +146,9 @@ impl<'a> Budgets<'a> {
                     }
                 }
             }
-            let cluster = self.scene.cluster;
-            let edge = quotas.has_guarantees().then(|| cluster.maintenance_edge_after(time));
-            time = future.next_end().into_iter().chain(edge.flatten()).min()?;
+            let edge = self.scene.cluster.maintenance_edge_after(time);
+            let edge = edge.filter(|_| !future.is_stopped_at_best(role, key));
+            time = future.next_end().into_iter().chain(edge).min()?;
         }
         None
     }
@@ -210,162 +207,5 @@ impl<'a> Budgets<'a> {
         let quotas = &self.scene.fairness.quotas;
         let room = quotas.index_of(name).and_then(|at| room_when_idle(quotas, role, key, at, 0));
         key.total(name).zip(room).map_or(0, |(need, room)| (need - room.max(0)).max(0))
-    }
-}
-
-/// Quota as one batch sees it, moved forward through what is expected to happen.
-struct Future<'a> {
-    budgets: Budgets<'a>,
-    /// It leaves out the tasks and bookings of all others.
-    concern: Concern<'a>,
-    outlook: QuotaOutlook<'a>,
-    /// The bookings that bind the batch and have yet to start, the latest first.
-    starts: Vec<&'a Booking>,
-    /// Those that bind it, have no time, and would use a guarantee.
-    untimed: Vec<&'a Booking>,
-    /// The ends of those that bind it, the latest first. Few searches get as far as needing them.
-    booking_ends: Option<Vec<(Time, &'a Booking)>>,
-    task_ends: Peekable<Box<dyn Iterator<Item = (Time, TaskId)> + 'a>>,
-    /// The bookings that do not bind it, and the tasks that are supposed to have stopped.
-    unbound: FxHashSet<super::BookingId>,
-    gone: FxHashSet<TaskId>,
-}
-
-impl<'a> Future<'a> {
-    fn new(
-        budgets: Budgets<'a>,
-        concern: Concern<'a>,
-        precedence: Precedence<'_>,
-        victims: &[TaskId],
-    ) -> Self {
-        let scene = budgets.scene;
-        let doubts = precedence.doubts;
-        let is_expected = move |&(_, id): &(Time, TaskId)| {
-            (matches!(concern, Concern::Everybody)
-                || concern.includes(scene.fairness.tree.role(scene.task(id).member)))
-                && (doubts == Doubts::default()
-                    || doubts.end_of(scene.task(id)) < Moment::Eventually)
-        };
-        let task_ends = scene.model.tasks().ends().filter(is_expected);
-        let task_ends: Box<dyn Iterator<Item = _>> = Box::new(task_ends);
-        let mut this = Self {
-            budgets,
-            concern,
-            untimed: Vec::new(),
-            outlook: scene.fairness.quotas.outlook(),
-            starts: Vec::new(),
-            booking_ends: None,
-            task_ends: task_ends.peekable(),
-            unbound: FxHashSet::default(),
-            gone: FxHashSet::default(),
-        };
-        let is_of_concern = |booking: &&Booking| concern.includes(&booking.role);
-        for booking in precedence.unbound(scene).filter(is_of_concern) {
-            this.unbound.insert(booking.id);
-            this.count(booking, Sign::Minus);
-        }
-        for booking in scene.bookings.by_time().filter(is_of_concern) {
-            if !this.unbound.contains(&booking.id) {
-                this.starts.push(booking);
-                this.count(booking, Sign::Minus);
-            }
-        }
-        this.starts.reverse();
-        let is_guaranteed = |role| this.outlook.guarantees(role).next().is_some();
-        this.untimed = scene
-            .bookings
-            .with_room_and_no_time()
-            .filter(is_of_concern)
-            .filter(|b| !this.unbound.contains(&b.id))
-            .filter(|b| b.role.lineage().any(is_guaranteed))
-            .collect();
-        this.end_tasks(victims);
-        this.gone.extend(victims);
-        this
-    }
-
-    fn count(&mut self, booking: &'a Booking, sign: Sign) {
-        self.outlook.suppose_note(&booking.role, &booking.charge, booking.note, sign);
-    }
-
-    /// Supposes that some tasks have ended. Those of a gang or an array mostly come in a row, and count as one.
-    fn end_tasks(&mut self, ids: &[TaskId]) {
-        let Scene { model, fairness, .. } = self.budgets.scene;
-        let tasks =
-            ids.iter().filter(|id| !self.gone.contains(id)).filter_map(|&id| model.tasks().get(id));
-        // Quota already counts on victims' stopping.
-        let tasks = Vec::from_iter(tasks.filter(|task| task.standing != Standing::Leaving));
-        let is_alike = |a: &&Task, b: &&Task| {
-            (a.member, a.standing) == (b.member, b.standing)
-                && a.allotment.is_charged_like(&b.allotment)
-        };
-        for alike in tasks.chunk_by(is_alike) {
-            let (role, held) = (fairness.tree.role(alike[0].member), alike[0].allotment.charged());
-            self.outlook.suppose_tasks(
-                role,
-                &held,
-                alike[0].standing.is_preemptible(),
-                -(alike.len() as Amount),
-            );
-        }
-    }
-
-    fn booking_ends(&mut self) -> &mut Vec<(Time, &'a Booking)> {
-        self.booking_ends.get_or_insert_with(|| {
-            let binding = self
-                .budgets
-                .scene
-                .bookings
-                .iter()
-                .filter(|b| self.concern.includes(&b.role) && !self.unbound.contains(&b.id));
-            let mut ends: Vec<_> = binding.map(|b| (b.end(self.budgets.scene.now()), b)).collect();
-            ends.retain(|end| end.0 != Time::NEVER);
-            ends.sort_by_key(|end| std::cmp::Reverse(end.0));
-            ends
-        })
-    }
-
-    fn next_start(&self) -> Option<Time> {
-        let now = self.budgets.scene.now();
-        self.starts.last().map(|booking| booking.starts(now).time(now))
-    }
-
-    fn next_end(&mut self) -> Option<Time> {
-        let of_task = self.task_ends.peek().map(|end| end.0);
-        of_task.into_iter().chain(self.booking_ends().last().map(|end| end.0)).min()
-    }
-
-    /// Moves on to `moment`. The budget holds whether or not the bookings with no time have started.
-    fn budget_at(&mut self, moment: Moment, role: &Role, key: &ClassKey) -> Budget {
-        self.advance_to(moment);
-        // Which agents are in use is nothing to a limit, and costs a visit to each that has maintenance.
-        let moment = if matches!(self.concern, Concern::Everybody) {
-            moment
-        } else {
-            moment.min(Moment::AfterVictims)
-        };
-        let mut budget = self.budgets.at(&self.outlook, role, key, moment);
-        if !self.untimed.is_empty() {
-            let mut outlook = self.outlook.clone();
-            for Booking { role, charge, note, .. } in &self.untimed {
-                outlook.suppose_note(role, charge, *note, Sign::Minus);
-            }
-            budget.narrow_to(&self.budgets.at(&outlook, role, key, moment));
-        }
-        budget
-    }
-
-    fn advance_to(&mut self, moment: Moment) {
-        let Moment::At(time) = moment else { return };
-        while self.next_start().is_some_and(|start| start <= time) {
-            let booking = self.starts.pop().expect("there is a next start");
-            self.count(booking, Sign::Plus);
-        }
-        let ended = std::iter::from_fn(|| self.task_ends.next_if(|end| end.0 <= time));
-        let ended = Vec::from_iter(ended.map(|end| end.1));
-        self.end_tasks(&ended);
-        while let Some((_, booking)) = self.booking_ends().pop_if(|end| end.0 <= time) {
-            self.count(booking, Sign::Minus);
-        }
     }
 }

@@ -8,7 +8,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::harm::{Harm, Victims};
+use super::harm::{Harm, Victims, needs_by_size};
 use super::rivals::COMPARED_RIVALS;
 use super::victims::Search;
 use super::walk::Walk;
@@ -116,10 +116,42 @@ impl<'a> AgentQueue<'a> {
     pub fn pop(&mut self, search: &mut Search<'a>, left: u64) -> Option<(Position, Victims)> {
         let mut choice = Choice::default();
         self.look_at_roomy(search);
+        if !(left == 1 && self.try_one_as_large(&mut choice, search)) {
+            self.try_rivals(&mut choice, search, left);
+        }
+        let (_, position, victims) = choice.best?;
+        self.agents.extend(choice.tried.into_iter().filter(|other| other.0.1 != position));
+        Some((position, victims))
+    }
+
+    /// Tries the newest units that hold just what the task needs. Smaller ones could do less harm only on an
+    /// agent with room, and those have been sampled. Returns whether the choice is then good enough.
+    fn try_one_as_large(&mut self, choice: &mut Choice, search: &mut Search<'a>) -> bool {
+        let (scene, shape) = (search.judge.scene, &search.job.key.demands[self.index].shape);
+        let largest = needs_by_size(scene, shape).first().copied();
+        let Some((walk, largest)) =
+            self.walk.as_ref().zip(largest).filter(|_| !search.is_exhaustive())
+        else {
+            return false;
+        };
+        for position in
+            Vec::from_iter(walk.newest_with(largest).map(|task| scene.position_of(task)))
+        {
+            if !self.seen.get(position) {
+                self.look_at(position, search);
+            }
+        }
+        self.try_likely(choice, search);
+        let needs = shape.needs.iter().map(|(name, need)| (name, *need));
+        choice.harm().is_some_and(|harm| harm.tasks == 1 && search.is_good_enough(harm, needs))
+    }
+
+    /// Takes in rivals until the choice is good enough.
+    fn try_rivals(&mut self, choice: &mut Choice, search: &mut Search<'a>, left: u64) {
         loop {
-            self.try_likely(&mut choice, search);
+            self.try_likely(choice, search);
             if let Some(mut walk) = self.walk.take() {
-                self.look_along(&mut walk, &mut choice, search);
+                self.look_along(&mut walk, choice, search);
                 self.walk = Some(walk);
             }
             let is_done = |harm: Harm| match self.rivals < COMPARED_RIVALS {
@@ -141,9 +173,6 @@ impl<'a> AgentQueue<'a> {
             }
             self.take_in(4 * self.rivals, search);
         }
-        let (_, position, victims) = choice.best?;
-        self.agents.extend(choice.tried.into_iter().filter(|other| other.0.1 != position));
-        Some((position, victims))
     }
 
     /// Clears on trial each agent in the queue that may do better than the best so far.

@@ -9,11 +9,11 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use super::harm::{Harm, Size};
 use super::victims::Search;
-use crate::cluster::{Bits, widen};
+use crate::cluster::{Bits, saturate, widen};
 use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::Scene;
 use crate::placement::model::{Grade, VictimRank};
-use crate::resources::Name;
+use crate::resources::{Amount, Name};
 use crate::time::Time;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,7 +58,12 @@ pub(super) struct Walk<'a> {
 /// The least rank after `rank` that is in another band, if the two have the same grade.
 fn end_of_band(rank: VictimRank) -> VictimRank {
     let amount = (rank.amount + 1).checked_next_power_of_two().unwrap_or(u64::MAX);
-    VictimRank { amount, age: Reverse((Time::NEVER, TaskId::from(u64::MAX))), ..rank }
+    VictimRank { amount, age: newest(), ..rank }
+}
+
+/// An age that ranks before any other.
+fn newest() -> Reverse<(Time, TaskId)> {
+    Reverse((Time::NEVER, TaskId::from(u64::MAX)))
 }
 
 impl<'a> Walk<'a> {
@@ -80,6 +85,19 @@ impl<'a> Walk<'a> {
             let is_there = |task| agents.get(scene.position_of(task));
             let gang = || scene.task(task).whole_gang().map(|gang| scene.model.tasks().gang(gang));
             is_there(task) || gang().is_some_and(|gang| gang.core().any(is_there))
+        })
+    }
+
+    /// A task of the newest unit in each list that holds just so much of a name, among its least harmful.
+    pub fn newest_with(&self, (name, amount): (&Name, Amount)) -> impl Iterator<Item = TaskId> {
+        self.lists.iter().filter(move |list| list.name == name).filter_map(move |list| {
+            let least =
+                VictimRank { amount: saturate(amount), age: newest(), ..*list.ranks.first()? };
+            let mut alike = list
+                .ranks
+                .range(least..)
+                .take_while(|rank| VictimRank { age: newest(), ..**rank } == least);
+            alike.find(|&&rank| self.is_of_use(rank)).map(|rank| rank.task())
         })
     }
 

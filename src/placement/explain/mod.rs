@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use self::advice::advise;
 use self::asking::{Asking, in_each_way, starts_at};
-use super::bookings::{BookingId, Corrections, Moment, Scene};
+use super::bookings::{BookingId, Corrections, Scene};
 use super::evict::Rights;
 use super::model::{ClassKey, RequestState};
 use super::plan::{Caches, Context};
@@ -71,7 +71,7 @@ impl Desk {
         let mut cluster = scene.cluster.clone();
         scene.model.keep_domains(&mut cluster);
         cluster.refresh_index(&scene.model.classes().asked(scene.cluster, scene.model.config()));
-        let (caches, corrections) = (Caches::default(), Corrections::at(scene, Moment::Now));
+        let (caches, corrections) = (Caches::default(), Corrections::now(scene));
         caches.outlines().follow_names(scene);
         Self { cluster, corrections, caches, explained: HashMap::new() }
     }

@@ -13,7 +13,7 @@ use crate::placement::bookings::{
     Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room, is_possible,
 };
 use crate::placement::evict::{self, Harm, Proposal, VictimCache};
-use crate::placement::model::{Plan, RequestState};
+use crate::placement::model::{Assignment, Plan, RequestState};
 use crate::placement::plan::{Context, Job, Way, fits};
 use crate::time::Time;
 
@@ -29,7 +29,10 @@ pub fn may_start_in_place(context: Context<'_>, booking: &Booking) -> bool {
             false => Precedence::in_own_room(scene, booking),
         };
     let window = context.window(&booking.key, Moment::Now, precedence);
+    let is_free =
+        |task: &Assignment| scene.cluster.free(task.position).contains(&task.allotment.resources);
     booking.is_due(scene.now())
+        && tasks.iter().all(is_free)
         && is_possible(scene, scene.request(booking.request), &booking.key, tasks, &window, &[])
         && context
             .budgets()

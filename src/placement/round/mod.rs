@@ -39,7 +39,7 @@ use self::line::{Reviews, Yield};
 use self::pass::Order;
 pub use self::preview::order_of_service;
 use super::apply::{Outcome, Step, Writer};
-use super::bookings::{Corrections, Moment, Scene};
+use super::bookings::{Corrections, Scene};
 use super::evict::{self, VictimCache};
 use super::plan::{Caches, Context};
 use crate::fairness::{Pass, View};
@@ -119,7 +119,7 @@ impl Round<'_> {
 
     /// Follows the naming of victims, which may be on agents that are out of use.
     fn correct_quota(&mut self) {
-        self.corrections = Corrections::at(self.scene(), Moment::Now);
+        self.corrections = Corrections::now(self.scene());
     }
 }
 

@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 pub(super) use self::parts::Hopes;
+use super::Detail;
 use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
 use crate::placement::bookings::{Ask, Moment, Outline, Outlines, Precedence, Spent, Viewer};
 use crate::placement::model::{Assignment, Plan, RequestState};
@@ -69,13 +70,6 @@ enum Swept {
     Found(Time, Plan),
     Nothing,
     PassedHorizon,
-}
-
-/// Whether a sweep counts what fits, or only the most that might. A rough one makes no plan.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Detail {
-    Rough,
-    Exact,
 }
 
 /// The searches for one batch.

@@ -1,33 +1,22 @@
 //! The room that is nearest to being free, for a booking that has no time.
 //!
-//! Each agent offers as many *slots* as it could take tasks once it has drained. A slot *lacks* the
-//! greatest fraction of any name that is not free for it yet, and a booking takes those that lack
-//! the least. So it keeps all the free room that it can use, and then waits for the likeliest.
+//! A booking takes the [slots] that lack the least. So it keeps all the free room that it can use, and then waits for the likeliest.
+
+mod slots;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use rustc_hash::FxHashMap;
 
-use crate::cluster::{Allotment, Bits, GroupId, Position, Room, saturate, widen};
+use self::slots::{Slots, Survey, fraction_of};
+use super::Detail;
+use crate::cluster::{Allotment, Bits, GroupId, Position, Room};
 use crate::placement::bookings::{Booking, Moment, Precedence, Spent, Window};
 use crate::placement::model::{Assignment, Plan, RequestState, TaskShape};
-use crate::placement::plan::{Context, Finder, Job, SearchCache, Trial, plan};
-use crate::resources::{Amount, Name, Resource, Resources, THOUSANDTH, Type, UNIT};
+use crate::placement::plan::{Context, Job, SearchCache, Trial, plan};
+use crate::resources::{Amount, Name, Resource, Resources, Type, UNIT};
 use crate::time::RunTime;
-
-/// What a slot lacks if none of some name is free.
-const ALL: u64 = 1 << 20;
-
-/// Slots of one agent that are alike. The least are the nearest.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Slots {
-    lack: u64,
-    /// The booking does not have them yet.
-    are_new: bool,
-    position: Position,
-    count: u64,
-}
 
 /// What a domain's nearest slots lack in all, how many of them are new, and its first agent.
 type Cost = (u64, u64, Position);
@@ -39,14 +28,6 @@ pub struct Bounds {
     slots: Option<Slots>,
     /// No domain of them costs less than this.
     domain: Option<Cost>,
-}
-
-fn fraction_of(missing: Amount, need: Amount) -> u64 {
-    match missing {
-        _ if missing <= 0 || need <= 0 => 0,
-        _ if missing >= need => ALL,
-        _ => ((missing * Amount::from(ALL) + need - 1) / need) as u64,
-    }
 }
 
 struct Search<'a> {
@@ -129,65 +110,45 @@ impl Search<'_> {
     }
 
     /// Calls `visit` with the slots of each of the `job`'s agents, for the demand at `index`.
-    fn for_each_slots(&self, job: &Job<'_>, index: usize, mut visit: impl FnMut(Slots)) {
-        let (cluster, demand, spent) =
-            (self.context.scene.cluster, &job.key.demands[index], Spent::new());
-        let Some(drained) = Finder::new(&self.drained, job, index, &spent) else { return };
-        let (shape, role) = (&demand.shape, job.key.reserved_to.as_ref());
-        let indexes: Vec<_> =
-            shape.needs.iter().map(|need| cluster.index().amounts(&need.0)).collect();
-        let is_counted = |position| {
-            shape.scalars().is_some()
-                && indexes.iter().all(|index| index.is_some_and(|index| index.plain.get(position)))
-        };
-        // Most agents share their total with the one before.
-        let mut last = None::<(&Resources, u64)>;
-        drained.agents().for_each(|position| {
-            let own = self.own.get(&(position, demand.part)).map_or(0, |own| own.len() as u64);
-            let is_plain = !self.present.differs_on(position)
-                && !self.drained.differs_on(position)
-                && !self.precedence.doubts.concern(position, self.context.scene);
-            let total = &cluster.at(position).total;
-            let count = match last.filter(|last| last.0.is_same(total)) {
-                Some((_, count)) if is_plain => count.min(drained.allowed_on(position)),
-                _ if is_plain => last
-                    .insert((total, shape.capacity(&total.clone().into(), role)))
-                    .1
-                    .min(drained.allowed_on(position)),
-                _ if self.is_fixed(position) => drained.capacity(position).min(own),
-                _ => drained.capacity(position),
-            }
-            .min(demand.tasks);
-            if count == 0 {
-                return;
-            }
-            let room = (!is_plain).then(|| self.present.room(position));
-            let free = |at: usize| match &room {
-                Some(room) => widen(saturate(room.measure(&shape.needs[at].0).0)),
-                None => indexes[at].map_or(0, |index| widen(index.amount(position))),
-            };
-            let needs = || shape.needs.iter().map(|need| need.1).enumerate();
-            let ready = match needs().all(|(at, need)| free(at) + THOUSANDTH > need) {
-                true if demand.tasks == 1 && is_plain && is_counted(position) => 1,
-                true => shape.capacity(&self.present.room(position), role).min(count),
-                false => 0,
-            };
-            let lacks = needs()
-                .map(|(at, need)| fraction_of(Amount::from(ready + 1) * need - free(at), need));
-            let next = if ready < count { lacks.max().unwrap_or(0).max(1) } else { ALL };
-            for (lack, slots) in
-                [(0, 0..ready), (next, ready..count.min(ready + 1)), (ALL, ready + 1..count)]
-            {
-                for (are_new, start, end) in [
-                    (false, slots.start, slots.end.min(own)),
-                    (true, slots.start.max(own), slots.end),
-                ] {
-                    if start < end {
-                        visit(Slots { lack, are_new, position, count: end - start });
-                    }
+    fn for_each_slots(
+        &self,
+        job: &Job<'_>,
+        (index, detail): (usize, Detail),
+        mut visit: impl FnMut(Slots),
+    ) {
+        let spent = Spent::new();
+        if let Some(survey) = Survey::new(self, job, index, &spent) {
+            survey
+                .drained
+                .agents()
+                .for_each(|position| survey.slots_on(position, detail, &mut visit));
+        }
+    }
+
+    /// The nearest slots for all tasks of the demand at `index`, in order.
+    fn least(&self, job: &Job<'_>, index: usize) -> Option<Vec<Slots>> {
+        let (spent, mut bounds, mut left) =
+            (Spent::new(), Vec::new(), job.key.demands[index].tasks);
+        let survey = Survey::new(self, job, index, &spent)?;
+        survey
+            .drained
+            .agents()
+            .for_each(|at| bounds.push(Reverse((survey.bound_on(at), Detail::Rough))));
+        let (mut queue, mut chosen) = (BinaryHeap::from(bounds), Vec::new());
+        while left > 0 {
+            match queue.pop()?.0 {
+                (Slots { position, .. }, Detail::Rough) => {
+                    survey.slots_on(position, Detail::Exact, |slots| {
+                        queue.push(Reverse((slots, Detail::Exact)))
+                    })
+                }
+                (slots, Detail::Exact) => {
+                    chosen.push(Slots { count: slots.count.min(left), ..slots });
+                    left -= slots.count.min(left);
                 }
             }
-        });
+        }
+        Some(chosen)
     }
 
     fn may_choose_otherwise(&self, farthest: Slots, changed: &Bits) -> bool {
@@ -196,7 +157,14 @@ impl Search<'_> {
             // A change anywhere in another domain may make that the nearest.
             || (self.job.key.required_depth().is_some() && !changed.is_empty());
         let job = Job { only_on: Some(changed), ..self.job.clone() };
-        self.for_each_slots(&job, 0, |slots| is_nearer |= slots < farthest);
+        let spent = Spent::new();
+        if let Some(survey) = Survey::new(self, &job, 0, &spent) {
+            survey.drained.agents().for_each(|position| {
+                if !is_nearer && survey.bound_on(position) < farthest {
+                    survey.slots_on(position, Detail::Exact, |slots| is_nearer |= slots < farthest);
+                }
+            });
+        }
         is_nearer
     }
 
@@ -223,16 +191,15 @@ impl Search<'_> {
         })
     }
 
-    /// Goes by the demand with the most tasks, and counts the others only where it leaves them a chance.
+    /// Bounds each domain by its demand with the most tasks, and looks closely only at those that may be best.
     fn cheapest_domain(&self, job: &Job<'_>, depth: usize) -> Option<Cost> {
         let (groups, demands) = (self.context.scene.domains(), &job.key.demands);
         let main = (0..demands.len())
             .max_by_key(|&at| (demands[at].tasks, demands[at].shape.needs.len()))?;
-        let others = || (0..demands.len()).filter(|&index| index != main);
         let own = self.own.iter().filter(|((_, part), _)| *part != demands[main].part);
         let fewest_new = (job.key.tasks() - demands[main].tasks)
             .saturating_sub(own.map(|(_, own)| own.len() as u64).sum());
-        let bounds = self.costs(job, main, depth).into_iter();
+        let bounds = self.costs(job, (main, Detail::Rough), depth).into_iter();
         let (mut bounds, mut best) = (BinaryHeap::from_iter(bounds.map(Reverse)), None);
         while let Some(Reverse((lack, new, first))) = bounds.pop()
             && best.is_none_or(|best| (lack, new + fewest_new, first) < best)
@@ -240,19 +207,21 @@ impl Search<'_> {
             let mut agents = groups.get(groups.ancestor(first, depth)).agents();
             job.only_on.into_iter().for_each(|only_on| agents.retain_all(only_on));
             let job = Job { only_on: Some(&agents), ..job.clone() };
-            let cost = others().try_fold((lack, new, first), |sum, index| {
-                let (lack, new, _) = self.costs(&job, index, depth).pop()?;
+            let mut in_turn = (0..demands.len()).map(|index| (main + index) % demands.len());
+            let cost = in_turn.try_fold((0, 0, first), |sum, index| {
+                let (lack, new, _) = self.costs(&job, (index, Detail::Exact), depth).pop()?;
                 Some((sum.0 + lack, sum.1 + new, first))
+                    .filter(|&sum| best.is_none_or(|best| sum < best))
             });
-            best = best.into_iter().chain(cost).min();
+            best = cost.or(best);
         }
         best
     }
 
     /// What the demand at `index` costs in each domain that has enough slots for it.
-    fn costs(&self, job: &Job<'_>, index: usize, depth: usize) -> Vec<Cost> {
+    fn costs(&self, job: &Job<'_>, (index, detail): (usize, Detail), depth: usize) -> Vec<Cost> {
         let (groups, mut all) = (self.context.scene.domains(), Vec::<(GroupId, Slots)>::new());
-        self.for_each_slots(job, index, |slots| {
+        self.for_each_slots(job, (index, detail), |slots| {
             let (domain, kind) =
                 (groups.ancestor(slots.position, depth), (slots.lack, slots.are_new));
             match all
@@ -285,9 +254,8 @@ impl Search<'_> {
         let mut search = Search { job: job.clone(), present, drained, own, ..*self };
         let (mut plan, mut farthest, role) = (Plan::new(), None, job.key.reserved_to.as_ref());
         for (index, demand) in job.key.demands.iter().enumerate() {
-            let (mut all, mut counts) = (Vec::new(), BTreeMap::<Position, usize>::new());
-            search.for_each_slots(&job, index, |slots| all.push(Reverse(slots)));
-            for slots in least(all, demand.tasks)? {
+            let mut counts = BTreeMap::<Position, usize>::new();
+            for slots in search.least(&job, index)? {
                 *counts.entry(slots.position).or_default() += slots.count as usize;
                 farthest = Some(slots);
             }
@@ -333,17 +301,6 @@ impl Search<'_> {
         };
         tasks.iter().map(lack).sum()
     }
-}
-
-/// The nearest so many `tasks` of the slots, in order.
-fn least(all: Vec<Reverse<Slots>>, mut tasks: u64) -> Option<Vec<Slots>> {
-    let (mut all, mut chosen) = (BinaryHeap::from(all), Vec::new());
-    while tasks > 0 {
-        let Reverse(slots) = all.pop()?;
-        chosen.push(Slots { count: slots.count.min(tasks), ..slots });
-        tasks -= slots.count.min(tasks);
-    }
-    Some(chosen)
 }
 
 /// The `drained` room, with only those devices and ports for one task that are nearest to being

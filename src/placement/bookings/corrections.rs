@@ -1,0 +1,151 @@
+//! What agents that are out of use, or hold more than they have, change in quota's figures.
+
+use std::borrow::Cow;
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::future::Baselines;
+use super::{Moment, Scene};
+use crate::cluster::{ChangeMark, Position, Room};
+use crate::fairness::plain_amount;
+use crate::placement::model::Task;
+use crate::resources::Amount;
+use crate::time::Time;
+
+/// How much of the metered name at `index` a task holds that does not count as firm use.
+fn lent_to(scene: Scene<'_>, task: &Task, index: usize) -> Amount {
+    let role = scene.fairness.tree.role(task.member);
+    task.standing
+        .note()
+        .map_or(0, |note| scene.fairness.quotas.lent(role, &task.allotment.charged(), note, index))
+}
+
+/// By metered name, what must be added to the plain total less its firm use, to get what firm tasks
+/// could have on usable agents.
+#[derive(Default)]
+pub struct Corrections {
+    pub(super) amounts: Vec<Amount>,
+    at_worst: OnceCell<Box<Corrections>>,
+    /// Those of the present last for a round or less. Meanwhile they keep what is worked out of the future.
+    outages: OnceCell<Outages>,
+    later: RefCell<(ChangeMark, BTreeMap<Moment, Vec<Amount>>)>,
+    pub(super) baselines: RefCell<Option<Baselines>>,
+}
+
+/// When each agent is out of use that is or will be.
+struct Outages(Vec<(Range<Time>, Position)>);
+
+impl Outages {
+    fn of(Scene { cluster, .. }: Scene<'_>) -> Self {
+        let unusable = cluster.unusable().map(|id| cluster[id].position);
+        let closing = cluster.masks.closing.iter().filter(|&at| cluster.masks.usable.get(at));
+        let outage = |position| match cluster.masks.open.get(position) {
+            true => Some((cluster.maintenance_at(position)?, position)),
+            false => Some((Time::default()..Time::NEVER, position)),
+        };
+        Self(unusable.chain(closing).filter_map(outage).collect())
+    }
+
+    fn at(&self, time: Time) -> impl Iterator<Item = Position> {
+        self.0.iter().filter(move |outage| outage.0.contains(&time)).map(|outage| outage.1)
+    }
+}
+
+impl Corrections {
+    pub fn are_any(&self) -> bool {
+        self.amounts.iter().any(|&amount| amount != 0)
+    }
+
+    /// No later moment has higher ones than these.
+    pub(super) fn at_best(&self) -> Self {
+        Self { amounts: vec![0; self.amounts.len()], ..Self::default() }
+    }
+
+    /// No moment has lower ones than these, in which every agent that is or will be out of use is, and is idle.
+    pub(super) fn at_worst(&self, Scene { cluster, fairness, .. }: Scene<'_>) -> &Self {
+        self.at_worst.get_or_init(|| {
+            let mut amounts = vec![0; self.amounts.len()];
+            let closing = cluster.masks.closing.iter().filter(|&at| cluster.masks.usable.get(at));
+            for agent in
+                cluster.unusable().map(|id| &cluster[id]).chain(closing.map(|at| cluster.at(at)))
+            {
+                let total = agent.counted_total();
+                amounts
+                    .iter_mut()
+                    .zip(fairness.quotas.names())
+                    .for_each(|(sum, name)| *sum -= plain_amount(&total, name));
+            }
+            Box::new(Self { amounts, ..Self::default() })
+        })
+    }
+
+    /// Those at a later `moment`, where these are of the present. What tasks hold beyond an agent's total
+    /// does not come free when they end, so that no longer counts.
+    pub(super) fn later(&self, scene: Scene<'_>, moment: Moment) -> Self {
+        let (masks, changes) = (&scene.cluster.masks, &scene.cluster.changes);
+        let (read, known) = &mut *self.later.borrow_mut();
+        let has_outage = |position| masks.closing.get(position) || !masks.usable.get(position);
+        let changed = changes.since(std::mem::replace(read, changes.mark()));
+        if !known.is_empty() && changed.is_none_or(|mut changed| changed.any(has_outage)) {
+            known.clear();
+        }
+        let amounts = known.entry(moment).or_insert_with(|| {
+            let (outages, time) =
+                (self.outages.get_or_init(|| Outages::of(scene)), moment.time(scene.now()));
+            let mut amounts = vec![0; self.amounts.len()];
+            outages.at(time).for_each(|position| leave_out(&mut amounts, position, moment, scene));
+            amounts
+        });
+        Self { amounts: amounts.clone(), ..Self::default() }
+    }
+
+    /// Those of the present. This visits the agents that are overcommitted or unusable.
+    pub fn now(scene: Scene<'_>) -> Self {
+        let (cluster, quotas) = (scene.cluster, &scene.fairness.quotas);
+        let mut amounts = quotas.excess(cluster);
+        if !quotas.has_guarantees() {
+            return Self { amounts, ..Self::default() };
+        }
+        // Where borrowers make up the excess, firm tasks could have had none of it.
+        let overdrawn = cluster.overdrawn().map(|id| cluster[id].position);
+        for position in overdrawn.filter(|&position| cluster.masks.usable.get(position)) {
+            for (index, name) in quotas.names().enumerate() {
+                let mut room = cluster.room(position);
+                let excess = |room: &Room| {
+                    plain_amount(
+                        &cluster.at(position).models.count_in(Cow::Borrowed(&room.excess)),
+                        name,
+                    )
+                };
+                let before = excess(&room);
+                let borrowers =
+                    scene.tasks_on(position).filter(|(_, task)| lent_to(scene, task, index) > 0);
+                borrowers.for_each(|(_, task)| room.give_back(&task.allotment));
+                amounts[index] -= before - excess(&room);
+            }
+        }
+        for id in cluster.unusable() {
+            leave_out(&mut amounts, cluster[id].position, Moment::Now, scene);
+        }
+        Self { amounts, ..Self::default() }
+    }
+}
+
+/// Takes out of the `amounts` what an agent would have for firm tasks at `moment`.
+fn leave_out(amounts: &mut [Amount], position: Position, moment: Moment, scene: Scene<'_>) {
+    let (cluster, quotas) = (scene.cluster, &scene.fairness.quotas);
+    let room = cluster.room(position);
+    for (index, name) in quotas.names().enumerate() {
+        let mut further = cluster.at(position).models.names();
+        let own = further.find(|names| names.1 == name).map_or(name, |names| names.0);
+        let holes = room.holes(own).filter(|(device, _)| device.kind.is_plain());
+        amounts[index] -= plain_amount(&room.free, own) + holes.map(|hole| hole.1).sum::<Amount>();
+        for (_, task) in scene.tasks_on(position) {
+            amounts[index] -= match Moment::end_of(task) <= moment {
+                true => plain_amount(&task.allotment.charged(), name),
+                false => lent_to(scene, task, index),
+            };
+        }
+    }
+}
