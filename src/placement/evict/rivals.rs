@@ -27,6 +27,7 @@ pub(super) struct Rivals<'a> {
     /// The batch's stance at each node on its path, from its member up.
     stances: SmallVec<[Relation; 4]>,
     known: RefCell<FxHashMap<NodeId, Option<Relation>>>,
+    foremost: OnceCell<Vec<NodeId>>,
     compared: OnceCell<Vec<NodeId>>,
     all: OnceCell<Vec<NodeId>>,
 }
@@ -41,8 +42,8 @@ impl<'a> Rivals<'a> {
     pub fn new(judge: Judge<'a>, standings: &'a Standings) -> Self {
         let stances =
             judge.scene.fairness.tree.path(judge.member).map(|side| judge.stance(side)).collect();
-        let (known, compared, all) = Default::default();
-        Self { judge, standings, stances, known, compared, all }
+        let (known, foremost, compared, all) = Default::default();
+        Self { judge, standings, stances, known, foremost, compared, all }
     }
 
     /// How a member stands to the batch, if it is a rival.
@@ -66,6 +67,9 @@ impl<'a> Rivals<'a> {
     /// So many rivals, in the order of the standings. Past [`COMPARED_RIVALS`], that is all of them.
     pub fn first(&self, count: usize) -> &[NodeId] {
         let top = self.stances.len() - 1;
+        if count == 1 && self.compared.get().is_none() {
+            return self.foremost.get_or_init(|| self.list(top, 1));
+        }
         let compared = self.compared.get_or_init(|| self.list(top, COMPARED_RIVALS));
         match count <= COMPARED_RIVALS || compared.len() < COMPARED_RIVALS {
             true => &compared[..count.min(compared.len())],
@@ -89,14 +93,15 @@ impl<'a> Rivals<'a> {
         level.map(|level| self.list(level, count)).unwrap_or_default()
     }
 
-    /// The earliest end of a protection among the units of the compared rivals, and the lowest grade then.
-    pub fn mildest(&self) -> Option<(Option<Time>, Grade)> {
+    /// Whether no unit of the compared rivals has a protection that ends sooner, or as soon and a lower grade.
+    pub fn has_none_milder(&self, protected_until: Option<Time>, grade: Grade) -> bool {
         let candidates = self.judge.scene.model.tasks().candidates();
-        let lists = self.first(COMPARED_RIVALS).iter().flat_map(|rival| candidates[rival].lists());
-        lists
-            .filter_map(|(_, lists)| lists.first()?.first())
-            .map(|rank| (rank.protected_until, rank.grade))
-            .min()
+        let lists =
+            || self.first(COMPARED_RIVALS).iter().flat_map(|rival| candidates[rival].lists());
+        (protected_until.is_none() && Some(grade) <= self.standings.lowest_grade())
+            || lists()
+                .filter_map(|(_, lists)| lists.first()?.first())
+                .all(|rank| (protected_until, grade) <= (rank.protected_until, rank.grade))
     }
 
     /// Whether a rival in the batch's own role may have a unit below this grade, however late it is listed.

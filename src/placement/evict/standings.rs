@@ -97,6 +97,8 @@ impl Branch {
 pub(super) struct Standings {
     branches: FxHashMap<NodeId, Branch>,
     places: FxHashMap<NodeId, Place>,
+    /// No unit has a lower grade. It is not raised when units go.
+    lowest_grade: Option<Grade>,
     pub holdings: Holdings,
 }
 
@@ -145,6 +147,7 @@ impl Standings {
             Shares::default()
         };
         let exposure = Exposure { node, ceiling, grade: units.map(|units| units.lowest_grade()) };
+        self.lowest_grade = self.lowest_grade.into_iter().chain(exposure.grade).min();
         self.places.insert(node, place.clone());
         self.branches.entry(tree.parent(node)).or_default().insert(place, exposure, &smallest);
     }
@@ -160,6 +163,10 @@ impl Standings {
         let tree = &scene.fairness.tree;
         let branch = self.branches.get(&tree.parent(node)).filter(|_| !tree.is_only_child(node))?;
         branch.ceilings.last_key_value().map(|(&bits, _)| f64::from_bits(bits))
+    }
+
+    pub fn lowest_grade(&self) -> Option<Grade> {
+        self.lowest_grade
     }
 
     /// The lowest grade of a preemptible task in a member's role.

@@ -112,10 +112,7 @@ impl<'a> Search<'a> {
     ) -> bool {
         !(self.is_exhaustive() || self.rivals.may_have_lower_priority(harm.grade))
             && harm.size <= Size::of(self.judge.scene, need)
-            && self
-                .rivals
-                .mildest()
-                .is_none_or(|mildest| (harm.protected_until, harm.grade) <= mildest)
+            && self.rivals.has_none_milder(harm.protected_until, harm.grade)
     }
 
     /// Whether victims may make room on the agent for a task of the demand at `index`. It errs toward yes.

@@ -99,10 +99,14 @@ pub fn review(
         round.correct_quota();
         put_in_order(round);
         let all = Vec::from_iter(round.scene().bookings.iter().map(|booking| booking.id));
-        let has_yielded = tend_each(round, all, reviews, failures, yields);
+        let mut has_yielded = tend_each(round, all, reviews, failures, yields);
         trim(round);
-        if !yields.to_priority {
-            release_outranked(round, failures);
+        // The higher priorities first have their turn to take over the places.
+        for id in outranked(round.context(), failures) {
+            match yields.to_priority {
+                true => has_yielded = true,
+                false => round.apply(Step::Release(id)),
+            }
         }
         if round.steps == before {
             return !has_yielded;
@@ -185,10 +189,8 @@ pub fn trim(round: &mut Round<'_>) {
     }
 }
 
-/// Ends the bookings that higher priorities would keep passing. Those have had their turn to take
-/// over the places.
-fn release_outranked(round: &mut Round<'_>, failures: &mut Failures) {
-    let context = round.context();
+/// The bookings that higher priorities would keep passing.
+fn outranked(context: Context<'_>, failures: &mut Failures) -> Vec<BookingId> {
     let for_waiting = context
         .scene
         .bookings
@@ -196,9 +198,7 @@ fn release_outranked(round: &mut Round<'_>, failures: &mut Failures) {
         .filter(|booking| booking.kept.ground != Ground::Eviction && !booking.key.is_repair);
     let outranked = for_waiting
         .filter(|b| choose::is_outranked(context, context.scene.request(b.request), failures));
-    for id in Vec::from_iter(outranked.map(|booking| booking.id)) {
-        round.apply(Step::Release(id));
-    }
+    outranked.map(|booking| booking.id).collect()
 }
 
 /// Within each role, the higher grades and then the older get the earlier places. Then the bookings
