@@ -37,6 +37,12 @@ pub(super) struct Place {
 }
 
 impl Place {
+    /// No sibling from this place on that can lose a task has a higher share.
+    pub fn highest_share_from_here(&self, scene: Scene<'_>) -> f64 {
+        let is_last_kind = self.cover == Cover::Some || !scene.fairness.quotas.has_guarantees();
+        if is_last_kind { f64::from_bits(self.share.0) } else { f64::INFINITY }
+    }
+
     pub fn of(scene: Scene<'_>, outlook: &Outlook<'_>, node: NodeId) -> Self {
         let tree = &scene.fairness.tree;
         let is_within = tree.is_role(node) && outlook.quota.covers(tree.role(node), |_| Some(0));

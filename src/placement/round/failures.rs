@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::families::{Family, Likeness, Needs, needs_of};
+use super::families::{Amounts, Family, Likeness, needs_of};
 use crate::Strategy;
 use crate::cluster::{Bits, Position};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
@@ -27,9 +27,9 @@ const COMPARED_GANGS: usize = 8;
 struct Known {
     /// If the batch is one task that has failed: the only agents where it may fit now.
     only_on: Option<SmallVec<[Position; 2]>>,
-    /// What a task needs. It is copied here so that a pass over all failures reads little memory, and
-    /// is empty if any gain may help.
-    needs: Needs,
+    /// What a task needs of its family's names. It is copied here so that a pass over a family reads
+    /// little memory.
+    needs: Amounts,
     /// That of its family, once it has failed.
     likeness: Option<Arc<Likeness>>,
     /// Whether the batch would fit on empty agents, as of a version of the cluster.
@@ -127,8 +127,9 @@ impl Failures {
         let is_anchored = key.joins_gang && key.topology.is_some();
         known.only_on = (key.tasks() == 1 && !is_anchored).then(SmallVec::new);
         if known.likeness.is_none() {
-            known.needs = needs_of(key);
-            let family = self.families.entry(Arc::new(Likeness::of(key, &known.needs)));
+            let needs = needs_of(key);
+            known.needs = needs.iter().map(|need| need.1).collect();
+            let family = self.families.entry(Arc::new(Likeness::of(key, &needs)));
             known.likeness = Some(family.key().clone());
             family.or_insert_with(|| Family::like(key)).add(class.index(), key);
         }
@@ -211,52 +212,48 @@ impl Failures {
         if gained.is_empty() {
             return;
         }
-        let index = scene.cluster.index();
-        let has = |position, (name, need): &(Name, u64)| {
-            index.amounts(name).is_some_and(|amounts| amounts.amount(position) >= *need)
-        };
-        let (mut hopeful, mut ended) = (Bits::default(), Vec::new());
-        self.families.retain(|_, family| {
-            if family.classes.intersects(&self.failed)
-                && family.least.may_use_any(gained, context)
-                && family.may_have_room(context)
-            {
-                hopeful.insert_all(&family.classes);
-            }
-            !family.classes.is_empty()
-        });
-        hopeful.retain_all(&self.failed);
-        for at in hopeful.iter() {
-            let known = &mut self.known[at];
-            let is_booked_out = |position: Position| {
-                let key = scene.bookings.agents().get(position).then(|| classes.at(at)).flatten();
-                key.map(|class| classes.key(class)).zip(context.caches).is_some_and(
-                    |(key, caches)| {
-                        let (shape, window) = (&key.demands[0].shape, last_in_line(context, key));
-                        !known.needs.is_empty()
-                            && !caches.outlines().may_fit(shape, position, &window, scene)
-                    },
-                )
-            };
-            if gained.len() > 4 * FEW_AGENTS {
-                ended.push(at);
+        self.families.retain(|_, family| !family.classes.is_empty());
+        for family in self.families.values_mut() {
+            if !family.classes.intersects(&self.failed) {
                 continue;
             }
-            for &position in gained {
-                if known.needs.iter().all(|need| has(position, need)) && !is_booked_out(position) {
-                    let Some(agents) = known.only_on.as_mut().filter(|all| all.len() < FEW_AGENTS)
-                    else {
-                        ended.push(at);
-                        break;
+            let useful = family.least.useful_among(gained, FEW_AGENTS, context);
+            if useful.as_ref().is_some_and(Vec::is_empty) || !family.may_have_room(context) {
+                continue;
+            }
+            let Some(useful) = useful else {
+                self.failed.remove_all(&family.classes);
+                self.open.insert_all(&family.classes);
+                continue;
+            };
+            let mut failed = family.classes.clone();
+            failed.retain_all(&self.failed);
+            for at in failed.iter() {
+                let known = &mut self.known[at];
+                let has_room = |(position, free): &&(Position, Amounts)| {
+                    let is_left_by_bookings = || {
+                        let Some((class, caches)) = classes.at(at).zip(context.caches) else {
+                            return true;
+                        };
+                        let key = classes.key(class);
+                        caches.outlines().may_fit(
+                            &key.demands[0].shape,
+                            *position,
+                            &last_in_line(context, key),
+                            scene,
+                        )
                     };
-                    agents.push(position);
+                    known.needs.iter().zip(free).all(|(need, free)| need <= free)
+                        && (!scene.bookings.agents().get(*position) || is_left_by_bookings())
+                };
+                for (position, _) in useful.iter().filter(has_room) {
                     self.open.insert(at);
+                    match known.only_on.as_mut().filter(|all| all.len() < FEW_AGENTS) {
+                        Some(agents) => agents.push(*position),
+                        None => self.failed.remove(at),
+                    }
                 }
             }
-        }
-        for at in ended {
-            self.failed.remove(at);
-            self.open.insert(at);
         }
     }
 }

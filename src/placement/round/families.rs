@@ -13,6 +13,9 @@ use crate::time::RunTime;
 /// Thousandths by name.
 pub type Needs = SmallVec<[(Name, u64); 3]>;
 
+/// Thousandths of each of a family's names.
+pub type Amounts = SmallVec<[u64; 3]>;
+
 /// What one task of the class needs. It is empty if a gain of anything may help the batch.
 pub fn needs_of(key: &ClassKey) -> Needs {
     match &key.demands[..] {
@@ -91,9 +94,24 @@ impl Least {
         caches.outlines().most_tasks(needs, position, &window, scene).min(tasks)
     }
 
-    /// Whether one of its tasks may have room on some of the `agents`.
-    pub fn may_use_any(&self, agents: &[Position], context: Context<'_>) -> bool {
-        self.needs.is_empty() || agents.iter().any(|&at| self.capacity(at, context) > 0)
+    /// Those of the `agents` where one of its tasks may have room, with what is free there. It is `None` if
+    /// they are more than `most`, or if any gain may help.
+    pub fn useful_among(
+        &self,
+        agents: &[Position],
+        most: usize,
+        context: Context<'_>,
+    ) -> Option<Vec<(Position, Amounts)>> {
+        self.needs.first()?;
+        let index = context.scene.cluster.index();
+        let free = |at| {
+            self.needs
+                .iter()
+                .map(|need| index.amounts(&need.0).map_or(0, |all| all.amount(at)))
+                .collect()
+        };
+        let useful = agents.iter().filter(|&&at| self.capacity(at, context) > 0).take(most + 1);
+        Some(Vec::from_iter(useful.map(|&at| (at, free(at))))).filter(|useful| useful.len() <= most)
     }
 
     fn may_have_room(&self, context: Context<'_>) -> bool {
