@@ -73,6 +73,7 @@ mod shared_table;
 mod short_list;
 #[cfg(feature = "simulate")]
 pub mod simulate;
+mod small_map;
 #[cfg(feature = "snapshot")]
 mod snapshot;
 #[cfg(feature = "store")]

@@ -334,6 +334,8 @@ impl Outline {
             *free = free.saturating_add(room.holes(name).map(|hole| hole.1 as i64).sum());
         }
         self.steps.clear();
+        let booked_tasks = scene.bookings.listed_on(position).len();
+        self.steps.reserve_exact(1 + scene.model.tasks().on(position).len() + 2 * booked_tasks);
         let step_at = |moment: Moment| moment.time(Time::default());
         for (_, task) in scene.tasks_on(position) {
             if Moment::end_of(task) < Moment::Eventually {
@@ -342,7 +344,7 @@ impl Outline {
             }
         }
         let booked = scene.bookings.on(position).filter(|(b, _)| precedence.is_bound_by(b));
-        self.allows_for_all = booked.clone().count() == scene.bookings.listed_on(position).len();
+        self.allows_for_all = booked.clone().count() == booked_tasks;
         for (booking, task) in booked.clone() {
             let (mut held, end) = (task.allotment.held(), booking.end(now));
             // These may wait for a device whose task has no end, which takes nothing from the free ones.

@@ -1,9 +1,9 @@
 //! Finding the agent where making room for one more task does the least harm.
 //!
-//! It looks where the first rival's tasks run, from the least harmful on, and at some agents with much
-//! free. It takes in more rivals until the victims that it has are [good enough](Search::is_good_enough).
-//! Among those rivals, every agent is looked at that could be cleared with a lower grade than the best so
-//! far. Of those that could only do with less size, a sample is.
+//! It looks at some agents with much free, and where the first rival's tasks run: first one of just the
+//! size that is needed, and then from the least harmful on. It takes in more rivals until the victims that
+//! it has are [good enough](Search::is_good_enough). Among those rivals, every agent is looked at that could
+//! be cleared with a lower grade than the best so far. Of those that could only do with less size, a sample is.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

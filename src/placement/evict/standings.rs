@@ -66,7 +66,7 @@ pub(super) struct Exposure {
 
 #[derive(Default)]
 struct Branch {
-    children: BTreeMap<Place, Exposure>,
+    children: BTreeMap<Place, Box<Exposure>>,
     /// How many children have each present ceiling, as bits, apart from those that are all covered.
     ceilings: BTreeMap<u64, usize>,
     grades: BTreeMap<Grade, usize>,
@@ -86,7 +86,7 @@ impl Branch {
 
     fn insert(&mut self, place: Place, exposure: Exposure, smallest: &Needs) {
         self.count(&place, &exposure, Sign::Plus);
-        self.children.insert(place, exposure);
+        self.children.insert(place, Box::new(exposure));
         self.smallest.get_or_insert_with(|| smallest.clone()).retain(|(name, least)| {
             let held = smallest.iter().find(|held| held.0 == *name);
             held.inspect(|held| *least = held.1.min(*least)).is_some()
@@ -101,7 +101,7 @@ impl Branch {
 
 #[derive(Default)]
 pub(super) struct Standings {
-    branches: FxHashMap<NodeId, Branch>,
+    branches: FxHashMap<NodeId, Box<Branch>>,
     places: FxHashMap<NodeId, Place>,
     /// No unit has a lower grade. It is not raised when units go.
     lowest_grade: Option<Grade>,
@@ -161,7 +161,9 @@ impl Standings {
     /// The children of a branch that might lose a task to a sibling, in order.
     pub fn children(&self, branch: NodeId) -> impl Iterator<Item = (&Place, &Exposure)> {
         let children = self.branches.get(&branch).into_iter().flat_map(|branch| &branch.children);
-        children.take_while(|(place, _)| place.cover != Cover::All)
+        children
+            .take_while(|(place, _)| place.cover != Cover::All)
+            .map(|(place, child)| (place, &**child))
     }
 
     /// The highest present ceiling beside a node, if any of its siblings might lose a task to it.

@@ -13,6 +13,7 @@ use crate::cluster::saturate;
 use crate::fairness::{Sign, plain_amount};
 use crate::id::TaskId;
 use crate::resources::{Amount, Name, Resources};
+use crate::small_map::SmallMap;
 use crate::time::Time;
 
 /// How much harm it does to evict a unit, least first.
@@ -47,15 +48,15 @@ struct Holders {
 #[derive(Clone, Default, PartialEq)]
 struct OfGrade {
     units: usize,
-    held: BTreeMap<Name, Amount>,
+    held: SmallMap<Name, Amount>,
 }
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Candidates {
     units: usize,
     /// The units that hold the same names are listed together, once under each name.
-    by_names: BTreeMap<Names, Vec<BTreeSet<VictimRank>>>,
-    holders: BTreeMap<Name, Holders>,
+    by_names: SmallMap<Names, Vec<BTreeSet<VictimRank>>>,
+    holders: SmallMap<Name, Holders>,
     by_grade: BTreeMap<Grade, OfGrade>,
 }
 
@@ -97,12 +98,12 @@ impl Candidates {
     }
 
     pub fn holds_any(&self, name: &Name) -> bool {
-        self.holders.contains_key(name)
+        self.holders.get(name).is_some()
     }
 
     /// The plain resources of the units below `grade`. A name may come several times.
     pub fn held_below(&self, grade: Grade) -> impl Iterator<Item = (&Name, Amount)> {
-        let lower = self.by_grade.range(..grade).flat_map(|(_, of_grade)| &of_grade.held);
+        let lower = self.by_grade.range(..grade).flat_map(|(_, of_grade)| of_grade.held.iter());
         lower.map(|(name, amount)| (name, *amount))
     }
 
@@ -113,17 +114,17 @@ impl Candidates {
             .map(|run| (run[0].kind.name.clone(), run.iter().map(|item| item.amount()).sum()))
             .collect();
         let names: Names = amounts.iter().map(|(name, _)| name.clone()).collect();
-        let lists = self.by_names.entry(names.clone()).or_default();
+        let lists = self.by_names.entry(&names);
         lists.resize_with(names.len(), BTreeSet::new);
         let of_grade = self.by_grade.entry(rank.grade).or_default();
         for ((name, amount), list) in amounts.iter().zip(&mut *lists) {
             sign.list(list, VictimRank { amount: saturate(*amount), ..rank });
-            let holders = self.holders.entry(name.clone()).or_default();
+            let holders = self.holders.entry(name);
             sign.count(&mut holders.by_amount, *amount);
             if sign.step(&mut holders.units) == 0 {
                 self.holders.remove(name);
             }
-            let sum = of_grade.held.entry(name.clone()).or_default();
+            let sum = of_grade.held.entry(name);
             *sum += plain_amount(held, name) * sign as Amount;
             if *sum == 0 {
                 of_grade.held.remove(name);
@@ -142,7 +143,7 @@ impl Candidates {
     pub(super) fn unprotect(&mut self, rank: VictimRank, held: &Resources) {
         let mut names: Names = held.iter().map(|item| item.kind.name.clone()).collect();
         names.dedup();
-        for (name, list) in names.iter().zip(self.by_names.get_mut(&names).into_iter().flatten()) {
+        for (name, list) in names.iter().zip(self.by_names.entry(&names)) {
             let rank = VictimRank { amount: saturate(held.amount(name)), ..rank };
             list.remove(&rank);
             list.insert(VictimRank { protected_until: None, ..rank });

@@ -28,6 +28,12 @@ impl Cursor {
         if self.pass != pass {
             *self = Self { pass, began_at: steps, ..Self::default() };
         }
+        self.follow(queue);
+    }
+
+    /// Forgets the current request and its search, if the queue has changed.
+    #[inline]
+    pub fn follow(&mut self, queue: &Queue) {
         if std::mem::replace(&mut self.queue_version, queue.version()) != queue.version() {
             (self.current, self.cache) = (None, None);
         }

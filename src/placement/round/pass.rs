@@ -203,6 +203,7 @@ impl Walk<'_, '_> {
         if matches!(turn, Turn::Nothing) {
             self.set_aside(member);
         }
+        self.order.cursors[member].follow(&self.round.scene().model.queues()[member]);
         let tree = &mut self.round.writer.parts().2.fairness.tree;
         if matches!(turn, Turn::LineChanged { .. }) {
             tree.refresh(View::Placement);
