@@ -284,13 +284,18 @@ impl Cluster {
     }
 
     pub fn acquire_request_mask(&mut self, admission: Admission) -> Slot {
-        self.masks.for_requests.acquire(admission, |admission| admitted(&self.agents, admission))
+        self.masks
+            .for_requests
+            .acquire(admission, |admission| admitted(&self.agents, admission).into())
     }
 
     /// The agents that pass. Unless some request has the mask, this visits every agent.
     pub fn admitted(&self, admission: &Admission) -> Cow<'_, Bits> {
         let kept = self.masks.for_requests.find(admission);
-        kept.map_or_else(|| Cow::Owned(admitted(&self.agents, admission)), Cow::Borrowed)
+        kept.map_or_else(
+            || Cow::Owned(admitted(&self.agents, admission)),
+            |kept| Cow::Borrowed(&**kept),
+        )
     }
 
     /// An equal value, which may share its storage with those of other agents.

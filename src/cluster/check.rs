@@ -40,7 +40,9 @@ impl Cluster {
             let available = (masks.open.get(position), masks.usable.get(position));
             ensure(available == self.availability(id), "open and usable agents")?;
             ensure(available.1 != self.unusable.contains(&id), "unusable agents")?;
-            let mut all = masks.for_offers.iter().chain(masks.for_requests.iter());
+            let of_requests =
+                masks.for_requests.iter().map(|(slot, key, bits)| (slot, key, &**bits));
+            let mut all = masks.for_offers.iter().chain(of_requests);
             ensure(all.all(|(_, key, bits)| bits.get(position) == key.admits(agent)), "masks")?;
             let word = masks.word_of(position);
             ensure(masks.words[position] & word == word, "masks by agent")?;

@@ -1,5 +1,7 @@
 //! Bitsets over agents, each worked out once for all who have the same constraints.
 
+use std::sync::Arc;
+
 use super::{Agent, Bits, Models, Position};
 use crate::resources::{Constraints, Name, Resources, Scalars, Taints, Type};
 use crate::shared_table::{SharedTable, Slot};
@@ -84,7 +86,8 @@ pub(crate) struct Masks {
     pub for_offers: SharedTable<Admission, Bits>,
     /// For each agent, its bits of the first masks for offers. The bits of free slots mean nothing.
     pub words: Vec<u64>,
-    pub for_requests: SharedTable<Admission, Bits>,
+    /// There may be thousands, so copies of the cluster share them.
+    pub for_requests: SharedTable<Admission, Arc<Bits>>,
     /// The agents with each distinct list of device names.
     pub devices: SharedTable<Vec<Name>, Bits>,
     pub models: SharedTable<Models, Bits>,
@@ -116,7 +119,7 @@ impl Masks {
 
     /// Sets the agent's bits, apart from those of availability, and notes its slots in `devices` and `models`.
     pub(super) fn insert(&mut self, agent: &mut Agent) {
-        for (_, admission, bits) in self.for_offers.iter_mut().chain(self.for_requests.iter_mut()) {
+        for (admission, bits) in admitted(&mut self.for_offers, &mut self.for_requests) {
             bits.set(agent.position, admission.admits(agent));
         }
         self.words.resize(self.words.len().max(agent.position + 1), 0);
@@ -128,7 +131,7 @@ impl Masks {
     }
 
     pub(super) fn remove(&mut self, agent: &Agent) {
-        for (_, _, bits) in self.for_offers.iter_mut().chain(self.for_requests.iter_mut()) {
+        for (_, bits) in admitted(&mut self.for_offers, &mut self.for_requests) {
             bits.remove(agent.position);
         }
         self.open.remove(agent.position);
@@ -143,12 +146,21 @@ impl Masks {
     /// Follows a compaction, in which the agents came from the `old` positions.
     pub(super) fn compact(&mut self, old: &[Position]) {
         self.words = old.iter().map(|&position| self.words[position]).collect();
-        let admitted = self.for_offers.iter_mut().chain(self.for_requests.iter_mut());
+        let admitted = admitted(&mut self.for_offers, &mut self.for_requests);
         let devices = self.devices.iter_mut().map(|entry| entry.2);
         let shared =
-            admitted.map(|entry| entry.2).chain(devices).chain(self.models.iter_mut().map(|e| e.2));
+            admitted.map(|entry| entry.1).chain(devices).chain(self.models.iter_mut().map(|e| e.2));
         for bits in shared.chain([&mut self.open, &mut self.usable, &mut self.closing]) {
             *bits = (0..old.len()).filter(|&new| bits.get(old[new])).collect();
         }
     }
+}
+
+/// The masks of members and of requests, to change.
+fn admitted<'a>(
+    for_offers: &'a mut SharedTable<Admission, Bits>,
+    for_requests: &'a mut SharedTable<Admission, Arc<Bits>>,
+) -> impl Iterator<Item = (&'a Admission, &'a mut Bits)> {
+    let of_requests = for_requests.iter_mut().map(|(_, key, bits)| (key, Arc::make_mut(bits)));
+    for_offers.iter_mut().map(|(_, key, bits)| (key, bits)).chain(of_requests)
 }

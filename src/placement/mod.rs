@@ -87,6 +87,7 @@ impl Placer {
         cluster: &'a mut Cluster,
         fairness: &'a mut Fairness,
     ) -> Writer<'a> {
+        *self.desk.get_mut().unwrap_or_else(PoisonError::into_inner) = None;
         self.state.writer(cluster, fairness)
     }
 

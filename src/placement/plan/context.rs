@@ -140,7 +140,7 @@ impl<'a> Context<'a> {
 
     #[inline]
     fn masks_of(self, class: ClassId) -> ShortList<&'a Bits, 2> {
-        let mask = |slot| self.scene.cluster.masks.for_requests.get(slot).1;
+        let mask = |slot| &**self.scene.cluster.masks.for_requests.get(slot).1;
         match *self.scene.model.classes().masks(class) {
             [only] => ShortList::Inline(1, [mask(only); 2]),
             ref slots => slots.iter().map(|&slot| mask(slot)).collect(),

@@ -53,7 +53,7 @@ impl SearchCache {
         let (cluster, classes) = (scene.cluster, scene.model.classes());
         let key = classes.key(entry.class);
         let (demand, usable) = (&key.demands[0], &cluster.masks.usable);
-        let admitted = cluster.masks.for_requests.get(classes.masks(entry.class)[0]).1;
+        let admitted = &**cluster.masks.for_requests.get(classes.masks(entry.class)[0]).1;
         let need = |at: usize| {
             let (name, need) = &demand.shape.needs[at];
             Some((cluster.index().amounts(name)?, saturate(*need)))

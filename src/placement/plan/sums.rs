@@ -98,7 +98,8 @@ pub(super) fn keep_large_enough(
             || cluster.positions().collect(),
             |position| index.amount(position),
         );
-        let has_enough = |domain| sums.of_group(domain) >= saturate(*total).min(MOST_OF_AN_AGENT);
+        let total = saturate(*total).min(MOST_OF_AN_AGENT);
+        let has_enough = |domain| sums.of_group(domain) >= total;
         match has_enough(EVERYTHING) {
             true => domains.retain(|&domain| has_enough(domain)),
             false => domains.clear(),

@@ -221,7 +221,10 @@ impl Failures {
             if useful.as_ref().is_some_and(Vec::is_empty) || !family.may_have_room(context) {
                 continue;
             }
-            let Some(useful) = useful else {
+            let serves_all = |(position, free): &(Position, Amounts)| {
+                family.is_served_by(free) && !scene.bookings.agents().get(*position)
+            };
+            let Some(useful) = useful.filter(|useful| !useful.iter().any(serves_all)) else {
                 self.failed.remove_all(&family.classes);
                 self.open.insert_all(&family.classes);
                 continue;

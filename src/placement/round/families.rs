@@ -134,6 +134,8 @@ impl Least {
 
 pub struct Family {
     pub least: Least,
+    /// No task of it needs more than this.
+    most: Amounts,
     /// It may still list classes that have gone.
     pub classes: Bits,
     /// How many it lists at most, and how often `least` has seemed to have room since it was worked out.
@@ -147,6 +149,7 @@ impl Family {
     pub fn like(key: &ClassKey) -> Self {
         Self {
             least: Least::of(key),
+            most: needs_of(key).iter().map(|need| need.1).collect(),
             classes: Bits::default(),
             size: 0,
             hopes: 0,
@@ -156,8 +159,16 @@ impl Family {
 
     pub fn add(&mut self, index: usize, key: &ClassKey) {
         self.least.lower_to(key);
+        for (most, need) in self.most.iter_mut().zip(&key.demands[0].shape.needs) {
+            *most = saturate(need.1).max(*most);
+        }
         self.classes.insert(index);
         self.size += 1;
+    }
+
+    /// Whether so much is enough for a task of any of its classes.
+    pub fn is_served_by(&self, free: &Amounts) -> bool {
+        self.most.iter().zip(free).all(|(most, free)| most <= free)
     }
 
     /// Whether any of its classes may have room. It errs toward yes.
