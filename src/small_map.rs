@@ -19,6 +19,10 @@ impl<K: Ord + Clone, V: Default> SmallMap<K, V> {
         self.find(key).ok().map(|at| &self.0[at].1)
     }
 
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.find(key).ok().map(|at| &mut self.0[at].1)
+    }
+
     /// The key's value, which is the default if it had none.
     pub fn entry(&mut self, key: &K) -> &mut V {
         let at = self.find(key).unwrap_or_else(|at| {

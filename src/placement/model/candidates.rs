@@ -143,7 +143,7 @@ impl Candidates {
     pub(super) fn unprotect(&mut self, rank: VictimRank, held: &Resources) {
         let mut names: Names = held.iter().map(|item| item.kind.name.clone()).collect();
         names.dedup();
-        for (name, list) in names.iter().zip(self.by_names.entry(&names)) {
+        for (name, list) in names.iter().zip(self.by_names.get_mut(&names).into_iter().flatten()) {
             let rank = VictimRank { amount: saturate(held.amount(name)), ..rank };
             list.remove(&rank);
             list.insert(VictimRank { protected_until: None, ..rank });
