@@ -211,8 +211,7 @@ pub fn propose_guests<'a>(
     );
     let (judge, job) =
         (Judge::new(scene, request, &booking.key, window), context.unbounded_job(request));
-    let agents = booking.kept.tasks.iter().map(|task| task.position).collect();
-    Search::new(context, &job, &Rivals::new(judge, &nobody), &[]).run_on(&booking.guests, agents)
+    Search::new(context, &job, &Rivals::new(judge, &nobody), &[]).run_on(booking)
 }
 
 /// Whether a booking still has its victims: those that were named are stopping, and the rules still

@@ -16,7 +16,7 @@ use crate::EvictionCause;
 use crate::cluster::{Bits, FreeIndex, GroupId, Intersection, Position, saturate};
 use crate::fairness::{Grant, Sign, plain_amount};
 use crate::id::{GangId, NodeId, TaskId};
-use crate::placement::bookings::{Budget, Moment, Spent, Window};
+use crate::placement::bookings::{Booking, Budget, Moment, Spent, Window, is_possible};
 use crate::placement::model::ReservedTo;
 use crate::placement::plan::{
     Context, Finder, Job, SearchCache, Trial, fits, hardest_first, is_decided_by_counting, plan,
@@ -180,10 +180,10 @@ impl<'a> Search<'a> {
         self.spare_and_plan()
     }
 
-    /// Makes room on the `agents` by evicting only the `guests`.
-    pub fn run_on(&mut self, guests: &[TaskId], agents: Bits) -> Option<Proposal> {
+    /// Makes room on a booking's agents by evicting only its guests.
+    pub fn run_on(&mut self, booking: &Booking) -> Option<Proposal> {
         let scene = self.judge.scene;
-        for &guest in guests.iter().rev() {
+        for &guest in booking.guests.iter().rev() {
             let is_there =
                 scene.model.tasks().get(guest).is_some_and(|task| task.standing.is_preemptible());
             if is_there && !self.gone.contains(&guest) {
@@ -193,8 +193,39 @@ impl<'a> Search<'a> {
                 }
             }
         }
-        self.useful = agents;
-        self.spare_and_plan().filter(|found| !found.victims.is_empty())
+        self.useful = booking.kept.tasks.iter().map(|task| task.position).collect();
+        // A new plan for several parts may miss the layout that is booked.
+        let guests = (booking.key.demands.len() > 1).then(|| self.victims.clone());
+        let found = self.spare_and_plan().or_else(|| self.spare_as_booked(booking, guests?));
+        found.filter(|found| !found.victims.is_empty())
+    }
+
+    /// Spares each of the `victims` without which the booking's own tasks fit, the most harmful first.
+    fn spare_as_booked(&self, booking: &Booking, mut victims: Victims) -> Option<Proposal> {
+        let (scene, plan) = (self.judge.scene, booking.kept.tasks.clone());
+        let tasks = |victims: &Victims| {
+            Vec::from_iter(victims.iter().flat_map(|(victim, _)| victim.here.iter().copied()))
+        };
+        let fits_without = |victims: &Victims| {
+            let request = scene.request(booking.request);
+            is_possible(scene, request, &booking.key, &plan, &self.judge.window, &tasks(victims))
+        };
+        if !fits_without(&victims) {
+            return None;
+        }
+        victims.sort_by_key(|(victim, _)| victim.harm);
+        for index in (0..victims.len()).rev() {
+            let spared = victims.remove(index);
+            let is_its_gang =
+                |(other, _): &(Victim, _)| other.gang.is_some() && other.gang == spared.0.extra_of;
+            if victims.iter().any(is_its_gang) || !fits_without(&victims) {
+                victims.insert(index, spared);
+            }
+        }
+        let domains = FxHashSet::from_iter(plan.iter().filter_map(|t| self.domain_of(t.position)));
+        let harm = Harm::of(scene, &victims, domains.len());
+        let victims = tasks(&victims).into_iter().map(|id| (id, EvictionCause::Booking)).collect();
+        Some(Proposal { victims, plan, harm })
     }
 
     /// Evicts until all tasks of the demand at `index` have room.
