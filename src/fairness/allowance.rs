@@ -5,6 +5,7 @@
 
 use smallvec::SmallVec;
 
+use super::notes::Stops;
 use super::quota::{Line, Quotas};
 use crate::Quota;
 use crate::resources::{Amount, Name, Role, THOUSANDTH};
@@ -32,10 +33,15 @@ impl Allowance {
                 self.due += line.owed() - line.children_owed;
                 room(line.consumed + line.owed() - self.due)
             }
-            Grant::FirmTask => {
+            Grant::FirmTask(Stops::Done) => {
                 self.due += line.firmly_owed() - line.children_firmly_owed;
                 let owed_elsewhere = line.firmly_owed() - self.due;
                 room(line.firm() + line.kept + owed_elsewhere).filter(|_| owed_elsewhere > 0)
+            }
+            Grant::FirmTask(Stops::Spared) => {
+                self.due += line.owed_if_spared() - line.children_owed_if_spared;
+                let owed_elsewhere = line.owed_if_spared() - self.due;
+                room(line.consumed - line.lent + owed_elsewhere).filter(|_| owed_elsewhere > 0)
             }
             Grant::AnyTask => {
                 room(line.consumed + line.booked + (line.claimed - line.leaving).max(0))
@@ -53,7 +59,7 @@ impl Allowance {
 pub(crate) enum Grant {
     Offer,
     /// The further bounds on a task that could not be evicted, which must leave what is owed to others.
-    FirmTask,
+    FirmTask(Stops),
     /// The limits on a task that starts now, less what is held or booked under them.
     AnyTask,
     /// The same for a task that starts once the victims have stopped.
@@ -145,6 +151,16 @@ impl Quotas {
         let lent = (self.owed(index) - self.unheld(index).max(0) - absent).max(0);
         let part = lent as f64 / self.owed(index).max(idle).max(1) as f64;
         (idle as f64 * part / THOUSANDTH as f64).round() as Amount * THOUSANDTH
+    }
+
+    /// What would be firmly owed in all of the metered name at `index`, if every stopping task were spared.
+    pub fn owed_if_spared(&self, index: usize) -> Amount {
+        self.names[index].owed_if_spared
+    }
+
+    /// The plain total less its firm use, on the same supposition.
+    pub fn untaken_if_spared(&self, index: usize) -> Amount {
+        self.unheld(index) + self.names[index].lent
     }
 
     /// Whether some role is guaranteed the metered name at `index`.

@@ -43,9 +43,10 @@ impl Fairness {
         let mut expected = usages.clone();
         for (member, resources, note) in notes {
             quotas.note(tree.role(member), &resources, note, Sign::Plus);
-            let sign = if note == Note::Leaving { Sign::Minus } else { Sign::Plus };
-            for node in
-                tree.path(member).filter(|_| matches!(note, Note::Leaving | Note::Imminent { .. }))
+            let sign = if matches!(note, Note::Leaving { .. }) { Sign::Minus } else { Sign::Plus };
+            for node in tree
+                .path(member)
+                .filter(|_| matches!(note, Note::Leaving { .. } | Note::Imminent { .. }))
             {
                 expected.entry(node).or_default().charge(&dimensions.vector(&resources), sign);
             }

@@ -34,7 +34,7 @@ pub(crate) use load::Load;
 pub(crate) use meters::Meters;
 #[cfg(feature = "snapshot")]
 pub(crate) use meters::Readings;
-pub(crate) use notes::Note;
+pub(crate) use notes::{Note, Stops};
 pub(crate) use order::{OrderInputs, View, Visitor};
 pub(crate) use outlook::{Outlook, QuotaOutlook, Suppositions};
 pub(crate) use quota::{Quotas, plain_amount};

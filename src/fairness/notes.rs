@@ -11,8 +11,8 @@ use crate::resources::{Amount, Name, Resources, Role};
 pub(crate) enum Note {
     /// They are held by a task that can be evicted.
     Preemptible,
-    /// They are held by a victim that has not stopped yet.
-    Leaving,
+    /// They are held by a task that is stopping.
+    Leaving { preemptible: bool },
     /// They are booked for a batch that waits only for tasks that are about to end. Shares and
     /// guarantees count them as held.
     Imminent { preemptible: bool },
@@ -20,6 +20,15 @@ pub(crate) enum Note {
     Booked { preemptible: bool, in_order: bool },
     /// They are booked on no agent: under the limits, and perhaps `beside_guarantees`.
     QuotaOnly { beside_guarantees: bool },
+}
+
+/// What is supposed to become of the tasks that are stopping.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stops {
+    /// They end, and the batches that are booked start.
+    Done,
+    /// They run on, and no booked batch starts.
+    Spared,
 }
 
 /// The notes on what is held beneath a node, added up.
@@ -36,6 +45,7 @@ pub(super) struct Shift {
     pub consumed: Amount,
     pub firm_change: Amount,
     pub kept: Amount,
+    lent: Amount,
     claimed: Amount,
     leaving: Amount,
     booked: Amount,
@@ -51,6 +61,7 @@ impl Shift {
         line.consumed += self.consumed;
         line.firm_change += self.firm_change;
         line.kept += self.kept;
+        line.lent += self.lent;
         line.claimed += self.claimed;
         line.leaving += self.leaving;
         line.booked += self.booked;
@@ -76,9 +87,26 @@ impl Quotas {
     }
 
     /// How much of the metered name at `index` a task with this note takes out of firm use.
-    pub fn lent(&self, role: &Role, task: &Resources, note: Note, index: usize) -> Amount {
-        let is_lent = note == Note::Leaving || !self.is_firm_though_preemptible(role, task, index);
-        if is_lent { super::plain_amount(task, &self.names[index].name) } else { 0 }
+    pub fn lent(
+        &self,
+        role: &Role,
+        task: &Resources,
+        note: Note,
+        index: usize,
+        stops: Stops,
+    ) -> Amount {
+        let amount = super::plain_amount(task, &self.names[index].name);
+        let shift = self.shift_of(role, task, note, index, amount);
+        match stops {
+            Stops::Done => -shift.firm_change,
+            Stops::Spared => shift.lent,
+        }
+    }
+
+    /// Whether some stopping task would be firm if it were spared.
+    #[inline]
+    pub fn is_any_firm_leaving(&self) -> bool {
+        self.names.iter().any(|metered| metered.firm_leaving > 0)
     }
 
     /// What a note on `amount` of the metered name at `index`, which is part of `task`, changes.
@@ -96,8 +124,16 @@ impl Quotas {
         };
         let none = Shift::default();
         match note {
-            Note::Preemptible => Shift { firm_change: firm(true) - amount, ..none },
-            Note::Leaving => Shift { firm_change: -amount, leaving: amount, ..none },
+            Note::Preemptible => {
+                let lent = amount - firm(true);
+                Shift { firm_change: -lent, lent, ..none }
+            }
+            Note::Leaving { preemptible } => Shift {
+                firm_change: -amount,
+                lent: amount - firm(preemptible),
+                leaving: amount,
+                ..none
+            },
             Note::Imminent { preemptible } => {
                 Shift { firm_change: firm(preemptible), claimed: amount, ..none }
             }
@@ -116,6 +152,10 @@ impl Quotas {
             let shift = self.shift_of(role, task, note, index, resource.amount() * sign as Amount);
             self.names[index].firm_change += shift.firm_change;
             self.names[index].kept += shift.kept;
+            self.names[index].lent += shift.lent;
+            if matches!(note, Note::Leaving { .. }) {
+                self.names[index].firm_leaving += shift.leaving - shift.lent;
+            }
             self.amend(role, index, |_, line| shift.apply_to(line));
         }
     }
@@ -126,7 +166,7 @@ impl Fairness {
     pub fn note(&mut self, member: NodeId, resources: &Resources, note: Note, sign: Sign) {
         self.quotas.note(self.tree.role(member), resources, note, sign);
         let sum: fn(&mut Noted) -> &mut Usage = match note {
-            Note::Leaving => |noted| &mut noted.leaving,
+            Note::Leaving { .. } => |noted| &mut noted.leaving,
             Note::Imminent { .. } => |noted| &mut noted.claimed,
             Note::Booked { in_order: true, .. } => |noted| &mut noted.booked,
             _ => return,

@@ -27,6 +27,9 @@ pub(super) struct Line {
     /// What must be added to `consumed` to get the firm use.
     pub firm_change: Amount,
     pub children_firmly_owed: Amount,
+    /// What tasks have borrowed, whether they are stopping or not.
+    pub lent: Amount,
+    pub children_owed_if_spared: Amount,
     pub claimed: Amount,
     pub leaving: Amount,
     pub booked: Amount,
@@ -45,6 +48,11 @@ impl Line {
 
     pub fn firmly_owed(&self) -> Amount {
         (self.guarantee - self.firm()).max(self.children_firmly_owed)
+    }
+
+    /// What it would be firmly owed if every stopping task were spared, and no booked batch started.
+    pub fn owed_if_spared(&self) -> Amount {
+        (self.guarantee - self.consumed + self.lent).max(self.children_owed_if_spared)
     }
 
     /// A role that sets no guarantee has the sum of its children's.
@@ -73,6 +81,10 @@ pub(super) struct Metered {
     owed: Amount,
     pub firm_change: Amount,
     pub firmly_owed: Amount,
+    pub lent: Amount,
+    pub owed_if_spared: Amount,
+    /// What stopping tasks hold that would be firm if they were spared.
+    pub firm_leaving: Amount,
     pub kept: Amount,
     /// The sum of all guarantees.
     pub promised: Amount,
@@ -99,6 +111,7 @@ struct Change {
     /// How much more the role below is owed for it.
     owed: Amount,
     firmly_owed: Amount,
+    owed_if_spared: Amount,
 }
 
 fn add_sum(sums: &mut FxHashMap<Name, Amount>, name: &Name, amount: Amount) {
@@ -250,19 +263,21 @@ impl Quotas {
         for resource in held {
             if let Some(index) = self.meters(resource) {
                 let amount = resource.amount() * sign as Amount;
-                changes.push(Change { index, amount, owed: 0, firmly_owed: 0 });
+                changes.push(Change { index, amount, owed: 0, firmly_owed: 0, owed_if_spared: 0 });
             }
         }
         for role in role.lineage() {
             let Some(account) = self.accounts.get_mut(role) else { continue };
             for change in &mut changes {
                 let line = &mut account.lines[change.index];
-                let before = (line.owed(), line.firmly_owed());
+                let before = (line.owed(), line.firmly_owed(), line.owed_if_spared());
                 line.children_owed += change.owed;
                 line.children_firmly_owed += change.firmly_owed;
+                line.children_owed_if_spared += change.owed_if_spared;
                 line.consumed += change.amount;
                 change.owed = line.owed() - before.0;
                 change.firmly_owed = line.firmly_owed() - before.1;
+                change.owed_if_spared = line.owed_if_spared() - before.2;
             }
         }
         for change in &changes {
@@ -270,6 +285,7 @@ impl Quotas {
             metered.held += change.amount;
             metered.owed += change.owed;
             metered.firmly_owed += change.firmly_owed;
+            metered.owed_if_spared += change.owed_if_spared;
         }
     }
 
@@ -280,21 +296,25 @@ impl Quotas {
     /// Changes the lines on a role's path, and carries the sums over children up it.
     pub(super) fn amend(&mut self, role: &Role, index: usize, change: impl Fn(&Role, &mut Line)) {
         let (mut more_owed, mut more_firmly_owed, mut more_promised) = (0, 0, 0);
+        let mut more_if_spared = 0;
         for role in role.lineage() {
             if let Some(account) = self.accounts.get_mut(role) {
                 let line = &mut account.lines[index];
                 let before = *line;
                 line.children_owed += more_owed;
                 line.children_firmly_owed += more_firmly_owed;
+                line.children_owed_if_spared += more_if_spared;
                 line.children_guarantee += more_promised;
                 change(role, line);
                 more_firmly_owed = line.firmly_owed() - before.firmly_owed();
+                more_if_spared = line.owed_if_spared() - before.owed_if_spared();
                 more_owed = line.owed() - before.owed();
                 more_promised = line.promised() - before.promised();
             }
         }
         self.names[index].owed += more_owed;
         self.names[index].firmly_owed += more_firmly_owed;
+        self.names[index].owed_if_spared += more_if_spared;
         self.names[index].promised += more_promised;
     }
 
@@ -380,6 +400,9 @@ impl Quotas {
                     owed: 0,
                     firm_change: 0,
                     firmly_owed: 0,
+                    lent: 0,
+                    owed_if_spared: 0,
+                    firm_leaving: 0,
                     kept: 0,
                     promised: 0,
                 });

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::Corrections;
 use crate::cluster::{Agent, Allotment, Cluster};
-use crate::fairness::{Grant, QuotaOutlook, Quotas, plain_amount};
+use crate::fairness::{Allowance, Grant, QuotaOutlook, Quotas, Stops, plain_amount};
 use crate::placement::model::{Assignment, ClassKey};
 use crate::resources::{Amount, Name, Role};
 
@@ -36,6 +36,26 @@ fn least(a: Option<Amount>, b: Option<Amount>) -> Option<Amount> {
     a.into_iter().chain(b).min()
 }
 
+/// Whether a batch would be firm in the metered name at `index`. A preemptible one is lent nothing that a
+/// guarantee of other names would then protect.
+fn is_firm(
+    quotas: &Quotas,
+    outlook: &QuotaOutlook<'_>,
+    role: &Role,
+    key: &ClassKey,
+    index: usize,
+) -> bool {
+    let is_covered = |above: &Role| {
+        !quotas.is_guaranteed(above, index) && outlook.covers(above, |n| key.total(n))
+    };
+    !(key.preemptible && quotas.lends) || role.lineage().any(is_covered)
+}
+
+/// What a firm batch may take, where so much is `owed` in all and the cluster has so much to `spare` beyond that.
+fn left_by_guarantees(firm: Allowance, owed: Amount, spare: Amount) -> Option<Amount> {
+    least(firm.room, (owed > firm.due).then(|| firm.due + spare.max(0)))
+}
+
 /// Bounds on the plain resources of a batch. What is reserved counts as consumed already.
 #[derive(Clone, Default)]
 pub struct Budget {
@@ -65,18 +85,11 @@ impl Budget {
         let path = outlook.path(role);
         let cap = |(name, most): &(Name, Amount)| {
             let index = quotas.index_of(name)?;
-            // A preemptible batch is lent nothing that a guarantee of other names would then protect.
-            let is_firm = || {
-                let is_covered = |above: &Role| {
-                    !quotas.is_guaranteed(above, index) && outlook.covers(above, |n| key.total(n))
-                };
-                !(key.preemptible && quotas.lends) || role.lineage().any(is_covered)
-            };
             let (owed, mut unpromised, mut overdrawn) = (outlook.firmly_owed(index), None, 0);
-            if owed > 0 && is_firm() {
-                let firm = path.allowance(index, Grant::FirmTask);
+            if owed > 0 && is_firm(quotas, outlook, role, key, index) {
+                let firm = path.allowance(index, Grant::FirmTask(Stops::Done));
                 let spare = outlook.untaken(index) + corrections.amounts[index] - owed;
-                unpromised = least(firm.room, (owed > firm.due).then(|| firm.due + spare.max(0)));
+                unpromised = left_by_guarantees(firm, owed, spare);
                 overdrawn = if owed > firm.due { (-spare).max(0) } else { 0 };
             } else if key.preemptible && quotas.is_promised(index) {
                 unpromised = room_when_idle(quotas, role, key, index, 0);
@@ -97,6 +110,25 @@ impl Budget {
         let varies = has_reservations || key.demands.iter().any(|d| d.shape.is_open_ended());
         let is_choosy = caps.iter().any(|cap| cap.need < cap.most && !cap.allows(cap.most));
         Self { depends_on_agent: is_choosy || (varies && !caps.is_empty()), caps, has_reservations }
+    }
+
+    /// A stopping task may yet be spared. So a batch that starts now must also leave what would then be owed.
+    pub(super) fn allow_for_sparing(
+        &mut self,
+        quotas: &Quotas,
+        outlook: &QuotaOutlook<'_>,
+        corrections: &[Amount],
+        role: &Role,
+        key: &ClassKey,
+    ) {
+        for cap in self.caps.iter_mut().filter(|cap| is_firm(quotas, outlook, role, key, cap.index))
+        {
+            let (index, owed) = (cap.index, quotas.owed_if_spared(cap.index));
+            let firm = quotas.allowance(role, index, Grant::FirmTask(Stops::Spared));
+            let spare = quotas.untaken_if_spared(index) + corrections[index] - owed;
+            cap.unpromised = least(cap.unpromised, left_by_guarantees(firm, owed, spare));
+            self.depends_on_agent |= cap.need < cap.most && !cap.allows(cap.most);
+        }
     }
 
     /// Keeps only what `other`, which is for the same batch, allows too.

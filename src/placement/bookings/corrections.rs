@@ -8,17 +8,15 @@ use std::ops::Range;
 use super::future::Baselines;
 use super::{Moment, Scene};
 use crate::cluster::{ChangeMark, Position, Room};
-use crate::fairness::plain_amount;
+use crate::fairness::{Stops, plain_amount};
 use crate::placement::model::Task;
 use crate::resources::Amount;
 use crate::time::Time;
 
 /// How much of the metered name at `index` a task holds that does not count as firm use.
-fn lent_to(scene: Scene<'_>, task: &Task, index: usize) -> Amount {
-    let role = scene.fairness.tree.role(task.member);
-    task.standing
-        .note()
-        .map_or(0, |note| scene.fairness.quotas.lent(role, &task.allotment.charged(), note, index))
+fn lent_to(scene: Scene<'_>, task: &Task, index: usize, stops: Stops) -> Amount {
+    let (quotas, role) = (&scene.fairness.quotas, scene.fairness.tree.role(task.member));
+    task.note().map_or(0, |note| quotas.lent(role, &task.allotment.charged(), note, index, stops))
 }
 
 /// By metered name, what must be added to the plain total less its firm use, to get what firm tasks
@@ -26,6 +24,7 @@ fn lent_to(scene: Scene<'_>, task: &Task, index: usize) -> Amount {
 #[derive(Default)]
 pub struct Corrections {
     pub(super) amounts: Vec<Amount>,
+    if_spared: OnceCell<Vec<Amount>>,
     at_worst: OnceCell<Box<Corrections>>,
     /// Those of the present last for a round or less. Meanwhile they keep what is worked out of the future.
     outages: OnceCell<Outages>,
@@ -94,46 +93,64 @@ impl Corrections {
             let (outages, time) =
                 (self.outages.get_or_init(|| Outages::of(scene)), moment.time(scene.now()));
             let mut amounts = vec![0; self.amounts.len()];
-            outages.at(time).for_each(|position| leave_out(&mut amounts, position, moment, scene));
+            outages
+                .at(time)
+                .for_each(|position| leave_out(&mut amounts, position, moment, Stops::Done, scene));
             amounts
         });
         Self { amounts: amounts.clone(), ..Self::default() }
     }
 
-    /// Those of the present. This visits the agents that are overcommitted or unusable.
+    /// Those of the present.
     pub fn now(scene: Scene<'_>) -> Self {
-        let (cluster, quotas) = (scene.cluster, &scene.fairness.quotas);
-        let mut amounts = quotas.excess(cluster);
-        if !quotas.has_guarantees() {
-            return Self { amounts, ..Self::default() };
-        }
-        // Where borrowers make up the excess, firm tasks could have had none of it.
-        let overdrawn = cluster.overdrawn().map(|id| cluster[id].position);
-        for position in overdrawn.filter(|&position| cluster.masks.usable.get(position)) {
-            for (index, name) in quotas.names().enumerate() {
-                let mut room = cluster.room(position);
-                let excess = |room: &Room| {
-                    plain_amount(
-                        &cluster.at(position).models.count_in(Cow::Borrowed(&room.excess)),
-                        name,
-                    )
-                };
-                let before = excess(&room);
-                let borrowers =
-                    scene.tasks_on(position).filter(|(_, task)| lent_to(scene, task, index) > 0);
-                borrowers.for_each(|(_, task)| room.give_back(&task.allotment));
-                amounts[index] -= before - excess(&room);
-            }
-        }
-        for id in cluster.unusable() {
-            leave_out(&mut amounts, cluster[id].position, Moment::Now, scene);
-        }
-        Self { amounts, ..Self::default() }
+        Self { amounts: amounts_now(scene, Stops::Done), ..Self::default() }
+    }
+
+    /// The amounts of the present, if every stopping task were spared.
+    pub(super) fn if_spared(&self, scene: Scene<'_>) -> &[Amount] {
+        self.if_spared.get_or_init(|| amounts_now(scene, Stops::Spared))
     }
 }
 
+/// This visits the agents that are overcommitted or unusable.
+fn amounts_now(scene: Scene<'_>, stops: Stops) -> Vec<Amount> {
+    let (cluster, quotas) = (scene.cluster, &scene.fairness.quotas);
+    let mut amounts = quotas.excess(cluster);
+    if !quotas.has_guarantees() {
+        return amounts;
+    }
+    // Where borrowers make up the excess, firm tasks could have had none of it.
+    let overdrawn = cluster.overdrawn().map(|id| cluster[id].position);
+    for position in overdrawn.filter(|&position| cluster.masks.usable.get(position)) {
+        for (index, name) in quotas.names().enumerate() {
+            let mut room = cluster.room(position);
+            let excess = |room: &Room| {
+                plain_amount(
+                    &cluster.at(position).models.count_in(Cow::Borrowed(&room.excess)),
+                    name,
+                )
+            };
+            let before = excess(&room);
+            let borrowers =
+                scene.tasks_on(position).filter(|(_, task)| lent_to(scene, task, index, stops) > 0);
+            borrowers.for_each(|(_, task)| room.give_back(&task.allotment));
+            amounts[index] -= before - excess(&room);
+        }
+    }
+    for id in cluster.unusable() {
+        leave_out(&mut amounts, cluster[id].position, Moment::Now, stops, scene);
+    }
+    amounts
+}
+
 /// Takes out of the `amounts` what an agent would have for firm tasks at `moment`.
-fn leave_out(amounts: &mut [Amount], position: Position, moment: Moment, scene: Scene<'_>) {
+fn leave_out(
+    amounts: &mut [Amount],
+    position: Position,
+    moment: Moment,
+    stops: Stops,
+    scene: Scene<'_>,
+) {
     let (cluster, quotas) = (scene.cluster, &scene.fairness.quotas);
     let room = cluster.room(position);
     for (index, name) in quotas.names().enumerate() {
@@ -144,7 +161,7 @@ fn leave_out(amounts: &mut [Amount], position: Position, moment: Moment, scene: 
         for (_, task) in scene.tasks_on(position) {
             amounts[index] -= match Moment::end_of(task) <= moment {
                 true => plain_amount(&task.allotment.charged(), name),
-                false => lent_to(scene, task, index),
+                false => lent_to(scene, task, index, stops),
             };
         }
     }

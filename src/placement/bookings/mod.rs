@@ -132,9 +132,7 @@ impl<'a> Scene<'a> {
         let has_notes = self.model.config().preemption || tasks.is_any_stopping();
         let tasks = tasks.table().iter().take_while(move |_| has_notes);
         let of_tasks = tasks.filter_map(|(_, task)| {
-            task.standing
-                .note()
-                .map(|note| (task.member, task.allotment.charged().into_owned(), note))
+            task.note().map(|note| (task.member, task.allotment.charged().into_owned(), note))
         });
         of_tasks.chain(
             self.bookings

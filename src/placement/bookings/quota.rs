@@ -40,7 +40,24 @@ impl<'a> Budgets<'a> {
     ) -> Budget {
         let (quotas, later) = (&self.scene.fairness.quotas, self.corrections_at(moment));
         let grant = if moment == Moment::Now { Grant::AnyTask } else { Grant::LaterTask };
-        Budget::new(quotas, outlook, later.as_ref().unwrap_or(self.corrections), role, key, grant)
+        let mut budget = Budget::new(
+            quotas,
+            outlook,
+            later.as_ref().unwrap_or(self.corrections),
+            role,
+            key,
+            grant,
+        );
+        if moment == Moment::Now && quotas.is_any_firm_leaving() {
+            budget.allow_for_sparing(
+                quotas,
+                outlook,
+                self.corrections.if_spared(self.scene),
+                role,
+                key,
+            );
+        }
+        budget
     }
 
     /// The corrections at `moment`, if they may differ from those of the present.

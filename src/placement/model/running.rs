@@ -125,8 +125,7 @@ impl Model {
         request.numbered = request.numbered.max(task.number);
         request.running += 1;
         request.tasks.insert(task.number, self.tasks.table.next_id());
-        let is_plain =
-            task.gang().is_none() && task.standing.note().is_none() && !task.is_permanent;
+        let is_plain = task.gang().is_none() && task.note().is_none() && !task.is_permanent;
         let id = self.tasks.insert(task, position);
         if !is_plain {
             self.tasks.note(id, Sign::Plus, fairness);
@@ -248,7 +247,9 @@ impl Model {
         }
         if let Some(is_preemptible) = is_preemptible {
             let change = |tasks: &mut Tasks| tasks.table[id].is_preemptible = is_preemptible;
+            self.tasks.note(id, Sign::Minus, world.fairness);
             self.tasks.change_outlook(id, position, change);
+            self.tasks.note(id, Sign::Plus, world.fairness);
             self.follow_standing(id, world);
         }
     }

@@ -34,15 +34,6 @@ impl Standing {
     pub fn is_preemptible(self) -> bool {
         self == Self::Preemptible
     }
-
-    /// What quota must know of the task.
-    pub fn note(self) -> Option<Note> {
-        match self {
-            Self::Firm => None,
-            Self::Preemptible => Some(Note::Preemptible),
-            Self::Leaving => Some(Note::Leaving),
-        }
-    }
 }
 
 #[derive(Clone)]
@@ -71,6 +62,16 @@ pub struct Task {
 }
 
 impl Task {
+    /// What quota must know of it.
+    #[inline]
+    pub fn note(&self) -> Option<Note> {
+        match self.standing {
+            Standing::Firm => None,
+            Standing::Preemptible => Some(Note::Preemptible),
+            Standing::Leaving => Some(Note::Leaving { preemptible: self.is_preemptible }),
+        }
+    }
+
     /// A firm task of priority 0 that is in no gang.
     #[inline]
     pub fn new(
@@ -376,10 +377,10 @@ impl Tasks {
             }
             self.permanent_by_role.retain(|_, sum| !sum.is_empty());
         }
-        let Some(note) = task.standing.note() else { return };
+        let Some(note) = task.note() else { return };
         fairness.note(task.member, &task.allotment.charged(), note, sign);
         self.reclaimable.count(task.agent, &task.allotment, sign);
-        if note == Note::Leaving {
+        if task.standing == Standing::Leaving {
             sign.count(&mut self.leaving, task.agent);
         }
     }

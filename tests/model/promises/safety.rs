@@ -11,7 +11,7 @@ use super::{Findings, Promise};
 
 pub fn enter_round(round: &PlacementRound, books: &mut Books, findings: &mut Findings) {
     books.rounds += 1;
-    let mut firm = FirmUse::of(books, round);
+    let mut firm = FirmUse::of(books);
     let names: BTreeSet<_> = round.placements.iter().map(|t| JobName::new(&t.request)).collect();
     let fresh: BTreeSet<_> = names.iter().filter(|name| books.jobs[name].began.is_none()).collect();
     let repairs: Vec<_> = names.iter().filter(|name| books.jobs[name].is_repair).collect();
@@ -90,18 +90,11 @@ struct FirmUse {
 }
 
 impl FirmUse {
-    /// The round does not say at which of its steps a victim was named, so each may be on its way out.
-    fn of(books: &Books, round: &PlacementRound) -> Self {
-        let (mut firm, mut victims) = (Self::default(), books.victims.clone());
-        victims.extend(round.evictions.iter().map(|victim| victim.task.task));
-        victims.retain(|id| books.tasks.contains_key(id));
-        for (_, task) in books.tasks.iter().filter(|(id, task)| {
-            !victims.contains(id) || !books.is_usable(&books.agents[&task.agent], None)
-        }) {
-            firm.add(task, books);
-        }
-        let mut evictable = books.tasks_where(|task| books.may_borrow(&task.spec));
-        evictable.extend(victims.iter().filter(|id| !books.may_borrow(&books.tasks[id].spec)));
+    /// A task that is stopping counts as it would if it were spared.
+    fn of(books: &Books) -> Self {
+        let mut firm = Self::default();
+        books.tasks.values().for_each(|task| firm.add(task, books));
+        let evictable = books.tasks_where(|task| books.may_borrow(&task.spec));
         let rooms = books.rooms(&evictable, |agent| books.is_usable(&books.agents[agent], None));
         Self { reclaimable: rooms.values().map(Room::available).sum(), ..firm }
     }

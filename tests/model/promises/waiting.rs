@@ -127,11 +127,7 @@ impl Watch {
         });
         // One that stands ahead may overtake in the very round that names the victims.
         let is_overtaken = |name| passers.intersection(&started).any(|other| other != name);
-        // Victims for room that guarantees hold back count as gone at once, so their batch need not wait.
-        let may_have_started =
-            |name| started.contains(name) && books.may_be_held_back(&books.jobs[name]);
-        for name in evictors.iter().filter(|&name| !(is_overtaken(name) || may_have_started(name)))
-        {
+        for name in evictors.iter().filter(|&name| !is_overtaken(name)) {
             let may_be_booked = |job: &&Job| {
                 books.books_without_victims()
                     || !round.before.victims.is_empty()
