@@ -123,6 +123,9 @@ impl Cluster {
         self.has_groups |= !groups.is_empty();
         let id = self.agents.next_id();
         let name = if *facts.hostname == name { facts.hostname.clone() } else { name.into() };
+        if facts.hostname != name {
+            self.other_hostnames.entry(facts.hostname.clone()).or_default().insert(id);
+        }
         let total = self.equal_totals.share(&resources);
         let ledger = AgentLedger::new(id, self.equal_totals.share(free), dimensions);
         self.agents.insert(Agent {
@@ -156,6 +159,12 @@ impl Cluster {
         self.forget_maintenance(id);
         let agent = self.agents.remove(id);
         self.names.remove(&agent.name);
+        if let Some(ids) = self.other_hostnames.get_mut(&agent.facts.hostname)
+            && ids.remove(&id)
+            && ids.is_empty()
+        {
+            self.other_hostnames.remove(&agent.facts.hostname);
+        }
         self.unusable.remove(&id);
         self.in_use.remove(&id);
         self.excess.remove(&id);
@@ -173,7 +182,9 @@ impl Cluster {
         }
         self.is_irregular = self.in_use.keys().map(|&id| self.agents[id].position).collect();
         self.index = Default::default();
-        self.groupings.clear();
+        for groups in std::mem::take(&mut self.groupings) {
+            self.keep_groups(&groups.attributes);
+        }
         self.changes.reset();
         old
     }
@@ -223,7 +234,6 @@ impl Cluster {
         }
         (self.home_region, self.topology) = (config.region.clone(), config.topology.clone());
         self.quota_by = config.quota_by.clone();
-        self.groupings.clear();
         for id in Vec::from_iter(self.agents().map(|(id, _)| id)) {
             self.remove_from_indexes(id);
             let agent = &mut self.agents[id];
@@ -247,12 +257,15 @@ impl Cluster {
             self.topology.iter().all(|level| value_of(&agent.facts, level).is_some());
         agent.models = Models::of(&agent.facts, &self.quota_by);
         self.masks.insert(agent);
-        self.groupings.retain(|groups| !groups.is_mostly_empty());
         self.groupings.iter_mut().for_each(|groups| Arc::make_mut(groups).insert(agent));
         for (name, amount) in amounts_by_name(&agent.total) {
             *self.sizes.entry(name.clone()).or_default().entry(amount).or_default() += 1;
         }
         self.update_availability(id);
+        while let Some(at) = self.groupings.iter().position(|groups| groups.is_mostly_empty()) {
+            let groups = self.groupings.remove(at);
+            self.keep_groups(&groups.attributes);
+        }
     }
 
     fn remove_from_indexes(&mut self, id: AgentId) {
@@ -283,10 +296,29 @@ impl Cluster {
         slot
     }
 
+    /// Requests often differ only in the hosts that they name. Those share one visit to every agent.
     pub fn acquire_request_mask(&mut self, admission: Admission) -> Slot {
-        self.masks
-            .for_requests
-            .acquire(admission, |admission| admitted(&self.agents, admission).into())
+        let is_new = self.masks.for_requests.find(&admission).is_none();
+        if !(is_new && admission.hostnames().next().is_some()) {
+            let make = |admission: &Admission| admitted(&self.agents, admission).into();
+            return self.masks.for_requests.acquire(admission, make);
+        }
+        let mut agents = Bits::default();
+        if let Some(for_others) = admission.for_other_hosts() {
+            let slot = self.acquire_request_mask(for_others);
+            agents.clone_from(self.masks.for_requests.get(slot).1);
+            self.masks.for_requests.release(slot);
+        }
+        for agent in admission.hostnames().flat_map(|hostname| self.with_hostname(hostname)) {
+            agents.set(agent.position, admission.admits(agent));
+        }
+        self.masks.for_requests.acquire(admission, |_| agents.into())
+    }
+
+    /// The agents that have a hostname, and perhaps one more that has it as its name.
+    fn with_hostname(&self, hostname: &str) -> impl Iterator<Item = &Agent> {
+        let others = self.other_hostnames.get(hostname).into_iter().flatten();
+        self.names.get(hostname).into_iter().chain(others).map(|&id| &self.agents[id])
     }
 
     /// The agents that pass. Unless some request has the mask, this visits every agent.

@@ -59,6 +59,24 @@ impl AmountIndex {
         self.at_least.get(step - self.floor)
     }
 
+    /// Keeps those of the `agents` that have at least `amount`, which is no less than was asked for.
+    pub fn keep_with(&self, amount: u64, agents: &mut Bits) {
+        let Some(likely) = self.row(step(amount)) else { return agents.clear() };
+        agents.retain_all(likely);
+        let mut unsure = agents.clone();
+        self.row(step(amount) + 1).into_iter().for_each(|sure| unsure.remove_all(sure));
+        // Where no device is shared, the next amount below is a whole one less.
+        if amount.is_multiple_of(1000) && step(amount.saturating_sub(1000)) < step(amount) {
+            let mut whole = self.devices.clone();
+            self.holes
+                .iter()
+                .filter_map(|holes| holes.row(1))
+                .for_each(|row| whole.remove_all(row));
+            unsure.remove_all(&whole);
+        }
+        unsure.iter().filter(|&at| self.amount(at) < amount).for_each(|at| agents.remove(at));
+    }
+
     fn row_count(&self, amount: u64) -> usize {
         (step(amount) + 1).saturating_sub(self.floor)
     }

@@ -48,6 +48,17 @@ impl Admission {
             && self.is_met_by(agent)
     }
 
+    /// The hostnames that its constraints name.
+    pub fn hostnames(&self) -> impl Iterator<Item = &str> {
+        self.constraints.iter().flat_map(Constraints::hostnames)
+    }
+
+    /// What it comes to for the agents that it does not name. It is `None` if none of them passes.
+    pub fn for_other_hosts(&self) -> Option<Self> {
+        let [own, of_part] = self.constraints.each_ref().map(Constraints::for_other_hosts);
+        Some(Self { constraints: [own?, of_part?], ..self.clone() })
+    }
+
     pub fn has_models_of(&self, agent: &Agent) -> bool {
         self.models.as_ref().is_none_or(|models| *models == agent.models)
     }
@@ -119,7 +130,7 @@ impl Masks {
 
     /// Sets the agent's bits, apart from those of availability, and notes its slots in `devices` and `models`.
     pub(super) fn insert(&mut self, agent: &mut Agent) {
-        for (admission, bits) in admitted(&mut self.for_offers, &mut self.for_requests) {
+        for (admission, bits) in of_admissions(&mut self.for_offers, &mut self.for_requests) {
             bits.set(agent.position, admission.admits(agent));
         }
         self.words.resize(self.words.len().max(agent.position + 1), 0);
@@ -131,7 +142,7 @@ impl Masks {
     }
 
     pub(super) fn remove(&mut self, agent: &Agent) {
-        for (_, bits) in admitted(&mut self.for_offers, &mut self.for_requests) {
+        for (_, bits) in of_admissions(&mut self.for_offers, &mut self.for_requests) {
             bits.remove(agent.position);
         }
         self.open.remove(agent.position);
@@ -146,7 +157,7 @@ impl Masks {
     /// Follows a compaction, in which the agents came from the `old` positions.
     pub(super) fn compact(&mut self, old: &[Position]) {
         self.words = old.iter().map(|&position| self.words[position]).collect();
-        let admitted = admitted(&mut self.for_offers, &mut self.for_requests);
+        let admitted = of_admissions(&mut self.for_offers, &mut self.for_requests);
         let devices = self.devices.iter_mut().map(|entry| entry.2);
         let shared =
             admitted.map(|entry| entry.1).chain(devices).chain(self.models.iter_mut().map(|e| e.2));
@@ -157,7 +168,7 @@ impl Masks {
 }
 
 /// The masks of members and of requests, to change.
-fn admitted<'a>(
+fn of_admissions<'a>(
     for_offers: &'a mut SharedTable<Admission, Bits>,
     for_requests: &'a mut SharedTable<Admission, Arc<Bits>>,
 ) -> impl Iterator<Item = (&'a Admission, &'a mut Bits)> {

@@ -60,6 +60,8 @@ use crate::{Config, Maintenance};
 pub(crate) struct Cluster {
     agents: Slab<AgentId, Agent>,
     names: HashMap<Arc<str>, AgentId>,
+    /// By hostname, the agents whose name is another.
+    other_hostnames: HashMap<Arc<str>, BTreeSet<AgentId>>,
     home_region: Option<String>,
     topology: Vec<String>,
     quota_by: BTreeMap<String, String>,
@@ -102,6 +104,7 @@ impl Cluster {
         Self {
             agents: Slab::default(),
             names: HashMap::new(),
+            other_hostnames: HashMap::new(),
             home_region: config.region.clone(),
             topology: config.topology.clone(),
             quota_by: config.quota_by.clone(),

@@ -35,6 +35,7 @@ impl Quotas {
 }
 
 /// What an outlook has supposed, for others to share.
+#[derive(Clone)]
 pub(crate) struct Suppositions {
     lines: FxHashMap<Role, Vec<Line>>,
     totals: Vec<Totals>,
@@ -72,7 +73,7 @@ impl<'a> QuotaOutlook<'a> {
     }
 
     pub fn into_suppositions(self) -> Arc<Suppositions> {
-        let mut lines = self.base.map(|base| base.lines.clone()).unwrap_or_default();
+        let mut lines = self.base.map(|base| Arc::unwrap_or_clone(base).lines).unwrap_or_default();
         lines.extend(self.lines.into_iter().map(|(role, lines)| (role.clone(), lines)));
         Arc::new(Suppositions { lines, totals: self.totals })
     }

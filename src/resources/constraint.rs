@@ -163,6 +163,14 @@ impl Constraint {
         Ok(Self { subject, test, negated: false })
     }
 
+    /// The hostname that it compares with, if it does.
+    fn hostname(&self) -> Option<&str> {
+        match (&self.subject, &self.test) {
+            (Subject::Domain(Domain::Hostname), Test::Equals(text)) => Some(text),
+            _ => None,
+        }
+    }
+
     fn holds(&self, facts: &Facts, scalars: Scalars) -> bool {
         let text = match &self.subject {
             Subject::Domain(Domain::Hostname) => Some(&*facts.hostname),
@@ -273,6 +281,25 @@ impl Constraints {
     pub(crate) fn admit(&self, facts: &Facts, scalars: Scalars) -> bool {
         self.is_empty()
             || self.groups().iter().any(|group| group.iter().all(|c| c.holds(facts, scalars)))
+    }
+
+    /// The hostnames that some constraint says an agent must have, or must not.
+    pub(crate) fn hostnames(&self) -> impl Iterator<Item = &str> {
+        self.iter().filter_map(Constraint::hostname)
+    }
+
+    /// What they come to for an agent that has none of those. It is `None` if no such agent passes.
+    pub(crate) fn for_other_hosts(&self) -> Option<Self> {
+        let is_open =
+            |group: &&Vec<Constraint>| group.iter().all(|c| c.negated || c.hostname().is_none());
+        let rest = |group: &Vec<Constraint>| {
+            Vec::from_iter(group.iter().filter(|c| c.hostname().is_none()).cloned())
+        };
+        let groups = Vec::from_iter(self.groups().iter().filter(is_open).map(rest));
+        match self.is_empty() || groups.iter().any(Vec::is_empty) {
+            true => Some(Self::default()),
+            false => (!groups.is_empty()).then(|| Self(Some(GROUPS.intern(groups)))),
+        }
     }
 
     /// The first constraint that the agent fails. With several groups no one constraint is to

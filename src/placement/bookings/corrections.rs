@@ -5,7 +5,7 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::future::Baselines;
+use super::baseline::Baselines;
 use super::{Moment, Scene};
 use crate::cluster::{ChangeMark, Position, Room};
 use crate::fairness::{Stops, plain_amount};
@@ -29,7 +29,7 @@ pub struct Corrections {
     /// Those of the present last for a round or less. Meanwhile they keep what is worked out of the future.
     outages: OnceCell<Outages>,
     later: RefCell<(ChangeMark, BTreeMap<Moment, Vec<Amount>>)>,
-    pub(super) baselines: RefCell<Option<Baselines>>,
+    pub(super) baselines: RefCell<Baselines>,
 }
 
 /// When each agent is out of use that is or will be.

@@ -12,9 +12,10 @@
 //! | `room` | exactly what room an agent has |
 //! | `outline` | an upper bound on that in a few numbers, so that most agents need no exact look |
 //! | `budget`, `corrections` | what quota allows at one moment |
-//! | `quota`, `future` | what it allows throughout |
+//! | `quota`, `baseline`, `future` | what it allows throughout |
 //! | `check` | whether a plan is possible, and so whether a booking still holds |
 
+mod baseline;
 mod booking;
 mod budget;
 mod check;
@@ -269,6 +270,11 @@ impl Bookings {
     /// The request's booking that is not [imminent](Kept::is_imminent).
     pub fn waiting_for_room(&self, request: RequestId) -> Option<&Booking> {
         self.get(*self.by_request.get(&request)?.waiting_for_room.first()?)
+    }
+
+    /// The bookings of a role, the highest grade first.
+    pub fn in_role(&self, role: &Role) -> impl Iterator<Item = &Booking> {
+        self.by_role.get(role).into_iter().flatten().map(|(_, rank)| &self.all[&self.line[rank]])
     }
 
     /// The bookings of `role` with a grade lower than this one, the nearest first.

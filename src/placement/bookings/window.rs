@@ -94,7 +94,7 @@ pub struct Precedence<'a> {
     /// The bookings behind it bind it too, if they have a time.
     keeps_times: bool,
     /// It is a booked batch in its own room, with a time.
-    was_told_a_time: bool,
+    has_booked_time: bool,
     /// The bookings that have no time let it into their room.
     is_guest: bool,
     /// It holds no name that its role is guaranteed, so it passes no owed booking that is imminent.
@@ -118,7 +118,7 @@ impl<'a> Precedence<'a> {
         are_victims_stopping: false,
         own: None,
         keeps_times: false,
-        was_told_a_time: false,
+        has_booked_time: false,
         is_guest: false,
         is_never_owed: false,
         doubts: Doubts { overdue_at: Time(0), gang: None },
@@ -173,9 +173,9 @@ impl<'a> Precedence<'a> {
     /// that follow it there, and brings no second victim.
     pub fn in_own_room(scene: Scene<'_>, booking: &'a Booking) -> Self {
         let are_victims_stopping = booking.kept.start == Start::AfterVictims;
-        let was_told_a_time =
+        let has_booked_time =
             matches!(booking.kept.start, Start::At(_)) && !booking.kept.is_quota_only();
-        Self { are_victims_stopping, was_told_a_time, ..Self::of_booking(scene, booking) }
+        Self { are_victims_stopping, has_booked_time, ..Self::of_booking(scene, booking) }
     }
 
     /// Where a batch of a waiting request stands that has no booking. That is behind all, unless it is
@@ -215,7 +215,7 @@ impl<'a> Precedence<'a> {
     /// It may come to wait for the guarantees later.
     #[inline]
     fn passes_for_its_time(&self, booking: &Booking) -> bool {
-        self.was_told_a_time
+        self.has_booked_time
             && (booking.kept.ground, booking.rank.tier) == (Ground::Guarantees, Tier::Other)
     }
 
@@ -288,11 +288,53 @@ impl<'a> Precedence<'a> {
         let is_lower =
             move |b: &Booking| self.role.is_some_and(|own| *own.0 == b.role && b.grade < own.1);
         let for_quota =
-            self.was_told_a_time.then(|| bookings.all_for_quota()).into_iter().flatten();
+            self.has_booked_time.then(|| bookings.all_for_quota()).into_iter().flatten();
         let passed = for_quota.filter(move |b| self.passes_for_its_time(b) && !is_lower(b));
         let earlier =
             own.into_iter().chain(lower).chain(passed).filter(move |booking| booking.rank < first);
         bookings.from(first).chain(earlier).filter(move |booking| !this.is_bound_by(booking))
+    }
+
+    /// The same place, for a batch in no role and with no booking.
+    pub(super) fn of_anyone(self) -> Precedence<'static> {
+        let Self { rank, are_victims_stopping, keeps_times, has_booked_time, .. } = self;
+        Precedence {
+            rank,
+            are_victims_stopping,
+            keeps_times,
+            has_booked_time,
+            ..Precedence::BEHIND_ALL
+        }
+    }
+
+    /// The only bookings that may bind it otherwise than [anyone](Self::of_anyone) in its place.
+    pub(super) fn exceptions<'s>(
+        self,
+        scene: Scene<'s>,
+    ) -> impl Iterator<Item = &'s Booking> + use<'a, 's> {
+        let of_other_grades = self.role.into_iter().flat_map(move |(role, grade)| {
+            let higher = scene.bookings.in_role(role).take_while(move |other| other.grade > grade);
+            higher.chain(scene.bookings.below(role, grade))
+        });
+        of_other_grades.filter(move |other| Some(other.id) != self.own).chain(self.booking(scene))
+    }
+
+    /// Whether two places of [anyone](Self::of_anyone) differ only in how far along one tier they are.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let kind = |one: &Self| {
+            (one.rank.tier, one.are_victims_stopping, one.keeps_times, one.has_booked_time)
+        };
+        kind(self) == kind(other)
+    }
+
+    /// The only bookings that may bind one of two such places and not the other.
+    pub(super) fn between<'s>(
+        self,
+        other: Self,
+        scene: Scene<'s>,
+    ) -> impl Iterator<Item = &'s Booking> + use<'a, 's> {
+        let (first, last) = (self.rank.min(other.rank), self.rank.max(other.rank));
+        scene.bookings.from(first).take_while(move |booking| booking.rank <= last)
     }
 
     /// The agents on which some booking may not bind it.

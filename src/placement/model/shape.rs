@@ -124,19 +124,6 @@ impl TaskShape {
         }
     }
 
-    /// The shape that asks only for the need at `index`. This one must ask only for scalars.
-    pub fn only(&self, index: usize) -> Self {
-        let need = self.needs[index].clone();
-        let resources = self.resources.filter(|item| item.kind.name == need.0);
-        Self {
-            resources,
-            all_of: Vec::new(),
-            part_of_device: None,
-            needs: [need].into_iter().collect(),
-            ..*self
-        }
-    }
-
     pub fn need(&self, name: &Name) -> Option<Amount> {
         self.needs.iter().find(|need| need.0 == *name).map(|need| need.1)
     }

@@ -71,9 +71,6 @@ impl Model {
         for part in spec.parts.iter().filter(|part| old.is_none() && part.count > 0) {
             self.mix.learn(part, world.cluster.table().len(), world.fairness);
         }
-        if !spec.request.spread_over.is_empty() {
-            world.cluster.keep_groups(&spec.request.spread_over);
-        }
         let (age, now) = (self.requests.latest_age + 1, world.cluster.now());
         let mut new = Waiting::new(Arc::new(spec), member, age, now);
         new.repair = repaired.map(|gang| Repair { gang, is_listed: false });
@@ -193,6 +190,9 @@ impl Model {
             waiting.place.grade.0.is_essential = !is_extra;
             waiting.class = key.map(|key| self.classes.acquire(key, world.cluster));
             self.uses_topology |= waiting.spec.topology.is_some();
+            if waiting.traits.is_balanced {
+                world.cluster.keep_groups(&waiting.spec.request.spread_over);
+            }
             self.requests.latest_age = self.requests.latest_age.max(waiting.place.age);
         }
         self.count_request(id, Sign::Plus, world.fairness);

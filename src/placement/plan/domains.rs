@@ -1,8 +1,8 @@
 //! How many tasks of one shape fit in each domain of the topology.
 //!
-//! During rounds the counts are kept, and catch up with the agents that have changed. So a gang
-//! costs a pass over the domains that it chooses among, and not over the agents. Shapes that differ only
-//! in names which rarely run out first, such as the cpus beside a GPU, share their counts.
+//! A shape of which an agent takes few tasks, as of most that ask for GPUs, is counted from the index, 64
+//! agents at a time. The counts of any other are kept during rounds, and catch up with the agents that
+//! have changed. So a gang costs a pass over the domains that it chooses among, and not over the agents.
 
 use std::sync::Arc;
 
@@ -11,29 +11,65 @@ use rustc_hash::FxHashMap;
 use super::sums::{MOST_OF_AN_AGENT, Sums};
 use super::{Finder, Job, Trial, allowed_domains};
 use crate::Role;
-use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position, saturate, step};
+use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position, ones, saturate};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
-use crate::placement::model::{ClassKey, Demand};
+use crate::placement::model::Demand;
 use crate::time::RunTime;
 
 /// So many shapes keep their counts.
 const KEPT_COUNTS: usize = 32;
 
-/// A shape shares the counts of its scarcest name if no agent takes more tasks than this, and if other
-/// names may run out first on no more than one agent in so many.
+/// A shape is counted from the index if no agent takes more tasks than this.
 const FEW: u64 = 16;
+
+/// Counts for the whole cluster.
+enum Base {
+    Sums(Arc<Sums>),
+    /// The agents that take a task, those that take a second, and so on.
+    Layers(Vec<Bits>, Arc<Groups>),
+}
+
+impl Base {
+    #[inline]
+    fn of_group(&self, group: GroupId) -> u64 {
+        match self {
+            Self::Sums(sums) => sums.of_group(group),
+            Self::Layers(layers, _) if group == EVERYTHING => {
+                layers.iter().map(|all| all.count() as u64).sum()
+            }
+            Self::Layers(layers, groups) => {
+                let mut tasks = 0;
+                for &(at, word) in &groups.get(group).words {
+                    let words =
+                        layers.iter().map(|all| all.word(at) & word).take_while(|&word| word != 0);
+                    tasks += words.map(|word| u64::from(word.count_ones())).sum::<u64>();
+                }
+                tasks
+            }
+        }
+    }
+}
 
 /// Counts for the whole cluster, or none, and how those of some groups differ from them.
 #[derive(Default)]
 pub struct DomainCounts {
-    base: Option<Arc<Sums>>,
+    base: Option<Base>,
     changes: FxHashMap<GroupId, i64>,
 }
 
 impl DomainCounts {
-    /// Each agent may be set once.
+    /// Each agent may be set once, and in layers only to fewer.
     fn set(&mut self, position: Position, tasks: u64, groups: &Groups) {
-        let before = self.base.as_ref().map_or(0, |base| base.of_agent(position));
+        let before = match &mut self.base {
+            Some(Base::Layers(layers, _)) => {
+                return layers
+                    .iter_mut()
+                    .skip(tasks as usize)
+                    .for_each(|agents| agents.remove(position));
+            }
+            Some(Base::Sums(sums)) => sums.of_agent(position),
+            None => 0,
+        };
         let change = tasks.min(MOST_OF_AN_AGENT) as i64 - before as i64;
         for group in groups.path(position).chain([EVERYTHING]).take_while(|_| change != 0) {
             *self.changes.entry(group).or_default() += change;
@@ -48,10 +84,11 @@ impl DomainCounts {
         finder: &Finder<'_>,
         groups: &Groups,
     ) {
-        let Some(depth) = domains.first().map(|&first| groups.get(first).depth) else { return };
-        let domains: Bits = domains.iter().rev().map(|&domain| domain as usize).collect();
-        for position in agents.iter().filter(|&at| domains.get(groups.ancestor(at, depth) as usize))
-        {
+        if domains == [EVERYTHING] {
+            return agents.iter().for_each(|at| self.set(at, finder.capacity(at), groups));
+        }
+        let words = domains.iter().flat_map(|&domain| &groups.get(domain).words);
+        for position in words.flat_map(|&(at, word)| ones(at, word & agents.word(at))) {
             self.set(position, finder.capacity(position), groups);
         }
     }
@@ -121,19 +158,24 @@ pub fn keep_likely(
         _ if job.only_on.is_some() => {
             counts.set_within(domains, &finder.agents.to_bits(), &finder, groups)
         }
-        None => count(Arc::make_mut(counts.base.insert(Arc::default())), trial, job, index, groups),
+        None => {
+            let mut sums = Sums::default();
+            count(&mut sums, trial, job, index, groups);
+            counts.base = Some(Base::Sums(Arc::new(sums)));
+        }
         Some(caches) => {
             // The kept counts are of what is free, whatever is booked and whenever the batch would end.
             let window =
                 Window::new(Moment::Now, RunTime::UNKNOWN, Precedence::AHEAD_OF_ALL, scene.now());
-            let (free, mut cache) =
-                (Trial::new(scene, window, Some(caches)), caches.domains.borrow_mut());
-            let shared = (!cache.kept.contains_key(&shape_of(job, index)))
-                .then(|| by_scarcest_name(&finder, index));
-            let (key, mut doubtful) =
-                shared.flatten().map_or((None, Bits::default()), |(key, odd)| (Some(key), odd));
-            let counted = Job { key: key.as_ref().unwrap_or(job.key), ..job.clone() };
-            counts.base = Some(cache.counts(&free, &counted, index, groups));
+            let free = Trial::new(scene, window, Some(caches));
+            let (base, mut doubtful) = match layers(&finder) {
+                Some((layers, uncounted)) => (Base::Layers(layers, scene.domains()), uncounted),
+                None => (
+                    Base::Sums(caches.domains.borrow_mut().counts(&free, job, index, groups)),
+                    Bits::default(),
+                ),
+            };
+            counts.base = Some(base);
             keep(domains, &counts);
             if domains.is_empty() {
                 return counts;
@@ -148,38 +190,39 @@ pub fn keep_likely(
     counts
 }
 
-/// The class in which the demand asks only for its scarcest name, and the few agents where that may let
-/// more tasks fit.
-fn by_scarcest_name(finder: &Finder<'_>, index: usize) -> Option<(ClassKey, Bits)> {
-    let (cluster, shape) = (finder.trial.scene.cluster, &finder.demand.shape);
-    shape.scalars().filter(|_| shape.needs.len() > 1 && shape.part_of_device.is_none())?;
-    let most_tasks =
-        |at: usize| saturate(cluster.largest(&shape.needs[at].0)) / finder.needs[at].amount;
-    let main = (0..shape.needs.len())
-        .min_by_key(|&at| (most_tasks(at), !shape.needs[at].0.is_device()))?;
-    let (most, mut doubtful) =
-        (Some(most_tasks(main)).filter(|&most| most <= FEW)?, Bits::default());
-    let scarcest = finder.needs[main];
-    for tasks in 1..=most {
-        let Some(likely) = scarcest.index.row(step(scarcest.amount.saturating_mul(tasks))) else {
-            break;
-        };
-        let mut sure = likely.clone();
-        for (_, other) in finder.needs.iter().enumerate().filter(|(at, _)| *at != main) {
-            sure.retain_all(other.index.row(step(other.amount.saturating_mul(tasks)) + 1)?);
-            sure.retain_all(&other.index.plain);
+/// The [layers](Base::Layers) of a demand, if they are few, with the agents on which they may show too many.
+fn layers(finder: &Finder<'_>) -> Option<(Vec<Bits>, Bits)> {
+    let (cluster, demand) = (finder.trial.scene.cluster, finder.demand);
+    demand.shape.scalars().filter(|_| demand.shape.part_of_device.is_none())?;
+    let on_largest = demand
+        .shape
+        .needs
+        .iter()
+        .map(|(name, need)| saturate(cluster.largest(name)) / saturate(*need).max(1));
+    let caps = [finder.job.key.max_per_agent, demand.max_per_agent].into_iter().flatten();
+    let most = on_largest.chain(caps).min().filter(|&most| most <= FEW)?;
+    let (mut agents, mut uncounted) = (finder.agents.to_bits(), Bits::default());
+    for need in finder.needs.iter() {
+        let mut others = agents.clone();
+        others.remove_all(&need.index.plain);
+        if need.amount.is_multiple_of(1000) {
+            others.remove_all(&need.index.devices);
         }
-        let mut unsure = likely.clone();
-        unsure.remove_all(&sure);
-        doubtful.insert_all(&unsure);
+        // The index shows only the largest hole in a device.
+        if need.amount < 1000 && !others.is_empty() {
+            return None;
+        }
+        uncounted.insert_all(&others);
     }
-    doubtful.retain_all(finder.mask);
-    doubtful.retain_all(finder.job.agents);
-    (doubtful.count() <= cluster.pages.len() / FEW as usize).then(|| {
-        let mut key = finder.job.key.clone();
-        key.demands[index].shape = shape.only(main);
-        (key, doubtful)
-    })
+    let layer = |tasks: u64| {
+        finder
+            .needs
+            .iter()
+            .for_each(|need| need.index.keep_with(need.amount.saturating_mul(tasks), &mut agents));
+        (!agents.is_empty()).then(|| agents.clone())
+    };
+    (uncounted.count() <= cluster.pages.len() / FEW as usize)
+        .then(|| ((1..=most).map_while(layer).collect(), uncounted))
 }
 
 /// Brings the counts for the demand at `index` up to date.

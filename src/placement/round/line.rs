@@ -1,7 +1,7 @@
 //! Going down the line of bookings. Each is checked, starts if it can, and otherwise moves to whatever
 //! is better: an earlier time, nearer room, or victims.
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -10,16 +10,13 @@ use smallvec::smallvec;
 
 use super::choose::{self, Chooser, Steps, steps_to_evict, steps_to_keep, steps_to_start};
 use super::failures::Failures;
-use super::{MOST_REPEATS, Round, seniors};
-use crate::Role;
+use super::{MOST_REPEATS, Round, ranks, seniors};
 use crate::api::{Ground, Rank, Start, Tier};
 use crate::cluster::{ChangeMark, Position};
-use crate::fairness::Sign;
 use crate::placement::apply::Step;
 use crate::placement::book::{self, Learned};
 use crate::placement::bookings::{
-    Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room,
-    is_never_owed, is_owed,
+    Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room, is_owed,
 };
 use crate::placement::evict::{self, VictimCache};
 use crate::placement::model::{ClassKey, Grade, Plan};
@@ -97,7 +94,7 @@ pub fn review(
         }
         let before = round.steps;
         round.correct_quota();
-        put_in_order(round);
+        ranks::put_in_order(round);
         let all = Vec::from_iter(round.scene().bookings.iter().map(|booking| booking.id));
         let mut has_yielded = tend_each(round, all, reviews, failures, yields);
         trim(round);
@@ -175,7 +172,7 @@ pub fn mend_on(
         return;
     }
     // One that a higher priority has passed must not find its new room behind its juniors.
-    put_in_order(round);
+    ranks::put_roles_in_order(round, &broken);
     broken.sort_unstable_by_key(|&id| round.scene().bookings.get(id).map(|booking| booking.rank));
     tend_each(round, broken, reviews, failures, Yield { to_owed: true, to_priority: true });
 }
@@ -199,76 +196,6 @@ fn outranked(context: Context<'_>, failures: &mut Failures) -> Vec<BookingId> {
     let outranked = for_waiting
         .filter(|b| choose::is_outranked(context, context.scene.request(b.request), failures));
     outranked.map(|booking| booking.id).collect()
-}
-
-/// Within each role, the higher grades and then the older get the earlier places. Then the bookings
-/// that repair a gang or are owed go to the front, unless a higher grade in their role stays behind, or that would take
-/// away an [assured time](Booking::has_assured_time).
-fn put_in_order(round: &mut Round<'_>) {
-    let Scene { model, bookings, fairness, .. } = round.scene();
-    let has_owed = bookings.iter().next().is_some_and(|first| first.rank.tier < Tier::Other);
-    if !(model.has_priorities()
-        || fairness.quotas.has_guarantees()
-        || has_owed
-        || model.repairs().next().is_some())
-    {
-        return;
-    }
-    let (mut by_role, mut outlook) =
-        (FxHashMap::<&Role, Vec<&Booking>>::default(), fairness.quotas.outlook());
-    for booking in bookings.iter() {
-        by_role.entry(&booking.role).or_default().push(booking);
-        if booking.kept.is_imminent() {
-            outlook.suppose_note(&booking.role, &booking.charge, booking.note, Sign::Minus);
-        }
-    }
-    let mut by_place = BTreeMap::new();
-    for mut of_role in by_role.into_values() {
-        of_role.sort_unstable_by_key(|booking| booking.rank.place);
-        let places = Vec::from_iter(of_role.iter().map(|booking| booking.rank.place));
-        of_role.sort_unstable_by_key(|booking| (Reverse(booking.grade), booking.id));
-        by_place.extend(places.into_iter().zip(of_role));
-    }
-    // For each role, the highest grade so far in each tier, and whether that is never owed.
-    let (mut highest, mut moves) =
-        (FxHashMap::<&Role, Vec<(Tier, Grade, bool)>>::default(), Vec::new());
-    let mut is_behind_assured = false;
-    for (place, booking) in by_place {
-        let (is_assured, was_owed) =
-            (booking.has_assured_time(model), booking.rank.tier == Tier::Owed);
-        let goes_first = (is_assured && was_owed)
-            || ((was_owed || !is_behind_assured) && is_owed(&outlook, &booking.role, &booking.key));
-        let own_tier = match booking.key.is_repair {
-            true => Tier::Repair,
-            false if goes_first => Tier::Owed,
-            false => Tier::Other,
-        };
-        let of_role = highest.entry(&booking.role).or_default();
-        let holds_it_back = |&&(_, grade, is_never_owed): &&(Tier, Grade, bool)| {
-            grade > booking.grade && !(is_never_owed && was_owed && booking.kept.is_imminent())
-        };
-        let tier =
-            of_role.iter().filter(holds_it_back).map(|above| above.0).fold(own_tier, Tier::max);
-        let kind = (tier, is_never_owed(round.scene(), &booking.role, &booking.key));
-        if of_role.iter().all(|above| (above.0, above.2) != kind) {
-            of_role.push((kind.0, booking.grade, kind.1));
-        }
-        is_behind_assured |= is_assured && tier == Tier::Other;
-        if booking.kept.is_imminent() {
-            outlook.suppose_note(&booking.role, &booking.charge, booking.note, Sign::Plus);
-        }
-        moves.extend((Rank { tier, place } != booking.rank).then_some((
-            booking.id,
-            booking.rank,
-            Rank { tier, place },
-        )));
-    }
-    // No two bookings may share a place, so those that change places first step out to the end.
-    for &(booking, old, _) in moves.iter().filter(|(_, old, new)| old.place != new.place) {
-        let rank = Rank { place: round.scene().bookings.next_number(), ..old };
-        round.apply(Step::Reorder { booking, rank });
-    }
-    moves.into_iter().for_each(|(booking, _, rank)| round.apply(Step::Reorder { booking, rank }));
 }
 
 /// The one check of a booking. Its agents need no look if they are known to have the same room.

@@ -7,7 +7,7 @@
 //! | file | job |
 //! |---|---|
 //! | `repairs` | serves the gangs that have lost tasks, before all else |
-//! | `line` | puts the line in order, and starts, moves or ends each booking |
+//! | `ranks`, `line` | puts the line in order, and starts, moves or ends each booking |
 //! | `pass`, `priorities`, `saturation` | says which member's turn it is |
 //! | `turn`, `cursor` | tries that member's requests in order |
 //! | `seniors` | gives the request that has waited longest a booking, where others have all the places |
@@ -25,6 +25,7 @@ mod line;
 mod pass;
 mod preview;
 mod priorities;
+mod ranks;
 mod repairs;
 mod saturation;
 mod seniors;

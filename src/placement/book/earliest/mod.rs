@@ -378,21 +378,26 @@ impl<'a> Search<'a> {
     /// Plans the batch on as few of the `agents`, the last first, as have room for it.
     fn plan_on(&self, agents: &[Position], capacities: &Capacities, start: Time) -> Option<Plan> {
         let demands = &self.batch.job.key.demands;
-        let (mut chosen, mut count, mut room) = (Bits::default(), 0, 0);
-        let mut trial = self.trial_at(start);
-        for &position in agents.iter().rev() {
-            if !chosen.get(position) && capacities[&position].iter().any(|&tasks| tasks > 0) {
-                chosen.insert(position);
+        let (mut chosen, mut trial) = (Bits::default(), self.trial_at(start));
+        for (index, demand) in demands.iter().enumerate() {
+            // Each task of another part may spoil an agent for this one, so it gets as many to spare.
+            let (mut room, mut spares) = (0, self.batch.job.key.tasks() - demand.tasks);
+            let mut seen = Bits::default();
+            for &position in agents.iter().rev() {
+                if seen.get(position) || capacities[&position][index] == 0 {
+                    continue;
+                }
+                if room < demand.tasks {
+                    room += capacities[&position][index];
+                } else if spares > 0 {
+                    spares -= 1;
+                } else {
+                    break;
+                }
+                seen.insert(position);
                 trial.load(position);
-                count += 1;
-                room += capacities[&position][0];
             }
-            // Parts may compete for an agent, so they get some to spare.
-            if (demands.len() == 1 && room >= demands[0].tasks)
-                || count > 64 * self.batch.job.key.tasks()
-            {
-                break;
-            }
+            chosen.insert_all(&seen);
         }
         let job = Job { only_on: Some(&chosen), ..self.batch.job.clone() };
         let mut plan = plan(&mut trial.clone(), &job, &mut SearchCache::default()).ok()?;

@@ -4,28 +4,24 @@
 //! devices those would leave unused. Ties go to the agent with the least left idle, then to the
 //! domains most in use, and then to the earliest. Where the mix asks for no device there is nothing to waste, and it acts as `pack`.
 //!
-//! A task changes one agent. So each shape keeps a short list of its best agents, and scores only
-//! the agents that have changed since it last looked.
+//! Agents are not scored one by one. [`cells`] keeps those together that are nearly alike.
 
-#![allow(clippy::mutable_key_type, reason = "a pattern is hashed by its text, not by its cache")]
-
+mod cells;
 mod measure;
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 
+use self::cells::Cells;
 use self::measure::{Idle, MOST_DEVICES, Measure, WHOLE, Waste};
 use super::finder::{Choice, Finder};
 use super::pack::PackCursor;
 use super::ties::Domains;
-use crate::cluster::{Admission, Bits, ChangeMark, Cluster, Intersection, Position, saturate};
+use crate::cluster::{ChangeMark, Cluster, Intersection, Position, saturate};
 use crate::placement::bookings::Scene;
 use crate::placement::model::Mix;
-
-/// So many shapes keep a list.
-const LISTS: usize = 1024;
 
 /// What a task asks of cpus, memory and the mix's device.
 type Ask = [u64; 3];
@@ -103,18 +99,9 @@ impl Scored {
     }
 }
 
-/// One shape's best agents, by ranks that may be out of date.
-#[derive(Clone, Default)]
-struct List {
-    best: BinaryHeap<Reverse<Score>>,
-    /// Every agent that is not listed under its present rank ranks no better than this, or does not fit.
-    bound: Option<Score>,
-    mark: ChangeMark,
-}
-
 /// From so many agents on that a gang has taken, ranking all agents once is quicker than scoring those again
 /// for each task.
-const FEW_TOUCHED: usize = 8;
+const FEW_TOUCHED: usize = 32;
 
 /// All agents that a large gang may use, by ranks that may be out of date.
 #[derive(Clone)]
@@ -148,98 +135,67 @@ impl Ranked {
 struct Scores {
     measure: Arc<Measure>,
     agents: Vec<Scored>,
+    cells: Cells,
+    /// What they are as of: the cluster's changes, and its version.
     mark: ChangeMark,
-    lists: HashMap<(Ask, Arc<Admission>), List>,
+    version: u64,
+}
+
+impl Scores {
+    fn new(cluster: &Cluster, measure: Arc<Measure>) -> Self {
+        let (agents, mut cells) = (Scored::all(cluster, &measure), Cells::default());
+        agents.iter().enumerate().for_each(|(position, scored)| cells.enter(position, scored));
+        Self { measure, agents, cells, mark: cluster.changes.mark(), version: cluster.version() }
+    }
+
+    /// Returns `None` if the change log does not reach back far enough.
+    fn catch_up(mut self, cluster: &Cluster) -> Option<Self> {
+        let are_agents_changed =
+            std::mem::replace(&mut self.version, cluster.version()) != cluster.version();
+        self.agents.resize(cluster.pages.len(), Scored::default());
+        for position in
+            cluster.changes.since(std::mem::replace(&mut self.mark, cluster.changes.mark()))?
+        {
+            let (scored, measure) = (&mut self.agents[position], &self.measure);
+            let admitted = match are_agents_changed {
+                true => cluster
+                    .table()
+                    .get(cluster.id_at(position))
+                    .map_or(0, |agent| measure.admitted(agent)),
+                false => scored.idle.admitted,
+            };
+            let idle = measure.idle(&cluster.room(position), admitted);
+            if idle != scored.idle || are_agents_changed {
+                *scored = Scored::new(idle, measure);
+                self.cells.enter(position, scored);
+            }
+        }
+        Some(self)
+    }
 }
 
 /// All of this follows from the mix and the cluster.
 #[derive(Clone, Default)]
 pub(super) struct WasteCache {
-    /// The renewal of the mix and the version of the cluster that the scores are for.
-    version: Option<(u64, u64)>,
-    scores: Option<Scores>,
     /// The measure, as of a renewal of the mix.
     measure: Option<(u64, Option<Arc<Measure>>)>,
+    scores: Option<Scores>,
 }
 
 impl WasteCache {
     fn measure(&mut self, mix: &Mix) -> Option<Arc<Measure>> {
-        self.measure.take_if(|known| known.0 != mix.renewed_at);
+        if self.measure.take_if(|known| known.0 != mix.renewed_at).is_some() {
+            self.scores = None;
+        }
         self.measure
             .get_or_insert_with(|| (mix.renewed_at, Measure::of(mix).map(Arc::new)))
             .1
             .clone()
     }
 
-    fn refreshed(&mut self, scene: Scene<'_>) -> Option<&mut Scores> {
-        let (cluster, mix) = (scene.cluster, scene.model.mix());
-        let version = (mix.renewed_at, cluster.version());
-        let is_behind =
-            self.scores.as_ref().is_some_and(|scores| cluster.changes.since(scores.mark).is_none());
-        if self.version.replace(version) != Some(version) || is_behind {
-            self.scores = self.measure(mix).map(|measure| {
-                let agents = Scored::all(cluster, &measure);
-                Scores { measure, agents, mark: cluster.changes.mark(), lists: HashMap::new() }
-            });
-        }
-        let scores = self.scores.as_mut()?;
-        for position in cluster.changes.since(scores.mark)? {
-            let idle =
-                scores.measure.idle(&cluster.room(position), scores.agents[position].idle.admitted);
-            scores.agents[position] = Scored::new(idle, &scores.measure);
-        }
-        scores.mark = cluster.changes.mark();
-        Some(scores)
-    }
-}
-
-impl List {
-    /// Scores all the `admitted` agents, and keeps the best.
-    fn fill(
-        &mut self,
-        (cluster, admitted): (&Cluster, &Bits),
-        agents: &[Scored],
-        rank: impl Fn(Position) -> Option<Score> + Sync,
-    ) {
-        let (size, wanted) =
-            (cluster.pages.page_size(), (cluster.shards_for_scan(), Self::length(agents)));
-        let best = cluster.shards.least(wanted, (0..agents.len()).step_by(size), |best, start| {
-            let mut last = None::<(Position, Option<Score>)>;
-            admitted.within(start..start + size).for_each(|position| {
-                // Agents in equal states score alike, and empty ones mostly stand side by side.
-                let alike = last.filter(|last| agents[last.0].idle == agents[position].idle);
-                let found = alike
-                    .map_or_else(|| rank(position), |last| last.1.map(|r| (r.0, r.1, position)));
-                last = Some((position, found));
-                found.into_iter().for_each(|score| best.push(score));
-            });
-        });
-        (self.best, self.bound) = (best.values.into_iter().map(Reverse).collect(), best.bound);
-    }
-
-    /// A list grows with the cluster, so that refilling it costs each task the same.
-    fn length(agents: &[Scored]) -> usize {
-        32 + agents.len() / 16
-    }
-
-    /// The best listed agent that `accept` takes.
-    fn first(
-        &mut self,
-        rank: impl Fn(Position) -> Option<Score>,
-        accept: impl Fn(Position) -> bool,
-    ) -> Option<Score> {
-        let mut refused = Vec::new();
-        while let Some(&Reverse(first)) = self.best.peek() {
-            let is_current =
-                rank(first.2) == Some(first) && refused.last() != Some(&Reverse(first));
-            if is_current && accept(first.2) {
-                break;
-            }
-            refused.extend(self.best.pop().filter(|_| is_current));
-        }
-        let found = self.best.peek().map(|first| first.0);
-        self.best.extend(refused);
-        found
+    fn refreshed(&mut self, scene: Scene<'_>, measure: &Arc<Measure>) -> &mut Scores {
+        let known = self.scores.take().and_then(|scores| scores.catch_up(scene.cluster));
+        self.scores.insert(known.unwrap_or_else(|| Scores::new(scene.cluster, measure.clone())))
     }
 }
 
@@ -256,14 +212,18 @@ impl Finder<'_> {
         let Some(measure) = cache.measure(scene.model.mix()) else {
             return self.pack(agents, cursor);
         };
-        let (measure, scores) = (&*measure, trial.caches.and_then(|_| cache.refreshed(scene)));
-        let kept = scores.map(|Scores { agents, lists, .. }| (&agents[..], lists));
+        let scores = trial.caches.map(|_| cache.refreshed(scene, &measure));
+        let (scored, cells) =
+            scores.map(|Scores { agents, cells, .. }| (&agents[..], cells)).unzip();
+        let measure = &*measure;
         let ask = measure
             .names
             .each_ref()
             .map(|name| saturate(self.demand.shape.need(name).unwrap_or(0)));
         let score_afresh = |position| {
-            let admitted = measure.admitted(scene.cluster.at(position));
+            let afresh = || measure.admitted(scene.cluster.at(position));
+            let admitted =
+                scored.map_or_else(afresh, |scored: &[Scored]| scored[position].idle.admitted);
             Scored::new(measure.idle(&trial.room(position), admitted), measure)
         };
         let fits = |position| agents.contains(position) && self.fits(position);
@@ -276,14 +236,13 @@ impl Finder<'_> {
             best
         };
         let rank_afresh = |position| score_afresh(position).rank(position, ask, measure);
-        let scored = kept.as_ref().map(|kept| kept.0);
         let rank = |at: Position| match scored.filter(|_| !trial.touched().get(at)) {
             Some(scored) => scored[at].rank(at, ask, measure),
             None => rank_afresh(at),
         };
         let untouched = agents.without(trial.touched());
         ranked.take_if(|ranked| ranked.valid_at != trial.mark());
-        let best = match kept {
+        let best = match cells {
             _ if ranked.is_some() || trial.changed_agents() > FEW_TOUCHED => {
                 let ranked = ranked.get_or_insert_with(|| {
                     let mut all = Vec::new();
@@ -293,19 +252,9 @@ impl Finder<'_> {
                 ranked.first(rank, fits)
             }
             None => best_of(agents, &rank),
-            Some((scored, lists)) => {
-                let listed = match self.job.only_on {
-                    _ if untouched.is_empty() => Some(None),
-                    Some(_) => None,
-                    None => {
-                        let rank = |at: Position| scored[at].rank(at, ask, measure);
-                        self.best_listed(lists, (ask, scored), rank, |at| {
-                            !trial.touched().get(at) && fits(at)
-                        })
-                    }
-                };
-                let listed = listed.unwrap_or_else(|| best_of(&untouched, &rank));
-                listed.into_iter().chain(best_of(&agents.with(trial.touched()), &rank)).min()
+            Some(cells) => {
+                let in_cells = cells.best((ask, measure), &untouched.to_bits(), rank, fits);
+                in_cells.into_iter().chain(best_of(&agents.with(trial.touched()), &rank)).min()
             }
         };
         // Only the choice among idle agents can break a domain that is whole.
@@ -332,44 +281,5 @@ impl Finder<'_> {
         let chosen = self.demand.shape.take_from_hole(&trial.room(position), self.role(), hole);
         // Quota was checked for the usual choice of device, which may be reserved otherwise.
         Some((position, chosen.filter(|_| !self.job.budget.depends_on_agent).unwrap_or(allotment)))
-    }
-
-    /// The best agent that `accept` takes, by the shape's list. The outer `None` means that the list
-    /// cannot tell.
-    fn best_listed(
-        &self,
-        lists: &mut HashMap<(Ask, Arc<Admission>), List>,
-        (ask, scored): (Ask, &[Scored]),
-        rank: impl Fn(Position) -> Option<Score> + Copy + Sync,
-        accept: impl Fn(Position) -> bool + Copy,
-    ) -> Option<Option<Score>> {
-        let (changes, admitted) = (&self.trial.scene.cluster.changes, self.mask);
-        if lists.len() >= LISTS {
-            lists.clear();
-        }
-        let mut is_new = false;
-        let list = lists.entry((ask, self.demand.admission.clone())).or_insert_with(|| {
-            is_new = true;
-            List::default()
-        });
-        let changed = changes.since(std::mem::replace(&mut list.mark, changes.mark()));
-        let is_compact = list.best.len() < 4 * List::length(scored);
-        if let Some(changed) =
-            changed.filter(|changed| !is_new && is_compact && changed.len() < scored.len())
-        {
-            let mut changed: Vec<_> = changed.filter(|&position| admitted.get(position)).collect();
-            changed.dedup();
-            let ranks = changed.into_iter().filter_map(rank);
-            list.best.extend(
-                ranks.filter(|&rank| list.bound.is_none_or(|bound| rank < bound)).map(Reverse),
-            );
-            let found = list.first(rank, accept);
-            if found.is_some() || list.bound.is_none() {
-                return Some(found);
-            }
-        }
-        list.fill((self.trial.scene.cluster, admitted), scored, rank);
-        let found = list.first(rank, accept);
-        (found.is_some() || list.bound.is_none()).then_some(found)
     }
 }

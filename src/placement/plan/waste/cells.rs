@@ -1,0 +1,183 @@
+//! *Cells*: the agents that waste the same, and differ at most in a little memory.
+//!
+//! More memory never adds waste. So no agent of a cell scores better than its roomiest would, and a search
+//! goes through the cells in the order of that bound. It mostly ends at the first agent that it scores.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::measure::{Idle, Measure, Waste};
+use super::{Ask, Score, Scored};
+use crate::cluster::{Bits, Position, ones, step};
+
+/// The orders of all shapes together list each cell no more often than this, on average.
+const MOST_LISTINGS: usize = 128;
+
+/// An agent's waste and what is idle on it, with the [`step`] of its memory for the amount.
+type Likeness = (Waste, Idle);
+
+fn likeness(Scored { idle, waste }: &Scored) -> Likeness {
+    (*waste, Idle { mem: step(idle.mem) as u64, ..idle.clone() })
+}
+
+#[derive(Clone)]
+struct Cell {
+    /// None of its agents has more memory than this.
+    roomiest: Scored,
+    /// Its agents, as the words of a bitset that are not zero, in order.
+    words: SmallVec<[(usize, u64); 1]>,
+    /// Where it last stands in the log.
+    entry: usize,
+}
+
+impl Cell {
+    fn first(&self) -> Position {
+        self.words
+            .first()
+            .map_or(Position::MAX, |&(at, word)| at * 64 + word.trailing_zeros() as usize)
+    }
+}
+
+/// The cells that a shape may fit, each as a bound on its scores and its entry in the log.
+#[derive(Clone, Default)]
+struct Order {
+    cells: BinaryHeap<Reverse<(Score, usize)>>,
+    /// How much of the log it has taken in.
+    read: usize,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Cells {
+    /// One with no agents is unused.
+    cells: Vec<Cell>,
+    unused: Vec<usize>,
+    by_likeness: FxHashMap<Likeness, usize>,
+    of_agent: Vec<Option<usize>>,
+    /// The index of a cell, for each time that one was made or its bounds fell.
+    log: Vec<usize>,
+    orders: FxHashMap<Ask, Order>,
+    listed: usize,
+}
+
+impl Cells {
+    /// Moves an agent to the cell that it now belongs in.
+    pub fn enter(&mut self, position: Position, scored: &Scored) {
+        self.of_agent.resize(self.of_agent.len().max(position + 1), None);
+        let (at, bit) = (position / 64, 1 << (position % 64));
+        if let Some(index) = self.of_agent[position] {
+            let cell = &mut self.cells[index];
+            let word = cell.words.partition_point(|word| word.0 < at);
+            cell.words[word].1 &= !bit;
+            if cell.words[word].1 == 0 {
+                cell.words.remove(word);
+            }
+            if cell.words.is_empty() {
+                self.by_likeness.remove(&likeness(&cell.roomiest));
+                self.unused.push(index);
+            }
+        }
+        let index = *self.by_likeness.entry(likeness(scored)).or_insert_with(|| {
+            let new = Cell { roomiest: scored.clone(), words: SmallVec::new(), entry: 0 };
+            match self.unused.pop() {
+                Some(index) => {
+                    self.cells[index] = new;
+                    index
+                }
+                None => {
+                    self.cells.push(new);
+                    self.cells.len() - 1
+                }
+            }
+        });
+        self.of_agent[position] = Some(index);
+        let cell = &mut self.cells[index];
+        let is_first = position < cell.first();
+        match cell.words.binary_search_by_key(&at, |word| word.0) {
+            Ok(word) => cell.words[word].1 |= bit,
+            Err(word) => cell.words.insert(word, (at, bit)),
+        }
+        if is_first || scored.idle.mem > cell.roomiest.idle.mem {
+            cell.roomiest.idle.mem = cell.roomiest.idle.mem.max(scored.idle.mem);
+            cell.entry = self.log.len();
+            self.log.push(index);
+        }
+    }
+
+    /// Drops the orders, and all of the log that is out of date.
+    fn start_over(&mut self) {
+        (self.orders, self.listed) = Default::default();
+        self.log.clear();
+        for (index, cell) in
+            self.cells.iter_mut().enumerate().filter(|(_, cell)| !cell.words.is_empty())
+        {
+            cell.entry = self.log.len();
+            self.log.push(index);
+        }
+    }
+
+    /// The least `rank` for a task, of those of the `agents` where it `fits`.
+    pub fn best(
+        &mut self,
+        (ask, measure): (Ask, &Measure),
+        agents: &Bits,
+        rank: impl Fn(Position) -> Option<Score>,
+        fits: impl Fn(Position) -> bool,
+    ) -> Option<Score> {
+        let one_by_one = || {
+            let better = |best: Option<Score>, rank: Score| {
+                best.is_none_or(|best| rank < best) && fits(rank.2)
+            };
+            agents
+                .iter()
+                .filter_map(&rank)
+                .fold(None, |best, rank| if better(best, rank) { Some(rank) } else { best })
+        };
+        let (count, in_use) = (agents.count(), self.by_likeness.len());
+        if self.listed > MOST_LISTINGS * (in_use + 1024) || self.log.len() > 2 * in_use + 256 {
+            self.start_over();
+        }
+        // Where the agents are few, even a look at each cell costs more.
+        if count < in_use && !self.orders.contains_key(&ask) && count < self.of_agent.len() / 16 {
+            return one_by_one();
+        }
+        let Self { cells, log, orders, listed, .. } = self;
+        let current = |entry: usize| {
+            Some(&cells[log[entry]]).filter(|cell| cell.entry == entry && !cell.words.is_empty())
+        };
+        let order = orders.entry(ask).or_default();
+        let (new, before) =
+            (std::mem::replace(&mut order.read, log.len())..log.len(), order.cells.len());
+        order.cells.extend(new.filter_map(|entry| {
+            let cell = current(entry)?;
+            Some(Reverse((cell.roomiest.rank(cell.first(), ask, measure)?, entry)))
+        }));
+        *listed += 1 + order.cells.len() - before;
+        let (mut best, mut visited) = (None, Vec::new());
+        while let Some(&Reverse((bound, entry))) = order.cells.peek()
+            && best.is_none_or(|best| bound < best)
+        {
+            if visited.len() > count {
+                best = one_by_one();
+                break;
+            }
+            order.cells.pop();
+            let Some(cell) = current(entry) else { continue };
+            visited.push(Reverse(((bound.0, bound.1, cell.first()), entry)));
+            for position in
+                cell.words.iter().flat_map(|&(at, word)| ones(at, word & agents.word(at)))
+            {
+                if best.is_some_and(|best| best < (bound.0, bound.1, position)) {
+                    break;
+                }
+                best = rank(position)
+                    .filter(|&rank| best.is_none_or(|best| rank < best) && fits(position))
+                    .or(best);
+            }
+        }
+        order.cells.extend(visited);
+        best
+    }
+}
