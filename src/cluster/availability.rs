@@ -85,6 +85,12 @@ impl Cluster {
         self.window_edges.range((Time(time.0 + 1), AgentId::default())..).next().map(|edge| edge.0)
     }
 
+    /// The agents whose maintenance has yet to begin, and does before `time`.
+    pub fn closing_before(&self, time: Time) -> impl Iterator<Item = Position> {
+        let edges = self.window_edges.iter().take_while(move |edge| edge.0 < time);
+        edges.map(|edge| self.agents[edge.1].position).filter(|&at| self.masks.closing.get(at))
+    }
+
     /// The agents that have maintenance set, in the order of adding.
     pub fn windows(&self) -> impl Iterator<Item = (AgentId, Maintenance)> {
         self.windows.iter().map(|(&id, &maintenance)| (id, maintenance))

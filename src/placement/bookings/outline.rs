@@ -3,7 +3,6 @@
 //! An outline never shows less than there will be, and on a plain agent it is exact. Outlines are
 //! kept between rounds, and one is redone when its agent has changed.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -66,7 +65,7 @@ pub struct Outline {
     first_change: Time,
     /// A bit for each of the agent's booked tasks that it allows for. `None` means out of date.
     booked: Option<u128>,
-    allows_for_all: bool,
+    has_all_bookings: bool,
     /// Whether the amounts are exact, and a bit for each name that comes in whole pieces.
     is_plain: bool,
     in_pieces: u8,
@@ -133,14 +132,15 @@ impl Outline {
 pub struct Outlines {
     names: SmallVec<[Name; NAMES]>,
     agents: Vec<Outline>,
-    /// What the booked agents have been found to leave to batches that start now.
+    /// What the booked agents have been found to leave to batches that wait for no time.
     rooms: FxHashMap<Position, Vec<(RoomKey, Room)>>,
     read: ChangeMark,
 }
 
-/// All that sets apart the rooms that one agent has for batches that start now.
+/// All that sets apart the rooms that one agent has for such batches.
 #[derive(PartialEq)]
 struct RoomKey {
+    start: Moment,
     /// A bit for each booked task that binds the batch.
     booked: u128,
     /// How many of those would start while it runs.
@@ -174,14 +174,19 @@ impl Outlines {
         }
     }
 
-    /// Exactly what a booked agent has free throughout a `window` that starts now.
+    /// Exactly what a booked agent has free throughout a `window` that does not start at a time.
     pub fn room(&mut self, position: Position, window: &Window<'_>, scene: Scene<'_>) -> Room {
         self.catch_up(scene);
         let afresh = || RoomOverTime::new(scene, position, window).least().into_owned();
         let there = Window { precedence: window.precedence.on(position, scene), ..*window };
         let Some(booked) = binding(position, &there.precedence, scene) else { return afresh() };
         let met = scene.bookings.on(position).filter(|(b, _)| there.runs_into(b, scene.now()));
-        let key = RoomKey { booked, met: met.count(), doubts: there.precedence.doubts };
+        let key = RoomKey {
+            start: window.start,
+            booked,
+            met: met.count(),
+            doubts: there.precedence.doubts,
+        };
         let known = self.rooms.entry(position).or_default();
         if known.len() > KEPT_ROOMS {
             known.clear();
@@ -288,7 +293,7 @@ impl<'a> Viewer<'a> {
 impl Outline {
     #[inline]
     fn seen_by(&mut self, names: &[Name], position: Position, viewer: &Viewer<'_>) -> &Self {
-        if self.booked.is_some() && self.allows_for_all && !viewer.passed.get(position) {
+        if self.booked.is_some() && self.has_all_bookings && !viewer.passed.get(position) {
             return self;
         }
         self.up_to_date(names, position, &viewer.precedence, viewer.scene)
@@ -344,18 +349,31 @@ impl Outline {
             }
         }
         let booked = scene.bookings.on(position).filter(|(b, _)| precedence.is_bound_by(b));
-        self.allows_for_all = booked.clone().count() == booked_tasks;
+        self.has_all_bookings = booked.clone().count() == booked_tasks;
         for (booking, task) in booked.clone() {
-            let (mut held, end) = (task.allotment.held(), booking.end(now));
-            // These may wait for a device whose task has no end, which takes nothing from the free ones.
-            if !booking.kept.has_time() || !booking.kept.victims.is_empty() {
-                let whole = &task.allotment.resources;
-                let busy =
-                    whole.filter(|item| item.value.type_of() != Type::Scalar).minus(&room.free);
-                held = Cow::Owned(whole.minus(&busy));
+            let (start, end) = (step_at(booking.binds_from(now)), booking.end(now));
+            let mut keep = |held: &Resources, from: Time| {
+                if from < end && !held.is_empty() {
+                    self.steps.push((from, amounts(held, -1)));
+                    self.steps.extend((end != Time::NEVER).then(|| (end, amounts(held, 1))));
+                }
+            };
+            if booking.kept.has_time() && booking.kept.victims.is_empty() {
+                keep(&task.allotment.held(), start);
+                continue;
             }
-            self.steps.push((step_at(booking.binds_from(now)), amounts(&held, -1)));
-            self.steps.extend((end != Time::NEVER).then(|| (end, amounts(&held, 1))));
+            // It may wait for busy devices. Each takes nothing from the free ones until its task has ended.
+            let whole = &task.allotment.resources;
+            let mut busy =
+                whole.filter(|item| item.value.type_of() != Type::Scalar).minus(&room.free);
+            keep(&whole.minus(&busy), start);
+            for (_, holder) in scene.tasks_on(position) {
+                if !busy.is_empty() && Moment::end_of(holder) < Moment::Eventually {
+                    let others = busy.minus(&holder.allotment.resources);
+                    keep(&busy.minus(&others), start.max(step_at(Moment::end_of(holder))));
+                    busy = others;
+                }
+            }
         }
         self.steps.sort_unstable_by_key(|step| step.0);
         let mut sum = free;

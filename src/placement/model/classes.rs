@@ -221,6 +221,11 @@ impl ClassKey {
         self.topology.map(|levels| levels.required).filter(|&depth| depth > 0)
     }
 
+    /// Whether the batch's domain follows from a gang that runs.
+    pub fn is_anchored(&self) -> bool {
+        self.joins_gang && self.topology.is_some()
+    }
+
     /// How many tasks the batch has.
     #[inline]
     pub fn tasks(&self) -> u64 {

@@ -276,6 +276,29 @@ impl TaskShape {
 
     /// How many tasks fit in `room`, one after another.
     pub fn capacity(&self, room: &Room, role: ReservedTo<'_>) -> u64 {
+        self.plain_capacity(room).unwrap_or_else(|| self.any_capacity(room, role))
+    }
+
+    /// Nearly always each name is one unreserved item, which is only counted. That takes one walk along both lists.
+    #[inline]
+    fn plain_capacity(&self, room: &Room) -> Option<u64> {
+        let (mut free, mut tasks) = (room.free.items(), u64::MAX);
+        for wanted in self.scalars()? {
+            let need = saturate(wanted.amount());
+            let Some(at) = free.iter().position(|item| item.kind.name == wanted.kind.name) else {
+                return (need >= 1000).then_some(0);
+            };
+            let (item, rest) = (&free[at], &free[at + 1..]);
+            let is_counted = item.kind == wanted.kind
+                && rest.first().is_none_or(|next| next.kind.name != wanted.kind.name)
+                && (need.is_multiple_of(1000)
+                    || (need > 1000 && item.value.type_of() == Type::Scalar));
+            (free, tasks) = (rest, tasks.min(is_counted.then(|| saturate(item.amount()))? / need));
+        }
+        Some(tasks)
+    }
+
+    fn any_capacity(&self, room: &Room, role: ReservedTo<'_>) -> u64 {
         let times = |(name, need): &(Name, Amount)| {
             let is_count = self.wanted(name).is_some_and(|r| r.value.type_of() == Type::Scalar);
             let times = match self.missing(name, room, role) {

@@ -168,22 +168,25 @@ pub fn keep_likely(
             let window =
                 Window::new(Moment::Now, RunTime::UNKNOWN, Precedence::AHEAD_OF_ALL, scene.now());
             let free = Trial::new(scene, window, Some(caches));
-            let (base, mut doubtful) = match layers(&finder) {
+            let closing = trial.closing();
+            let (base, mut doubtful) = match layers(&finder, &closing) {
                 Some((layers, uncounted)) => (Base::Layers(layers, scene.domains()), uncounted),
-                None => (
-                    Base::Sums(caches.domains.borrow_mut().counts(&free, job, index, groups)),
-                    Bits::default(),
-                ),
+                None => {
+                    let sums = caches.domains.borrow_mut().counts(&free, job, index, groups);
+                    (Base::Sums(sums), closing.into_owned())
+                }
             };
             counts.base = Some(base);
             keep(domains, &counts);
             if domains.is_empty() {
                 return counts;
             }
-            for others in [scene.bookings.agents(), &scene.cluster.masks.closing, trial.touched()] {
-                finder.agents.with(others).for_each(|position| doubtful.insert(position));
+            doubtful.insert_all(scene.bookings.agents());
+            doubtful.insert_all(trial.touched());
+            if doubtful.is_empty() {
+                return counts;
             }
-            counts.set_within(domains, &doubtful, &finder, groups);
+            counts.set_within(domains, &finder.agents.with(&doubtful).to_bits(), &finder, groups);
         }
     }
     keep(domains, &counts);
@@ -191,7 +194,7 @@ pub fn keep_likely(
 }
 
 /// The [layers](Base::Layers) of a demand, if they are few, with the agents on which they may show too many.
-fn layers(finder: &Finder<'_>) -> Option<(Vec<Bits>, Bits)> {
+fn layers(finder: &Finder<'_>, closing: &Bits) -> Option<(Vec<Bits>, Bits)> {
     let (cluster, demand) = (finder.trial.scene.cluster, finder.demand);
     demand.shape.scalars().filter(|_| demand.shape.part_of_device.is_none())?;
     let on_largest = demand
@@ -201,7 +204,7 @@ fn layers(finder: &Finder<'_>) -> Option<(Vec<Bits>, Bits)> {
         .map(|(name, need)| saturate(cluster.largest(name)) / saturate(*need).max(1));
     let caps = [finder.job.key.max_per_agent, demand.max_per_agent].into_iter().flatten();
     let most = on_largest.chain(caps).min().filter(|&most| most <= FEW)?;
-    let (mut agents, mut uncounted) = (finder.agents.to_bits(), Bits::default());
+    let (mut agents, mut uncounted) = (finder.agents.without(closing).to_bits(), Bits::default());
     for need in finder.needs.iter() {
         let mut others = agents.clone();
         others.remove_all(&need.index.plain);

@@ -1,17 +1,16 @@
 //! A small overlay on the cluster, in which a planner takes room and supposes tasks gone.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Caches;
-use super::waste::WasteCache;
 use crate::cluster::{Allotment, Bits, ChangeMark, FreeIndex, Position, Room};
 use crate::id::TaskId;
 use crate::placement::bookings::{Moment, RoomOverTime, Scene, Window};
 use crate::placement::model::TaskShape;
+use crate::time::Time;
 
 #[derive(Clone)]
 struct Changed {
@@ -36,8 +35,8 @@ pub struct Trial<'a> {
     /// These are at hand for a batch that starts now, during a round. The cluster's index is then up
     /// to date, and shows no less room than the trial has. Without them, each agent is looked at.
     pub(super) caches: Option<&'a Caches>,
-    /// This is at hand during a round, whenever the batch starts.
-    pub(super) waste: Option<&'a RefCell<WasteCache>>,
+    /// The same during a round whenever the batch starts, for what does not rest on the index.
+    pub(super) of_round: Option<&'a Caches>,
     pub maintenance: Heed,
     changed: FxHashMap<Position, Changed>,
     /// The agents in `changed`.
@@ -49,13 +48,13 @@ impl<'a> Trial<'a> {
     #[inline]
     pub(super) fn new(scene: Scene<'a>, window: Window<'a>, caches: Option<&'a Caches>) -> Self {
         let (changed, touched) = Default::default();
-        let waste = caches.map(|caches| &caches.waste);
+        let of_round = caches;
         let caches = caches.filter(|_| window.start == Moment::Now);
         Self {
             scene,
             window,
             caches,
-            waste,
+            of_round,
             maintenance: Heed::IfItMeets,
             changed,
             touched,
@@ -112,6 +111,17 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// The usable agents on which a batch that starts now [meets maintenance](Self::meets_maintenance).
+    pub(super) fn closing(&self) -> Cow<'a, Bits> {
+        match self.maintenance {
+            Heed::IfAnnounced => Cow::Borrowed(&self.scene.cluster.masks.closing),
+            Heed::IfItMeets if self.window.end != Time::NEVER => {
+                Cow::Owned(self.scene.cluster.closing_before(self.window.end).collect())
+            }
+            _ => Cow::Owned(Bits::default()),
+        }
+    }
+
     #[inline]
     pub fn room(&self, position: Position) -> Cow<'_, Room> {
         match self.changed.get(&position) {
@@ -119,11 +129,16 @@ impl<'a> Trial<'a> {
             None if self.window.start == Moment::Now && !self.differs_on(position) => {
                 Cow::Owned(self.scene.cluster.room(position))
             }
-            None => Cow::Owned(match self.caches {
+            None => Cow::Owned(match self.of_round.filter(|_| self.is_worth_keeping(position)) {
                 Some(caches) => caches.outlines().room(position, &self.window, self.scene),
                 None => self.room_over_time(position).least().into_owned(),
             }),
         }
+    }
+
+    /// Whether an agent's room takes some working out, and other batches may find the same.
+    fn is_worth_keeping(&self, position: Position) -> bool {
+        !matches!(self.window.start, Moment::At(_)) && self.scene.bookings.agents().get(position)
     }
 
     pub fn room_over_time(&self, position: Position) -> RoomOverTime {

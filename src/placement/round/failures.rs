@@ -121,11 +121,9 @@ impl Failures {
         known.only_on.as_ref().map(|agents| agents.iter().copied().collect())
     }
 
-    /// Notes that the class has no room.
-    pub fn block(&mut self, class: ClassId, key: &ClassKey) {
+    fn block(&mut self, class: ClassId, key: &ClassKey) {
         let known = &mut self.known[class.index()];
-        let is_anchored = key.joins_gang && key.topology.is_some();
-        known.only_on = (key.tasks() == 1 && !is_anchored).then(SmallVec::new);
+        known.only_on = (key.tasks() == 1 && !key.is_anchored()).then(SmallVec::new);
         if known.likeness.is_none() {
             let needs = needs_of(key);
             known.needs = needs.iter().map(|need| need.1).collect();
@@ -138,16 +136,17 @@ impl Failures {
     }
 
     /// Whether a gang that is no larger has just failed.
-    pub fn has_smaller_failed(&self, key: &ClassKey, classes: &Classes) -> bool {
+    fn has_smaller_failed(&self, key: &ClassKey, classes: &Classes) -> bool {
         let mut gangs = self.gangs.iter().filter_map(|gang| classes.at(gang.index()));
         gangs.any(|gang| self.is_blocked(gang) && speaks_for(classes.key(gang), key))
     }
 
-    /// Whether the class has room, quota aside. A failure is remembered.
-    pub fn has_room(&mut self, class: ClassId, context: Context<'_>) -> bool {
-        self.follow(context.scene.model.classes());
+    /// Whether what has failed already shows that the class has no room. It is then blocked.
+    pub fn rules_out(&mut self, class: ClassId, context: Context<'_>) -> bool {
+        let classes = context.scene.model.classes();
+        self.follow(classes);
         if self.is_blocked(class) {
-            return false;
+            return true;
         }
         let likeness = self.known[class.index()].likeness.as_ref();
         if let Some(family) = likeness.and_then(|likeness| self.families.get_mut(likeness))
@@ -155,28 +154,42 @@ impl Failures {
         {
             self.open.remove_all(&family.classes);
             self.failed.insert_all(&family.classes);
+            return true;
+        }
+        let key = classes.key(class);
+        let is_ruled_out = key.tasks() > 1 && self.has_smaller_failed(key, classes);
+        if is_ruled_out {
+            self.block(class, key);
+        }
+        is_ruled_out
+    }
+
+    /// Notes that a search has found no room for the class.
+    pub fn note_failure(&mut self, class: ClassId, key: &ClassKey) {
+        self.gangs.extend((key.tasks() > 1).then_some(class));
+        self.gangs.drain(..self.gangs.len().saturating_sub(COMPARED_GANGS));
+        self.block(class, key);
+    }
+
+    /// Whether the class has room, quota aside. A failure is remembered.
+    pub fn has_room(&mut self, class: ClassId, context: Context<'_>) -> bool {
+        if self.rules_out(class, context) {
             return false;
         }
-        let (classes, only_on) = (context.scene.model.classes(), self.only_on(class));
+        let only_on = self.only_on(class);
         let job = Job { only_on: only_on.as_ref(), ..context.job(class, None, Budget::UNBOUNDED) };
-        let is_gang = job.key.tasks() > 1;
-        if !(is_gang && self.has_smaller_failed(job.key, classes)) {
-            // One part with no agent at all spares the counting of the others.
-            let (trial, spent) = (context.trial(last_in_line(context, job.key)), Spent::new());
-            let has_agents = |index| {
-                Finder::new(&trial, &job, index, &spent).is_some_and(|f| !f.agents().is_empty())
-            };
-            if may_be_large_enough(&trial, &job)
-                && (1..job.key.demands.len()).all(has_agents)
-                && count_room(&trial, &job).is_ok()
-            {
-                return true;
-            }
-            self.gangs.extend(is_gang.then_some(class));
-            self.gangs.drain(..self.gangs.len().saturating_sub(COMPARED_GANGS));
+        // One part with no agent at all spares the counting of the others.
+        let (trial, spent) = (context.trial(last_in_line(context, job.key)), Spent::new());
+        let has_agents = |index| {
+            Finder::new(&trial, &job, index, &spent).is_some_and(|f| !f.agents().is_empty())
+        };
+        let has_room = may_be_large_enough(&trial, &job)
+            && (1..job.key.demands.len()).all(has_agents)
+            && count_room(&trial, &job).is_ok();
+        if !has_room {
+            self.note_failure(class, job.key);
         }
-        self.block(class, job.key);
-        false
+        has_room
     }
 
     /// Whether the next batch of a queued request would fit if nothing else were on the open agents.

@@ -20,7 +20,7 @@ pub type Amounts = SmallVec<[u64; 3]>;
 pub fn needs_of(key: &ClassKey) -> Needs {
     match &key.demands[..] {
         // The end of any task may move a running gang's domain.
-        [only] if !(key.joins_gang && key.topology.is_some()) => {
+        [only] if !key.is_anchored() => {
             only.shape.needs.iter().map(|(name, need)| (name.clone(), saturate(*need))).collect()
         }
         _ => Needs::new(),
@@ -138,9 +138,9 @@ pub struct Family {
     most: Amounts,
     /// It may still list classes that have gone.
     pub classes: Bits,
-    /// How many it lists at most, and how often `least` has seemed to have room since it was worked out.
+    /// How many it lists at most, and how often it has been looked at since `least` was worked out.
     size: usize,
-    hopes: usize,
+    looks: usize,
     /// When `least` last seemed to have room.
     hopeful_at: Option<ChangeMark>,
 }
@@ -152,7 +152,7 @@ impl Family {
             most: needs_of(key).iter().map(|need| need.1).collect(),
             classes: Bits::default(),
             size: 0,
-            hopes: 0,
+            looks: 0,
             hopeful_at: None,
         }
     }
@@ -175,8 +175,8 @@ impl Family {
     pub fn may_have_room(&mut self, context: Context<'_>) -> bool {
         let mark = Some(context.scene.cluster.changes.mark());
         // The smallest classes start first, and leave `least` too low.
-        self.hopes += 1;
-        if self.hopes > self.size / 4 {
+        self.looks += 1;
+        if self.looks > self.size / 4 {
             self.leave_out_gone(context.scene.model.classes());
         }
         let may_have_room = self.hopeful_at == mark || self.least.may_have_room(context);
@@ -186,7 +186,7 @@ impl Family {
 
     fn leave_out_gone(&mut self, classes: &Classes) {
         let listed = std::mem::take(&mut self.classes);
-        (self.size, self.hopes) = (0, 0);
+        (self.size, self.looks) = (0, 0);
         for class in listed.iter().filter_map(|index| classes.at(index)) {
             if self.size == 0 {
                 self.least = Least::of(classes.key(class));

@@ -134,6 +134,7 @@ fn tend_each(
                 victims: &round.victims,
                 yields,
                 steps: round.steps,
+                is_behind_a_start: has_any_yielded,
                 has_yielded: false,
             };
             let steps =
@@ -225,7 +226,9 @@ struct Review<'a> {
     yields: Yield,
     /// How many steps the round has taken.
     steps: u64,
-    /// Whether it has put off its start.
+    /// Whether one ahead has put off its start. That may yet start elsewhere, and leave the room that it keeps.
+    is_behind_a_start: bool,
+    /// Whether it has put off its start, or its search for victims.
     has_yielded: bool,
 }
 
@@ -327,6 +330,10 @@ impl Review<'_> {
             return self.start(scene, booking, plan);
         }
         if !evict::may_anyone_evict(scene) || self.reviews.searched_at.contains_key(&booking.id) {
+            return Steps::new();
+        }
+        if self.is_behind_a_start {
+            self.has_yielded = true;
             return Steps::new();
         }
         let precedence = if takes_over { precedence } else { polite };

@@ -311,11 +311,15 @@ impl Walk<'_, '_> {
         let context = self.round.context();
         let (scene, request) = (context.scene, context.scene.request(entry.request));
         let mut job = context.job(entry.class, Some(request), budget);
-        // Parts that fit no empty cluster together would be searched for in every round.
-        if job.key.tasks() > 1
-            && !(self.failures.has_room(entry.class, context)
-                && (job.key.demands.len() == 1 || self.failures.could_ever_fit(request, context)))
-        {
+        let is_hopeless = match job.key.demands.len() {
+            1 => job.key.tasks() > 1 && self.failures.rules_out(entry.class, context),
+            // Parts that fit no empty cluster together would be searched for in every round.
+            _ => {
+                !(self.failures.has_room(entry.class, context)
+                    && self.failures.could_ever_fit(request, context))
+            }
+        };
+        if is_hopeless {
             return None;
         }
         let (cursor, only_on) =
@@ -335,7 +339,7 @@ impl Walk<'_, '_> {
             Err(Rejection::NoRoom { .. } | Rejection::NoDomain { .. })
                 if is_decided_by_counting(&job) && scene.bookings.count_of(entry.request) == 0 =>
             {
-                self.failures.block(entry.class, job.key)
+                self.failures.note_failure(entry.class, job.key)
             }
             // The next request of the class may fit, by its own strategy or without these bookings.
             Err(_) if self.failures.has_room(entry.class, context) => {

@@ -127,6 +127,15 @@ struct Tally {
     agents: Vec<Position>,
 }
 
+/// Outlines alone show that most domains have too little, at a tenth of the cost. So a domain's exact tally
+/// only catches up while its rough one has enough.
+#[derive(Default)]
+struct Domain {
+    rough: Tally,
+    exact: Tally,
+    uncounted: Vec<Event>,
+}
+
 type Capacities = FxHashMap<Position, SmallVec<[u64; 1]>>;
 
 impl<'a> Search<'a> {
@@ -310,13 +319,6 @@ impl<'a> Search<'a> {
         firsts.retain(|&first| horizon.is_none_or(|horizon| first < horizon));
         shortlist.agents = firsts.iter().map(|first| first.position).collect();
         let events: BinaryHeap<_> = firsts.into_iter().map(Reverse).collect();
-        // Most searches for an earlier time fail, and outlines alone show that at a tenth of the cost.
-        if limit < Time::NEVER {
-            let rough = self.go_through(events.clone(), horizon, limit, Detail::Rough);
-            if !matches!(rough, Swept::Found(..)) {
-                return rough;
-            }
-        }
         self.go_through(events, horizon, limit, Detail::Exact)
     }
 
@@ -327,8 +329,8 @@ impl<'a> Search<'a> {
         limit: Time,
         detail: Detail,
     ) -> Swept {
-        let (mut tallies, mut capacities) =
-            (FxHashMap::<GroupId, Tally>::default(), Capacities::default());
+        let mut tallies = FxHashMap::<GroupId, Domain>::default();
+        let (mut rough, mut capacities) = (Capacities::default(), Capacities::default());
         let demands = &self.batch.job.key.demands;
         let is_enough =
             |tasks: &[u64]| tasks.iter().zip(demands).all(|(tasks, demand)| *tasks >= demand.tasks);
@@ -338,9 +340,11 @@ impl<'a> Search<'a> {
             let next = events.peek().map(|next| next.0).into_iter().chain(horizon).min();
             if let Some(Event { time, .. }) = last
                 && let Some(&domain) = ready.first()
-                && (next.is_none_or(|next| next.time > time) || is_enough(&tallies[&domain].risen))
+                && (next.is_none_or(|next| next.time > time)
+                    || is_enough(&tallies[&domain].exact.risen))
             {
-                if let Some(plan) = self.plan_on(&tallies[&domain].agents, &capacities, time) {
+                if let Some(plan) = self.plan_on(&tallies[&domain].exact.agents, &capacities, time)
+                {
                     return Swept::Found(time, plan);
                 }
                 ready.remove(0);
@@ -360,16 +364,27 @@ impl<'a> Search<'a> {
                 .as_ref()
                 .map_or(EVERYTHING, |(groups, depth)| groups.ancestor(event.position, *depth));
             let tally = tallies.entry(domain).or_default();
-            let new = match detail {
-                Detail::Rough => self.rough_capacities(event.position, event.time),
-                Detail::Exact => self.capacities(event.position, event.time),
-            };
-            let old = capacities.entry(event.position).or_insert_with(|| smallvec![0; new.len()]);
-            if tally.follow(event, old, &new) && is_enough(&tally.tasks) && !ready.contains(&domain)
-            {
-                if detail == Detail::Rough {
-                    return Swept::Found(event.time, Plan::new());
-                }
+            tally.rough.follow(
+                event,
+                &mut rough,
+                &self.rough_capacities(event.position, event.time),
+            );
+            tally.uncounted.push(event);
+            if !(is_enough(&tally.rough.tasks) || ready.contains(&domain)) {
+                continue;
+            }
+            if detail == Detail::Rough {
+                return Swept::Found(event.time, Plan::new());
+            }
+            let mut has_risen = false;
+            for event in tally.uncounted.drain(..) {
+                has_risen = tally.exact.follow(
+                    event,
+                    &mut capacities,
+                    &self.capacities(event.position, event.time),
+                );
+            }
+            if has_risen && is_enough(&tally.exact.tasks) && !ready.contains(&domain) {
                 ready.push(domain);
             }
         }
@@ -446,8 +461,9 @@ impl<'a> Search<'a> {
 }
 
 impl Tally {
-    /// Follows an agent's capacities from `old` to `new`. Returns whether any has risen.
-    fn follow(&mut self, event: Event, old: &mut [u64], new: &[u64]) -> bool {
+    /// Follows an agent's capacities to `new` ones. Returns whether any has risen.
+    fn follow(&mut self, event: Event, capacities: &mut Capacities, new: &[u64]) -> bool {
+        let old = capacities.entry(event.position).or_insert_with(|| smallvec![0; new.len()]);
         if self.tasks.is_empty() || self.risen_at != event.time {
             (self.risen, self.risen_at) = (smallvec![0; new.len()], event.time);
             self.tasks.resize(new.len(), 0);

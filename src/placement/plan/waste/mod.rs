@@ -208,7 +208,7 @@ impl Finder<'_> {
     ) -> Option<Choice> {
         let (scene, trial) = (self.trial.scene, self.trial);
         let own = RefCell::default();
-        let mut cache = trial.waste.unwrap_or(&own).borrow_mut();
+        let mut cache = trial.of_round.map_or(&own, |caches| &caches.waste).borrow_mut();
         let Some(measure) = cache.measure(scene.model.mix()) else {
             return self.pack(agents, cursor);
         };
