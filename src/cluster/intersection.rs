@@ -3,8 +3,6 @@
 //! These work on raw words: they combine many rows a block at a time and stop at the first hit,
 //! without building the combined set.
 
-use std::ops::Range;
-
 use super::Row;
 use super::bits::{BLOCK_BITS, Bits, Block, is_clear};
 use crate::short_list::ShortList;
@@ -34,13 +32,6 @@ impl Bits {
             word = self.word(index);
         }
         index * 64 + word.trailing_zeros() as usize
-    }
-
-    /// The set bits in `range`.
-    #[inline]
-    pub fn within(&self, range: Range<usize>) -> impl Iterator<Item = usize> {
-        let words = range.start / 64..range.end.div_ceil(64);
-        words.flat_map(|index| ones(index, self.word(index))).filter(move |bit| range.contains(bit))
     }
 
     /// The set bits that are clear in `other`.
@@ -169,13 +160,17 @@ impl<'a> Intersection<'a> {
             start = (start / 64 + 1) * 64;
         }
         let full = Block::new([u64::MAX; 8]);
-        for index in start / BLOCK_BITS.. {
+        'blocks: for index in start / BLOCK_BITS.. {
             let mut block = full;
             for row in narrowing.all_of {
                 combine(&mut block, row.0.get(index)?, |a, b| a & b);
             }
-            for row in required {
+            // The last to be required is mostly the sparsest.
+            for row in required.iter().rev() {
                 combine(&mut block, row.0.get(index)?, |a, b| a & b);
+                if is_clear(&block) {
+                    continue 'blocks;
+                }
             }
             for rows in [excluded, narrowing.none_of] {
                 for theirs in rows.iter().filter_map(|row| row.0.get(index)) {

@@ -60,9 +60,9 @@ pub struct Ask {
 pub struct Outline {
     /// What is free from each time on. The first is what is free now, where victims and overdue tasks run.
     steps: Vec<(Time, Amounts)>,
-    /// Copies of the first step's amounts, and of the second step's time.
+    /// A copy of the first step's amounts, and when some task first ends. Bookings change neither.
     free: Amounts,
-    first_change: Time,
+    first_end: Time,
     /// A bit for each of the agent's booked tasks that it allows for. `None` means out of date.
     booked: Option<u128>,
     has_all_bookings: bool,
@@ -84,8 +84,15 @@ impl Outline {
         self.steps.iter().map(|step| step.0)
     }
 
+    /// Whether it is plain that no task can start by some time. Most agents are told by this, without a visit
+    /// to their steps.
+    #[inline]
+    fn has_no_room_by(&self, ask: &Ask, time: Time) -> bool {
+        self.first_end > time && !covers(&self.free, &ask.amounts)
+    }
+
     /// No task can start earlier than this and run for its `duration`. A time after the `cutoff` may
-    /// be given as the first change after that.
+    /// be given as any earlier one that is still after it.
     #[inline]
     pub fn earliest(
         &self,
@@ -93,9 +100,8 @@ impl Outline {
         (now, cutoff): (Time, Time),
         duration: RunTime,
     ) -> Option<Time> {
-        // Most agents are told by this, without a visit to their steps.
-        if self.first_change > cutoff && !covers(&self.free, &ask.amounts) {
-            return (self.first_change != Time::NEVER).then_some(self.first_change);
+        if self.has_no_room_by(ask, cutoff) {
+            return (self.first_end != Time::NEVER).then_some(self.first_end);
         }
         let mut start = None;
         for (time, amounts) in self.from(now) {
@@ -269,6 +275,13 @@ impl OutlineRun<'_> {
         self.start..self.start + self.agents.len()
     }
 
+    /// Whether it is known already that none of some tasks can start on an agent by some time, whatever is booked.
+    #[inline]
+    pub fn has_no_room_by(&self, position: Position, asks: &[Ask], time: Time) -> bool {
+        let outline = &self.agents[position - self.start];
+        outline.booked.is_some() && asks.iter().all(|ask| outline.has_no_room_by(ask, time))
+    }
+
     /// As [`Outlines::of`].
     #[inline]
     pub fn of(&mut self, position: Position, viewer: &Viewer<'_>) -> &Outline {
@@ -348,6 +361,7 @@ impl Outline {
                     .push((step_at(Moment::end_of(task)), amounts(&task.allotment.held(), 1)));
             }
         }
+        self.first_end = self.steps.iter().map(|step| step.0).min().unwrap_or(Time::NEVER);
         let booked = scene.bookings.on(position).filter(|(b, _)| precedence.is_bound_by(b));
         self.has_all_bookings = booked.clone().count() == booked_tasks;
         for (booking, task) in booked.clone() {
@@ -388,8 +402,7 @@ impl Outline {
                 true
             }
         });
-        (self.free, self.first_change) =
-            (free, self.steps.first().map_or(Time::NEVER, |step| step.0));
+        self.free = free;
         self.steps.insert(0, (Time::default(), free));
 
         let is_scalars =

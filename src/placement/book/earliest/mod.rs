@@ -16,7 +16,7 @@ use smallvec::{SmallVec, smallvec};
 
 pub(super) use self::parts::Hopes;
 use super::Detail;
-use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
+use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position, ones};
 use crate::placement::bookings::{Ask, Moment, Outline, Outlines, Precedence, Spent, Viewer};
 use crate::placement::model::{Assignment, Plan, RequestState};
 use crate::placement::plan::{Context, Finder, Job, SearchCache, Trial, plan};
@@ -96,8 +96,14 @@ struct Batch<'a> {
 impl Batch<'_> {
     #[inline]
     fn admits(&self, position: Position) -> bool {
-        let mut masks = self.job.masks.iter().take(self.asks.len());
-        self.job.agents.get(position) && masks.any(|mask| mask.get(position))
+        self.admitted_in(position / 64) >> (position % 64) & 1 == 1
+    }
+
+    /// One word of the agents that some task may use.
+    #[inline]
+    fn admitted_in(&self, at: usize) -> u64 {
+        let masks = self.job.masks.iter().take(self.asks.len());
+        self.job.agents.word(at) & masks.fold(0, |any, mask| any | mask.word(at))
     }
 
     #[inline]
@@ -196,14 +202,20 @@ impl<'a> Search<'a> {
         let wanted = (scene.cluster.shards_for_scan(), count);
         let firsts =
             scene.cluster.shards.least(wanted, runs, |firsts: &mut Least<Event>, mut run| {
-                let agents = batch.job.agents.within(run.positions());
-                agents.filter(|&position| batch.admits(position)).for_each(|position| {
-                    let cutoff = firsts.bound.map_or(Time::NEVER, |horizon| horizon.time);
-                    if let Some(first) = batch.first_on(position, run.of(position, viewer), cutoff)
+                let (positions, asks) = (run.positions(), &batch.asks[..]);
+                for at in positions.start / 64..positions.end.div_ceil(64) {
+                    for position in
+                        ones(at, batch.admitted_in(at)).filter(|at| positions.contains(at))
                     {
-                        firsts.push(first);
+                        let cutoff = firsts.bound.map_or(Time::NEVER, |horizon| horizon.time);
+                        if !run.has_no_room_by(position, asks, cutoff.max(batch.from))
+                            && let Some(first) =
+                                batch.first_on(position, run.of(position, viewer), cutoff)
+                        {
+                            firsts.push(first);
+                        }
                     }
-                });
+                }
             });
         let agents = firsts.values.iter().map(|first| first.position).collect();
         Shortlist { agents, horizon: firsts.bound }
