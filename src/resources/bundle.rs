@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::quantity::{Amount, too_large};
-use super::value::{Type, Value, join};
+use super::value::{Type, Value};
 use super::{Name, Quantity, Resource};
 use crate::Limits;
 use crate::error::{Error, ErrorKind, Result, check_limit};
@@ -300,8 +300,17 @@ impl Resources {
         true
     }
 
-    pub(super) fn has_text_form(&self) -> bool {
-        self.iter().all(Resource::has_text_form)
+    /// Its text form, if it has one. A large round prints little else, so this goes around `fmt`, which takes
+    /// four times as long.
+    pub(super) fn to_text(&self) -> Option<String> {
+        let mut text = String::with_capacity(256);
+        for resource in self {
+            if !text.is_empty() {
+                text.push(';');
+            }
+            resource.has_text_form().then(|| resource.write_text(&mut text))?;
+        }
+        Some(text)
     }
 }
 
@@ -341,10 +350,9 @@ impl<'a> IntoIterator for &'a Resources {
 
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.has_text_form() {
-            join(f, self, ";", |f, resource| resource.write_text(f))
-        } else {
-            f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
+        match self.to_text() {
+            Some(text) => f.write_str(&text),
+            None => f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?),
         }
     }
 }

@@ -329,10 +329,9 @@ pub(super) fn read<T: DeserializeOwned>(token: Token<'_>) -> Result<T, ParseErro
 /// Resources are a string if the text grammar can express them, and otherwise Mesos's array.
 impl Serialize for Resources {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if self.has_text_form() {
-            serializer.collect_str(self)
-        } else {
-            serializer.collect_seq(self.iter().map(Wire::write))
+        match self.to_text() {
+            Some(text) => serializer.serialize_str(&text),
+            None => serializer.collect_seq(self.iter().map(Wire::write)),
         }
     }
 }

@@ -53,5 +53,5 @@ pub(super) fn is_blank(c: char) -> bool {
 }
 
 pub(super) fn is_word_char(c: char) -> bool {
-    !is_blank(c) && !c.is_control() && !";:,=|()[]{}".contains(c)
+    c.is_ascii_alphanumeric() || !(is_blank(c) || c.is_control() || ";:,=|()[]{}".contains(c))
 }

@@ -192,11 +192,24 @@ impl FromStr for Quantity {
     }
 }
 
+impl Quantity {
+    pub(super) fn write_text(self, text: &mut String) {
+        let mut digits = itoa::Buffer::new();
+        text.push_str(digits.format(self.thousandths / 1000));
+        let millionths = self.thousandths % 1000 * 1000 + u64::from(self.rest);
+        if millionths > 0 {
+            text.push('.');
+            // The leading one keeps the zeros that follow it.
+            text.push_str(digits.format(1_000_000 + millionths)[1..].trim_end_matches('0'));
+        }
+    }
+}
+
 impl fmt::Display for Quantity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text =
-            format!("{}.{:03}{:03}", self.thousandths / 1000, self.thousandths % 1000, self.rest);
-        f.pad_integral(true, "", text.trim_end_matches('0').trim_end_matches('.'))
+        let mut text = String::new();
+        self.write_text(&mut text);
+        f.pad_integral(true, "", &text)
     }
 }
 

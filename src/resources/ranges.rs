@@ -12,7 +12,6 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::quantity::Amount;
-use super::value::join;
 
 /// An inclusive range.
 pub(crate) type Span = (u64, u64);
@@ -337,11 +336,27 @@ impl Hash for Ranges {
     }
 }
 
+impl Ranges {
+    pub(super) fn write_text(&self, text: &mut String) {
+        let mut digits = itoa::Buffer::new();
+        text.push('[');
+        for (index, (low, high)) in self.iter().enumerate() {
+            if index > 0 {
+                text.push(',');
+            }
+            text.push_str(digits.format(low));
+            text.push('-');
+            text.push_str(digits.format(high));
+        }
+        text.push(']');
+    }
+}
+
 impl fmt::Display for Ranges {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("[")?;
-        join(f, self.iter(), ",", |f, (low, high)| write!(f, "{low}-{high}"))?;
-        f.write_str("]")
+        let mut text = String::new();
+        self.write_text(&mut text);
+        f.write_str(&text)
     }
 }
 

@@ -182,11 +182,13 @@ impl Resource {
             && self.members().all(|member| member.chars().all(is_word_char))
     }
 
-    pub(super) fn write_text(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.role() {
-            Some(role) => write!(f, "{}({role}):{}", self.name(), self.value),
-            None => write!(f, "{}:{}", self.name(), self.value),
+    pub(super) fn write_text(&self, text: &mut String) {
+        text.push_str(self.name());
+        if let Some(role) = self.role() {
+            text.extend(["(", role.as_str(), ")"]);
         }
+        text.push(':');
+        self.value.write_text(text);
     }
 }
 

@@ -151,17 +151,27 @@ pub(crate) fn join<T>(
     })
 }
 
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Value {
+    pub(super) fn write_text(&self, text: &mut String) {
         match self {
-            Self::Scalar(quantity) => write!(f, "{quantity}"),
-            Self::Ranges(ranges) => write!(f, "{ranges}"),
+            Self::Scalar(quantity) => quantity.write_text(text),
+            Self::Ranges(ranges) => ranges.write_text(text),
             Self::Set(members) => {
-                f.write_str("{")?;
-                join(f, members.iter(), ",", |f, member| f.write_str(member))?;
-                f.write_str("}")
+                text.push('{');
+                for (index, member) in members.iter().enumerate() {
+                    text.extend([if index > 0 { "," } else { "" }, member]);
+                }
+                text.push('}');
             }
         }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = String::new();
+        self.write_text(&mut text);
+        f.write_str(&text)
     }
 }
 

@@ -79,7 +79,7 @@ impl Session {
         }
         if let Some(mut reply) = reply {
             reply.sequence = self.store.as_ref().map(Store::sequence);
-            self.print(&reply.to_string());
+            self.print(reply.to_string());
         }
         Ok(())
     }
@@ -100,8 +100,8 @@ impl Session {
             .and_then(|output| summary(output, time));
         match (&output, summary) {
             (Some(Output::Warning(warning)), _) => self.warn(number, warning),
-            (_, Some(summary)) => self.print(&summary),
-            (Some(output), None) => self.print(&self.replay.render(output)),
+            (_, Some(summary)) => self.print(summary),
+            (Some(output), None) => self.print(self.replay.render(output)),
             (None, None) => {}
         }
         Ok(())
@@ -113,11 +113,16 @@ impl Session {
         } else {
             String::new()
         };
-        self.print(&format!(r#"{{"line":{number},"error":{}{kind}}}"#, json!(message)));
+        self.print(format!(r#"{{"line":{number},"error":{}{kind}}}"#, json!(message)));
     }
 
-    fn print(&mut self, line: &str) {
-        self.held_output.extend([line, "\n"]);
+    fn print(&mut self, line: String) {
+        // A round's line may have megabytes, which are not worth copying.
+        match self.held_output.is_empty() && line.len() > HELD_BYTES {
+            true => self.held_output = line,
+            false => self.held_output += &line,
+        }
+        self.held_output.push('\n');
     }
 
     fn warn(&mut self, number: u64, warning: &str) {
