@@ -108,6 +108,9 @@ pub enum Reason {
     /// Other roles' guarantees hold back `resource`, of which `missing` more must be free.
     #[non_exhaustive]
     Guarantees { resource: String, missing: Quantity },
+    /// That quota would be enough, but for the bookings ahead. The first is for a `request` of `framework`.
+    #[non_exhaustive]
+    QuotaIsBooked { framework: String, request: String },
     /// It has preempted `tasks` that are not finished yet.
     #[non_exhaustive]
     Victims { tasks: usize },
@@ -265,6 +268,9 @@ impl fmt::Display for Reason {
                     f,
                     "role {role} is limited to {limit} {resource}, and {missing} more is needed"
                 )
+            }
+            Self::QuotaIsBooked { framework, request } => {
+                write!(f, "that quota is booked for request {request:?} of {framework:?}")
             }
             Self::Guarantees { resource, missing } => {
                 write!(

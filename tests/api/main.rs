@@ -8,6 +8,7 @@ mod grammar;
 mod layers;
 mod limits;
 mod manual;
+mod many_agents;
 mod patterns;
 mod rayon;
 mod reconfiguring;

@@ -142,6 +142,7 @@ fn clause(reason: &Reason) -> String {
             let missing = amount::text(name, *missing);
             format!("guarantees of other teams hold back {name}, and {missing} more is needed")
         }
+        Reason::QuotaIsBooked { request, .. } => format!("that quota is booked for {request}"),
         Reason::Held { agents, request, .. } => format!("{} booked for {request}", are(agents)),
         Reason::Constraint { agents, failing: Some(rule), .. } => {
             format!("{} ruled out by `{rule}`", are(agents))

@@ -45,11 +45,6 @@ pub fn is_possible(
         let position = tasks[0].position;
         let mut room = RoomOverTime::new(scene, position, window);
         gone.get(&position).into_iter().flatten().for_each(|&id| room.suppose_gone(scene.task(id)));
-        let has_room = |task: &&Assignment| {
-            let has_room = room.least().contains(&task.allotment);
-            room.take(&task.allotment);
-            has_room
-        };
         let admits = |(demand, &mask): (&Demand, _)| {
             let of_part = tasks.iter().filter(|task| task.part == demand.part).count() as u64;
             let [in_all, in_part] =
@@ -63,7 +58,7 @@ pub fn is_possible(
         cluster.masks.open.get(position)
             && !window.meets_maintenance(position, cluster)
             && key.demands.iter().zip(scene.model.classes().masks(request.class())).all(admits)
-            && tasks.iter().all(has_room)
+            && room.holds(tasks.iter().map(|task| &task.allotment))
     };
     let mut tasks: SmallVec<[_; 4]> = plan.iter().collect();
     tasks.sort_by_key(|task| task.position);

@@ -75,6 +75,15 @@ impl RoomOverTime {
         self.rooms.iter_mut().for_each(|(_, room)| room.take(allotment));
     }
 
+    /// Whether some tasks could all run throughout.
+    pub fn holds<'t>(mut self, mut tasks: impl Iterator<Item = &'t Allotment>) -> bool {
+        tasks.all(|task| {
+            let has_room = self.least().contains(task);
+            self.take(task);
+            has_room
+        })
+    }
+
     /// The rooms at the moments at which a running task is expected to be there still.
     fn while_running(&mut self, task: &Task) -> impl Iterator<Item = &mut Room> {
         let end = self.doubts.end_of(task);

@@ -1,6 +1,7 @@
 //! Finding the victims for a whole batch, and its plan once they are gone.
 
 use std::cell::RefCell;
+use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -17,6 +18,7 @@ use crate::cluster::{Bits, FreeIndex, GroupId, Intersection, Position, saturate}
 use crate::fairness::{Grant, Sign, plain_amount};
 use crate::id::{GangId, NodeId, TaskId};
 use crate::placement::bookings::{Booking, Budget, Moment, Spent, Window, is_possible};
+use crate::placement::model::Plan;
 use crate::placement::model::ReservedTo;
 use crate::placement::plan::{
     Context, Finder, Job, SearchCache, Trial, fits, hardest_first, is_decided_by_counting, plan,
@@ -202,30 +204,45 @@ impl<'a> Search<'a> {
 
     /// Spares each of the `victims` without which the booking's own tasks fit, the most harmful first.
     fn spare_as_booked(&self, booking: &Booking, mut victims: Victims) -> Option<Proposal> {
-        let (scene, plan) = (self.judge.scene, booking.kept.tasks.clone());
-        let tasks = |victims: &Victims| {
-            Vec::from_iter(victims.iter().flat_map(|(victim, _)| victim.here.iter().copied()))
-        };
-        let fits_without = |victims: &Victims| {
-            let request = scene.request(booking.request);
-            is_possible(scene, request, &booking.key, &plan, &self.judge.window, &tasks(victims))
-        };
-        if !fits_without(&victims) {
+        let (scene, plan, window) =
+            (self.judge.scene, booking.kept.tasks.clone(), self.judge.window);
+        let mut gone =
+            Vec::from_iter(victims.iter().flat_map(|(victim, _)| victim.here.iter().copied()));
+        if !is_possible(scene, scene.request(booking.request), &booking.key, &plan, &window, &gone)
+        {
             return None;
         }
-        victims.sort_by_key(|(victim, _)| victim.harm);
-        for index in (0..victims.len()).rev() {
-            let spared = victims.remove(index);
-            let is_its_gang =
-                |(other, _): &(Victim, _)| other.gang.is_some() && other.gang == spared.0.extra_of;
-            if victims.iter().any(is_its_gang) || !fits_without(&victims) {
-                victims.insert(index, spared);
+        let mut trial = self.context.trial(window);
+        gone.drain(..).for_each(|id| trial.suppose_gone(id));
+        let has_room = |trial: &Trial<'_>, position| {
+            let own = scene.bookings.on(position).filter(|(other, _)| other.id == booking.id);
+            trial.room_over_time(position).holds(own.map(|(_, task)| &task.allotment))
+        };
+        victims.sort_by_key(|(victim, _)| Reverse(victim.harm));
+        let mut gangs = FxHashSet::from_iter(victims.iter().filter_map(|(victim, _)| victim.gang));
+        victims.retain(|(victim, _)| {
+            victim.here.iter().for_each(|&id| trial.suppose_back(id));
+            let is_needed = victim.extra_of.is_some_and(|gang| gangs.contains(&gang))
+                || !victim.here.iter().all(|&id| has_room(&trial, scene.position_of(id)));
+            match is_needed {
+                true => victim.here.iter().for_each(|&id| trial.suppose_gone(id)),
+                false => victim.gang.iter().for_each(|gang| _ = gangs.remove(gang)),
             }
-        }
+            is_needed
+        });
+        victims.reverse();
+        Some(self.proposal(&victims, plan))
+    }
+
+    fn proposal(&self, victims: &Victims, plan: Plan) -> Proposal {
+        let tasks =
+            victims.iter().flat_map(|(victim, cause)| victim.here.iter().map(|&id| (id, *cause)));
         let domains = FxHashSet::from_iter(plan.iter().filter_map(|t| self.domain_of(t.position)));
-        let harm = Harm::of(scene, &victims, domains.len());
-        let victims = tasks(&victims).into_iter().map(|id| (id, EvictionCause::Booking)).collect();
-        Some(Proposal { victims, plan, harm })
+        Proposal {
+            victims: tasks.collect(),
+            plan,
+            harm: Harm::of(self.judge.scene, victims, domains.len()),
+        }
     }
 
     /// Evicts until all tasks of the demand at `index` have room.
@@ -463,12 +480,6 @@ impl<'a> Search<'a> {
         let plan =
             plan(&mut trial, &Job { budget: &budget, ..job.clone() }, &mut SearchCache::default())
                 .ok()?;
-        let tasks = self
-            .victims
-            .iter()
-            .flat_map(|(victim, cause)| victim.here.iter().map(|&id| (id, *cause)));
-        let domains = FxHashSet::from_iter(plan.iter().filter_map(|t| self.domain_of(t.position)));
-        let harm = Harm::of(scene, &self.victims, domains.len());
-        Some(Proposal { victims: tasks.collect(), plan, harm })
+        Some(self.proposal(&self.victims, plan))
     }
 }

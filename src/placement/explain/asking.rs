@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::room::why_no_room;
-use crate::api::Start;
+use crate::api::{Ground, Start};
 use crate::cluster::Position;
 use crate::fairness::{Grant, Sign, View};
 use crate::placement::bookings::{
@@ -261,6 +261,9 @@ impl<'a> Asking<'a> {
             if is_quota { self.quota_reasons(&budget, window.precedence) } else { Vec::new() };
         let is_held_back =
             reasons.first().is_some_and(|reason| !matches!(reason, Reason::Limit { .. }));
+        let booked =
+            reasons.first().and_then(|reason| self.booked_quota(reason, window.precedence));
+        reasons.extend(booked);
         let (room_reasons, short) = room.err().unwrap_or_default();
         reasons.extend(room_reasons);
         if self.request.entry().is_some() && scene.model.config().preemption {
@@ -309,6 +312,27 @@ impl<'a> Asking<'a> {
         }
         reasons.sort_by_key(|reason| !matches!(reason, Reason::Limit { .. }));
         reasons
+    }
+
+    /// The first booking that keeps the quota which `reason` names, if the batch would have enough without any.
+    fn booked_quota(&self, reason: &Reason, precedence: Precedence<'_>) -> Option<Reason> {
+        let (scene, unbound) = (self.context.scene, self.window(Precedence::AHEAD_OF_ALL));
+        let (limited, resource) = match reason {
+            Reason::Limit { role, resource, .. } => (Some(role), resource),
+            Reason::Guarantees { resource, .. } => (None, resource),
+            _ => return None,
+        };
+        let keeps_it = |booking: &&Booking| {
+            precedence.is_bound_by(booking)
+                && booking.charge.iter().any(|item| item.name() == resource)
+                && limited.map_or(booking.kept.ground != Ground::Limit, |role| {
+                    booking.role.is_within(role)
+                })
+        };
+        let request = scene.request(scene.bookings.iter().find(keeps_it)?.request);
+        let framework = scene.fairness.frameworks[request.framework].name.to_string();
+        let is_enough = !self.context.budgets().of(self.role, self.job.key, &unbound).forbids();
+        is_enough.then(|| Reason::QuotaIsBooked { framework, request: request.name.to_string() })
     }
 
     /// What keeps the batch from evicting the tasks that hold what it lacks on the `short` agents.

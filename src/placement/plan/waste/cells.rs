@@ -181,3 +181,53 @@ impl Cells {
         best
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
+    use super::*;
+
+    fn measure() -> Measure {
+        let kinds = [(1000, 2000, 250), (2000, 4100, 500), (2000, 8000, 1000), (4000, 4200, 2000)];
+        let current = kinds.map(|(cpus, mem, gpus)| {
+            json!([{"cpus": cpus, "mem": mem, "device": ["gpu", gpus], "constraints": [[], []], "tolerates": []}, 5])
+        });
+        let mix = json!({"counts": [], "current": current, "seen": 0, "renewed_at": 0});
+        Measure::of(&serde_json::from_value(mix).unwrap()).unwrap()
+    }
+
+    fn any_idle() -> impl Strategy<Value = Idle> {
+        let mem = prop_oneof![5000..5300u64, 8200..9200u64];
+        (1..3u64, mem, 0..3u64, any::<bool>()).prop_map(|(cpus, mem, whole, is_shared)| Idle {
+            cpus: 4000 * cpus,
+            mem,
+            whole,
+            holes: is_shared.then_some(500).into_iter().collect(),
+            admitted: u128::MAX,
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn cells_find_what_scoring_every_agent_would(changes in vec((0..150usize, any_idle(), 0..3usize, 1..5usize), 600)) {
+            let (measure, mut cells) = (measure(), Cells::default());
+            let mut agents = vec![Scored::default(); 150];
+            agents.iter().enumerate().for_each(|(position, scored)| cells.enter(position, scored));
+            for (position, idle, shape, stride) in changes {
+                agents[position] = Scored::new(idle, &measure);
+                cells.enter(position, &agents[position]);
+                let ask = [[1000, 1000, 250], [2000, 1050, 1000], [1000, 4500, 2000]][shape];
+                let among: Bits = (0..150).step_by(stride).collect();
+                let (rank, fits) = (|at: Position| agents[at].rank(at, ask, &measure), |at: Position| at % 7 != 3);
+                let expected = among.iter().filter(|&at| fits(at)).filter_map(rank).min();
+                prop_assert_eq!(cells.best((ask, &measure), &among, rank, fits), expected);
+            }
+        }
+    }
+}

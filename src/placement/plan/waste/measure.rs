@@ -34,7 +34,7 @@ pub(super) const MOST_DEVICES: u64 = 1 << 20;
 type Kinds = u128;
 
 /// What decides an agent's waste.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Idle {
     pub cpus: u64,
     pub mem: u64,
