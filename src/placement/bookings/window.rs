@@ -279,6 +279,15 @@ impl<'a> Precedence<'a> {
 
     /// The bookings that do not bind it, its own included. A guest is bound by the quota of all ahead.
     pub fn unbound<'s>(self, scene: Scene<'s>) -> impl Iterator<Item = &'s Booking> + use<'a, 's> {
+        self.unbound_up_to(Self::LAST, scene)
+    }
+
+    /// The same, as far along the line as `last`, which is not ahead of it.
+    pub fn unbound_up_to<'s>(
+        self,
+        last: Rank,
+        scene: Scene<'s>,
+    ) -> impl Iterator<Item = &'s Booking> + use<'a, 's> {
         let (this, bookings) = (self.as_guest(false), scene.bookings);
         let own = self.booking(scene);
         let lower =
@@ -292,7 +301,17 @@ impl<'a> Precedence<'a> {
         let passed = for_quota.filter(move |b| self.passes_for_its_time(b) && !is_lower(b));
         let earlier =
             own.into_iter().chain(lower).chain(passed).filter(move |booking| booking.rank < first);
-        bookings.from(first).chain(earlier).filter(move |booking| !this.is_bound_by(booking))
+        bookings
+            .from(first)
+            .take_while(move |booking| booking.rank <= last)
+            .chain(earlier)
+            .filter(move |booking| !this.is_bound_by(booking))
+    }
+
+    /// The place behind it that is bound by all of its tier, and by any later tier whose times it keeps.
+    pub fn behind_its_tier(self) -> Precedence<'static> {
+        let tier = if self.keeps_times { Tier::Other } else { self.rank.tier };
+        Precedence { rank: Rank { tier, ..Self::LAST }, ..Precedence::BEHIND_ALL }
     }
 
     /// The same place, for a batch in no role and with no booking.
