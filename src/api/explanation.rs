@@ -108,7 +108,7 @@ pub enum Reason {
     /// Other roles' guarantees hold back `resource`, of which `missing` more must be free.
     #[non_exhaustive]
     Guarantees { resource: String, missing: Quantity },
-    /// That quota would be enough, but for the bookings ahead. The first is for a `request` of `framework`.
+    /// It would have enough quota, had an earlier `request` of `framework` not booked some.
     #[non_exhaustive]
     QuotaIsBooked { framework: String, request: String },
     /// It has preempted `tasks` that are not finished yet.

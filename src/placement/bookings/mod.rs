@@ -5,7 +5,7 @@
 //! ahead that move by choice. `docs/time.md` has the rules.
 //!
 //! The cluster always shows what is really free. A batch sees less through its [`Window`], which says
-//! when it would run and which bookings bind it:
+//! when it would run and, by its [`Precedence`], which bookings bind it:
 //!
 //! | file | says, for a window |
 //! |---|---|
@@ -22,6 +22,7 @@ mod check;
 mod corrections;
 mod future;
 mod outline;
+mod precedence;
 mod quota;
 mod room;
 mod window;
@@ -37,9 +38,10 @@ pub use self::budget::{Budget, Spent};
 pub use self::check::{has_its_quota, has_its_room, is_possible, more_allowed};
 pub use self::corrections::Corrections;
 pub use self::outline::{Ask, Outline, Outlines, Viewer};
+pub use self::precedence::{Precedence, is_never_owed, is_owed, may_be_owed};
 pub use self::quota::Budgets;
 pub use self::room::RoomOverTime;
-pub use self::window::{Doubts, Moment, Precedence, Window, is_never_owed, is_owed, may_be_owed};
+pub use self::window::{Doubts, Moment, Window};
 use super::model::{Assignment, ClassKey, Grade, Model, RequestState, Task, World};
 use crate::api::{BookingSize, Ground, Rank, Start};
 use crate::cluster::{Bits, Cluster, Groups, Position};

@@ -84,7 +84,7 @@ impl Outline {
         self.steps.iter().map(|step| step.0)
     }
 
-    /// Whether it is plain that no task can start by some time. Most agents are told by this, without a visit
+    /// Whether too little is free and no task ends by some time. This rules out most agents, without a visit
     /// to their steps.
     #[inline]
     fn has_no_room_by(&self, ask: &Ask, time: Time) -> bool {
@@ -138,7 +138,7 @@ impl Outline {
 pub struct Outlines {
     names: SmallVec<[Name; NAMES]>,
     agents: Vec<Outline>,
-    /// What the booked agents have been found to leave to batches that wait for no time.
+    /// What the booked agents have been found to leave to batches that do not start at a set time.
     rooms: FxHashMap<Position, Vec<(RoomKey, Room)>>,
     read: ChangeMark,
 }

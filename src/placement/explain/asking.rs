@@ -261,8 +261,7 @@ impl<'a> Asking<'a> {
             if is_quota { self.quota_reasons(&budget, window.precedence) } else { Vec::new() };
         let is_held_back =
             reasons.first().is_some_and(|reason| !matches!(reason, Reason::Limit { .. }));
-        let booked =
-            reasons.first().and_then(|reason| self.booked_quota(reason, window.precedence));
+        let booked = reasons.first().and_then(|reason| self.booked_quota(reason, &window));
         reasons.extend(booked);
         let (room_reasons, short) = room.err().unwrap_or_default();
         reasons.extend(room_reasons);
@@ -315,7 +314,7 @@ impl<'a> Asking<'a> {
     }
 
     /// The first booking that keeps the quota which `reason` names, if the batch would have enough without any.
-    fn booked_quota(&self, reason: &Reason, precedence: Precedence<'_>) -> Option<Reason> {
+    fn booked_quota(&self, reason: &Reason, window: &Window<'_>) -> Option<Reason> {
         let (scene, unbound) = (self.context.scene, self.window(Precedence::AHEAD_OF_ALL));
         let (limited, resource) = match reason {
             Reason::Limit { role, resource, .. } => (Some(role), resource),
@@ -323,7 +322,7 @@ impl<'a> Asking<'a> {
             _ => return None,
         };
         let keeps_it = |booking: &&Booking| {
-            precedence.is_bound_by(booking)
+            window.meets(booking, scene.now())
                 && booking.charge.iter().any(|item| item.name() == resource)
                 && limited.map_or(booking.kept.ground != Ground::Limit, |role| {
                     booking.role.is_within(role)

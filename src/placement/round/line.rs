@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::smallvec;
 
 use super::choose::{self, Chooser, Steps, steps_to_evict, steps_to_keep, steps_to_start};
@@ -49,12 +49,15 @@ pub struct Reviews {
     /// The same for each that has looked for victims in vain. That is costly and rarely changes within a
     /// round, so it looks again only when the round has nothing else to do.
     searched_at: FxHashMap<BookingId, u64>,
+    /// Those that have put off their start in this round, and have moved to where it will be.
+    moved_to_start: FxHashSet<BookingId>,
 }
 
 impl Reviews {
     pub fn begin_round(&mut self) {
         self.idle_at.clear();
         self.searched_at.clear();
+        self.moved_to_start.clear();
     }
 
     /// Lets the bookings look for victims again that last did before the round had taken so many `steps`.
@@ -134,7 +137,6 @@ fn tend_each(
                 victims: &round.victims,
                 yields,
                 steps: round.steps,
-                is_behind_a_start: has_any_yielded,
                 has_yielded: false,
             };
             let steps =
@@ -226,9 +228,7 @@ struct Review<'a> {
     yields: Yield,
     /// How many steps the round has taken.
     steps: u64,
-    /// Whether one ahead has put off its start. That may yet start elsewhere, and leave the room that it keeps.
-    is_behind_a_start: bool,
-    /// Whether it has put off its start, or its search for victims.
+    /// Whether it has put off its start.
     has_yielded: bool,
 }
 
@@ -286,7 +286,17 @@ impl Review<'_> {
             _ => None,
         };
         if let Some(plan) = plan {
-            return self.start(scene, booking, plan);
+            let kept = Kept { tasks: plan.clone(), ..booking.kept.clone() };
+            let steps = self.start(scene, booking, plan);
+            // While it waits, it keeps the room that it will take. Otherwise others might evict for want of
+            // the room that it is about to leave.
+            let moves = self.has_yielded
+                && matches!(kept.start, Start::At(time) if time <= now)
+                && kept.victims.is_empty()
+                && !kept.is_quota_only()
+                && self.reviews.moved_to_start.insert(booking.id)
+                && would_hold(context, booking, &kept);
+            return if moves { steps_to_keep(context, request, precedence, kept) } else { steps };
         }
         if let Some(steps) = self.change_models(context, booking) {
             return steps;
@@ -330,10 +340,6 @@ impl Review<'_> {
             return self.start(scene, booking, plan);
         }
         if !evict::may_anyone_evict(scene) || self.reviews.searched_at.contains_key(&booking.id) {
-            return Steps::new();
-        }
-        if self.is_behind_a_start {
-            self.has_yielded = true;
             return Steps::new();
         }
         let precedence = if takes_over { precedence } else { polite };

@@ -407,22 +407,22 @@ impl<'a> Search<'a> {
         let demands = &self.batch.job.key.demands;
         let (mut chosen, mut trial) = (Bits::default(), self.trial_at(start));
         for (index, demand) in demands.iter().enumerate() {
-            // Each task of another part may spoil an agent for this one, so it gets as many to spare.
-            let (mut room, mut spares) = (0, self.batch.job.key.tasks() - demand.tasks);
-            let mut seen = Bits::default();
+            // Each task of another part may spoil an agent, so that many of the roomiest do not count.
+            let others = (self.batch.job.key.tasks() - demand.tasks) as usize;
+            let (mut room, mut roomiest, mut seen) = (0, BinaryHeap::new(), Bits::default());
             for &position in agents.iter().rev() {
-                if seen.get(position) || capacities[&position][index] == 0 {
-                    continue;
+                let tasks = capacities[&position][index];
+                if tasks > 0 && !seen.get(position) {
+                    seen.insert(position);
+                    trial.load(position);
+                    roomiest.push(Reverse(tasks));
+                    if roomiest.len() > others {
+                        room += roomiest.pop().map_or(0, |least| least.0);
+                    }
                 }
-                if room < demand.tasks {
-                    room += capacities[&position][index];
-                } else if spares > 0 {
-                    spares -= 1;
-                } else {
+                if room >= demand.tasks {
                     break;
                 }
-                seen.insert(position);
-                trial.load(position);
             }
             chosen.insert_all(&seen);
         }

@@ -1,4 +1,4 @@
-//! *Cells*: the agents that waste the same, and differ at most in a little memory.
+//! *Cells*: the agents that waste the same, and differ only in their free memory, by at most an eighth.
 //!
 //! More memory never adds waste. So no agent of a cell scores better than its roomiest would, and a search
 //! goes through the cells in the order of that bound. It mostly ends at the first agent that it scores.

@@ -4,7 +4,7 @@
 //! devices those would leave unused. Ties go to the agent with the least left idle, then to the
 //! domains most in use, and then to the earliest. Where the mix asks for no device there is nothing to waste, and it acts as `pack`.
 //!
-//! Agents are not scored one by one. [`cells`] keeps those together that are nearly alike.
+//! Few agents are scored for a task, since [`cells`] keeps those together that are nearly alike.
 
 mod cells;
 mod measure;
