@@ -193,7 +193,7 @@ impl Outlines {
             met: met.count(),
             doubts: there.precedence.doubts,
         };
-        let known = self.rooms.entry(position).or_default();
+        let known = self.rooms.entry(position).or_insert_with(|| Vec::with_capacity(1));
         if known.len() > KEPT_ROOMS {
             known.clear();
         }

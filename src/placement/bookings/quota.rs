@@ -83,6 +83,9 @@ impl<'a> Budgets<'a> {
         victims: &[TaskId],
     ) -> Budget {
         let Scene { bookings, fairness, .. } = self.scene;
+        if window.start == Moment::Now && bookings.is_empty() {
+            return self.at(&fairness.quotas.outlook(), role, key, Moment::Now);
+        }
         let (mut outlook, concern) =
             (fairness.quotas.outlook(), Concern::of(&fairness.quotas, role, key));
         if matches!(concern, Concern::Nobody) {
@@ -118,8 +121,7 @@ impl<'a> Budgets<'a> {
         };
         if cautious.caps.is_empty()
             || is_enough
-            || (window.start == Moment::Now
-                && (bookings.is_empty() || (cautious.forbids() && is_stopped_anyway())))
+            || (window.start == Moment::Now && cautious.forbids() && is_stopped_anyway())
         {
             return cautious;
         }

@@ -246,8 +246,11 @@ pub(super) fn plan_in_domains(
             let splitter =
                 Splitter { groups: &groups, counts: &counts, preferred: levels.preferred };
             let domains = || groups.at_depth(levels.required).iter().copied();
-            let most = domains().map(|domain| counts.of(domain)).max().unwrap_or(0);
-            let tasks = wanted(job, only).min(most).max(only.tasks);
+            let most = || domains().map(|domain| counts.of(domain)).max().unwrap_or(0);
+            let tasks = match wanted(job, only) {
+                wanted if wanted > only.tasks => wanted.min(most()).max(only.tasks),
+                _ => only.tasks,
+            };
             let split = splitter.best_of(domains(), tasks).map(|split| split.cut_to(only.tasks));
             let mut planner = Planner::new(job);
             planner.place_split(trial, job, 0, (split, &groups))?;

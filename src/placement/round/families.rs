@@ -174,12 +174,15 @@ impl Family {
     /// Whether any of its classes may have room. It errs toward yes.
     pub fn may_have_room(&mut self, context: Context<'_>) -> bool {
         let mark = Some(context.scene.cluster.changes.mark());
-        // The smallest classes start first, and leave `least` too low.
         self.looks += 1;
-        if self.looks > self.size / 4 {
+        if self.hopeful_at == mark {
+            return true;
+        }
+        // The smallest classes start first, and leave `least` too low.
+        if self.looks > self.size / 2 {
             self.leave_out_gone(context.scene.model.classes());
         }
-        let may_have_room = self.hopeful_at == mark || self.least.may_have_room(context);
+        let may_have_room = self.least.may_have_room(context);
         self.hopeful_at = mark.filter(|_| may_have_room);
         may_have_room
     }
