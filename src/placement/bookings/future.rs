@@ -13,6 +13,9 @@ use crate::placement::model::{ClassKey, Standing, Task};
 use crate::resources::{Amount, Role};
 use crate::time::Time;
 
+/// Events that have yet to be counted, the earliest first.
+type Coming<'a, T> = Peekable<Box<dyn Iterator<Item = T> + 'a>>;
+
 pub(super) struct Future<'a> {
     budgets: Budgets<'a>,
     /// It leaves out the tasks and bookings of all others.
@@ -20,10 +23,10 @@ pub(super) struct Future<'a> {
     /// Those of its [`baseline`], moved on.
     outlooks: Vec<QuotaOutlook<'a>>,
     /// The bookings that bind the batch and have yet to start.
-    starts: Peekable<Box<dyn Iterator<Item = &'a Booking> + 'a>>,
+    starts: Coming<'a, &'a Booking>,
     /// The ends of those that bind it. Few searches get as far as needing them.
-    booking_ends: Option<Peekable<Box<dyn Iterator<Item = (Time, &'a Booking)> + 'a>>>,
-    task_ends: Peekable<Box<dyn Iterator<Item = (Time, TaskId)> + 'a>>,
+    booking_ends: Option<Coming<'a, (Time, &'a Booking)>>,
+    task_ends: Coming<'a, (Time, TaskId)>,
     precedence: Precedence<'a>,
     /// The tasks that are supposed to have stopped.
     gone: FxHashSet<TaskId>,
@@ -95,9 +98,7 @@ impl<'a> Future<'a> {
         }
     }
 
-    fn booking_ends(
-        &mut self,
-    ) -> &mut Peekable<Box<dyn Iterator<Item = (Time, &'a Booking)> + 'a>> {
+    fn booking_ends(&mut self) -> &mut Coming<'a, (Time, &'a Booking)> {
         let Self { budgets, concern, precedence, .. } = *self;
         self.booking_ends.get_or_insert_with(|| {
             let binds = move |(_, booking): &(Time, &Booking)| {
