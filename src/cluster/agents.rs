@@ -315,7 +315,7 @@ impl Cluster {
         self.masks.for_requests.acquire(admission, |_| agents.into())
     }
 
-    /// The agents that have a hostname, and perhaps one more that has it as its name.
+    /// Every agent with this hostname. An agent that only has it as its name is listed too.
     fn with_hostname(&self, hostname: &str) -> impl Iterator<Item = &Agent> {
         let others = self.other_hostnames.get(hostname).into_iter().flatten();
         self.names.get(hostname).into_iter().chain(others).map(|&id| &self.agents[id])

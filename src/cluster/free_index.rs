@@ -59,7 +59,7 @@ impl AmountIndex {
         self.at_least.get(step - self.floor)
     }
 
-    /// Keeps those of the `agents` that have at least `amount`, which is no less than was asked for.
+    /// Keeps those of the `agents` that have at least `amount` free. The index must have a row for it.
     pub fn keep_with(&self, amount: u64, agents: &mut Bits) {
         let Some(likely) = self.row(step(amount)) else { return agents.clear() };
         agents.retain_all(likely);

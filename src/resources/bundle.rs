@@ -300,8 +300,8 @@ impl Resources {
         true
     }
 
-    /// Its text form, if it has one. A large round prints little else, so this goes around `fmt`, which takes
-    /// four times as long.
+    /// Its text form, if it has one. A large round prints little else, so it is written without the
+    /// slower `fmt`.
     pub(super) fn to_text(&self) -> Option<String> {
         let mut text = String::with_capacity(256);
         for resource in self {

@@ -275,7 +275,7 @@ impl OutlineRun<'_> {
         self.start..self.start + self.agents.len()
     }
 
-    /// Whether it is known already that none of some tasks can start on an agent by some time, whatever is booked.
+    /// Whether the outline that is kept of an agent shows no room for any of the `asks` by `time`, whatever is booked.
     #[inline]
     pub fn has_no_room_by(&self, position: Position, asks: &[Ask], time: Time) -> bool {
         let outline = &self.agents[position - self.start];

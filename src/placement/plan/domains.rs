@@ -19,7 +19,8 @@ use crate::time::RunTime;
 /// So many shapes keep their counts.
 const KEPT_COUNTS: usize = 32;
 
-/// A shape is counted from the index if no agent takes more tasks than this.
+/// A shape is counted from the index if no agent takes more tasks than this, and if at most one agent in so
+/// many needs a closer look.
 const FEW: u64 = 16;
 
 /// Counts for the whole cluster.
@@ -58,7 +59,7 @@ pub struct DomainCounts {
 }
 
 impl DomainCounts {
-    /// Each agent may be set once, and in layers only to fewer.
+    /// Replaces an agent's count, which may be done once. Layers can only lower it.
     fn set(&mut self, position: Position, tasks: u64, groups: &Groups) {
         let before = match &mut self.base {
             Some(Base::Layers(layers, _)) => {

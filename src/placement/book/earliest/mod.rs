@@ -407,7 +407,8 @@ impl<'a> Search<'a> {
         let demands = &self.batch.job.key.demands;
         let (mut chosen, mut trial) = (Bits::default(), self.trial_at(start));
         for (index, demand) in demands.iter().enumerate() {
-            // Each task of another part may spoil an agent, so that many of the roomiest do not count.
+            // Each task of the other parts may use up one agent. So as many agents, the roomiest, are left
+            // out of the count of room.
             let others = (self.batch.job.key.tasks() - demand.tasks) as usize;
             let (mut room, mut roomiest, mut seen) = (0, BinaryHeap::new(), Bits::default());
             for &position in agents.iter().rev() {
