@@ -11,6 +11,11 @@ pub(super) const BLOCK_BITS: usize = 512;
 pub(crate) struct Bits(pub(super) Vec<Block>);
 
 impl Bits {
+    /// An empty set that need not grow for numbers below `end`.
+    pub fn with_room_for(end: usize) -> Self {
+        Self(vec![Block::ZERO; end.div_ceil(BLOCK_BITS)])
+    }
+
     #[inline]
     pub fn word(&self, index: usize) -> u64 {
         self.0.get(index / 8).map_or(0, |block| block.data[index % 8])
@@ -71,6 +76,12 @@ impl Bits {
 
     pub fn is_empty(&self) -> bool {
         self.0.iter().all(is_clear)
+    }
+
+    /// Whether it has any storage. That is quicker to ask than whether it is empty.
+    #[inline]
+    pub fn has_words(&self) -> bool {
+        !self.0.is_empty()
     }
 
     pub fn clear(&mut self) {

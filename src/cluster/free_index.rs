@@ -33,7 +33,7 @@ pub(crate) struct AmountIndex {
 }
 
 impl AmountIndex {
-    fn new(name: &Name, floor: usize) -> Self {
+    pub fn new(name: &Name, floor: usize) -> Self {
         let (amounts, plain, devices, at_least) = Default::default();
         Self { name: name.clone(), amounts, plain, devices, floor, at_least, holes: None }
     }
@@ -112,7 +112,7 @@ impl AmountIndex {
         }
     }
 
-    pub(super) fn set(&mut self, position: Position, amount: u64) {
+    pub fn set(&mut self, position: Position, amount: u64) {
         let before = self.amount(position);
         if amount == before {
             return;

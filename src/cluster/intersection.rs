@@ -87,7 +87,7 @@ impl<'a> Intersection<'a> {
 
     #[inline]
     pub fn exclude(&mut self, bits: &'a Bits) {
-        if !bits.0.is_empty() {
+        if bits.has_words() {
             self.excluded.push(bits);
         }
     }

@@ -14,8 +14,8 @@ pub(crate) enum Note {
     /// They are held by a task that is stopping.
     Leaving { preemptible: bool },
     /// They are booked for a batch that waits only for tasks that are about to end. Shares and
-    /// guarantees count them as held.
-    Imminent { preemptible: bool },
+    /// guarantees count them as held, but not for an owed batch if that `yields_to_owed`.
+    Imminent { preemptible: bool, yields_to_owed: bool },
     /// They are booked for any other batch. The order counts them if they are `in_order`.
     Booked { preemptible: bool, in_order: bool },
     /// They are booked on no agent: under the limits, and perhaps `beside_guarantees`.
@@ -35,6 +35,8 @@ pub(crate) enum Stops {
 #[derive(Clone, Default)]
 pub(super) struct Noted {
     pub claimed: Usage,
+    /// The part of that which yields to the owed.
+    pub yielding: Usage,
     pub leaving: Usage,
     pub booked: Usage,
 }
@@ -47,6 +49,7 @@ pub(super) struct Shift {
     pub kept: Amount,
     lent: Amount,
     claimed: Amount,
+    yielding: Amount,
     leaving: Amount,
     booked: Amount,
 }
@@ -63,6 +66,7 @@ impl Shift {
         line.kept += self.kept;
         line.lent += self.lent;
         line.claimed += self.claimed;
+        line.yielding += self.yielding;
         line.leaving += self.leaving;
         line.booked += self.booked;
     }
@@ -134,8 +138,9 @@ impl Quotas {
                 leaving: amount,
                 ..none
             },
-            Note::Imminent { preemptible } => {
-                Shift { firm_change: firm(preemptible), claimed: amount, ..none }
+            Note::Imminent { preemptible, yields_to_owed } => {
+                let yielding = if yields_to_owed { amount } else { 0 };
+                Shift { firm_change: firm(preemptible), claimed: amount, yielding, ..none }
             }
             Note::Booked { preemptible, .. } => {
                 Shift { firm_change: firm(preemptible), booked: amount, ..none }
@@ -174,7 +179,11 @@ impl Fairness {
         let vector = self.dimensions.vector(resources);
         self.tree.has_notes = true;
         for node in self.tree.path(member).collect::<SmallVec<[_; 8]>>() {
-            sum(self.tree.labels[node].noted.get_or_insert_default()).charge(&vector, sign);
+            let noted = self.tree.labels[node].noted.get_or_insert_default();
+            sum(noted).charge(&vector, sign);
+            if matches!(note, Note::Imminent { yields_to_owed: true, .. }) {
+                noted.yielding.charge(&vector, sign);
+            }
             self.tree.touch(node);
         }
     }

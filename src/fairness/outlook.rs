@@ -25,7 +25,8 @@ impl Fairness {
 impl Quotas {
     #[inline]
     pub fn outlook(&self) -> QuotaOutlook<'_> {
-        QuotaOutlook { quotas: self, base: None, lines: FxHashMap::default(), totals: Vec::new() }
+        let (base, lines, totals, is_of_owed) = Default::default();
+        QuotaOutlook { quotas: self, base, lines, totals, is_of_owed }
     }
 
     /// An outlook that goes on from what another has supposed. No figure may have changed since.
@@ -49,6 +50,8 @@ pub(crate) struct QuotaOutlook<'a> {
     lines: FxHashMap<&'a Role, Vec<Line>>,
     /// The supposed changes in the whole cluster, by metered name.
     totals: Vec<Totals>,
+    /// Its guarantees and shares leave out the claims that yield to the owed. Its limits do not.
+    is_of_owed: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -144,11 +147,13 @@ impl<'a> QuotaOutlook<'a> {
 
     /// A role's guarantees, with those that it has as the sum of its children's.
     pub fn guarantees(&self, role: &Role) -> impl Iterator<Item = Guarantee<'a>> {
-        let lines = self.quotas.names().zip(self.lines(role));
-        lines.filter(|(_, line)| line.promised() > 0).map(|(name, line)| Guarantee {
+        let (lines, is_of_owed) = (self.quotas.names().zip(self.lines(role)), self.is_of_owed);
+        lines.filter(|(_, line)| line.promised() > 0).map(move |(name, line)| Guarantee {
             name,
             amount: line.promised(),
-            consumed: line.consumed + line.claimed - line.leaving,
+            consumed: line.consumed + line.claimed
+                - line.leaving
+                - if is_of_owed { line.yielding } else { 0 },
         })
     }
 
@@ -196,12 +201,30 @@ impl Outlook<'_> {
         self.quota.suppose_tasks(self.fairness.tree.role(member), held, true, sign as Amount);
     }
 
-    /// Supposes that a booking of `member` is not there.
-    pub fn suppose_unbooked(&mut self, member: NodeId, resources: &Resources, note: Note) {
+    /// Supposes that a booking of `member` is there, or is not.
+    pub fn suppose_booking(
+        &mut self,
+        member: NodeId,
+        resources: &Resources,
+        note: Note,
+        sign: Sign,
+    ) {
         if matches!(note, Note::Imminent { .. }) {
-            self.suppose_usage(member, resources, Sign::Minus);
+            self.suppose_usage(member, resources, sign);
         }
-        self.quota.suppose_note(self.fairness.tree.role(member), resources, note, Sign::Minus);
+        self.quota.suppose_note(self.fairness.tree.role(member), resources, note, sign);
+    }
+
+    /// Leaves all claims that yield to the owed out of shares and guarantees, however many they are.
+    pub fn pass_yielding_claims(&mut self) {
+        self.quota.is_of_owed = true;
+    }
+
+    /// Makes what has been supposed of quota so far cost nothing to clone.
+    pub fn share_suppositions(&mut self) {
+        let (quotas, is_of_owed) = (&self.fairness.quotas, self.quota.is_of_owed);
+        let base = std::mem::replace(&mut self.quota, quotas.outlook()).into_suppositions();
+        self.quota = QuotaOutlook { is_of_owed, ..quotas.outlook_from(&base) };
     }
 
     pub fn load(&self, node: NodeId) -> Load {
@@ -211,6 +234,9 @@ impl Outlook<'_> {
         if let Some(noted) = &tree.labels[node].noted {
             load.count(&noted.claimed, Sign::Plus);
             load.count(&noted.leaving, Sign::Minus);
+            if self.quota.is_of_owed {
+                load.count(&noted.yielding, Sign::Minus);
+            }
         }
         load
     }

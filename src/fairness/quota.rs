@@ -31,6 +31,8 @@ pub(super) struct Line {
     pub lent: Amount,
     pub children_owed_if_spared: Amount,
     pub claimed: Amount,
+    /// The part of that which yields to the owed.
+    pub yielding: Amount,
     pub leaving: Amount,
     pub booked: Amount,
     /// What bookings that keep quota alone have kept beside the guarantees of others.

@@ -437,6 +437,7 @@ impl Tree {
             if let Some(noted) = &noted {
                 let sum = self.labels[above].noted.get_or_insert_default();
                 count(&mut sum.claimed, &noted.claimed);
+                count(&mut sum.yielding, &noted.yielding);
                 count(&mut sum.leaving, &noted.leaving);
                 count(&mut sum.booked, &noted.booked);
             }

@@ -214,7 +214,7 @@ impl<'a> Writer<'a> {
             }
             Step::Reorder { booking, rank } => {
                 let booking = self.state.bookings.remove(booking, &mut self.world);
-                self.state.bookings.insert(Booking { rank, ..booking }, &mut self.world);
+                self.state.bookings.insert(booking.with_rank(rank), &mut self.world);
             }
             Step::Release(booking) => drop(self.state.bookings.remove(booking, &mut self.world)),
             Step::ListBroken(request) => self.list_broken(request, &mut outcome.round),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Moment, Scene};
-use crate::api::{BookingSize, Ground, Rank, Start};
+use crate::api::{BookingSize, Ground, Rank, Start, Tier};
 use crate::fairness::Note;
 use crate::id::{NodeId, RequestId, TaskId};
 use crate::placement::model::{ClassKey, Grade, Model, Plan, WayName};
@@ -27,7 +27,34 @@ pub struct Kept {
     pub victims: Vec<TaskId>,
 }
 
+/// What a booking waits for. Those of one kind bind others alike, so each kind is listed by itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wait {
+    /// Its victims, which are stopping.
+    Victims,
+    /// Tasks whose durations are over so soon that it evicts nobody.
+    Soon,
+    /// Any other time.
+    Time,
+    Unknown,
+}
+
+impl Wait {
+    pub const ALL: [Self; 4] = [Self::Victims, Self::Soon, Self::Time, Self::Unknown];
+    pub const IMMINENT: [Self; 2] = [Self::Victims, Self::Soon];
+}
+
 impl Kept {
+    #[inline]
+    pub fn wait(&self) -> Wait {
+        match self.start {
+            Start::AfterVictims => Wait::Victims,
+            _ if self.is_imminent() => Wait::Soon,
+            Start::At(_) => Wait::Time,
+            Start::Unknown { .. } => Wait::Unknown,
+        }
+    }
+
     pub fn is_quota_only(&self) -> bool {
         matches!(self.ground, Ground::Limit | Ground::Guarantees)
     }
@@ -86,7 +113,9 @@ impl Booking {
         let note = match kept.ground {
             Ground::Limit => Note::QuotaOnly { beside_guarantees: false },
             Ground::Guarantees => Note::QuotaOnly { beside_guarantees: true },
-            _ if kept.is_imminent() => Note::Imminent { preemptible },
+            _ if kept.is_imminent() => {
+                Note::Imminent { preemptible, yields_to_owed: rank.tier == Tier::Other }
+            }
             _ => Note::Booked { preemptible, in_order },
         };
         let mut charge =
@@ -113,6 +142,13 @@ impl Booking {
             charge,
             note,
         }
+    }
+
+    pub fn with_rank(mut self, rank: Rank) -> Self {
+        if let Note::Imminent { yields_to_owed, .. } = &mut self.note {
+            *yields_to_owed = rank.tier == Tier::Other;
+        }
+        Self { rank, ..self }
     }
 
     /// When its batch is expected to start.

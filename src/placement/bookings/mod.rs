@@ -11,6 +11,7 @@
 //! |---|---|
 //! | `room` | exactly what room an agent has |
 //! | `outline` | an upper bound on that in a few numbers, so that most agents need no exact look |
+//! | `leftovers` | which of the booked agents may have room at all, as a bitset |
 //! | `budget`, `corrections` | what quota allows at one moment |
 //! | `quota`, `baseline`, `future` | what it allows throughout |
 //! | `check` | whether a plan is possible, and so whether a booking still holds |
@@ -21,6 +22,7 @@ mod budget;
 mod check;
 mod corrections;
 mod future;
+mod leftovers;
 mod outline;
 mod precedence;
 mod quota;
@@ -33,17 +35,18 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-pub use self::booking::{Booking, BookingId, Kept};
+pub use self::booking::{Booking, BookingId, Kept, Wait};
 pub use self::budget::{Budget, Spent};
 pub use self::check::{has_its_quota, has_its_room, is_possible, more_allowed};
 pub use self::corrections::Corrections;
+pub use self::leftovers::Leftovers;
 pub use self::outline::{Ask, Outline, Outlines, Viewer};
 pub use self::precedence::{Precedence, is_never_owed, is_owed, may_be_owed};
 pub use self::quota::Budgets;
 pub use self::room::RoomOverTime;
 pub use self::window::{Doubts, Moment, Window};
 use super::model::{Assignment, ClassKey, Grade, Model, RequestState, Task, World};
-use crate::api::{BookingSize, Ground, Rank, Start};
+use crate::api::{BookingSize, Ground, Rank, Start, Tier};
 use crate::cluster::{Bits, Cluster, Groups, Position};
 use crate::error::{Result, ensure};
 use crate::fairness::{Fairness, Note, Sign};
@@ -154,10 +157,13 @@ struct OfRequest {
 }
 
 /// A booked task, as its booking and its index there.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct BookedTask {
     booking: BookingId,
     index: u32,
+    // The rest is copied from the booking, and mostly spares a visit to it.
+    rank: Rank,
+    role: Role,
     has_time: bool,
     takes_guests: bool,
 }
@@ -166,6 +172,7 @@ struct BookedTask {
 pub struct Bookings {
     all: FxHashMap<BookingId, Booking>,
     line: BTreeMap<Rank, BookingId>,
+    by_wait: [BTreeMap<Rank, BookingId>; Wait::ALL.len()],
     /// The highest number that has been given out, as an id or as a place.
     last_number: u64,
     version: u64,
@@ -173,6 +180,8 @@ pub struct Bookings {
     by_agent: FxHashMap<Position, Vec<BookedTask>>,
     agents: Bits,
     lending_agents: Bits,
+    /// The agents with a booking of the last tier.
+    yielding_agents: Bits,
     by_request: FxHashMap<RequestId, OfRequest>,
     by_role: FxHashMap<Role, BTreeSet<(Reverse<Grade>, Rank)>>,
     for_room: [BTreeSet<Rank>; BookingSize::COUNT],
@@ -225,6 +234,11 @@ impl Bookings {
         self.line.range(rank..).map(|(_, id)| &self.all[id])
     }
 
+    /// The bookings that `wait` alike, in order from `rank` on.
+    pub fn waiting_for(&self, wait: Wait, rank: Rank) -> impl Iterator<Item = &Booking> {
+        self.by_wait[wait as usize].range(rank..).map(|(_, id)| &self.all[id])
+    }
+
     /// The bookings that start at a time, the earliest first.
     pub fn by_time(&self) -> impl Iterator<Item = &Booking> {
         self.by_time.iter().map(|(_, id)| &self.all[id])
@@ -238,6 +252,11 @@ impl Bookings {
     #[inline]
     pub fn agents(&self) -> &Bits {
         &self.agents
+    }
+
+    #[inline]
+    pub fn count_agents(&self) -> usize {
+        self.by_agent.len()
     }
 
     /// The agents that take guests: each booking on them may evict those, and has no time to be delayed.
@@ -336,10 +355,13 @@ impl Bookings {
             self.by_agent.entry(position).or_default().push(BookedTask {
                 booking: id,
                 index,
+                rank: booking.rank,
+                role: booking.role.clone(),
                 has_time,
                 takes_guests,
             });
             self.agents.insert(position);
+            self.yielding_agents.extend((booking.rank.tier == Tier::Other).then_some(position));
             world.cluster.changes.push_loss(position);
         }
         self.all.insert(id, booking);
@@ -353,6 +375,8 @@ impl Bookings {
             let Some(mut entries) = self.by_agent.remove(&position) else { continue };
             entries.retain(|entry| entry.booking != id);
             self.agents.set(position, !entries.is_empty());
+            self.yielding_agents
+                .set(position, entries.iter().any(|entry| entry.rank.tier == Tier::Other));
             let may_lend = entries.iter().all(|entry| entry.takes_guests);
             self.lending_agents.set(position, may_lend && !entries.is_empty());
             self.by_agent.extend((!entries.is_empty()).then_some((position, entries)));
@@ -364,6 +388,10 @@ impl Bookings {
     fn index(&mut self, booking: &Booking, sign: Sign, world: &mut World<'_>) {
         let Booking { id, rank, ref role, ref kept, .. } = *booking;
         self.version += 1;
+        match sign {
+            Sign::Plus => self.by_wait[kept.wait() as usize].insert(rank, id),
+            Sign::Minus => self.by_wait[kept.wait() as usize].remove(&rank),
+        };
         world.fairness.note(booking.member, &booking.charge, booking.note, sign);
         let of_request = self.by_request.entry(booking.request).or_default();
         sign.list(&mut of_request.all, id);
@@ -424,8 +452,9 @@ impl Bookings {
             task.position = new(task.position);
         }
         self.by_agent = self.by_agent.drain().map(|(at, entries)| (new(at), entries)).collect();
-        self.agents = self.agents.iter().map(new).collect();
-        self.lending_agents = self.lending_agents.iter().map(new).collect();
+        for agents in [&mut self.agents, &mut self.lending_agents, &mut self.yielding_agents] {
+            *agents = agents.iter().map(new).collect();
+        }
     }
 
     #[cfg(feature = "snapshot")]

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::{Doubts, Moment, Precedence, RoomOverTime, Scene, Window};
 use crate::cluster::{Bits, ChangeMark, Position, Room, is_for_tasks};
 use crate::placement::model::TaskShape;
-use crate::resources::{Amount, Name, Resources, Type, UNIT};
+use crate::resources::{Amount, Name, Resource, Resources, Type, UNIT};
 use crate::time::{RunTime, Time};
 
 /// So many names are outlined. Asks for others are checked agent by agent.
@@ -79,6 +79,11 @@ impl Outline {
         &self.steps[passed..]
     }
 
+    #[inline]
+    fn during(&self, start: Time, end: Time) -> impl Iterator<Item = &Amounts> {
+        self.from(start).iter().take_while(move |step| step.0 < end).map(|step| &step.1)
+    }
+
     /// The moments at which the amounts change.
     pub fn changes(&self) -> impl Iterator<Item = Time> {
         self.steps.iter().map(|step| step.0)
@@ -120,8 +125,7 @@ impl Outline {
 
     /// How many tasks fit at most from `start` until `end`, and whether that is exact.
     pub fn capacity(&self, ask: &Ask, start: Time, end: Time) -> (u64, bool) {
-        let steps = self.from(start).iter().take_while(|step| step.0 < end);
-        let least = steps.fold([MOST; NAMES], |least, step| lesser(&least, &step.1));
+        let least = self.during(start, end).fold([MOST; NAMES], |least, step| lesser(&least, step));
         let times = least
             .iter()
             .zip(ask.amounts)
@@ -231,8 +235,35 @@ impl Outlines {
         window: &Window<'_>,
         scene: Scene<'_>,
     ) -> bool {
-        let needs = shape.needs.iter().map(|(name, need)| (name, *need));
-        self.most_tasks(needs, position, window, scene) > 0
+        let ask = self.ask_for(shape.needs.iter().map(|(name, need)| (name, *need)));
+        let mut steps = self
+            .seen_from(position, window, scene)
+            .during(window.start.time(scene.now()), window.end);
+        steps.all(|amounts| covers(amounts, &ask.amounts))
+    }
+
+    /// The least of an outlined `name` that the agent has throughout `window`. It is negative if bookings wait
+    /// for more than is free.
+    pub fn least_of(
+        &mut self,
+        name: &Name,
+        position: Position,
+        window: &Window<'_>,
+        scene: Scene<'_>,
+    ) -> Option<Amount> {
+        let at = self.names.iter().position(|other| other == name)?;
+        let steps = self
+            .seen_from(position, window, scene)
+            .during(window.start.time(scene.now()), window.end);
+        steps.map(|amounts| amounts[at]).min().filter(|&least| least < MOST / 2).map(Amount::from)
+    }
+
+    #[inline]
+    fn seen_from(&mut self, position: Position, window: &Window<'_>, scene: Scene<'_>) -> &Outline {
+        if self.read != scene.cluster.changes.mark() || self.agents.len() <= position {
+            self.catch_up(scene);
+        }
+        self.agents[position].up_to_date(&self.names, position, &window.precedence, scene)
     }
 
     /// No more tasks with these `needs` than this fit on the agent throughout `window`.
@@ -243,11 +274,8 @@ impl Outlines {
         window: &Window<'_>,
         scene: Scene<'_>,
     ) -> u64 {
-        self.catch_up(scene);
         let (ask, start) = (self.ask_for(needs), window.start.time(scene.now()));
-        let outline =
-            self.agents[position].up_to_date(&self.names, position, &window.precedence, scene);
-        outline.capacity(&ask, start, window.end).0
+        self.seen_from(position, window, scene).capacity(&ask, start, window.end).0
     }
 
     /// An agent's outline around the bookings that bind a batch.
@@ -320,6 +348,9 @@ impl Outline {
         scene: Scene<'_>,
     ) -> &Self {
         let precedence = &precedence.on(position, scene);
+        if self.booked.is_some() && self.has_all_bookings && precedence.is_behind_all() {
+            return self;
+        }
         let booked = binding(position, precedence, scene);
         if booked.is_none() || self.booked != booked {
             self.booked = booked;
@@ -380,7 +411,13 @@ impl Outline {
             let whole = &task.allotment.resources;
             let mut busy =
                 whole.filter(|item| item.value.type_of() != Type::Scalar).minus(&room.free);
-            keep(&whole.minus(&busy), start);
+            // What it lacks of a reservation takes nothing from the rest of that name, nor the other way round.
+            let is_one_pool = |item: &Resource| {
+                total
+                    .iter()
+                    .all(|other| other.kind.name != item.kind.name || other.kind == item.kind)
+            };
+            keep(&whole.minus(&busy).filter(is_one_pool), start);
             for (_, holder) in scene.tasks_on(position) {
                 if !busy.is_empty() && Moment::end_of(holder) < Moment::Eventually {
                     let others = busy.minus(&holder.allotment.resources);

@@ -1,6 +1,6 @@
 //! Where a batch stands in the line, and so which bookings it must leave room for.
 
-use super::{Booking, BookingId, Doubts, Scene};
+use super::{Booking, BookingId, Doubts, Scene, Wait};
 use crate::Role;
 use crate::api::{Ground, Rank, Start, Tier};
 use crate::cluster::{Bits, Position};
@@ -31,7 +31,7 @@ pub struct Precedence<'a> {
 }
 
 impl<'a> Precedence<'a> {
-    pub(super) const FIRST: Rank = Rank { tier: Tier::Repair, place: 0 };
+    pub const FIRST: Rank = Rank { tier: Tier::Repair, place: 0 };
     const FIRST_OTHER: Rank = Rank { tier: Tier::Other, place: 0 };
     pub(super) const LAST: Rank = Rank { tier: Tier::Other, place: u64::MAX };
 
@@ -199,40 +199,75 @@ impl<'a> Precedence<'a> {
         scene: Scene<'_>,
     ) -> impl Iterator<Item = bool> {
         scene.bookings.listed_on(position).iter().map(move |task| {
-            (self.keeps_times && task.has_time && self.own != Some(task.booking))
+            let is_plainly_ahead = task.rank < self.rank
+                && !self.are_victims_stopping
+                && self.role.is_none_or(|(role, _)| *role != task.role);
+            let binds_plainly = match task.has_time {
+                true => is_plainly_ahead || self.keeps_times,
+                false => is_plainly_ahead && !self.is_guest,
+            };
+            (binds_plainly && self.own != Some(task.booking))
                 || self.is_bound_by(&scene.bookings.all[&task.booking])
         })
     }
 
-    /// The bookings that do not bind it, its own included. A guest is bound by the quota of all ahead.
-    pub fn unbound<'s>(self, scene: Scene<'s>) -> impl Iterator<Item = &'s Booking> + use<'a, 's> {
-        self.unbound_up_to(Self::LAST, scene)
+    /// Whether every booking binds it.
+    #[inline]
+    pub(super) fn is_behind_all(&self) -> bool {
+        self.rank == Self::LAST && self.role.is_none() && self.own.is_none() && !self.is_guest
     }
 
-    /// The same, as far along the line as `last`, which is not ahead of it.
-    pub fn unbound_up_to<'s>(
+    /// Whether it passes the last tier, but for the higher grades of its own role.
+    pub fn passes_last_tier(&self) -> bool {
+        self.rank.tier < Tier::Other && !self.keeps_times
+    }
+
+    /// The bookings that do not bind it, its own included. A guest is bound by the quota of all ahead.
+    pub fn unbound<'s>(self, scene: Scene<'s>) -> impl Iterator<Item = &'s Booking> + use<'a, 's> {
+        self.unbound_among(&Wait::ALL, Tier::Other, scene)
+    }
+
+    /// The same, of those with some `waits` and up to the `last` tier.
+    pub fn unbound_among<'s>(
         self,
-        last: Rank,
+        waits: &'static [Wait],
+        last: Tier,
         scene: Scene<'s>,
     ) -> impl Iterator<Item = &'s Booking> + use<'a, 's> {
         let (this, bookings) = (self.as_guest(false), scene.bookings);
-        let own = self.booking(scene);
-        let lower =
-            self.role.into_iter().flat_map(move |(role, grade)| bookings.below(role, grade));
-        let first =
-            if self.are_victims_stopping { Rank { place: 0, ..self.rank } } else { self.rank };
         let is_lower =
             move |b: &Booking| self.role.is_some_and(|own| *own.0 == b.role && b.grade < own.1);
+        let lower =
+            self.role.into_iter().flat_map(move |(role, grade)| bookings.below(role, grade));
         let for_quota =
-            self.has_booked_time.then(|| bookings.all_for_quota()).into_iter().flatten();
-        let passed = for_quota.filter(move |b| self.passes_for_its_time(b) && !is_lower(b));
+            (self.has_booked_time && waits.contains(&Wait::Time)).then(|| bookings.all_for_quota());
+        let passed = for_quota
+            .into_iter()
+            .flatten()
+            .filter(move |b| self.passes_for_its_time(b) && !is_lower(b));
         let earlier =
-            own.into_iter().chain(lower).chain(passed).filter(move |booking| booking.rank < first);
-        bookings
-            .from(first)
-            .take_while(move |booking| booking.rank <= last)
-            .chain(earlier)
-            .filter(move |booking| !this.is_bound_by(booking))
+            self.booking(scene).into_iter().chain(lower).chain(passed).filter(move |booking| {
+                let wait = booking.kept.wait();
+                waits.contains(&wait)
+                    && booking.rank.tier <= last
+                    && booking.rank < self.first_passed(wait)
+            });
+        let later = waits.iter().flat_map(move |&wait| {
+            bookings
+                .waiting_for(wait, self.first_passed(wait))
+                .take_while(move |booking| booking.rank.tier <= last)
+        });
+        earlier.chain(later).filter(move |booking| !this.is_bound_by(booking))
+    }
+
+    /// From this rank on, it passes the bookings that `wait` alike.
+    fn first_passed(&self, wait: Wait) -> Rank {
+        match (wait, self.are_victims_stopping) {
+            (Wait::Victims | Wait::Time, _) if self.keeps_times => Self::LAST,
+            (Wait::Victims, false) => Rank { place: u64::MAX, ..self.rank },
+            (Wait::Victims, true) | (_, false) => self.rank,
+            (_, true) => Rank { place: 0, ..self.rank },
+        }
     }
 
     /// The end of its tier. For a batch that must keep the times of all, it is the end of the line.
@@ -285,17 +320,25 @@ impl<'a> Precedence<'a> {
 
     /// The agents on which some booking may not bind it.
     pub(super) fn agents_passed(self, scene: Scene<'_>) -> Bits {
-        let mut agents = Bits::default();
+        let (mut agents, last) = match self.passes_last_tier() {
+            true => (scene.bookings.yielding_agents.clone(), Tier::Owed),
+            false => (Bits::default(), Tier::Other),
+        };
+        self.add_agents_passed(&mut agents, last, scene);
+        agents
+    }
+
+    /// Adds those on which a booking up to the `last` tier may not bind it.
+    pub(super) fn add_agents_passed(self, agents: &mut Bits, last: Tier, scene: Scene<'_>) {
         let mut add =
             |booking: &Booking| agents.extend(booking.kept.tasks.iter().map(|task| task.position));
         match self.keeps_times {
             true => self.booking(scene).into_iter().for_each(&mut add),
-            false => self.unbound(scene).for_each(&mut add),
+            false => self.unbound_among(&Wait::ALL, last, scene).for_each(&mut add),
         }
         if self.keeps_times || self.is_guest {
             scene.bookings.with_room_and_no_time().filter(|b| !self.is_bound_by(b)).for_each(add);
         }
-        agents
     }
 
     /// The batch's own booking.

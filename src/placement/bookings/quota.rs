@@ -86,17 +86,56 @@ impl<'a> Budgets<'a> {
         if window.start == Moment::Now && bookings.is_empty() {
             return self.at(&fairness.quotas.outlook(), role, key, Moment::Now);
         }
-        let (mut outlook, concern) =
-            (fairness.quotas.outlook(), Concern::of(&fairness.quotas, role, key));
+        let concern = Concern::of(&fairness.quotas, role, key);
+        let (cautious, is_enough) = self.cautious(role, key, concern, window);
+        let is_stopped_anyway = || {
+            let path = fairness.quotas.path(role);
+            let room = |index| path.allowance(index, Grant::FirstInLine).room;
+            cautious.caps.iter().any(|cap| room(cap.index).is_some_and(|room| cap.need > room))
+        };
+        if is_enough
+            || matches!(concern, Concern::Nobody)
+            || (window.start == Moment::Now && cautious.forbids() && is_stopped_anyway())
+        {
+            return cautious;
+        }
+        let mut future = Future::new(self, concern, window.precedence, victims);
+        let mut budget = future.budget_at(window.start, role, key);
+        while let Some(start) = future.next_start().filter(|&time| time < window.end)
+            && !budget.forbids()
+        {
+            budget.narrow_to(&future.budget_at(Moment::At(start), role, key));
+        }
+        budget
+    }
+
+    /// Whether quota lets the batch run in `window` whichever tasks end and whichever booked batches start.
+    pub fn is_no_hindrance(self, role: &Role, key: &ClassKey, window: &Window<'_>) -> bool {
+        let quotas = &self.scene.fairness.quotas;
+        !quotas.are_set() || self.cautious(role, key, Concern::of(quotas, role, key), window).1
+    }
+
+    /// The budget with every other booking counted as running, and whether that [settles it](Self::is_no_hindrance).
+    fn cautious(
+        self,
+        role: &Role,
+        key: &ClassKey,
+        concern: Concern<'_>,
+        window: &Window<'_>,
+    ) -> (Budget, bool) {
+        let Scene { bookings, fairness, .. } = self.scene;
+        let allows = |budget: &Budget| !(budget.forbids() || budget.depends_on_agent);
+        let mut outlook = fairness.quotas.outlook();
         if matches!(concern, Concern::Nobody) {
-            return self.at(&outlook, role, key, Moment::Now);
+            let budget = self.at(&outlook, role, key, Moment::Now);
+            let is_enough = allows(&budget);
+            return (budget, is_enough);
         }
         if let Some(own) = window.precedence.booking(self.scene) {
             outlook.suppose_note(&own.role, &own.charge, own.note, Sign::Minus);
         }
         let present = window.start.min(Moment::AfterVictims);
         let cautious = self.at(&outlook, role, key, present);
-        let allows = |budget: &Budget| !(budget.forbids() || budget.depends_on_agent);
         let is_safe_from_guarantees = || {
             let looks_ahead = window.start != present || bookings.by_time().next().is_some();
             let worst = (looks_ahead && self.may_corrections_change())
@@ -112,27 +151,10 @@ impl<'a> Budgets<'a> {
                     allows(&Self { corrections, ..self }.at(&outlook, role, key, present))
                 })
         };
-        let is_enough = allows(&cautious)
-            && (matches!(concern, Concern::Beneath(_)) || is_safe_from_guarantees());
-        let is_stopped_anyway = || {
-            let path = fairness.quotas.path(role);
-            let room = |index| path.allowance(index, Grant::FirstInLine).room;
-            cautious.caps.iter().any(|cap| room(cap.index).is_some_and(|room| cap.need > room))
-        };
-        if cautious.caps.is_empty()
-            || is_enough
-            || (window.start == Moment::Now && cautious.forbids() && is_stopped_anyway())
-        {
-            return cautious;
-        }
-        let mut future = Future::new(self, concern, window.precedence, victims);
-        let mut budget = future.budget_at(window.start, role, key);
-        while let Some(start) = future.next_start().filter(|&time| time < window.end)
-            && !budget.forbids()
-        {
-            budget.narrow_to(&future.budget_at(Moment::At(start), role, key));
-        }
-        budget
+        let is_enough = cautious.caps.is_empty()
+            || allows(&cautious)
+                && (matches!(concern, Concern::Beneath(_)) || is_safe_from_guarantees());
+        (cautious, is_enough)
     }
 
     /// The earliest time from `from` on, and before `limit`, at which quota will let the batch run.
@@ -146,9 +168,10 @@ impl<'a> Budgets<'a> {
     ) -> Option<Time> {
         let quotas = &self.scene.fairness.quotas;
         let concern = Concern::of(quotas, role, key);
-        if matches!(concern, Concern::Nobody) {
-            let is_allowed = !self.at(&quotas.outlook(), role, key, Moment::Now).forbids();
-            return (is_allowed && from < limit).then_some(from);
+        let window = Window::new(Moment::At(from), key.duration, precedence, self.scene.now());
+        let (cautious, is_enough) = self.cautious(role, key, concern, &window);
+        if is_enough || matches!(concern, Concern::Nobody) {
+            return (!cautious.forbids() && from < limit).then_some(from);
         }
         let (mut future, mut time) = (Future::new(self, concern, precedence, &[]), from);
         while time < limit.min(Time::END) {

@@ -57,8 +57,10 @@ impl<'a> AgentQueue<'a> {
     /// A queue for the demand at `index`. There is none if a domain plainly cannot take the tasks that
     /// are `left`.
     pub fn new(search: &Search<'a>, index: usize, left: u64) -> Option<Self> {
-        if let Some((prospects, domain)) =
-            search.prospects.zip(search.job.only_on).filter(|_| index == 0)
+        if let Some((prospects, domain)) = search
+            .prospects
+            .zip(search.job.only_on)
+            .filter(|_| index == search.job.key.main_demand())
             && prospects.most_by_victims_in(domain) < left
         {
             return None;

@@ -44,7 +44,7 @@ impl LesserWork {
             let members = tree.members_beneath(branch).into_iter();
             let held = members.filter_map(|m| candidates.get(&m)).flat_map(|c| c.held_below(grade));
             let about_to_start = scene.bookings.below(tree.role(member), grade).filter(|booking| {
-                booking.note == Note::Imminent { preemptible: true }
+                matches!(booking.note, Note::Imminent { preemptible: true, .. })
                     && booking.kept.start == Start::AfterVictims
                     && window.precedence.is_bound_by(booking)
             });

@@ -8,12 +8,16 @@ use std::cell::OnceCell;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Proposal;
+use super::holdings::Holdings;
 use super::prospects::Prospects;
 use super::rivals::COMPARED_RIVALS;
 use super::rules::Mode;
 use super::victims::Search;
 use super::walk::Walk;
+use crate::cluster::EVERYTHING;
 use crate::cluster::GroupId;
+use crate::placement::bookings::Spent;
+use crate::placement::plan::Finder;
 use crate::placement::plan::{Job, allowed_domains, keep_likely};
 
 /// So many domains of each kind that can be cleared are compared, unless one is good enough.
@@ -22,14 +26,28 @@ const COMPARED: usize = 4;
 /// If the rivals may have more units than this, prospects are worked out only once a domain has failed.
 const FEW_UNITS: usize = 8192;
 
+/// The same for a batch that may lie anywhere. That mostly finds victims at once among so many.
+const FEW_UNITS_ANYWHERE: usize = 512;
+
 impl Search<'_> {
-    pub fn run(&self) -> Option<Proposal> {
-        let (scene, job) = (self.judge.scene, self.job);
+    pub fn run(mut self, holdings: &Holdings) -> Option<Proposal> {
+        let (scene, job, prospects) = (self.judge.scene, self.job, OnceCell::new());
+        let likely = match self.has_few_units() {
+            true => {
+                self.likely_domains(prospects.get_or_init(|| Prospects::of(&self, holdings)))?
+            }
+            false => self.context.may_victims_make_room(job).then_some(Likely::All)?,
+        };
+        self.heed_quota();
         let is_limited = self.may_get_within_quota().then(|| !self.passed_limits().is_empty())?;
-        let among = Among { search: self, is_limited, prospects: OnceCell::new() };
+        let among = Among { search: &self, is_limited, holdings, prospects };
         let found = match job.key.required_depth() {
             Some(depth) => {
-                among.best(depth, allowed_domains(scene, job, &scene.domains()), usize::MAX)
+                let domains = match likely {
+                    Likely::All => allowed_domains(scene, job, &scene.domains()),
+                    Likely::Only(domains) => domains,
+                };
+                among.best(depth, domains, usize::MAX)
             }
             None => self.run_within(job, None, is_limited),
         }?;
@@ -40,40 +58,77 @@ impl Search<'_> {
         });
         [found].into_iter().chain(together).min_by_key(|found| found.harm)
     }
+
+    fn has_few_units(&self) -> bool {
+        let tasks = self.judge.scene.model.tasks();
+        let few =
+            if self.job.key.required_depth().is_some() { FEW_UNITS } else { FEW_UNITS_ANYWHERE };
+        let units = |rivals: &[_]| {
+            rivals.iter().map(|rival| tasks.candidates()[rival].units()).sum::<usize>()
+        };
+        tasks.units() <= few || {
+            let first = self.rivals.first(COMPARED_RIVALS);
+            first.len() < COMPARED_RIVALS && units(first) <= few
+        }
+    }
+
+    /// The domains of the required level that may come to have room, if there may be any.
+    fn likely_domains(&self, prospects: &Prospects) -> Option<Likely> {
+        let (scene, job, index) = (self.judge.scene, self.job, self.job.key.main_demand());
+        let (tasks, now, spent) = (job.key.demands[index].tasks, self.now(), Spent::new());
+        let level = job.key.required_depth().map(|depth| (scene.domains(), depth));
+        let domain_of =
+            |at| level.as_ref().map_or(EVERYTHING, |(groups, depth)| groups.ancestor(at, *depth));
+        let gains = prospects.by_domain(self, domain_of);
+        if level.is_none() && gains.iter().any(|gain| gain.1 >= tasks) {
+            return Some(Likely::All);
+        }
+        let free =
+            Finder::new(&now, job, index, &spent).map_or(0, |finder| finder.count_up_to(tasks));
+        if free >= tasks {
+            return Some(Likely::All);
+        }
+        let anchor = job.request.and_then(|request| scene.anchor(request, job.key));
+        let is_likely = |&(domain, gain): &(GroupId, u64)| {
+            free + gain >= tasks && anchor.is_none_or(|anchor| domain_of(anchor) == domain)
+        };
+        let domains = Vec::from_iter(gains.into_iter().filter(is_likely).map(|gain| gain.0));
+        (!domains.is_empty()).then_some(Likely::Only(domains))
+    }
+}
+
+/// The domains of the required level that are worth a look.
+enum Likely {
+    All,
+    Only(Vec<GroupId>),
 }
 
 /// What the searches in several domains have in common.
 struct Among<'s, 'a> {
     search: &'s Search<'a>,
     is_limited: bool,
+    holdings: &'s Holdings,
     prospects: OnceCell<Prospects>,
 }
 
 impl Among<'_, '_> {
-    fn has_few_units(&self) -> bool {
-        let (rivals, candidates) = (self.search.rivals, self.search.judge.scene.model.tasks());
-        let units = |rivals: &[_]| {
-            rivals.iter().map(|rival| candidates.candidates()[rival].units()).sum::<usize>()
-        };
-        let first = rivals.first(COMPARED_RIVALS);
-        candidates.units() <= FEW_UNITS
-            || (first.len() < COMPARED_RIVALS && units(first) <= FEW_UNITS)
-    }
-
     /// The best of some `domains` at a depth. It gives up on a kind after so many `failures`.
     fn best(&self, depth: usize, mut domains: Vec<GroupId>, failures: usize) -> Option<Proposal> {
         let (search, scene, job) = (self.search, self.search.judge.scene, self.search.job);
-        let groups = scene.domains();
-        let gains =
-            || self.prospects.get_or_init(|| Prospects::of(search)).by_domain(&groups, depth);
-        let may_fit = |gains: &FxHashMap<GroupId, u64>, domain, free| {
-            free + gains.get(&domain).unwrap_or(&0) >= job.key.demands[0].tasks
+        let (groups, index) = (scene.domains(), job.key.main_demand());
+        let gains = || {
+            let prospects = self.prospects.get_or_init(|| Prospects::of(search, self.holdings));
+            FxHashMap::from_iter(prospects.by_domain(search, |at| groups.ancestor(at, depth)))
         };
-        domains.retain(|&domain| groups.get(domain).has_any_of(job.masks[0]));
-        let known = (self.prospects.get().is_some() || self.has_few_units()).then(gains);
-        let counts = keep_likely(&mut domains, &search.now(), (job, 0), &groups, |domain, free| {
-            known.as_ref().is_none_or(|gains| may_fit(gains, domain, free))
-        });
+        let may_fit = |gains: &FxHashMap<GroupId, u64>, domain, free| {
+            free + gains.get(&domain).unwrap_or(&0) >= job.key.demands[index].tasks
+        };
+        domains.retain(|&domain| groups.get(domain).has_any_of(job.masks[index]));
+        let known = self.prospects.get().is_some().then(gains);
+        let counts =
+            keep_likely(&mut domains, &search.now(), (job, index), &groups, |domain, free| {
+                known.as_ref().is_none_or(|gains| may_fit(gains, domain, free))
+            });
         domains.first()?;
         domains.sort_by_cached_key(|&domain| {
             (std::cmp::Reverse(counts.of(domain)), groups.get(domain).first())
@@ -89,9 +144,9 @@ impl Among<'_, '_> {
                 } else {
                     search.rivals.first(COMPARED_RIVALS)
                 },
-                &search.names_by_size(0),
+                &search.names_by_size(index),
             )
-            .only_on(job.masks[0])
+            .only_on(job.masks[index])
         };
         let mut by_harm = std::iter::from_fn(|| walk.get_or_insert_with(start).next(search))
             .map(|task| groups.ancestor(scene.position_of(task), depth));

@@ -1,7 +1,8 @@
 //! What a member's units would free of one name, agent by agent, as flat lists that many searches read.
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -24,7 +25,8 @@ pub(super) struct Freed {
 /// amount.
 pub(super) struct Alike {
     pub rank: VictimRank,
-    pub tasks: Vec<Freed>,
+    /// Where their tasks are listed.
+    pub tasks: Range<usize>,
 }
 
 /// The units that hold the same `names`, in the order of what they hold of the one at `listed_by`.
@@ -32,31 +34,29 @@ pub(super) struct Holding {
     pub names: Vec<Name>,
     pub listed_by: usize,
     pub units: Vec<Alike>,
+    pub tasks: Vec<Freed>,
 }
 
-type ByName = FxHashMap<Name, Rc<[Holding]>>;
+type ByName = FxHashMap<Name, Arc<[Holding]>>;
 
+/// By member, as of a version of its units.
 #[derive(Default)]
-pub(super) struct Holdings(RefCell<FxHashMap<NodeId, ByName>>);
+pub struct Holdings(RefCell<FxHashMap<NodeId, (u64, ByName)>>);
 
 impl Holdings {
-    pub fn forget(&mut self, member: NodeId) {
-        self.0.get_mut().remove(&member);
-    }
-
     /// Those of a member that has preemptible tasks.
-    pub fn of(&self, scene: Scene<'_>, member: NodeId, name: &Name) -> Rc<[Holding]> {
-        let mut known = self.0.borrow_mut();
-        known
-            .entry(member)
-            .or_default()
-            .entry(name.clone())
-            .or_insert_with(|| list(scene, member, name))
-            .clone()
+    pub(super) fn of(&self, scene: Scene<'_>, member: NodeId, name: &Name) -> Arc<[Holding]> {
+        let (mut known, version) =
+            (self.0.borrow_mut(), scene.model.tasks().candidates()[&member].version());
+        let known = known.entry(member).or_default();
+        if known.0 != version {
+            *known = (version, ByName::default());
+        }
+        known.1.entry(name.clone()).or_insert_with(|| list(scene, member, name)).clone()
     }
 }
 
-fn list(scene: Scene<'_>, member: NodeId, name: &Name) -> Rc<[Holding]> {
+fn list(scene: Scene<'_>, member: NodeId, name: &Name) -> Arc<[Holding]> {
     let tasks = scene.model.tasks();
     let freed = |id: TaskId| {
         let allotment = &tasks[id].allotment;
@@ -70,17 +70,19 @@ fn list(scene: Scene<'_>, member: NodeId, name: &Name) -> Rc<[Holding]> {
     let holdings = tasks.candidates()[&member].lists().map(|(names, lists)| {
         let (listed_by, mut units) =
             (names.iter().position(|held| held == name).unwrap_or(0), Vec::<Alike>::new());
+        let mut all = Vec::new();
         for rank in lists.get(listed_by).into_iter().flatten() {
             let alike = match units.last_mut() {
                 Some(last) if kind(&last.rank) == kind(rank) => last,
-                _ => units.push_mut(Alike { rank: *rank, tasks: Vec::new() }),
+                _ => units.push_mut(Alike { rank: *rank, tasks: all.len()..all.len() }),
             };
             match tasks[rank.task()].whole_gang() {
-                Some(gang) => alike.tasks.extend(tasks.gang(gang).tasks().map(freed)),
-                None => alike.tasks.push(freed(rank.task())),
+                Some(gang) => all.extend(tasks.gang(gang).tasks().map(freed)),
+                None => all.push(freed(rank.task())),
             }
+            alike.tasks.end = all.len();
         }
-        Holding { names: names.to_vec(), listed_by, units }
+        Holding { names: names.to_vec(), listed_by, units, tasks: all }
     });
     holdings.collect()
 }

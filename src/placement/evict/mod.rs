@@ -4,7 +4,6 @@
 //! |---|---|
 //! | `standings` | keeps those who have preemptible tasks in the order in which they should lose them |
 //! | `screen`, `rivals` | refuses a batch early, or lists the members that might lose a task to it |
-//! | `coming` | finds the room that stopping tasks will leave |
 //! | `harm` | says what is evicted as one, and how much harm that does |
 //! | `rules`, `cover`, `shares` | says whether one task or gang may be evicted for the batch, and why |
 //! | `clearing` | chooses the victims that make room for one more task on one agent |
@@ -18,7 +17,6 @@
 
 mod agents;
 mod clearing;
-mod coming;
 mod cover;
 mod domains;
 mod harm;
@@ -36,8 +34,8 @@ use std::cell::{Ref, RefCell};
 
 use rustc_hash::FxHashSet;
 
-use self::coming::ComingRoom;
 pub use self::harm::Harm;
+use self::holdings::Holdings;
 use self::rivals::Rivals;
 use self::rules::Protection::{MinRuntime, Spared};
 use self::rules::{Judge, Mode};
@@ -68,19 +66,24 @@ impl Proposal {
     }
 }
 
-/// What the searches for victims have learned in one round. It must [follow](Self::follow) each step.
+/// What the searches for victims have learned. It must [follow](Self::follow) each step of a round.
 #[derive(Default)]
 pub struct VictimCache {
     standings: RefCell<Option<Standings>>,
     /// The members that the standings have yet to follow.
     changed: RefCell<Vec<NodeId>>,
-    coming: RefCell<ComingRoom>,
+    holdings: Holdings,
     /// The classes and rights for which nothing was found, by the node whose members are alike.
     failed: RefCell<FxHashSet<(ClassId, NodeId, Rights)>>,
 }
 
 impl VictimCache {
-    /// Whether anything has been learned yet.
+    /// Keeps only what can tell by itself whether it still holds.
+    pub fn begin_round(&mut self) {
+        *self = Self { holdings: std::mem::take(&mut self.holdings), ..Self::default() };
+    }
+
+    /// Whether anything has been learned in this round.
     #[inline]
     pub fn is_in_use(&mut self) -> bool {
         self.standings.get_mut().is_some()
@@ -182,15 +185,10 @@ pub fn propose<'a>(
     if tries.is_empty() && scene.model.tasks().is_any_stopping() && may_take_coming_room() {
         tries.push(&by_share);
     }
-    let best = (!tries.is_empty() && context.may_victims_make_room(&job)).then(|| {
-        let coming = Vec::from_iter(key.demands.iter().map(|demand| {
-            let largest = harm::needs_by_size(scene, &demand.shape).first().copied();
-            cache.coming.borrow_mut().agents(context, precedence, largest)
-        }));
-        let found = tries
-            .into_iter()
-            .filter_map(|rivals| Search::new(context, &job, rivals, &coming).run());
-        found.min_by_key(|found| found.harm)
+    let best = (!tries.is_empty()).then(|| {
+        let coming = context.coming_room(key, precedence);
+        let search = |rivals| Search::new(context, &job, rivals, &coming).run(&cache.holdings);
+        tries.into_iter().filter_map(search).min_by_key(|found| found.harm)
     });
     let best = best.flatten();
     cache.failed.borrow_mut().extend(kind.filter(|_| best.is_none()));
@@ -211,7 +209,10 @@ pub fn propose_guests<'a>(
     );
     let (judge, job) =
         (Judge::new(scene, request, &booking.key, window), context.unbounded_job(request));
-    Search::new(context, &job, &Rivals::new(judge, &nobody), &[]).run_on(booking)
+    let rivals = Rivals::new(judge, &nobody);
+    let mut search = Search::new(context, &job, &rivals, &[]);
+    search.heed_quota();
+    search.run_on(booking)
 }
 
 /// Whether a booking still has its victims: those that were named are stopping, and the rules still

@@ -3,18 +3,15 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::ControlFlow;
-use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::holdings::Holding;
 use super::rules::{Judge, Mode, Relation};
 use super::standings::{Place, Standings};
 use crate::Role;
 use crate::id::NodeId;
 use crate::placement::model::Grade;
-use crate::resources::Name;
 use crate::time::Time;
 
 /// A search that has found victims looks among no more rivals than this for less harmful ones.
@@ -79,10 +76,6 @@ impl<'a> Rivals<'a> {
 
     pub fn all(&self) -> &[NodeId] {
         self.first(usize::MAX)
-    }
-
-    pub fn holdings(&self, rival: NodeId, name: &Name) -> Rc<[Holding]> {
-        self.standings.holdings.of(self.judge.scene, rival, name)
     }
 
     /// So many of the rivals in and beneath a role on the batch's own path.

@@ -14,10 +14,11 @@ use std::cmp::Ordering::{Equal, Greater, Less};
 use super::cover::LesserWork;
 use super::harm::{Victim, Victims};
 use super::shares::Shares;
+use crate::api::{Start, Tier};
 use crate::cluster::{saturate, widen};
-use crate::fairness::{Outlook, Sign};
+use crate::fairness::{Note, Outlook, Sign};
 use crate::id::{NodeId, TaskId};
-use crate::placement::bookings::{Scene, Window};
+use crate::placement::bookings::{Booking, Precedence, Scene, Wait, Window};
 use crate::placement::model::{Candidates, ClassKey, Grade, RequestState, Standing, VictimRank};
 use crate::resources::{Amount, Name, Role};
 use crate::time::Time;
@@ -129,30 +130,64 @@ fn covers_all(outlook: &Outlook<'_>, role: &Role, tasks: &Candidates) -> bool {
         && outlook.quota.guarantees(role).any(|g| tasks.smallest().any(|(name, _)| name == g.name))
 }
 
+/// The note of an imminent booking, for a batch that it binds whatever their tiers.
+fn binding_note(booking: &Booking) -> Note {
+    Note::Imminent { preemptible: booking.key.preemptible, yields_to_owed: false }
+}
+
+/// The `outlook` without the batches that wait for durations to end, if any binds.
+fn before_ends<'a>(
+    outlook: &Outlook<'a>,
+    precedence: Precedence<'_>,
+    scene: Scene<'_>,
+) -> Option<Outlook<'a>> {
+    let mut earlier = None;
+    for booking in scene.bookings.waiting_for(Wait::Soon, Precedence::FIRST) {
+        if matches!(booking.kept.start, Start::At(_)) && precedence.is_bound_by(booking) {
+            let earlier = earlier.get_or_insert_with(|| outlook.clone());
+            earlier.suppose_booking(
+                booking.member,
+                &booking.charge,
+                binding_note(booking),
+                Sign::Minus,
+            );
+        }
+    }
+    earlier
+}
+
 impl<'a> Judge<'a> {
-    /// A judge for a batch that would run in `window`. It leaves out the bookings that do not bind it.
+    /// A judge for a batch that would run in `window`. Its shares and guarantees leave out the bookings that do
+    /// not bind it. Its limits do so only once it [heeds quota](Self::heed_quota).
     pub fn new(
         scene: Scene<'a>,
         request: &RequestState,
         key: &'a ClassKey,
         window: Window<'a>,
     ) -> Self {
-        let mut outlook = scene.fairness.outlook();
-        let later = scene.bookings.by_time().filter(|booking| {
-            !booking.kept.is_imminent()
-                && window.precedence.is_bound_by(booking)
-                && !window.meets(booking, scene.now())
-        });
-        for booking in window.precedence.unbound(scene).chain(later) {
-            outlook.suppose_unbooked(booking.member, &booking.charge, booking.note);
-        }
-        let mut before_ends = None;
-        for booking in scene.bookings.by_time().filter(|booking| booking.kept.is_imminent()) {
-            if window.precedence.is_bound_by(booking) {
-                let earlier = before_ends.get_or_insert_with(|| outlook.clone());
-                earlier.suppose_unbooked(booking.member, &booking.charge, booking.note);
+        let (mut outlook, precedence, mut last) =
+            (scene.fairness.outlook(), window.precedence, Tier::Other);
+        if precedence.passes_last_tier() {
+            last = Tier::Owed;
+            outlook.pass_yielding_claims();
+            let higher = scene.bookings.in_role(scene.role_of(request));
+            for booking in higher.take_while(|booking| booking.grade > request.progress().grade()) {
+                if matches!(booking.note, Note::Imminent { yields_to_owed: true, .. })
+                    && precedence.is_bound_by(booking)
+                {
+                    outlook.suppose_booking(
+                        booking.member,
+                        &booking.charge,
+                        binding_note(booking),
+                        Sign::Plus,
+                    );
+                }
             }
         }
+        for booking in precedence.unbound_among(&Wait::IMMINENT, last, scene) {
+            outlook.suppose_booking(booking.member, &booking.charge, booking.note, Sign::Minus);
+        }
+        let before_ends = before_ends(&outlook, precedence, scene);
         Self {
             scene,
             before_ends,
@@ -165,6 +200,27 @@ impl<'a> Judge<'a> {
             lesser_work: LesserWork::default(),
             before: Time::NEVER,
         }
+    }
+
+    /// Leaves all bookings that the batch does not meet out of its limits. This costs a visit to each of those,
+    /// and must come before any victim is supposed gone.
+    pub fn heed_quota(&mut self) {
+        let (scene, window) = (self.scene, self.window);
+        self.outlook = scene.fairness.outlook();
+        let later = scene.bookings.by_time().filter(|booking| {
+            !booking.kept.is_imminent()
+                && window.precedence.is_bound_by(booking)
+                && !window.meets(booking, scene.now())
+        });
+        for booking in window.precedence.unbound(scene).chain(later) {
+            self.outlook.suppose_booking(
+                booking.member,
+                &booking.charge,
+                booking.note,
+                Sign::Minus,
+            );
+        }
+        self.outlook.share_suppositions();
     }
 
     pub fn naming_before(self, before: Time) -> Self {

@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::holdings::Holdings;
 use super::shares::Shares;
 use crate::fairness::{Outlook, Sign};
 use crate::id::NodeId;
@@ -105,7 +104,6 @@ pub(super) struct Standings {
     places: FxHashMap<NodeId, Place>,
     /// No unit has a lower grade. It is not raised when units go.
     lowest_grade: Option<Grade>,
-    pub holdings: Holdings,
 }
 
 impl Standings {
@@ -114,7 +112,6 @@ impl Standings {
         let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
         let mut nodes = Vec::new();
         for member in members {
-            self.holdings.forget(member);
             let depth = tree.path(member).count();
             nodes.extend((0..depth).rev().map(Reverse).zip(tree.path(member)));
         }

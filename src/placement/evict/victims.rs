@@ -35,6 +35,8 @@ pub(super) struct Search<'a> {
     /// By demand, the agents where stopping tasks may leave room.
     pub coming: &'a [Bits],
     pub prospects: Option<&'a Prospects>,
+    /// Whether quota may hinder the batch.
+    heeds_quota: bool,
     /// The cluster with the victims gone, and as many of the batch's tasks on it as fit.
     pub trial: Trial<'a>,
     pub gone: FxHashSet<TaskId>,
@@ -55,7 +57,16 @@ impl<'a> Search<'a> {
         rivals: &'a Rivals<'a>,
         coming: &'a [Bits],
     ) -> Self {
-        let judge = rivals.judge.clone();
+        Self::with_judge(context, job, rivals, rivals.judge.clone(), coming)
+    }
+
+    fn with_judge(
+        context: Context<'a>,
+        job: &'a Job<'a>,
+        rivals: &'a Rivals<'a>,
+        judge: Judge<'a>,
+        coming: &'a [Bits],
+    ) -> Self {
         let (trial, (gone, victims, useful, domains)) =
             (context.trial(judge.window), Default::default());
         let mut search = Self {
@@ -65,6 +76,7 @@ impl<'a> Search<'a> {
             rivals,
             coming,
             prospects: None,
+            heeds_quota: false,
             trial,
             gone,
             judged: RefCell::default(),
@@ -124,7 +136,7 @@ impl<'a> Search<'a> {
 
     /// A trial on the cluster as it is.
     pub fn now(&self) -> Trial<'a> {
-        self.context.trial(Window { start: Moment::Now, ..self.judge.window })
+        self.context.trial_for(self.job.key, Window { start: Moment::Now, ..self.judge.window })
     }
 
     /// The cluster's index, if it is up to date.
@@ -160,8 +172,11 @@ impl<'a> Search<'a> {
         prospects: Option<&Prospects>,
         is_limited: bool,
     ) -> Option<Proposal> {
-        let search =
-            || Search { prospects, ..Search::new(self.context, job, self.rivals, self.coming) };
+        let search = || Search {
+            prospects,
+            heeds_quota: self.heeds_quota,
+            ..Search::with_judge(self.context, job, self.rivals, self.judge.clone(), self.coming)
+        };
         // The victims for room may use up what the rules allow of those that a limit needs gone.
         search().run_in_order().or_else(|| {
             let mut search = is_limited.then(search)?;
@@ -331,10 +346,19 @@ impl<'a> Search<'a> {
         self.victims.push((victim, cause));
     }
 
+    /// Takes quota into account from here on, if it may hinder the batch.
+    pub fn heed_quota(&mut self) {
+        let Judge { key, ref window, .. } = self.judge;
+        self.heeds_quota = !self.context.budgets().is_no_hindrance(self.judge.role(), key, window);
+        if self.heeds_quota {
+            self.judge.heed_quota();
+        }
+    }
+
     /// The limits that the batch would pass, each as whose it is and the index of its name.
     pub fn passed_limits(&self) -> Vec<(Role, usize)> {
         let (quotas, mut passed) = (&self.judge.scene.fairness.quotas, Vec::new());
-        for (name, need) in &self.job.key.totals {
+        for (name, need) in self.job.key.totals.iter().filter(|_| self.heeds_quota) {
             let Some(index) = quotas.index_of(name) else { continue };
             let limits =
                 self.judge.outlook.quota.path(self.judge.role()).limits(index, Grant::LaterTask);
@@ -403,6 +427,9 @@ impl<'a> Search<'a> {
 
     /// The batch's budget once the victims so far have stopped.
     fn budget(&self) -> Budget {
+        if !self.heeds_quota {
+            return Budget::default();
+        }
         let Judge { key, ref outlook, .. } = self.judge;
         self.context.budgets().at(&outlook.quota, self.judge.role(), key, Moment::AfterVictims)
     }

@@ -51,8 +51,19 @@ struct OfGrade {
     held: SmallMap<Name, Amount>,
 }
 
+/// It differs after every change of a member's units, and says nothing of what they are.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Version(pub u64);
+
+impl PartialEq for Version {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 #[derive(Clone, Default, PartialEq)]
 pub struct Candidates {
+    pub(super) version: Version,
     units: usize,
     /// The units that hold the same names are listed together, once under each name.
     by_names: SmallMap<Names, Vec<BTreeSet<VictimRank>>>,
@@ -67,6 +78,10 @@ impl Candidates {
 
     pub fn units(&self) -> usize {
         self.units
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version.0
     }
 
     pub fn lowest_grade(&self) -> Grade {

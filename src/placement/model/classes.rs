@@ -226,6 +226,13 @@ impl ClassKey {
         self.joins_gang && self.topology.is_some()
     }
 
+    /// The index of the demand that is the likeliest to lack room.
+    #[inline]
+    pub fn main_demand(&self) -> usize {
+        let size = |&at: &usize| (self.demands[at].tasks, self.demands[at].shape.needs.len());
+        (0..self.demands.len()).max_by_key(size).unwrap_or(0)
+    }
+
     /// How many tasks the batch has.
     #[inline]
     pub fn tasks(&self) -> u64 {

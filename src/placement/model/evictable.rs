@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::candidates::{Candidates, VictimRank};
+use super::candidates::{Candidates, Version, VictimRank};
 use super::tasks::{Standing, Task, Tasks};
 use crate::fairness::Sign;
 use crate::id::{GangId, Id, NodeId, TaskId};
@@ -28,6 +28,7 @@ pub(super) struct Evictable {
     young: BTreeSet<(Time, TaskId)>,
     by_member: BTreeMap<NodeId, Candidates>,
     units: usize,
+    latest: Version,
 }
 
 impl Tasks {
@@ -80,9 +81,11 @@ impl Tasks {
 
     fn count_unit(&mut self, id: TaskId, sign: Sign) {
         let (rank, task) = (self.victim_rank(id), &self.table[id]);
-        let Evictable { young, by_member, units, .. } = &mut self.evictable;
+        let Evictable { young, by_member, units, latest, .. } = &mut self.evictable;
         sign.step(units);
         let candidates = by_member.entry(task.member).or_default();
+        latest.0 += 1;
+        candidates.version = *latest;
         candidates.count(rank, &held_by_unit(task, &self.gangs), sign);
         if candidates.is_empty() {
             by_member.remove(&task.member);
@@ -126,6 +129,8 @@ impl Tasks {
             let (rank, task) = (self.victim_rank(id), &self.table[id]);
             self.evictable.young.pop_first();
             let candidates = self.evictable.by_member.entry(task.member).or_default();
+            self.evictable.latest.0 += 1;
+            candidates.version = self.evictable.latest;
             candidates.unprotect(rank, &held_by_unit(task, &self.gangs));
         }
         (self.evictable.matured_at, self.evictable.matured_serial) = (now, newest);

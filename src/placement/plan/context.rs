@@ -13,11 +13,15 @@ use super::{Heed, SearchCache, Trial, allowed_domains, count_room, fits, plan};
 use crate::cluster::{Bits, GroupId, Intersection};
 use crate::id::RequestId;
 use crate::placement::bookings::{
-    Booking, Budget, Budgets, Corrections, Moment, Outlines, Precedence, Scene, Window, is_owed,
+    Booking, Budget, Budgets, Corrections, Leftovers, Moment, Outlines, Precedence, Scene, Window,
+    is_owed,
 };
 use crate::placement::model::{ClassId, ClassKey, Plan, RequestState};
 use crate::short_list::ShortList;
 use crate::time::RunTime;
+
+/// Booked agents are ruled out by an index once they are one in so many. Until then each gets a look.
+const MANY_BOOKED: usize = 16;
 
 /// What searches keep from round to round. Each follows from the cluster, and catches up with its
 /// log of changes.
@@ -28,6 +32,7 @@ pub struct Caches {
     pub(super) sums: RefCell<SumCache>,
     pub(super) ceilings: RefCell<Ceilings>,
     outlines: RefCell<Outlines>,
+    leftovers: RefCell<Leftovers>,
 }
 
 impl Caches {
@@ -162,6 +167,30 @@ impl<'a> Context<'a> {
         Trial::new(self.scene, window, self.caches)
     }
 
+    /// A trial for one class alone, in a `window` that starts now.
+    #[inline]
+    pub fn trial_for(self, key: &ClassKey, window: Window<'a>) -> Trial<'a> {
+        let (scene, mut trial) = (self.scene, self.trial(window));
+        if scene.bookings.count_agents() * MANY_BOOKED > scene.cluster.pages.len()
+            && let Some(caches) = self.caches
+        {
+            let shape = &key.demands[key.main_demand()].shape;
+            trial.booked_out =
+                caches.leftovers.borrow_mut().booked_out(shape, window.precedence, scene);
+        }
+        trial
+    }
+
+    /// By demand, the agents where stopping tasks may leave room for a batch.
+    pub fn coming_room(self, key: &ClassKey, precedence: Precedence<'_>) -> SmallVec<[Bits; 2]> {
+        let own = RefCell::default();
+        let mut leftovers = self.caches.map_or(&own, |caches| &caches.leftovers).borrow_mut();
+        key.demands
+            .iter()
+            .map(|demand| leftovers.coming(&demand.shape, precedence, self.scene))
+            .collect()
+    }
+
     /// A trial on agents with only their permanent tasks, no bookings and no maintenance.
     pub fn empty_trial(self) -> Trial<'a> {
         let (start, now) = (Moment::Eventually, self.scene.now());
@@ -213,7 +242,7 @@ impl<'a> Context<'a> {
     pub fn plan_now(self, request: &'a RequestState, precedence: Precedence<'a>) -> Option<Plan> {
         let key = self.key_of(request);
         let window = self.window(key, Moment::Now, precedence);
-        let mut trial = self.trial(window);
+        let mut trial = self.trial_for(key, window);
         // Room is the cheaper ground for refusing.
         count_room(&trial, &self.unbounded_job(request)).ok()?;
         let budget = self.budgets().of(self.scene.role_of(request), key, &window);

@@ -165,14 +165,18 @@ pub fn keep_likely(
             counts.base = Some(Base::Sums(Arc::new(sums)));
         }
         Some(caches) => {
-            // The kept counts are of what is free, whatever is booked and whenever the batch would end.
-            let window =
-                Window::new(Moment::Now, RunTime::UNKNOWN, Precedence::AHEAD_OF_ALL, scene.now());
-            let free = Trial::new(scene, window, Some(caches));
             let closing = trial.closing();
             let (base, mut doubtful) = match layers(&finder, &closing) {
                 Some((layers, uncounted)) => (Base::Layers(layers, scene.domains()), uncounted),
                 None => {
+                    // The kept counts are of what is free, whatever is booked and whenever the batch would end.
+                    let window = Window::new(
+                        Moment::Now,
+                        RunTime::UNKNOWN,
+                        Precedence::AHEAD_OF_ALL,
+                        scene.now(),
+                    );
+                    let free = Trial::new(scene, window, Some(caches));
                     let sums = caches.domains.borrow_mut().counts(&free, job, index, groups);
                     (Base::Sums(sums), closing.into_owned())
                 }
@@ -187,7 +191,11 @@ pub fn keep_likely(
             if doubtful.is_empty() {
                 return counts;
             }
-            counts.set_within(domains, &finder.agents.with(&doubtful).to_bits(), &finder, groups);
+            let mut doubtful = finder.agents.with(&doubtful).to_bits();
+            if matches!(counts.base, Some(Base::Sums(_))) && index == job.key.main_demand() {
+                doubtful.insert_all(&trial.booked_out);
+            }
+            counts.set_within(domains, &doubtful, &finder, groups);
         }
     }
     keep(domains, &counts);

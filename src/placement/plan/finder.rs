@@ -101,6 +101,9 @@ impl<'a> Finder<'a> {
             self.agents.require(index.row(step(amount))?);
             self.needs.push(IndexedNeed { index, amount, step: step(amount) });
         }
+        if trial.booked_out.has_words() && self.index == job.key.main_demand() {
+            self.agents.exclude(&trial.booked_out);
+        }
         for holders in demand.shape.exact().filter_map(|wanted| free.holders(wanted)) {
             self.agents.require(holders);
         }
@@ -208,7 +211,7 @@ impl<'a> Finder<'a> {
     }
 
     /// How many tasks fit on all agents, quota aside. It stops counting at `enough`.
-    pub(super) fn count_up_to(&self, enough: u64) -> u64 {
+    pub fn count_up_to(&self, enough: u64) -> u64 {
         let mut room = 0u64;
         self.agents.find_map(0, |position| {
             room = room.saturating_add(self.capacity(position));

@@ -38,6 +38,8 @@ pub struct Trial<'a> {
     /// The same during a round whenever the batch starts, for what does not rest on the index.
     pub(super) of_round: Option<&'a Caches>,
     pub maintenance: Heed,
+    /// Agents on which the index shows room for the job's main demand that bookings keep.
+    pub(super) booked_out: Bits,
     changed: FxHashMap<Position, Changed>,
     /// The agents in `changed`.
     touched: Bits,
@@ -47,7 +49,7 @@ pub struct Trial<'a> {
 impl<'a> Trial<'a> {
     #[inline]
     pub(super) fn new(scene: Scene<'a>, window: Window<'a>, caches: Option<&'a Caches>) -> Self {
-        let (changed, touched) = Default::default();
+        let (changed, touched, booked_out) = Default::default();
         let of_round = caches;
         let caches = caches.filter(|_| window.start == Moment::Now);
         Self {
@@ -56,6 +58,7 @@ impl<'a> Trial<'a> {
             caches,
             of_round,
             maintenance: Heed::IfItMeets,
+            booked_out,
             changed,
             touched,
             taken: 0,

@@ -179,7 +179,8 @@ impl Failures {
         let only_on = self.only_on(class);
         let job = Job { only_on: only_on.as_ref(), ..context.job(class, None, Budget::UNBOUNDED) };
         // One part with no agent at all spares the counting of the others.
-        let (trial, spent) = (context.trial(last_in_line(context, job.key)), Spent::new());
+        let (trial, spent) =
+            (context.trial_for(job.key, last_in_line(context, job.key)), Spent::new());
         let has_agents = |index| {
             Finder::new(&trial, &job, index, &spent).is_some_and(|f| !f.agents().is_empty())
         };

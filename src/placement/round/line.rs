@@ -134,7 +134,7 @@ fn tend_each(
             let mut review = Review {
                 reviews,
                 failures,
-                victims: &round.victims,
+                victims: round.victims,
                 yields,
                 steps: round.steps,
                 has_yielded: false,

@@ -57,6 +57,7 @@ pub struct Memory {
     failures: Failures,
     reviews: Reviews,
     caches: Caches,
+    victims: VictimCache,
     order: Order,
     /// The time of the last round that ran.
     time: Time,
@@ -70,7 +71,7 @@ struct Round<'a> {
     outcome: &'a mut Outcome,
     corrections: Corrections,
     caches: &'a Caches,
-    victims: VictimCache,
+    victims: &'a mut VictimCache,
     /// How many steps it has taken.
     steps: u64,
     /// Whether a batch has had to wait because a round can start only so many tasks.
@@ -145,8 +146,9 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
     if std::mem::replace(&mut memory.time, now) != now {
         bookings.follow_clock(world.cluster);
     }
-    let Memory { failures, reviews, caches, order, .. } = memory;
-    let (corrections, victims, has_run_out) = Default::default();
+    let Memory { failures, reviews, caches, victims, order, .. } = memory;
+    victims.begin_round();
+    let (corrections, has_run_out) = Default::default();
     let mut round = Round { writer, outcome, corrections, caches, victims, steps: 0, has_run_out };
     round.correct_quota();
     round.catch_up(failures);
@@ -185,7 +187,7 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
     if !(placements.is_empty() && evictions.is_empty())
         && (!is_over
             || round.has_run_out.get()
-            || evict::may_name_newcomers(round.scene(), &round.victims))
+            || evict::may_name_newcomers(round.scene(), round.victims))
     {
         round.apply(Step::CutShort);
     }

@@ -15,7 +15,7 @@ pub fn run(round: &mut Round<'_>, failures: &mut Failures) {
         round.catch_up(failures);
         let Some(request) = round.scene().model.requests().queued(id) else { continue };
         if round.has_capacity_for(round.scene().key_of(request).tasks()) {
-            steps_for(round.context(), request, failures, &round.victims)
+            steps_for(round.context(), request, failures, round.victims)
                 .into_iter()
                 .for_each(|step| round.apply(step));
         }

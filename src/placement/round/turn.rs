@@ -327,7 +327,7 @@ impl Walk<'_, '_> {
         (job.only_on, job.first) = (only_on.as_ref(), context.first_for(job.key));
         let mut cache = cursor.take_cache(scene.bookings.version());
         let window = last_in_line(context, job.key);
-        match plan(&mut context.trial(window), &job, &mut cache) {
+        match plan(&mut context.trial_for(job.key, window), &job, &mut cache) {
             Ok(plan) => {
                 if let Some(other) = context.elsewhere(&job, window, &plan) {
                     return Some(other);
@@ -463,7 +463,7 @@ impl Walk<'_, '_> {
         let chooser = Chooser { context, request, own: None, ways: &ways, is_senior: false };
         chooser
             .start(|place| place.passes_any(scene) && self.round.has_capacity_for(key.tasks()))
-            .or_else(|| options.evict.then(|| chooser.evict(&self.round.victims))?)
+            .or_else(|| options.evict.then(|| chooser.evict(self.round.victims))?)
             .or_else(|| may_book.then(|| chooser.book(self.failures, learned))?)
     }
 

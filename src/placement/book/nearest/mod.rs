@@ -194,8 +194,7 @@ impl Search<'_> {
     /// Bounds each domain by its demand with the most tasks, and looks closely only at those that may be best.
     fn cheapest_domain(&self, job: &Job<'_>, depth: usize) -> Option<Cost> {
         let (groups, demands) = (self.context.scene.domains(), &job.key.demands);
-        let main = (0..demands.len())
-            .max_by_key(|&at| (demands[at].tasks, demands[at].shape.needs.len()))?;
+        let main = job.key.main_demand();
         let own = self.own.iter().filter(|((_, part), _)| *part != demands[main].part);
         let fewest_new = (job.key.tasks() - demands[main].tasks)
             .saturating_sub(own.map(|(_, own)| own.len() as u64).sum());
