@@ -4,7 +4,7 @@
 use super::Position;
 
 /// How far into the log a cache has read.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ChangeMark(u64);
 
 impl ChangeMark {
@@ -69,5 +69,32 @@ impl ChangeLog {
     /// Makes every reader start over.
     pub(super) fn reset(&mut self) {
         *self = Self { dropped: self.mark().0 + 1, positions: Vec::new() };
+    }
+}
+
+/// When each agent last changed, for readers that each have a mark of their own and care about few agents.
+#[derive(Default)]
+pub(crate) struct LastChanges {
+    /// The mark just after that change.
+    by_agent: Vec<ChangeMark>,
+    /// Nothing is known of the changes before this.
+    first: ChangeMark,
+    read: ChangeMark,
+}
+
+impl LastChanges {
+    pub fn catch_up(&mut self, log: &ChangeLog) {
+        self.read = self.read.max(ChangeMark(log.dropped));
+        self.first = ChangeMark(log.dropped);
+        for position in log.since(self.read).into_iter().flatten() {
+            self.read = self.read.after(1);
+            self.by_agent.resize(self.by_agent.len().max(position + 1), ChangeMark::default());
+            self.by_agent[position] = self.read;
+        }
+    }
+
+    /// Whether the agent may have changed since `mark`.
+    pub fn has_changed(&self, position: Position, mark: ChangeMark) -> bool {
+        mark < self.first || self.by_agent.get(position).is_some_and(|&last| last > mark)
     }
 }

@@ -35,7 +35,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::agents::Agent;
 pub(crate) use self::bits::Bits;
 use self::changes::ChangeLog;
-pub(crate) use self::changes::ChangeMark;
+pub(crate) use self::changes::{ChangeMark, LastChanges};
 pub(crate) use self::filters::Column;
 pub(crate) use self::free_index::{AmountIndex, Asked, FreeIndex, step};
 pub(crate) use self::groups::{EVERYTHING, GroupId, Groups};

@@ -9,8 +9,7 @@ use rustc_hash::FxHashMap;
 use super::{Moment, Precedence, RoomOverTime, Scene, Window};
 use crate::api::Tier;
 use crate::cluster::{AmountIndex, Bits, ChangeMark, Position, saturate, step};
-use crate::placement::model::TaskShape;
-use crate::resources::Name;
+use crate::resources::{Amount, Name};
 
 #[derive(Default)]
 pub struct Leftovers(FxHashMap<(Name, Tier), Left>);
@@ -62,13 +61,17 @@ impl Left {
 impl Leftovers {
     /// The agents that may have room for a task, of those that are booked or have stopping tasks. Also all of
     /// the latter. It is `None` if the task asks for nothing.
-    fn with_room(
+    fn with_room<'n>(
         &mut self,
-        shape: &TaskShape,
+        needs: impl Iterator<Item = (&'n Name, Amount)>,
         precedence: Precedence<'_>,
         scene: Scene<'_>,
     ) -> Option<(Bits, &Bits)> {
-        let ((name, need), behind) = (shape.scarcest(scene.cluster)?, precedence.behind_its_tier());
+        // One name must do, so it is the one of which the task takes the greatest part of an agent.
+        let part = |&(name, need): &(&Name, Amount)| {
+            (saturate(need) as f64 / saturate(scene.cluster.largest(name)).max(1) as f64).to_bits()
+        };
+        let ((name, need), behind) = (needs.max_by_key(part)?, precedence.behind_its_tier());
         let left = self.0.entry((name.clone(), behind.rank.tier));
         let left = left.or_insert_with(|| Left::new(name, behind, scene));
         left.catch_up(behind, scene);
@@ -78,14 +81,14 @@ impl Leftovers {
     }
 
     /// The agents where stopping tasks may leave room for a task. It errs toward yes.
-    pub fn coming(
+    pub fn coming<'n>(
         &mut self,
-        shape: &TaskShape,
+        needs: impl Iterator<Item = (&'n Name, Amount)>,
         precedence: Precedence<'_>,
         scene: Scene<'_>,
     ) -> Bits {
         let tasks = scene.model.tasks();
-        let known = tasks.is_any_stopping().then(|| self.with_room(shape, precedence, scene));
+        let known = tasks.is_any_stopping().then(|| self.with_room(needs, precedence, scene));
         let Some((mut agents, stopping)) = known.flatten() else {
             return tasks.agents_with_stops().map(|id| scene.cluster[id].position).collect();
         };
@@ -94,13 +97,13 @@ impl Leftovers {
     }
 
     /// Some of the booked agents that have no room for a task that starts now.
-    pub fn booked_out(
+    pub fn booked_out<'n>(
         &mut self,
-        shape: &TaskShape,
+        needs: impl Iterator<Item = (&'n Name, Amount)>,
         precedence: Precedence<'_>,
         scene: Scene<'_>,
     ) -> Bits {
-        let Some((with_room, _)) = self.with_room(shape, precedence, scene) else {
+        let Some((with_room, _)) = self.with_room(needs, precedence, scene) else {
             return Bits::default();
         };
         let mut agents = scene.bookings.agents().clone();

@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Doubts, Moment, Precedence, RoomOverTime, Scene, Window};
-use crate::cluster::{Bits, ChangeMark, Position, Room, is_for_tasks};
+use crate::cluster::{Allotment, Bits, ChangeMark, Position, Room, is_for_tasks};
+use crate::id::TaskId;
 use crate::placement::model::TaskShape;
 use crate::resources::{Amount, Name, Resource, Resources, Type, UNIT};
 use crate::time::{RunTime, Time};
@@ -39,6 +40,22 @@ fn lesser(a: &Amounts, b: &Amounts) -> Amounts {
     std::array::from_fn(|name| a[name].min(b[name]))
 }
 
+/// How many whole devices of a `name` two allotments have in common.
+fn devices_in_both(ours: &Allotment, theirs: &Allotment, name: &Name) -> Amount {
+    let sets = ours
+        .resources
+        .iter()
+        .filter(|item| item.kind.name == *name && item.value.type_of() == Type::Set);
+    let in_both = |item: &Resource| {
+        let other = theirs
+            .resources
+            .iter()
+            .find(|other| other.kind == item.kind && other.value.type_of() == Type::Set)?;
+        Some(item.amount() - item.value.minus(&other.value).amount())
+    };
+    sets.filter_map(in_both).sum()
+}
+
 /// A bit for each booked task on the agent that binds a batch, unless there are too many.
 #[inline]
 fn binding(position: Position, precedence: &Precedence<'_>, scene: Scene<'_>) -> Option<u128> {
@@ -66,9 +83,39 @@ pub struct Outline {
     /// A bit for each of the agent's booked tasks that it allows for. `None` means out of date.
     booked: Option<u128>,
     has_all_bookings: bool,
+    /// The devices of running tasks that those name.
+    awaited: Vec<Awaited>,
     /// Whether the amounts are exact, and a bit for each name that comes in whole pieces.
     is_plain: bool,
     in_pieces: u8,
+}
+
+/// So much of what a task holds of an outlined name is booked from some time on.
+#[derive(Clone)]
+struct Awaited {
+    task: TaskId,
+    name: usize,
+    from: Time,
+    amount: Amount,
+}
+
+/// What an agent has of one name for a batch that may evict.
+pub struct OfName<'a> {
+    /// The least that it has throughout with no victim. It is negative if bookings wait for more than is free.
+    pub least: Amount,
+    awaited: &'a [Awaited],
+    name: usize,
+    end: Time,
+}
+
+impl OfName<'_> {
+    /// At least so much of what a task would free goes to a booking.
+    #[inline]
+    pub fn booked_of(&self, task: TaskId) -> Amount {
+        let is_met =
+            |one: &&Awaited| (one.task, one.name) == (task, self.name) && one.from < self.end;
+        self.awaited.iter().filter(is_met).map(|one| one.amount).max().unwrap_or(0)
+    }
 }
 
 impl Outline {
@@ -208,7 +255,7 @@ impl Outlines {
     }
 
     pub fn ask(&self, shape: &TaskShape) -> Ask {
-        let ask = self.ask_for(shape.needs.iter().map(|(name, need)| (name, *need)));
+        let ask = self.ask_for(shape.amounts());
         Ask { is_counted: ask.is_counted && shape.scalars().is_some(), ..ask }
     }
 
@@ -235,27 +282,26 @@ impl Outlines {
         window: &Window<'_>,
         scene: Scene<'_>,
     ) -> bool {
-        let ask = self.ask_for(shape.needs.iter().map(|(name, need)| (name, *need)));
+        let ask = self.ask_for(shape.amounts());
         let mut steps = self
             .seen_from(position, window, scene)
             .during(window.start.time(scene.now()), window.end);
         steps.all(|amounts| covers(amounts, &ask.amounts))
     }
 
-    /// The least of an outlined `name` that the agent has throughout `window`. It is negative if bookings wait
-    /// for more than is free.
-    pub fn least_of(
+    /// What the agent has of a `name` throughout `window`, if that is outlined.
+    pub fn of_name(
         &mut self,
         name: &Name,
         position: Position,
         window: &Window<'_>,
         scene: Scene<'_>,
-    ) -> Option<Amount> {
-        let at = self.names.iter().position(|other| other == name)?;
-        let steps = self
-            .seen_from(position, window, scene)
-            .during(window.start.time(scene.now()), window.end);
-        steps.map(|amounts| amounts[at]).min().filter(|&least| least < MOST / 2).map(Amount::from)
+    ) -> Option<OfName<'_>> {
+        let name = self.names.iter().position(|other| other == name)?;
+        let outline = self.seen_from(position, window, scene);
+        let steps = outline.during(window.start.time(scene.now()), window.end);
+        let least = steps.map(|amounts| amounts[name]).min().filter(|&least| least < MOST / 2)?;
+        Some(OfName { least: least.into(), awaited: &outline.awaited, name, end: window.end })
     }
 
     #[inline]
@@ -383,6 +429,7 @@ impl Outline {
             *free = free.saturating_add(room.holes(name).map(|hole| hole.1 as i64).sum());
         }
         self.steps.clear();
+        self.awaited.clear();
         let booked_tasks = scene.bookings.listed_on(position).len();
         self.steps.reserve_exact(1 + scene.model.tasks().on(position).len() + 2 * booked_tasks);
         let step_at = |moment: Moment| moment.time(Time::default());
@@ -397,6 +444,20 @@ impl Outline {
         self.has_all_bookings = booked.clone().count() == booked_tasks;
         for (booking, task) in booked.clone() {
             let (start, end) = (step_at(booking.binds_from(now)), booking.end(now));
+            let evictable =
+                scene.tasks_on(position).filter(|(_, holder)| holder.standing.is_preemptible());
+            for (id, holder) in evictable {
+                let shared = names
+                    .iter()
+                    .map(|name| devices_in_both(&holder.allotment, &task.allotment, name));
+                let shared = shared.enumerate().filter(|&(_, amount)| amount > 0);
+                self.awaited.extend(shared.map(|(name, amount)| Awaited {
+                    task: id,
+                    name,
+                    from: start,
+                    amount,
+                }));
+            }
             let mut keep = |held: &Resources, from: Time| {
                 if from < end && !held.is_empty() {
                     self.steps.push((from, amounts(held, -1)));

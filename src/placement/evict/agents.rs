@@ -9,6 +9,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::harm::{Harm, Victims, needs_by_size};
+use super::prospects::LazyProspects;
 use super::rivals::COMPARED_RIVALS;
 use super::victims::Search;
 use super::walk::Walk;
@@ -58,7 +59,7 @@ impl<'a> AgentQueue<'a> {
     /// are `left`.
     pub fn new(search: &Search<'a>, index: usize, left: u64) -> Option<Self> {
         if let Some((prospects, domain)) = search
-            .prospects
+            .known_prospects()
             .zip(search.job.only_on)
             .filter(|_| index == search.job.key.main_demand())
             && prospects.most_by_victims_in(domain) < left
@@ -144,7 +145,7 @@ impl<'a> AgentQueue<'a> {
             }
         }
         self.try_likely(choice, search);
-        let needs = shape.needs.iter().map(|(name, need)| (name, *need));
+        let needs = shape.amounts();
         choice.harm().is_some_and(|harm| harm.tasks == 1 && search.is_good_enough(harm, needs))
     }
 
@@ -170,10 +171,37 @@ impl<'a> AgentQueue<'a> {
                             || !search.judge.scene.model.tasks().is_any_unprotected())
                 }
             };
-            if self.rivals > COMPARED_RIVALS || choice.harm().is_some_and(is_done) {
+            if self.rivals > COMPARED_RIVALS
+                || choice.harm().is_some_and(is_done)
+                || self.is_hopeless(choice, search)
+            {
                 break;
             }
             self.take_in(4 * self.rivals, search);
+        }
+    }
+
+    /// Whether the prospects show that no agent can be cleared, or none at once if the `choice` has to wait. That
+    /// spares a walk through all rivals.
+    fn is_hopeless(&self, choice: &Choice, search: &mut Search<'a>) -> bool {
+        let is_worth_it =
+            self.rivals > 1 && self.walk.is_some() && self.index == search.job.key.main_demand();
+        let Some(prospects) = search.prospects.filter(|_| is_worth_it) else { return false };
+        match choice.harm() {
+            None => prospects.force().promising().all(|at| search.clear(at, self.index).is_none()),
+            Some(harm) if harm.protected_until.is_some() && self.rivals == COMPARED_RIVALS => {
+                let touched = search.trial.touched().clone();
+                let mut ready = prospects.force().promising().filter(|&at| {
+                    touched.get(at) || prospects.force().may_help_at_once(at, self.index)
+                });
+                !search.rivals.may_have_lower_priority(harm.grade)
+                    && ready.all(|at| {
+                        search
+                            .clear(at, self.index)
+                            .is_none_or(|found| found.0.protected_until.is_some())
+                    })
+            }
+            Some(_) => false,
         }
     }
 
@@ -183,7 +211,20 @@ impl<'a> AgentQueue<'a> {
             && choice.is_beaten_by(least, position)
         {
             self.agents.pop();
-            if let Some((harm, victims)) = search.clear(position, self.index) {
+            if !search.may_help(position, self.index) {
+                continue;
+            }
+            // It may have been entered before the prospects were known.
+            if least.protected_until.is_none() && !search.may_help_at_once(position, self.index) {
+                self.look_at(position, search);
+                continue;
+            }
+            let cleared = search.clear(position, self.index);
+            if cleared.as_ref().is_none_or(|found| found.0.protected_until != least.protected_until)
+            {
+                search.prospects.into_iter().for_each(LazyProspects::note_failure);
+            }
+            if let Some((harm, victims)) = cleared {
                 choice.tried.push(Reverse((harm, position)));
                 if choice.is_beaten_by(harm, position) {
                     choice.best = Some((harm, position, victims));
@@ -211,7 +252,9 @@ impl<'a> AgentQueue<'a> {
                 let gang = scene.task(task).whole_gang().map(|gang| scene.model.tasks().gang(gang));
                 let tasks = gang.into_iter().flat_map(|gang| gang.core()).chain([task]);
                 for position in tasks.map(|task| scene.position_of(task)) {
-                    let is_likely = !self.seen.get(position) && self.look_at(position, search);
+                    let is_likely = !self.seen.get(position)
+                        && search.may_help(position, self.index)
+                        && self.look_at(position, search);
                     sampled += usize::from(is_sample && is_likely);
                 }
                 self.try_likely(choice, search);
@@ -235,6 +278,10 @@ impl<'a> AgentQueue<'a> {
             let mut agents =
                 Intersection::new(job.agents).with(job.masks[self.index]).without(&self.seen);
             job.only_on.into_iter().for_each(|domain| agents.require(domain));
+            search
+                .known_prospects()
+                .into_iter()
+                .for_each(|prospects| agents.require(&prospects.hosts));
             match amounts.map(|amounts| amounts.row(step(least))) {
                 Some(Some(row)) => agents.require(row),
                 Some(None) => continue,

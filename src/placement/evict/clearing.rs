@@ -49,13 +49,18 @@ impl Search<'_> {
             let amounts = held.iter().map(|item| (&item.kind.name, item.amount()));
             Harm::at_least(all.victim_rank(id), Size::of(scene, amounts))
         };
-        let least = candidates.into_iter().map(of_unit).reduce(|least, other| Harm {
+        let units: SmallVec<[_; 8]> = candidates.into_iter().map(of_unit).collect();
+        let mut least = units.iter().copied().reduce(|least, other| Harm {
             protected_until: least.protected_until.min(other.protected_until),
             grade: least.grade.min(other.grade),
             size: least.size.min(other.size),
             age: least.age.min(other.age),
             ..least
         })?;
+        if least.protected_until.is_none() && !self.may_help_at_once(position, index) {
+            let protections = units.iter().filter_map(|unit| unit.protected_until);
+            least.protected_until = Some(protections.min()?);
+        }
         let size = least.size.max(Size::of(scene, missing.into_iter()));
         Some(Harm { size, domains: self.new_domains(position), tasks: fewest as usize, ..least })
     }

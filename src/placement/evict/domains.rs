@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Proposal;
 use super::holdings::Holdings;
-use super::prospects::Prospects;
+use super::prospects::{LazyProspects, Prospects};
 use super::rivals::COMPARED_RIVALS;
 use super::rules::Mode;
 use super::victims::Search;
@@ -40,7 +40,9 @@ impl Search<'_> {
         };
         self.heed_quota();
         let is_limited = self.may_get_within_quota().then(|| !self.passed_limits().is_empty())?;
-        let among = Among { search: &self, is_limited, holdings, prospects };
+        let work_out = || Prospects::of(&self, holdings);
+        let prospects = LazyProspects::new(prospects, &work_out);
+        let among = Among { search: &self, is_limited, prospects: &prospects };
         let found = match job.key.required_depth() {
             Some(depth) => {
                 let domains = match likely {
@@ -49,7 +51,7 @@ impl Search<'_> {
                 };
                 among.best(depth, domains, usize::MAX)
             }
-            None => self.run_within(job, None, is_limited),
+            None => self.run_within(job, &prospects, is_limited),
         }?;
         let is_scattered = !job.key.joins_gang && found.harm.is_some_and(|harm| harm.domains > 1);
         let together = self.preferred_depth().filter(|_| is_scattered);
@@ -79,7 +81,7 @@ impl Search<'_> {
         let level = job.key.required_depth().map(|depth| (scene.domains(), depth));
         let domain_of =
             |at| level.as_ref().map_or(EVERYTHING, |(groups, depth)| groups.ancestor(at, *depth));
-        let gains = prospects.by_domain(self, domain_of);
+        let gains = prospects.by_domain(domain_of);
         if level.is_none() && gains.iter().any(|gain| gain.1 >= tasks) {
             return Some(Likely::All);
         }
@@ -107,8 +109,7 @@ enum Likely {
 struct Among<'s, 'a> {
     search: &'s Search<'a>,
     is_limited: bool,
-    holdings: &'s Holdings,
-    prospects: OnceCell<Prospects>,
+    prospects: &'s LazyProspects<'s>,
 }
 
 impl Among<'_, '_> {
@@ -117,8 +118,8 @@ impl Among<'_, '_> {
         let (search, scene, job) = (self.search, self.search.judge.scene, self.search.job);
         let (groups, index) = (scene.domains(), job.key.main_demand());
         let gains = || {
-            let prospects = self.prospects.get_or_init(|| Prospects::of(search, self.holdings));
-            FxHashMap::from_iter(prospects.by_domain(search, |at| groups.ancestor(at, depth)))
+            let prospects = self.prospects.force();
+            FxHashMap::from_iter(prospects.by_domain(|at| groups.ancestor(at, depth)))
         };
         let may_fit = |gains: &FxHashMap<GroupId, u64>, domain, free| {
             free + gains.get(&domain).unwrap_or(&0) >= job.key.demands[index].tasks
@@ -166,7 +167,7 @@ impl Among<'_, '_> {
                 if untried.remove(&domain) {
                     let agents = groups.get(domain).agents();
                     let job = Job { only_on: Some(&agents), ..job.clone() };
-                    let proposal = search.run_within(&job, self.prospects.get(), self.is_limited);
+                    let proposal = search.run_within(&job, self.prospects, self.is_limited);
                     if proposal.is_none() && self.prospects.get().is_none() {
                         let gains = gains();
                         untried.retain(|&domain| may_fit(&gains, domain, counts.of(domain)));

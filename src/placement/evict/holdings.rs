@@ -10,15 +10,16 @@ use crate::cluster::{Position, saturate};
 use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::Scene;
 use crate::placement::model::VictimRank;
-use crate::resources::Name;
+use crate::resources::{Name, THOUSANDTH};
 
-/// What one task would free.
+/// What one task holds, in thousandths that are rounded up.
 #[derive(Clone, Copy)]
 pub(super) struct Freed {
+    pub task: TaskId,
     pub position: Position,
     pub amount: u64,
-    /// It holds that much. A part of a device may free more than it holds.
-    pub is_held: bool,
+    /// It holds a part of a device.
+    pub is_part: bool,
 }
 
 /// Units that the rules cannot tell apart: they hold the same names, and have one protection, grade and
@@ -61,9 +62,10 @@ fn list(scene: Scene<'_>, member: NodeId, name: &Name) -> Arc<[Holding]> {
     let freed = |id: TaskId| {
         let allotment = &tasks[id].allotment;
         Freed {
+            task: id,
             position: scene.position_of(id),
-            amount: saturate(allotment.freed(name)),
-            is_held: allotment.fractions.is_empty(),
+            amount: saturate(allotment.held().amount(name) + THOUSANDTH - 1),
+            is_part: !allotment.fractions.is_empty(),
         }
     };
     let kind = |rank: &VictimRank| (rank.protected_until, rank.grade, rank.amount);

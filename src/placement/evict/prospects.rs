@@ -4,33 +4,72 @@
 //! rules out most batches, most domains for the others, and most agents in those, before any search is made.
 //! It counts the tasks of the batch's main demand, by the name of which they need the most.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 use smallvec::SmallVec;
 
 use super::holdings::{Freed, Holding, Holdings};
-use super::rules::Losses;
 use super::victims::Search;
 use crate::cluster::{Bits, GroupId, Position, saturate, widen};
-use crate::id::NodeId;
+use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::Spent;
-use crate::placement::plan::Finder;
-use crate::resources::{Name, UNIT};
+use crate::placement::plan::{Caches, Finder};
+use crate::resources::{Amount, Name, THOUSANDTH, UNIT};
+
+/// After so many agents have been cleared in vain, prospects are likely to save more than they cost.
+const IN_VAIN: usize = 12;
+
+/// The prospects of a search, for the searches within it. They cost a visit to each unit of its rivals.
+pub(super) struct LazyProspects<'a> {
+    known: OnceCell<Prospects>,
+    work_out: &'a dyn Fn() -> Prospects,
+    in_vain: Cell<usize>,
+}
+
+impl<'a> LazyProspects<'a> {
+    pub fn new(known: OnceCell<Prospects>, work_out: &'a dyn Fn() -> Prospects) -> Self {
+        Self { known, work_out, in_vain: Cell::new(0) }
+    }
+
+    pub fn get(&self) -> Option<&Prospects> {
+        self.known.get()
+    }
+
+    pub fn force(&self) -> &Prospects {
+        self.known.get_or_init(self.work_out)
+    }
+
+    /// Notes that an agent could not be cleared, or only later than it had seemed.
+    pub fn note_failure(&self) {
+        if self.in_vain.replace(self.in_vain.get() + 1) == IN_VAIN {
+            self.force();
+        }
+    }
+}
 
 pub(super) struct Prospects {
-    /// The index of the demand that is counted, and the name that it is counted by.
+    /// The index of the demand that is counted, and what one of its tasks needs.
     index: usize,
-    name: Name,
     need: u64,
     /// The agents on which some task may be a victim.
-    hosts: Bits,
+    pub hosts: Bits,
     /// Those on which victims or stopping tasks may make room for a task, in order.
     agents: Vec<Prospect>,
     roomy: Bits,
-    /// What victims could free on those.
+    /// Those of them where that may take no protected victim.
+    ready: Bits,
+    /// What victims could free on the roomy agents, in their order.
     sources: Vec<Source>,
-    /// The rivals in order, which keeps those of one side together. Each has the most that it could lose.
-    rivals: Vec<(NodeId, OnceCell<Losses>)>,
+    /// The rivals in order, which keeps those of one side together.
+    rivals: Vec<Losses>,
+}
+
+/// The most that all the victims of one batch could come to: those of one rival, and those on its `side`.
+#[derive(Clone, Copy)]
+struct Losses {
+    own: u64,
+    side: NodeId,
+    of_side: u64,
 }
 
 struct Prospect {
@@ -42,12 +81,13 @@ struct Prospect {
     tasks: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// A task that may be a victim.
+#[derive(Clone, Copy)]
 struct Source {
-    position: Position,
-    /// The index of the rival, unless the task frees more than that loses.
-    rival: Option<u32>,
-    amount: u64,
+    freed: Freed,
+    /// The index of its rival.
+    rival: u32,
+    is_protected: bool,
 }
 
 impl Prospects {
@@ -55,143 +95,175 @@ impl Prospects {
         let (scene, job, index) = (search.judge.scene, search.job, search.job.key.main_demand());
         // A task that asks for nothing is counted in any name, which can only overrate an agent.
         let name = search.names_by_size(index).first().copied().unwrap_or(&scene.fairness.mem);
-        let mut this = Self {
-            index,
-            name: name.clone(),
-            need: saturate(job.key.demands[index].shape.need(name).unwrap_or(0)),
-            hosts: Bits::with_room_for(scene.cluster.pages.len()),
-            agents: Vec::new(),
-            roomy: Bits::with_room_for(scene.cluster.pages.len()),
-            sources: Vec::new(),
-            rivals: search.rivals.all().iter().map(|&rival| (rival, OnceCell::new())).collect(),
-        };
-        let admits = |position| job.masks[index].get(position) && job.agents.get(position);
-        let coming = search.coming[index].iter().filter(|&position| admits(position));
-        let mut sources =
-            Vec::from_iter(coming.map(|position| Source { position, rival: None, amount: 0 }));
-        for (rival, &member) in (0..).zip(search.rivals.all()) {
-            for holding in &*holdings.of(scene, member, name) {
-                for &Freed { position, amount, is_held } in allowed(search, member, holding) {
-                    if admits(position) {
-                        sources.push(Source { position, rival: is_held.then_some(rival), amount });
-                    } else if job.key.demands.len() == 1 {
-                        continue;
-                    }
-                    this.hosts.insert(position);
-                }
-            }
-        }
-        sources.sort_unstable();
-        let (now, spent) = (OnceCell::new(), Spent::new());
-        for here in sources.chunk_by(|a, b| a.position == b.position) {
-            let Some(mut prospect) = this.on_agent(search, here) else { continue };
-            if search.free(prospect.position, name) >= this.need {
+        let (agents, roomy, ready, sources, rivals) = Default::default();
+        let need = saturate(job.key.demands[index].shape.need(name).unwrap_or(0));
+        let hosts = Bits::with_room_for(scene.cluster.pages.len());
+        let mut this = Self { index, need, hosts, agents, roomy, ready, sources, rivals };
+        let mut sources = this.list_sources(search, holdings, name);
+        sources.sort_by_key(|source| source.freed.position);
+        let (now, spent, mut rest) = (OnceCell::new(), Spent::new(), &mut sources[..]);
+        let mut changing = search.coming[index].clone();
+        changing.insert_all(&this.hosts);
+        changing.retain_all(job.masks[index]);
+        changing.retain_all(job.agents);
+        for position in changing.iter() {
+            let count = rest.iter().take_while(|source| source.freed.position == position).count();
+            let here = rest.split_off_mut(..count).unwrap_or_default();
+            let Some(mut prospect) = this.on_agent(search, name, position, here) else { continue };
+            if search.free(position, name) >= need {
                 let finder = Finder::new(now.get_or_init(|| search.now()), job, index, &spent);
-                prospect.tasks_now = finder.map_or(0, |finder| finder.capacity(prospect.position));
+                prospect.tasks_now = finder.map_or(0, |finder| finder.capacity(position));
             }
-            this.roomy.insert(prospect.position);
+            this.roomy.insert(position);
             this.agents.push(prospect);
-            this.sources.extend(here);
+            this.sources.extend(&*here);
         }
         this
     }
 
-    /// Whether each task needs a whole amount of the name, so that amounts say how many fit.
-    fn is_counted(&self) -> bool {
-        widen(self.need) >= UNIT
-    }
-
-    /// The prospect of the agent that has these `sources`, if it has any.
-    fn on_agent(&self, search: &Search<'_>, sources: &[Source]) -> Option<Prospect> {
-        let (position, demand) = (sources[0].position, &search.job.key.demands[self.index]);
-        let freed = sources.iter().fold(0u64, |sum, source| sum.saturating_add(source.amount));
-        let free = search.free(position, &self.name);
-        let is_coming = search.coming[self.index].get(position);
-        if !is_coming
-            && !search.judge.scene.model.tasks().is_any_stopping()
-            && free.saturating_add(freed) < self.need
-        {
-            return None;
-        }
-        let (spare, at_most) = without_victims(search, position, &self.name, free);
-        let most = |freed: u64| freed.saturating_add_signed(spare).min(at_most);
-        if most(freed) < self.need || search.trial.meets_maintenance(position) {
-            return None;
-        }
-        let tasks = match self.is_counted() {
-            true => {
-                most(self.within_losses(search, sources.iter().map(|s| (s.rival, s.amount))))
-                    / self.need
-            }
-            false => u64::MAX,
-        };
-        let caps = [search.job.key.max_per_agent, demand.max_per_agent].into_iter().flatten();
-        let tasks = caps.fold(tasks.min(demand.tasks), u64::min);
-        (tasks > 0).then_some(Prospect {
-            position,
-            spare: spare.max(0) as u64,
-            tasks_now: 0,
-            tasks,
-        })
-    }
-
-    /// The sum of some `amounts` in the order of their rivals, with no rival or side losing more than it may.
-    fn within_losses(
-        &self,
+    /// Enters the rivals and their hosts. Returns the sources on the agents that the counted demand admits.
+    fn list_sources(
+        &mut self,
         search: &Search<'_>,
-        amounts: impl Iterator<Item = (Option<u32>, u64)>,
-    ) -> u64 {
-        let (mut sum, mut of_rival, mut of_side) = (0u64, (None, 0), (None, 0));
-        for (rival, mut amount) in amounts {
-            if let Some((member, losses)) = rival.map(|rival| &self.rivals[rival as usize]) {
-                let most_lost =
-                    || search.judge.most_lost(*member, search.rivals.of(*member), &self.name);
-                let Losses { own, side, of_side: most_of_side } = *losses.get_or_init(most_lost);
-                if of_rival.0 != rival {
-                    of_rival = (rival, own);
+        holdings: &Holdings,
+        name: &Name,
+    ) -> Vec<Source> {
+        let (judge, job, mut sources) = (&search.judge, search.job, Vec::new());
+        for (rival, &member) in (0..).zip(search.rivals.all()) {
+            let relation = search.rivals.of(member);
+            let same_side = self.rivals.last().filter(|last| last.side == relation.side);
+            let of_side = same_side
+                .map_or_else(|| judge.most_lost_by_side(relation, name), |last| last.of_side);
+            self.rivals.push(Losses {
+                own: judge.most_lost(member, relation, name),
+                side: relation.side,
+                of_side,
+            });
+            for Holding { names, listed_by, units, tasks } in
+                &*holdings.of(judge.scene, member, name)
+            {
+                let most = if names.get(*listed_by) == Some(name) { of_side } else { u64::MAX };
+                let in_time = units.iter().take_while(|alike| judge.is_in_time(|| alike.rank));
+                // One unit of a grade that is allowed speaks for all. One that is refused speaks for larger ones.
+                let (mut allowed, mut refused) = (SmallVec::<[_; 8]>::new(), None);
+                for alike in in_time.filter(|alike| alike.rank.amount <= most) {
+                    let (rank, least) =
+                        (alike.rank, (&names[*listed_by], widen(alike.rank.amount)));
+                    if !allowed.contains(&rank.grade) {
+                        if refused.is_some_and(|(grade, amount)| {
+                            grade == rank.grade && amount <= rank.amount
+                        }) {
+                            continue;
+                        }
+                        if !judge.may_take((member, relation), rank.grade, names, least) {
+                            refused = Some((rank.grade, rank.amount));
+                            continue;
+                        }
+                        allowed.push(rank.grade);
+                    }
+                    for &freed in &tasks[alike.tasks.clone()] {
+                        if job.masks[self.index].get(freed.position)
+                            && job.agents.get(freed.position)
+                        {
+                            sources.push(Source {
+                                freed,
+                                rival,
+                                is_protected: rank.protected_until.is_some(),
+                            });
+                        } else if job.key.demands.len() == 1 {
+                            continue;
+                        }
+                        self.hosts.insert(freed.position);
+                    }
                 }
-                if of_side.0 != Some(side) {
-                    of_side = (Some(side), most_of_side);
-                }
-                amount = amount.min(of_rival.1).min(of_side.1);
-                of_rival.1 -= amount;
-                of_side.1 -= amount;
             }
+        }
+        sources
+    }
+
+    /// The prospect of an agent with these `sources`, if it has any. It takes what is booked out of them.
+    fn on_agent(
+        &mut self,
+        search: &Search<'_>,
+        name: &Name,
+        position: Position,
+        sources: &mut [Source],
+    ) -> Option<Prospect> {
+        let (key, (spare, at_most)) =
+            (search.job.key, without_victims(search, name, position, sources));
+        let with = |freed: u64| freed.saturating_add_signed(spare).min(at_most);
+        let most = with(self.within_losses(sources.iter()));
+        if most < self.need || search.trial.meets_maintenance(position) {
+            return None;
+        }
+        if with(self.within_losses(sources.iter().filter(|source| !source.is_protected)))
+            >= self.need
+        {
+            self.ready.insert(position);
+        }
+        let demand = &key.demands[self.index];
+        let caps = [self.tasks_in(most), key.max_per_agent, demand.max_per_agent];
+        let tasks = caps.into_iter().flatten().fold(demand.tasks, u64::min);
+        Some(Prospect { position, spare: spare.max(0) as u64, tasks_now: 0, tasks })
+    }
+
+    /// How many tasks an amount is enough for. The index shows only the largest hole in a device, so that
+    /// is not known for a part of one.
+    fn tasks_in(&self, amount: u64) -> Option<u64> {
+        (widen(self.need) >= UNIT).then(|| amount / self.need)
+    }
+
+    /// What some `sources` in the order of their rivals come to, with no rival or side losing more than it may.
+    fn within_losses<'s>(&self, sources: impl Iterator<Item = &'s Source>) -> u64 {
+        let (mut sum, mut left) = (0u64, None::<(u32, Losses)>);
+        for source in sources {
+            let mut losses = self.rivals[source.rival as usize];
+            match left {
+                Some((rival, left)) if rival == source.rival => losses = left,
+                Some((_, left)) if left.side == losses.side => losses.of_side = left.of_side,
+                _ => {}
+            }
+            let amount = source.freed.amount.min(losses.own).min(losses.of_side);
+            let (own, of_side) = (losses.own - amount, losses.of_side - amount);
+            left = Some((source.rival, Losses { own, of_side, ..losses }));
             sum = sum.saturating_add(amount);
         }
         sum
     }
 
     /// How many more tasks than now fit at most, in each domain where any may.
-    pub fn by_domain(
-        &self,
-        search: &Search<'_>,
-        domain_of: impl Fn(Position) -> GroupId,
-    ) -> Vec<(GroupId, u64)> {
-        let mut agents =
-            Vec::from_iter(self.agents.iter().map(|agent| (domain_of(agent.position), agent)));
+    pub fn by_domain(&self, domain_of: impl Fn(Position) -> GroupId) -> Vec<(GroupId, u64)> {
+        let mut rest = &self.sources[..];
+        let mut agents = Vec::from_iter(self.agents.iter().map(|agent| {
+            let count =
+                rest.iter().take_while(|source| source.freed.position == agent.position).count();
+            (domain_of(agent.position), agent, rest.split_off(..count).unwrap_or_default())
+        }));
         agents.sort_by_key(|agent| agent.0);
-        let gain = |agents: &[(GroupId, &Prospect)]| {
+        let is_capped = self.rivals.iter().any(|losses| losses.own.min(losses.of_side) < u64::MAX);
+        let gain = |agents: &[(GroupId, &Prospect, &[Source])]| {
             let sum = |of: fn(&Prospect) -> u64| {
                 agents.iter().fold(0u64, |sum, agent| sum.saturating_add(of(agent.1)))
             };
-            let mut tasks = sum(|agent| agent.tasks);
-            if self.is_counted() && agents.len() > 1 && search.job.key.tasks() > 1 {
-                let sources = agents.iter().flat_map(|agent| self.sources_on(agent.1.position));
-                let mut amounts: SmallVec<[_; 32]> =
-                    sources.map(|source| (source.rival, source.amount)).collect();
-                amounts.sort_unstable_by_key(|amount| amount.0);
-                let freed = self.within_losses(search, amounts.into_iter());
-                tasks = tasks.min(freed.saturating_add(sum(|agent| agent.spare)) / self.need);
-            }
+            let within_losses = || {
+                let mut sources: SmallVec<[_; 32]> =
+                    agents.iter().flat_map(|agent| agent.2).collect();
+                sources.sort_unstable_by_key(|source| source.rival);
+                self.tasks_in(
+                    self.within_losses(sources.into_iter())
+                        .saturating_add(sum(|agent| agent.spare)),
+                )
+            };
+            let most = (is_capped && agents.len() > 1).then(within_losses).flatten();
+            let tasks = sum(|agent| agent.tasks).min(most.unwrap_or(u64::MAX));
             (agents[0].0, tasks.saturating_sub(sum(|agent| agent.tasks_now.min(agent.tasks))))
         };
         agents.chunk_by(|a, b| a.0 == b.0).map(gain).collect()
     }
 
-    fn sources_on(&self, position: Position) -> impl Iterator<Item = &Source> {
-        let first = self.sources.partition_point(|source| source.position < position);
-        self.sources[first..].iter().take_while(move |source| source.position == position)
+    /// The agents on which victims may make room for a task of the demand that is counted.
+    pub fn promising(&self) -> impl Iterator<Item = Position> {
+        self.agents.iter().map(|agent| agent.position).filter(|&at| self.hosts.get(at))
     }
 
     /// How many fit at most on those of some `agents` that have a possible victim.
@@ -206,26 +278,45 @@ impl Prospects {
     pub fn may_help(&self, position: Position, index: usize) -> bool {
         self.hosts.get(position) && (index != self.index || self.roomy.get(position))
     }
+
+    /// The same for victims that are not protected.
+    pub fn may_help_at_once(&self, position: Position, index: usize) -> bool {
+        index != self.index || self.ready.get(position)
+    }
 }
 
-/// Upper bounds on what the batch could have of `name` on an agent that has so much `free`: with no further
+/// Upper bounds on what the batch could have of `name` on the agent of some `sources`: with no further
 /// victim, which is negative if bookings wait for more than there is, and with any victims.
-fn without_victims(search: &Search<'_>, position: Position, name: &Name, free: u64) -> (i64, u64) {
+fn without_victims(
+    search: &Search<'_>,
+    name: &Name,
+    position: Position,
+    sources: &mut [Source],
+) -> (i64, u64) {
     let (scene, window) = (search.judge.scene, &search.judge.window);
-    let (is_booked, signed) =
-        (scene.bookings.agents().get(position), |amount: u64| amount.min(i64::MAX as u64) as i64);
-    if !(is_booked || scene.model.tasks().has_stopping_on(scene.cluster.id_at(position))) {
-        return (signed(free), u64::MAX);
+    let signed = |amount: Amount| {
+        (amount + THOUSANDTH - 1).div_euclid(THOUSANDTH).min(i64::MAX.into()) as i64
+    };
+    let is_plain = !scene.bookings.agents().get(position)
+        && !sources.iter().any(|source| source.freed.is_part)
+        && !scene.model.tasks().has_stopping_on(scene.cluster.id_at(position));
+    if is_plain {
+        return (search.free(position, name).min(i64::MAX as u64) as i64, u64::MAX);
     }
-    let outlined =
-        search.context.caches.and_then(|c| c.outlines().least_of(name, position, window, scene));
-    let spare = match outlined {
-        Some(least) if least < 0 => -signed(saturate(-least)),
-        Some(least) => signed(saturate(least)),
+    let mut outlines = search.context.caches.map(Caches::outlines);
+    let spare = match outlines.as_mut().and_then(|all| all.of_name(name, position, window, scene)) {
+        Some(outline) => {
+            for Source { freed, .. } in sources {
+                freed.amount = freed.amount.saturating_sub(saturate(outline.booked_of(freed.task)));
+            }
+            outline.least
+        }
         None => {
-            let stopping =
-                scene.model.stopping_on(position).map(|id| scene.task(id).allotment.freed(name));
-            signed(free.saturating_add(saturate(stopping.sum())))
+            let (room, stopping) =
+                (scene.cluster.room(position), scene.model.stopping_on(position));
+            let coming = stopping.map(|id: TaskId| scene.task(id).allotment.held().amount(name));
+            room.free.amount(name)
+                + room.holes(name).map(|hole| hole.1).chain(coming).sum::<Amount>()
         }
     };
     // The bookings may run one after another, so only the largest is sure to be in the way.
@@ -233,36 +324,5 @@ fn without_victims(search: &Search<'_>, position: Position, name: &Name, free: u
     let largest = met.map(|(_, task)| task.allotment.resources.amount(name)).max();
     let left =
         |largest| saturate(Ord::max(scene.cluster.at(position).total.amount(name) - largest, 0));
-    (spare, largest.map_or(u64::MAX, left))
-}
-
-/// The tasks of those of a member's units that may be victims.
-fn allowed<'h>(
-    search: &Search<'_>,
-    member: NodeId,
-    holding: &'h Holding,
-) -> impl Iterator<Item = &'h Freed> {
-    let (rival, Holding { names, listed_by, units, tasks }) =
-        ((member, search.rivals.of(member)), holding);
-    // The rules that refuse a unit refuse the larger ones of its grade too. So each grade has a greatest
-    // amount that is known to be allowed, and a least that is known not to be.
-    let mut bounds = SmallVec::<[_; 8]>::new();
-    let in_time = units.iter().take_while(|alike| search.judge.is_in_time(|| alike.rank));
-    let allowed = in_time.filter(move |alike| {
-        let (grade, amount) = (alike.rank.grade, alike.rank.amount);
-        let at =
-            bounds.binary_search_by_key(&grade, |bound: &(_, _, _)| bound.0).unwrap_or_else(|at| {
-                bounds.insert(at, (grade, None, u64::MAX));
-                at
-            });
-        let (_, allowed, refused) = &mut bounds[at];
-        if Some(amount) > *allowed && amount < *refused {
-            match search.judge.may_take(rival, grade, names, (&names[*listed_by], widen(amount))) {
-                true => *allowed = Some(amount),
-                false => *refused = amount,
-            }
-        }
-        Some(amount) <= *allowed
-    });
-    allowed.flat_map(|alike| &tasks[alike.tasks.clone()])
+    (signed(spare), largest.map_or(u64::MAX, left))
 }

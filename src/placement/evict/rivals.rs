@@ -129,7 +129,7 @@ impl<'a> Rivals<'a> {
         }
         let mut own_place = Some(Place::of(*scene, outlook, own.side));
         for (place, sibling) in self.standings.children(scene.fairness.tree.parent(own.side)) {
-            if !(is_by_grade || own.is_owed || may_share(place.highest_share_from_here(*scene))) {
+            if !(is_by_grade || own.is_owed || may_share(place.highest_ceiling_from_here(*scene))) {
                 break;
             }
             if own_place.take_if(|own| *own <= *place).is_some() {

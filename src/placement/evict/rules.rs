@@ -20,7 +20,7 @@ use crate::fairness::{Note, Outlook, Sign};
 use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::{Booking, Precedence, Scene, Wait, Window};
 use crate::placement::model::{Candidates, ClassKey, Grade, RequestState, Standing, VictimRank};
-use crate::resources::{Amount, Name, Role};
+use crate::resources::{Amount, Name, Role, UNIT};
 use crate::time::Time;
 use crate::{EvictionCause, Ordering};
 
@@ -89,16 +89,6 @@ impl Relation {
     pub fn toward(self, side: NodeId) -> Self {
         Self { side, own_shares: self.own_shares.filter(|_| side != self.side), ..self }
     }
-}
-
-/// Upper bounds on what all the victims of one batch come to of one name, in thousandths.
-#[derive(Clone, Copy)]
-pub(super) struct Losses {
-    /// Those of one rival.
-    pub own: u64,
-    /// Those of all the rivals on its `side`.
-    pub of_side: u64,
-    pub side: NodeId,
 }
 
 /// Applies the rules for one batch, with the victims so far gone.
@@ -326,37 +316,45 @@ impl<'a> Judge<'a> {
             && !self.is_covered(rival, grade, |name| names.contains(name))
     }
 
-    /// The most of `name` that a rival could lose. This must be asked before any victim is supposed gone.
-    pub fn most_lost(&self, rival: NodeId, relation: Relation, name: &Name) -> Losses {
-        let mut losses = Losses { own: u64::MAX, of_side: u64::MAX, side: relation.side };
+    /// The most of `name` that a rival could lose and keep its guarantees, in thousandths. This must be asked
+    /// before any victim is supposed gone.
+    pub fn most_lost(&self, rival: NodeId, relation: Relation, name: &Name) -> u64 {
         let units = self.scene.model.tasks().candidates().get(&rival);
-        let Some(units) = units.filter(|_| !relation.is_same_role) else { return losses };
+        let Some(units) = units.filter(|_| !relation.is_same_role) else { return u64::MAX };
         let last = match relation.is_owed {
             // The extras of a gang go with it, and are not counted in its size.
-            true if units.has_extras() => return losses,
+            true if units.has_extras() => return u64::MAX,
             true => units.largest(name),
             false => 0,
         };
-        for role in roles_apart(self.scene.fairness.tree.role(rival), self.role()) {
+        let beyond_guarantee = |role| {
             let mut guarantees = self.outlook.quota.guarantees(role);
-            if let (Some(only), None) = (guarantees.next(), guarantees.next())
-                && only.name == name
-                && !self.scene.fairness.quotas.is_any_reserved(name)
-            {
-                losses.own = losses.own.min(saturate(only.consumed - only.amount + last));
-            }
+            let only = guarantees
+                .next()
+                .filter(|only| only.name == name && guarantees.next().is_none())?;
+            (!self.scene.fairness.quotas.is_any_reserved(name))
+                .then(|| saturate(only.consumed - only.amount + last))
+        };
+        let apart = roles_apart(self.scene.fairness.tree.role(rival), self.role());
+        apart.filter_map(beyond_guarantee).min().unwrap_or(u64::MAX)
+    }
+
+    /// The same for what all the rivals on one side could lose and keep their share. It may be an eighth too much.
+    pub fn most_lost_by_side(&self, relation: Relation, name: &Name) -> u64 {
+        let is_fair = |lost| self.is_fair(relation, [(name, widen(lost))].into_iter());
+        let held = saturate(self.scene.fairness.held(relation.side, name));
+        if relation.is_owed || self.mode == Mode::Priority || is_fair(held) {
+            return u64::MAX;
         }
-        if !relation.is_owed {
-            let is_fair = |lost| self.is_fair(relation, [(name, widen(lost))].into_iter());
-            // A sixty-fourth too much costs little, and spares most of a search.
-            let step = saturate(self.scene.fairness.held(relation.side, name)) / 64 + 1;
-            let steps: [u64; 65] = std::array::from_fn(|at| at as u64 * step);
-            losses.of_side = steps
-                .get(steps.partition_point(|&lost| is_fair(lost)))
-                .copied()
-                .unwrap_or(u64::MAX);
+        let (mut fair, mut unfair) = (0, saturate(UNIT));
+        while unfair < held && is_fair(unfair) {
+            (fair, unfair) = (unfair, unfair.saturating_mul(2));
         }
-        losses
+        for _ in 0..3 {
+            let middle = fair.midpoint(unfair);
+            *(if is_fair(middle) { &mut fair } else { &mut unfair }) = middle;
+        }
+        unfair - 1
     }
 
     /// The first cause that lets the batch evict `victim`.

@@ -30,8 +30,12 @@ impl Shares {
 
     /// The most that a batch's side may come to, if the side that it evicts from is left with these.
     pub fn ceiling(self) -> Self {
-        let part = if self.with_history.is_some() { PART_WITH_HISTORY } else { 1.0 };
-        Self { present: self.present * part, ..self }
+        Self { present: Self::ceiling_of(self.present, self.with_history.is_some()), ..self }
+    }
+
+    /// The same for a `present` share alone.
+    pub fn ceiling_of(present: f64, has_history: bool) -> f64 {
+        if has_history { present * PART_WITH_HISTORY } else { present }
     }
 
     pub fn are_within(self, ceiling: Self) -> bool {

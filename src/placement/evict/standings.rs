@@ -36,10 +36,17 @@ pub(super) struct Place {
 }
 
 impl Place {
-    /// No sibling from this place on that can lose a task has a higher share.
-    pub fn highest_share_from_here(&self, scene: Scene<'_>) -> f64 {
+    /// No sibling from this place on that can lose a task has a higher present ceiling.
+    pub fn highest_ceiling_from_here(&self, scene: Scene<'_>) -> f64 {
         let is_last_kind = self.cover == Cover::Some || !scene.fairness.quotas.has_guarantees();
-        if is_last_kind { f64::from_bits(self.share.0) } else { f64::INFINITY }
+        if is_last_kind {
+            Shares::ceiling_of(
+                f64::from_bits(self.share.0),
+                scene.model.config().usage_half_life.is_some(),
+            )
+        } else {
+            f64::INFINITY
+        }
     }
 
     pub fn of(scene: Scene<'_>, outlook: &Outlook<'_>, node: NodeId) -> Self {

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::Proposal;
 use super::agents::{AgentQueue, SAMPLE};
 use super::harm::{Harm, Size, Victim, Victims, needs_by_size};
-use super::prospects::Prospects;
+use super::prospects::{LazyProspects, Prospects};
 use super::rivals::Rivals;
 use super::rules::Judge;
 use super::walk::Walk;
@@ -34,7 +34,7 @@ pub(super) struct Search<'a> {
     pub rivals: &'a Rivals<'a>,
     /// By demand, the agents where stopping tasks may leave room.
     pub coming: &'a [Bits],
-    pub prospects: Option<&'a Prospects>,
+    pub prospects: Option<&'a LazyProspects<'a>>,
     /// Whether quota may hinder the batch.
     heeds_quota: bool,
     /// The cluster with the victims gone, and as many of the batch's tasks on it as fit.
@@ -131,7 +131,19 @@ impl<'a> Search<'a> {
 
     /// Whether victims may make room on the agent for a task of the demand at `index`. It errs toward yes.
     pub fn may_help(&self, position: Position, index: usize) -> bool {
-        self.prospects.is_none_or(|prospects| prospects.may_help(position, index))
+        self.known_prospects().is_none_or(|prospects| prospects.may_help(position, index))
+    }
+
+    /// The same for victims that are not protected.
+    pub fn may_help_at_once(&self, position: Position, index: usize) -> bool {
+        self.trial.touched().get(position)
+            || self
+                .known_prospects()
+                .is_none_or(|prospects| prospects.may_help_at_once(position, index))
+    }
+
+    pub fn known_prospects(&self) -> Option<&'a Prospects> {
+        self.prospects?.get()
     }
 
     /// A trial on the cluster as it is.
@@ -169,11 +181,11 @@ impl<'a> Search<'a> {
     pub fn run_within(
         &self,
         job: &Job<'_>,
-        prospects: Option<&Prospects>,
+        prospects: &LazyProspects<'_>,
         is_limited: bool,
     ) -> Option<Proposal> {
         let search = || Search {
-            prospects,
+            prospects: Some(prospects),
             heeds_quota: self.heeds_quota,
             ..Search::with_judge(self.context, job, self.rivals, self.judge.clone(), self.coming)
         };

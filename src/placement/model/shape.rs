@@ -4,7 +4,7 @@
 
 use smallvec::SmallVec;
 
-use crate::cluster::{Allotment, Cluster, Room, is_for_tasks, saturate};
+use crate::cluster::{Allotment, Room, is_for_tasks, saturate};
 use crate::error::{Error, Result, check_limit};
 use crate::resources::{
     Amount, Name, Quantity, Resource, Resources, Role, Scratch, Type, UNIT, Value,
@@ -128,12 +128,9 @@ impl TaskShape {
         self.needs.iter().find(|need| need.0 == *name).map(|need| need.1)
     }
 
-    /// The need that takes the greatest part of the largest agent.
-    pub fn scarcest(&self, cluster: &Cluster) -> Option<(&Name, Amount)> {
-        let part = |(name, need): &&(Name, Amount)| {
-            (saturate(*need) as f64 / saturate(cluster.largest(name)).max(1) as f64).to_bits()
-        };
-        self.needs.iter().max_by_key(part).map(|(name, need)| (name, *need))
+    #[inline]
+    pub fn amounts(&self) -> impl Iterator<Item = (&Name, Amount)> {
+        self.needs.iter().map(|(name, need)| (name, *need))
     }
 
     /// What is asked for, if that is only scalars.

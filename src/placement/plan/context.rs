@@ -17,6 +17,7 @@ use crate::placement::bookings::{
     is_owed,
 };
 use crate::placement::model::{ClassId, ClassKey, Plan, RequestState};
+use crate::resources::{Amount, Name};
 use crate::short_list::ShortList;
 use crate::time::RunTime;
 
@@ -170,15 +171,26 @@ impl<'a> Context<'a> {
     /// A trial for one class alone, in a `window` that starts now.
     #[inline]
     pub fn trial_for(self, key: &ClassKey, window: Window<'a>) -> Trial<'a> {
-        let (scene, mut trial) = (self.scene, self.trial(window));
-        if scene.bookings.count_agents() * MANY_BOOKED > scene.cluster.pages.len()
-            && let Some(caches) = self.caches
-        {
-            let shape = &key.demands[key.main_demand()].shape;
+        let mut trial = self.trial(window);
+        if !self.scene.bookings.is_empty() {
             trial.booked_out =
-                caches.leftovers.borrow_mut().booked_out(shape, window.precedence, scene);
+                self.booked_out(key.demands[key.main_demand()].shape.amounts(), window.precedence);
         }
         trial
+    }
+
+    /// Some of the booked agents that have no room now for a task with these `needs`.
+    pub fn booked_out<'n>(
+        self,
+        needs: impl Iterator<Item = (&'n Name, Amount)>,
+        precedence: Precedence<'_>,
+    ) -> Bits {
+        let Scene { bookings, cluster, .. } = self.scene;
+        let caches =
+            self.caches.filter(|_| bookings.count_agents() * MANY_BOOKED > cluster.pages.len());
+        caches
+            .map(|caches| caches.leftovers.borrow_mut().booked_out(needs, precedence, self.scene))
+            .unwrap_or_default()
     }
 
     /// By demand, the agents where stopping tasks may leave room for a batch.
@@ -187,7 +199,7 @@ impl<'a> Context<'a> {
         let mut leftovers = self.caches.map_or(&own, |caches| &caches.leftovers).borrow_mut();
         key.demands
             .iter()
-            .map(|demand| leftovers.coming(&demand.shape, precedence, self.scene))
+            .map(|demand| leftovers.coming(demand.shape.amounts(), precedence, self.scene))
             .collect()
     }
 

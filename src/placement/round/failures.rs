@@ -102,6 +102,11 @@ impl Failures {
         !self.open.get(class.index())
     }
 
+    #[inline]
+    pub fn has_ever_failed(&self, class: ClassId) -> bool {
+        self.known[class.index()].likeness.is_some()
+    }
+
     /// The classes that may have room.
     pub fn open(&mut self, classes: &Classes) -> Vec<ClassId> {
         let open = Vec::from_iter(self.open.iter().filter_map(|index| classes.at(index)));

@@ -124,6 +124,10 @@ impl Least {
             let Some(row) = index.and_then(|index| index.row(step(need))) else { return false };
             agents.require(row);
         }
+        let precedence = Precedence::BEHIND_ALL.as_guest(self.is_preemptible);
+        let booked_out = context
+            .booked_out(self.needs.iter().map(|(name, need)| (name, widen(*need))), precedence);
+        agents.exclude(&booked_out);
         let is_enough = |position| {
             room += self.capacity(position, context);
             (room >= self.tasks).then_some(())

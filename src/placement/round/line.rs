@@ -12,7 +12,7 @@ use super::choose::{self, Chooser, Steps, steps_to_evict, steps_to_keep, steps_t
 use super::failures::Failures;
 use super::{MOST_REPEATS, Round, ranks, seniors};
 use crate::api::{Ground, Rank, Start, Tier};
-use crate::cluster::{ChangeMark, Position};
+use crate::cluster::{ChangeMark, LastChanges, Position};
 use crate::placement::apply::Step;
 use crate::placement::book::{self, Learned};
 use crate::placement::bookings::{
@@ -44,6 +44,9 @@ pub struct Reviewed {
 #[derive(Default)]
 pub struct Reviews {
     known: FxHashMap<BookingId, Reviewed>,
+    last_changes: LastChanges,
+    /// How many steps the round had taken when it last put the line in order.
+    ordered_at: Option<u64>,
     /// For each booking that has had nothing to do in this round: how many steps the round had taken.
     idle_at: FxHashMap<BookingId, u64>,
     /// The same for each that has looked for victims in vain. That is costly and rarely changes within a
@@ -55,6 +58,7 @@ pub struct Reviews {
 
 impl Reviews {
     pub fn begin_round(&mut self) {
+        self.ordered_at = None;
         self.idle_at.clear();
         self.searched_at.clear();
         self.moved_to_start.clear();
@@ -72,14 +76,27 @@ impl Reviews {
         self.known.insert(booking.id, Reviewed { rank, grade, key, mark, learned });
     }
 
-    /// What has been learned for a booking, with the agents that have changed since.
-    fn take(&mut self, booking: &Booking, scene: Scene<'_>) -> Option<Learned> {
+    /// What has been learned for a booking, with the agents that have changed since. Also whether none of its
+    /// own has.
+    fn take(&mut self, booking: &Booking, scene: Scene<'_>) -> Option<(Learned, bool)> {
         let Reviewed { rank, grade, key, mark, mut learned } = self.known.remove(&booking.id)?;
-        let is_same =
-            (rank, grade) == (booking.rank, booking.grade) && Arc::ptr_eq(&key, &booking.key);
-        learned.changed = scene.cluster.changes.since(mark).filter(|_| is_same)?.collect();
-        learned.gained = scene.cluster.changes.gains_since(mark)?.collect();
-        Some(learned)
+        let (changes, is_same) = (
+            &scene.cluster.changes,
+            (rank, grade) == (booking.rank, booking.grade) && Arc::ptr_eq(&key, &booking.key),
+        );
+        let changed = changes.since(mark).filter(|_| is_same)?;
+        // Thousands may wait for victims at once, and none of those looks for a time.
+        if booking.kept.start != Start::AfterVictims {
+            (learned.changed, learned.gained) =
+                (changed.collect(), changes.gains_since(mark)?.collect());
+        }
+        self.last_changes.catch_up(changes);
+        let is_unchanged = booking
+            .kept
+            .tasks
+            .iter()
+            .all(|task| !self.last_changes.has_changed(task.position, mark));
+        Some((learned, is_unchanged))
     }
 }
 
@@ -97,7 +114,9 @@ pub fn review(
         }
         let before = round.steps;
         round.correct_quota();
-        ranks::put_in_order(round);
+        if reviews.ordered_at.replace(before) != Some(before) {
+            ranks::put_in_order(round);
+        }
         let all = Vec::from_iter(round.scene().bookings.iter().map(|booking| booking.id));
         let mut has_yielded = tend_each(round, all, reviews, failures, yields);
         trim(round);
@@ -237,18 +256,15 @@ impl Review<'_> {
     fn tend<'a>(&mut self, context: Context<'a>, booking: &'a Booking) -> Steps {
         let (scene, now) = (context.scene, context.scene.now());
         let known = self.reviews.take(booking, scene);
-        let is_unchanged = |known: &Learned| {
-            !booking.kept.tasks.iter().any(|task| known.changed.get(task.position))
-        };
         let is_future = booking.kept.has_time() && !booking.is_due(now);
-        let has_same_room = known.as_ref().is_some_and(is_unchanged)
+        let has_same_room = known.as_ref().is_some_and(|known| known.1)
             && booking.kept.tasks.len() as u64 == booking.key.tasks()
             && booking.key.owner.is_none()
             && (is_future || scene.cluster.masks.closing.is_empty());
         if !holds(context, booking, has_same_room) {
             return self.plan_afresh(context, booking);
         }
-        let mut learned = known.unwrap_or_default();
+        let (mut learned, _) = known.unwrap_or_default();
         let steps = self.improve(context, booking, &mut learned);
         if !booking.kept.is_quota_only() {
             self.reviews.remember(booking, scene.cluster.changes.mark(), learned);
@@ -286,17 +302,23 @@ impl Review<'_> {
             _ => None,
         };
         if let Some(plan) = plan {
-            let kept = Kept { tasks: plan.clone(), ..booking.kept.clone() };
-            let steps = self.start(scene, booking, plan);
+            if !self.must_yield(scene, booking) {
+                return self.start(scene, booking, plan);
+            }
+            self.has_yielded = true;
+            let kept = Kept { tasks: plan, ..booking.kept.clone() };
             // While it waits, it keeps the room that it will take. Otherwise others might evict for want of
             // the room that it is about to leave.
-            let moves = self.has_yielded
-                && matches!(kept.start, Start::At(time) if time <= now)
+            let moves = matches!(kept.start, Start::At(time) if time <= now)
                 && kept.victims.is_empty()
                 && !kept.is_quota_only()
                 && self.reviews.moved_to_start.insert(booking.id)
                 && would_hold(context, booking, &kept);
-            return if moves { steps_to_keep(context, request, precedence, kept) } else { steps };
+            return if moves {
+                steps_to_keep(context, request, precedence, kept)
+            } else {
+                Steps::new()
+            };
         }
         if let Some(steps) = self.change_models(context, booking) {
             return steps;
@@ -411,12 +433,16 @@ impl Review<'_> {
         })
     }
 
-    /// Starts a booked batch, unless a request that stands ahead of it has yet to have its turn.
-    fn start(&mut self, scene: Scene<'_>, booking: &Booking, plan: Plan) -> Steps {
+    /// Whether a request that stands ahead of the booking has yet to have its turn.
+    fn must_yield(&self, scene: Scene<'_>, booking: &Booking) -> bool {
         let mut higher = scene.model.above(&booking.role, booking.grade);
-        if (self.yields.to_owed && booking.rank.tier == Tier::Other)
+        (self.yields.to_owed && booking.rank.tier == Tier::Other)
             || (self.yields.to_priority && higher.any(|request| scene.has_unbooked_tasks(request)))
-        {
+    }
+
+    /// Starts a booked batch, unless it [must yield](Self::must_yield).
+    fn start(&mut self, scene: Scene<'_>, booking: &Booking, plan: Plan) -> Steps {
+        if self.must_yield(scene, booking) {
             self.has_yielded = true;
             return Steps::new();
         }

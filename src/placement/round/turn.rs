@@ -312,6 +312,10 @@ impl Walk<'_, '_> {
         let (scene, request) = (context.scene, context.scene.request(entry.request));
         let mut job = context.job(entry.class, Some(request), budget);
         let is_hopeless = match job.key.demands.len() {
+            // Room that has ended a failure is mostly gone again by now, and counting is quicker than choosing.
+            1 if self.failures.has_ever_failed(entry.class) => {
+                !self.failures.has_room(entry.class, context)
+            }
             1 => job.key.tasks() > 1 && self.failures.rules_out(entry.class, context),
             // Parts that fit no empty cluster together would be searched for in every round.
             _ => {
