@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use smallvec::SmallVec;
 
-use super::{Agent, Bits, Position};
+use super::{Agent, Position, SparseBits};
 use crate::resources::Facts;
 
 /// The number of a group. Numbers depend on the agents that have come and gone, so they must not
@@ -20,8 +20,7 @@ pub(crate) const EVERYTHING: GroupId = 0;
 #[derive(Clone, Default)]
 pub(crate) struct Group {
     pub parent: GroupId,
-    /// Its agents, as the words of a bitset that are not zero, in order.
-    pub words: SmallVec<[(usize, u64); 1]>,
+    pub agents: SparseBits,
     pub size: usize,
     /// How many attributes its path has.
     pub depth: usize,
@@ -32,23 +31,7 @@ impl Group {
     /// Its earliest agent, by which ties between groups are broken.
     #[inline]
     pub fn first(&self) -> Position {
-        self.words
-            .first()
-            .map_or(Position::MAX, |&(at, word)| at * 64 + word.trailing_zeros() as usize)
-    }
-
-    pub fn positions(&self) -> impl Iterator<Item = Position> {
-        self.words.iter().flat_map(|&(at, word)| super::ones(at, word))
-    }
-
-    pub fn has_any_of(&self, agents: &Bits) -> bool {
-        self.words.iter().any(|&(at, word)| word & agents.word(at) != 0)
-    }
-
-    pub fn agents(&self) -> Bits {
-        let mut agents = Bits::default();
-        self.words.iter().rev().for_each(|&(at, word)| agents.insert_word(at, word));
-        agents
+        self.agents.first()
     }
 }
 
@@ -133,7 +116,9 @@ impl Groups {
     }
 
     pub(super) fn insert(&mut self, agent: &Agent) {
-        let (mut id, at) = (EVERYTHING, agent.position / 64);
+        let mut id = EVERYTHING;
+        self.groups[id as usize].agents.insert(agent.position);
+        self.groups[id as usize].size += 1;
         for (depth, name) in (1..).zip(&self.attributes) {
             id = *self.ids.entry((id, value_of(&agent.facts, name))).or_insert_with(|| {
                 let new = self.groups.len() as GroupId;
@@ -143,11 +128,7 @@ impl Groups {
                 new
             });
             let group = &mut self.groups[id as usize];
-            let index = group.words.binary_search_by_key(&at, |word| word.0).unwrap_or_else(|i| {
-                group.words.insert(i, (at, 0));
-                i
-            });
-            group.words[index].1 |= 1 << (agent.position % 64);
+            group.agents.insert(agent.position);
             group.size += 1;
         }
         self.leaves.resize(self.leaves.len().max(agent.position + 1), EVERYTHING);
@@ -155,13 +136,9 @@ impl Groups {
     }
 
     pub(super) fn remove(&mut self, position: Position) {
-        for id in self.path(position).collect::<SmallVec<[_; 4]>>() {
+        for id in self.path(position).chain([EVERYTHING]).collect::<SmallVec<[_; 4]>>() {
             let group = &mut self.groups[id as usize];
-            let index = group.words.partition_point(|word| word.0 < position / 64);
-            group.words[index].1 &= !(1 << (position % 64));
-            if group.words[index].1 == 0 {
-                group.words.remove(index);
-            }
+            group.agents.remove(position);
             group.size -= 1;
         }
         self.leaves[position] = EVERYTHING;

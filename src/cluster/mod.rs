@@ -25,6 +25,7 @@ mod page;
 mod pages;
 mod refusers;
 mod room;
+mod sparse_bits;
 mod vector;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -49,6 +50,7 @@ pub(crate) use self::pages::{Pages, Position};
 pub(crate) use self::refusers::{RefuserStore, Refusers, Row, StoredRefusers};
 use self::room::SharedDevices;
 pub(crate) use self::room::{Allotment, Room, is_for_tasks, saturate, widen};
+pub(crate) use self::sparse_bits::SparseBits;
 pub(crate) use self::vector::{Dimensions, HEAD_DIMENSIONS, ResourceVector, Tail};
 use crate::id::{AgentId, Slab};
 use crate::resources::{Amount, Name, ResourceCache, Resources};

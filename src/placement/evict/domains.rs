@@ -30,13 +30,16 @@ const FEW_UNITS: usize = 8192;
 const FEW_UNITS_ANYWHERE: usize = 512;
 
 impl Search<'_> {
-    pub fn run(mut self, holdings: &Holdings) -> Option<Proposal> {
+    /// If a failure `is_expected`, it first tries to show that. This changes no answer.
+    pub fn run(mut self, holdings: &Holdings, is_expected: bool) -> Option<Proposal> {
         let (scene, job, prospects) = (self.judge.scene, self.job, OnceCell::new());
-        let likely = match self.has_few_units() {
-            true => {
-                self.likely_domains(prospects.get_or_init(|| Prospects::of(&self, holdings)))?
-            }
-            false => self.context.may_victims_make_room(job).then_some(Likely::All)?,
+        let is_choosy = job.key.required_depth().is_some() || self.judge.mode == Mode::Priority;
+        let likely = if is_choosy && self.has_few_units() {
+            self.likely_domains(prospects.get_or_init(|| Prospects::of(&self, holdings)))?
+        } else if is_expected && !is_choosy && self.has_few_units() {
+            self.likely_domains(&Prospects::of(&self, holdings))?
+        } else {
+            self.context.may_victims_make_room(job).then_some(Likely::All)?
         };
         self.heed_quota();
         let is_limited = self.may_get_within_quota().then(|| !self.passed_limits().is_empty())?;
@@ -124,7 +127,7 @@ impl Among<'_, '_> {
         let may_fit = |gains: &FxHashMap<GroupId, u64>, domain, free| {
             free + gains.get(&domain).unwrap_or(&0) >= job.key.demands[index].tasks
         };
-        domains.retain(|&domain| groups.get(domain).has_any_of(job.masks[index]));
+        domains.retain(|&domain| groups.get(domain).agents.intersects(job.masks[index]));
         let known = self.prospects.get().is_some().then(gains);
         let counts =
             keep_likely(&mut domains, &search.now(), (job, index), &groups, |domain, free| {
@@ -165,7 +168,7 @@ impl Among<'_, '_> {
                 && let Some(domain) = kind.next()
             {
                 if untried.remove(&domain) {
-                    let agents = groups.get(domain).agents();
+                    let agents = groups.get(domain).agents.to_bits();
                     let job = Job { only_on: Some(&agents), ..job.clone() };
                     let proposal = search.run_within(&job, self.prospects, self.is_limited);
                     if proposal.is_none() && self.prospects.get().is_none() {

@@ -339,7 +339,7 @@ impl<'a> Search<'a> {
             self.trial.place(position, demand.part, &allotment);
             *left -= 1;
             if let Some(domain) = self.domain_of(position).filter(|&new| self.domains.insert(new)) {
-                changed.extend(self.judge.scene.domains().get(domain).positions());
+                changed.extend(self.judge.scene.domains().get(domain).agents.iter());
             }
         }
     }

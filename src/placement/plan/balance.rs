@@ -63,7 +63,7 @@ impl Finder<'_> {
             let (by_group, by_agent) = depths.split_at_mut(attributes.len());
             for (counts, id) in by_group.iter_mut().rev().zip(groups.path(position)) {
                 let group = groups.get(id);
-                counts.raise(&group.words, group.size, in_group.entry(id).or_default());
+                counts.raise(group.agents.words(), group.size, in_group.entry(id).or_default());
             }
             if let [counts] = by_agent {
                 let word = (position / 64, 1 << (position % 64));

@@ -302,10 +302,13 @@ impl<'a> Context<'a> {
         };
         let (groups, admitted) =
             (self.scene.domains(), Intersection::new(job.agents).with(job.masks[0]).to_bits());
-        let is_admitted = |&domain: &GroupId| groups.get(domain).has_any_of(&admitted);
+        let is_admitted = |&domain: &GroupId| groups.get(domain).agents.intersects(&admitted);
         let fits_in = |domain: GroupId| {
-            fits(&trial, &Job { only_on: Some(&groups.get(domain).agents()), ..job.clone() })
-                .is_ok()
+            fits(
+                &trial,
+                &Job { only_on: Some(&groups.get(domain).agents.to_bits()), ..job.clone() },
+            )
+            .is_ok()
         };
         // On an empty cluster nearly any domain will do, so few are ever counted.
         if levels.required > 0 {

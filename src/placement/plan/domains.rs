@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::sums::{MOST_OF_AN_AGENT, Sums};
 use super::{Finder, Job, Trial, allowed_domains};
 use crate::Role;
-use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position, ones, saturate};
+use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position, saturate};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
 use crate::placement::model::Demand;
 use crate::time::RunTime;
@@ -35,17 +35,25 @@ impl Base {
     fn of_group(&self, group: GroupId) -> u64 {
         match self {
             Self::Sums(sums) => sums.of_group(group),
-            Self::Layers(layers, _) if group == EVERYTHING => {
-                layers.iter().map(|all| all.count() as u64).sum()
-            }
             Self::Layers(layers, groups) => {
-                let mut tasks = 0;
-                for &(at, word) in &groups.get(group).words {
+                let (group, Some((first, last))) =
+                    (groups.get(group), layers.first().zip(layers.last()))
+                else {
+                    return 0;
+                };
+                let in_word = |&(at, word): &(usize, u64)| {
                     let words =
                         layers.iter().map(|all| all.word(at) & word).take_while(|&word| word != 0);
-                    tasks += words.map(|word| u64::from(word.count_ones())).sum::<u64>();
+                    words.map(|word| u64::from(word.count_ones())).sum::<u64>()
+                };
+                match group.agents.words() {
+                    // Most racks are full or empty.
+                    [(at, word)] if first.word(*at) & word == 0 => 0,
+                    [(at, word)] if last.word(*at) & word == *word => {
+                        (layers.len() * group.size) as u64
+                    }
+                    words => words.iter().map(in_word).sum(),
                 }
-                tasks
             }
         }
     }
@@ -85,11 +93,7 @@ impl DomainCounts {
         finder: &Finder<'_>,
         groups: &Groups,
     ) {
-        if domains == [EVERYTHING] {
-            return agents.iter().for_each(|at| self.set(at, finder.capacity(at), groups));
-        }
-        let words = domains.iter().flat_map(|&domain| &groups.get(domain).words);
-        for position in words.flat_map(|&(at, word)| ones(at, word & agents.word(at))) {
+        for position in domains.iter().flat_map(|&domain| groups.get(domain).agents.among(agents)) {
             self.set(position, finder.capacity(position), groups);
         }
     }
@@ -97,7 +101,11 @@ impl DomainCounts {
     #[inline]
     pub fn of(&self, group: GroupId) -> u64 {
         let base = self.base.as_ref().map_or(0, |base| base.of_group(group));
-        base.saturating_add_signed(self.changes.get(&group).copied().unwrap_or(0))
+        if self.changes.is_empty() {
+            base
+        } else {
+            base.saturating_add_signed(self.changes.get(&group).copied().unwrap_or(0))
+        }
     }
 }
 

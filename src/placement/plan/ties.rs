@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use super::{Job, Trial};
-use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Intersection, Position, ones};
+use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Intersection, Position};
 use crate::time::RunTime;
 
 pub(super) struct Domains<'a> {
@@ -71,7 +71,7 @@ impl<'a> Domains<'a> {
         })?;
         let mut around = self.groups.path(found).skip(1);
         let domain = around.find(|&domain| self.count(domain, Measure::Lasting) > 0)?;
-        Some(self.groups.get(domain).agents())
+        Some(self.groups.get(domain).agents.to_bits())
     }
 
     fn first_in(
@@ -80,14 +80,13 @@ impl<'a> Domains<'a> {
         agents: &Bits,
         accept: impl Fn(Position) -> bool,
     ) -> Option<Position> {
-        let words = self.groups.get(rack).words.iter();
-        words.flat_map(|&(at, word)| ones(at, word & agents.word(at))).find(|&at| accept(at))
+        self.groups.get(rack).agents.among(agents).find(|&at| accept(at))
     }
 
     fn count(&self, domain: GroupId, measure: Measure) -> usize {
         let (used, touched) = (self.trial.scene.model.tasks().used_agents(), self.trial.touched());
         let used = if measure == Measure::Busy { &used.busy } else { &used.lasting };
-        let words = self.groups.get(domain).words.iter();
+        let words = self.groups.get(domain).agents.words().iter();
         words
             .map(|&(at, word)| (word & (used.word(at) | touched.word(at))).count_ones() as usize)
             .sum()
@@ -103,7 +102,7 @@ impl<'a> Domains<'a> {
     ) -> Option<Position> {
         let ranked = self.groups.get(domain).children.iter().filter_map(|&child| {
             let group = self.groups.get(child);
-            group.words.iter().find(|&&(at, word)| word & agents.word(at) != 0)?;
+            group.agents.intersects(agents).then_some(())?;
             let count = self.count(child, measure);
             let rank = if measure == Measure::Busy { (count << 24) / group.size } else { count };
             Some((rank, Reverse(group.first()), child, count))

@@ -120,10 +120,19 @@ impl Splitter<'_> {
     /// Of the `domains` that can take all the tasks, the one in which they span the fewest, and
     /// then the tightest.
     fn best_of(&self, domains: impl Iterator<Item = GroupId>, tasks: u64) -> Option<Split> {
-        let splits = domains.filter(|&domain| self.counts.of(domain) >= tasks).map(|domain| {
+        let roomy = domains
+            .map(|domain| (domain, self.counts.of(domain)))
+            .filter(|domain| domain.1 >= tasks);
+        let mut roomy = roomy
+            .map(|(domain, count)| (count, self.groups.get(domain).first(), domain))
+            .peekable();
+        if self.groups.get(roomy.peek()?.2).depth >= self.preferred {
+            return roomy.min().map(|(.., domain)| self.split(domain, tasks));
+        }
+        let splits = roomy.map(|(count, first, domain)| {
             let split = self.split(domain, tasks);
             let room: u64 = split.tasks.iter().map(|leaf| self.counts.of(leaf.0)).sum();
-            ((room, self.counts.of(domain), self.groups.get(domain).first()), split)
+            ((room, count, first), split)
         });
         splits.min_by(|a, b| (&a.1.spans, a.0).cmp(&(&b.1.spans, b.0))).map(|best| best.1)
     }
@@ -199,7 +208,7 @@ fn agents_in(domain: GroupId, groups: &Groups, job: &Job<'_>) -> Option<Bits> {
     if domain == EVERYTHING {
         return job.only_on.cloned();
     }
-    let mut agents = groups.get(domain).agents();
+    let mut agents = groups.get(domain).agents.to_bits();
     if let Some(only_on) = job.only_on {
         agents.retain_all(only_on);
     }
@@ -211,8 +220,12 @@ pub(super) fn count_room_in_domains(trial: &Trial<'_>, job: &Job<'_>) -> Result<
     count_each(trial, job, &trial.scene.domains()).map(drop)
 }
 
-/// The counts of each demand. They hold within the domains of the required level that have room for all.
-fn count_each(trial: &Trial<'_>, job: &Job<'_>, groups: &Groups) -> Result<Counts, Rejection> {
+/// The domains of the required level that have room for each demand, and the counts of each within those.
+fn count_each(
+    trial: &Trial<'_>,
+    job: &Job<'_>,
+    groups: &Groups,
+) -> Result<(Counts, Vec<GroupId>), Rejection> {
     let mut domains = allowed_domains(trial.scene, job, groups);
     let mut all = Counts::from_iter(job.key.demands.iter().map(|_| DomainCounts::default()));
     // The largest part is the likeliest to fail, and leaves few domains to count the others in.
@@ -230,7 +243,7 @@ fn count_each(trial: &Trial<'_>, job: &Job<'_>, groups: &Groups) -> Result<Count
         }
         all[index] = counts;
     }
-    Ok(all)
+    Ok((all, domains))
 }
 
 /// Plans a batch that names a level.
@@ -242,10 +255,11 @@ pub(super) fn plan_in_domains(
     let (scene, groups) = (trial.scene, trial.scene.domains());
     let mut plan = match (anchor(scene, job), &job.key.demands[..]) {
         (None, [only]) if !job.budget.depends_on_agent => {
-            let counts = count_each(trial, job, &groups)?.remove(0);
+            let (mut counts, domains) = count_each(trial, job, &groups)?;
+            let counts = counts.remove(0);
             let splitter =
                 Splitter { groups: &groups, counts: &counts, preferred: levels.preferred };
-            let domains = || groups.at_depth(levels.required).iter().copied();
+            let domains = || domains.iter().copied();
             let most = || domains().map(|domain| counts.of(domain)).max().unwrap_or(0);
             let tasks = match wanted(job, only) {
                 wanted if wanted > only.tasks => wanted.min(most()).max(only.tasks),
@@ -298,7 +312,7 @@ fn plan_by_trying(
     anchor: Option<Position>,
 ) -> Result<Plan, Rejection> {
     let demands = &job.key.demands;
-    let counts = count_each(trial, job, groups)?;
+    let (counts, _) = count_each(trial, job, groups)?;
     let mut rejection = Rejection::NoDomain { demand: 0, room: 0 };
     for depth in (levels.required..=levels.preferred).rev() {
         let mut domains = anchor.map_or_else(

@@ -295,7 +295,7 @@ impl<'a> Search<'a> {
             domains.sort_unstable();
             domains.dedup();
             let agents =
-                domains.into_iter().flat_map(|domain| groups.get(domain).positions()).collect();
+                domains.into_iter().flat_map(|domain| groups.get(domain).agents.iter()).collect();
             Shortlist { agents, horizon: None }
         };
         let Job { request, key, .. } = self.batch.job;

@@ -55,7 +55,7 @@ impl Search<'_> {
         let likely = likely.filter(|&domain| !is_known || hopes.domains.get(domain as usize));
         let candidate = |domain: GroupId| {
             let group = groups.get(domain);
-            let time = self.not_ready_before(group.positions(), &needs, limit)?;
+            let time = self.not_ready_before(group.agents.iter(), &needs, limit)?;
             Some(Reverse(Candidate {
                 time,
                 first: group.first(),
@@ -70,7 +70,7 @@ impl Search<'_> {
         {
             let until =
                 best.as_ref().map_or(limit, |best| Time(best.0.0 + u64::from(next.first < best.1)));
-            let agents = groups.get(next.domain).positions();
+            let agents = groups.get(next.domain).agents.iter();
             let events =
                 agents.filter_map(|at| self.first_event(at, Time::NEVER)).map(Reverse).collect();
             hopeful.set(next.domain as usize, next.next_look == Detail::Exact);

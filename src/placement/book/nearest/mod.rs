@@ -75,7 +75,7 @@ pub fn nearest<'a>(
             bounds.domain = search.choose_domain(depth, known, changed);
             let groups = scene.domains();
             bounds.domain.and_then(|(.., first)| {
-                search.choose(Some(&groups.get(groups.ancestor(first, depth)).agents()))
+                search.choose(Some(&groups.get(groups.ancestor(first, depth)).agents.to_bits()))
             })
         }
         None => search.choose(None),
@@ -175,17 +175,14 @@ impl Search<'_> {
         let of_few = known.and_then(|known| {
             let mut agents = Bits::default();
             for domain in changed.iter().chain([known.2]).map(|at| groups.ancestor(at, depth)) {
-                groups
-                    .get(domain)
-                    .words
-                    .iter()
-                    .for_each(|&(at, word)| agents.insert_word(at, word));
+                groups.get(domain).agents.add_to(&mut agents);
             }
             self.cheapest_domain(&Job { only_on: Some(&agents), ..self.job.clone() }, depth)
                 .filter(|&cost| cost <= known)
         });
         let anchor = self.job.request.and_then(|request| scene.anchor(request, self.job.key));
-        let around = anchor.map(|anchor| groups.get(groups.ancestor(anchor, depth)).agents());
+        let around =
+            anchor.map(|anchor| groups.get(groups.ancestor(anchor, depth)).agents.to_bits());
         of_few.or_else(|| {
             self.cheapest_domain(&Job { only_on: around.as_ref(), ..self.job.clone() }, depth)
         })
@@ -203,7 +200,7 @@ impl Search<'_> {
         while let Some(Reverse((lack, new, first))) = bounds.pop()
             && best.is_none_or(|best| (lack, new + fewest_new, first) < best)
         {
-            let mut agents = groups.get(groups.ancestor(first, depth)).agents();
+            let mut agents = groups.get(groups.ancestor(first, depth)).agents.to_bits();
             job.only_on.into_iter().for_each(|only_on| agents.retain_all(only_on));
             let job = Job { only_on: Some(&agents), ..job.clone() };
             let mut in_turn = (0..demands.len()).map(|index| (main + index) % demands.len());

@@ -7,14 +7,32 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use super::measure::{Idle, Measure, Waste};
 use super::{Ask, Score, Scored};
-use crate::cluster::{Bits, Position, ones, step};
+use crate::cluster::{Bits, Position, SparseBits, step};
 
 /// The orders of all shapes together list each cell no more often than this, on average.
 const MOST_LISTINGS: usize = 128;
+
+/// The orders and the log may be longer by so much, so that they seldom start over where cells are few.
+const SPARE_CELLS: usize = 1024;
+const SPARE_ENTRIES: usize = 256;
+
+/// A task that may use at most one agent in so many gets no order of its own.
+const FEW_AGENTS: usize = 16;
+
+/// The least `rank` of those of the `agents` where a task `fits`.
+pub(super) fn best_of(
+    agents: impl Iterator<Item = Position>,
+    rank: impl Fn(Position) -> Option<Score>,
+    fits: impl Fn(Position) -> bool,
+) -> Option<Score> {
+    let better = |best: Option<Score>, rank: Score| {
+        Some(rank).filter(|&rank| best.is_none_or(|best| rank < best) && fits(rank.2)).or(best)
+    };
+    agents.filter_map(rank).fold(None, better)
+}
 
 /// An agent's waste and what is idle on it, with the [`step`] of its memory for the amount.
 type Likeness = (Waste, Idle);
@@ -27,18 +45,9 @@ fn likeness(Scored { idle, waste }: &Scored) -> Likeness {
 struct Cell {
     /// None of its agents has more memory than this.
     roomiest: Scored,
-    /// Its agents, as the words of a bitset that are not zero, in order.
-    words: SmallVec<[(usize, u64); 1]>,
+    agents: SparseBits,
     /// Where it last stands in the log.
     entry: usize,
-}
-
-impl Cell {
-    fn first(&self) -> Position {
-        self.words
-            .first()
-            .map_or(Position::MAX, |&(at, word)| at * 64 + word.trailing_zeros() as usize)
-    }
 }
 
 /// The cells that a shape may fit, each as a bound on its scores and its entry in the log.
@@ -66,21 +75,16 @@ impl Cells {
     /// Moves an agent to the cell that it now belongs in.
     pub fn enter(&mut self, position: Position, scored: &Scored) {
         self.of_agent.resize(self.of_agent.len().max(position + 1), None);
-        let (at, bit) = (position / 64, 1 << (position % 64));
         if let Some(index) = self.of_agent[position] {
             let cell = &mut self.cells[index];
-            let word = cell.words.partition_point(|word| word.0 < at);
-            cell.words[word].1 &= !bit;
-            if cell.words[word].1 == 0 {
-                cell.words.remove(word);
-            }
-            if cell.words.is_empty() {
+            cell.agents.remove(position);
+            if cell.agents.is_empty() {
                 self.by_likeness.remove(&likeness(&cell.roomiest));
                 self.unused.push(index);
             }
         }
         let index = *self.by_likeness.entry(likeness(scored)).or_insert_with(|| {
-            let new = Cell { roomiest: scored.clone(), words: SmallVec::new(), entry: 0 };
+            let new = Cell { roomiest: scored.clone(), agents: SparseBits::default(), entry: 0 };
             match self.unused.pop() {
                 Some(index) => {
                     self.cells[index] = new;
@@ -94,11 +98,8 @@ impl Cells {
         });
         self.of_agent[position] = Some(index);
         let cell = &mut self.cells[index];
-        let is_first = position < cell.first();
-        match cell.words.binary_search_by_key(&at, |word| word.0) {
-            Ok(word) => cell.words[word].1 |= bit,
-            Err(word) => cell.words.insert(word, (at, bit)),
-        }
+        let is_first = position < cell.agents.first();
+        cell.agents.insert(position);
         if is_first || scored.idle.mem > cell.roomiest.idle.mem {
             cell.roomiest.idle.mem = cell.roomiest.idle.mem.max(scored.idle.mem);
             cell.entry = self.log.len();
@@ -111,7 +112,7 @@ impl Cells {
         (self.orders, self.listed) = Default::default();
         self.log.clear();
         for (index, cell) in
-            self.cells.iter_mut().enumerate().filter(|(_, cell)| !cell.words.is_empty())
+            self.cells.iter_mut().enumerate().filter(|(_, cell)| !cell.agents.is_empty())
         {
             cell.entry = self.log.len();
             self.log.push(index);
@@ -126,33 +127,30 @@ impl Cells {
         rank: impl Fn(Position) -> Option<Score>,
         fits: impl Fn(Position) -> bool,
     ) -> Option<Score> {
-        let one_by_one = || {
-            let better = |best: Option<Score>, rank: Score| {
-                best.is_none_or(|best| rank < best) && fits(rank.2)
-            };
-            agents
-                .iter()
-                .filter_map(&rank)
-                .fold(None, |best, rank| if better(best, rank) { Some(rank) } else { best })
-        };
+        let one_by_one = || best_of(agents.iter(), &rank, &fits);
         let (count, in_use) = (agents.count(), self.by_likeness.len());
-        if self.listed > MOST_LISTINGS * (in_use + 1024) || self.log.len() > 2 * in_use + 256 {
+        if self.listed > MOST_LISTINGS * (in_use + SPARE_CELLS)
+            || self.log.len() > 2 * in_use + SPARE_ENTRIES
+        {
             self.start_over();
         }
         // Where the agents are few, even a look at each cell costs more.
-        if count < in_use && !self.orders.contains_key(&ask) && count < self.of_agent.len() / 16 {
+        if count < in_use
+            && !self.orders.contains_key(&ask)
+            && count < self.of_agent.len() / FEW_AGENTS
+        {
             return one_by_one();
         }
         let Self { cells, log, orders, listed, .. } = self;
         let current = |entry: usize| {
-            Some(&cells[log[entry]]).filter(|cell| cell.entry == entry && !cell.words.is_empty())
+            Some(&cells[log[entry]]).filter(|cell| cell.entry == entry && !cell.agents.is_empty())
         };
         let order = orders.entry(ask).or_default();
         let (new, before) =
             (std::mem::replace(&mut order.read, log.len())..log.len(), order.cells.len());
         order.cells.extend(new.filter_map(|entry| {
             let cell = current(entry)?;
-            Some(Reverse((cell.roomiest.rank(cell.first(), ask, measure)?, entry)))
+            Some(Reverse((cell.roomiest.rank(cell.agents.first(), ask, measure)?, entry)))
         }));
         *listed += 1 + order.cells.len() - before;
         let (mut best, mut visited) = (None, Vec::new());
@@ -165,10 +163,8 @@ impl Cells {
             }
             order.cells.pop();
             let Some(cell) = current(entry) else { continue };
-            visited.push(Reverse(((bound.0, bound.1, cell.first()), entry)));
-            for position in
-                cell.words.iter().flat_map(|&(at, word)| ones(at, word & agents.word(at)))
-            {
+            visited.push(Reverse(((bound.0, bound.1, cell.agents.first()), entry)));
+            for position in cell.agents.among(agents) {
                 if best.is_some_and(|best| best < (bound.0, bound.1, position)) {
                     break;
                 }

@@ -14,7 +14,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use self::cells::Cells;
+use self::cells::{Cells, best_of};
 use self::measure::{Idle, MOST_DEVICES, Measure, WHOLE, Waste};
 use super::finder::{Choice, Finder};
 use super::pack::PackCursor;
@@ -227,14 +227,6 @@ impl Finder<'_> {
             Scored::new(measure.idle(&trial.room(position), admitted), measure)
         };
         let fits = |position| agents.contains(position) && self.fits(position);
-        let best_of = |agents: &Intersection<'_>, rank: &dyn Fn(Position) -> Option<Score>| {
-            let mut best = None;
-            agents.for_each(|position| {
-                let better = rank(position).filter(|&rank| best.is_none_or(|best| rank < best));
-                best = better.filter(|_| fits(position)).or(best);
-            });
-            best
-        };
         let rank_afresh = |position| score_afresh(position).rank(position, ask, measure);
         let rank = |at: Position| match scored.filter(|_| !trial.touched().get(at)) {
             Some(scored) => scored[at].rank(at, ask, measure),
@@ -251,10 +243,10 @@ impl Finder<'_> {
                 });
                 ranked.first(rank, fits)
             }
-            None => best_of(agents, &rank),
+            None => best_of(agents.to_bits().iter(), rank, fits),
             Some(cells) => {
                 let in_cells = cells.best((ask, measure), &untouched.to_bits(), rank, fits);
-                in_cells.into_iter().chain(best_of(&agents.with(trial.touched()), &rank)).min()
+                in_cells.into_iter().chain(best_of(trial.touched().iter(), rank, fits)).min()
             }
         };
         // Only the choice among idle agents can break a domain that is whole.
