@@ -4,11 +4,13 @@
 //! node is written to only when the clock moves on after its usage has changed.
 
 use std::collections::BTreeMap;
+use std::f64::consts::LN_2;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use super::order::View;
+use super::usage::larger;
 use super::{Fairness, Tree, Usage};
 use crate::id::NodeId;
 use crate::resources::{Quantities, Role};
@@ -123,6 +125,23 @@ impl Tree {
     pub(super) fn averages(&self, node: NodeId) -> Option<impl Iterator<Item = f64>> {
         let history = self.history.as_ref()?;
         Some(self.labels[node].past.iter().flat_map(|past| history.averages(past)))
+    }
+
+    /// Until when no two shares with history can make up a `difference`, if all usage stays as it is.
+    pub fn steady_until(&self, difference: f64) -> Time {
+        let Some(history) = &self.history else { return Time::NEVER };
+        // Half of a share is its average. That closes in on the usage ever more slowly, and is rounded.
+        let (mut gap, mut rounding, totals) = (0.0, 0.0, self.divisors[1].all());
+        for (node, label) in self.nodes.iter().zip(&self.labels) {
+            let mut averages = label.past.iter().flat_map(|past| history.averages(past));
+            for (dimension, total) in totals.iter().enumerate() {
+                let distance = averages.next().unwrap_or(0.0) - node.usage.both(dimension) as f64;
+                gap = larger(distance.abs() / total / node.weight, gap);
+                rounding = larger(2.0 / total / node.weight, rounding);
+            }
+        }
+        let half_lives = (difference - rounding).max(0.0) / gap.max(f64::MIN_POSITIVE) / LN_2;
+        Time(history.now.0.saturating_add((half_lives * history.half_life.0 as f64) as u64))
     }
 
     /// Turns a node's `usage` into the mean of that and its average.

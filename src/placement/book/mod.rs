@@ -27,7 +27,7 @@ pub struct Learned {
     pub gained: Bits,
     shortlist: Option<Shortlist>,
     hopes: Hopes,
-    /// There was no room before this time.
+    /// The batch's main demand had no room before this time.
     no_room_before: Time,
     bounds: Bounds,
 }
@@ -59,6 +59,7 @@ pub fn propose<'a>(
 ) -> Option<Kept> {
     let (scene, budgets, mut known) = (context.scene, context.budgets(), std::mem::take(learned));
     let (role, key, now) = (scene.role_of(request), context.key_of(request), scene.now());
+    context.rests_on_window(key.duration);
     let window = context.window(key, Moment::Now, precedence);
     let budget = budgets.of(role, key, &window);
     let own = precedence.booking(scene);
@@ -152,25 +153,25 @@ fn earliest<'a>(
 ) -> Option<(Time, Plan)> {
     let (scene, budgets) = (context.scene, context.budgets());
     let (role, key, now) = (scene.role_of(request), context.key_of(request), scene.now());
-    // For these, more than the agents that have changed may decide what a search finds.
-    if key.demands.len() > 1 || key.owner.is_some() {
+    // The end of any of its tasks may change where the next can go.
+    if key.owner.is_some() {
         learned.shortlist = None;
-    }
-    let mut hopes = std::mem::take(&mut learned.hopes);
-    if learned.shortlist.is_none() && !hopes.are_known() {
-        budgets.earliest(role, key, precedence, now, limit)?;
     }
     let (mut kept, mut own) = (context.caches.map(Caches::outlines), Outlines::default());
     let outlines = kept.as_deref_mut().unwrap_or(&mut own);
     let mut search = Search::new(context, request, precedence, outlines);
-    search.follow_hopes(&mut hopes, &learned.gained);
+    search.follow_hopes(&mut learned.hopes, &learned.gained);
     let gained = learned.shortlist.as_mut().map(|list| search.follow(list, &learned.gained, limit));
-    let found = match gained.filter(|_| learned.no_room_before >= limit) {
-        Some(gained) if gained.is_empty() => None,
-        gained => search.run(now..limit, gained.as_deref(), &mut learned.shortlist, &mut hopes),
-    };
-    (learned.no_room_before, learned.hopes) =
-        (found.as_ref().map_or(limit, |found| found.0), hopes);
+    let gained = gained.filter(|_| learned.no_room_before >= limit);
+    if gained.as_ref().is_some_and(Vec::is_empty) {
+        learned.no_room_before = limit;
+        return None;
+    }
+    learned.no_room_before = Time::default();
+    budgets.earliest(role, key, precedence, now, limit)?;
+    let found =
+        search.run(now..limit, gained.as_deref(), &mut learned.shortlist, &mut learned.hopes);
+    learned.no_room_before = search.no_room_before;
     let (mut time, mut tasks) = found?;
     loop {
         let allowed = budgets.earliest(role, key, precedence, time, limit)?;

@@ -244,6 +244,11 @@ impl Bookings {
         self.by_time.iter().map(|(_, id)| &self.all[id])
     }
 
+    /// The earliest time at which one is to start, from `time` on.
+    pub fn first_time_from(&self, time: Time) -> Option<Time> {
+        self.by_time.range((time, BookingId(0))..).next().map(|first| first.0)
+    }
+
     pub fn with_room_and_no_time(&self) -> impl Iterator<Item = &Booking> {
         self.untimed.iter().map(|id| &self.all[id])
     }

@@ -41,6 +41,7 @@ impl Search<'_> {
         } else {
             self.context.may_victims_make_room(job).then_some(Likely::All)?
         };
+        self.context.rests_on_window(job.key.duration);
         self.heed_quota();
         let is_limited = self.may_get_within_quota().then(|| !self.passed_limits().is_empty())?;
         let work_out = || Prospects::of(&self, holdings);

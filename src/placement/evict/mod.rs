@@ -172,7 +172,7 @@ pub fn propose<'a>(
         return None;
     }
     let window = context.window(key, Moment::AfterVictims, precedence);
-    let judge = Judge::new(scene, request, key, window).naming_before(before);
+    let judge = Judge::new(context, request, key, window).naming_before(before);
     let by_priority =
         rights.by_priority && lowest_grade.is_some_and(|lowest| lowest < rights.grade);
     let by_priority = by_priority.then(|| Rivals::new(judge.in_mode(Mode::Priority), &standings));
@@ -217,9 +217,10 @@ pub fn propose_guests<'a>(
         context.window(&booking.key, Moment::AfterVictims, precedence),
     );
     let (judge, job) =
-        (Judge::new(scene, request, &booking.key, window), context.unbounded_job(request));
+        (Judge::new(context, request, &booking.key, window), context.unbounded_job(request));
     let rivals = Rivals::new(judge, &nobody);
     let mut search = Search::new(context, &job, &rivals, &[]);
+    context.rests_on_window(booking.key.duration);
     search.heed_quota();
     search.run_on(booking)
 }
@@ -237,7 +238,7 @@ pub fn may_still_evict(context: Context<'_>, booking: &Booking) -> bool {
     let Start::At(time) = booking.kept.start else { return false };
     let precedence = Precedence::of_booking(scene, booking);
     let window = context.window(&booking.key, Moment::AfterVictims, precedence);
-    let judge = Judge::new(scene, scene.request(booking.request), &booking.key, window);
+    let judge = Judge::new(context, scene.request(booking.request), &booking.key, window);
     let mut is_any_protected = false;
     let is_allowed = |id| {
         let until = tasks.victim_rank(id).protected_until;
@@ -260,6 +261,6 @@ pub fn protections<'a>(
     tasks: impl Iterator<Item = TaskId>,
 ) -> impl Iterator<Item = Protection> {
     let window = context.window(key, Moment::AfterVictims, precedence);
-    let judge = Judge::new(context.scene, request, key, window);
+    let judge = Judge::new(context, request, key, window);
     tasks.filter_map(move |id| judge.protection(id))
 }

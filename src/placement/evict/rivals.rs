@@ -137,7 +137,7 @@ impl<'a> Rivals<'a> {
             }
             let may_lose = is_by_grade
                 || own.is_owed
-                || shares.is_some_and(|own| own.are_within(sibling.ceiling));
+                || shares.is_some_and(|own| own.are_within(sibling.ceiling, self.judge.lull));
             if may_lose && sibling.node != own.side {
                 self.list_beneath(sibling.node, list)?;
             }

@@ -20,6 +20,7 @@ use crate::fairness::{Note, Outlook, Sign};
 use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::{Booking, Precedence, Scene, Wait, Window};
 use crate::placement::model::{Candidates, ClassKey, Grade, RequestState, Standing, VictimRank};
+use crate::placement::plan::{Context, Lull};
 use crate::resources::{Amount, Name, Role, UNIT};
 use crate::time::Time;
 use crate::{EvictionCause, Ordering};
@@ -95,6 +96,7 @@ impl Relation {
 #[derive(Clone)]
 pub(super) struct Judge<'a> {
     pub scene: Scene<'a>,
+    pub lull: Option<&'a Lull>,
     pub member: NodeId,
     pub key: &'a ClassKey,
     pub rights: Rights,
@@ -150,7 +152,7 @@ impl<'a> Judge<'a> {
     /// A judge for a batch that would run in `window`. Its shares and guarantees leave out the bookings that do
     /// not bind it. Its limits do so only once it [heeds quota](Self::heed_quota).
     pub fn new(
-        scene: Scene<'a>,
+        Context { scene, caches, .. }: Context<'a>,
         request: &RequestState,
         key: &'a ClassKey,
         window: Window<'a>,
@@ -180,6 +182,7 @@ impl<'a> Judge<'a> {
         let before_ends = before_ends(&outlook, precedence, scene);
         Self {
             scene,
+            lull: caches.map(|caches| &caches.lull),
             before_ends,
             member: request.progress().member,
             key,
@@ -269,7 +272,7 @@ impl<'a> Judge<'a> {
     ) -> bool {
         own_shares.filter(|_| self.mode == Mode::Share).is_some_and(|own| {
             let left = Shares::of(self.of_victims(), side, lost, Sign::Minus);
-            own.are_within(left.ceiling())
+            own.are_within(left.ceiling(), self.lull)
                 && (own.present < left.present || own.present < self.of_victims().share(side))
         })
     }

@@ -2,6 +2,7 @@
 
 use crate::fairness::{Outlook, Sign};
 use crate::id::NodeId;
+use crate::placement::plan::Lull;
 use crate::resources::{Amount, Name};
 
 /// With history, the order makes up later for a share that is too low now. So a batch evicts only until its
@@ -38,7 +39,14 @@ impl Shares {
         if has_history { present * PART_WITH_HISTORY } else { present }
     }
 
-    pub fn are_within(self, ceiling: Self) -> bool {
-        self.present <= ceiling.present && self.with_history <= ceiling.with_history
+    pub fn are_within(self, ceiling: Self, lull: Option<&Lull>) -> bool {
+        let is_within_now = self.present <= ceiling.present;
+        if is_within_now
+            && let (Some(own), Some(most), Some(lull)) =
+                (self.with_history, ceiling.with_history, lull)
+        {
+            lull.rests_on_history(most - own);
+        }
+        is_within_now && self.with_history <= ceiling.with_history
     }
 }

@@ -9,7 +9,7 @@ use super::ceilings::Ceilings;
 use super::domains::DomainCache;
 use super::sums::SumCache;
 use super::waste::WasteCache;
-use super::{Heed, SearchCache, Trial, allowed_domains, count_room, fits, plan};
+use super::{Heed, Lull, SearchCache, Trial, allowed_domains, count_room, fits, plan};
 use crate::cluster::{Bits, GroupId, Intersection};
 use crate::id::RequestId;
 use crate::placement::bookings::{
@@ -34,6 +34,7 @@ pub struct Caches {
     pub(super) ceilings: RefCell<Ceilings>,
     outlines: RefCell<Outlines>,
     leftovers: RefCell<Leftovers>,
+    pub lull: Lull,
 }
 
 impl Caches {
@@ -300,8 +301,8 @@ impl<'a> Context<'a> {
         else {
             return fits(&trial, &job).is_ok();
         };
-        let (groups, admitted) =
-            (self.scene.domains(), Intersection::new(job.agents).with(job.masks[0]).to_bits());
+        let (groups, mask) = (self.scene.domains(), job.masks[job.key.main_demand()]);
+        let admitted = Intersection::new(job.agents).with(mask).to_bits();
         let is_admitted = |&domain: &GroupId| groups.get(domain).agents.intersects(&admitted);
         let fits_in = |domain: GroupId| {
             fits(
@@ -311,14 +312,17 @@ impl<'a> Context<'a> {
             .is_ok()
         };
         // On an empty cluster nearly any domain will do, so few are ever counted.
-        if levels.required > 0 {
-            return allowed_domains(self.scene, &job, &groups)
-                .into_iter()
-                .filter(is_admitted)
-                .any(fits_in);
-        }
         let first = admitted.iter().next().into_iter().flat_map(|first| groups.path(first));
-        first.filter(|&domain| groups.get(domain).depth <= levels.preferred).any(fits_in)
-            || fits(&trial, &job).is_ok()
+        let is_narrow = |&domain: &GroupId| {
+            (levels.required + 1..=levels.preferred).contains(&groups.get(domain).depth)
+        };
+        first.filter(is_narrow).any(fits_in)
+            || match levels.required {
+                0 => fits(&trial, &job).is_ok(),
+                _ => allowed_domains(self.scene, &job, &groups)
+                    .into_iter()
+                    .filter(is_admitted)
+                    .any(fits_in),
+            }
     }
 }

@@ -11,6 +11,7 @@
 //! | `topology`, `domains`, `sums` | the domains of a gang, from counts of how many tasks fit in each |
 //! | `elsewhere` | room outside the domains that larger gangs have booked |
 //! | `ceilings` | nothing, but refuses a batch for which no victims could make room |
+//! | `lull` | nothing, but knows how long the clock alone cannot change what has been found |
 //! | `parts` | the order in which the parts of a gang are placed |
 
 mod balance;
@@ -19,6 +20,7 @@ mod context;
 mod domains;
 mod elsewhere;
 mod finder;
+mod lull;
 mod pack;
 mod parts;
 mod resume;
@@ -33,6 +35,7 @@ use self::balance::Balance;
 pub use self::context::{Caches, Context, First, Job, Way};
 pub use self::domains::keep_likely;
 pub use self::finder::Finder;
+pub use self::lull::Lull;
 use self::pack::PackCursor;
 pub use self::parts::hardest_first;
 use self::parts::plan_parts;
@@ -94,6 +97,11 @@ pub fn plan(
 ) -> Result<Plan, Rejection> {
     if job.budget.forbids() {
         return Err(Rejection::Quota);
+    }
+    if !is_decided_by_counting(job)
+        && let Some(caches) = trial.caches
+    {
+        caches.lull.rests_on_window(job.key.duration, trial.scene);
     }
     if job.key.duration == RunTime::UNKNOWN
         && trial.scene.cluster.next_maintenance_edge().is_some()

@@ -95,6 +95,7 @@ pub fn eviction<'a>(
         .then(|| evict::propose(context, request, precedence, before, cache))
         .flatten();
     let found = of_guests.into_iter().chain(by_rules).min_by_key(Proposal::protected_until)?;
+    context.rests_on_clock();
     let until = found.protected_until();
     let horizon = until.unwrap_or(scene.now().after(scene.model.config().min_runtime));
     let soon =

@@ -1,7 +1,7 @@
 //! When the clock alone will next make a difference.
 
 use crate::api::Start;
-use crate::placement::bookings::{Booking, Scene};
+use crate::placement::bookings::{Booking, Precedence, Scene, Wait};
 use crate::time::Time;
 
 /// When maintenance next begins or ends, or more can next be evicted.
@@ -12,6 +12,19 @@ pub fn next_change(scene: Scene<'_>) -> Option<Time> {
         scene.cluster.next_maintenance_edge(),
     ];
     times.into_iter().flatten().filter(|&time| time > scene.now()).min()
+}
+
+/// When anything is next due to happen. That is now while a booking waits for tasks that may end at any moment.
+pub fn next_event(scene: Scene<'_>) -> Time {
+    let (now, Scene { model, bookings, .. }) = (scene.now(), scene);
+    let times = [
+        next_change(scene),
+        model.next_bookable_after(now),
+        model.tasks().next_end().map(|end| end.0),
+        bookings.first_time_from(Time::default()),
+        bookings.waiting_for(Wait::Victims, Precedence::FIRST).next().map(|_| now),
+    ];
+    times.into_iter().flatten().min().unwrap_or(Time::NEVER)
 }
 
 /// The next time at which the clock alone may change what a round starts or evicts.

@@ -198,6 +198,13 @@ impl Failures {
         has_room
     }
 
+    /// Whether the class [could ever fit](Self::could_ever_fit) when that was last asked.
+    pub fn once_could_fit(&self, class: ClassId) -> bool {
+        self.known
+            .get(class.index())
+            .is_some_and(|known| known.could_fit.is_some_and(|(_, fits)| fits))
+    }
+
     /// Whether the next batch of a queued request would fit if nothing else were on the open agents.
     pub fn could_ever_fit(&mut self, request: &RequestState, context: Context<'_>) -> bool {
         self.follow(context.scene.model.classes());

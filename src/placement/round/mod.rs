@@ -42,10 +42,10 @@ pub use self::preview::order_of_service;
 use super::apply::{Outcome, Step, Writer};
 use super::bookings::{Corrections, Scene};
 use super::evict::{self, VictimCache};
-use super::plan::{Caches, Context};
+use super::plan::{Caches, Context, Lull};
+use crate::PlacementRound;
 use crate::fairness::{Pass, View};
 use crate::time::Time;
-use crate::{EvictionCause, PlacementRound};
 
 /// Each step can enable others, but few chains are longer than three. Past this many, a round leaves
 /// the rest to the next.
@@ -61,8 +61,14 @@ pub struct Memory {
     order: Order,
     /// The time of the last round that ran.
     time: Time,
-    /// The caller's revision and the version of the bookings, if that round had nothing to do.
-    idle_at: Option<(u64, u64)>,
+    idle: Option<Idle>,
+}
+
+/// The last round had nothing to do. Nor has any other before `until`, at the same revision of the caller's
+/// and version of the bookings.
+struct Idle {
+    as_of: (u64, u64),
+    until: Time,
 }
 
 /// A round in progress: the state, and what has been decided.
@@ -129,16 +135,9 @@ impl Round<'_> {
 pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: &mut Outcome) {
     let Scene { model, bookings, .. } = writer.scene();
     let (now, version) = (writer.scene().now(), bookings.version());
-    // History fades all the time, and may come to let a request evict by share.
-    let follows_clock = || {
-        let config = model.config();
-        !bookings.is_empty()
-            || model.sizes_that_have_waited(now).next().is_some()
-            || model.next_right_to_evict(memory.time).is_some_and(|time| time <= now)
-            || (config.usage_half_life.is_some() && config.evicts_for(EvictionCause::Share))
-    };
-    let is_timeless = memory.time == now || !follows_clock();
-    if model.classes().is_empty() || (is_timeless && memory.idle_at == Some((revision, version))) {
+    let is_idle =
+        |idle: &Idle| idle.as_of == (revision, version) && (now < idle.until || now == memory.time);
+    if model.classes().is_empty() || memory.idle.as_ref().is_some_and(is_idle) {
         return;
     }
     writer.prepare();
@@ -148,6 +147,7 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
     }
     let Memory { failures, reviews, caches, victims, order, .. } = memory;
     victims.begin_round();
+    caches.lull = Lull::default();
     let (corrections, has_run_out) = Default::default();
     let mut round = Round { writer, outcome, corrections, caches, victims, steps: 0, has_run_out };
     round.correct_quota();
@@ -191,6 +191,9 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
     {
         round.apply(Step::CutShort);
     }
-    memory.idle_at = (round.steps == 0).then(|| (revision, round.scene().bookings.version()));
+    memory.idle = (round.steps == 0).then(|| Idle {
+        as_of: (revision, round.scene().bookings.version()),
+        until: round.caches.lull.end(round.scene()).min(deadline::next_event(round.scene())),
+    });
     round.writer.end_round();
 }

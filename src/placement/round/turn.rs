@@ -454,8 +454,11 @@ impl Walk<'_, '_> {
             && (options.join_line
                 || (scene.fairness.quotas.are_set()
                     && self.failures.has_room(entry.class, context)));
+        // Parts that could fit before mostly still can, so they are asked again only once they have a use for it.
         if !(options.evict || options.join_line || may_book)
-            || (key.demands.len() > 1 && !self.failures.could_ever_fit(request, context))
+            || (key.demands.len() > 1
+                && !self.failures.once_could_fit(entry.class)
+                && !self.failures.could_ever_fit(request, context))
         {
             return None;
         }
@@ -469,6 +472,7 @@ impl Walk<'_, '_> {
             .start(|place| place.passes_any(scene) && self.round.has_capacity_for(key.tasks()))
             .or_else(|| options.evict.then(|| chooser.evict(self.round.victims))?)
             .or_else(|| may_book.then(|| chooser.book(self.failures, learned))?)
+            .filter(|_| key.demands.len() == 1 || self.failures.could_ever_fit(request, context))
     }
 
     /// Doubling would copy a large round's lists once over, into pages that must be zeroed first.

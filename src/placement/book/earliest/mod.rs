@@ -3,6 +3,9 @@
 //! The search sweeps through the moments at which some agent's capacity changes, and stops as soon
 //! as one domain has enough. It books the agents that were ready last, and leaves those that are idle
 //! now to others.
+//!
+//! For a gang of several parts it follows the main demand alone, since the others mostly fit when that does. Only
+//! if they do not, it follows all [`parts`].
 
 mod parts;
 
@@ -16,7 +19,7 @@ use smallvec::{SmallVec, smallvec};
 
 pub(super) use self::parts::Hopes;
 use super::Detail;
-use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position, ones};
+use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Intersection, Position, ones};
 use crate::placement::bookings::{Ask, Moment, Outline, Outlines, Precedence, Spent, Viewer};
 use crate::placement::model::{Assignment, Plan, RequestState};
 use crate::placement::plan::{Context, Finder, Job, SearchCache, Trial, plan};
@@ -68,8 +71,16 @@ impl Shortlist {
 /// What a sweep comes to.
 enum Swept {
     Found(Time, Plan),
+    /// The main demand has room at this time, and the others may have none.
+    MainOnly(Time),
     Nothing,
     PassedHorizon,
+}
+
+impl Swept {
+    fn found(self) -> Option<(Time, Plan)> {
+        if let Self::Found(time, plan) = self { Some((time, plan)) } else { None }
+    }
 }
 
 /// The searches for one batch.
@@ -83,12 +94,16 @@ pub(super) struct Search<'a> {
     domains: Option<(Arc<Groups>, usize)>,
     /// How many plans have failed where each part had room.
     tries: usize,
+    /// What the last run has shown: the main demand has no room before this time.
+    pub no_room_before: Time,
 }
 
 /// What decides when some task of a batch can first start on an agent.
 struct Batch<'a> {
     job: Job<'a>,
     asks: SmallVec<[Ask; 1]>,
+    /// The indexes of the demands that a sweep follows.
+    followed: Range<usize>,
     /// No earlier start is of interest.
     from: Time,
 }
@@ -102,7 +117,7 @@ impl Batch<'_> {
     /// One word of the agents that some task may use.
     #[inline]
     fn admitted_in(&self, at: usize) -> u64 {
-        let masks = self.job.masks.iter().take(self.asks.len());
+        let masks = self.job.masks[self.followed.clone()].iter();
         self.job.agents.word(at) & masks.fold(0, |any, mask| any | mask.word(at))
     }
 
@@ -110,7 +125,7 @@ impl Batch<'_> {
     fn first_on(&self, position: Position, outline: &Outline, cutoff: Time) -> Option<Event> {
         let earliest =
             |ask| outline.earliest(ask, (self.from, cutoff.max(self.from)), self.job.key.duration);
-        let first = match &self.asks[..] {
+        let first = match &self.asks[self.followed.clone()] {
             [only] => earliest(only),
             asks => {
                 let admitted =
@@ -157,14 +172,16 @@ impl<'a> Search<'a> {
         let job = Job { agents, any_agent: true, ..context.unbounded_job(request) };
         let asks = job.key.demands.iter().map(|demand| outlines.ask(&demand.shape)).collect();
         let domains = job.key.required_depth().map(|depth| (scene.domains(), depth));
+        let main = job.key.main_demand();
         Self {
             context,
             precedence,
             viewer: Viewer::new(scene, precedence),
-            batch: Batch { job, asks, from: scene.now() },
+            batch: Batch { followed: main..main + 1, job, asks, from: scene.now() },
             outlines,
             domains,
             tries: 0,
+            no_room_before: scene.now(),
         }
     }
 
@@ -202,7 +219,7 @@ impl<'a> Search<'a> {
         let wanted = (scene.cluster.shards_for_scan(), count);
         let firsts =
             scene.cluster.shards.least(wanted, runs, |firsts: &mut Least<Event>, mut run| {
-                let (positions, asks) = (run.positions(), &batch.asks[..]);
+                let (positions, asks) = (run.positions(), &batch.asks[batch.followed.clone()]);
                 for at in positions.start / 64..positions.end.div_ceil(64) {
                     for position in
                         ones(at, batch.admitted_in(at)).filter(|at| positions.contains(at))
@@ -252,22 +269,29 @@ impl<'a> Search<'a> {
     fn rough_capacities(&mut self, position: Position, start: Time) -> SmallVec<[u64; 1]> {
         let (job, end) = (&self.batch.job, start + self.batch.job.key.duration);
         let outline = self.outlines.of(position, &self.viewer);
-        let capacity = |(index, ask): (usize, &Ask)| match job.masks[index].get(position) {
+        let capacity = |(index, ask): (usize, &Ask)| match self.batch.followed.contains(&index)
+            && job.masks[index].get(position)
+        {
             true => outline.capacity(ask, start, end).0.min(job.key.demands[index].tasks),
             false => 0,
         };
         self.batch.asks.iter().enumerate().map(capacity).collect()
     }
 
-    /// How many tasks of each demand could start on the agent at `start`.
-    fn capacities(&mut self, position: Position, start: Time) -> SmallVec<[u64; 1]> {
+    /// How many tasks of some `demands` could start on the agent at `start`. The others count none.
+    fn capacities(
+        &mut self,
+        position: Position,
+        start: Time,
+        demands: Range<usize>,
+    ) -> SmallVec<[u64; 1]> {
         let (trial, spent, job) = (self.trial_at(start), Spent::new(), &self.batch.job);
         let outline = self.outlines.of(position, &self.viewer);
         // An outline counts on the end of every task that has a duration.
         let is_trusted = !self.precedence.doubts.concern(position, self.context.scene);
         let capacity = |(index, ask): (usize, &Ask)| {
-            let finder =
-                Finder::new(&trial, job, index, &spent).filter(|_| job.masks[index].get(position));
+            let is_counted = demands.contains(&index) && job.masks[index].get(position);
+            let finder = is_counted.then(|| Finder::new(&trial, job, index, &spent)).flatten();
             let tasks =
                 finder.map_or(0, |finder| match outline.capacity(ask, start, trial.window().end) {
                     (0, _) => 0,
@@ -302,21 +326,35 @@ impl<'a> Search<'a> {
         let anchor = request.and_then(|request| self.context.scene.anchor(request, key));
         let few = anchor.as_ref().map(std::slice::from_ref).or(gained).zip(self.domains.as_ref());
         let mut few = few.map(|(positions, domains)| around(positions, domains));
-        if few.is_none() && key.demands.len() > 1 {
-            if self.domains.is_some() {
-                return self.run_by_domain(times.end, hopes);
-            }
-            self.not_ready_anywhere_before(times.end)?;
+        let is_anchored = anchor.is_some() && few.is_some();
+        let swept =
+            self.sweep_far_enough(if few.is_some() { &mut few } else { shortlist }, times.end);
+        self.no_room_before = match swept {
+            Swept::Found(time, _) | Swept::MainOnly(time) => time,
+            _ => times.end,
+        };
+        if self.no_room_before < times.end || self.tries > 0 {
+            self.context.rests_on_clock();
         }
-        let known = if few.is_some() { &mut few } else { shortlist };
-        let mut count = SPARE + 2 * key.tasks() as usize;
+        let Swept::MainOnly(_) = swept else { return swept.found() };
+        let main = std::mem::replace(&mut self.batch.followed, 0..key.demands.len());
+        let found = match self.domains {
+            Some(_) if !is_anchored => self.run_by_domain(times.end, hopes),
+            _ => self.sweep_far_enough(&mut few.filter(|_| is_anchored), times.end).found(),
+        };
+        self.batch.followed = main;
+        found
+    }
+
+    /// Sweeps ever longer shortlists, until one is long enough.
+    fn sweep_far_enough(&mut self, known: &mut Option<Shortlist>, limit: Time) -> Swept {
+        let mut count = SPARE + 2 * self.batch.job.key.tasks() as usize;
         loop {
             self.tries = 0;
             let shortlist = known.get_or_insert_with(|| self.nearest(count));
-            match self.sweep(shortlist, times.end) {
-                Swept::Found(start, plan) => return Some((start, plan)),
-                Swept::Nothing => return None,
+            match self.sweep(shortlist, limit) {
                 Swept::PassedHorizon => count = 4 * shortlist.agents.len().max(count / 4),
+                swept => return swept,
             }
             *known = None;
         }
@@ -343,9 +381,9 @@ impl<'a> Search<'a> {
     ) -> Swept {
         let mut tallies = FxHashMap::<GroupId, Domain>::default();
         let (mut rough, mut capacities) = (Capacities::default(), Capacities::default());
-        let demands = &self.batch.job.key.demands;
+        let (demands, followed) = (&self.batch.job.key.demands, self.batch.followed.clone());
         let is_enough =
-            |tasks: &[u64]| tasks.iter().zip(demands).all(|(tasks, demand)| *tasks >= demand.tasks);
+            |tasks: &[u64]| followed.clone().all(|at| tasks.get(at) >= Some(&demands[at].tasks));
         // Once a domain has enough, the agents that are ready at the same moment still count.
         let (mut last, mut ready) = (None::<Event>, Vec::<GroupId>::new());
         loop {
@@ -355,9 +393,10 @@ impl<'a> Search<'a> {
                 && (next.is_none_or(|next| next.time > time)
                     || is_enough(&tallies[&domain].exact.risen))
             {
-                if let Some(plan) = self.plan_on(&tallies[&domain].exact.agents, &capacities, time)
-                {
-                    return Swept::Found(time, plan);
+                match self.plan_on(&tallies[&domain].exact.agents, domain, &capacities, time) {
+                    Some(plan) => return Swept::Found(time, plan),
+                    None if followed.len() < demands.len() => return Swept::MainOnly(time),
+                    None => {}
                 }
                 ready.remove(0);
                 self.tries += 1;
@@ -393,7 +432,7 @@ impl<'a> Search<'a> {
                 has_risen = tally.exact.follow(
                     event,
                     &mut capacities,
-                    &self.capacities(event.position, event.time),
+                    &self.capacities(event.position, event.time, self.batch.followed.clone()),
                 );
             }
             if has_risen && is_enough(&tally.exact.tasks) && !ready.contains(&domain) {
@@ -402,8 +441,15 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Plans the batch on as few of the `agents`, the last first, as have room for it.
-    fn plan_on(&self, agents: &[Position], capacities: &Capacities, start: Time) -> Option<Plan> {
+    /// Plans the batch on as few of the `agents`, the last first, as have room for it. The demands that the sweep
+    /// has not followed may go on to the rest of the `domain`.
+    fn plan_on(
+        &mut self,
+        agents: &[Position],
+        domain: GroupId,
+        capacities: &Capacities,
+        start: Time,
+    ) -> Option<Plan> {
         let demands = &self.batch.job.key.demands;
         let (mut chosen, mut trial) = (Bits::default(), self.trial_at(start));
         for (index, demand) in demands.iter().enumerate() {
@@ -411,8 +457,20 @@ impl<'a> Search<'a> {
             // out of the count of room.
             let others = (self.batch.job.key.tasks() - demand.tasks) as usize;
             let (mut room, mut roomiest, mut seen) = (0, BinaryHeap::new(), Bits::default());
-            for &position in agents.iter().rev() {
-                let tasks = capacities[&position][index];
+            let (is_followed, mut rest) = (self.batch.followed.contains(&index), Bits::default());
+            if !is_followed {
+                rest = Intersection::new(self.batch.job.agents)
+                    .with(self.batch.job.masks[index])
+                    .to_bits();
+                self.domains
+                    .iter()
+                    .for_each(|(groups, _)| rest.retain_all(&groups.get(domain).agents.to_bits()));
+            }
+            for position in agents.iter().rev().copied().chain(rest.iter()) {
+                let tasks = match is_followed {
+                    true => capacities[&position][index],
+                    false => self.capacities(position, start, index..index + 1)[index],
+                };
                 if tasks > 0 && !seen.get(position) {
                     seen.insert(position);
                     trial.load(position);

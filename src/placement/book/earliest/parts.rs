@@ -24,7 +24,7 @@ pub struct Hopes {
 }
 
 impl Hopes {
-    pub fn are_known(&self) -> bool {
+    fn are_known(&self) -> bool {
         self.edition.is_some()
     }
 }
@@ -85,12 +85,6 @@ impl Search<'_> {
         let before = best.as_ref().map_or(limit, |best| best.0);
         *hopes = Hopes { domains: hopeful, before, edition: Some(groups.edition) };
         best.map(|(time, _, plan)| (time, plan))
-    }
-
-    /// A gang that may lie anywhere cannot start before this, if before the `limit` at all.
-    pub(super) fn not_ready_anywhere_before(&mut self, limit: Time) -> Option<Time> {
-        let (agents, needs) = (self.batch.job.agents, self.agents_needed());
-        self.not_ready_before(agents.iter(), &needs[..1], limit)
     }
 
     /// The fewest agents that each demand could do with, as its index and that number, the most first.
