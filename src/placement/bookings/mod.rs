@@ -40,7 +40,7 @@ pub use self::budget::{Budget, Spent};
 pub use self::check::{has_its_quota, has_its_room, is_possible, more_allowed};
 pub use self::corrections::Corrections;
 pub use self::leftovers::Leftovers;
-pub use self::outline::{Ask, Outline, Outlines, Viewer};
+pub use self::outline::{Ask, Evicted, Outline, Outlines, Viewer};
 pub use self::precedence::{Precedence, is_never_owed, is_owed, may_be_owed};
 pub use self::quota::Budgets;
 pub use self::room::RoomOverTime;

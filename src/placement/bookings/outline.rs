@@ -3,6 +3,7 @@
 //! An outline never shows less than there will be, and on a plain agent it is exact. Outlines are
 //! kept between rounds, and one is redone when its agent has changed.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -203,6 +204,14 @@ struct RoomKey {
     /// How many of those would start while it runs.
     met: usize,
     doubts: Doubts,
+    evicted: Evicted,
+}
+
+/// Which tasks a room supposes gone, besides those that are stopping.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Evicted {
+    None,
+    AllPreemptible,
 }
 
 impl Outlines {
@@ -232,26 +241,43 @@ impl Outlines {
     }
 
     /// Exactly what a booked agent has free throughout a `window` that does not start at a time.
-    pub fn room(&mut self, position: Position, window: &Window<'_>, scene: Scene<'_>) -> Room {
+    pub fn room(
+        &mut self,
+        position: Position,
+        window: &Window<'_>,
+        evicted: Evicted,
+        scene: Scene<'_>,
+    ) -> Cow<'_, Room> {
         self.catch_up(scene);
-        let afresh = || RoomOverTime::new(scene, position, window).least().into_owned();
+        let afresh = || {
+            let mut room = RoomOverTime::new(scene, position, window);
+            let tasks = scene.tasks_on(position).filter(|_| evicted == Evicted::AllPreemptible);
+            tasks
+                .filter(|(_, task)| task.standing.is_preemptible())
+                .for_each(|(_, task)| room.suppose_gone(task));
+            room.least().into_owned()
+        };
         let there = Window { precedence: window.precedence.on(position, scene), ..*window };
-        let Some(booked) = binding(position, &there.precedence, scene) else { return afresh() };
+        let Some(booked) = binding(position, &there.precedence, scene) else {
+            return Cow::Owned(afresh());
+        };
         let met = scene.bookings.on(position).filter(|(b, _)| there.runs_into(b, scene.now()));
         let key = RoomKey {
             start: window.start,
             booked,
             met: met.count(),
+            evicted,
             doubts: there.precedence.doubts,
         };
         let known = self.rooms.entry(position).or_insert_with(|| Vec::with_capacity(1));
         if known.len() > KEPT_ROOMS {
             known.clear();
         }
-        match known.iter().find(|known| known.0 == key) {
-            Some(known) => known.1.clone(),
-            None => known.push_mut((key, afresh())).1.clone(),
-        }
+        let at = known.iter().position(|known| known.0 == key).unwrap_or_else(|| {
+            known.push((key, afresh()));
+            known.len() - 1
+        });
+        Cow::Borrowed(&known[at].1)
     }
 
     pub fn ask(&self, shape: &TaskShape) -> Ask {

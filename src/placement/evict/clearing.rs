@@ -29,6 +29,9 @@ impl Search<'_> {
     /// if there is no way.
     pub fn least_harm_on(&self, position: Position, index: usize) -> Option<Harm> {
         let (scene, shape) = (self.judge.scene, &self.job.key.demands[index].shape);
+        if self.most_around_bookings(position, index) == Some(0) {
+            return None;
+        }
         let candidates: SmallVec<[_; 8]> = self.candidates_on(position).collect();
         candidates.first().filter(|_| self.admits(position, index))?;
         let (room, all) = (self.trial.room(position), scene.model.tasks());

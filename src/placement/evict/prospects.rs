@@ -189,21 +189,22 @@ impl Prospects {
         position: Position,
         sources: &mut [Source],
     ) -> Option<Prospect> {
-        let (key, (spare, at_most)) =
-            (search.job.key, without_victims(search, name, position, sources));
-        let with = |freed: u64| freed.saturating_add_signed(spare).min(at_most);
+        let (key, spare) = (search.job.key, without_victims(search, name, position, sources));
+        let with = |freed: u64| freed.saturating_add_signed(spare);
         let most = with(self.within_losses(sources.iter()));
         if most < self.need || search.trial.meets_maintenance(position) {
             return None;
         }
+        let demand = &key.demands[self.index];
+        let around_bookings = search.most_around_bookings(position, self.index);
+        let caps = [self.tasks_in(most), around_bookings, key.max_per_agent, demand.max_per_agent];
+        let tasks = Some(caps.into_iter().flatten().fold(demand.tasks, u64::min))
+            .filter(|&tasks| tasks > 0)?;
         if with(self.within_losses(sources.iter().filter(|source| !source.is_protected)))
             >= self.need
         {
             self.ready.insert(position);
         }
-        let demand = &key.demands[self.index];
-        let caps = [self.tasks_in(most), key.max_per_agent, demand.max_per_agent];
-        let tasks = caps.into_iter().flatten().fold(demand.tasks, u64::min);
         Some(Prospect { position, spare: spare.max(0) as u64, tasks_now: 0, tasks })
     }
 
@@ -285,14 +286,14 @@ impl Prospects {
     }
 }
 
-/// Upper bounds on what the batch could have of `name` on the agent of some `sources`: with no further
-/// victim, which is negative if bookings wait for more than there is, and with any victims.
+/// The most that the batch could have of `name` on the agent of some `sources` with no further victim. It is
+/// negative if bookings wait for more than there is.
 fn without_victims(
     search: &Search<'_>,
     name: &Name,
     position: Position,
     sources: &mut [Source],
-) -> (i64, u64) {
+) -> i64 {
     let (scene, window) = (search.judge.scene, &search.judge.window);
     let signed = |amount: Amount| {
         (amount + THOUSANDTH - 1).div_euclid(THOUSANDTH).min(i64::MAX.into()) as i64
@@ -301,7 +302,7 @@ fn without_victims(
         && !sources.iter().any(|source| source.freed.is_part)
         && !scene.model.tasks().has_stopping_on(scene.cluster.id_at(position));
     if is_plain {
-        return (search.free(position, name).min(i64::MAX as u64) as i64, u64::MAX);
+        return signed(widen(search.free(position, name)));
     }
     let mut outlines = search.context.caches.map(Caches::outlines);
     let spare = match outlines.as_mut().and_then(|all| all.of_name(name, position, window, scene)) {
@@ -319,10 +320,5 @@ fn without_victims(
                 + room.holes(name).map(|hole| hole.1).chain(coming).sum::<Amount>()
         }
     };
-    // The bookings may run one after another, so only the largest is sure to be in the way.
-    let met = scene.bookings.on(position).filter(|(other, _)| window.meets(other, scene.now()));
-    let largest = met.map(|(_, task)| task.allotment.resources.amount(name)).max();
-    let left =
-        |largest| saturate(Ord::max(scene.cluster.at(position).total.amount(name) - largest, 0));
-    (signed(spare), largest.map_or(u64::MAX, left))
+    signed(spare)
 }

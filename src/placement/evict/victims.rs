@@ -17,7 +17,7 @@ use crate::EvictionCause;
 use crate::cluster::{Bits, FreeIndex, GroupId, Intersection, Position, saturate};
 use crate::fairness::{Grant, Sign, plain_amount};
 use crate::id::{GangId, NodeId, TaskId};
-use crate::placement::bookings::{Booking, Budget, Moment, Spent, Window, is_possible};
+use crate::placement::bookings::{Booking, Budget, Evicted, Moment, Spent, Window, is_possible};
 use crate::placement::model::Plan;
 use crate::placement::model::ReservedTo;
 use crate::placement::plan::{
@@ -144,6 +144,16 @@ impl<'a> Search<'a> {
 
     pub fn known_prospects(&self) -> Option<&'a Prospects> {
         self.prospects?.get()
+    }
+
+    /// No victims could give more tasks of the demand at `index` room on a booked agent. It is `None` for any
+    /// other. Where earlier batches have booked the room of protected tasks, this mostly is 0.
+    pub fn most_around_bookings(&self, position: Position, index: usize) -> Option<u64> {
+        let Judge { scene, ref window, .. } = self.judge;
+        let mut outlines =
+            self.context.caches.filter(|_| scene.bookings.agents().get(position))?.outlines();
+        let room = outlines.room(position, window, Evicted::AllPreemptible, scene);
+        Some(self.job.key.demands[index].shape.capacity(&room, self.reserved_to()))
     }
 
     /// A trial on the cluster as it is.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::Caches;
 use crate::cluster::{Allotment, Bits, ChangeMark, FreeIndex, Position, Room};
 use crate::id::TaskId;
-use crate::placement::bookings::{Moment, RoomOverTime, Scene, Window};
+use crate::placement::bookings::{Evicted, Moment, RoomOverTime, Scene, Window};
 use crate::placement::model::TaskShape;
 use crate::time::Time;
 
@@ -133,7 +133,10 @@ impl<'a> Trial<'a> {
                 Cow::Owned(self.scene.cluster.room(position))
             }
             None => Cow::Owned(match self.of_round.filter(|_| self.is_worth_keeping(position)) {
-                Some(caches) => caches.outlines().room(position, &self.window, self.scene),
+                Some(caches) => caches
+                    .outlines()
+                    .room(position, &self.window, Evicted::None, self.scene)
+                    .into_owned(),
                 None => self.room_over_time(position).least().into_owned(),
             }),
         }

@@ -385,27 +385,9 @@ impl Walk<'_, '_> {
     /// Gives a batch that cannot start behind the whole line what it may have from its own place.
     #[inline(never)]
     fn join_line(&mut self, member: NodeId, entry: Entry, options: Options) -> Option<Turn> {
-        let (context, mut learned) = (self.round.context(), Learned::default());
-        let (scene, request) = (context.scene, context.scene.request(entry.request));
-        // Later requests like it have waited less, unless this one has had a start or a booking. They
-        // get no turn where it would have had none, had its lack of room been remembered.
-        let is_ahead_of_its_like = request.numbered > 0
-            || request.progress().cooldown_until != Time::default()
-            || scene.bookings.count_of(request.id) > 0;
-        let may_evict = || {
-            self.round
-                .victims
-                .screen(scene, member)
-                .is_some_and(|screen| screen.passes(entry.place.grade.0, scene.key_of(request)))
-        };
-        if is_ahead_of_its_like
-            && (options.join_line
-                || (options.evict && may_evict())
-                || self.failures.has_room(entry.class, context))
-        {
-            self.order.cursors[member].promote_follower(entry, &scene.model.queues()[member]);
-        }
-        if !scene.may_book_another(request) {
+        self.promote_follower(member, entry, options);
+        let (scene, mut learned) = (self.round.scene(), Learned::default());
+        if !scene.may_book_another(scene.request(entry.request)) {
             return None;
         }
         let (steps, mark) = (
@@ -436,8 +418,36 @@ impl Walk<'_, '_> {
         }
         if let Some(booking) = self.round.scene().bookings.waiting_for_room(entry.request) {
             self.reviews.remember(booking, mark, learned);
+            // Its turn is over even if it loses this booking, so that no two requests pass each other for ever.
+            let (cursor, queue) =
+                (&mut self.order.cursors[member], &self.round.scene().model.queues()[member]);
+            cursor.promote_follower(entry, queue);
+            cursor.pass_over(entry);
         }
         Some(Turn::LineChanged { affects_others })
+    }
+
+    /// Later requests like one that cannot start have waited less, and get no turn unless it has had a start or a
+    /// booking. Nor do they where it would have had none, had its lack of room been remembered.
+    fn promote_follower(&mut self, member: NodeId, entry: Entry, options: Options) {
+        let context = self.round.context();
+        let (scene, request) = (context.scene, context.scene.request(entry.request));
+        let is_ahead_of_its_like = request.numbered > 0
+            || request.progress().cooldown_until != Time::default()
+            || scene.bookings.count_of(request.id) > 0;
+        let may_evict = || {
+            self.round
+                .victims
+                .screen(scene, member)
+                .is_some_and(|screen| screen.passes(entry.place.grade.0, scene.key_of(request)))
+        };
+        if is_ahead_of_its_like
+            && (options.join_line
+                || (options.evict && may_evict())
+                || self.failures.has_room(entry.class, context))
+        {
+            self.order.cursors[member].promote_follower(entry, &scene.model.queues()[member]);
+        }
     }
 
     fn steps_to_join(
