@@ -2,7 +2,7 @@
 //! least so much of it free.
 
 use super::room::saturate;
-use super::{Bits, Position, Room};
+use super::{Bits, Position, Room, ones};
 use crate::resources::{Amount, Name, Resource};
 
 /// Amounts are graded in steps of an eighth of a doubling.
@@ -63,18 +63,21 @@ impl AmountIndex {
     pub fn keep_with(&self, amount: u64, agents: &mut Bits) {
         let Some(likely) = self.row(step(amount)) else { return agents.clear() };
         agents.retain_all(likely);
-        let mut unsure = agents.clone();
-        self.row(step(amount) + 1).into_iter().for_each(|sure| unsure.remove_all(sure));
+        let (none, holes) = (Bits::default(), self.holes.as_ref().and_then(|holes| holes.row(1)));
+        let (sure, shared) = (self.row(step(amount) + 1).unwrap_or(&none), holes.unwrap_or(&none));
         // Where no device is shared, the next amount below is a whole one less.
-        if amount.is_multiple_of(1000) && step(amount.saturating_sub(1000)) < step(amount) {
-            let mut whole = self.devices.clone();
-            self.holes
-                .iter()
-                .filter_map(|holes| holes.row(1))
-                .for_each(|row| whole.remove_all(row));
-            unsure.remove_all(&whole);
+        let is_step_apart =
+            amount.is_multiple_of(1000) && step(amount.saturating_sub(1000)) < step(amount);
+        let whole = if is_step_apart { &self.devices } else { &none };
+        for at in 0..self.amounts.len().div_ceil(64) {
+            let unsure = agents.word(at) & !sure.word(at);
+            if unsure != 0 {
+                let unsure = ones(at, unsure & (shared.word(at) | !whole.word(at)));
+                unsure
+                    .filter(|&position| self.amount(position) < amount)
+                    .for_each(|position| agents.remove(position));
+            }
         }
-        unsure.iter().filter(|&at| self.amount(at) < amount).for_each(|at| agents.remove(at));
     }
 
     fn row_count(&self, amount: u64) -> usize {

@@ -9,7 +9,7 @@
 //!
 //! | file | says, for a window |
 //! |---|---|
-//! | `room` | exactly what room an agent has |
+//! | `room`, `known_rooms` | exactly what room an agent has |
 //! | `outline` | an upper bound on that in a few numbers, so that most agents need no exact look |
 //! | `leftovers` | which of the booked agents may have room at all, as a bitset |
 //! | `budget`, `corrections` | what quota allows at one moment |
@@ -22,6 +22,7 @@ mod budget;
 mod check;
 mod corrections;
 mod future;
+mod known_rooms;
 mod leftovers;
 mod outline;
 mod precedence;
@@ -39,8 +40,9 @@ pub use self::booking::{Booking, BookingId, Kept, Wait};
 pub use self::budget::{Budget, Spent};
 pub use self::check::{has_its_quota, has_its_room, is_possible, more_allowed};
 pub use self::corrections::Corrections;
+pub use self::known_rooms::{Evicted, KnownRooms};
 pub use self::leftovers::Leftovers;
-pub use self::outline::{Ask, Evicted, Outline, Outlines, Viewer};
+pub use self::outline::{Ask, Outline, Outlines, Viewer};
 pub use self::precedence::{Precedence, is_never_owed, is_owed, may_be_owed};
 pub use self::quota::Budgets;
 pub use self::room::RoomOverTime;

@@ -3,14 +3,12 @@
 //! An outline never shows less than there will be, and on a plain agent it is exact. Outlines are
 //! kept between rounds, and one is redone when its agent has changed.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Doubts, Moment, Precedence, RoomOverTime, Scene, Window};
-use crate::cluster::{Allotment, Bits, ChangeMark, Position, Room, is_for_tasks};
+use super::{Moment, Precedence, Scene, Window};
+use crate::cluster::{Allotment, Bits, ChangeMark, Position, is_for_tasks};
 use crate::id::TaskId;
 use crate::placement::model::TaskShape;
 use crate::resources::{Amount, Name, Resource, Resources, Type, UNIT};
@@ -18,9 +16,6 @@ use crate::time::{RunTime, Time};
 
 /// So many names are outlined. Asks for others are checked agent by agent.
 const NAMES: usize = 5;
-
-/// So many exact rooms are kept for one agent.
-const KEPT_ROOMS: usize = 16;
 
 /// Millionths of each outlined name.
 type Amounts = [i64; NAMES];
@@ -55,13 +50,6 @@ fn devices_in_both(ours: &Allotment, theirs: &Allotment, name: &Name) -> Amount 
         Some(item.amount() - item.value.minus(&other.value).amount())
     };
     sets.filter_map(in_both).sum()
-}
-
-/// A bit for each booked task on the agent that binds a batch, unless there are too many.
-#[inline]
-fn binding(position: Position, precedence: &Precedence<'_>, scene: Scene<'_>) -> Option<u128> {
-    let mut binding = (0..).zip(precedence.binding_on(position, scene)).filter(|bit| bit.1);
-    binding.try_fold(0, |all, (bit, _)| Some(all | 1u128.checked_shl(bit)?))
 }
 
 /// What one task asks for, in the terms of outlines.
@@ -190,28 +178,9 @@ impl Outline {
 pub struct Outlines {
     names: SmallVec<[Name; NAMES]>,
     agents: Vec<Outline>,
-    /// What the booked agents have been found to leave to batches that do not start at a set time.
-    rooms: FxHashMap<Position, Vec<(RoomKey, Room)>>,
+    /// The last that was made for a name which is not outlined.
+    of_other_name: Outline,
     read: ChangeMark,
-}
-
-/// All that sets apart the rooms that one agent has for such batches.
-#[derive(PartialEq)]
-struct RoomKey {
-    start: Moment,
-    /// A bit for each booked task that binds the batch.
-    booked: u128,
-    /// How many of those would start while it runs.
-    met: usize,
-    doubts: Doubts,
-    evicted: Evicted,
-}
-
-/// Which tasks a room supposes gone, besides those that are stopping.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Evicted {
-    None,
-    AllPreemptible,
 }
 
 impl Outlines {
@@ -231,53 +200,11 @@ impl Outlines {
         let changes = &scene.cluster.changes;
         self.agents.resize_with(scene.cluster.pages.len(), Outline::default);
         let Some(changed) = changes.since(std::mem::replace(&mut self.read, changes.mark())) else {
-            self.rooms.clear();
             return self.agents.iter_mut().for_each(|outline| outline.booked = None);
         };
         for position in changed {
             self.agents[position].booked = None;
-            self.rooms.remove(&position);
         }
-    }
-
-    /// Exactly what a booked agent has free throughout a `window` that does not start at a time.
-    pub fn room(
-        &mut self,
-        position: Position,
-        window: &Window<'_>,
-        evicted: Evicted,
-        scene: Scene<'_>,
-    ) -> Cow<'_, Room> {
-        self.catch_up(scene);
-        let afresh = || {
-            let mut room = RoomOverTime::new(scene, position, window);
-            let tasks = scene.tasks_on(position).filter(|_| evicted == Evicted::AllPreemptible);
-            tasks
-                .filter(|(_, task)| task.standing.is_preemptible())
-                .for_each(|(_, task)| room.suppose_gone(task));
-            room.least().into_owned()
-        };
-        let there = Window { precedence: window.precedence.on(position, scene), ..*window };
-        let Some(booked) = binding(position, &there.precedence, scene) else {
-            return Cow::Owned(afresh());
-        };
-        let met = scene.bookings.on(position).filter(|(b, _)| there.runs_into(b, scene.now()));
-        let key = RoomKey {
-            start: window.start,
-            booked,
-            met: met.count(),
-            evicted,
-            doubts: there.precedence.doubts,
-        };
-        let known = self.rooms.entry(position).or_insert_with(|| Vec::with_capacity(1));
-        if known.len() > KEPT_ROOMS {
-            known.clear();
-        }
-        let at = known.iter().position(|known| known.0 == key).unwrap_or_else(|| {
-            known.push((key, afresh()));
-            known.len() - 1
-        });
-        Cow::Borrowed(&known[at].1)
     }
 
     pub fn ask(&self, shape: &TaskShape) -> Ask {
@@ -315,19 +242,26 @@ impl Outlines {
         steps.all(|amounts| covers(amounts, &ask.amounts))
     }
 
-    /// What the agent has of a `name` throughout `window`, if that is outlined.
+    /// What the agent has of a `name` throughout `window`. That is the same whichever names are outlined, so it
+    /// may steer a search.
     pub fn of_name(
         &mut self,
         name: &Name,
         position: Position,
         window: &Window<'_>,
         scene: Scene<'_>,
-    ) -> Option<OfName<'_>> {
-        let name = self.names.iter().position(|other| other == name)?;
-        let outline = self.seen_from(position, window, scene);
+    ) -> OfName<'_> {
+        let (name, outline) = match self.names.iter().position(|other| other == name) {
+            Some(at) => (at, self.seen_from(position, window, scene)),
+            None => {
+                let precedence = window.precedence.on(position, scene);
+                self.of_other_name.redo(std::slice::from_ref(name), position, &precedence, scene);
+                (0, &self.of_other_name)
+            }
+        };
         let steps = outline.during(window.start.time(scene.now()), window.end);
-        let least = steps.map(|amounts| amounts[name]).min().filter(|&least| least < MOST / 2)?;
-        Some(OfName { least: least.into(), awaited: &outline.awaited, name, end: window.end })
+        let least = steps.map(|amounts| amounts[name]).fold(MOST, i64::min);
+        OfName { least: least.into(), awaited: &outline.awaited, name, end: window.end }
     }
 
     #[inline]
@@ -423,7 +357,7 @@ impl Outline {
         if self.booked.is_some() && self.has_all_bookings && precedence.is_behind_all() {
             return self;
         }
-        let booked = binding(position, precedence, scene);
+        let booked = precedence.binding_on(position, scene);
         if booked.is_none() || self.booked != booked {
             self.booked = booked;
             self.redo(names, position, precedence, scene);

@@ -1,6 +1,6 @@
 //! Where a batch stands in the line, and so which bookings it must leave room for.
 
-use super::{Booking, BookingId, Doubts, Scene, Wait};
+use super::{BookedTask, Booking, BookingId, Doubts, Scene, Wait};
 use crate::Role;
 use crate::api::{Ground, Rank, Start, Tier};
 use crate::cluster::{Bits, Position};
@@ -191,14 +191,11 @@ impl<'a> Precedence<'a> {
             }
     }
 
-    /// Whether each of the booked tasks on an agent binds it. Few need a visit to their booking.
+    /// A bit for each booked task on an agent that binds it, unless there are too many. Few need a visit to their
+    /// booking.
     #[inline]
-    pub(super) fn binding_on(
-        self,
-        position: Position,
-        scene: Scene<'_>,
-    ) -> impl Iterator<Item = bool> {
-        scene.bookings.listed_on(position).iter().map(move |task| {
+    pub(super) fn binding_on(self, position: Position, scene: Scene<'_>) -> Option<u128> {
+        let binds = |task: &BookedTask| {
             let is_plainly_ahead = task.rank < self.rank
                 && !self.are_victims_stopping
                 && self.role.is_none_or(|(role, _)| *role != task.role);
@@ -208,7 +205,10 @@ impl<'a> Precedence<'a> {
             };
             (binds_plainly && self.own != Some(task.booking))
                 || self.is_bound_by(&scene.bookings.all[&task.booking])
-        })
+        };
+        let mut binding =
+            (0..).zip(scene.bookings.listed_on(position)).filter(|(_, task)| binds(task));
+        binding.try_fold(0, |all, (bit, _)| Some(all | 1u128.checked_shl(bit)?))
     }
 
     /// Whether every booking binds it.

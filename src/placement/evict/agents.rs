@@ -214,7 +214,7 @@ impl<'a> AgentQueue<'a> {
             if !search.may_help(position, self.index) {
                 continue;
             }
-            // It may have been entered before the prospects were known.
+            // It was entered before the prospects were known. A new look gives it a protected harm, or drops it.
             if least.protected_until.is_none() && !search.may_help_at_once(position, self.index) {
                 self.look_at(position, search);
                 continue;

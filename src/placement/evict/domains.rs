@@ -23,7 +23,7 @@ use crate::placement::plan::{Job, allowed_domains, keep_likely};
 /// So many domains of each kind that can be cleared are compared, unless one is good enough.
 const COMPARED: usize = 4;
 
-/// If the rivals may have more units than this, prospects are worked out only once a domain has failed.
+/// If the rivals may have more units than this, prospects are worked out only once the search goes badly.
 const FEW_UNITS: usize = 8192;
 
 /// The same for a batch that may lie anywhere. That mostly finds victims at once among so many.
@@ -37,6 +37,7 @@ impl Search<'_> {
         let likely = if is_choosy && self.has_few_units() {
             self.likely_domains(prospects.get_or_init(|| Prospects::of(&self, holdings)))?
         } else if is_expected && !is_choosy && self.has_few_units() {
+            // These are not kept. They would steer the search, and `is_expected` comes from a cache.
             self.likely_domains(&Prospects::of(&self, holdings))?
         } else {
             self.context.may_victims_make_room(job).then_some(Likely::All)?

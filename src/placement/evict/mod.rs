@@ -8,7 +8,8 @@
 //! | `rules`, `cover`, `shares` | says whether one task or gang may be evicted for the batch, and why |
 //! | `clearing` | chooses the victims that make room for one more task on one agent |
 //! | `agents`, `walk` | finds the agent where that does the least harm |
-//! | `domains`, `prospects`, `holdings` | tries the likeliest domains, for a gang that must lie in one or would like to |
+//! | `prospects`, `holdings` | bounds what victims could bring on each agent, which refuses most batches |
+//! | `domains` | tries the likeliest domains, for a gang that must lie in one or would like to |
 //! | `victims` | repeats that for the whole batch, and spares whoever is not needed after all |
 //!
 //! All of them judge the cluster as it will be once earlier victims have stopped, and the batches

@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 use super::holdings::{Freed, Holding, Holdings};
 use super::victims::Search;
 use crate::cluster::{Bits, GroupId, Position, saturate, widen};
-use crate::id::{NodeId, TaskId};
-use crate::placement::bookings::Spent;
+use crate::id::NodeId;
+use crate::placement::bookings::{Outlines, Spent};
 use crate::placement::plan::{Caches, Finder};
 use crate::resources::{Amount, Name, THOUSANDTH, UNIT};
 
@@ -304,21 +304,10 @@ fn without_victims(
     if is_plain {
         return signed(widen(search.free(position, name)));
     }
-    let mut outlines = search.context.caches.map(Caches::outlines);
-    let spare = match outlines.as_mut().and_then(|all| all.of_name(name, position, window, scene)) {
-        Some(outline) => {
-            for Source { freed, .. } in sources {
-                freed.amount = freed.amount.saturating_sub(saturate(outline.booked_of(freed.task)));
-            }
-            outline.least
-        }
-        None => {
-            let (room, stopping) =
-                (scene.cluster.room(position), scene.model.stopping_on(position));
-            let coming = stopping.map(|id: TaskId| scene.task(id).allotment.held().amount(name));
-            room.free.amount(name)
-                + room.holes(name).map(|hole| hole.1).chain(coming).sum::<Amount>()
-        }
-    };
-    signed(spare)
+    let (mut kept, mut own) = (search.context.caches.map(Caches::outlines), Outlines::default());
+    let outline = kept.as_deref_mut().unwrap_or(&mut own).of_name(name, position, window, scene);
+    for Source { freed, .. } in sources {
+        freed.amount = freed.amount.saturating_sub(saturate(outline.booked_of(freed.task)));
+    }
+    signed(outline.least)
 }

@@ -342,7 +342,8 @@ impl<'a> Judge<'a> {
         apart.filter_map(beyond_guarantee).min().unwrap_or(u64::MAX)
     }
 
-    /// The same for what all the rivals on one side could lose and keep their share. It may be an eighth too much.
+    /// The same for what all the rivals on one side could lose and keep their share. It may be too much by an eighth
+    /// of itself, or of a unit.
     pub fn most_lost_by_side(&self, relation: Relation, name: &Name) -> u64 {
         let is_fair = |lost| self.is_fair(relation, [(name, widen(lost))].into_iter());
         let held = saturate(self.scene.fairness.held(relation.side, name));

@@ -76,7 +76,7 @@ impl<'a> Search<'a> {
             rivals,
             coming,
             prospects: None,
-            heeds_quota: false,
+            heeds_quota: true,
             trial,
             gone,
             judged: RefCell::default(),
@@ -150,9 +150,9 @@ impl<'a> Search<'a> {
     /// other. Where earlier batches have booked the room of protected tasks, this mostly is 0.
     pub fn most_around_bookings(&self, position: Position, index: usize) -> Option<u64> {
         let Judge { scene, ref window, .. } = self.judge;
-        let mut outlines =
-            self.context.caches.filter(|_| scene.bookings.agents().get(position))?.outlines();
-        let room = outlines.room(position, window, Evicted::AllPreemptible, scene);
+        let mut rooms =
+            self.context.caches.filter(|_| scene.bookings.agents().get(position))?.rooms();
+        let room = rooms.of(position, window, Evicted::AllPreemptible, scene);
         Some(self.job.key.demands[index].shape.capacity(&room, self.reserved_to()))
     }
 
@@ -368,7 +368,7 @@ impl<'a> Search<'a> {
         self.victims.push((victim, cause));
     }
 
-    /// Takes quota into account from here on, if it may hinder the batch.
+    /// Works out how quota stands for the batch, if it may hinder that. Until then every booking counts against it.
     pub fn heed_quota(&mut self) {
         let Judge { key, ref window, .. } = self.judge;
         self.heeds_quota = !self.context.budgets().is_no_hindrance(self.judge.role(), key, window);

@@ -13,8 +13,8 @@ use super::{Heed, Lull, SearchCache, Trial, allowed_domains, count_room, fits, p
 use crate::cluster::{Bits, GroupId, Intersection};
 use crate::id::RequestId;
 use crate::placement::bookings::{
-    Booking, Budget, Budgets, Corrections, Leftovers, Moment, Outlines, Precedence, Scene, Window,
-    is_owed,
+    Booking, Budget, Budgets, Corrections, KnownRooms, Leftovers, Moment, Outlines, Precedence,
+    Scene, Window, is_owed,
 };
 use crate::placement::model::{ClassId, ClassKey, Plan, RequestState};
 use crate::resources::{Amount, Name};
@@ -34,10 +34,15 @@ pub struct Caches {
     pub(super) ceilings: RefCell<Ceilings>,
     outlines: RefCell<Outlines>,
     leftovers: RefCell<Leftovers>,
+    rooms: RefCell<KnownRooms>,
     pub lull: Lull,
 }
 
 impl Caches {
+    pub fn rooms(&self) -> RefMut<'_, KnownRooms> {
+        self.rooms.borrow_mut()
+    }
+
     pub fn outlines(&self) -> RefMut<'_, Outlines> {
         self.outlines.borrow_mut()
     }

@@ -134,8 +134,8 @@ impl<'a> Trial<'a> {
             }
             None => Cow::Owned(match self.of_round.filter(|_| self.is_worth_keeping(position)) {
                 Some(caches) => caches
-                    .outlines()
-                    .room(position, &self.window, Evicted::None, self.scene)
+                    .rooms()
+                    .of(position, &self.window, Evicted::None, self.scene)
                     .into_owned(),
                 None => self.room_over_time(position).least().into_owned(),
             }),

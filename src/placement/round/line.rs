@@ -3,23 +3,22 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::smallvec;
 
 use super::choose::{self, Chooser, Steps, steps_to_evict, steps_to_keep, steps_to_start};
 use super::failures::Failures;
+use super::reviews::Reviews;
 use super::{MOST_REPEATS, Round, ranks, seniors};
-use crate::api::{Ground, Rank, Start, Tier};
-use crate::cluster::{ChangeMark, LastChanges, Position};
+use crate::api::{Ground, Start, Tier};
+use crate::cluster::Position;
 use crate::placement::apply::Step;
 use crate::placement::book::{self, Learned};
 use crate::placement::bookings::{
     Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room, is_owed,
 };
 use crate::placement::evict::{self, VictimCache};
-use crate::placement::model::{ClassKey, Grade, Plan};
+use crate::placement::model::{ClassKey, Plan};
 use crate::placement::plan::Context;
 use crate::time::Time;
 
@@ -30,76 +29,6 @@ pub struct Yield {
     pub to_priority: bool,
 }
 
-/// What was known of a booking when it last passed its check.
-pub struct Reviewed {
-    /// It holds only for this rank, grade and class, and for the agents that have not changed
-    /// since the mark.
-    rank: Rank,
-    grade: Grade,
-    key: Arc<ClassKey>,
-    mark: ChangeMark,
-    learned: Learned,
-}
-
-#[derive(Default)]
-pub struct Reviews {
-    known: FxHashMap<BookingId, Reviewed>,
-    last_changes: LastChanges,
-    /// How many steps the round had taken when it last put the line in order.
-    ordered_at: Option<u64>,
-    /// For each booking that has had nothing to do in this round: how many steps the round had taken.
-    idle_at: FxHashMap<BookingId, u64>,
-    /// The same for each that has looked for victims in vain. That is costly and rarely changes within a
-    /// round, so it looks again only when the round has nothing else to do.
-    searched_at: FxHashMap<BookingId, u64>,
-    /// Those that have put off their start in this round, and have moved to where it will be.
-    moved_to_start: FxHashSet<BookingId>,
-}
-
-impl Reviews {
-    pub fn begin_round(&mut self) {
-        self.ordered_at = None;
-        self.idle_at.clear();
-        self.searched_at.clear();
-        self.moved_to_start.clear();
-    }
-
-    /// Lets the bookings look for victims again that last did before the round had taken so many `steps`.
-    /// Returns whether there are any.
-    pub fn search_again(&mut self, steps: u64) -> bool {
-        let stale = self.searched_at.extract_if(|_, searched_at| *searched_at != steps);
-        stale.map(|(booking, _)| self.idle_at.remove(&booking)).count() > 0
-    }
-
-    pub fn remember(&mut self, booking: &Booking, mark: ChangeMark, learned: Learned) {
-        let (rank, grade, key) = (booking.rank, booking.grade, booking.key.clone());
-        self.known.insert(booking.id, Reviewed { rank, grade, key, mark, learned });
-    }
-
-    /// What has been learned for a booking, with the agents that have changed since. Also whether none of its
-    /// own has.
-    fn take(&mut self, booking: &Booking, scene: Scene<'_>) -> Option<(Learned, bool)> {
-        let Reviewed { rank, grade, key, mark, mut learned } = self.known.remove(&booking.id)?;
-        let (changes, is_same) = (
-            &scene.cluster.changes,
-            (rank, grade) == (booking.rank, booking.grade) && Arc::ptr_eq(&key, &booking.key),
-        );
-        let changed = changes.since(mark).filter(|_| is_same)?;
-        // Thousands may wait for victims at once, and none of those looks for a time.
-        if booking.kept.start != Start::AfterVictims {
-            (learned.changed, learned.gained) =
-                (changed.collect(), changes.gains_since(mark)?.collect());
-        }
-        self.last_changes.catch_up(changes);
-        let is_unchanged = booking
-            .kept
-            .tasks
-            .iter()
-            .all(|task| !self.last_changes.has_changed(task.position, mark));
-        Some((learned, is_unchanged))
-    }
-}
-
 /// Goes down the line until nothing changes. Returns `false` if some booking has more to do.
 pub fn review(
     round: &mut Round<'_>,
@@ -107,7 +36,7 @@ pub fn review(
     failures: &mut Failures,
     yields: Yield,
 ) -> bool {
-    reviews.known.retain(|&id, _| round.scene().bookings.get(id).is_some());
+    reviews.weed(round.scene());
     for _ in 0..MOST_REPEATS {
         if round.scene().bookings.is_empty() {
             return true;
@@ -257,14 +186,14 @@ impl Review<'_> {
         let (scene, now) = (context.scene, context.scene.now());
         let known = self.reviews.take(booking, scene);
         let is_future = booking.kept.has_time() && !booking.is_due(now);
-        let has_same_room = known.as_ref().is_some_and(|known| known.1)
+        let has_same_room = known.as_ref().is_some_and(|known| known.is_unchanged)
             && booking.kept.tasks.len() as u64 == booking.key.tasks()
             && booking.key.owner.is_none()
             && (is_future || scene.cluster.masks.closing.is_empty());
         if !holds(context, booking, has_same_room) {
             return self.plan_afresh(context, booking);
         }
-        let (mut learned, _) = known.unwrap_or_default();
+        let mut learned = known.map(|known| known.learned).unwrap_or_default();
         let steps = self.improve(context, booking, &mut learned);
         if !booking.kept.is_quota_only() {
             self.reviews.remember(booking, scene.cluster.changes.mark(), learned);

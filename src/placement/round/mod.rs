@@ -7,7 +7,7 @@
 //! | file | job |
 //! |---|---|
 //! | `repairs` | serves the gangs that have lost tasks, before all else |
-//! | `ranks`, `line` | puts the line in order, and starts, moves or ends each booking |
+//! | `ranks`, `line`, `reviews` | puts the line in order, and starts, moves or ends each booking |
 //! | `pass`, `priorities`, `saturation` | says which member's turn it is |
 //! | `turn`, `cursor` | tries that member's requests in order |
 //! | `seniors` | gives the request that has waited longest a booking, where others have all the places |
@@ -27,6 +27,7 @@ mod preview;
 mod priorities;
 mod ranks;
 mod repairs;
+mod reviews;
 mod saturation;
 mod seniors;
 mod turn;
@@ -36,9 +37,10 @@ use std::cell::Cell;
 pub use self::choose::{eviction, may_start_in_place};
 pub use self::deadline::{next_change, next_deadline};
 use self::failures::Failures;
-use self::line::{Reviews, Yield};
+use self::line::Yield;
 use self::pass::Order;
 pub use self::preview::order_of_service;
+use self::reviews::Reviews;
 use super::apply::{Outcome, Step, Writer};
 use super::bookings::{Corrections, Scene};
 use super::evict::{self, VictimCache};

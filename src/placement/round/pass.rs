@@ -8,8 +8,8 @@
 use super::Round;
 use super::cursor::Cursor;
 use super::failures::Failures;
-use super::line::Reviews;
 use super::priorities::Priorities;
+use super::reviews::Reviews;
 use super::saturation::Saturation;
 use super::turn::Turn;
 use crate::fairness::{Draws, Hierarchy, Pass, Seed, View};

@@ -109,22 +109,6 @@ impl Search<'_> {
         })
     }
 
-    /// Calls `visit` with the slots of each of the `job`'s agents, for the demand at `index`.
-    fn for_each_slots(
-        &self,
-        job: &Job<'_>,
-        (index, detail): (usize, Detail),
-        mut visit: impl FnMut(Slots),
-    ) {
-        let spent = Spent::new();
-        if let Some(survey) = Survey::new(self, job, index, &spent) {
-            survey
-                .drained
-                .agents()
-                .for_each(|position| survey.slots_on(position, detail, &mut visit));
-        }
-    }
-
     /// The nearest slots for all tasks of the demand at `index`, in order.
     fn least(&self, job: &Job<'_>, index: usize) -> Option<Vec<Slots>> {
         let (spent, mut bounds, mut left) =
@@ -195,7 +179,7 @@ impl Search<'_> {
         let own = self.own.iter().filter(|((_, part), _)| *part != demands[main].part);
         let fewest_new = (job.key.tasks() - demands[main].tasks)
             .saturating_sub(own.map(|(_, own)| own.len() as u64).sum());
-        let bounds = self.costs(job, (main, Detail::Rough), depth).into_iter();
+        let bounds = self.least_costs(job, main, depth).into_iter();
         let (mut bounds, mut best) = (BinaryHeap::from_iter(bounds.map(Reverse)), None);
         while let Some(Reverse((lack, new, first))) = bounds.pop()
             && best.is_none_or(|best| (lack, new + fewest_new, first) < best)
@@ -205,8 +189,14 @@ impl Search<'_> {
             let job = Job { only_on: Some(&agents), ..job.clone() };
             let mut in_turn = (0..demands.len()).map(|index| (main + index) % demands.len());
             let cost = in_turn.try_fold((0, 0, first), |sum, index| {
-                let (lack, new, _) = self.costs(&job, (index, Detail::Exact), depth).pop()?;
-                Some((sum.0 + lack, sum.1 + new, first))
+                let add = |sum: Cost, slots: &Slots| {
+                    (
+                        sum.0 + slots.lack * slots.count,
+                        sum.1 + u64::from(slots.are_new) * slots.count,
+                        first,
+                    )
+                };
+                Some(self.least(&job, index)?.iter().fold(sum, add))
                     .filter(|&sum| best.is_none_or(|best| sum < best))
             });
             best = cost.or(best);
@@ -214,10 +204,10 @@ impl Search<'_> {
         best
     }
 
-    /// What the demand at `index` costs in each domain that has enough slots for it.
-    fn costs(&self, job: &Job<'_>, (index, detail): (usize, Detail), depth: usize) -> Vec<Cost> {
+    /// The least that the demand at `index` may cost in each domain that may have enough slots for it.
+    fn least_costs(&self, job: &Job<'_>, index: usize, depth: usize) -> Vec<Cost> {
         let (groups, mut all) = (self.context.scene.domains(), Vec::<(GroupId, Slots)>::new());
-        self.for_each_slots(job, (index, detail), |slots| {
+        let mut list = |slots: Slots| {
             let (domain, kind) =
                 (groups.ancestor(slots.position, depth), (slots.lack, slots.are_new));
             match all
@@ -227,7 +217,14 @@ impl Search<'_> {
                 Some(last) => last.1.count += slots.count,
                 None => all.push((domain, slots)),
             }
-        });
+        };
+        let spent = Spent::new();
+        if let Some(survey) = Survey::new(self, job, index, &spent) {
+            survey
+                .drained
+                .agents()
+                .for_each(|position| survey.slots_on(position, Detail::Rough, &mut list));
+        }
         all.sort_unstable();
         let cost = |of_domain: &[(GroupId, Slots)]| {
             let (mut lack, mut new, mut left) = (0, 0, job.key.demands[index].tasks);

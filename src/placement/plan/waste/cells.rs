@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-use super::measure::{Idle, Measure, Waste};
+use super::measure::{Idle, MOST_DEVICES, Measure, WHOLE, Waste};
 use super::{Ask, Score, Scored};
 use crate::cluster::{Bits, Position, SparseBits, step};
 
@@ -50,6 +50,25 @@ struct Cell {
     entry: usize,
 }
 
+#[derive(Clone, Copy)]
+struct Logged {
+    index: usize,
+    /// The most of the device that one task could take there. Most cells are too full, and need no visit.
+    devices: u64,
+}
+
+impl Logged {
+    fn of(index: usize, Cell { roomiest: Scored { idle, .. }, .. }: &Cell) -> Self {
+        let hole = idle.holes.last().copied().unwrap_or(0);
+        let devices = if idle.whole < MOST_DEVICES {
+            idle.whole * u64::from(WHOLE) + u64::from(hole)
+        } else {
+            u64::MAX
+        };
+        Self { index, devices }
+    }
+}
+
 /// The cells that a shape may fit, each as a bound on its scores and its entry in the log.
 #[derive(Clone, Default)]
 struct Order {
@@ -65,8 +84,8 @@ pub(super) struct Cells {
     unused: Vec<usize>,
     by_likeness: FxHashMap<Likeness, usize>,
     of_agent: Vec<Option<usize>>,
-    /// The index of a cell, for each time that one was made or its bounds fell.
-    log: Vec<usize>,
+    /// A cell, for each time that one was made or its bounds fell.
+    log: Vec<Logged>,
     orders: FxHashMap<Ask, Order>,
     listed: usize,
 }
@@ -103,7 +122,7 @@ impl Cells {
         if is_first || scored.idle.mem > cell.roomiest.idle.mem {
             cell.roomiest.idle.mem = cell.roomiest.idle.mem.max(scored.idle.mem);
             cell.entry = self.log.len();
-            self.log.push(index);
+            self.log.push(Logged::of(index, cell));
         }
     }
 
@@ -115,7 +134,7 @@ impl Cells {
             self.cells.iter_mut().enumerate().filter(|(_, cell)| !cell.agents.is_empty())
         {
             cell.entry = self.log.len();
-            self.log.push(index);
+            self.log.push(Logged::of(index, cell));
         }
     }
 
@@ -143,12 +162,13 @@ impl Cells {
         }
         let Self { cells, log, orders, listed, .. } = self;
         let current = |entry: usize| {
-            Some(&cells[log[entry]]).filter(|cell| cell.entry == entry && !cell.agents.is_empty())
+            Some(&cells[log[entry].index])
+                .filter(|cell| cell.entry == entry && !cell.agents.is_empty())
         };
         let order = orders.entry(ask).or_default();
         let (new, before) =
             (std::mem::replace(&mut order.read, log.len())..log.len(), order.cells.len());
-        order.cells.extend(new.filter_map(|entry| {
+        order.cells.extend(new.filter(|&entry| log[entry].devices >= ask[2]).filter_map(|entry| {
             let cell = current(entry)?;
             Some(Reverse((cell.roomiest.rank(cell.agents.first(), ask, measure)?, entry)))
         }));

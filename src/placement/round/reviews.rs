@@ -1,0 +1,91 @@
+//! What is remembered of each booking from one look down the line to the next.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::api::{Rank, Start};
+use crate::cluster::{ChangeMark, LastChanges};
+use crate::placement::book::Learned;
+use crate::placement::bookings::{Booking, BookingId, Scene};
+use crate::placement::model::{ClassKey, Grade};
+
+/// What was known of a booking when it last passed its check.
+struct Reviewed {
+    /// It holds only for this rank, grade and class, and for the agents that have not changed
+    /// since the mark.
+    rank: Rank,
+    grade: Grade,
+    key: Arc<ClassKey>,
+    mark: ChangeMark,
+    learned: Learned,
+}
+
+pub struct Recalled {
+    pub learned: Learned,
+    /// None of the booking's own agents has changed.
+    pub is_unchanged: bool,
+}
+
+#[derive(Default)]
+pub struct Reviews {
+    known: FxHashMap<BookingId, Reviewed>,
+    last_changes: LastChanges,
+    /// How many steps the round had taken when it last put the line in order.
+    pub ordered_at: Option<u64>,
+    /// For each booking that has had nothing to do in this round: how many steps the round had taken.
+    pub idle_at: FxHashMap<BookingId, u64>,
+    /// The same for each that has looked for victims in vain. That is costly and rarely changes within a
+    /// round, so it looks again only when the round has nothing else to do.
+    pub searched_at: FxHashMap<BookingId, u64>,
+    /// Those that have put off their start in this round, and have moved to where it will be.
+    pub moved_to_start: FxHashSet<BookingId>,
+}
+
+impl Reviews {
+    /// Forgets the bookings that have gone.
+    pub fn weed(&mut self, scene: Scene<'_>) {
+        self.known.retain(|&id, _| scene.bookings.get(id).is_some());
+    }
+
+    pub fn begin_round(&mut self) {
+        self.ordered_at = None;
+        self.idle_at.clear();
+        self.searched_at.clear();
+        self.moved_to_start.clear();
+    }
+
+    /// Lets the bookings look for victims again that last did before the round had taken so many `steps`.
+    /// Returns whether there are any.
+    pub fn search_again(&mut self, steps: u64) -> bool {
+        let stale = self.searched_at.extract_if(|_, searched_at| *searched_at != steps);
+        stale.map(|(booking, _)| self.idle_at.remove(&booking)).count() > 0
+    }
+
+    pub fn remember(&mut self, booking: &Booking, mark: ChangeMark, learned: Learned) {
+        let (rank, grade, key) = (booking.rank, booking.grade, booking.key.clone());
+        self.known.insert(booking.id, Reviewed { rank, grade, key, mark, learned });
+    }
+
+    /// What has been learned for a booking, with the agents that have changed since.
+    pub fn take(&mut self, booking: &Booking, scene: Scene<'_>) -> Option<Recalled> {
+        let Reviewed { rank, grade, key, mark, mut learned } = self.known.remove(&booking.id)?;
+        let (changes, is_same) = (
+            &scene.cluster.changes,
+            (rank, grade) == (booking.rank, booking.grade) && Arc::ptr_eq(&key, &booking.key),
+        );
+        let changed = changes.since(mark).filter(|_| is_same)?;
+        // Thousands may wait for victims at once, and none of those looks for a time.
+        if booking.kept.start != Start::AfterVictims {
+            (learned.changed, learned.gained) =
+                (changed.collect(), changes.gains_since(mark)?.collect());
+        }
+        self.last_changes.catch_up(changes);
+        let is_unchanged = booking
+            .kept
+            .tasks
+            .iter()
+            .all(|task| !self.last_changes.has_changed(task.position, mark));
+        Some(Recalled { learned, is_unchanged })
+    }
+}
