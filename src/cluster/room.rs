@@ -235,6 +235,23 @@ impl Room {
         self.free.subtract(&whole);
     }
 
+    /// Takes out allotments that may overlap. A room can owe a device only once, so a part of one that another
+    /// takes whole is left out. It would otherwise come back with the task that holds the device now.
+    pub fn take_all(&mut self, allotments: &[&Allotment]) {
+        let is_left = |part: &&Fraction| {
+            !allotments.iter().any(|other| has_device(&other.resources, &part.device))
+        };
+        for allotment in allotments {
+            match allotment.fractions.iter().all(|part| is_left(&part)) {
+                true => self.take(allotment),
+                false => {
+                    let parts = allotment.fractions.iter().filter(is_left).cloned();
+                    self.take(&Allotment::new(allotment.resources.clone(), parts.collect()));
+                }
+            }
+        }
+    }
+
     /// The inverse of [`take`](Self::take).
     pub fn give_back(&mut self, allotment: &Allotment) {
         let whole = self.shared.give_back(allotment);
@@ -279,4 +296,24 @@ pub(crate) fn widen(thousandths: u64) -> Amount {
 #[inline]
 pub(crate) fn saturate(amount: Amount) -> u64 {
     Quantity::saturating(amount).thousandths()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_device_that_is_taken_whole_and_in_part_has_no_hole_once_it_is_free() {
+        let device: Resources = "gpu:{g0}".parse().unwrap();
+        let quarter =
+            Fraction { device: device.items()[0].clone(), amount: Quantity::from_thousandths(250) };
+        let (whole, part) =
+            (Allotment::from(device), Allotment::new(Resources::default(), vec![quarter]));
+        for booked in [[&whole, &part], [&part, &whole]] {
+            let mut room = Room::default();
+            room.take_all(&booked);
+            room.give_back(&whole);
+            assert_eq!(room, Room::default());
+        }
+    }
 }

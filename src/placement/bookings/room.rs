@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Doubts, Moment, Precedence, Scene, Window};
-use crate::Fraction;
 use crate::cluster::{Allotment, Position, Room};
 use crate::placement::model::Task;
 
@@ -45,21 +44,7 @@ fn room_at(
     let booked = scene.bookings.on(position).filter(|(booking, _)| {
         booking.runs_at(moment, scene.now()) && precedence.is_bound_by(booking)
     });
-    let booked: SmallVec<[_; 4]> = booked.map(|(_, task)| &task.allotment).collect();
-    for allotment in &booked {
-        // One that has been passed may still name a part of a device that another has taken whole. A room can
-        // owe a device only once, so the part would come back with the task that holds it now.
-        let is_taken_whole = |part: &&Fraction| {
-            booked.iter().any(|other| other.resources.contains(&part.device.clone().into()))
-        };
-        match allotment.fractions.iter().any(|part| is_taken_whole(&part)) {
-            true => {
-                let parts = allotment.fractions.iter().filter(|part| !is_taken_whole(part));
-                room.take(&Allotment::new(allotment.resources.clone(), parts.cloned().collect()));
-            }
-            false => room.take(allotment),
-        }
-    }
+    room.take_all(&SmallVec::<[_; 4]>::from_iter(booked.map(|(_, task)| &task.allotment)));
     room
 }
 
