@@ -232,7 +232,9 @@ impl Cluster {
 
     /// What each agent that has shrunk holds beyond its total.
     pub fn excesses(&self) -> impl Iterator<Item = Cow<'_, Resources>> {
-        self.excess.iter().map(|(&id, excess)| self[id].models.count_in(Cow::Borrowed(excess)))
+        self.overdrawn().map(|id| {
+            self[id].models.count_in(Cow::Owned(self.room(self[id].position).held_beyond_total()))
+        })
     }
 }
 

@@ -261,6 +261,13 @@ impl Room {
         }
     }
 
+    /// The excess as quota counts it. Of a shared device that is gone, tasks hold only their parts.
+    pub fn held_beyond_total(&self) -> Resources {
+        let gone = self.shared.0.iter().filter(|used| has_device(&self.excess, &used.device));
+        let parts = Allotment::new(Resources::default(), gone.cloned().collect());
+        self.excess.minus(&parts.occupied()).plus(&parts.held())
+    }
+
     /// Whether no device is shared, and the agent holds no more than it has.
     pub fn is_ordinary(&self) -> bool {
         self.shared.is_empty() && self.excess.is_empty()

@@ -126,7 +126,7 @@ fn amounts_now(scene: Scene<'_>, stops: Stops) -> Vec<Amount> {
             let mut room = cluster.room(position);
             let excess = |room: &Room| {
                 plain_amount(
-                    &cluster.at(position).models.count_in(Cow::Borrowed(&room.excess)),
+                    &cluster.at(position).models.count_in(Cow::Owned(room.held_beyond_total())),
                     name,
                 )
             };
