@@ -112,7 +112,11 @@ pub fn propose<'a>(
     learned.bounds = known.bounds;
     match nearest(context, request, precedence, held, &known.changed, &mut learned.bounds) {
         Some(tasks) => Some(for_room(unknown, tasks)),
-        None if keeps_quota => quota_alone(),
+        // Quota is there and room is not in sight. A time that has come would hold up even those ahead.
+        None if keeps_quota => quota_alone().map(|kept| match kept.start == Start::At(now) {
+            true => Kept { start: unknown, ..kept },
+            false => kept,
+        }),
         None => held.map(|booking| booking.kept.clone()),
     }
 }

@@ -267,7 +267,8 @@ impl Review<'_> {
                 });
                 *learned = known;
                 let Some(kept) = kept else { return smallvec![Step::Release(booking.id)] };
-                let is_later = Moment::of(kept.start, now) > booking.starts(now);
+                let is_later =
+                    !booking.is_due(now) && Moment::of(kept.start, now) > booking.starts(now);
                 (kept != booking.kept && !(kept.is_quota_only() && is_later)).then_some(kept)
             }
         };
