@@ -359,14 +359,16 @@ impl Bookings {
         for (index, &Assignment { position, .. }) in (0..).zip(&booking.kept.tasks) {
             let may_lend = !self.agents.get(position) || self.lending_agents.get(position);
             self.lending_agents.set(position, may_lend && takes_guests);
-            self.by_agent.entry(position).or_default().push(BookedTask {
-                booking: id,
-                index,
-                rank: booking.rank,
-                role: booking.role.clone(),
-                has_time,
-                takes_guests,
-            });
+            self.by_agent.entry(position).or_insert_with(|| Vec::with_capacity(1)).push(
+                BookedTask {
+                    booking: id,
+                    index,
+                    rank: booking.rank,
+                    role: booking.role.clone(),
+                    has_time,
+                    takes_guests,
+                },
+            );
             self.agents.insert(position);
             self.yielding_agents.extend((booking.rank.tier == Tier::Other).then_some(position));
             world.cluster.changes.push_loss(position);

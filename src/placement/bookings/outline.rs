@@ -462,6 +462,7 @@ impl Outline {
         });
         self.free = free;
         self.steps.insert(0, (Time::default(), free));
+        self.steps.shrink_to(2 * self.steps.len());
 
         let is_scalars =
             |held: &Resources| held.iter().all(|item| item.value.type_of() == Type::Scalar);

@@ -11,6 +11,7 @@ use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::Scene;
 use crate::placement::model::VictimRank;
 use crate::resources::{Name, THOUSANDTH};
+use crate::small_map::SmallMap;
 
 /// What one task holds, in thousandths that are rounded up.
 #[derive(Clone, Copy)]
@@ -38,22 +39,35 @@ pub(super) struct Holding {
     pub tasks: Vec<Freed>,
 }
 
-type ByName = FxHashMap<Name, Arc<[Holding]>>;
+/// Those of so many members are kept. Any others are listed for each search.
+const MOST_MEMBERS: usize = 1024;
+
+type ByName = SmallMap<Name, Option<Arc<[Holding]>>>;
 
 /// By member, as of a version of its units.
 #[derive(Default)]
 pub struct Holdings(RefCell<FxHashMap<NodeId, (u64, ByName)>>);
 
 impl Holdings {
+    /// Makes room for other members than those that came first.
+    pub(super) fn weed(&mut self) {
+        if self.0.get_mut().len() == MOST_MEMBERS {
+            self.0.take();
+        }
+    }
+
     /// Those of a member that has preemptible tasks.
     pub(super) fn of(&self, scene: Scene<'_>, member: NodeId, name: &Name) -> Arc<[Holding]> {
         let (mut known, version) =
             (self.0.borrow_mut(), scene.model.tasks().candidates()[&member].version());
+        if known.len() == MOST_MEMBERS && !known.contains_key(&member) {
+            return list(scene, member, name);
+        }
         let known = known.entry(member).or_default();
         if known.0 != version {
             *known = (version, ByName::default());
         }
-        known.1.entry(name.clone()).or_insert_with(|| list(scene, member, name)).clone()
+        known.1.entry(name).get_or_insert_with(|| list(scene, member, name)).clone()
     }
 }
 

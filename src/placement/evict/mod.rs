@@ -82,7 +82,8 @@ pub struct VictimCache {
 
 impl VictimCache {
     /// Keeps only what can tell by itself whether it still holds.
-    pub fn begin_round(&mut self) {
+    pub fn end_round(&mut self) {
+        self.holdings.weed();
         *self = Self { holdings: std::mem::take(&mut self.holdings), ..Self::default() };
     }
 

@@ -100,7 +100,7 @@ impl Prospects {
         let hosts = Bits::with_room_for(scene.cluster.pages.len());
         let mut this = Self { index, need, hosts, agents, roomy, ready, sources, rivals };
         let mut sources = this.list_sources(search, holdings, name);
-        sources.sort_by_key(|source| source.freed.position);
+        sources.sort_unstable_by_key(|source| (source.freed.position, source.rival));
         let (now, spent, mut rest) = (OnceCell::new(), Spent::new(), &mut sources[..]);
         let mut changing = search.coming[index].clone();
         changing.insert_all(&this.hosts);
@@ -116,9 +116,9 @@ impl Prospects {
             }
             this.roomy.insert(position);
             this.agents.push(prospect);
-            this.sources.extend(&*here);
         }
-        this
+        sources.retain(|source| this.roomy.get(source.freed.position));
+        Self { sources, ..this }
     }
 
     /// Enters the rivals and their hosts. Returns the sources on the agents that the counted demand admits.

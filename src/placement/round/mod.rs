@@ -148,7 +148,6 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
         bookings.follow_clock(world.cluster);
     }
     let Memory { failures, reviews, caches, victims, order, .. } = memory;
-    victims.begin_round();
     caches.lull = Lull::default();
     let (corrections, has_run_out) = Default::default();
     let mut round = Round { writer, outcome, corrections, caches, victims, steps: 0, has_run_out };
@@ -197,5 +196,6 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
         as_of: (revision, round.scene().bookings.version()),
         until: round.caches.lull.end(round.scene()).min(deadline::next_event(round.scene())),
     });
+    round.victims.end_round();
     round.writer.end_round();
 }
