@@ -56,7 +56,8 @@ pub(crate) struct Stamp {
 pub(crate) struct Placer {
     state: State,
     /// This is never locked. The mutex only lets other threads read the state beside it.
-    memory: Mutex<Memory>,
+    /// It is boxed, since an allocator is often moved on the stack.
+    memory: Mutex<Box<Memory>>,
     /// What questions have worked out since the last change.
     desk: Mutex<Option<(Stamp, Desk)>>,
 }
