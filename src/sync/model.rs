@@ -27,7 +27,7 @@ pub(crate) mod thread {
         /// Loom's default stack is too small for a round.
         #[expect(clippy::new_ret_no_self)]
         pub fn new() -> loom::thread::Builder {
-            loom::thread::Builder::new().stack_size(1 << 15)
+            loom::thread::Builder::new().stack_size(1 << 16)
         }
     }
 }
