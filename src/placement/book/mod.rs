@@ -112,7 +112,7 @@ pub fn propose<'a>(
     learned.bounds = known.bounds;
     match nearest(context, request, precedence, held, &known.changed, &mut learned.bounds) {
         Some(tasks) => Some(for_room(unknown, tasks)),
-        // Quota is there and room is not in sight. A time that has come would hold up even those ahead.
+        // Quota would let it start now, but it can book no room. With a time it would hold up bookings ahead.
         None if keeps_quota => quota_alone().map(|kept| match kept.start == Start::At(now) {
             true => Kept { start: unknown, ..kept },
             false => kept,

@@ -59,8 +59,8 @@ impl Left {
 }
 
 impl Leftovers {
-    /// The agents that may have room for a task, of those that are booked or have stopping tasks. Also all of
-    /// the latter. It is `None` if the task asks for nothing.
+    /// Two sets: the booked agents and those with stopping tasks that may have room for a task, and all agents
+    /// with stopping tasks. It is `None` if the task asks for nothing.
     fn with_room<'n>(
         &mut self,
         needs: impl Iterator<Item = (&'n Name, Amount)>,

@@ -49,7 +49,7 @@ type ByName = SmallMap<Name, Option<Arc<[Holding]>>>;
 pub struct Holdings(RefCell<FxHashMap<NodeId, (u64, ByName)>>);
 
 impl Holdings {
-    /// Makes room for other members than those that came first.
+    /// Empties the cache if it is full, so that other members can get in.
     pub(super) fn weed(&mut self) {
         if self.0.get_mut().len() == MOST_MEMBERS {
             self.0.take();

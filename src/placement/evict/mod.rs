@@ -74,14 +74,14 @@ pub struct VictimCache {
     /// The members that the standings have yet to follow.
     changed: RefCell<Vec<NodeId>>,
     holdings: Holdings,
-    /// Whether the last search by share found anything. Like searches come in runs.
+    /// Whether the last search by share found anything. If not, the next is likely to fail too.
     has_found: Cell<bool>,
     /// The classes and rights for which nothing was found, by the node whose members are alike.
     failed: RefCell<FxHashSet<(ClassId, NodeId, Rights)>>,
 }
 
 impl VictimCache {
-    /// Keeps only what can tell by itself whether it still holds.
+    /// Forgets all but the holdings, whose versions show when they are out of date.
     pub fn end_round(&mut self) {
         self.holdings.weed();
         *self = Self { holdings: std::mem::take(&mut self.holdings), ..Self::default() };

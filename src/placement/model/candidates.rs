@@ -51,7 +51,8 @@ struct OfGrade {
     held: SmallMap<Name, Amount>,
 }
 
-/// It differs after every change of a member's units, and says nothing of what they are.
+/// A number that rises with every change of a member's units. Any two compare as equal, so that an index
+/// which is rebuilt to check it still equals the original.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Version(pub u64);
 

@@ -464,7 +464,7 @@ impl Walk<'_, '_> {
             && (options.join_line
                 || (scene.fairness.quotas.are_set()
                     && self.failures.has_room(entry.class, context)));
-        // Parts that could fit before mostly still can, so they are asked again only once they have a use for it.
+        // If a gang's parts fitted an empty cluster before, that is checked again only once it has steps to take.
         if !(options.evict || options.join_line || may_book)
             || (key.demands.len() > 1
                 && !self.failures.once_could_fit(entry.class)
