@@ -77,15 +77,12 @@ impl ChangeLog {
 pub(crate) struct LastChanges {
     /// The mark just after that change.
     by_agent: Vec<ChangeMark>,
-    /// Nothing is known of the changes before this.
-    first: ChangeMark,
     read: ChangeMark,
 }
 
 impl LastChanges {
     pub fn catch_up(&mut self, log: &ChangeLog) {
         self.read = self.read.max(ChangeMark(log.dropped));
-        self.first = ChangeMark(log.dropped);
         for position in log.since(self.read).into_iter().flatten() {
             self.read = self.read.after(1);
             self.by_agent.resize(self.by_agent.len().max(position + 1), ChangeMark::default());
@@ -93,8 +90,8 @@ impl LastChanges {
         }
     }
 
-    /// Whether the agent may have changed since `mark`.
+    /// Whether the agent has changed since `mark`, to which the log must reach back.
     pub fn has_changed(&self, position: Position, mark: ChangeMark) -> bool {
-        mark < self.first || self.by_agent.get(position).is_some_and(|&last| last > mark)
+        self.by_agent.get(position).is_some_and(|&last| last > mark)
     }
 }

@@ -133,10 +133,4 @@ impl Cluster {
             changes: ChangeLog::default(),
         }
     }
-
-    /// How many shards should share a scan that works out a score for each agent, page by page.
-    pub fn shards_for_scan(&self) -> usize {
-        // A score costs about a quarter of what an offer does.
-        self.shards.count_for(self.pages.pages.len(), self.pages.len().div_ceil(4))
-    }
 }

@@ -3,13 +3,11 @@
 //! Work is lent for the length of one call, as borrows, so the compiler checks who may touch what.
 //! Which shard does which item is left to chance, and callers must let no answer depend on it.
 
-mod least;
 mod pipeline;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{OnceLock, PoisonError};
 
-pub(crate) use self::least::Least;
 use crate::sync::{Mutex, ThreadPool};
 
 pub(crate) struct Shards {

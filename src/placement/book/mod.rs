@@ -9,27 +9,30 @@
 mod earliest;
 mod nearest;
 
-use self::earliest::{Hopes, Search, Shortlist};
+use self::earliest::{Hopes, Search};
 use self::nearest::{Bounds, nearest};
-use super::bookings::{Booking, Budget, Kept, Moment, Outlines, Precedence, Window};
+use super::bookings::{Booking, Budget, Kept, Moment, Precedence, Window};
 use super::model::{Plan, RequestState};
 use super::plan::{Caches, Context, Job, fits};
 use crate::api::{Ground, Start};
-use crate::cluster::Bits;
+use crate::cluster::ChangeMark;
 use crate::time::Time;
 
 /// What the searches for one booking have learned. It saves work, and changes no answer.
 #[derive(Default)]
 pub struct Learned {
-    /// The agents that have changed since. The owner adds them, or drops all of this.
-    pub changed: Bits,
-    /// Those of them that may have gained room.
-    pub gained: Bits,
-    shortlist: Option<Shortlist>,
+    /// The last change that it allows for.
+    as_of: ChangeMark,
     hopes: Hopes,
     /// The batch's main demand had no room before this time.
     no_room_before: Time,
     bounds: Bounds,
+}
+
+impl Learned {
+    pub fn as_of(self, as_of: ChangeMark) -> Self {
+        Self { as_of, ..self }
+    }
 }
 
 /// Whether a search counts what fits, or only the most that might.
@@ -100,8 +103,7 @@ pub fn propose<'a>(
     let ground = allowed.room?;
     let for_room = |start, tasks| Kept { ground, start, tasks, victims: Vec::new() };
     let timed = earliest(context, request, precedence, Time::NEVER, &mut known);
-    (learned.shortlist, learned.hopes) = (known.shortlist, known.hopes);
-    learned.no_room_before = known.no_room_before;
+    (learned.hopes, learned.no_room_before) = (known.hopes, known.no_room_before);
     if let Some((time, tasks)) = timed {
         return Some(for_room(Start::At(time), tasks));
     }
@@ -110,7 +112,7 @@ pub fn propose<'a>(
     }
     let held = standing.filter(|_| !keeps_quota);
     learned.bounds = known.bounds;
-    match nearest(context, request, precedence, held, &known.changed, &mut learned.bounds) {
+    match nearest(context, request, precedence, held, known.as_of, &mut learned.bounds) {
         Some(tasks) => Some(for_room(unknown, tasks)),
         // Quota would let it start now, but it can book no room. With a time it would hold up bookings ahead.
         None if keeps_quota => quota_alone().map(|kept| match kept.start == Start::At(now) {
@@ -157,24 +159,21 @@ fn earliest<'a>(
 ) -> Option<(Time, Plan)> {
     let (scene, budgets) = (context.scene, context.budgets());
     let (role, key, now) = (scene.role_of(request), context.key_of(request), scene.now());
+    let own = Caches::default();
+    let caches = context.caches.unwrap_or(&own);
+    let (mut outlines, mut openings) = (caches.outlines(), caches.openings());
+    let mut search = Search::new(context, request, precedence, (&mut outlines, &mut openings));
+    search.follow_hopes(&mut learned.hopes, learned.as_of);
     // The end of any of its tasks may change where the next can go.
-    if key.owner.is_some() {
-        learned.shortlist = None;
-    }
-    let (mut kept, mut own) = (context.caches.map(Caches::outlines), Outlines::default());
-    let outlines = kept.as_deref_mut().unwrap_or(&mut own);
-    let mut search = Search::new(context, request, precedence, outlines);
-    search.follow_hopes(&mut learned.hopes, &learned.gained);
-    let gained = learned.shortlist.as_mut().map(|list| search.follow(list, &learned.gained, limit));
-    let gained = gained.filter(|_| learned.no_room_before >= limit);
-    if gained.as_ref().is_some_and(Vec::is_empty) {
+    let had_no_room = std::mem::take(&mut learned.no_room_before) >= limit && key.owner.is_none();
+    let as_of = had_no_room.then_some(learned.as_of);
+    let gained = as_of.and_then(|mark| search.gained_since(mark, limit));
+    if gained.is_some_and(|mut gained| gained.next().is_none()) {
         learned.no_room_before = limit;
         return None;
     }
-    learned.no_room_before = Time::default();
     budgets.earliest(role, key, precedence, now, limit)?;
-    let found =
-        search.run(now..limit, gained.as_deref(), &mut learned.shortlist, &mut learned.hopes);
+    let found = search.run(now..limit, as_of, &mut learned.hopes);
     learned.no_room_before = search.no_room_before;
     let (mut time, mut tasks) = found?;
     loop {
@@ -186,6 +185,6 @@ fn earliest<'a>(
                 .allows_plan(&tasks, scene.cluster)
                 .then_some((time, tasks));
         }
-        (time, tasks) = search.run(allowed..limit, None, &mut None, &mut Hopes::default())?;
+        (time, tasks) = search.run(allowed..limit, None, &mut Hopes::default())?;
     }
 }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::{Moment, Precedence, RoomOverTime, Scene, Window};
 use crate::api::Tier;
 use crate::cluster::{AmountIndex, Bits, ChangeMark, Position, saturate, step};
+use crate::placement::model::greatest_need;
 use crate::resources::{Amount, Name};
 
 #[derive(Default)]
@@ -67,11 +68,8 @@ impl Leftovers {
         precedence: Precedence<'_>,
         scene: Scene<'_>,
     ) -> Option<(Bits, &Bits)> {
-        // One name must do, so it is the one of which the task takes the greatest part of an agent.
-        let part = |&(name, need): &(&Name, Amount)| {
-            (saturate(need) as f64 / saturate(scene.cluster.largest(name)).max(1) as f64).to_bits()
-        };
-        let ((name, need), behind) = (needs.max_by_key(part)?, precedence.behind_its_tier());
+        let ((name, need), behind) =
+            (greatest_need(needs, scene.cluster)?, precedence.behind_its_tier());
         let left = self.0.entry((name.clone(), behind.rank.tier));
         let left = left.or_insert_with(|| Left::new(name, behind, scene));
         left.catch_up(behind, scene);

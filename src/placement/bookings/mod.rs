@@ -11,6 +11,7 @@
 //! |---|---|
 //! | `room`, `known_rooms` | exactly what room an agent has |
 //! | `outline` | an upper bound on that in a few numbers, so that most agents need no exact look |
+//! | `openings` | from when each agent will have enough of one name, so that most need no outline |
 //! | `leftovers` | which of the booked agents may have room at all, as a bitset |
 //! | `budget`, `corrections` | what quota allows at one moment |
 //! | `quota`, `baseline`, `future` | what it allows throughout |
@@ -24,6 +25,7 @@ mod corrections;
 mod future;
 mod known_rooms;
 mod leftovers;
+mod openings;
 mod outline;
 mod precedence;
 mod quota;
@@ -42,7 +44,8 @@ pub use self::check::{has_its_quota, has_its_room, is_possible, more_allowed};
 pub use self::corrections::Corrections;
 pub use self::known_rooms::{Evicted, KnownRooms};
 pub use self::leftovers::Leftovers;
-pub use self::outline::{Ask, Outline, Outlines, Viewer};
+pub use self::openings::{Openings, Timetable};
+pub use self::outline::{Ask, Outlines, Viewer};
 pub use self::precedence::{Precedence, is_never_owed, is_owed, may_be_owed};
 pub use self::quota::Budgets;
 pub use self::room::RoomOverTime;
@@ -226,6 +229,10 @@ impl Bookings {
         self.get(*self.line.get(&rank)?)
     }
 
+    pub fn last_rank(&self) -> Option<Rank> {
+        self.line.keys().next_back().copied()
+    }
+
     /// The whole line, in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Booking> {
         self.line.values().map(|id| &self.all[id])
@@ -310,6 +317,10 @@ impl Bookings {
         let lower =
             self.by_role.get(role).map(|all| all.range((Reverse(grade), Precedence::LAST)..));
         lower.into_iter().flatten().map(|(_, rank)| &self.all[&self.line[rank]])
+    }
+
+    pub fn lowest_grade_in(&self, role: &Role) -> Option<Grade> {
+        self.by_role.get(role)?.last().map(|(Reverse(grade), _)| *grade)
     }
 
     /// The last booking of `role` with a grade higher than this one.

@@ -66,9 +66,6 @@ pub struct Ask {
 pub struct Outline {
     /// What is free from each time on. The first is what is free now, where victims and overdue tasks run.
     steps: Vec<(Time, Amounts)>,
-    /// A copy of the first step's amounts, and when some task first ends. Bookings change neither.
-    free: Amounts,
-    first_end: Time,
     /// A bit for each of the agent's booked tasks that it allows for. `None` means out of date.
     booked: Option<u128>,
     has_all_bookings: bool,
@@ -125,38 +122,20 @@ impl Outline {
         self.steps.iter().map(|step| step.0)
     }
 
-    /// Whether too little is free and no task ends by some time. This rules out most agents, without a visit
-    /// to their steps.
+    /// The first of the `times` at which a task may start and run for its `duration`.
     #[inline]
-    fn has_no_room_by(&self, ask: &Ask, time: Time) -> bool {
-        self.first_end > time && !covers(&self.free, &ask.amounts)
-    }
-
-    /// No task can start earlier than this and run for its `duration`. A time after the `cutoff` may
-    /// be given as any earlier one that is still after it.
-    #[inline]
-    pub fn earliest(
-        &self,
-        ask: &Ask,
-        (now, cutoff): (Time, Time),
-        duration: RunTime,
-    ) -> Option<Time> {
-        if self.has_no_room_by(ask, cutoff) {
-            return (self.first_end != Time::NEVER).then_some(self.first_end);
-        }
+    pub fn earliest(&self, ask: &Ask, times: Range<Time>, duration: RunTime) -> Option<Time> {
         let mut start = None;
-        for (time, amounts) in self.from(now) {
-            if start.is_none() && *time > cutoff {
-                return Some(*time);
-            }
+        for (time, amounts) in self.from(times.start) {
             let is_enough = covers(amounts, &ask.amounts);
             match start {
+                None if *time >= times.end => break,
                 Some(start) if self.booked == Some(0) || start + duration <= *time => break,
                 Some(_) if is_enough => {}
-                _ => start = is_enough.then_some(now.max(*time)),
+                _ => start = is_enough.then_some(times.start.max(*time)),
             }
         }
-        start
+        start.filter(|&start| start < times.end)
     }
 
     /// How many tasks fit at most from `start` until `end`, and whether that is exact.
@@ -237,7 +216,7 @@ impl Outlines {
     ) -> bool {
         let ask = self.ask_for(shape.amounts());
         let mut steps = self
-            .seen_from(position, window, scene)
+            .seen_from(position, &window.precedence, scene)
             .during(window.start.time(scene.now()), window.end);
         steps.all(|amounts| covers(amounts, &ask.amounts))
     }
@@ -252,7 +231,7 @@ impl Outlines {
         scene: Scene<'_>,
     ) -> OfName<'_> {
         let (name, outline) = match self.names.iter().position(|other| other == name) {
-            Some(at) => (at, self.seen_from(position, window, scene)),
+            Some(at) => (at, self.seen_from(position, &window.precedence, scene)),
             None => {
                 let precedence = window.precedence.on(position, scene);
                 self.of_other_name.redo(std::slice::from_ref(name), position, &precedence, scene);
@@ -264,12 +243,39 @@ impl Outlines {
         OfName { least: least.into(), awaited: &outline.awaited, name, end: window.end }
     }
 
+    pub fn has(&self, name: &Name) -> bool {
+        self.names.contains(name)
+    }
+
+    /// The times from now on during which the agent has an `amount` of an outlined name, behind the whole line.
+    pub fn spans_with(
+        &mut self,
+        name: &Name,
+        amount: Amount,
+        position: Position,
+        scene: Scene<'_>,
+    ) -> impl Iterator<Item = Range<Time>> + use<'_> {
+        let ask = self.ask_for([(name, amount)].into_iter());
+        let mut steps =
+            self.seen_from(position, &Precedence::BEHIND_ALL, scene).from(scene.now()).iter();
+        std::iter::from_fn(move || {
+            let start = steps.find(|step| covers(&step.1, &ask.amounts))?.0;
+            let end = steps.find(|step| !covers(&step.1, &ask.amounts));
+            Some(start..end.map_or(Time::NEVER, |step| step.0))
+        })
+    }
+
     #[inline]
-    fn seen_from(&mut self, position: Position, window: &Window<'_>, scene: Scene<'_>) -> &Outline {
+    fn seen_from(
+        &mut self,
+        position: Position,
+        precedence: &Precedence<'_>,
+        scene: Scene<'_>,
+    ) -> &Outline {
         if self.read != scene.cluster.changes.mark() || self.agents.len() <= position {
             self.catch_up(scene);
         }
-        self.agents[position].up_to_date(&self.names, position, &window.precedence, scene)
+        self.agents[position].up_to_date(&self.names, position, precedence, scene)
     }
 
     /// No more tasks with these `needs` than this fit on the agent throughout `window`.
@@ -281,45 +287,13 @@ impl Outlines {
         scene: Scene<'_>,
     ) -> u64 {
         let (ask, start) = (self.ask_for(needs), window.start.time(scene.now()));
-        self.seen_from(position, window, scene).capacity(&ask, start, window.end).0
+        self.seen_from(position, &window.precedence, scene).capacity(&ask, start, window.end).0
     }
 
     /// An agent's outline around the bookings that bind a batch.
     #[inline]
     pub fn of(&mut self, position: Position, viewer: &Viewer<'_>) -> &Outline {
         self.agents[position].seen_by(&self.names, position, viewer)
-    }
-
-    /// The outlines in runs of `size` agents, for shards to work on.
-    pub fn in_runs(&mut self, size: usize) -> impl Iterator<Item = OutlineRun<'_>> + Send {
-        let (runs, names) = (self.agents.chunks_mut(size).enumerate(), &self.names[..]);
-        runs.map(move |(number, agents)| OutlineRun { names, start: number * size, agents })
-    }
-}
-
-/// The outlines of some consecutive agents.
-pub struct OutlineRun<'a> {
-    names: &'a [Name],
-    start: Position,
-    agents: &'a mut [Outline],
-}
-
-impl OutlineRun<'_> {
-    pub fn positions(&self) -> Range<Position> {
-        self.start..self.start + self.agents.len()
-    }
-
-    /// Whether the outline that is kept of an agent shows no room for any of the `asks` by `time`, whatever is booked.
-    #[inline]
-    pub fn has_no_room_by(&self, position: Position, asks: &[Ask], time: Time) -> bool {
-        let outline = &self.agents[position - self.start];
-        outline.booked.is_some() && asks.iter().all(|ask| outline.has_no_room_by(ask, time))
-    }
-
-    /// As [`Outlines::of`].
-    #[inline]
-    pub fn of(&mut self, position: Position, viewer: &Viewer<'_>) -> &Outline {
-        self.agents[position - self.start].seen_by(self.names, position, viewer)
     }
 }
 
@@ -328,7 +302,7 @@ pub struct Viewer<'a> {
     scene: Scene<'a>,
     precedence: Precedence<'a>,
     /// The agents on which some booking does not bind it.
-    passed: Bits,
+    pub passed: Bits,
 }
 
 impl<'a> Viewer<'a> {
@@ -399,7 +373,6 @@ impl Outline {
                     .push((step_at(Moment::end_of(task)), amounts(&task.allotment.held(), 1)));
             }
         }
-        self.first_end = self.steps.iter().map(|step| step.0).min().unwrap_or(Time::NEVER);
         let booked = scene.bookings.on(position).filter(|(b, _)| precedence.is_bound_by(b));
         self.has_all_bookings = booked.clone().count() == booked_tasks;
         for (booking, task) in booked.clone() {
@@ -460,7 +433,7 @@ impl Outline {
                 true
             }
         });
-        self.free = free;
+
         self.steps.insert(0, (Time::default(), free));
         self.steps.shrink_to(2 * self.steps.len());
 

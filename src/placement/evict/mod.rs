@@ -117,7 +117,7 @@ impl VictimCache {
 
     /// The cheapest ground for refusing a member's requests. `None` means that nobody may evict.
     #[inline]
-    pub fn screen<'a>(&self, scene: Scene<'a>, member: NodeId) -> Option<Screen<'a>> {
+    pub fn screen(&self, scene: Scene<'_>, member: NodeId) -> Option<Screen> {
         may_anyone_evict(scene).then(|| Screen::new(scene, &self.standings(scene), member))
     }
 }
@@ -133,7 +133,8 @@ pub fn may_anyone_evict(scene: Scene<'_>) -> bool {
 pub fn may_name_newcomers(scene: Scene<'_>, cache: &VictimCache) -> bool {
     let tree = &scene.fairness.tree;
     let waiting = |(branch, _)| tree.waiting_members(branch);
-    let may_evict = |member| cache.screen(scene, member).is_some_and(|screen| screen.passes_any());
+    let may_evict =
+        |member| cache.screen(scene, member).is_some_and(|screen| screen.passes_any(scene));
     scene.model.tasks().next_maturity().is_some_and(|time| time <= scene.now())
         && tree.waiting_branches().into_iter().flat_map(waiting).any(may_evict)
 }
@@ -166,11 +167,7 @@ pub fn propose<'a>(
         return None;
     }
     let job = context.unbounded_job(request);
-    if (kind.is_some()
-        && !precedence.passes_any(scene)
-        && !Screen::new(scene, &standings, member).passes(rights.grade, key))
-        || context.is_above_a_ceiling(&job)
-    {
+    if context.is_above_a_ceiling(&job) {
         return None;
     }
     let window = context.window(key, Moment::AfterVictims, precedence);

@@ -13,8 +13,7 @@ use crate::placement::model::{ClassKey, Grade};
 use crate::resources::{Amount, Name};
 
 /// It errs toward yes, for a batch that stands behind the whole line.
-pub struct Screen<'a> {
-    scene: Scene<'a>,
+pub struct Screen {
     member: NodeId,
     /// Each node on the member's path that has a rival beside it: its load, and the highest ceiling.
     sides: SmallVec<[(NodeId, Load, f64); 3]>,
@@ -24,8 +23,8 @@ pub struct Screen<'a> {
     may_share: OnceCell<bool>,
 }
 
-impl<'a> Screen<'a> {
-    pub(super) fn new(scene: Scene<'a>, standings: &Standings, member: NodeId) -> Self {
+impl Screen {
+    pub(super) fn new(scene: Scene<'_>, standings: &Standings, member: NodeId) -> Self {
         let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
         let contested = |side| {
             standings.ceiling_beside(scene, side).map(|ceiling| (side, outlook.load(side), ceiling))
@@ -33,7 +32,6 @@ impl<'a> Screen<'a> {
         let sides: SmallVec<_> = tree.path(member).filter_map(contested).collect();
         let has_room_to_take = !sides.is_empty() || scene.model.tasks().is_any_stopping();
         Self {
-            scene,
             member,
             sides,
             lowest_grade: standings.lowest_grade_beside(scene, member).unwrap_or(Grade::HIGHEST),
@@ -43,10 +41,10 @@ impl<'a> Screen<'a> {
         }
     }
 
-    fn has_rival_by_share(&self, needs: &[(Name, Amount)]) -> bool {
-        self.scene.model.config().evicts_for(EvictionCause::Share)
+    fn has_rival_by_share(&self, needs: &[(Name, Amount)], scene: Scene<'_>) -> bool {
+        scene.model.config().evicts_for(EvictionCause::Share)
             && self.sides.iter().any(|(side, load, ceiling)| {
-                let (fairness, mut load) = (self.scene.fairness, load.clone());
+                let (fairness, mut load) = (scene.fairness, load.clone());
                 fairness.suppose(
                     &mut load,
                     needs.iter().map(|(name, need)| (name, *need)),
@@ -57,19 +55,21 @@ impl<'a> Screen<'a> {
     }
 
     /// Whether any of the member's requests might evict, or be owed the room of earlier victims.
-    pub fn passes_any(&self) -> bool {
-        self.has_rival_by_share(&[])
+    pub fn passes_any(&self, scene: Scene<'_>) -> bool {
+        self.has_rival_by_share(&[], scene)
             || self.may_be_owed
-            || self.scene.model.queues()[self.member].highest_grade() > self.lowest_grade
+            || scene.model.queues()[self.member].highest_grade() > self.lowest_grade
     }
 
     /// The same for one of its queued requests.
     #[inline]
-    pub fn passes(&self, grade: Grade, key: &ClassKey) -> bool {
-        let fairness = self.scene.fairness;
-        let may_share = || self.has_rival_by_share(self.scene.model.queues()[self.member].least());
+    pub fn passes(&self, grade: Grade, key: &ClassKey, scene: Scene<'_>) -> bool {
+        let fairness = scene.fairness;
+        let may_share =
+            || self.has_rival_by_share(scene.model.queues()[self.member].least(), scene);
         grade > self.lowest_grade
-            || (*self.may_share.get_or_init(may_share) && self.has_rival_by_share(&key.totals))
+            || (*self.may_share.get_or_init(may_share)
+                && self.has_rival_by_share(&key.totals, scene))
             || (self.may_be_owed
                 && may_be_owed(&fairness.quotas.outlook(), fairness.tree.role(self.member), key))
     }

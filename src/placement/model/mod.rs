@@ -56,7 +56,7 @@ pub use self::requests::{RequestState, Requests, Waiting};
 #[cfg(feature = "snapshot")]
 pub use self::restore::Restoring;
 pub(crate) use self::running::RunningChange;
-pub use self::shape::{Needs, ReservedTo, TaskShape, usable};
+pub use self::shape::{Needs, ReservedTo, TaskShape, greatest_need, usable};
 pub use self::shrink::tasks_over_total;
 pub use self::spec::Depths;
 pub(crate) use self::spec::Spec;
@@ -104,6 +104,8 @@ pub struct Model {
     cluster_version: Option<u64>,
     /// The waiting requests of each member, indexed by node.
     queues: Vec<Queue>,
+    /// How many requests are in the queues.
+    queued: usize,
     /// How many queued requests have a priority other than 0, or may come to want extras.
     prioritised: usize,
     /// The queued requests of each role.

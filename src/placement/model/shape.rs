@@ -4,7 +4,7 @@
 
 use smallvec::SmallVec;
 
-use crate::cluster::{Allotment, Room, is_for_tasks, saturate};
+use crate::cluster::{Allotment, Cluster, Room, is_for_tasks, saturate};
 use crate::error::{Error, Result, check_limit};
 use crate::resources::{
     Amount, Name, Quantity, Resource, Resources, Role, Scratch, Type, UNIT, Value,
@@ -28,6 +28,16 @@ pub struct TaskShape {
     pub part_of_device: Option<usize>,
     /// The least of each name that an agent must have free.
     pub needs: Needs,
+}
+
+/// The need that comes to the greatest part of an agent, and so rules out the most by itself.
+pub fn greatest_need<'n>(
+    needs: impl Iterator<Item = (&'n Name, Amount)>,
+    cluster: &Cluster,
+) -> Option<(&'n Name, Amount)> {
+    needs.max_by_key(|&(name, need)| {
+        (saturate(need) as f64 / saturate(cluster.largest(name)).max(1) as f64).to_bits()
+    })
 }
 
 fn is_usable(item: &Resource, role: ReservedTo<'_>) -> bool {

@@ -223,6 +223,7 @@ impl Model {
             Sign::Plus => self.queues[member].insert(entry, &self.classes.key(entry.class).totals),
             Sign::Minus => self.queues[member].remove(entry),
         }
+        sign.step(&mut self.queued);
         if waiting.grade().priority != 0 || waiting.traits.is_elastic {
             sign.step(&mut self.prioritised);
         }
@@ -277,6 +278,11 @@ impl Model {
             ClassKey::of(request, lacking.as_deref(), reserved_to, &self.config)
                 .with_models(cluster),
         )
+    }
+
+    /// How many requests are in the queues.
+    pub fn queued(&self) -> usize {
+        self.queued
     }
 
     /// Whether the queued requests may differ in grade.

@@ -13,8 +13,8 @@ use super::{Heed, Lull, SearchCache, Trial, allowed_domains, count_room, fits, p
 use crate::cluster::{Bits, GroupId, Intersection};
 use crate::id::RequestId;
 use crate::placement::bookings::{
-    Booking, Budget, Budgets, Corrections, KnownRooms, Leftovers, Moment, Outlines, Precedence,
-    Scene, Window, is_owed,
+    Booking, Budget, Budgets, Corrections, KnownRooms, Leftovers, Moment, Openings, Outlines,
+    Precedence, Scene, Window, is_owed,
 };
 use crate::placement::model::{ClassId, ClassKey, Plan, RequestState};
 use crate::resources::{Amount, Name};
@@ -33,6 +33,7 @@ pub struct Caches {
     pub(super) sums: RefCell<SumCache>,
     pub(super) ceilings: RefCell<Ceilings>,
     outlines: RefCell<Outlines>,
+    openings: RefCell<Openings>,
     leftovers: RefCell<Leftovers>,
     rooms: RefCell<KnownRooms>,
     pub lull: Lull,
@@ -41,6 +42,10 @@ pub struct Caches {
 impl Caches {
     pub fn rooms(&self) -> RefMut<'_, KnownRooms> {
         self.rooms.borrow_mut()
+    }
+
+    pub fn openings(&self) -> RefMut<'_, Openings> {
+        self.openings.borrow_mut()
     }
 
     pub fn outlines(&self) -> RefMut<'_, Outlines> {

@@ -183,13 +183,13 @@ struct Review<'a> {
 impl Review<'_> {
     /// The next steps for a booking.
     fn tend<'a>(&mut self, context: Context<'a>, booking: &'a Booking) -> Steps {
-        let (scene, now) = (context.scene, context.scene.now());
+        let scene = context.scene;
         let known = self.reviews.take(booking, scene);
-        let is_future = booking.kept.has_time() && !booking.is_due(now);
+
         let has_same_room = known.as_ref().is_some_and(|known| known.is_unchanged)
             && booking.kept.tasks.len() as u64 == booking.key.tasks()
             && booking.key.owner.is_none()
-            && (is_future || scene.cluster.masks.closing.is_empty());
+            && (booking.kept.has_time() || scene.cluster.masks.closing.is_empty());
         if !holds(context, booking, has_same_room) {
             return self.plan_afresh(context, booking);
         }
@@ -280,11 +280,8 @@ impl Review<'_> {
         // An owed batch takes the room that it needs from those behind it, as a higher priority does.
         let takes_over =
             booking.rank.tier < Tier::Other || precedence.first_outranked(scene).is_some();
-        let passes_a_tier = scene
-            .bookings
-            .iter()
-            .next_back()
-            .is_some_and(|last| last.rank.tier > booking.rank.tier);
+        let passes_a_tier =
+            scene.bookings.last_rank().is_some_and(|last| last.tier > booking.rank.tier);
         if passes_a_tier
             && scene.model.config().takes_back_guarantees()
             && let Some(plan) = context.plan_now(request, precedence)

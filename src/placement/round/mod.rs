@@ -9,7 +9,8 @@
 //! | `repairs` | serves the gangs that have lost tasks, before all else |
 //! | `ranks`, `line`, `reviews` | puts the line in order, and starts, moves or ends each booking |
 //! | `pass`, `priorities`, `saturation` | says which member's turn it is |
-//! | `turn`, `cursor` | tries that member's requests in order |
+//! | `turn`, `cursor`, `options` | tries that member's requests in order, as far as they might do anything |
+//! | `join` | lets one that cannot start behind the line try from its own place |
 //! | `seniors` | gives the request that has waited longest a booking, where others have all the places |
 //! | `choose` | asks the floors below for a proposal, and makes steps of it |
 //! | `failures`, `families` | remembers the classes that have no room |
@@ -21,7 +22,9 @@ mod cursor;
 mod deadline;
 mod failures;
 mod families;
+mod join;
 mod line;
+mod options;
 mod pass;
 mod preview;
 mod priorities;
@@ -52,6 +55,10 @@ use crate::time::Time;
 /// Each step can enable others, but few chains are longer than three. Past this many, a round leaves
 /// the rest to the next.
 const MOST_REPEATS: usize = 64;
+
+/// Going over more waiting requests than this takes milliseconds, and a second time mostly finds little. So a
+/// round that has something to tell the caller leaves that to the next, which is then due at once.
+const LONG_QUEUE: usize = 4096;
 
 /// What rounds remember. It only saves work, so it is neither stored nor cloned.
 #[derive(Default)]
@@ -118,6 +125,12 @@ impl Round<'_> {
         has_capacity
     }
 
+    /// Whether it has started or evicted anything.
+    fn has_acted(&self) -> bool {
+        let PlacementRound { placements, evictions, .. } = &self.outcome.round;
+        !(placements.is_empty() && evictions.is_empty())
+    }
+
     /// Brings the index up to date, and lets the classes try again where room has been gained.
     fn catch_up(&mut self, failures: &mut Failures) {
         let (model, _, world) = self.writer.parts();
@@ -131,6 +144,55 @@ impl Round<'_> {
     fn correct_quota(&mut self) {
         self.corrections = Corrections::now(self.scene());
     }
+}
+
+/// Goes over the line and the queues until nothing changes. Returns `false` if it has stopped before that.
+fn serve(
+    round: &mut Round<'_>,
+    order: &mut Order,
+    reviews: &mut Reviews,
+    failures: &mut Failures,
+) -> bool {
+    let is_queue_long = round.scene().model.queued() > LONG_QUEUE;
+    for repeat in 0..MOST_REPEATS {
+        let Scene { model, fairness, .. } = round.scene();
+        // A role whose victims have yet to stop is owed what they hold of its guarantee.
+        let is_anything_owed = fairness.quotas.is_anything_owed()
+            || (fairness.quotas.are_set() && model.tasks().is_any_stopping());
+        let (allows_bookings, is_first) = (model.allows_bookings(), repeat == 0);
+        let yields = Yield { to_owed: is_first && is_anything_owed, to_priority: is_first };
+        let at_first = round.steps;
+        repairs::run(round, failures);
+        let mut is_settled = line::review(round, reviews, failures, yields);
+        let before = round.steps;
+        if is_anything_owed {
+            pass::run(round, Pass::Guarantees, order, reviews, failures);
+            if !is_settled || round.steps != before {
+                is_settled =
+                    line::review(round, reviews, failures, Yield { to_owed: false, ..yields });
+            }
+        }
+        pass::run(round, Pass::Everyone, order, reviews, failures);
+        seniors::run(round, failures);
+        let has_repairs = round.scene().model.repairs().next().is_some();
+        let is_unchanged = round.steps == if has_repairs { at_first } else { before };
+        if !allows_bookings || (is_settled && is_unchanged && !reviews.search_again(round.steps)) {
+            return true;
+        }
+        if is_queue_long && round.has_acted() {
+            // A booking that has put off its start would do so again in every round.
+            if !is_settled {
+                line::review(
+                    round,
+                    reviews,
+                    failures,
+                    Yield { to_owed: false, to_priority: false },
+                );
+            }
+            break;
+        }
+    }
+    false
 }
 
 /// Runs a round that has begun. `revision` must move on whenever anything but the clock has changed.
@@ -155,37 +217,11 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
     round.catch_up(failures);
     order.begin_round();
     reviews.begin_round();
-    let is_over = (0..MOST_REPEATS).any(|repeat| {
-        let Scene { model, fairness, .. } = round.scene();
-        // A role whose victims have yet to stop is owed what they hold of its guarantee.
-        let is_anything_owed = fairness.quotas.is_anything_owed()
-            || (fairness.quotas.are_set() && model.tasks().is_any_stopping());
-        let (allows_bookings, is_first) = (model.allows_bookings(), repeat == 0);
-        let yields = Yield { to_owed: is_first && is_anything_owed, to_priority: is_first };
-        let at_first = round.steps;
-        repairs::run(&mut round, failures);
-        let mut is_settled = line::review(&mut round, reviews, failures, yields);
-        let before = round.steps;
-        if is_anything_owed {
-            pass::run(&mut round, Pass::Guarantees, order, reviews, failures);
-            if !is_settled || round.steps != before {
-                is_settled =
-                    line::review(&mut round, reviews, failures, Yield { to_owed: false, ..yields });
-            }
-        }
-        pass::run(&mut round, Pass::Everyone, order, reviews, failures);
-        seniors::run(&mut round, failures);
-        let has_repairs = round.scene().model.repairs().next().is_some();
-        !allows_bookings
-            || (is_settled
-                && round.steps == if has_repairs { at_first } else { before }
-                && !reviews.search_again(round.steps))
-    });
+    let is_over = serve(&mut round, order, reviews, failures);
     if round.scene().model.tasks().next_maturity().is_some_and(|time| time <= now) {
         round.writer.parts().2.fairness.tree.refresh(View::Placement);
     }
-    let PlacementRound { placements, evictions, .. } = &round.outcome.round;
-    if !(placements.is_empty() && evictions.is_empty())
+    if round.has_acted()
         && (!is_over
             || round.has_run_out.get()
             || evict::may_name_newcomers(round.scene(), round.victims))

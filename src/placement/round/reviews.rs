@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::api::{Rank, Start};
+use crate::api::Rank;
 use crate::cluster::{ChangeMark, LastChanges};
 use crate::placement::book::Learned;
 use crate::placement::bookings::{Booking, BookingId, Scene};
@@ -67,18 +67,14 @@ impl Reviews {
         self.known.insert(booking.id, Reviewed { rank, grade, key, mark, learned });
     }
 
-    /// What has been learned for a booking, with the agents that have changed since.
+    /// What has been learned for a booking, if that is still of use.
     pub fn take(&mut self, booking: &Booking, scene: Scene<'_>) -> Option<Recalled> {
-        let Reviewed { rank, grade, key, mark, mut learned } = self.known.remove(&booking.id)?;
-        let (changes, is_same) = (
-            &scene.cluster.changes,
-            (rank, grade) == (booking.rank, booking.grade) && Arc::ptr_eq(&key, &booking.key),
-        );
-        let changed = changes.since(mark).filter(|_| is_same)?;
-        // Thousands may wait for victims at once, and none of those looks for a time.
-        if booking.kept.start != Start::AfterVictims {
-            (learned.changed, learned.gained) =
-                (changed.collect(), changes.gains_since(mark)?.collect());
+        let Reviewed { rank, grade, key, mark, learned } = self.known.remove(&booking.id)?;
+        let changes = &scene.cluster.changes;
+        let is_same =
+            (rank, grade) == (booking.rank, booking.grade) && Arc::ptr_eq(&key, &booking.key);
+        if !is_same || changes.since(mark).is_none() {
+            return None;
         }
         self.last_changes.catch_up(changes);
         let is_unchanged = booking
@@ -86,6 +82,6 @@ impl Reviews {
             .tasks
             .iter()
             .all(|task| !self.last_changes.has_changed(task.position, mark));
-        Some(Recalled { learned, is_unchanged })
+        Some(Recalled { learned: learned.as_of(mark), is_unchanged })
     }
 }

@@ -5,22 +5,18 @@
 
 use std::cell::OnceCell;
 
-use super::choose::{self, Chooser, Steps};
 use super::failures::last_in_line;
-use super::line;
+use super::options::{Footing, Options};
 use super::pass::Walk;
 use crate::Limits;
-use crate::api::Tier;
 use crate::cluster::Position;
 use crate::fairness::{Grant, Pass};
 use crate::id::NodeId;
 use crate::placement::apply::Step;
-use crate::placement::book::Learned;
 use crate::placement::bookings::{Budget, Precedence, Scene, Window, is_owed, is_possible};
 use crate::placement::model::{Assignment, ClassKey, Entry, Grade, Plan};
 use crate::placement::plan::{Rejection, Way, fits, is_decided_by_counting, plan};
 use crate::resources::{Amount, Name};
-use crate::time::Time;
 
 /// From this many placements on, it pays to count how many more are wanted.
 const LARGE_ROUND: usize = 2048;
@@ -42,42 +38,38 @@ pub(super) enum Turn {
     Nothing,
 }
 
-/// What some request of a member might do, although its class has no room behind the whole line.
-#[derive(Clone, Copy, Default)]
-struct Options {
-    evict: bool,
-    /// It might book, or stand ahead of a booking.
-    join_line: bool,
-}
-
-/// Whose turn it is. Most turns start a batch, and never need its options.
+/// Whose turn it is. Most turns start a batch, and never need its footing.
 struct Holder {
     member: NodeId,
-    options: OnceCell<Options>,
+    footing: OnceCell<Option<Footing>>,
+}
+
+impl Holder {
+    fn new(member: NodeId) -> Self {
+        Self { member, footing: OnceCell::new() }
+    }
 }
 
 impl Walk<'_, '_> {
+    /// There is none if nobody may book or evict.
     #[inline]
-    fn options(&self, holder: &Holder) -> Options {
-        *holder.options.get_or_init(|| self.options_of(holder.member))
+    fn footing<'h>(&self, holder: &'h Holder) -> Option<&'h Footing> {
+        let scene = self.round.scene();
+        let work_out =
+            || Footing::new(scene, holder.member, self.round.victims, self.may_anyone_book);
+        holder.footing.get_or_init(|| scene.model.allows_bookings().then(work_out)).as_ref()
     }
 
-    fn options_of(&self, member: NodeId) -> Options {
-        let scene = self.round.scene();
-        if !scene.model.allows_bookings() {
-            return Options::default();
-        }
-        let (role, outlook) = (scene.fairness.tree.role(member), scene.fairness.quotas.outlook());
-        let highest = scene.model.queues()[member].highest_grade();
-        let may_be_owed = || role.lineage().any(|role| outlook.has_room(role));
-        let may_pass = scene.bookings.iter().next_back().is_some_and(|last| {
-            scene.bookings.below(role, highest).next().is_some()
-                || (last.rank.tier == Tier::Other && may_be_owed())
-        });
-        let evict =
-            self.round.victims.screen(scene, member).is_some_and(|screen| screen.passes_any())
-                || (may_pass && scene.model.config().preemption);
-        Options { evict, join_line: may_pass || self.may_anyone_book }
+    /// The options of any of the member's requests.
+    fn options(&self, holder: &Holder) -> Options {
+        self.footing(holder).map(|footing| footing.options).unwrap_or_default()
+    }
+
+    #[inline]
+    fn options_of(&self, holder: &Holder, entry: Entry) -> Options {
+        self.footing(holder)
+            .map(|footing| footing.options_of(entry, self.round.scene()))
+            .unwrap_or_default()
     }
 
     /// The member's next request that takes part in the pass.
@@ -119,29 +111,17 @@ impl Walk<'_, '_> {
             true => self.priorities.served_in(scene.fairness.tree.parent(member)),
             false => Grade::LOWEST,
         };
-        let has_no_option = || {
-            !(self.options(holder).evict
-                || self.options(holder).join_line
-                || served > Grade::LOWEST)
-        };
+        let has_no_option = || !(self.options(holder).are_any() || served > Grade::LOWEST);
         if self.order.refused_at[self.pass as usize].get(&member) == Some(&self.round.steps)
             || (self.failures.are_all_blocked() && has_no_option())
         {
             return None;
         }
-        let (mut cursor, screen) =
-            (std::mem::take(&mut self.order.cursors[member]), OnceCell::new());
-        let may_evict = |entry: Entry| {
-            let screen = screen.get_or_init(|| self.round.victims.screen(scene, member)).as_ref();
-            screen.is_some_and(|screen| {
-                screen.passes(entry.place.grade.0, scene.model.classes().key(entry.class))
-            })
-        };
+        let mut cursor = std::mem::take(&mut self.order.cursors[member]);
         let found = cursor.advance(&scene.model.queues()[member], |entry| {
             !self.failures.is_blocked(entry.class)
                 || entry.place.grade.0 < served
-                || self.options(holder).join_line
-                || (self.options(holder).evict && may_evict(entry))
+                || self.options_of(holder, entry).are_any()
         });
         self.order.cursors[member] = cursor;
         found
@@ -169,18 +149,15 @@ impl Walk<'_, '_> {
             let room = |index| quotas.allowance(role, index, Grant::FirstInLine).room;
             quotas.index_of(name).and_then(room).is_some_and(|room| room < *least)
         };
-        !(options.evict
-            || options.join_line
-            || may_book_quota(scene, member)
-            || quotas.has_reservations(role))
+        !(options.are_any() || may_book_quota(scene, member) || quotas.has_reservations(role))
             && scene.model.queues()[member].least().iter().any(is_short)
     }
 
     /// What the member's turn would come to, if it is plain that it would do nothing.
     pub(super) fn would_not_act(&mut self, member: NodeId) -> Option<Turn> {
-        let holder = &Holder { member, options: OnceCell::new() };
+        let holder = &Holder::new(member);
         let options = self.options(holder);
-        if options.evict || options.join_line {
+        if options.are_any() {
             return None;
         }
         loop {
@@ -237,7 +214,7 @@ impl Walk<'_, '_> {
 
     #[inline(never)]
     fn try_requests(&mut self, member: NodeId) -> Turn {
-        let holder = &Holder { member, options: OnceCell::new() };
+        let holder = &Holder::new(member);
         loop {
             let entry = match self.next_request(holder) {
                 Ok(entry) => entry,
@@ -265,7 +242,7 @@ impl Walk<'_, '_> {
                 }
             }
             if self.round.scene().model.allows_bookings()
-                && let Some(turn) = self.join_line(member, entry, self.options(holder))
+                && let Some(turn) = self.join_line(member, entry, self.options_of(holder, entry))
             {
                 return turn;
             }
@@ -380,109 +357,6 @@ impl Walk<'_, '_> {
             true => Turn::Started(only),
             false => Turn::LineChanged { affects_others: false },
         }
-    }
-
-    /// Gives a batch that cannot start behind the whole line what it may have from its own place.
-    #[inline(never)]
-    fn join_line(&mut self, member: NodeId, entry: Entry, options: Options) -> Option<Turn> {
-        self.promote_follower(member, entry, options);
-        let (scene, mut learned) = (self.round.scene(), Learned::default());
-        if !scene.may_book_another(scene.request(entry.request)) {
-            return None;
-        }
-        let (steps, mark) = (
-            self.steps_to_join(entry, options, &mut learned)?,
-            self.round.scene().cluster.changes.mark(),
-        );
-        let scene = self.round.scene();
-        let is_elastic = |id| scene.request(scene.task(id).request).open_gang.is_some();
-        let mut affects_others = steps.iter().any(|step| {
-            matches!(step, Step::Evict { victims, .. } if victims.iter().any(|victim| is_elastic(victim.0)))
-        });
-        let taken = steps.iter().flat_map(|step| match step {
-            Step::Start { plan, .. } => &plan[..],
-            Step::Keep { kept, .. } => &kept.tasks[..],
-            _ => &[],
-        });
-        let taken = taken.map(|task| task.position).filter(|&at| scene.bookings.agents().get(at));
-        let taken = Vec::from_iter(taken);
-        steps.into_iter().for_each(|step| self.round.apply(step));
-        let (before, booked) =
-            (self.round.steps, self.round.scene().bookings.count_of(entry.request));
-        line::mend_on(self.round, &taken, self.reviews, self.failures);
-        line::trim(self.round);
-        affects_others |= self.round.steps != before;
-        // Its own booking may be the one too many, until the line has been put in order.
-        if self.round.scene().bookings.count_of(entry.request) < booked {
-            self.order.cursors[member].pass_over(entry);
-        }
-        if let Some(booking) = self.round.scene().bookings.waiting_for_room(entry.request) {
-            self.reviews.remember(booking, mark, learned);
-            // Its turn is over even if it loses this booking, so that no two requests pass each other for ever.
-            let (cursor, queue) =
-                (&mut self.order.cursors[member], &self.round.scene().model.queues()[member]);
-            cursor.promote_follower(entry, queue);
-            cursor.pass_over(entry);
-        }
-        Some(Turn::LineChanged { affects_others })
-    }
-
-    /// Later requests like one that cannot start have waited less, and get no turn unless it has had a start or a
-    /// booking. Nor do they where it would have had none, had its lack of room been remembered.
-    fn promote_follower(&mut self, member: NodeId, entry: Entry, options: Options) {
-        let context = self.round.context();
-        let (scene, request) = (context.scene, context.scene.request(entry.request));
-        let is_ahead_of_its_like = request.numbered > 0
-            || request.progress().cooldown_until != Time::default()
-            || scene.bookings.count_of(request.id) > 0;
-        let may_evict = || {
-            self.round
-                .victims
-                .screen(scene, member)
-                .is_some_and(|screen| screen.passes(entry.place.grade.0, scene.key_of(request)))
-        };
-        if is_ahead_of_its_like
-            && (options.join_line
-                || (options.evict && may_evict())
-                || self.failures.has_room(entry.class, context))
-        {
-            self.order.cursors[member].promote_follower(entry, &scene.model.queues()[member]);
-        }
-    }
-
-    fn steps_to_join(
-        &mut self,
-        entry: Entry,
-        options: Options,
-        learned: &mut Learned,
-    ) -> Option<Steps> {
-        let context = self.round.context();
-        let (scene, request) = (context.scene, context.scene.request(entry.request));
-        let key = scene.key_of(request);
-        // Only a batch that has room can book quota alone.
-        let may_book = choose::has_waited(scene, request)
-            && (options.join_line
-                || (scene.fairness.quotas.are_set()
-                    && self.failures.has_room(entry.class, context)));
-        // If a gang's parts fitted an empty cluster before, that is checked again only once it has steps to take.
-        if !(options.evict || options.join_line || may_book)
-            || (key.demands.len() > 1
-                && !self.failures.once_could_fit(entry.class)
-                && !self.failures.could_ever_fit(request, context))
-        {
-            return None;
-        }
-        let mut ways = context.ways(request);
-        let member = request.progress().member;
-        if self.pass == Pass::Guarantees && ways.len() > 1 {
-            ways.retain(|way| goes_first(scene, member, way.key));
-        }
-        let chooser = Chooser { context, request, own: None, ways: &ways, is_senior: false };
-        chooser
-            .start(|place| place.passes_any(scene) && self.round.has_capacity_for(key.tasks()))
-            .or_else(|| options.evict.then(|| chooser.evict(self.round.victims))?)
-            .or_else(|| may_book.then(|| chooser.book(self.failures, learned))?)
-            .filter(|_| key.demands.len() == 1 || self.failures.could_ever_fit(request, context))
     }
 
     /// Doubling would copy a large round's lists once over, into pages that must be zeroed first.

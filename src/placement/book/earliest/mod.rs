@@ -7,6 +7,7 @@
 //! For a gang of several parts it follows the main demand alone, since the others mostly fit when that does. Only
 //! if they do not, it follows all [`parts`].
 
+mod agenda;
 mod parts;
 
 use std::cmp::Reverse;
@@ -17,56 +18,20 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use self::agenda::{Agenda, Event};
 pub(super) use self::parts::Hopes;
 use super::Detail;
-use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Intersection, Position, ones};
-use crate::placement::bookings::{Ask, Moment, Outline, Outlines, Precedence, Spent, Viewer};
+use crate::cluster::{Bits, ChangeMark, EVERYTHING, GroupId, Groups, Intersection, Position};
+use crate::placement::bookings::{
+    Ask, Moment, Openings, Outlines, Precedence, Spent, Timetable, Viewer,
+};
 use crate::placement::model::{Assignment, Plan, RequestState};
 use crate::placement::plan::{Context, Finder, Job, SearchCache, Trial, plan};
 use crate::resources::{Resources, Type};
-use crate::shards::Least;
 use crate::time::Time;
-
-/// So many agents beyond those that a search has needed are put on the shortlist.
-const SPARE: usize = 24;
 
 /// The parts of a gang may each have room and not fit together. It is tried so many times.
 const TRIES: usize = 64;
-
-/// A moment at which an agent's capacity may fall, or else may rise. Falls come first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Event {
-    time: Time,
-    is_rise: bool,
-    position: Position,
-}
-
-/// The agents that a later search must look at, as long as it ends before the horizon.
-#[derive(Clone)]
-pub(super) struct Shortlist {
-    agents: Vec<Position>,
-    /// No other agent has room before this. `None` means that none ever has.
-    horizon: Option<Event>,
-}
-
-impl Shortlist {
-    /// First events after this time are of no interest.
-    fn cutoff(&self) -> Time {
-        self.horizon.map_or(Time::NEVER, |horizon| horizon.time)
-    }
-
-    /// Follows a change of an agent, whose first event is now `first`.
-    fn note(&mut self, first: Event) {
-        if self.horizon.is_none_or(|horizon| first < horizon) {
-            if self.agents.len() == self.agents.capacity() {
-                self.agents.sort_unstable();
-                self.agents.dedup();
-                self.agents.reserve(self.agents.len());
-            }
-            self.agents.push(first.position);
-        }
-    }
-}
 
 /// What a sweep comes to.
 enum Swept {
@@ -74,7 +39,6 @@ enum Swept {
     /// The main demand has room at this time, and the others may have none.
     MainOnly(Time),
     Nothing,
-    PassedHorizon,
 }
 
 impl Swept {
@@ -90,6 +54,8 @@ pub(super) struct Search<'a> {
     viewer: Viewer<'a>,
     batch: Batch<'a>,
     outlines: &'a mut Outlines,
+    /// That of the main demand.
+    timetable: Option<&'a Timetable>,
     /// The tree and the depth, if the batch must lie in one domain.
     domains: Option<(Arc<Groups>, usize)>,
     /// How many plans have failed where each part had room.
@@ -106,35 +72,6 @@ struct Batch<'a> {
     followed: Range<usize>,
     /// No earlier start is of interest.
     from: Time,
-}
-
-impl Batch<'_> {
-    #[inline]
-    fn admits(&self, position: Position) -> bool {
-        self.admitted_in(position / 64) >> (position % 64) & 1 == 1
-    }
-
-    /// One word of the agents that some task may use.
-    #[inline]
-    fn admitted_in(&self, at: usize) -> u64 {
-        let masks = self.job.masks[self.followed.clone()].iter();
-        self.job.agents.word(at) & masks.fold(0, |any, mask| any | mask.word(at))
-    }
-
-    #[inline]
-    fn first_on(&self, position: Position, outline: &Outline, cutoff: Time) -> Option<Event> {
-        let earliest =
-            |ask| outline.earliest(ask, (self.from, cutoff.max(self.from)), self.job.key.duration);
-        let first = match &self.asks[self.followed.clone()] {
-            [only] => earliest(only),
-            asks => {
-                let admitted =
-                    asks.iter().zip(&*self.job.masks).filter(|(_, mask)| mask.get(position));
-                admitted.filter_map(|(ask, _)| earliest(ask)).min()
-            }
-        };
-        first.map(|time| Event { time, is_rise: true, position })
-    }
 }
 
 /// What one domain has room for at the moment that a sweep has reached.
@@ -164,7 +101,7 @@ impl<'a> Search<'a> {
         context: Context<'a>,
         request: &'a RequestState,
         precedence: Precedence<'a>,
-        outlines: &'a mut Outlines,
+        (outlines, openings): (&'a mut Outlines, &'a mut Openings),
     ) -> Self {
         let (scene, agents) = (context.scene, &context.scene.cluster.masks.open);
         outlines.follow_names(scene);
@@ -174,6 +111,7 @@ impl<'a> Search<'a> {
         let domains = job.key.required_depth().map(|depth| (scene.domains(), depth));
         let main = job.key.main_demand();
         Self {
+            timetable: openings.for_task(&job.key.demands[main].shape, outlines, scene),
             context,
             precedence,
             viewer: Viewer::new(scene, precedence),
@@ -183,78 +121,6 @@ impl<'a> Search<'a> {
             tries: 0,
             no_room_before: scene.now(),
         }
-    }
-
-    /// No task of the batch can start on the agent before this. It is as late as outlines can tell,
-    /// unless it is after the `cutoff`.
-    #[inline]
-    fn first_event(&mut self, position: Position, cutoff: Time) -> Option<Event> {
-        if !self.batch.admits(position) {
-            return None;
-        }
-        let outline = self.outlines.of(position, &self.viewer);
-        self.batch.first_on(position, outline, cutoff)
-    }
-
-    /// Brings a shortlist up to date with the `changed` agents. Returns those of them that may have
-    /// room for a task before `limit`.
-    pub fn follow(
-        &mut self,
-        shortlist: &mut Shortlist,
-        changed: &Bits,
-        limit: Time,
-    ) -> Vec<Position> {
-        let (cutoff, mut gained) = (shortlist.cutoff().max(limit), Vec::new());
-        for first in changed.iter().filter_map(|position| self.first_event(position, cutoff)) {
-            shortlist.note(first);
-            gained.extend((first.time < limit).then_some(first.position));
-        }
-        gained
-    }
-
-    /// The `count` agents whose first events are the earliest.
-    fn nearest(&mut self, count: usize) -> Shortlist {
-        let (scene, viewer, batch) = (self.context.scene, &self.viewer, &self.batch);
-        let runs = self.outlines.in_runs(scene.cluster.pages.page_size());
-        let wanted = (scene.cluster.shards_for_scan(), count);
-        let firsts =
-            scene.cluster.shards.least(wanted, runs, |firsts: &mut Least<Event>, mut run| {
-                let (positions, asks) = (run.positions(), &batch.asks[batch.followed.clone()]);
-                for at in positions.start / 64..positions.end.div_ceil(64) {
-                    for position in
-                        ones(at, batch.admitted_in(at)).filter(|at| positions.contains(at))
-                    {
-                        let cutoff = firsts.bound.map_or(Time::NEVER, |horizon| horizon.time);
-                        if !run.has_no_room_by(position, asks, cutoff.max(batch.from))
-                            && let Some(first) =
-                                batch.first_on(position, run.of(position, viewer), cutoff)
-                        {
-                            firsts.push(first);
-                        }
-                    }
-                }
-            });
-        let agents = firsts.values.iter().map(|first| first.position).collect();
-        Shortlist { agents, horizon: firsts.bound }
-    }
-
-    fn next_event(&mut self, last: Event) -> Option<Event> {
-        let (scene, position, now) = (self.context.scene, last.position, self.context.scene.now());
-        let outline = self.outlines.of(position, &self.viewer);
-        let booked = scene.bookings.on(position).filter(|(b, _)| self.precedence.is_bound_by(b));
-        let maintenance = scene.cluster.maintenance_at(position);
-        // From these times on, a task would run into a booking or into maintenance.
-        let duration = self.batch.job.key.duration;
-        let runs_into = |time: Time| duration.latest_start_for(time).map(|start| Time(start.0 + 1));
-        let closes = maintenance.iter().map(|span| runs_into(span.start).unwrap_or(span.start));
-        let falls =
-            booked.filter_map(|(b, _)| runs_into(b.binds_from(now).time(now))).chain(closes);
-        let rises = outline.changes().chain(maintenance.iter().map(|span| span.end));
-        let events = falls.map(|time| (time, false)).chain(rises.map(|time| (time, true)));
-        events
-            .map(|(time, is_rise)| Event { time, is_rise, position })
-            .filter(|&event| event > last && event.time <= Time::END)
-            .min()
     }
 
     fn trial_at(&self, start: Time) -> Trial<'a> {
@@ -303,82 +169,44 @@ impl<'a> Search<'a> {
         self.batch.asks.iter().enumerate().map(capacity).collect()
     }
 
-    /// The earliest start within `times`. If it is known that only the `gained` agents can have made
-    /// one possible, the search may keep to their domains.
+    /// The earliest start within `times`. If it is known that there was none `as_of` some change, only the
+    /// agents that have gained room since can have made one possible.
     pub fn run(
         &mut self,
         times: Range<Time>,
-        gained: Option<&[Position]>,
-        shortlist: &mut Option<Shortlist>,
+        as_of: Option<ChangeMark>,
         hopes: &mut Hopes,
     ) -> Option<(Time, Plan)> {
-        self.batch.from = times.start;
-        let around = |positions: &[Position], (groups, depth): &(Arc<Groups>, usize)| {
-            let mut domains: Vec<_> =
-                positions.iter().map(|&at| groups.ancestor(at, *depth)).collect();
-            domains.sort_unstable();
-            domains.dedup();
-            let agents =
-                domains.into_iter().flat_map(|domain| groups.get(domain).agents.iter()).collect();
-            Shortlist { agents, horizon: None }
-        };
+        (self.batch.from, self.tries) = (times.start, 0);
         let Job { request, key, .. } = self.batch.job;
         let anchor = request.and_then(|request| self.context.scene.anchor(request, key));
-        let few = anchor.as_ref().map(std::slice::from_ref).or(gained).zip(self.domains.as_ref());
-        let mut few = few.map(|(positions, domains)| around(positions, domains));
-        let is_anchored = anchor.is_some() && few.is_some();
-        let swept =
-            self.sweep_far_enough(if few.is_some() { &mut few } else { shortlist }, times.end);
+        let anchor = anchor.filter(|_| self.domains.is_some()).map(|anchor| vec![anchor]);
+        let gained = as_of.filter(|_| self.domains.is_some() && anchor.is_none());
+        let gained = gained.and_then(|mark| self.gained_since(mark, times.end).map(Vec::from_iter));
+        let agenda = self.agenda_around(anchor.as_deref().or(gained.as_deref()), times.end);
+        let swept = self.go_through(agenda, Detail::Exact);
         self.no_room_before = match swept {
             Swept::Found(time, _) | Swept::MainOnly(time) => time,
-            _ => times.end,
+            Swept::Nothing => times.end,
         };
         if self.no_room_before < times.end || self.tries > 0 {
             self.context.rests_on_clock();
         }
         let Swept::MainOnly(_) = swept else { return swept.found() };
         let main = std::mem::replace(&mut self.batch.followed, 0..key.demands.len());
+        self.tries = 0;
         let found = match self.domains {
-            Some(_) if !is_anchored => self.run_by_domain(times.end, hopes),
-            _ => self.sweep_far_enough(&mut few.filter(|_| is_anchored), times.end).found(),
+            Some(_) if anchor.is_none() => self.run_by_domain(times.end, hopes),
+            _ => {
+                let agenda = self.agenda_around(anchor.as_deref(), times.end);
+                self.go_through(agenda, Detail::Exact).found()
+            }
         };
         self.batch.followed = main;
         found
     }
 
-    /// Sweeps ever longer shortlists, until one is long enough.
-    fn sweep_far_enough(&mut self, known: &mut Option<Shortlist>, limit: Time) -> Swept {
-        let mut count = SPARE + 2 * self.batch.job.key.tasks() as usize;
-        loop {
-            self.tries = 0;
-            let shortlist = known.get_or_insert_with(|| self.nearest(count));
-            match self.sweep(shortlist, limit) {
-                Swept::PassedHorizon => count = 4 * shortlist.agents.len().max(count / 4),
-                swept => return swept,
-            }
-            *known = None;
-        }
-    }
-
-    fn sweep(&mut self, shortlist: &mut Shortlist, limit: Time) -> Swept {
-        shortlist.agents.sort_unstable();
-        shortlist.agents.dedup();
-        let (horizon, cutoff) = (shortlist.horizon, shortlist.cutoff());
-        let mut firsts: Vec<_> =
-            shortlist.agents.iter().filter_map(|&at| self.first_event(at, cutoff)).collect();
-        firsts.retain(|&first| horizon.is_none_or(|horizon| first < horizon));
-        shortlist.agents = firsts.iter().map(|first| first.position).collect();
-        let events: BinaryHeap<_> = firsts.into_iter().map(Reverse).collect();
-        self.go_through(events, horizon, limit, Detail::Exact)
-    }
-
-    fn go_through(
-        &mut self,
-        mut events: BinaryHeap<Reverse<Event>>,
-        horizon: Option<Event>,
-        limit: Time,
-        detail: Detail,
-    ) -> Swept {
+    fn go_through(&mut self, mut agenda: Agenda, detail: Detail) -> Swept {
         let mut tallies = FxHashMap::<GroupId, Domain>::default();
         let (mut rough, mut capacities) = (Capacities::default(), Capacities::default());
         let (demands, followed) = (&self.batch.job.key.demands, self.batch.followed.clone());
@@ -387,7 +215,7 @@ impl<'a> Search<'a> {
         // Once a domain has enough, the agents that are ready at the same moment still count.
         let (mut last, mut ready) = (None::<Event>, Vec::<GroupId>::new());
         loop {
-            let next = events.peek().map(|next| next.0).into_iter().chain(horizon).min();
+            let next = self.next_on(&mut agenda);
             if let Some(Event { time, .. }) = last
                 && let Some(&domain) = ready.first()
                 && (next.is_none_or(|next| next.time > time)
@@ -402,14 +230,9 @@ impl<'a> Search<'a> {
                 self.tries += 1;
                 continue;
             }
-            let Some(event) = next.filter(|next| next.time < limit && self.tries < TRIES) else {
-                return Swept::Nothing;
-            };
-            if next == horizon {
-                return Swept::PassedHorizon;
-            }
-            (_, last) = (events.pop(), Some(event));
-            events.extend(self.next_event(event).map(Reverse));
+            let Some(event) = next.filter(|_| self.tries < TRIES) else { return Swept::Nothing };
+            last = Some(event);
+            self.pass(event, &mut agenda);
             let domain = self
                 .domains
                 .as_ref()

@@ -1,6 +1,6 @@
 //! The earliest time for a gang of several parts.
 //!
-//! Some part fits nearly everywhere, so a shortlist would hold every agent. This takes the domain that could
+//! Some part fits nearly everywhere, so a sweep would look at every agent. This takes the domain that could
 //! be ready first, and looks at it ever more closely, until no other could be earlier.
 
 use std::cmp::Reverse;
@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 use smallvec::SmallVec;
 
 use super::{Detail, Search, Swept};
-use crate::cluster::{Bits, GroupId, Position};
+use crate::cluster::{Bits, ChangeMark, GroupId, Position};
 use crate::placement::model::{Demand, Plan};
 use crate::resources::Amount;
 use crate::time::Time;
@@ -39,17 +39,21 @@ struct Candidate {
 }
 
 impl Search<'_> {
-    /// Takes in the domains of the agents that have `gained` room.
-    pub fn follow_hopes(&self, hopes: &mut Hopes, gained: &Bits) {
+    /// Takes in the domains of the agents that have gained room since `mark`.
+    pub fn follow_hopes(&self, hopes: &mut Hopes, mark: ChangeMark) {
         if let Some((groups, depth)) = self.domains.as_ref().filter(|_| hopes.are_known()) {
-            hopes.domains.extend(gained.iter().map(|at| groups.ancestor(at, *depth) as usize));
+            match self.context.scene.cluster.changes.gains_since(mark) {
+                Some(gained) => {
+                    hopes.domains.extend(gained.map(|at| groups.ancestor(at, *depth) as usize))
+                }
+                None => *hopes = Hopes::default(),
+            }
         }
     }
 
     pub(super) fn run_by_domain(&mut self, limit: Time, hopes: &mut Hopes) -> Option<(Time, Plan)> {
         let (groups, depth) = self.domains.clone()?;
         let needs = self.agents_needed();
-        self.tries = 0;
         let is_known = hopes.edition == Some(groups.edition) && limit <= hopes.before;
         let likely = groups.at_depth(depth).iter().copied();
         let likely = likely.filter(|&domain| !is_known || hopes.domains.get(domain as usize));
@@ -70,11 +74,9 @@ impl Search<'_> {
         {
             let until =
                 best.as_ref().map_or(limit, |best| Time(best.0.0 + u64::from(next.first < best.1)));
-            let agents = groups.get(next.domain).agents.iter();
-            let events =
-                agents.filter_map(|at| self.first_event(at, Time::NEVER)).map(Reverse).collect();
+            let agenda = self.agenda_of(groups.get(next.domain).agents.iter(), until);
             hopeful.set(next.domain as usize, next.next_look == Detail::Exact);
-            match (self.go_through(events, None, until, next.next_look), next.next_look) {
+            match (self.go_through(agenda, next.next_look), next.next_look) {
                 (Swept::Found(time, _), Detail::Rough) => {
                     candidates.push(Reverse(Candidate { time, next_look: Detail::Exact, ..next }))
                 }
@@ -110,22 +112,27 @@ impl Search<'_> {
         needs: &[(usize, usize)],
         limit: Time,
     ) -> Option<Time> {
-        let batch = &self.batch;
-        let agents: SmallVec<[_; 32]> = agents.filter(|&at| batch.job.agents.get(at)).collect();
-        needs.iter().try_fold(batch.from, |latest, &(index, needed)| {
-            let first = |&position: &Position| {
-                let outline = self.outlines.of(position, &self.viewer);
-                outline.earliest(
-                    &batch.asks[index],
-                    (batch.from, limit.max(batch.from)),
-                    batch.job.key.duration,
-                )
-            };
-            let admitted = agents.iter().filter(|&&at| batch.job.masks[index].get(at));
-            let mut times: SmallVec<[_; 32]> =
-                admitted.filter_map(first).filter(|&time| time < limit).collect();
-            let last = needed.saturating_sub(1);
-            (last < times.len()).then(|| latest.max(*times.select_nth_unstable(last).1))
-        })
+        let (job, from) = (&self.batch.job, self.batch.from);
+        let (agents, mut latest) =
+            (SmallVec::<[_; 32]>::from_iter(agents.filter(|&at| job.agents.get(at))), from);
+        for &(index, needed) in needs {
+            let timetable = self.timetable.filter(|_| index == job.key.main_demand());
+            let mut times = SmallVec::<[_; 32]>::new();
+            for &position in agents.iter().filter(|&&at| job.masks[index].get(at)) {
+                times.extend(match timetable {
+                    Some(_) => {
+                        Some(self.bound_on(position, timetable)).filter(|&time| time < limit)
+                    }
+                    None => self.outlines.of(position, &self.viewer).earliest(
+                        &self.batch.asks[index],
+                        from..limit,
+                        job.key.duration,
+                    ),
+                });
+            }
+            let last = Some(needed.saturating_sub(1)).filter(|&last| last < times.len())?;
+            latest = latest.max(*times.select_nth_unstable(last).1);
+        }
+        Some(latest)
     }
 }

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use self::slots::{Slots, Survey, fraction_of};
 use super::Detail;
-use crate::cluster::{Allotment, Bits, GroupId, Position, Room};
+use crate::cluster::{Allotment, Bits, ChangeMark, GroupId, Position, Room};
 use crate::placement::bookings::{Booking, Moment, Precedence, Spent, Window};
 use crate::placement::model::{Assignment, Plan, RequestState, TaskShape};
 use crate::placement::plan::{Context, Job, SearchCache, Trial, plan};
@@ -47,7 +47,7 @@ pub fn nearest<'a>(
     request: &'a RequestState,
     precedence: Precedence<'a>,
     held: Option<&'a Booking>,
-    changed: &Bits,
+    as_of: ChangeMark,
     bounds: &mut Bounds,
 ) -> Option<Plan> {
     let (scene, job) = (context.scene, Job { any_agent: true, ..context.unbounded_job(request) });
@@ -66,6 +66,15 @@ pub fn nearest<'a>(
             search.present.suppose_gone(guest);
         }
     }
+    let changed = scene
+        .cluster
+        .changes
+        .since(as_of)
+        .filter(|_| bounds.slots.is_some() || bounds.domain.is_some());
+    if changed.is_none() {
+        *bounds = Bounds::default();
+    }
+    let changed = &Bits::from_iter(changed.into_iter().flatten());
     if bounds.slots.is_some_and(|farthest| !search.may_choose_otherwise(farthest, changed)) {
         return None;
     }
