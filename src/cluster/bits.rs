@@ -22,6 +22,11 @@ impl Bits {
     }
 
     #[inline]
+    pub(super) fn block(&self, index: usize) -> &Block {
+        self.0.get(index).unwrap_or(&Block::ZERO)
+    }
+
+    #[inline]
     pub fn get(&self, index: usize) -> bool {
         self.word(index / 64) >> (index % 64) & 1 == 1
     }
@@ -89,7 +94,8 @@ impl Bits {
     }
 
     pub fn count(&self) -> usize {
-        self.0.iter().map(|block| block.count_ones()).sum()
+        let words = self.0.iter().filter(|block| !is_clear(block)).flat_map(|block| block.data);
+        words.map(|word| word.count_ones() as usize).sum()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = usize> {

@@ -8,6 +8,8 @@ use super::Position;
 pub(crate) struct ChangeMark(u64);
 
 impl ChangeMark {
+    pub const FIRST: Self = Self(0);
+
     /// The mark after so many more changes.
     pub fn after(self, changes: usize) -> Self {
         Self(self.0 + changes as u64)

@@ -1,6 +1,7 @@
 //! The placement index: for each name that requests ask for, bitsets of the agents that have at
 //! least so much of it free.
 
+use super::bits::{Block, is_clear};
 use super::room::saturate;
 use super::{Bits, Position, Room, ones};
 use crate::resources::{Amount, Name, Resource};
@@ -69,14 +70,28 @@ impl AmountIndex {
         let is_step_apart =
             amount.is_multiple_of(1000) && step(amount.saturating_sub(1000)) < step(amount);
         let whole = if is_step_apart { &self.devices } else { &none };
-        for at in 0..self.amounts.len().div_ceil(64) {
-            let unsure = agents.word(at) & !sure.word(at);
-            if unsure != 0 {
-                let unsure = ones(at, unsure & (shared.word(at) | !whole.word(at)));
-                unsure
-                    .filter(|&position| self.amount(position) < amount)
-                    .for_each(|position| agents.remove(position));
+        for (at, block) in agents.0.iter_mut().enumerate() {
+            let [sure, shared, whole] = [sure, shared, whole].map(|set| set.block(at).data);
+            let unsure = Block::new(std::array::from_fn(|word| {
+                block.data[word] & !sure[word] & (shared[word] | !whole[word])
+            }));
+            for word in (0..8).take_while(|_| !is_clear(&unsure)) {
+                for position in ones(8 * at + word, unsure.data[word]) {
+                    block.data[word] &=
+                        !(u64::from(self.amount(position) < amount) << (position % 64));
+                }
             }
+        }
+    }
+
+    /// Keeps those of the `agents` that have anything free.
+    pub fn keep_with_any(&self, agents: &mut Bits) {
+        let words = agents.0.iter_mut().flat_map(|block| &mut block.data);
+        for (at, word) in words.enumerate().filter(|(_, word)| **word != 0) {
+            let amounts = self.amounts.get(64 * at..).unwrap_or_default().iter().take(64);
+            *word &= amounts
+                .enumerate()
+                .fold(0, |any, (bit, &amount)| any | u64::from(amount > 0) << bit);
         }
     }
 

@@ -183,7 +183,7 @@ impl<'a> Intersection<'a> {
                 }
                 let mut common = full;
                 for row in rows.iter() {
-                    combine(&mut common, row.0.get(index).unwrap_or(&Block::ZERO), |a, b| a & b);
+                    combine(&mut common, row.block(index), |a, b| a & b);
                 }
                 combine(&mut block, &common, |a, b| a & !b);
             }

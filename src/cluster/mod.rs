@@ -39,7 +39,7 @@ use self::changes::ChangeLog;
 pub(crate) use self::changes::{ChangeMark, LastChanges};
 pub(crate) use self::filters::Column;
 pub(crate) use self::free_index::{AmountIndex, Asked, FreeIndex, step};
-pub(crate) use self::groups::{EVERYTHING, GroupId, Groups};
+pub(crate) use self::groups::{EVERYTHING, Group, GroupId, Groups};
 pub(crate) use self::intersection::{Intersection, Narrowing, ones};
 pub(crate) use self::ledger::{AgentLedger, OpenOffer, Parts};
 pub(crate) use self::levels::{Level, Levels};

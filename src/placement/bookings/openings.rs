@@ -8,7 +8,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::{Outlines, Scene};
-use crate::cluster::{Bits, ChangeMark, Position};
+use crate::cluster::{ChangeMark, Position, ones};
 use crate::placement::model::{TaskShape, greatest_need};
 use crate::resources::{Amount, Name, UNIT};
 use crate::time::{RunTime, Time};
@@ -16,33 +16,45 @@ use crate::time::{RunTime, Time};
 /// So many amounts keep their timetables.
 const MOST: usize = 24;
 
-/// The times during which one agent has the amount.
-#[derive(Clone, Copy)]
-struct Opening {
-    /// The first span that a booking cuts short, and one that covers all further such spans.
-    gaps: [(Time, Time); 2],
-    for_good: Time,
-    gained_at: ChangeMark,
+/// The first span that a booking cuts short, and one that covers all further such spans.
+type Gaps = [(Time, Time); 2];
+
+const NO_GAPS: Gaps = [(Time::NEVER, Time(0)); 2];
+
+/// When each of 64 agents has the amount: in its gaps, and then for good.
+#[derive(Clone)]
+struct Word {
+    for_good: [Time; 64],
+    has_gaps: u64,
+    gaps: [Gaps; 64],
+    gained_at: [ChangeMark; 64],
 }
 
-impl Opening {
-    fn of(spans: impl Iterator<Item = Range<Time>>, gained_at: ChangeMark) -> Self {
-        let mut this = Self { gaps: [(Time::NEVER, Time(0)); 2], for_good: Time::NEVER, gained_at };
+impl Word {
+    const NOTHING: Self = Self {
+        for_good: [Time::NEVER; _],
+        has_gaps: 0,
+        gaps: [NO_GAPS; _],
+        gained_at: [ChangeMark::FIRST; _],
+    };
+
+    fn set(&mut self, bit: usize, spans: impl Iterator<Item = Range<Time>>) {
+        (self.for_good[bit], self.has_gaps) = (Time::NEVER, self.has_gaps & !(1 << bit));
         for (number, span) in spans.enumerate() {
-            match span.end {
-                Time::NEVER => this.for_good = span.start,
-                end => {
-                    let gap = &mut this.gaps[number.min(1)];
-                    *gap = (gap.0.min(span.start), end);
+            match (span.end, number) {
+                (Time::NEVER, _) => self.for_good[bit] = span.start,
+                (end, 0) => {
+                    (self.gaps[bit], self.has_gaps) =
+                        ([(span.start, end), NO_GAPS[1]], self.has_gaps | 1 << bit)
                 }
+                (end, _) => self.gaps[bit][1] = (self.gaps[bit][1].0.min(span.start), end),
             }
         }
-        this
     }
 }
 
-/// The best that any of 64 agents has to offer.
-#[derive(Clone, Copy)]
+/// The best that any agent of a word has to offer.
+#[derive(Clone, Copy, Default)]
 struct Summary {
     first_gap: Time,
     /// How long the longest gap is.
@@ -52,24 +64,20 @@ struct Summary {
 }
 
 impl Summary {
-    fn of(openings: &[Opening]) -> Self {
-        let gaps = || openings.iter().flat_map(|opening| opening.gaps);
-        Self {
-            first_gap: gaps().map(|gap| gap.0).fold(Time::NEVER, Time::min),
-            longest: Time(
-                gaps().map(|(start, end)| end.0.saturating_sub(start.0)).fold(0, u64::max),
-            ),
-            for_good: openings.iter().map(|one| one.for_good).fold(Time::NEVER, Time::min),
-            gained_at: openings.iter().map(|one| one.gained_at).max().unwrap_or_default(),
-        }
+    fn follow(&mut self, word: &Word) {
+        let gaps = || ones(0, word.has_gaps).flat_map(|bit| word.gaps[bit]);
+        self.first_gap = gaps().map(|gap| gap.0).fold(Time::NEVER, Time::min);
+        self.longest =
+            Time(gaps().map(|(start, end)| end.0.saturating_sub(start.0)).fold(0, u64::max));
+        self.for_good = word.for_good.into_iter().fold(Time::NEVER, Time::min);
     }
 }
 
 /// The openings of all agents for one amount.
 #[derive(Default)]
 pub struct Timetable {
-    agents: Vec<Opening>,
-    words: Vec<Summary>,
+    words: Vec<Word>,
+    summaries: Vec<Summary>,
     read: Option<ChangeMark>,
 }
 
@@ -85,53 +93,54 @@ impl Timetable {
         if read == Some(mark) {
             return;
         }
-        let nothing = Opening::of(std::iter::empty(), mark);
-        self.agents.resize(count, nothing);
-        self.words.resize(count.div_ceil(64), Summary::of(&[]));
-        let known = read.and_then(|read| changes.since(read).zip(changes.gains_since(read)));
-        let changed: Bits = match known {
-            Some((changed, gained)) => {
-                gained.for_each(|position| self.agents[position].gained_at = mark);
-                changed.collect()
-            }
-            None => {
-                self.agents.fill(nothing);
-                (0..count).collect()
-            }
+        self.words.resize(count.div_ceil(64), Word::NOTHING);
+        self.summaries.resize(count.div_ceil(64), Summary::default());
+        let mut note_gain = |position: Position| {
+            self.words[position / 64].gained_at[position % 64] = mark;
+            self.summaries[position / 64].gained_at = mark;
         };
-        let mut changed = changed.iter().peekable();
-        while let Some(position) = changed.next() {
-            let is_open = scene.cluster.masks.open.get(position);
-            let spans = is_open.then(|| outlines.spans_with(name, amount, position, scene));
-            let opening = &mut self.agents[position];
-            *opening = Opening::of(spans.into_iter().flatten(), opening.gained_at);
-            let word = position / 64;
-            if changed.peek().is_none_or(|next| next / 64 != word) {
-                self.words[word] = Summary::of(&self.agents[64 * word..count.min(64 * word + 64)]);
+        let mut changed =
+            match read.and_then(|read| changes.since(read).zip(changes.gains_since(read))) {
+                Some((changed, gained)) => {
+                    gained.for_each(note_gain);
+                    Vec::from_iter(changed)
+                }
+                None => Vec::from_iter((0..count).inspect(|&position| note_gain(position))),
+            };
+        changed.sort_unstable();
+        changed.dedup();
+        for positions in changed.chunk_by(|a, b| a / 64 == b / 64) {
+            let word = &mut self.words[positions[0] / 64];
+            for &position in positions {
+                let is_open = scene.cluster.masks.open.get(position);
+                let spans = is_open.then(|| outlines.spans_with(name, amount, position, scene));
+                word.set(position % 64, spans.into_iter().flatten());
             }
+            self.summaries[positions[0] / 64].follow(word);
         }
     }
 
     /// No task of this `duration` can start on the agent earlier, if it starts no earlier than `from`.
     #[inline]
     pub fn bound_on(&self, position: Position, from: Time, duration: RunTime) -> Time {
-        let Opening { gaps, for_good, .. } = &self.agents[position];
+        let (word, bit) = (&self.words[position / 64], position % 64);
+        let gaps = if word.has_gaps >> bit & 1 == 1 { &word.gaps[bit][..] } else { &[] };
         let fitting = gaps.iter().find(|(start, end)| from.max(*start) + duration <= *end);
-        from.max(fitting.map_or(*for_good, |gap| gap.0))
+        from.max(fitting.map_or(word.for_good[bit], |gap| gap.0))
     }
 
     /// The same for all the agents of one word of a bitset.
     #[inline]
     pub fn bound_in(&self, word: usize, from: Time, duration: RunTime) -> Time {
-        let Summary { first_gap, longest, for_good, .. } = self.words[word];
+        let Summary { first_gap, longest, for_good, .. } = self.summaries[word];
         from.max(if Time(0) + duration <= longest { first_gap.min(for_good) } else { for_good })
     }
 
     /// One word of the agents that may have gained room since `mark`.
     pub fn gained_in(&self, word: usize, mark: ChangeMark) -> u64 {
-        let agents = self.agents[64 * word..].iter().take(64).enumerate();
-        let gained = agents.map(|(bit, opening)| u64::from(opening.gained_at > mark) << bit);
-        if self.words[word].gained_at > mark { gained.sum() } else { 0 }
+        let agents = self.words[word].gained_at.iter().enumerate();
+        let gained = agents.map(|(bit, &gained_at)| u64::from(gained_at > mark) << bit);
+        if self.summaries[word].gained_at > mark { gained.sum() } else { 0 }
     }
 }
 

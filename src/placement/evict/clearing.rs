@@ -97,6 +97,11 @@ impl Search<'_> {
         order.sort_unstable_by_key(|victim| victim.harm);
         let smallest_first = self.take_in_turn(&order, room.clone(), demand);
 
+        let domains = self.new_domains(position);
+        let with_harm = |all| Some((Harm::of(scene, &all, domains)?, all));
+        if matches!(smallest_first.as_deref(), Some([(only, _)]) if only.harm == order[0].harm) {
+            return smallest_first.and_then(with_harm);
+        }
         // Less may do if those go first that free the most of what is missing for what they hold.
         let missing =
             |(name, _): &(Name, _)| demand.shape.missing(name, &room.least(), self.reserved_to());
@@ -118,8 +123,6 @@ impl Search<'_> {
             order
         });
         let aptest_first = apter.and_then(|order| self.take_in_turn(&order, room.clone(), demand));
-        let domains = self.new_domains(position);
-        let with_harm = |all| Some((Harm::of(scene, &all, domains)?, all));
         let in_turn = smallest_first.into_iter().chain(aptest_first).filter_map(with_harm);
         let in_turn = in_turn.min_by_key(|(harm, _)| *harm);
 

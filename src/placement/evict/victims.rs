@@ -117,6 +117,13 @@ impl<'a> Search<'a> {
         self.judge.scene.cluster.table().len() <= SAMPLE
     }
 
+    /// Whether some victims are protected only for having started in this round. The next round chooses afresh, so
+    /// their size does not matter.
+    pub fn is_provisional(&self, harm: Harm) -> bool {
+        harm.protected_until.is_some_and(|until| until <= self.judge.scene.now())
+            && !self.is_exhaustive()
+    }
+
     /// Whether victims are worth taking without a look for others: they come to no more than the tasks
     /// that take their place `need`, and no others could go sooner or have a lower grade.
     pub fn is_good_enough<'n>(
@@ -125,7 +132,7 @@ impl<'a> Search<'a> {
         need: impl Iterator<Item = (&'n Name, Amount)>,
     ) -> bool {
         !(self.is_exhaustive() || self.rivals.may_have_lower_priority(harm.grade))
-            && harm.size <= Size::of(self.judge.scene, need)
+            && (self.is_provisional(harm) || harm.size <= Size::of(self.judge.scene, need))
             && self.rivals.has_none_milder(harm.protected_until, harm.grade)
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::asking::in_each_way;
+use crate::placement::evict::VictimCache;
 use crate::placement::model::{RequestState, Spec, Waiting};
 use crate::placement::plan::Context;
 use crate::time::Time;
@@ -17,16 +18,17 @@ const CONSTRAINTS: usize = 8;
 
 struct Adviser<'a> {
     context: Context<'a>,
+    victims: &'a VictimCache,
     request: &'a RequestState,
     fields: Request,
 }
 
 /// There is no advice for a batch that joins a running gang, whose tasks would have to change too.
-pub fn advise(context: Context<'_>, request: &RequestState) -> Vec<Advice> {
+pub fn advise(context: Context<'_>, victims: &VictimCache, request: &RequestState) -> Vec<Advice> {
     if request.gang_to_join().is_some() {
         return Vec::new();
     }
-    let adviser = Adviser { context, request, fields: request.progress().remainder() };
+    let adviser = Adviser { context, victims, request, fields: request.progress().remainder() };
     let mildest =
         [adviser.preemptible(), adviser.count(), adviser.duration()].into_iter().flatten();
     mildest.chain(adviser.constraints()).chain(adviser.required()).collect()
@@ -58,7 +60,7 @@ impl Adviser<'_> {
         let (name, sent, tasks) = (old.name.clone(), None, Default::default());
         let request = RequestState { name, waiting: Some(waiting), sent, tasks, ..*old };
         let key = scene.model.class_key(&request, scene.cluster, scene.fairness);
-        in_each_way(self.context, &request, &key, |ways| {
+        in_each_way((self.context, self.victims), &request, &key, |ways| {
             let starts = ways.iter().any(|way| way.can_start());
             (starts || ways.iter().any(|way| way.can_evict()))
                 .then_some(Advice { change, evicts: !starts })

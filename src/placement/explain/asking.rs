@@ -22,6 +22,7 @@ use crate::{Explanation, Quantity, Reason, Verdict, WaitCause};
 /// The next batch of the request that is being explained.
 pub struct Asking<'a> {
     context: Context<'a>,
+    victims: &'a VictimCache,
     request: &'a RequestState,
     role: &'a Role,
     job: Job<'a>,
@@ -34,7 +35,7 @@ pub struct Asking<'a> {
 /// Calls `ask` with a request's next batch, which is of the class `key`, in each of its ways. The request
 /// need not be in its queue, nor be as the model has it.
 pub fn in_each_way<T>(
-    context: Context<'_>,
+    (context, victims): (Context<'_>, &VictimCache),
     request: &RequestState,
     key: &Arc<ClassKey>,
     ask: impl FnOnce(&[Asking<'_>]) -> T,
@@ -59,7 +60,7 @@ pub fn in_each_way<T>(
             None => Precedence::of_request(scene, request, way.key),
         };
         let (role, job) = (scene.role_of(request), context.unbounded_job(request));
-        Asking { context, request, role, job, own, precedence }
+        Asking { context, victims, request, role, job, own, precedence }
     };
     ask(&Vec::from_iter(ways.iter().map(asking)))
 }
@@ -91,13 +92,7 @@ impl<'a> Asking<'a> {
     /// Whether the next round would name victims for it, were it first in the order.
     pub fn can_evict(&self) -> bool {
         let found = evict::may_anyone_evict(self.context.scene).then(|| {
-            eviction(
-                self.context,
-                self.request,
-                self.precedence,
-                Time::NEVER,
-                &VictimCache::default(),
-            )
+            eviction(self.context, self.request, self.precedence, Time::NEVER, self.victims)
         });
         found.flatten().is_some_and(|found| !found.victims.is_empty())
     }
@@ -266,8 +261,8 @@ impl<'a> Asking<'a> {
         let (room_reasons, short) = room.err().unwrap_or_default();
         reasons.extend(room_reasons);
         if self.request.entry().is_some() && scene.model.config().preemption {
-            let cache = &VictimCache::default();
-            match eviction(self.context, self.request, window.precedence, Time::NEVER, cache) {
+            match eviction(self.context, self.request, window.precedence, Time::NEVER, self.victims)
+            {
                 Some(found) => reasons.push(what_it_waits_for(scene, &found.kept)),
                 None if is_held_back => {}
                 None if !key.evicts => reasons.push(Reason::NeverEvicts {}),

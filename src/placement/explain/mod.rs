@@ -20,7 +20,7 @@ use std::sync::Arc;
 use self::advice::advise;
 use self::asking::{Asking, in_each_way, starts_at};
 use super::bookings::{BookingId, Corrections, Scene};
-use super::evict::Rights;
+use super::evict::{Rights, VictimCache};
 use super::model::{ClassKey, RequestState};
 use super::plan::{Caches, Context};
 use super::round::order_of_service;
@@ -33,6 +33,7 @@ pub struct Desk {
     cluster: Cluster,
     corrections: Corrections,
     caches: Caches,
+    victims: VictimCache,
     explained: HashMap<Case, Explanation>,
 }
 
@@ -73,7 +74,13 @@ impl Desk {
         cluster.refresh_index(&scene.model.classes().asked(scene.cluster, scene.model.config()));
         let (caches, corrections) = (Caches::default(), Corrections::now(scene));
         caches.outlines().follow_names(scene);
-        Self { cluster, corrections, caches, explained: HashMap::new() }
+        Self {
+            cluster,
+            corrections,
+            caches,
+            victims: VictimCache::default(),
+            explained: HashMap::new(),
+        }
     }
 
     /// The index covers only what queued requests ask for.
@@ -93,21 +100,22 @@ impl Desk {
             return known.clone();
         }
         let context = self.context(scene, request);
-        let mut explanation = in_each_way(context, request, &key, |ways| match ways {
-            [only] => only.explanation(),
-            _ => ways
-                .iter()
-                .min_by_key(|way| way.distance())
-                .expect("a batch has a way")
-                .explanation(),
-        });
+        let mut explanation =
+            in_each_way((context, &self.victims), request, &key, |ways| match ways {
+                [only] => only.explanation(),
+                _ => ways
+                    .iter()
+                    .min_by_key(|way| way.distance())
+                    .expect("a batch has a way")
+                    .explanation(),
+            });
         let is_under_way =
             |reason: &Reason| matches!(reason, Reason::Victims { .. } | Reason::WouldEvict { .. });
         if request.entry().is_some()
             && explanation.verdict != Verdict::Fits
             && !explanation.reasons.iter().any(is_under_way)
         {
-            explanation.advice = advise(context, request);
+            explanation.advice = advise(context, &self.victims, request);
         }
         self.explained.extend(case.map(|case| (case, explanation.clone())));
         explanation
@@ -139,7 +147,7 @@ impl Desk {
                     let nearest = |ways: &[Asking<'_>]| {
                         ways.iter().map(Asking::cause).min().expect("a batch has a way")
                     };
-                    let cause = || in_each_way(context, request, &key, nearest);
+                    let cause = || in_each_way((context, &self.victims), request, &key, nearest);
                     Case::of(scene, request, &key)
                         .map_or_else(cause, |case| *causes.entry(case).or_insert_with(cause))
                 }

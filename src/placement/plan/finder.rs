@@ -31,7 +31,7 @@ pub struct Finder<'a> {
     /// The agents that the demand admits.
     pub(super) mask: &'a Bits,
     /// The index of the demand.
-    index: usize,
+    pub(super) index: usize,
     spent: &'a Spent,
     /// This is empty if the trial has no index.
     pub(super) needs: ShortList<IndexedNeed<'a>, 4>,

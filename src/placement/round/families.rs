@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use crate::cluster::{Bits, ChangeMark, Intersection, Position, saturate, step, widen};
 use crate::placement::bookings::{Moment, Precedence, Window};
-use crate::placement::model::{ClassKey, Classes};
+use crate::placement::model::{ClassKey, Classes, Demand};
 use crate::placement::plan::Context;
 use crate::resources::{Name, UNIT};
 use crate::time::RunTime;
@@ -16,15 +16,15 @@ pub type Needs = SmallVec<[(Name, u64); 3]>;
 /// Thousandths of each of a family's names.
 pub type Amounts = SmallVec<[u64; 3]>;
 
-/// What one task of the class needs. It is empty if a gain of anything may help the batch.
+/// What one task of the class's main demand needs. It is empty if that says nothing of where the batch may fit.
 pub fn needs_of(key: &ClassKey) -> Needs {
-    match &key.demands[..] {
-        // The end of any task may move a running gang's domain.
-        [only] if !key.is_anchored() => {
-            only.shape.needs.iter().map(|(name, need)| (name.clone(), saturate(*need))).collect()
-        }
-        _ => Needs::new(),
-    }
+    // The end of any task may move a running gang's domain.
+    let needs = main_of(key).shape.needs.iter().filter(|_| !key.is_anchored());
+    needs.map(|(name, need)| (name.clone(), saturate(*need))).collect()
+}
+
+fn main_of(key: &ClassKey) -> &Demand {
+    &key.demands[key.main_demand()]
 }
 
 /// What the classes of a family have in common: their names, and about how many devices and tasks.
@@ -32,6 +32,7 @@ pub fn needs_of(key: &ClassKey) -> Needs {
 pub struct Likeness {
     names: SmallVec<[(Name, usize); 3]>,
     tasks: usize,
+    has_parts: bool,
     is_preemptible: bool,
 }
 
@@ -44,7 +45,8 @@ impl Likeness {
             true => Self::default(),
             false => Self {
                 names: needs.iter().map(name).collect(),
-                tasks: step(key.tasks()),
+                tasks: step(main_of(key).tasks),
+                has_parts: key.demands.len() > 1,
                 is_preemptible: key.preemptible,
             },
         }
@@ -57,20 +59,28 @@ pub struct Least {
     needs: Needs,
     tasks: u64,
     duration: RunTime,
+    /// It has other parts too, which a gain of anything may help.
+    has_parts: bool,
     is_preemptible: bool,
 }
 
 impl Least {
     fn of(key: &ClassKey) -> Self {
-        let (tasks, duration, is_preemptible) = (key.tasks(), key.duration, key.preemptible);
-        Self { needs: needs_of(key), tasks, duration, is_preemptible }
+        let (tasks, duration, is_preemptible) = (main_of(key).tasks, key.duration, key.preemptible);
+        Self {
+            needs: needs_of(key),
+            tasks,
+            duration,
+            has_parts: key.demands.len() > 1,
+            is_preemptible,
+        }
     }
 
     fn lower_to(&mut self, key: &ClassKey) {
-        for (least, need) in self.needs.iter_mut().zip(&key.demands[0].shape.needs) {
+        for (least, need) in self.needs.iter_mut().zip(&main_of(key).shape.needs) {
             least.1 = least.1.min(saturate(need.1));
         }
-        self.tasks = self.tasks.min(key.tasks());
+        self.tasks = self.tasks.min(main_of(key).tasks);
         self.duration = self.duration.min(key.duration);
     }
 
@@ -102,7 +112,7 @@ impl Least {
         most: usize,
         context: Context<'_>,
     ) -> Option<Vec<(Position, Amounts)>> {
-        self.needs.first()?;
+        self.needs.first().filter(|_| !self.has_parts)?;
         let index = context.scene.cluster.index();
         let free = |at| {
             self.needs
@@ -163,7 +173,7 @@ impl Family {
 
     pub fn add(&mut self, index: usize, key: &ClassKey) {
         self.least.lower_to(key);
-        for (most, need) in self.most.iter_mut().zip(&key.demands[0].shape.needs) {
+        for (most, need) in self.most.iter_mut().zip(&main_of(key).shape.needs) {
             *most = saturate(need.1).max(*most);
         }
         self.classes.insert(index);

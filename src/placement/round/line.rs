@@ -29,7 +29,8 @@ pub struct Yield {
     pub to_priority: bool,
 }
 
-/// Goes down the line until nothing changes. Returns `false` if some booking has more to do.
+/// Goes down the line until nothing changes. A round in a hurry does so once, and then returns only to the bookings
+/// that have put off their start. Returns `false` if some booking has more to do.
 pub fn review(
     round: &mut Round<'_>,
     reviews: &mut Reviews,
@@ -43,11 +44,18 @@ pub fn review(
         }
         let before = round.steps;
         round.correct_quota();
-        if reviews.ordered_at.replace(before) != Some(before) {
+        let yielded = std::mem::take(&mut reviews.yielded);
+        let is_partial = round.is_in_a_hurry && reviews.ordered_at.is_some();
+        if !is_partial && reviews.ordered_at.replace(before) != Some(before) {
             ranks::put_in_order(round);
         }
-        let all = Vec::from_iter(round.scene().bookings.iter().map(|booking| booking.id));
-        let mut has_yielded = tend_each(round, all, reviews, failures, yields);
+        let line = round.scene().bookings;
+        let bookings = match is_partial {
+            true => in_order(round.scene(), yielded),
+            false => Vec::from_iter(line.iter().map(|booking| booking.id)),
+        };
+        tend_each(round, bookings, reviews, failures, yields);
+        let mut has_yielded = !reviews.yielded.is_empty();
         trim(round);
         // The higher priorities first have their turn to take over the places.
         for id in outranked(round.context(), failures) {
@@ -56,27 +64,34 @@ pub fn review(
                 false => round.apply(Step::Release(id)),
             }
         }
-        if round.steps == before {
-            return !has_yielded;
+        if round.steps == before || round.is_in_a_hurry {
+            return round.steps == before && !(has_yielded || is_partial);
         }
     }
     false
 }
 
-/// Takes the next steps for some bookings in turn. Returns whether one has put off its start.
+/// Those of some `bookings` that stand, as they do in the line.
+fn in_order(scene: Scene<'_>, bookings: impl IntoIterator<Item = BookingId>) -> Vec<BookingId> {
+    let ranked = bookings.into_iter().filter_map(|id| Some((scene.bookings.get(id)?.rank, id)));
+    BTreeMap::from_iter(ranked).into_values().collect()
+}
+
+/// Takes the next steps for some bookings in turn.
 fn tend_each(
     round: &mut Round<'_>,
     bookings: Vec<BookingId>,
     reviews: &mut Reviews,
     failures: &mut Failures,
     yields: Yield,
-) -> bool {
-    let mut has_any_yielded = false;
+) {
     for id in bookings {
         // A booking that has moved up to the present starts before those behind it are looked at.
-        for _ in 0..2 {
+        for is_again in [false, true] {
             let Some(booking) = round.scene().bookings.get(id) else { break };
-            if reviews.idle_at.get(&id) == Some(&round.steps) {
+            if reviews.idle_at.get(&id) == Some(&round.steps)
+                || (is_again && !booking.is_due(round.scene().now()))
+            {
                 break;
             }
             let mut review = Review {
@@ -89,8 +104,9 @@ fn tend_each(
             };
             let steps =
                 review.tend(round.context().in_way(&round.context().booked_way(booking)), booking);
-            has_any_yielded |= review.has_yielded;
-            if steps.is_empty() && !review.has_yielded {
+            if review.has_yielded {
+                reviews.yielded.push(id);
+            } else if steps.is_empty() {
                 reviews.idle_at.insert(id, round.steps);
             }
             let starts =
@@ -103,7 +119,6 @@ fn tend_each(
             steps.into_iter().for_each(|step| round.apply(step));
         }
     }
-    has_any_yielded
 }
 
 /// Plans afresh the bookings that have lost their room on the `agents`, so that nobody is evicted for
@@ -118,13 +133,13 @@ pub fn mend_on(
     let there = agents.iter().flat_map(|&position| scene.bookings.on(position));
     let there = BTreeMap::from_iter(there.map(|(booking, _)| (booking.id, booking)));
     let broken = there.into_values().filter(|booking| !has_its_room(scene, booking));
-    let mut broken = Vec::from_iter(broken.map(|booking| booking.id));
+    let broken = Vec::from_iter(broken.map(|booking| booking.id));
     if broken.is_empty() {
         return;
     }
     // One that a higher priority has passed must not find its new room behind its juniors.
     ranks::put_roles_in_order(round, &broken);
-    broken.sort_unstable_by_key(|&id| round.scene().bookings.get(id).map(|booking| booking.rank));
+    let broken = in_order(round.scene(), broken);
     tend_each(round, broken, reviews, failures, Yield { to_owed: true, to_priority: true });
 }
 

@@ -91,6 +91,8 @@ struct Round<'a> {
     steps: u64,
     /// Whether a batch has had to wait because a round can start only so many tasks.
     has_run_out: Cell<bool>,
+    /// Whether it is going over a [long queue](LONG_QUEUE) for the first time.
+    is_in_a_hurry: bool,
 }
 
 impl Round<'_> {
@@ -153,7 +155,7 @@ fn serve(
     reviews: &mut Reviews,
     failures: &mut Failures,
 ) -> bool {
-    let is_queue_long = round.scene().model.queued() > LONG_QUEUE;
+    let is_queue_long = round.is_in_a_hurry;
     for repeat in 0..MOST_REPEATS {
         let Scene { model, fairness, .. } = round.scene();
         // A role whose victims have yet to stop is owed what they hold of its guarantee.
@@ -179,17 +181,13 @@ fn serve(
         if !allows_bookings || (is_settled && is_unchanged && !reviews.search_again(round.steps)) {
             return true;
         }
-        if is_queue_long && round.has_acted() {
+        if is_queue_long {
             // A booking that has put off its start would do so again in every round.
-            if !is_settled {
-                line::review(
-                    round,
-                    reviews,
-                    failures,
-                    Yield { to_owed: false, to_priority: false },
-                );
+            line::review(round, reviews, failures, Yield { to_owed: false, to_priority: false });
+            if round.has_acted() {
+                break;
             }
-            break;
+            round.is_in_a_hurry = false;
         }
     }
     false
@@ -212,7 +210,17 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
     let Memory { failures, reviews, caches, victims, order, .. } = memory;
     caches.lull = Lull::default();
     let (corrections, has_run_out) = Default::default();
-    let mut round = Round { writer, outcome, corrections, caches, victims, steps: 0, has_run_out };
+    let is_in_a_hurry = writer.scene().model.queued() > LONG_QUEUE;
+    let mut round = Round {
+        writer,
+        outcome,
+        corrections,
+        caches,
+        victims,
+        steps: 0,
+        has_run_out,
+        is_in_a_hurry,
+    };
     round.correct_quota();
     round.catch_up(failures);
     order.begin_round();

@@ -38,6 +38,8 @@ pub struct Reviews {
     /// The same for each that has looked for victims in vain. That is costly and rarely changes within a
     /// round, so it looks again only when the round has nothing else to do.
     pub searched_at: FxHashMap<BookingId, u64>,
+    /// Those that have put off their start since the last look down the line began.
+    pub yielded: Vec<BookingId>,
     /// Those that have put off their start in this round, and have moved to where it will be.
     pub moved_to_start: FxHashSet<BookingId>,
 }
@@ -51,6 +53,7 @@ impl Reviews {
     pub fn begin_round(&mut self) {
         self.ordered_at = None;
         self.idle_at.clear();
+        self.yielded.clear();
         self.searched_at.clear();
         self.moved_to_start.clear();
     }

@@ -221,24 +221,25 @@ impl Walk<'_, '_> {
                 Err(turn) => return turn,
             };
             if !self.failures.is_blocked(entry.class) && self.may_start(entry) {
-                let (scene, budget) = (self.round.scene(), self.budget_of(entry));
-                let key = scene.model.classes().key(entry.class);
-                if !key.ways.is_empty()
-                    && let Some(plan) = self.plan_where_owed(entry)
-                {
+                let is_by_ways =
+                    !self.round.scene().model.classes().key(entry.class).ways.is_empty();
+                if is_by_ways && let Some(plan) = self.plan_where_owed(entry) {
                     return self.start_last_in_line(entry, plan);
                 }
-                let may_take_any_model = key.ways.is_empty()
-                    || self.pass == Pass::Everyone
-                    || goes_first(scene, member, key);
-                if !budget.forbids() {
-                    if may_take_any_model
-                        && let Some(plan) = self.plan_last_in_line(member, entry, &budget)
-                    {
-                        return self.start_last_in_line(entry, plan);
+                if self.may_have_room(entry) {
+                    let (scene, budget) = (self.round.scene(), self.budget_of(entry));
+                    let may_take_any_model = !is_by_ways
+                        || self.pass == Pass::Everyone
+                        || goes_first(scene, member, scene.model.classes().key(entry.class));
+                    if !budget.forbids() {
+                        if may_take_any_model
+                            && let Some(plan) = self.plan_last_in_line(member, entry, &budget)
+                        {
+                            return self.start_last_in_line(entry, plan);
+                        }
+                    } else if self.is_out_of_quota(member, self.options(holder)) {
+                        return Turn::Nothing;
                     }
-                } else if self.is_out_of_quota(member, self.options(holder)) {
-                    return Turn::Nothing;
                 }
             }
             if self.round.scene().model.allows_bookings()
@@ -261,6 +262,25 @@ impl Walk<'_, '_> {
                     Some(_) => key.preemptible && !bookings.lending_agents().is_empty(),
                     None => scene.has_unbooked_tasks(scene.request(entry.request)),
                 })
+    }
+
+    /// Whether the batch is worth planning behind the whole line. Quota costs more to work out, so this comes first.
+    #[inline]
+    fn may_have_room(&mut self, entry: Entry) -> bool {
+        let context = self.round.context();
+        let key = context.scene.model.classes().key(entry.class);
+        match key.demands.len() {
+            // Room that has ended a failure is mostly gone again by now, and counting is quicker than choosing.
+            1 if self.failures.has_ever_failed(entry.class) => {
+                self.failures.has_room(entry.class, context)
+            }
+            1 => key.tasks() == 1 || !self.failures.rules_out(entry.class, context),
+            // Parts that fit no empty cluster together would be searched for in every round.
+            _ => {
+                self.failures.has_room(entry.class, context)
+                    && self.failures.could_ever_fit(context.scene.request(entry.request), context)
+            }
+        }
     }
 
     /// A batch that could get several models takes first those that its role is guaranteed.
@@ -288,21 +308,6 @@ impl Walk<'_, '_> {
         let context = self.round.context();
         let (scene, request) = (context.scene, context.scene.request(entry.request));
         let mut job = context.job(entry.class, Some(request), budget);
-        let is_hopeless = match job.key.demands.len() {
-            // Room that has ended a failure is mostly gone again by now, and counting is quicker than choosing.
-            1 if self.failures.has_ever_failed(entry.class) => {
-                !self.failures.has_room(entry.class, context)
-            }
-            1 => job.key.tasks() > 1 && self.failures.rules_out(entry.class, context),
-            // Parts that fit no empty cluster together would be searched for in every round.
-            _ => {
-                !(self.failures.has_room(entry.class, context)
-                    && self.failures.could_ever_fit(request, context))
-            }
-        };
-        if is_hopeless {
-            return None;
-        }
         let (cursor, only_on) =
             (&mut self.order.cursors[member], self.failures.only_on(entry.class));
         (job.only_on, job.first) = (only_on.as_ref(), context.first_for(job.key));

@@ -59,18 +59,17 @@ impl<'a> Search<'a> {
         timetable.map_or(from, |timetable| timetable.bound_on(position, from, duration))
     }
 
-    /// Each word of the admitted agents in which some may have room before `limit`.
-    fn words_before(&self, limit: Time) -> impl Iterator<Item = Unseen> {
-        let (timetable, from) = (self.followed_timetable(), self.batch.from);
-        (0..self.context.scene.cluster.pages.len().div_ceil(64)).filter_map(move |word| {
+    /// Each word of the agents in which some may have room before `limit`, with the earliest that any can.
+    fn words_before(&self, limit: Time) -> impl Iterator<Item = (usize, Time)> {
+        let (timetable, from, duration) =
+            (self.followed_timetable(), self.batch.from, self.batch.job.key.duration);
+        let bound = move |word| {
             let timetable = timetable.filter(|_| self.viewer.passed.word(word) == 0);
-            let time =
-                timetable.map_or(from, |all| all.bound_in(word, from, self.batch.job.key.duration));
-            (time < limit).then(|| Unseen {
-                first: Event::rise(time, 64 * word),
-                agents: self.admitted_in(word),
-            })
-        })
+            (word, timetable.map_or(from, |timetable| timetable.bound_in(word, from, duration)))
+        };
+        (0..self.context.scene.cluster.pages.len().div_ceil(64))
+            .map(bound)
+            .filter(move |word| word.1 < limit)
     }
 
     /// The agents that have gained room since `mark`, and may have some for a task before `limit`. It is `None`
@@ -81,9 +80,8 @@ impl<'a> Search<'a> {
         limit: Time,
     ) -> Option<impl Iterator<Item = Position>> {
         let timetable = self.followed_timetable()?;
-        let gained = self.words_before(limit).flat_map(move |Unseen { first, agents }| {
-            let word = first.position / 64;
-            ones(word, agents & timetable.gained_in(word, mark))
+        let gained = self.words_before(limit).flat_map(move |(word, _)| {
+            ones(word, self.admitted_in(word) & timetable.gained_in(word, mark))
         });
         Some(gained.filter(move |&position| self.bound_on(position, Some(timetable)) < limit))
     }
@@ -91,8 +89,13 @@ impl<'a> Search<'a> {
     /// The agenda of the domains that some agents lie in, or else that of all agents.
     pub(super) fn agenda_around(&mut self, agents: Option<&[Position]>, limit: Time) -> Agenda {
         let Some((agents, (groups, depth))) = agents.zip(self.domains.clone()) else {
-            let unseen = self.words_before(limit).map(Reverse).collect();
-            return Agenda { events: BinaryHeap::new(), unseen, limit };
+            let mut unseen =
+                Vec::with_capacity(self.context.scene.cluster.pages.len().div_ceil(64));
+            self.words_before(limit).for_each(|(word, time)| {
+                unseen
+                    .push(Reverse(Unseen { first: Event::rise(time, 64 * word), agents: u64::MAX }))
+            });
+            return Agenda { events: BinaryHeap::new(), unseen: unseen.into(), limit };
         };
         let mut domains = Vec::from_iter(agents.iter().map(|&at| groups.ancestor(at, depth)));
         domains.sort_unstable();
@@ -133,6 +136,7 @@ impl<'a> Search<'a> {
             && events.peek().is_none_or(|next| first < next.0)
         {
             unseen.pop();
+            agents &= self.admitted_in(first.position / 64);
             let (timetable, mut nearest) = (self.followed_timetable(), [Event::rise(*limit, 0); 2]);
             for position in ones(first.position / 64, agents) {
                 let bound = Event::rise(self.bound_on(position, timetable), position);

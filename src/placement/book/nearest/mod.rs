@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use self::slots::{Slots, Survey, fraction_of};
 use super::Detail;
-use crate::cluster::{Allotment, Bits, ChangeMark, GroupId, Position, Room};
+use crate::cluster::{Allotment, Bits, ChangeMark, Group, Position, Room};
 use crate::placement::bookings::{Booking, Moment, Precedence, Spent, Window};
 use crate::placement::model::{Assignment, Plan, RequestState, TaskShape};
 use crate::placement::plan::{Context, Job, SearchCache, Trial, plan};
@@ -66,15 +66,12 @@ pub fn nearest<'a>(
             search.present.suppose_gone(guest);
         }
     }
-    let changed = scene
-        .cluster
-        .changes
-        .since(as_of)
-        .filter(|_| bounds.slots.is_some() || bounds.domain.is_some());
-    if changed.is_none() {
+    let changed =
+        (bounds.slots.is_some() || bounds.domain.is_some()).then(|| search.changed_since(as_of));
+    let changed = &changed.flatten().unwrap_or_else(|| {
         *bounds = Bounds::default();
-    }
-    let changed = &Bits::from_iter(changed.into_iter().flatten());
+        Bits::default()
+    });
     if bounds.slots.is_some_and(|farthest| !search.may_choose_otherwise(farthest, changed)) {
         return None;
     }
@@ -107,6 +104,22 @@ pub fn nearest<'a>(
 }
 
 impl Search<'_> {
+    /// The agents that have gained room since `mark`, and the booking's own that have changed at all. A loss
+    /// elsewhere brings no slot nearer.
+    fn changed_since(&self, mark: ChangeMark) -> Option<Bits> {
+        let (changes, own) = (
+            &self.context.scene.cluster.changes,
+            Bits::from_iter(self.own.keys().map(|own| own.0)),
+        );
+        Some(
+            changes
+                .since(mark)?
+                .filter(|&position| own.get(position))
+                .chain(changes.gains_since(mark)?)
+                .collect(),
+        )
+    }
+
     /// Whether a booking behind this one has a time on the agent. That was planned around what this
     /// one has there, so it can only let go.
     fn is_fixed(&self, position: Position) -> bool {
@@ -120,17 +133,18 @@ impl Search<'_> {
 
     /// The nearest slots for all tasks of the demand at `index`, in order.
     fn least(&self, job: &Job<'_>, index: usize) -> Option<Vec<Slots>> {
-        let (spent, mut bounds, mut left) =
-            (Spent::new(), Vec::new(), job.key.demands[index].tasks);
+        let (spent, mut left) = (Spent::new(), job.key.demands[index].tasks);
         let survey = Survey::new(self, job, index, &spent)?;
-        survey
-            .drained
-            .agents()
-            .for_each(|at| bounds.push(Reverse((survey.bound_on(at), Detail::Rough))));
-        let (mut queue, mut chosen) = (BinaryHeap::from(bounds), Vec::new());
+        let (near, far) = survey.near_and_far();
+        let rough = |position| Reverse((survey.bound_on(position), Detail::Rough));
+        // The far ones differ only in their order, so each is queued once the last has had its turn.
+        let mut later = far.iter();
+        let (mut queue, mut chosen) =
+            (BinaryHeap::from_iter(near.iter().chain(later.next()).map(rough)), Vec::new());
         while left > 0 {
             match queue.pop()?.0 {
                 (Slots { position, .. }, Detail::Rough) => {
+                    queue.extend(far.get(position).then(|| later.next()).flatten().map(rough));
                     survey.slots_on(position, Detail::Exact, |slots| {
                         queue.push(Reverse((slots, Detail::Exact)))
                     })
@@ -215,37 +229,26 @@ impl Search<'_> {
 
     /// The least that the demand at `index` may cost in each domain that may have enough slots for it.
     fn least_costs(&self, job: &Job<'_>, index: usize, depth: usize) -> Vec<Cost> {
-        let (groups, mut all) = (self.context.scene.domains(), Vec::<(GroupId, Slots)>::new());
-        let mut list = |slots: Slots| {
-            let (domain, kind) =
-                (groups.ancestor(slots.position, depth), (slots.lack, slots.are_new));
-            match all
-                .last_mut()
-                .filter(|last| (last.0, (last.1.lack, last.1.are_new)) == (domain, kind))
-            {
-                Some(last) => last.1.count += slots.count,
-                None => all.push((domain, slots)),
+        let (groups, spent, mut all) = (self.context.scene.domains(), Spent::new(), Vec::new());
+        let Some(survey) = Survey::new(self, job, index, &spent) else { return Vec::new() };
+        let (near, far) = survey.near_and_far();
+        let cost = |group: &Group| {
+            all.clear();
+            // One far agent has rough slots for all tasks.
+            for position in group.agents.among(&near).chain(group.agents.among(&far).take(1)) {
+                survey.slots_on(position, Detail::Rough, |slots| all.push(slots));
             }
-        };
-        let spent = Spent::new();
-        if let Some(survey) = Survey::new(self, job, index, &spent) {
-            survey
-                .drained
-                .agents()
-                .for_each(|position| survey.slots_on(position, Detail::Rough, &mut list));
-        }
-        all.sort_unstable();
-        let cost = |of_domain: &[(GroupId, Slots)]| {
+            all.sort_unstable();
             let (mut lack, mut new, mut left) = (0, 0, job.key.demands[index].tasks);
-            for (_, slots) in of_domain {
+            for slots in &all {
                 let count = slots.count.min(left);
                 lack += slots.lack * count;
                 new += u64::from(slots.are_new) * count;
                 left -= count;
             }
-            (left == 0).then(|| (lack, new, groups.get(of_domain[0].0).first()))
+            (left == 0).then(|| (lack, new, group.first()))
         };
-        all.chunk_by(|a, b| a.0 == b.0).filter_map(cost).collect()
+        groups.at_depth(depth).iter().map(|&domain| groups.get(domain)).filter_map(cost).collect()
     }
 
     /// The plan, and the farthest slots in it.

@@ -78,6 +78,22 @@ impl<'s> Survey<'s> {
         self.needs.iter().map(move |&(index, need)| (free(index), need))
     }
 
+    /// The agents that may have slots, in two sets. The far ones have nothing free of some name, and nothing of the
+    /// booking's.
+    pub fn near_and_far(&self) -> (Bits, Bits) {
+        let mut far = self.drained.agents().to_bits();
+        let mut near = far.clone();
+        for (index, _) in self.needs.iter().filter(|need| need.1 >= THOUSANDTH) {
+            match index {
+                Some(index) => index.keep_with_any(&mut near),
+                None => near.clear(),
+            }
+        }
+        near.extend(self.unusual.iter().filter(|&position| far.get(position)));
+        far.remove_all(&near);
+        (near, far)
+    }
+
     /// No slots of the agent come before these.
     #[inline]
     pub fn bound_on(&self, position: Position) -> Slots {
