@@ -222,9 +222,10 @@ impl Outlook<'_> {
 
     /// Makes what has been supposed of quota so far cost nothing to clone.
     pub fn share_suppositions(&mut self) {
-        let (quotas, is_of_owed) = (&self.fairness.quotas, self.quota.is_of_owed);
-        let base = std::mem::replace(&mut self.quota, quotas.outlook()).into_suppositions();
-        self.quota = QuotaOutlook { is_of_owed, ..quotas.outlook_from(&base) };
+        let quotas = &self.fairness.quotas;
+        self.quota = quotas.outlook_from(
+            &std::mem::replace(&mut self.quota, quotas.outlook()).into_suppositions(),
+        );
     }
 
     pub fn load(&self, node: NodeId) -> Load {

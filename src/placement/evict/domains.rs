@@ -30,17 +30,13 @@ const FEW_UNITS: usize = 8192;
 const FEW_UNITS_ANYWHERE: usize = 512;
 
 impl Search<'_> {
-    /// If a failure `is_expected`, it first tries to show that. This changes no answer.
-    pub fn run(mut self, holdings: &Holdings, is_expected: bool) -> Option<Proposal> {
+    pub fn run(mut self, holdings: &Holdings) -> Option<Proposal> {
         let (scene, job, prospects) = (self.judge.scene, self.job, OnceCell::new());
-        let is_choosy = job.key.required_depth().is_some() || self.judge.mode == Mode::Priority;
-        let likely = if is_choosy && self.has_few_units() {
-            self.likely_domains(prospects.get_or_init(|| Prospects::of(&self, holdings)))?
-        } else if is_expected && !is_choosy && self.has_few_units() {
-            // These are not kept. They would steer the search, and `is_expected` comes from a cache.
-            self.likely_domains(&Prospects::of(&self, holdings))?
-        } else {
-            self.context.may_victims_make_room(job).then_some(Likely::All)?
+        let likely = match self.has_few_units() {
+            true => {
+                self.likely_domains(prospects.get_or_init(|| Prospects::of(&self, holdings)))?
+            }
+            false => self.context.may_victims_make_room(job).then_some(Likely::All)?,
         };
         self.context.rests_on_window(job.key.duration);
         self.heed_quota();
@@ -73,10 +69,11 @@ impl Search<'_> {
         let units = |rivals: &[_]| {
             rivals.iter().map(|rival| tasks.candidates()[rival].units()).sum::<usize>()
         };
-        tasks.units() <= few || {
-            let first = self.rivals.first(COMPARED_RIVALS);
-            first.len() < COMPARED_RIVALS && units(first) <= few
-        }
+        let are_few = |count| units(self.rivals.first(count)) <= few;
+        tasks.units() <= few
+            || (are_few(1)
+                && are_few(COMPARED_RIVALS)
+                && self.rivals.first(COMPARED_RIVALS).len() < COMPARED_RIVALS)
     }
 
     /// The domains of the required level that may come to have room, if there may be any.

@@ -31,7 +31,7 @@ mod standings;
 mod victims;
 mod walk;
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Ref, RefCell};
 
 use rustc_hash::FxHashSet;
 
@@ -74,8 +74,6 @@ pub struct VictimCache {
     /// The members that the standings have yet to follow.
     changed: RefCell<Vec<NodeId>>,
     holdings: Holdings,
-    /// Whether the last search by share found anything. If not, the next is likely to fail too.
-    has_found: Cell<bool>,
     /// The classes and rights for which nothing was found, by the node whose members are alike.
     failed: RefCell<FxHashSet<(ClassId, NodeId, Rights)>>,
 }
@@ -188,14 +186,7 @@ pub fn propose<'a>(
     }
     let best = (!tries.is_empty()).then(|| {
         let coming = context.coming_room(key, precedence);
-        let search = |rivals: &Rivals<'_>| {
-            let found = Search::new(context, &job, rivals, &coming)
-                .run(&cache.holdings, !cache.has_found.get());
-            cache.has_found.update(|before| {
-                if rivals.judge.mode == Mode::Share { found.is_some() } else { before }
-            });
-            found
-        };
+        let search = |rivals| Search::new(context, &job, rivals, &coming).run(&cache.holdings);
         tries.into_iter().filter_map(search).min_by_key(|found| found.harm)
     });
     let best = best.flatten();

@@ -122,7 +122,7 @@ impl<'a> Rivals<'a> {
             _ => self.list_around(level - 1, list),
         };
         let highest = self.standings.ceiling_beside(*scene, own.side);
-        let shares = own.own_shares.filter(|_| *mode == Mode::Share);
+        let shares = own.own_shares;
         let may_share = |ceiling| shares.is_some_and(|shares| shares.present <= ceiling);
         if !highest.is_some_and(|highest| is_by_grade || own.is_owed || may_share(highest)) {
             return list_own(list);

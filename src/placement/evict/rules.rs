@@ -252,6 +252,7 @@ impl<'a> Judge<'a> {
         let mut roles = below.filter(|&node| tree.is_role(node)).map(|node| tree.role(node));
         let is_contested = !tree.is_only_child(side);
         let has_shares = self.rights.by_share
+            && self.mode == Mode::Share
             && is_contested
             && (!is_same_role || tree.ordering(side) == Ordering::Drf);
         let covers = |role| self.outlook.quota.covers(role, |name| self.key.total(name));
@@ -270,7 +271,7 @@ impl<'a> Judge<'a> {
         Relation { side, own_shares, .. }: Relation,
         lost: impl Iterator<Item = (&'n Name, Amount)>,
     ) -> bool {
-        own_shares.filter(|_| self.mode == Mode::Share).is_some_and(|own| {
+        own_shares.is_some_and(|own| {
             let left = Shares::of(self.of_victims(), side, lost, Sign::Minus);
             own.are_within(left.ceiling(), self.lull)
                 && (own.present < left.present || own.present < self.of_victims().share(side))
@@ -467,9 +468,9 @@ impl<'a> Judge<'a> {
 
     fn refusal(&self, victim: &Victim) -> Option<Protection> {
         let (own_side, side) = self.scene.fairness.tree.rivals(self.member, victim.member);
-        let relation = self.stance(own_side).toward(side);
-        let [by_priority, by_share] = [Mode::Priority, Mode::Share]
-            .map(|mode| self.in_mode(mode).cause(victim, relation).err());
+        let judges = [Mode::Priority, Mode::Share].map(|mode| self.in_mode(mode));
+        let [by_priority, by_share] =
+            judges.map(|judge| judge.cause(victim, judge.stance(own_side).toward(side)).err());
         by_priority.zip(by_share).map(|(one, other)| one.min(other))
     }
 

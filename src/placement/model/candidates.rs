@@ -51,20 +51,10 @@ struct OfGrade {
     held: SmallMap<Name, Amount>,
 }
 
-/// A number that rises with every change of a member's units. Any two compare as equal, so that an index
-/// which is rebuilt to check it still equals the original.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Version(pub u64);
-
-impl PartialEq for Version {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
 #[derive(Clone, Default, PartialEq)]
 pub struct Candidates {
-    pub(super) version: Version,
+    /// It rises with every change of the units.
+    pub(super) version: u64,
     units: usize,
     /// The units that hold the same names are listed together, once under each name.
     by_names: SmallMap<Names, Vec<BTreeSet<VictimRank>>>,
@@ -82,7 +72,7 @@ impl Candidates {
     }
 
     pub fn version(&self) -> u64 {
-        self.version.0
+        self.version
     }
 
     pub fn lowest_grade(&self) -> Grade {

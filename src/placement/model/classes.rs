@@ -42,6 +42,14 @@ pub struct Demand {
     pub max_per_agent: Option<u64>,
 }
 
+impl Demand {
+    /// The greater this is, the likelier the demand is to lack room.
+    #[inline]
+    pub fn bulk(&self) -> impl Ord + use<> {
+        (self.tasks, self.shape.needs.len())
+    }
+}
+
 /// All that decides whether there is room for a request's next batch.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ClassKey {
@@ -229,8 +237,7 @@ impl ClassKey {
     /// The index of the demand that is the likeliest to lack room.
     #[inline]
     pub fn main_demand(&self) -> usize {
-        let size = |&at: &usize| (self.demands[at].tasks, self.demands[at].shape.needs.len());
-        (0..self.demands.len()).max_by_key(size).unwrap_or(0)
+        (0..self.demands.len()).max_by_key(|&at| self.demands[at].bulk()).unwrap_or(0)
     }
 
     /// How many tasks the batch has.

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::candidates::{Candidates, Version, VictimRank};
+use super::candidates::{Candidates, VictimRank};
 use super::tasks::{Standing, Task, Tasks};
 use crate::fairness::Sign;
 use crate::id::{GangId, Id, NodeId, TaskId};
@@ -28,7 +28,14 @@ pub(super) struct Evictable {
     young: BTreeSet<(Time, TaskId)>,
     by_member: BTreeMap<NodeId, Candidates>,
     units: usize,
-    latest: Version,
+    latest: u64,
+}
+
+impl Evictable {
+    fn without_versions(mut self) -> Self {
+        self.by_member.values_mut().for_each(|candidates| candidates.version = 0);
+        Self { latest: 0, ..self }
+    }
 }
 
 impl Tasks {
@@ -84,7 +91,7 @@ impl Tasks {
         let Evictable { young, by_member, units, latest, .. } = &mut self.evictable;
         sign.step(units);
         let candidates = by_member.entry(task.member).or_default();
-        latest.0 += 1;
+        *latest += 1;
         candidates.version = *latest;
         candidates.count(rank, &held_by_unit(task, &self.gangs), sign);
         if candidates.is_empty() {
@@ -129,7 +136,7 @@ impl Tasks {
             let (rank, task) = (self.victim_rank(id), &self.table[id]);
             self.evictable.young.pop_first();
             let candidates = self.evictable.by_member.entry(task.member).or_default();
-            self.evictable.latest.0 += 1;
+            self.evictable.latest += 1;
             candidates.version = self.evictable.latest;
             candidates.unprotect(rank, &held_by_unit(task, &self.gangs));
         }
@@ -147,7 +154,7 @@ impl Tasks {
             afresh.count_single(id, Sign::Plus);
         }
         self.gangs.iter().for_each(|(id, _)| afresh.count_core(id, Sign::Plus));
-        afresh.evictable == self.evictable
+        afresh.evictable.without_versions() == self.evictable.clone().without_versions()
     }
 }
 

@@ -230,7 +230,7 @@ fn count_each(
     let mut all = Counts::from_iter(job.key.demands.iter().map(|_| DomainCounts::default()));
     // The largest part is the likeliest to fail, and leaves few domains to count the others in.
     let mut demands: SmallVec<[_; 4]> = job.key.demands.iter().enumerate().collect();
-    demands.sort_by_key(|(_, demand)| Reverse((demand.tasks, demand.shape.needs.len())));
+    demands.sort_by_key(|(_, demand)| Reverse(demand.bulk()));
     for (index, demand) in demands {
         let (before, has_room) = (domains.clone(), |_, count| count >= demand.tasks);
         let counts = keep_likely(&mut domains, trial, (job, index), groups, has_room);
