@@ -1,7 +1,10 @@
 //! Values that many users share, found by key and then known by a small number.
 
-use std::collections::{HashMap, VecDeque};
-use std::hash::Hash;
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, Hash, RandomState};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 /// The number of an entry of a [`SharedTable`]. It is used again once the entry is gone.
 pub(crate) type Slot = u32;
@@ -9,6 +12,7 @@ pub(crate) type Slot = u32;
 #[derive(Clone)]
 struct Entry<K, V> {
     key: K,
+    hash: u64,
     value: V,
     users: usize,
 }
@@ -17,27 +21,30 @@ struct Entry<K, V> {
 #[derive(Clone)]
 pub(crate) struct SharedTable<K, V> {
     entries: Vec<Option<Entry<K, V>>>,
-    by_key: HashMap<K, Slot>,
+    /// Users choose the keys, so their hashes are seeded. That is slow, and so each is worked out only once.
+    by_hash: FxHashMap<u64, SmallVec<[Slot; 2]>>,
+    hasher: RandomState,
     free: Vec<Slot>,
     /// The entries that have no user, the longest unused first.
     unused: VecDeque<Slot>,
     most_unused: usize,
 }
 
-impl<K: Clone + Eq + Hash, V> SharedTable<K, V> {
+impl<K: Eq + Hash, V> SharedTable<K, V> {
     /// A table for values that are costly to make and are soon wanted again.
     pub fn keeping_unused(most_unused: usize) -> Self {
         Self { most_unused, ..Self::default() }
     }
 
     pub fn acquire(&mut self, key: K, make: impl FnOnce(&K) -> V) -> Slot {
-        let slot = *self.by_key.entry(key).or_insert_with_key(|key| {
+        let hash = self.hasher.hash_one(&key);
+        let slot = self.slot_of(&key, hash).unwrap_or_else(|| {
             let slot = self.free.pop().unwrap_or_else(|| {
                 self.entries.push(None);
                 self.entries.len() as Slot - 1
             });
-            self.entries[slot as usize] =
-                Some(Entry { key: key.clone(), value: make(key), users: 0 });
+            self.entries[slot as usize] = Some(Entry { value: make(&key), key, hash, users: 0 });
+            self.by_hash.entry(hash).or_default().push(slot);
             slot
         });
         self.entry_mut(slot).users += 1;
@@ -56,9 +63,16 @@ impl<K: Clone + Eq + Hash, V> SharedTable<K, V> {
         let is_over = self.unused.len() > self.most_unused;
         let oldest = self.unused.pop_front_if(|_| is_over)?;
         let entry = self.entries[oldest as usize].take()?;
-        self.by_key.remove(&entry.key);
+        if let Some(mut alike) = self.by_hash.remove(&entry.hash).filter(|alike| alike.len() > 1) {
+            alike.retain(|slot| *slot != oldest);
+            self.by_hash.insert(entry.hash, alike);
+        }
         self.free.push(oldest);
         Some((entry.key, entry.value))
+    }
+
+    fn slot_of(&self, key: &K, hash: u64) -> Option<Slot> {
+        self.by_hash.get(&hash)?.iter().copied().find(|&slot| self.get(slot).0 == key)
     }
 
     fn entry_mut(&mut self, slot: Slot) -> &mut Entry<K, V> {
@@ -72,7 +86,7 @@ impl<K: Clone + Eq + Hash, V> SharedTable<K, V> {
     }
 
     pub fn find(&self, key: &K) -> Option<&V> {
-        self.by_key.get(key).map(|&slot| self.get(slot).1)
+        self.slot_of(key, self.hasher.hash_one(key)).map(|slot| self.get(slot).1)
     }
 
     #[inline(always)]
@@ -85,10 +99,9 @@ impl<K: Clone + Eq + Hash, V> SharedTable<K, V> {
     }
 
     pub fn len(&self) -> usize {
-        self.by_key.len()
+        self.entries.len() - self.free.len()
     }
 
-    /// Every slot that has been used, whether or not it is now.
     pub fn is_used(&self, slot: Slot) -> bool {
         self.entries.get(slot as usize).is_some_and(Option::is_some)
     }
@@ -106,7 +119,7 @@ impl<K: Clone + Eq + Hash, V> SharedTable<K, V> {
 
 impl<K, V> Default for SharedTable<K, V> {
     fn default() -> Self {
-        let (entries, by_key, free, unused) = Default::default();
-        Self { entries, by_key, free, unused, most_unused: 0 }
+        let (entries, by_hash, hasher, free, unused) = Default::default();
+        Self { entries, by_hash, hasher, free, unused, most_unused: 0 }
     }
 }

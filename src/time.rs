@@ -37,6 +37,11 @@ impl RunTime {
         duration.map_or(Self::UNKNOWN, |duration| Self(Time::default().after(duration).0))
     }
 
+    /// A number that goes up by one for each factor of four.
+    pub fn scale(self) -> u32 {
+        self.0.max(1).ilog(4)
+    }
+
     /// The latest start from which it ends by `end`, or zero if even that is too late.
     pub fn latest_start_for(self, end: Time) -> Option<Time> {
         (self != Self::UNKNOWN).then(|| Time(end.0.saturating_sub(self.0)))

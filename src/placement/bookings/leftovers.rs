@@ -1,16 +1,17 @@
 //! What booked agents, and those with stopping tasks, will have left once the victims have stopped and the
-//! batches that wait for them have started.
+//! batches that wait for them have started, and how that falls as later bookings start.
 //!
-//! After a wave of evictions the cluster's index shows room on thousands of agents, and nearly all of it is
-//! spoken for. This index shows the rest.
+//! The cluster's index shows room on many agents that is spoken for: on thousands after a wave of evictions, and
+//! on dozens whenever bookings drain them. This index shows the rest.
 
 use rustc_hash::FxHashMap;
 
-use super::{Moment, Precedence, RoomOverTime, Scene, Window};
-use crate::api::Tier;
+use super::{Booking, Moment, Precedence, RoomOverTime, Scene, Window};
+use crate::api::{Start, Tier};
 use crate::cluster::{AmountIndex, Bits, ChangeMark, Position, saturate, step};
 use crate::placement::model::greatest_need;
 use crate::resources::{Amount, Name};
+use crate::time::Time;
 
 #[derive(Default)]
 pub struct Leftovers(FxHashMap<(Name, Tier), Left>);
@@ -18,15 +19,24 @@ pub struct Leftovers(FxHashMap<(Name, Tier), Left>);
 /// What the bookings up to one tier leave of one name.
 struct Left {
     amounts: AmountIndex,
+    falls: Vec<Fall>,
     /// The agents on which some task is stopping.
     stopping: Bits,
     read: ChangeMark,
+}
+
+/// A task that still runs on the agent after some `time` can have no more than an `amount`.
+struct Fall {
+    position: Position,
+    time: Time,
+    amount: u64,
 }
 
 impl Left {
     fn new(name: &Name, behind: Precedence<'_>, scene: Scene<'_>) -> Self {
         let mut this = Self {
             amounts: AmountIndex::new(name, 1),
+            falls: Vec::new(),
             stopping: Bits::default(),
             read: scene.cluster.changes.mark(),
         };
@@ -38,6 +48,9 @@ impl Left {
 
     fn catch_up(&mut self, behind: Precedence<'_>, scene: Scene<'_>) {
         let changes = &scene.cluster.changes;
+        if self.read == changes.mark() {
+            return;
+        }
         let Some(changed) = changes.since(std::mem::replace(&mut self.read, changes.mark())) else {
             *self = Self::new(&self.amounts.name.clone(), behind, scene);
             return;
@@ -45,16 +58,37 @@ impl Left {
         let mut changed = Vec::from_iter(changed);
         changed.sort_unstable();
         changed.dedup();
+        if changed.iter().any(|&position| self.amounts.amount(position) > 0) {
+            self.falls.retain(|fall| changed.binary_search(&fall.position).is_err());
+        }
         changed.into_iter().for_each(|position| self.measure(position, behind, scene));
     }
 
     fn measure(&mut self, position: Position, precedence: Precedence<'_>, scene: Scene<'_>) {
         let is_stopping = scene.model.tasks().has_stopping_on(scene.cluster.id_at(position));
-        let at_first = Window { start: Moment::AfterVictims, end: scene.now(), precedence };
-        let amount = (is_stopping || scene.bookings.agents().get(position)).then(|| {
-            RoomOverTime::new(scene, position, &at_first).least().measure(&self.amounts.name).0
-        });
-        self.amounts.set(position, saturate(amount.unwrap_or(0)));
+        let until = |end| {
+            RoomOverTime::new(
+                scene,
+                position,
+                &Window { start: Moment::AfterVictims, end, precedence },
+            )
+        };
+        let name = &self.amounts.name;
+        let at_first = (is_stopping || scene.bookings.agents().get(position))
+            .then(|| until(scene.now()).least().measure(name).0);
+        let mut least = saturate(at_first.unwrap_or(0));
+        let (at_first, starts_later) =
+            (least, |(booking, _): (&Booking, _)| matches!(booking.kept.start, Start::At(_)));
+        if at_first > 0 && scene.bookings.on(position).any(starts_later) {
+            for (moment, room) in until(Time::NEVER).in_order() {
+                let amount = saturate(room.measure(name).0);
+                if amount < least {
+                    least = amount;
+                    self.falls.push(Fall { position, time: moment.time(scene.now()), amount });
+                }
+            }
+        }
+        self.amounts.set(position, at_first);
         self.stopping.set(position, is_stopping);
     }
 }
@@ -65,16 +99,20 @@ impl Leftovers {
     fn with_room<'n>(
         &mut self,
         needs: impl Iterator<Item = (&'n Name, Amount)>,
-        precedence: Precedence<'_>,
+        window: &Window<'_>,
         scene: Scene<'_>,
     ) -> Option<(Bits, &Bits)> {
         let ((name, need), behind) =
-            (greatest_need(needs, scene.cluster)?, precedence.behind_its_tier());
+            (greatest_need(needs, scene.cluster)?, window.precedence.behind_its_tier());
         let left = self.0.entry((name.clone(), behind.rank.tier));
         let left = left.or_insert_with(|| Left::new(name, behind, scene));
         left.catch_up(behind, scene);
-        let mut agents = left.amounts.row(step(saturate(need).max(1))).cloned().unwrap_or_default();
-        precedence.add_agents_passed(&mut agents, behind.rank.tier, scene);
+        let need = saturate(need).max(1);
+        let mut agents = left.amounts.row(step(need)).cloned().unwrap_or_default();
+        for fall in left.falls.iter().filter(|fall| fall.time < window.end && fall.amount < need) {
+            agents.remove(fall.position);
+        }
+        window.precedence.add_agents_passed(&mut agents, behind.rank.tier, scene);
         Some((agents, &left.stopping))
     }
 
@@ -82,11 +120,11 @@ impl Leftovers {
     pub fn coming<'n>(
         &mut self,
         needs: impl Iterator<Item = (&'n Name, Amount)>,
-        precedence: Precedence<'_>,
+        window: &Window<'_>,
         scene: Scene<'_>,
     ) -> Bits {
         let tasks = scene.model.tasks();
-        let known = tasks.is_any_stopping().then(|| self.with_room(needs, precedence, scene));
+        let known = tasks.is_any_stopping().then(|| self.with_room(needs, window, scene));
         let Some((mut agents, stopping)) = known.flatten() else {
             return tasks.agents_with_stops().map(|id| scene.cluster[id].position).collect();
         };
@@ -98,10 +136,10 @@ impl Leftovers {
     pub fn booked_out<'n>(
         &mut self,
         needs: impl Iterator<Item = (&'n Name, Amount)>,
-        precedence: Precedence<'_>,
+        window: &Window<'_>,
         scene: Scene<'_>,
     ) -> Bits {
-        let Some((with_room, _)) = self.with_room(needs, precedence, scene) else {
+        let Some((with_room, _)) = self.with_room(needs, window, scene) else {
             return Bits::default();
         };
         let mut agents = scene.bookings.agents().clone();

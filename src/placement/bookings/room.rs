@@ -69,6 +69,12 @@ impl RoomOverTime {
         least
     }
 
+    /// Each moment with its room, the earliest first.
+    pub fn in_order(mut self) -> impl Iterator<Item = (Moment, Room)> {
+        self.rooms.sort_unstable_by_key(|room| room.0);
+        self.rooms.into_iter()
+    }
+
     /// Supposes that a task runs throughout.
     pub fn take(&mut self, allotment: &Allotment) {
         self.rooms.iter_mut().for_each(|(_, room)| room.take(allotment));

@@ -49,14 +49,6 @@ impl Choice {
         self.best.as_ref().map(|best| best.0)
     }
 
-    /// Whether victims that do at `least` so much harm could be enough of a gain to be worth a trial.
-    fn is_open_to(&self, least: Harm, position: Position, search: &Search<'_>) -> bool {
-        match self.harm().filter(|&best| search.is_provisional(best)) {
-            Some(best) => (least.protected_until, least.grade) < (best.protected_until, best.grade),
-            None => self.is_beaten_by(least, position),
-        }
-    }
-
     fn is_beaten_by(&self, harm: Harm, position: Position) -> bool {
         self.best.as_ref().is_none_or(|best| (harm, position) < (best.0, best.1))
     }
@@ -216,7 +208,7 @@ impl<'a> AgentQueue<'a> {
     /// Clears on trial each agent in the queue that may do better than the best so far.
     fn try_likely(&mut self, choice: &mut Choice, search: &mut Search<'_>) {
         while let Some(&Reverse((least, position))) = self.agents.peek()
-            && choice.is_open_to(least, position, search)
+            && choice.is_beaten_by(least, position)
         {
             self.agents.pop();
             if !search.may_help(position, self.index) {
@@ -252,7 +244,7 @@ impl<'a> AgentQueue<'a> {
             }
             let mut sampled = 0;
             while let Some(least) = walk.least_harm_in(band)
-                && choice.is_open_to(least, Position::MAX, search)
+                && choice.is_beaten_by(least, Position::MAX)
                 && sampled < SAMPLE
             {
                 let Some(task) = walk.take(band, search) else { continue };

@@ -32,11 +32,12 @@ const FEW_UNITS_ANYWHERE: usize = 512;
 impl Search<'_> {
     pub fn run(mut self, holdings: &Holdings) -> Option<Proposal> {
         let (scene, job, prospects) = (self.judge.scene, self.job, OnceCell::new());
-        let likely = match self.has_few_units() {
-            true => {
-                self.likely_domains(prospects.get_or_init(|| Prospects::of(&self, holdings)))?
-            }
-            false => self.context.may_victims_make_room(job).then_some(Likely::All)?,
+        let likely = if self.has_room_coming() {
+            Likely::All
+        } else if self.has_few_units() {
+            self.likely_domains(prospects.get_or_init(|| Prospects::of(&self, holdings)))?
+        } else {
+            self.context.may_victims_make_room(job).then_some(Likely::All)?
         };
         self.context.rests_on_window(job.key.duration);
         self.heed_quota();
@@ -60,6 +61,21 @@ impl Search<'_> {
             among.best(depth, scene.domains().at_depth(depth).to_vec(), COMPARED)
         });
         [found].into_iter().chain(together).min_by_key(|found| found.harm)
+    }
+
+    /// Whether this search by share could add little to what the one by priority has `found`.
+    pub fn is_needless_beside(&self, found: &Proposal) -> bool {
+        let Some(harm) = found.harm else { return true };
+        let has_the_same_victims = !(self.is_exhaustive() || self.rivals.are_any_by_share());
+        has_the_same_victims || (harm.domains <= 1 && self.is_good_enough(harm, self.judge.needs()))
+    }
+
+    /// Whether tasks that are stopping plainly leave room for a batch that may lie anywhere.
+    fn has_room_coming(&self) -> bool {
+        let ([demand], None) = (&self.job.key.demands[..], self.job.key.required_depth()) else {
+            return false;
+        };
+        self.agents_with_room_coming(0).nth(demand.tasks as usize - 1).is_some()
     }
 
     fn has_few_units(&self) -> bool {
@@ -154,8 +170,7 @@ impl Among<'_, '_> {
         let mut by_harm = std::iter::from_fn(|| walk.get_or_insert_with(start).next(search))
             .map(|task| groups.ancestor(scene.position_of(task), depth));
         let is_good_enough = |found: &Proposal| {
-            let needs = job.key.totals.iter().map(|(name, need)| (name, *need));
-            found.harm.is_some_and(|harm| search.is_good_enough(harm, needs))
+            found.harm.is_some_and(|harm| search.is_good_enough(harm, search.judge.needs()))
         };
         let mut found = Vec::new();
         for kind in [&mut domains.into_iter() as &mut dyn Iterator<Item = GroupId>, &mut by_harm] {

@@ -70,6 +70,8 @@ impl Proposal {
 /// What the searches for victims have learned. It must [follow](Self::follow) each step of a round.
 #[derive(Default)]
 pub struct VictimCache {
+    /// It serves questions about the next round, which may name whatever the last one has started.
+    is_between_rounds: bool,
     standings: RefCell<Option<Standings>>,
     /// The members that the standings have yet to follow.
     changed: RefCell<Vec<NodeId>>,
@@ -79,6 +81,10 @@ pub struct VictimCache {
 }
 
 impl VictimCache {
+    pub fn between_rounds() -> Self {
+        Self { is_between_rounds: true, ..Self::default() }
+    }
+
     /// Forgets all but the holdings, whose versions show when they are out of date.
     pub fn end_round(&mut self) {
         self.holdings.weed();
@@ -126,6 +132,11 @@ pub fn may_anyone_evict(scene: Scene<'_>) -> bool {
     !tasks.candidates().is_empty() || (tasks.is_any_stopping() && scene.model.config().preemption)
 }
 
+/// Whether the round in progress has started a task that is protected only until it ends.
+pub fn has_newcomers(scene: Scene<'_>) -> bool {
+    scene.model.tasks().next_maturity().is_some_and(|time| time <= scene.now())
+}
+
 /// Whether the next round might evict a task that this one has started, and so could not name.
 /// If there is such a task, the order must be up to date.
 pub fn may_name_newcomers(scene: Scene<'_>, cache: &VictimCache) -> bool {
@@ -133,8 +144,7 @@ pub fn may_name_newcomers(scene: Scene<'_>, cache: &VictimCache) -> bool {
     let waiting = |(branch, _)| tree.waiting_members(branch);
     let may_evict =
         |member| cache.screen(scene, member).is_some_and(|screen| screen.passes_any(scene));
-    scene.model.tasks().next_maturity().is_some_and(|time| time <= scene.now())
-        && tree.waiting_branches().into_iter().flat_map(waiting).any(may_evict)
+    has_newcomers(scene) && tree.waiting_branches().into_iter().flat_map(waiting).any(may_evict)
 }
 
 /// The least harmful victims that make room for the next batch of a queued request, of those that can be
@@ -169,7 +179,8 @@ pub fn propose<'a>(
         return None;
     }
     let window = context.window(key, Moment::AfterVictims, precedence);
-    let judge = Judge::new(context, request, key, window).naming_before(before);
+    let judge = Judge::new(context, request, key, window)
+        .naming_before(before, !cache.is_between_rounds && has_newcomers(scene));
     let by_priority =
         rights.by_priority && lowest_grade.is_some_and(|lowest| lowest < rights.grade);
     let by_priority = by_priority.then(|| Rivals::new(judge.in_mode(Mode::Priority), &standings));
@@ -185,9 +196,18 @@ pub fn propose<'a>(
         tries.push(&by_share);
     }
     let best = (!tries.is_empty()).then(|| {
-        let coming = context.coming_room(key, precedence);
-        let search = |rivals| Search::new(context, &job, rivals, &coming).run(&cache.holdings);
-        tries.into_iter().filter_map(search).min_by_key(|found| found.harm)
+        let coming = context.coming_room(key, &window);
+        let mut best: Option<Proposal> = None;
+        for rivals in tries {
+            let search = Search::new(context, &job, rivals, &coming);
+            if !best.as_ref().is_some_and(|best| search.is_needless_beside(best)) {
+                best = best
+                    .into_iter()
+                    .chain(search.run(&cache.holdings))
+                    .min_by_key(|found| found.harm);
+            }
+        }
+        best
     });
     let best = best.flatten();
     cache.failed.borrow_mut().extend(kind.filter(|_| best.is_none()));

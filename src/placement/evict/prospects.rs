@@ -18,6 +18,8 @@ use crate::resources::{Amount, Name, THOUSANDTH, UNIT};
 
 /// After so many agents have been cleared in vain, prospects are likely to save more than they cost.
 const IN_VAIN: usize = 12;
+/// Adding up sources in a table of all agents pays from one source for so many agents on.
+const SOURCES_WORTH_A_TABLE: usize = 64;
 
 /// The prospects of a search, for the searches within it. They cost a visit to each unit of its rivals.
 pub(super) struct LazyProspects<'a> {
@@ -100,12 +102,14 @@ impl Prospects {
         let hosts = Bits::with_room_for(scene.cluster.pages.len());
         let mut this = Self { index, need, hosts, agents, roomy, ready, sources, rivals };
         let mut sources = this.list_sources(search, holdings, name);
+        this.drop_too_small(&mut sources, search, name);
         sources.sort_unstable_by_key(|source| (source.freed.position, source.rival));
-        let (now, spent, mut rest) = (OnceCell::new(), Spent::new(), &mut sources[..]);
+
         let mut changing = search.coming[index].clone();
-        changing.insert_all(&this.hosts);
+        changing.extend(sources.iter().map(|source| source.freed.position));
         changing.retain_all(job.masks[index]);
         changing.retain_all(job.agents);
+        let (now, spent, mut rest) = (OnceCell::new(), Spent::new(), &mut sources[..]);
         for position in changing.iter() {
             let count = rest.iter().take_while(|source| source.freed.position == position).count();
             let here = rest.split_off_mut(..count).unwrap_or_default();
@@ -179,6 +183,27 @@ impl Prospects {
             }
         }
         sources
+    }
+
+    /// Leaves out the `sources` on the agents where they could not make room for a task even all together. For a
+    /// large task that is most of them.
+    fn drop_too_small(&self, sources: &mut Vec<Source>, search: &Search<'_>, name: &Name) {
+        let agents = search.judge.scene.cluster.pages.len();
+        if sources.len() * SOURCES_WORTH_A_TABLE < agents {
+            return;
+        }
+        let mut sums = vec![0u64; agents];
+        for Source { freed, .. } in sources.iter() {
+            let most = if freed.is_part { u64::MAX } else { freed.amount };
+            sums[freed.position] = sums[freed.position].saturating_add(most);
+        }
+        let scene = search.judge.scene;
+        sources.retain(|&Source { freed: Freed { position, .. }, .. }| {
+            let lacking = self.need.saturating_sub(sums[position]);
+            lacking == 0
+                || search.free(position, name) >= lacking
+                || scene.model.tasks().has_stopping_on(scene.cluster.id_at(position))
+        });
     }
 
     /// The prospect of an agent with these `sources`, if it has any. It takes what is booked out of them.

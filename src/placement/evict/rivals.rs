@@ -57,6 +57,11 @@ impl<'a> Rivals<'a> {
         self.relation(member).expect("the member is a rival")
     }
 
+    /// Whether the batch may evict by share where it may not by a guarantee.
+    pub fn are_any_by_share(&self) -> bool {
+        self.stances.iter().any(|stance| stance.own_shares.is_some() && !stance.is_owed)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.first(1).is_empty()
     }

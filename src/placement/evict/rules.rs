@@ -109,6 +109,8 @@ pub(super) struct Judge<'a> {
     lesser_work: LesserWork,
     /// Victims that could not be named before this time are of no use.
     before: Time,
+    /// Whether the round has started tasks whose protection ends with it. The next round judges those.
+    has_newcomers: bool,
 }
 
 /// The roles on the path of `role` that `other` is not within.
@@ -192,6 +194,7 @@ impl<'a> Judge<'a> {
             outlook,
             lesser_work: LesserWork::default(),
             before: Time::NEVER,
+            has_newcomers: false,
         }
     }
 
@@ -216,15 +219,18 @@ impl<'a> Judge<'a> {
         self.outlook.share_suppositions();
     }
 
-    pub fn naming_before(self, before: Time) -> Self {
-        Self { before, ..self }
+    pub fn naming_before(self, before: Time, has_newcomers: bool) -> Self {
+        Self { before, has_newcomers, ..self }
     }
 
-    /// Whether a unit's protection ends soon enough.
+    /// Whether a unit's protection ends soon enough, and not with the round.
     #[inline]
     pub fn is_in_time(&self, rank: impl FnOnce() -> VictimRank) -> bool {
-        self.before == Time::NEVER
-            || rank().protected_until.is_none_or(|until| until.max(self.scene.now()) < self.before)
+        let now = self.scene.now();
+        let is_awaited =
+            |until: Time| until.max(now) < self.before && (until > now || !self.has_newcomers);
+        (self.before == Time::NEVER && !self.has_newcomers)
+            || rank().protected_until.is_none_or(is_awaited)
     }
 
     pub fn in_mode(&self, mode: Mode) -> Self {
@@ -240,7 +246,7 @@ impl<'a> Judge<'a> {
         self.before_ends.as_ref().unwrap_or(&self.outlook)
     }
 
-    fn needs(&self) -> impl Iterator<Item = (&'a Name, Amount)> + use<'a> {
+    pub fn needs(&self) -> impl Iterator<Item = (&'a Name, Amount)> + use<'a> {
         self.key.totals.iter().map(|(name, need)| (name, *need))
     }
 

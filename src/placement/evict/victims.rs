@@ -117,13 +117,6 @@ impl<'a> Search<'a> {
         self.judge.scene.cluster.table().len() <= SAMPLE
     }
 
-    /// Whether some victims are protected only for having started in this round. The next round chooses afresh, so
-    /// their size does not matter.
-    pub fn is_provisional(&self, harm: Harm) -> bool {
-        harm.protected_until.is_some_and(|until| until <= self.judge.scene.now())
-            && !self.is_exhaustive()
-    }
-
     /// Whether victims are worth taking without a look for others: they come to no more than the tasks
     /// that take their place `need`, and no others could go sooner or have a lower grade.
     pub fn is_good_enough<'n>(
@@ -132,7 +125,7 @@ impl<'a> Search<'a> {
         need: impl Iterator<Item = (&'n Name, Amount)>,
     ) -> bool {
         !(self.is_exhaustive() || self.rivals.may_have_lower_priority(harm.grade))
-            && (self.is_provisional(harm) || harm.size <= Size::of(self.judge.scene, need))
+            && harm.size <= Size::of(self.judge.scene, need)
             && self.rivals.has_none_milder(harm.protected_until, harm.grade)
     }
 
@@ -312,17 +305,25 @@ impl<'a> Search<'a> {
         Some(())
     }
 
-    /// Enough of the agents that have room for a task of the demand at `index` with no new victim.
-    fn agents_with_room(&self, index: usize) -> Vec<Position> {
-        let (spent, job, wanted) = (Spent::new(), self.job, 2 * self.job.key.tasks() as usize);
-        let has_room = |&at: &Position| {
+    /// The agents where tasks that are stopping leave room for a task of the demand at `index`.
+    pub fn agents_with_room_coming(&self, index: usize) -> impl Iterator<Item = Position> {
+        let (job, mut from) = (self.job, 0);
+        let has_room = move |&at: &Position| {
             job.key.demands[index].shape.capacity(&self.trial.room(at), self.reserved_to()) > 0
                 && self.admits(at, index)
         };
-        let mut coming = Intersection::new(&self.coming[index]).with(job.masks[index]);
+        let mut coming = Intersection::new(job.masks[index]).with(&self.coming[index]);
         job.only_on.into_iter().for_each(|domain| coming.require(domain));
+        std::iter::from_fn(move || {
+            coming.find_map(from, |at| Some(at).filter(has_room)).inspect(|at| from = at + 1)
+        })
+    }
+
+    /// Enough of the agents that have room for a task of the demand at `index` with no new victim.
+    fn agents_with_room(&self, index: usize) -> Vec<Position> {
+        let (spent, job, wanted) = (Spent::new(), self.job, 2 * self.job.key.tasks() as usize);
         let mut agents: Vec<_> = self.trial.touched().iter().collect();
-        agents.extend(coming.to_bits().iter().filter(has_room).take(wanted));
+        agents.extend(self.agents_with_room_coming(index).take(wanted));
         let now = self.now();
         if let Some(finder) = Finder::new(&now, job, index, &spent) {
             let most = agents.len() + wanted;

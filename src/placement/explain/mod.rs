@@ -78,7 +78,7 @@ impl Desk {
             cluster,
             corrections,
             caches,
-            victims: VictimCache::default(),
+            victims: VictimCache::between_rounds(),
             explained: HashMap::new(),
         }
     }

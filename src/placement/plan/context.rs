@@ -21,7 +21,7 @@ use crate::resources::{Amount, Name};
 use crate::short_list::ShortList;
 use crate::time::RunTime;
 
-/// Booked agents are ruled out by an index once they are one in so many. Until then each gets a look.
+/// From so many booked agents on, an index rules them out. Until then each gets a look.
 const MANY_BOOKED: usize = 16;
 
 /// What searches keep from round to round. Each follows from the cluster, and catches up with its
@@ -185,7 +185,7 @@ impl<'a> Context<'a> {
         let mut trial = self.trial(window);
         if !self.scene.bookings.is_empty() {
             trial.booked_out =
-                self.booked_out(key.demands[key.main_demand()].shape.amounts(), window.precedence);
+                self.booked_out(key.demands[key.main_demand()].shape.amounts(), &window);
         }
         trial
     }
@@ -194,23 +194,21 @@ impl<'a> Context<'a> {
     pub fn booked_out<'n>(
         self,
         needs: impl Iterator<Item = (&'n Name, Amount)>,
-        precedence: Precedence<'_>,
+        window: &Window<'_>,
     ) -> Bits {
-        let Scene { bookings, cluster, .. } = self.scene;
-        let caches =
-            self.caches.filter(|_| bookings.count_agents() * MANY_BOOKED > cluster.pages.len());
+        let caches = self.caches.filter(|_| self.scene.bookings.count_agents() >= MANY_BOOKED);
         caches
-            .map(|caches| caches.leftovers.borrow_mut().booked_out(needs, precedence, self.scene))
+            .map(|caches| caches.leftovers.borrow_mut().booked_out(needs, window, self.scene))
             .unwrap_or_default()
     }
 
     /// By demand, the agents where stopping tasks may leave room for a batch.
-    pub fn coming_room(self, key: &ClassKey, precedence: Precedence<'_>) -> SmallVec<[Bits; 2]> {
+    pub fn coming_room(self, key: &ClassKey, window: &Window<'_>) -> SmallVec<[Bits; 2]> {
         let own = RefCell::default();
         let mut leftovers = self.caches.map_or(&own, |caches| &caches.leftovers).borrow_mut();
         key.demands
             .iter()
-            .map(|demand| leftovers.coming(demand.shape.amounts(), precedence, self.scene))
+            .map(|demand| leftovers.coming(demand.shape.amounts(), window, self.scene))
             .collect()
     }
 

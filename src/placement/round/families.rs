@@ -7,8 +7,8 @@ use crate::cluster::{Bits, ChangeMark, Intersection, Position, saturate, step, w
 use crate::placement::bookings::{Moment, Precedence, Window};
 use crate::placement::model::{ClassKey, Classes, Demand};
 use crate::placement::plan::Context;
-use crate::resources::{Name, UNIT};
-use crate::time::RunTime;
+use crate::resources::{Amount, Name, UNIT};
+use crate::time::{RunTime, Time};
 
 /// Thousandths by name.
 pub type Needs = SmallVec<[(Name, u64); 3]>;
@@ -27,11 +27,12 @@ fn main_of(key: &ClassKey) -> &Demand {
     &key.demands[key.main_demand()]
 }
 
-/// What the classes of a family have in common: their names, and about how many devices and tasks.
+/// What the classes of a family have in common: their names, and about how many devices and tasks, for how long.
 #[derive(Default, PartialEq, Eq, Hash)]
 pub struct Likeness {
     names: SmallVec<[(Name, usize); 3]>,
     tasks: usize,
+    duration: u32,
     has_parts: bool,
     is_preemptible: bool,
 }
@@ -46,6 +47,7 @@ impl Likeness {
             false => Self {
                 names: needs.iter().map(name).collect(),
                 tasks: step(main_of(key).tasks),
+                duration: key.duration.scale(),
                 has_parts: key.demands.len() > 1,
                 is_preemptible: key.preemptible,
             },
@@ -76,12 +78,29 @@ impl Least {
         }
     }
 
-    fn lower_to(&mut self, key: &ClassKey) {
+    /// Returns whether that has changed anything.
+    fn lower_to(&mut self, key: &ClassKey) -> bool {
+        let mut is_lower = main_of(key).tasks < self.tasks || key.duration < self.duration;
         for (least, need) in self.needs.iter_mut().zip(&main_of(key).shape.needs) {
+            is_lower |= saturate(need.1) < least.1;
             least.1 = least.1.min(saturate(need.1));
         }
         self.tasks = self.tasks.min(main_of(key).tasks);
         self.duration = self.duration.min(key.duration);
+        is_lower
+    }
+
+    fn amounts(&self) -> impl Iterator<Item = (&Name, Amount)> {
+        self.needs.iter().map(|(name, need)| (name, widen(*need)))
+    }
+
+    fn window(&self, now: Time) -> Window<'static> {
+        Window::new(
+            Moment::Now,
+            self.duration,
+            Precedence::BEHIND_ALL.as_guest(self.is_preemptible),
+            now,
+        )
     }
 
     /// No more of its tasks than this could start on the agent, behind the whole line.
@@ -98,10 +117,10 @@ impl Least {
         let Some(caches) = context.caches.filter(|_| scene.bookings.agents().get(position)) else {
             return tasks;
         };
-        let precedence = Precedence::BEHIND_ALL.as_guest(self.is_preemptible);
-        let window = Window::new(Moment::Now, self.duration, precedence, scene.now());
-        let needs = self.needs.iter().map(|(name, need)| (name, widen(*need)));
-        caches.outlines().most_tasks(needs, position, &window, scene).min(tasks)
+        caches
+            .outlines()
+            .most_tasks(self.amounts(), position, &self.window(scene.now()), scene)
+            .min(tasks)
     }
 
     /// Those of the `agents` where one of its tasks may have room, with what is free there. It is `None` if
@@ -134,9 +153,7 @@ impl Least {
             let Some(row) = index.and_then(|index| index.row(step(need))) else { return false };
             agents.require(row);
         }
-        let precedence = Precedence::BEHIND_ALL.as_guest(self.is_preemptible);
-        let booked_out = context
-            .booked_out(self.needs.iter().map(|(name, need)| (name, widen(*need))), precedence);
+        let booked_out = context.booked_out(self.amounts(), &self.window(cluster.now()));
         agents.exclude(&booked_out);
         let is_enough = |position| {
             room += self.capacity(position, context);
@@ -152,6 +169,8 @@ pub struct Family {
     most: Amounts,
     /// It may still list classes that have gone.
     pub classes: Bits,
+    /// Those that have lowered `least`.
+    smallest: Vec<usize>,
     /// How many it lists at most, and how often it has been looked at since `least` was worked out.
     size: usize,
     looks: usize,
@@ -165,6 +184,7 @@ impl Family {
             least: Least::of(key),
             most: needs_of(key).iter().map(|need| need.1).collect(),
             classes: Bits::default(),
+            smallest: Vec::new(),
             size: 0,
             looks: 0,
             hopeful_at: None,
@@ -172,7 +192,9 @@ impl Family {
     }
 
     pub fn add(&mut self, index: usize, key: &ClassKey) {
-        self.least.lower_to(key);
+        if self.least.lower_to(key) || self.size == 0 {
+            self.smallest.push(index);
+        }
         for (most, need) in self.most.iter_mut().zip(&main_of(key).shape.needs) {
             *most = saturate(need.1).max(*most);
         }
@@ -193,8 +215,10 @@ impl Family {
             return true;
         }
         // The smallest classes start first, and leave `least` too low.
-        if self.looks > self.size / 2 {
-            self.leave_out_gone(context.scene.model.classes());
+        let classes = context.scene.model.classes();
+        let is_gone = |&index: &usize| !self.classes.get(index) || classes.at(index).is_none();
+        if self.looks > self.size / 2 && self.smallest.iter().any(is_gone) {
+            self.leave_out_gone(classes);
         }
         let may_have_room = self.least.may_have_room(context);
         self.hopeful_at = mark.filter(|_| may_have_room);
@@ -204,6 +228,7 @@ impl Family {
     fn leave_out_gone(&mut self, classes: &Classes) {
         let listed = std::mem::take(&mut self.classes);
         (self.size, self.looks) = (0, 0);
+        self.smallest.clear();
         for class in listed.iter().filter_map(|index| classes.at(index)) {
             if self.size == 0 {
                 self.least = Least::of(classes.key(class));

@@ -1,6 +1,8 @@
 //! The rest of a request's turn, once it cannot start behind the whole line: it tries to start, to evict and to
 //! book from the place that it would have in the line.
 
+use smallvec::SmallVec;
+
 use super::choose::{self, Chooser, Steps};
 use super::line;
 use super::options::Options;
@@ -10,6 +12,7 @@ use crate::fairness::Pass;
 use crate::id::NodeId;
 use crate::placement::apply::Step;
 use crate::placement::book::Learned;
+use crate::placement::bookings::Precedence;
 use crate::placement::model::Entry;
 use crate::time::Time;
 
@@ -41,12 +44,25 @@ impl Walk<'_, '_> {
             Step::Keep { kept, .. } => &kept.tasks[..],
             _ => &[],
         });
-        let taken = taken.map(|task| task.position).filter(|&at| scene.bookings.agents().get(at));
-        let taken = Vec::from_iter(taken);
+        // A batch leaves their room to the bookings that bind it.
+        let (context, request) = (self.round.context(), scene.request(entry.request));
+        let mut passed = Vec::from_iter(
+            taken.flat_map(|task| scene.bookings.on(task.position)).map(|there| there.0),
+        );
+        if !passed.is_empty() {
+            let places = SmallVec::<[_; 1]>::from_iter(
+                context
+                    .ways(request)
+                    .iter()
+                    .map(|way| Precedence::of_request(scene, request, way.key)),
+            );
+            passed.retain(|booking| !places.iter().all(|place| place.is_bound_by(booking)));
+        }
+        let passed = Vec::from_iter(passed.into_iter().map(|booking| booking.id));
         steps.into_iter().for_each(|step| self.round.apply(step));
         let (before, booked) =
             (self.round.steps, self.round.scene().bookings.count_of(entry.request));
-        line::mend_on(self.round, &taken, self.reviews, self.failures);
+        line::mend(self.round, passed, self.reviews, self.failures);
         line::trim(self.round);
         affects_others |= self.round.steps != before;
         // Its own booking may be the one too many, until the line has been put in order.

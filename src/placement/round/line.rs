@@ -11,7 +11,6 @@ use super::failures::Failures;
 use super::reviews::Reviews;
 use super::{MOST_REPEATS, Round, ranks, seniors};
 use crate::api::{Ground, Start, Tier};
-use crate::cluster::Position;
 use crate::placement::apply::Step;
 use crate::placement::book::{self, Learned};
 use crate::placement::bookings::{
@@ -121,19 +120,17 @@ fn tend_each(
     }
 }
 
-/// Plans afresh the bookings that have lost their room on the `agents`, so that nobody is evicted for
-/// room that they only seem to keep.
-pub fn mend_on(
+/// Plans afresh those of the bookings that a batch has `passed` which have lost their room, so that nobody is
+/// evicted for room that they only seem to keep.
+pub fn mend(
     round: &mut Round<'_>,
-    agents: &[Position],
+    passed: Vec<BookingId>,
     reviews: &mut Reviews,
     failures: &mut Failures,
 ) {
-    let scene = round.scene();
-    let there = agents.iter().flat_map(|&position| scene.bookings.on(position));
-    let there = BTreeMap::from_iter(there.map(|(booking, _)| (booking.id, booking)));
-    let broken = there.into_values().filter(|booking| !has_its_room(scene, booking));
-    let broken = Vec::from_iter(broken.map(|booking| booking.id));
+    let (scene, mut broken) = (round.scene(), in_order(round.scene(), passed));
+    broken
+        .retain(|&id| scene.bookings.get(id).is_some_and(|booking| !has_its_room(scene, booking)));
     if broken.is_empty() {
         return;
     }

@@ -226,7 +226,7 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
     order.begin_round();
     reviews.begin_round();
     let is_over = serve(&mut round, order, reviews, failures);
-    if round.scene().model.tasks().next_maturity().is_some_and(|time| time <= now) {
+    if evict::has_newcomers(round.scene()) {
         round.writer.parts().2.fairness.tree.refresh(View::Placement);
     }
     if round.has_acted()
