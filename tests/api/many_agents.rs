@@ -71,3 +71,107 @@ fn requests_that_name_hosts_get_the_agents_with_those_hostnames() {
         assert_eq!(String::from_iter(agents), expected, "{constraints}");
     }
 }
+
+fn add_agents(replay: &mut Replay, count: usize, resources: &str) {
+    for number in 0..count {
+        run(
+            replay,
+            json!({"op": "add_agent", "agent": format!("n{number}"), "resources": resources}),
+        );
+    }
+}
+
+/// Runs rounds until none is due. Returns the tasks that they have placed, and how many rounds that took.
+fn settle(replay: &mut Replay) -> (Vec<String>, usize) {
+    let mut placed = Vec::new();
+    for rounds in 1..10 {
+        let round = run(replay, json!({"op": "place"}));
+        let tasks = round["placements"].as_array().unwrap().iter();
+        placed.extend(tasks.map(|task| task["task"].as_str().unwrap().to_owned()));
+        replay.allocator().check_invariants().unwrap();
+        if replay.allocator().next_deadline() != Some(replay.allocator().now()) {
+            return (placed, rounds);
+        }
+    }
+    panic!("the rounds do not settle");
+}
+
+#[test]
+fn a_long_queue_takes_one_more_round_and_starts_the_same_tasks() {
+    let with_waiting = |waiting| {
+        let replay = &mut with_a_team(Config::default().hold_after(Duration::ZERO));
+        add_agents(replay, 1, "gpu:4");
+        let request = |name: &str, gpus: u32, duration: u32| json!({"op": "request", "framework": "f", "request": name, "resources": format!("gpu:{gpus}"), "duration": duration});
+        run(replay, request("old", 2, 100));
+        run(replay, json!({"op": "place"}));
+        run(replay, request("large", 4, 500));
+        run(replay, request("short", 1, 50));
+        (0..waiting)
+            .for_each(|number| _ = run(replay, request(&format!("j{number}"), 2, 200 + number)));
+        let first = settle(replay);
+        run(replay, json!({"op": "finish", "framework": "f", "task": "short.1"}));
+        run(replay, json!({"op": "finish", "framework": "f", "task": "old.1"}));
+        (first, settle(replay).0)
+    };
+    let names = |name: &str| vec![name.to_owned()];
+    assert_eq!(with_waiting(10), ((names("short.1"), 1), names("large.1")));
+    assert_eq!(with_waiting(5000), ((names("short.1"), 2), names("large.1")));
+}
+
+#[test]
+fn a_task_gets_the_one_booked_agent_whose_booking_starts_after_it_ends() {
+    let replay = &mut with_a_team(Config::default().hold_after(Duration::ZERO).bookings(100));
+    add_agents(replay, 100, "gpu:4");
+    for number in 0..100 {
+        let duration = if number == 70 { 1000 } else { 100 + number };
+        run(
+            replay,
+            json!({"op": "adopt", "framework": "f", "task": format!("old{number}.1"),
+            "agent": format!("n{number}"), "resources": "gpu:2", "duration": duration}),
+        );
+        run(
+            replay,
+            json!({"op": "request", "framework": "f", "request": format!("large{number}"), "resources": "gpu:4"}),
+        );
+    }
+    assert!(settle(replay).0.is_empty());
+    for (name, duration) in [("too-long", 1001), ("fits", 1000)] {
+        run(
+            replay,
+            json!({"op": "request", "framework": "f", "request": name, "resources": "gpu:2", "duration": duration}),
+        );
+    }
+    let round = run(replay, json!({"op": "place"}));
+    assert_eq!(round["placements"].as_array().unwrap().len(), 1, "{round}");
+    assert_eq!(round["placements"][0]["task"], "fits.1");
+    assert_eq!(round["placements"][0]["agent"], "n70");
+}
+
+#[test]
+fn the_earliest_room_may_lie_in_a_gap_before_another_booking() {
+    let replay = &mut with_a_team(Config::default().hold_after(Duration::ZERO).bookings(10));
+    add_agents(replay, 200, "gpu:4");
+    for number in 0..200 {
+        for (half, duration) in [
+            ("a", if number == 150 { 100 } else { 2000 }),
+            ("b", if number == 150 { 500 } else { 3000 }),
+        ] {
+            run(
+                replay,
+                json!({"op": "adopt", "framework": "f", "task": format!("old{number}{half}.1"),
+                "agent": format!("n{number}"), "resources": "gpu:2", "duration": duration}),
+            );
+        }
+    }
+    for (name, gpus, duration, start) in
+        [("whole", 4, 9000, 500), ("long", 2, 401, 2000), ("short", 2, 400, 100)]
+    {
+        run(
+            replay,
+            json!({"op": "request", "framework": "f", "request": name, "resources": format!("gpu:{gpus}"), "duration": duration}),
+        );
+        settle(replay);
+        let told = run(replay, json!({"op": "explain", "framework": "f", "request": name}));
+        assert_eq!(told["starts_at"], start, "{told}");
+    }
+}
