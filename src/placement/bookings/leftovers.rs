@@ -76,9 +76,9 @@ impl Left {
         let name = &self.amounts.name;
         let at_first = (is_stopping || scene.bookings.agents().get(position))
             .then(|| until(scene.now()).least().measure(name).0);
-        let mut least = saturate(at_first.unwrap_or(0));
-        let (at_first, starts_later) =
-            (least, |(booking, _): (&Booking, _)| matches!(booking.kept.start, Start::At(_)));
+        let at_first = at_first.map_or(0, saturate);
+        let starts_later = |(booking, _): (&Booking, _)| matches!(booking.kept.start, Start::At(_));
+        let mut least = at_first;
         if at_first > 0 && scene.bookings.on(position).any(starts_later) {
             for (moment, room) in until(Time::NEVER).in_order() {
                 let amount = saturate(room.measure(name).0);

@@ -79,6 +79,7 @@ pub struct Timetable {
     words: Vec<Word>,
     summaries: Vec<Summary>,
     read: Option<ChangeMark>,
+    last_used: u64,
 }
 
 impl Timetable {
@@ -145,7 +146,10 @@ impl Timetable {
 }
 
 #[derive(Default)]
-pub struct Openings(FxHashMap<(Name, Amount), Timetable>);
+pub struct Openings {
+    kept: FxHashMap<(Name, Amount), Timetable>,
+    uses: u64,
+}
 
 impl Openings {
     /// A timetable for no more than a task needs. There is none unless it needs some name that is outlined.
@@ -163,11 +167,13 @@ impl Openings {
             units => UNIT << units.ilog2(),
         };
         let key = (name.clone(), amount);
-        if self.0.len() == MOST && !self.0.contains_key(&key) {
-            let oldest = self.0.values().map(|known| known.read).min();
-            self.0.retain(|_, known| Some(known.read) != oldest);
+        if self.kept.len() == MOST && !self.kept.contains_key(&key) {
+            let oldest = self.kept.values().map(|kept| kept.last_used).min();
+            self.kept.retain(|_, kept| Some(kept.last_used) != oldest);
         }
-        let timetable = self.0.entry(key).or_default();
+        let timetable = self.kept.entry(key).or_default();
+        self.uses += 1;
+        timetable.last_used = self.uses;
         timetable.catch_up((name, amount), outlines, scene);
         Some(timetable)
     }

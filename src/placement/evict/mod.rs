@@ -137,16 +137,6 @@ pub fn has_newcomers(scene: Scene<'_>) -> bool {
     scene.model.tasks().next_maturity().is_some_and(|time| time <= scene.now())
 }
 
-/// Whether the next round might evict a task that this one has started, and so could not name.
-/// If there is such a task, the order must be up to date.
-pub fn may_name_newcomers(scene: Scene<'_>, cache: &VictimCache) -> bool {
-    let tree = &scene.fairness.tree;
-    let waiting = |(branch, _)| tree.waiting_members(branch);
-    let may_evict =
-        |member| cache.screen(scene, member).is_some_and(|screen| screen.passes_any(scene));
-    has_newcomers(scene) && tree.waiting_branches().into_iter().flat_map(waiting).any(may_evict)
-}
-
 /// The least harmful victims that make room for the next batch of a queued request, of those that can be
 /// named `before` some time.
 pub fn propose<'a>(
@@ -180,7 +170,8 @@ pub fn propose<'a>(
     }
     let window = context.window(key, Moment::AfterVictims, precedence);
     let judge = Judge::new(context, request, key, window)
-        .naming_before(before, !cache.is_between_rounds && has_newcomers(scene));
+        .naming_before(before)
+        .sparing_newcomers(!cache.is_between_rounds && has_newcomers(scene));
     let by_priority =
         rights.by_priority && lowest_grade.is_some_and(|lowest| lowest < rights.grade);
     let by_priority = by_priority.then(|| Rivals::new(judge.in_mode(Mode::Priority), &standings));

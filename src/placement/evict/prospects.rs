@@ -147,7 +147,7 @@ impl Prospects {
                 &*holdings.of(judge.scene, member, name)
             {
                 let most = if names.get(*listed_by) == Some(name) { of_side } else { u64::MAX };
-                let in_time = units.iter().take_while(|alike| judge.is_in_time(|| alike.rank));
+                let in_time = units.iter().filter(|alike| judge.is_in_time(|| alike.rank));
                 // One unit of a grade that is allowed speaks for all. One that is refused speaks for larger ones.
                 let (mut allowed, mut refused) = (SmallVec::<[_; 8]>::new(), None);
                 for alike in in_time.filter(|alike| alike.rank.amount <= most) {

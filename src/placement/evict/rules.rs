@@ -219,8 +219,12 @@ impl<'a> Judge<'a> {
         self.outlook.share_suppositions();
     }
 
-    pub fn naming_before(self, before: Time, has_newcomers: bool) -> Self {
-        Self { before, has_newcomers, ..self }
+    pub fn naming_before(self, before: Time) -> Self {
+        Self { before, ..self }
+    }
+
+    pub fn sparing_newcomers(self, has_newcomers: bool) -> Self {
+        Self { has_newcomers, ..self }
     }
 
     /// Whether a unit's protection ends soon enough, and not with the round.

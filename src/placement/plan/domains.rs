@@ -79,7 +79,7 @@ impl DomainCounts {
             Some(Base::Sums(sums)) => sums.of_agent(position),
             None => 0,
         };
-        let change = tasks as i64 - before as i64;
+        let change = tasks.min(MOST_OF_AN_AGENT) as i64 - before as i64;
         for group in groups.path(position).chain([EVERYTHING]).take_while(|_| change != 0) {
             *self.changes.entry(group).or_default() += change;
         }
@@ -94,7 +94,7 @@ impl DomainCounts {
         groups: &Groups,
     ) {
         for position in domains.iter().flat_map(|&domain| groups.get(domain).agents.among(agents)) {
-            self.set(position, count_on(position, finder), groups);
+            self.set(position, finder.capacity(position), groups);
         }
     }
 
@@ -115,26 +115,11 @@ struct CachedCounts {
     last_used: u64,
 }
 
-/// No agent counts for more tasks than this of the demand at `index`. A part beside the main one is mostly a few small
-/// tasks. How many more of those would fit says nothing of a domain, and could not be read from the index.
-fn most_counted(job: &Job<'_>, index: usize) -> u64 {
-    if index == job.key.main_demand() { MOST_OF_AN_AGENT } else { job.key.demands[index].tasks }
-}
-
-fn count_on(position: Position, finder: &Finder<'_>) -> u64 {
-    finder.capacity(position).min(most_counted(finder.job, finder.index))
-}
-
 /// A demand, its request's `max_per_agent`, and whose reservations it may use.
 type Shape = (Demand, Option<u64>, Option<Role>);
 
 fn shape_of(job: &Job<'_>, index: usize) -> Shape {
-    let demand = Demand {
-        part: 0,
-        tasks: most_counted(job, index),
-        preference: None,
-        ..job.key.demands[index].clone()
-    };
+    let demand = Demand { part: 0, tasks: 0, preference: None, ..job.key.demands[index].clone() };
     (demand, job.key.max_per_agent, job.key.reserved_to.clone())
 }
 
@@ -234,13 +219,7 @@ fn layers(finder: &Finder<'_>, closing: &Bits) -> Option<(Vec<Bits>, Bits)> {
         .needs
         .iter()
         .map(|(name, need)| saturate(cluster.largest(name)) / saturate(*need).max(1));
-    let caps = [
-        finder.job.key.max_per_agent,
-        demand.max_per_agent,
-        Some(most_counted(finder.job, finder.index)),
-    ]
-    .into_iter()
-    .flatten();
+    let caps = [finder.job.key.max_per_agent, demand.max_per_agent].into_iter().flatten();
     let most = on_largest.chain(caps).min().filter(|&most| most <= FEW)?;
     let (mut agents, mut uncounted) = (finder.agents.without(closing).to_bits(), Bits::default());
     for need in finder.needs.iter() {
@@ -277,7 +256,7 @@ fn count(counts: &mut Sums, trial: &Trial<'_>, job: &Job<'_>, index: usize, grou
         finder
             .as_ref()
             .filter(|finder| finder.agents.contains(position))
-            .map_or(0, |finder| count_on(position, finder))
+            .map_or(0, |finder| finder.capacity(position))
     });
 }
 

@@ -40,7 +40,7 @@ use self::pack::PackCursor;
 pub use self::parts::hardest_first;
 use self::parts::plan_parts;
 use self::spread::SpreadCursor;
-pub use self::topology::{allowed_domains, may_be_large_enough};
+pub use self::topology::{allowed_domains, domains_at, may_be_large_enough};
 use self::topology::{count_room_in_domains, plan_beside_its_gang, plan_in_domains};
 pub use self::trial::{Heed, Trial};
 use self::waste::WasteCursor;

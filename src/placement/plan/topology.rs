@@ -35,7 +35,7 @@ pub fn allowed_domains(scene: Scene<'_>, job: &Job<'_>, groups: &Groups) -> Vec<
 }
 
 /// The domains at a depth, apart from those with no agent that the job may look at.
-fn domains_at(depth: usize, job: &Job<'_>, groups: &Groups) -> Vec<GroupId> {
+pub fn domains_at(depth: usize, job: &Job<'_>, groups: &Groups) -> Vec<GroupId> {
     let all = groups.at_depth(depth);
     let Some(agents) = job.only_on.filter(|agents| agents.count() < all.len()) else {
         return all.to_vec();

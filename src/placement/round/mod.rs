@@ -2,7 +2,8 @@
 //!
 //! A round serves the repairs, goes down the line of bookings, and then makes one pass over the queues for
 //! requests that are owed and one for all. Lastly it books the longest wait. If that has changed anything
-//! while bookings are possible, it does so again, so that it leaves nothing undone.
+//! while bookings are possible, it does so again, so that it leaves nothing undone. With a long queue it
+//! returns as soon as it has something to tell, and the next round is due at once.
 //!
 //! | file | job |
 //! |---|---|
@@ -182,7 +183,7 @@ fn serve(
             return true;
         }
         if is_queue_long {
-            // A booking that has put off its start would do so again in every round.
+            // This starts the bookings that have let others go first, which they would do again in every round.
             line::review(round, reviews, failures, Yield { to_owed: false, to_priority: false });
             if round.has_acted() {
                 break;
@@ -232,7 +233,7 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
     if round.has_acted()
         && (!is_over
             || round.has_run_out.get()
-            || evict::may_name_newcomers(round.scene(), round.victims))
+            || options::may_name_newcomers(round.scene(), round.victims))
     {
         round.apply(Step::CutShort);
     }

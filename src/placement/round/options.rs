@@ -4,7 +4,7 @@
 use crate::api::Tier;
 use crate::id::NodeId;
 use crate::placement::bookings::{Scene, may_be_owed};
-use crate::placement::evict::{Screen, VictimCache};
+use crate::placement::evict::{Screen, VictimCache, has_newcomers};
 use crate::placement::model::{Entry, Grade};
 
 /// Both err toward yes.
@@ -79,4 +79,13 @@ impl Footing {
             join_line: may_pass || self.may_anyone_book,
         }
     }
+}
+
+/// Whether the next round might evict a task that this one has started, and so could not name.
+/// If there is such a task, the order must be up to date.
+pub fn may_name_newcomers(scene: Scene<'_>, victims: &VictimCache) -> bool {
+    let tree = &scene.fairness.tree;
+    let waiting = |(branch, _)| tree.waiting_members(branch);
+    let may_evict = |member| Footing::new(scene, member, victims, false).options.evict;
+    has_newcomers(scene) && tree.waiting_branches().into_iter().flat_map(waiting).any(may_evict)
 }

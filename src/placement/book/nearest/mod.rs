@@ -14,7 +14,7 @@ use super::Detail;
 use crate::cluster::{Allotment, Bits, ChangeMark, Group, Position, Room};
 use crate::placement::bookings::{Booking, Moment, Precedence, Spent, Window};
 use crate::placement::model::{Assignment, Plan, RequestState, TaskShape};
-use crate::placement::plan::{Context, Job, SearchCache, Trial, plan};
+use crate::placement::plan::{Context, Job, SearchCache, Trial, domains_at, plan};
 use crate::resources::{Amount, Name, Resource, Resources, Type, UNIT};
 use crate::time::RunTime;
 
@@ -248,7 +248,8 @@ impl Search<'_> {
             }
             (left == 0).then(|| (lack, new, group.first()))
         };
-        groups.at_depth(depth).iter().map(|&domain| groups.get(domain)).filter_map(cost).collect()
+        let domains = domains_at(depth, job, &groups).into_iter();
+        domains.map(|domain| groups.get(domain)).filter_map(cost).collect()
     }
 
     /// The plan, and the farthest slots in it.
