@@ -197,7 +197,7 @@ impl FreeIndex {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.amounts.is_empty()
+        self.amounts.is_empty() && self.exact.is_empty()
     }
 
     /// Adds what is newly asked for. It reads `rooms` only if there is any.
