@@ -110,8 +110,10 @@ impl Reference {
     /// Where the request's next task, or its whole gang, would go without borrowing.
     /// Agents whose maintenance is announced are used only if the others will not do.
     pub fn seats(&self, framework: FrameworkNo, ask: &Ask, ledger: &Ledger) -> Option<Seats> {
-        let is_clear =
-            |agent: &Agent| agent.maintenance.is_none_or(|window| window.start <= self.now);
+        let is_coming = |window: fairshard::Maintenance| {
+            window.start > self.now && window.duration.is_none_or(|duration| !duration.is_zero())
+        };
+        let is_clear = |agent: &Agent| !agent.maintenance.is_some_and(is_coming);
         self.seats_on(is_clear, framework, ask, ledger)
             .or_else(|| self.seats_on(|_| true, framework, ask, ledger))
     }
