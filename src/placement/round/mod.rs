@@ -59,7 +59,8 @@ const MOST_REPEATS: usize = 64;
 
 /// Going over more waiting requests than this takes milliseconds, and a second time mostly finds little. So a
 /// round that has something to tell the caller leaves that to the next, which is then due at once.
-const LONG_QUEUE: usize = 4096;
+/// The fuzzer's queues are short, and it must see both kinds of round.
+const LONG_QUEUE: usize = if cfg!(fuzzing) { 8 } else { 4096 };
 
 /// What rounds remember. It only saves work, so it is neither stored nor cloned.
 #[derive(Default)]
