@@ -56,6 +56,10 @@ pub fn in_each_way<T>(
     let asking = |way| {
         let context = context.in_way(way);
         let precedence = match own {
+            // A place in the line gives no right to start on another model.
+            Some(own) if own.key.models != way.key.models => {
+                Precedence::BEHIND_ALL.with_own(Some(own.id))
+            }
             Some(own) => Precedence::to_improve(scene, own),
             None => Precedence::of_request(scene, request, way.key),
         };
@@ -79,9 +83,14 @@ impl<'a> Asking<'a> {
         self.context.window(self.job.key, Moment::Now, precedence)
     }
 
+    /// The request's first booking, if that is for this way.
+    fn booked(&self) -> Option<&'a Booking> {
+        self.own.filter(|own| own.key.models == self.job.key.models)
+    }
+
     pub fn can_start(&self) -> bool {
         let mut bookings = self.context.scene.bookings.of(self.request.id);
-        let of_own = self.own.map(|own| Precedence::to_start(self.context.scene, own));
+        let of_own = self.booked().map(|own| Precedence::to_start(self.context.scene, own));
         self.fits_in(of_own.unwrap_or(self.precedence))
             || (self.own.is_none()
                 && self.job.key.preemptible
@@ -91,9 +100,10 @@ impl<'a> Asking<'a> {
 
     /// Whether the next round would name victims for it, were it first in the order.
     pub fn can_evict(&self) -> bool {
-        let found = evict::may_anyone_evict(self.context.scene).then(|| {
-            eviction(self.context, self.request, self.precedence, Time::NEVER, self.victims)
-        });
+        let scene = self.context.scene;
+        let precedence = self.own.map_or(self.precedence, |own| Precedence::to_improve(scene, own));
+        let found = evict::may_anyone_evict(scene)
+            .then(|| eviction(self.context, self.request, precedence, Time::NEVER, self.victims));
         found.flatten().is_some_and(|found| !found.victims.is_empty())
     }
 
@@ -144,9 +154,8 @@ impl<'a> Asking<'a> {
 
     /// How far the batch is from a start in this way. Unless it can start, a booked way is the nearest.
     pub fn distance(&self) -> impl Ord + use<> {
-        let (cause, is_booked) =
-            (self.cause(), self.own.is_some_and(|own| own.key.models == self.job.key.models));
-        (cause != WaitCause::Turn, !is_booked, self.why_never().is_some(), cause)
+        let cause = self.cause();
+        (cause != WaitCause::Turn, self.booked().is_none(), self.why_never().is_some(), cause)
     }
 
     /// All but the advice.
