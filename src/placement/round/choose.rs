@@ -10,7 +10,8 @@ use crate::id::TaskId;
 use crate::placement::apply::Step;
 use crate::placement::book::{self, Allowed, Learned};
 use crate::placement::bookings::{
-    Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room, is_possible,
+    Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room, is_owed,
+    is_possible,
 };
 use crate::placement::evict::{self, Harm, Proposal, VictimCache};
 use crate::placement::model::{Assignment, Plan, RequestState};
@@ -89,7 +90,9 @@ pub fn eviction<'a>(
     if let Some(own) = own.filter(|own| is_about_to_start(context, own)) {
         return Some(Clearance { kept: own.kept.clone(), victims: Vec::new(), harm: None });
     }
-    let of_guests = own.and_then(|own| evict::propose_guests(context, own, precedence));
+    // A request that comes to ask for other tasks loses the room that is booked, and the guests in it.
+    let host = own.filter(|own| context.key_of(request).has_tasks_of(&own.key));
+    let of_guests = host.and_then(|own| evict::propose_guests(context, own, precedence));
     let is_at_once = of_guests.as_ref().is_some_and(|found| found.protected_until().is_none());
     let by_rules = (!is_at_once)
         .then(|| evict::propose(context, request, precedence, before, cache))
@@ -126,6 +129,29 @@ pub fn eviction<'a>(
             .allows_plan(&kept.tasks, scene.cluster);
     let victims = if until.is_none() { found.victims } else { Vec::new() };
     is_sound.then_some(Clearance { kept, victims, harm: found.harm })
+}
+
+/// The same for a batch that is booked on another model than that of the `context`, with the place from which it
+/// evicts. It gives up no room that is imminent, and no guarantee.
+pub fn eviction_on_other_model<'a>(
+    context: Context<'a>,
+    request: &'a RequestState,
+    booking: &'a Booking,
+    cache: &VictimCache,
+) -> Option<(Precedence<'a>, Clearance)> {
+    let (scene, outlook) = (context.scene, context.scene.fairness.quotas.outlook());
+    let [is_owed_here, is_owed_there] =
+        [context.key_of(request), &booking.key].map(|key| is_owed(&outlook, &booking.role, key));
+    let precedence = match (is_owed_here, is_owed_there) {
+        _ if booking.kept.is_imminent() => return None,
+        (false, true) => return None,
+        (true, false) => Precedence::of_booking(scene, booking),
+        _ => Precedence::to_improve(scene, booking),
+    };
+    let found = eviction(context, request, precedence, Time::NEVER, cache)?;
+    let gains_a_guarantee =
+        is_owed_here && !is_owed_there && booking.kept.ground != Ground::Eviction;
+    (gains_a_guarantee || !found.victims.is_empty()).then_some((precedence, found))
 }
 
 /// The steps that book the room of a clearance, and name its victims.

@@ -1,7 +1,6 @@
 //! Going down the line of bookings. Each is checked, starts if it can, and otherwise moves to whatever
 //! is better: an earlier time, nearer room, or victims.
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use smallvec::smallvec;
@@ -14,10 +13,10 @@ use crate::api::{Ground, Start, Tier};
 use crate::placement::apply::Step;
 use crate::placement::book::{self, Learned};
 use crate::placement::bookings::{
-    Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room, is_owed,
+    Booking, BookingId, Kept, Moment, Precedence, Scene, has_its_quota, has_its_room,
 };
 use crate::placement::evict::{self, VictimCache};
-use crate::placement::model::{ClassKey, Plan};
+use crate::placement::model::Plan;
 use crate::placement::plan::Context;
 use crate::time::Time;
 
@@ -231,6 +230,7 @@ impl Review<'_> {
             || (scene.fairness.quotas.has_guarantees()
                 && scene.cluster.unusable().next().is_some())
             || key.reserved_to.is_some()
+            || scene.is_by_model(key)
             || key.demands[0].shape.is_open_ended();
         let in_place =
             || choose::may_start_in_place(context, booking).then(|| booking.kept.tasks.clone());
@@ -341,7 +341,7 @@ impl Review<'_> {
             .unwrap_or(release)
     }
 
-    /// A batch that is booked on one model may start on another, or evict there unless it would lose its guarantee.
+    /// A batch that is booked on one model may start on another, or evict there.
     fn change_models<'a>(&mut self, context: Context<'a>, booking: &'a Booking) -> Option<Steps> {
         booking.class.ways.first()?;
         let (scene, request) = (context.scene, context.scene.request(booking.request));
@@ -349,25 +349,11 @@ impl Review<'_> {
         if let Some(plan) = (Context { way: None, ..context }).plan_now(request, behind) {
             return Some(self.start(scene, booking, plan));
         }
-        if booking.kept.is_imminent() || !evict::may_anyone_evict(scene) {
-            return None;
-        }
-        let outlook = scene.fairness.quotas.outlook();
-        let is_owed = |key: &ClassKey| is_owed(&outlook, &booking.role, key);
-        let ways = context.ways(request);
+        let ways = evict::may_anyone_evict(scene).then(|| context.ways(request))?;
         ways.iter().filter(|way| way.key.models != booking.key.models).find_map(|way| {
-            let (context, gain) =
-                (context.in_way(way), is_owed(way.key).cmp(&is_owed(&booking.key)));
-            let precedence = match gain {
-                Ordering::Less => return None,
-                Ordering::Equal => Precedence::to_improve(scene, booking),
-                Ordering::Greater => Precedence::of_booking(scene, booking),
-            };
-            let found = choose::eviction(context, request, precedence, Time::NEVER, self.victims)
-                .filter(|found| {
-                (gain.is_gt() && booking.kept.ground != Ground::Eviction)
-                    || !found.victims.is_empty()
-            })?;
+            let context = context.in_way(way);
+            let (precedence, found) =
+                choose::eviction_on_other_model(context, request, booking, self.victims)?;
             Some(steps_to_evict(context, request, precedence, found))
         })
     }

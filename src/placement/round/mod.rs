@@ -38,7 +38,7 @@ mod turn;
 
 use std::cell::Cell;
 
-pub use self::choose::{eviction, may_start_in_place};
+pub use self::choose::{eviction, eviction_on_other_model, may_start_in_place};
 pub use self::deadline::{next_change, next_deadline};
 use self::failures::Failures;
 use self::line::Yield;
