@@ -30,7 +30,7 @@ pub struct Learned {
 }
 
 impl Learned {
-    pub fn as_of(self, as_of: ChangeMark) -> Self {
+    pub fn true_at(self, as_of: ChangeMark) -> Self {
         Self { as_of, ..self }
     }
 }

@@ -62,8 +62,12 @@ impl Adviser<'_> {
         let key = scene.model.class_key(&request, scene.cluster, scene.fairness);
         in_each_way((self.context, self.victims), &request, &key, |ways| {
             let starts = ways.iter().any(|way| way.can_start());
-            (starts || ways.iter().any(|way| way.can_evict()))
-                .then_some(Advice { change, evicts: !starts })
+            // A batch that is owed some model may book that, and then evicts on no other.
+            let is_owed = ways.iter().any(|way| way.is_owed());
+            let open = ways.iter().filter(|way| way.is_owed() == is_owed);
+            // Nor does it evict if room is about to come on any.
+            let evicts = || open.filter_map(|way| way.victims_now()).min() > Some(0);
+            (starts || evicts()).then_some(Advice { change, evicts: !starts })
         })
     }
 

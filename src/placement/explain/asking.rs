@@ -9,12 +9,12 @@ use crate::api::{Ground, Start};
 use crate::cluster::Position;
 use crate::fairness::{Grant, Sign, View};
 use crate::placement::bookings::{
-    Booking, Budget, Kept, Moment, Precedence, Scene, Window, has_its_quota, has_its_room,
+    Booking, Budget, Kept, Moment, Precedence, Scene, Window, has_its_quota, has_its_room, is_owed,
 };
 use crate::placement::evict::{self, Protection, VictimCache};
 use crate::placement::model::{ClassKey, RequestState, Standing};
 use crate::placement::plan::{Context, Heed, Job, Rejection, Way, fits};
-use crate::placement::round::{eviction, may_start_in_place};
+use crate::placement::round::{eviction, eviction_on_other_model, may_start_in_place};
 use crate::resources::{Role, UNIT};
 use crate::time::Time;
 use crate::{Explanation, Quantity, Reason, Verdict, WaitCause};
@@ -88,6 +88,10 @@ impl<'a> Asking<'a> {
         self.own.filter(|own| own.key.models == self.job.key.models)
     }
 
+    pub fn is_owed(&self) -> bool {
+        is_owed(&self.context.scene.fairness.quotas.outlook(), self.role, self.job.key)
+    }
+
     pub fn can_start(&self) -> bool {
         let mut bookings = self.context.scene.bookings.of(self.request.id);
         let of_own = self.booked().map(|own| Precedence::to_start(self.context.scene, own));
@@ -98,13 +102,17 @@ impl<'a> Asking<'a> {
             || bookings.any(|booking| may_start_in_place(self.context, booking))
     }
 
-    /// Whether the next round would name victims for it, were it first in the order.
-    pub fn can_evict(&self) -> bool {
-        let scene = self.context.scene;
-        let precedence = self.own.map_or(self.precedence, |own| Precedence::to_improve(scene, own));
-        let found = evict::may_anyone_evict(scene)
-            .then(|| eviction(self.context, self.request, precedence, Time::NEVER, self.victims));
-        found.flatten().is_some_and(|found| !found.victims.is_empty())
+    /// How many victims the next round would name for it, were it first in the order. It is 0 if it would wait for
+    /// a protection or a duration to end, and `None` if it has no right to evict.
+    pub fn victims_now(&self) -> Option<usize> {
+        let Self { context, request, victims, .. } = *self;
+        let found = evict::may_anyone_evict(context.scene).then(|| match self.own {
+            Some(own) if self.booked().is_none() => {
+                eviction_on_other_model(context, request, own, victims).map(|found| found.1)
+            }
+            _ => eviction(context, request, self.precedence, Time::NEVER, victims),
+        });
+        found.flatten().map(|found| found.victims.len())
     }
 
     /// The cause whose removal would bring the start nearest. It makes no visit to every agent.

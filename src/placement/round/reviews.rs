@@ -85,6 +85,6 @@ impl Reviews {
             .tasks
             .iter()
             .all(|task| !self.last_changes.has_changed(task.position, mark));
-        Some(Recalled { learned: learned.as_of(mark), is_unchanged })
+        Some(Recalled { learned: learned.true_at(mark), is_unchanged })
     }
 }
