@@ -65,7 +65,7 @@ impl Adviser<'_> {
             // A batch that is owed some model may book that, and then evicts on no other.
             let is_owed = ways.iter().any(|way| way.is_owed());
             let open = ways.iter().filter(|way| way.is_owed() == is_owed);
-            // Nor does it evict if room is about to come on any.
+            // Nor does it evict if, on any of those models, it would wait for room instead.
             let evicts = || open.filter_map(|way| way.victims_now()).min() > Some(0);
             (starts || evicts()).then_some(Advice { change, evicts: !starts })
         })

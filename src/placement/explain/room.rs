@@ -104,7 +104,7 @@ pub fn why_no_room(
 fn why_ruled_out(scene: Scene<'_>, agents: &[Position], admission: &Admission) -> Vec<Reason> {
     let agents = agents.iter().map(|&position| scene.cluster.at(position));
     let (others, failed): (Vec<_>, Vec<_>) = agents.partition(|agent| admission.is_met_by(agent));
-    // Each model has an explanation of its own.
+    // This explains one model, so the agents of other models are no reason.
     let others = Vec::from_iter(others.into_iter().filter(|agent| admission.has_models_of(agent)));
     let taints: Vec<_> = others.iter().filter_map(|agent| admission.untolerated(agent)).collect();
     let mut failing = failed.iter().map(|agent| {

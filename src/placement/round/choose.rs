@@ -131,8 +131,8 @@ pub fn eviction<'a>(
     is_sound.then_some(Clearance { kept, victims, harm: found.harm })
 }
 
-/// The same for a batch that is booked on another model than that of the `context`, with the place from which it
-/// evicts. It gives up no room that is imminent, and no guarantee.
+/// The [`eviction`] for a batch that is booked on another model than that of the `context`, with the place from
+/// which it evicts. It gives up no room that is imminent, and no guarantee.
 pub fn eviction_on_other_model<'a>(
     context: Context<'a>,
     request: &'a RequestState,
