@@ -10,6 +10,7 @@
 //! | `agents`, `walk` | finds the agent where that does the least harm |
 //! | `prospects`, `holdings` | bounds what victims could bring on each agent, which refuses most batches |
 //! | `domains` | tries the likeliest domains, for a gang that must lie in one or would like to |
+//! | `quota` | adds those that a limit or a guarantee needs gone |
 //! | `victims` | repeats that for the whole batch, and spares whoever is not needed after all |
 //!
 //! All of them judge the cluster as it will be once earlier victims have stopped, and the batches
@@ -23,6 +24,7 @@ mod domains;
 mod harm;
 mod holdings;
 mod prospects;
+mod quota;
 mod rivals;
 mod rules;
 mod screen;

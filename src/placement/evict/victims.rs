@@ -1,6 +1,6 @@
 //! Finding the victims for a whole batch, and its plan once they are gone.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -12,18 +12,18 @@ use super::harm::{Harm, Size, Victim, Victims, needs_by_size};
 use super::prospects::{LazyProspects, Prospects};
 use super::rivals::Rivals;
 use super::rules::Judge;
-use super::walk::Walk;
+
 use crate::EvictionCause;
 use crate::cluster::{Bits, FreeIndex, GroupId, Intersection, Position, saturate};
-use crate::fairness::{Grant, Sign, plain_amount};
-use crate::id::{GangId, NodeId, TaskId};
-use crate::placement::bookings::{Booking, Budget, Evicted, Moment, Spent, Window, is_possible};
+use crate::fairness::Sign;
+use crate::id::{GangId, TaskId};
+use crate::placement::bookings::{Booking, Evicted, Moment, Spent, Window, is_possible};
 use crate::placement::model::Plan;
 use crate::placement::model::ReservedTo;
 use crate::placement::plan::{
     Context, Finder, Job, SearchCache, Trial, fits, hardest_first, is_decided_by_counting, plan,
 };
-use crate::resources::{Amount, Name, Role};
+use crate::resources::{Amount, Name};
 
 /// One search for the victims of one batch.
 pub(super) struct Search<'a> {
@@ -36,16 +36,18 @@ pub(super) struct Search<'a> {
     pub coming: &'a [Bits],
     pub prospects: Option<&'a LazyProspects<'a>>,
     /// Whether quota may hinder the batch.
-    heeds_quota: bool,
+    pub heeds_quota: bool,
+    /// The searches in all domains share [this](Self::size_for_limits).
+    pub size_for_limits: OnceCell<Option<Size>>,
     /// The cluster with the victims gone, and as many of the batch's tasks on it as fit.
     pub trial: Trial<'a>,
     pub gone: FxHashSet<TaskId>,
     /// Whether the rules allow each of some gangs as the next victim.
     pub judged: RefCell<FxHashMap<GangId, bool>>,
     /// The victims so far, each with all its tasks in `here`.
-    victims: Victims,
+    pub victims: Victims,
     /// The agents where some task of the batch may go.
-    useful: Bits,
+    pub useful: Bits,
     /// The domains of its preferred level that the batch's gang lies in so far.
     domains: FxHashSet<GroupId>,
 }
@@ -77,6 +79,7 @@ impl<'a> Search<'a> {
             coming,
             prospects: None,
             heeds_quota: true,
+            size_for_limits: OnceCell::new(),
             trial,
             gone,
             judged: RefCell::default(),
@@ -87,6 +90,14 @@ impl<'a> Search<'a> {
         let anchor = job.request.and_then(|request| context.scene.anchor(request, job.key));
         search.domains.extend(anchor.and_then(|anchor| search.domain_of(anchor)));
         search
+    }
+
+    /// A search like this one for a `job`, with no victim yet.
+    pub fn anew<'s>(&'s self, job: &'s Job<'s>) -> Search<'s> {
+        Search {
+            heeds_quota: self.heeds_quota,
+            ..Search::with_judge(self.context, job, self.rivals, self.judge.clone(), self.coming)
+        }
     }
 
     /// The depth of the level that the batch prefers, if that is narrower than the one it requires.
@@ -194,16 +205,12 @@ impl<'a> Search<'a> {
         prospects: &LazyProspects<'_>,
         is_limited: bool,
     ) -> Option<Proposal> {
-        let search = || Search {
-            prospects: Some(prospects),
-            heeds_quota: self.heeds_quota,
-            ..Search::with_judge(self.context, job, self.rivals, self.judge.clone(), self.coming)
-        };
+        let search = || Search { prospects: Some(prospects), ..self.anew(job) };
         // The victims for room may use up what the rules allow of those that a limit needs gone.
         search().run_in_order().or_else(|| {
             let mut search = is_limited.then(search)?;
-            search.get_within_limits();
-            search.passed_limits().is_empty().then(|| search.run_in_order())?
+            search.get_within_limits(self.size_for_limits()?);
+            search.run_in_order()
         })
     }
 
@@ -214,7 +221,7 @@ impl<'a> Search<'a> {
         for index in order {
             self.make_room(index)?;
         }
-        self.get_within_limits();
+        self.get_within_limits(Size::NONE);
         self.get_past_guarantees();
         self.spare_and_plan()
     }
@@ -363,7 +370,7 @@ impl<'a> Search<'a> {
     }
 
     /// Supposes a victim gone, and adds the agents of its tasks to `hosts`.
-    fn evict(&mut self, mut victim: Victim, cause: EvictionCause, hosts: &mut Vec<Position>) {
+    pub fn evict(&mut self, mut victim: Victim, cause: EvictionCause, hosts: &mut Vec<Position>) {
         let scene = self.judge.scene;
         victim.here = victim.tasks(scene).filter(|task| !self.gone.contains(task)).collect();
         self.judge.suppose(&victim, Sign::Minus);
@@ -374,94 +381,6 @@ impl<'a> Search<'a> {
             hosts.push(scene.position_of(id));
         }
         self.victims.push((victim, cause));
-    }
-
-    /// Works out how quota stands for the batch, if it may hinder that. Until then every booking counts against it.
-    pub fn heed_quota(&mut self) {
-        let Judge { key, ref window, .. } = self.judge;
-        self.heeds_quota = !self.context.budgets().is_no_hindrance(self.judge.role(), key, window);
-        if self.heeds_quota {
-            self.judge.heed_quota();
-        }
-    }
-
-    /// The limits that the batch would pass, each as whose it is and the index of its name.
-    pub fn passed_limits(&self) -> Vec<(Role, usize)> {
-        let (quotas, mut passed) = (&self.judge.scene.fairness.quotas, Vec::new());
-        for (name, need) in self.job.key.totals.iter().filter(|_| self.heeds_quota) {
-            let Some(index) = quotas.index_of(name) else { continue };
-            let limits =
-                self.judge.outlook.quota.path(self.judge.role()).limits(index, Grant::LaterTask);
-            passed
-                .extend(limits.filter(|limit| *need > limit.room).map(|l| (l.role.clone(), index)));
-        }
-        passed
-    }
-
-    /// Whether victims might lift whatever of quota stops the batch.
-    pub fn may_get_within_quota(&self) -> bool {
-        let (fairness, budget) = (self.judge.scene.fairness, self.budget());
-        if !budget.forbids() {
-            return true;
-        }
-        // Where guarantees are lent, only one of other names can make a victim's use firm, and so worth taking.
-        let is_held_back =
-            budget.caps.iter().any(|cap| cap.unpromised.is_some_and(|most| cap.need > most));
-        !(is_held_back && fairness.quotas.lends && fairness.quotas.names().count() == 1)
-            && self.passed_limits().iter().all(|(role, _)| !self.rivals.beneath(role, 1).is_empty())
-            && self.context.budgets().could_ever_allow(self.judge.role(), self.job.key)
-    }
-
-    /// Evicts tasks anywhere beneath each limit that the batch would pass, as far as the rules allow.
-    fn get_within_limits(&mut self) {
-        for limit in self.passed_limits() {
-            let rivals = self.rivals.beneath(&limit.0, usize::MAX);
-            self.evict_while(&rivals, limit.1, |search| search.passed_limits().contains(&limit));
-        }
-    }
-
-    /// The same for room that is free, and is held back for guarantees that are not lent.
-    fn get_past_guarantees(&mut self) {
-        let quotas = &self.judge.scene.fairness.quotas;
-        let held_back = |search: &Self| {
-            let caps = search.budget().caps.into_iter();
-            let short = caps.filter(|cap| cap.unpromised.is_some_and(|most| cap.need > most));
-            Vec::from_iter(short.map(|cap| cap.index))
-        };
-        if quotas.has_guarantees() && !quotas.lends {
-            for index in held_back(self) {
-                let rivals = self.rivals.all();
-                self.evict_while(rivals, index, |search| held_back(search).contains(&index));
-            }
-        }
-    }
-
-    /// Evicts the `rivals`' units that hold the metered name at `index`, while the batch `is_stopped`.
-    fn evict_while(&mut self, rivals: &[NodeId], index: usize, is_stopped: impl Fn(&Self) -> bool) {
-        let scene = self.judge.scene;
-        let name = scene.fairness.quotas.name(index);
-        let mut walk = Walk::over(scene, rivals, &[name]);
-        while is_stopped(self)
-            && let Some(task) = walk.next(self)
-        {
-            let victim = Victim::with(scene, task, |task| self.gone.contains(&task));
-            if plain_amount(&victim.held, name) > 0
-                && let Ok(cause) = self.judge.cause(&victim, self.rivals.of(victim.member))
-            {
-                let mut hosts = Vec::new();
-                self.evict(victim, cause, &mut hosts);
-                self.useful.extend(hosts);
-            }
-        }
-    }
-
-    /// The batch's budget once the victims so far have stopped.
-    fn budget(&self) -> Budget {
-        if !self.heeds_quota {
-            return Budget::default();
-        }
-        let Judge { key, ref outlook, .. } = self.judge;
-        self.context.budgets().at(&outlook.quota, self.judge.role(), key, Moment::AfterVictims)
     }
 
     /// Spares each victim without which the batch still fits, the most harmful first, and plans it.

@@ -1,0 +1,127 @@
+//! The victims that a batch needs gone for its quota, wherever they run.
+
+use super::harm::{Size, Victim};
+use super::rules::Judge;
+use super::victims::Search;
+use super::walk::Walk;
+use crate::fairness::{Grant, plain_amount};
+use crate::id::NodeId;
+use crate::placement::bookings::{Budget, Moment};
+use crate::resources::Role;
+
+impl Search<'_> {
+    /// Works out how quota stands for the batch, if it may hinder that. Until then every booking counts against it.
+    pub fn heed_quota(&mut self) {
+        let Judge { key, ref window, .. } = self.judge;
+        self.heeds_quota = !self.context.budgets().is_no_hindrance(self.judge.role(), key, window);
+        if self.heeds_quota {
+            self.judge.heed_quota();
+        }
+    }
+
+    /// The limits that the batch would pass, each as whose it is and the index of its name.
+    pub fn passed_limits(&self) -> Vec<(Role, usize)> {
+        let (quotas, mut passed) = (&self.judge.scene.fairness.quotas, Vec::new());
+        for (name, need) in self.job.key.totals.iter().filter(|_| self.heeds_quota) {
+            let Some(index) = quotas.index_of(name) else { continue };
+            let limits =
+                self.judge.outlook.quota.path(self.judge.role()).limits(index, Grant::LaterTask);
+            passed
+                .extend(limits.filter(|limit| *need > limit.room).map(|l| (l.role.clone(), index)));
+        }
+        passed
+    }
+
+    /// Whether victims might lift whatever of quota stops the batch.
+    pub fn may_get_within_quota(&self) -> bool {
+        let (fairness, budget) = (self.judge.scene.fairness, self.budget());
+        if !budget.forbids() {
+            return true;
+        }
+        // Where guarantees are lent, only one of other names can make a victim's use firm, and so worth taking.
+        let is_held_back =
+            budget.caps.iter().any(|cap| cap.unpromised.is_some_and(|most| cap.need > most));
+        !(is_held_back && fairness.quotas.lends && fairness.quotas.names().count() == 1)
+            && self.passed_limits().iter().all(|(role, _)| !self.rivals.beneath(role, 1).is_empty())
+            && self.context.budgets().could_ever_allow(self.judge.role(), self.job.key)
+    }
+
+    /// The least size that victims must have for the batch to get within its limits, if any will do. Small ones do the
+    /// least harm, but may use up what the rules allow before they are enough.
+    pub fn size_for_limits(&self) -> Option<Size> {
+        *self.size_for_limits.get_or_init(|| {
+            let mut least = Size::NONE;
+            loop {
+                let mut search = self.anew(self.job);
+                search.get_within_limits(least);
+                if search.passed_limits().is_empty() {
+                    return Some(least);
+                }
+                least = search.victims.iter().map(|(victim, _)| victim.harm.size).max()?.next();
+            }
+        })
+    }
+
+    /// Evicts units of at `least` a size anywhere beneath each limit that the batch would pass, as far as the rules allow.
+    pub fn get_within_limits(&mut self, least: Size) {
+        for limit in self.passed_limits() {
+            let rivals = self.rivals.beneath(&limit.0, usize::MAX);
+            self.evict_while(&rivals, limit.1, least, |search| {
+                search.passed_limits().contains(&limit)
+            });
+        }
+    }
+
+    /// The same for room that is free, and is held back for guarantees that are not lent.
+    pub fn get_past_guarantees(&mut self) {
+        let quotas = &self.judge.scene.fairness.quotas;
+        let held_back = |search: &Self| {
+            let caps = search.budget().caps.into_iter();
+            let short = caps.filter(|cap| cap.unpromised.is_some_and(|most| cap.need > most));
+            Vec::from_iter(short.map(|cap| cap.index))
+        };
+        if quotas.has_guarantees() && !quotas.lends {
+            for index in held_back(self) {
+                let rivals = self.rivals.all();
+                self.evict_while(rivals, index, Size::NONE, |search| {
+                    held_back(search).contains(&index)
+                });
+            }
+        }
+    }
+
+    /// Evicts the `rivals`' units of at `least` a size that hold the metered name at `index`, while the batch `is_stopped`.
+    fn evict_while(
+        &mut self,
+        rivals: &[NodeId],
+        index: usize,
+        least: Size,
+        is_stopped: impl Fn(&Self) -> bool,
+    ) {
+        let scene = self.judge.scene;
+        let name = scene.fairness.quotas.name(index);
+        let mut walk = Walk::over(scene, rivals, &[name]);
+        while is_stopped(self)
+            && let Some(task) = walk.next(self)
+        {
+            let victim = Victim::with(scene, task, |task| self.gone.contains(&task));
+            if victim.harm.size >= least
+                && plain_amount(&victim.held, name) > 0
+                && let Ok(cause) = self.judge.cause(&victim, self.rivals.of(victim.member))
+            {
+                let mut hosts = Vec::new();
+                self.evict(victim, cause, &mut hosts);
+                self.useful.extend(hosts);
+            }
+        }
+    }
+
+    /// The batch's budget once the victims so far have stopped.
+    pub fn budget(&self) -> Budget {
+        if !self.heeds_quota {
+            return Budget::default();
+        }
+        let Judge { key, ref outlook, .. } = self.judge;
+        self.context.budgets().at(&outlook.quota, self.judge.role(), key, Moment::AfterVictims)
+    }
+}
