@@ -65,6 +65,7 @@ pub mod log;
 mod offers;
 mod placement;
 mod prefetch;
+mod recent;
 mod resources;
 #[cfg(feature = "service")]
 pub mod service;

@@ -111,6 +111,13 @@ impl Bits {
             .any(|(ours, theirs)| ours.data.iter().zip(theirs.data).any(|(a, b)| a & b != 0))
     }
 
+    pub fn is_within(&self, other: &Self) -> bool {
+        let is_within = |(at, ours): (usize, &Block)| {
+            ours.data.iter().zip(other.block(at).data).all(|(a, b)| a & !b == 0)
+        };
+        std::ptr::eq(self, other) || self.0.iter().enumerate().all(is_within)
+    }
+
     pub fn insert_all(&mut self, other: &Self) {
         self.0.resize(self.0.len().max(other.0.len()), Block::ZERO);
         self.combine(other, |ours, theirs| ours | theirs);

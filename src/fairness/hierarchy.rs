@@ -118,6 +118,13 @@ impl Hierarchy {
         tree.path(tree.nodes[member].parent).for_each(|branch| self.update_branch(tree, branch));
     }
 
+    /// The same for a member that may not have been waiting at the start.
+    pub fn take_in(&mut self, tree: &Tree, member: NodeId) {
+        let path = tree.path(tree.nodes[member].parent);
+        self.entered.extend(path.filter(|&branch| self.branches[branch].key.is_absent()));
+        self.update(tree, member);
+    }
+
     #[inline]
     fn update_branch(&mut self, tree: &Tree, id: NodeId) {
         tree.placement_usage(id, |usage| self.follow_usage(tree, id, usage));

@@ -4,32 +4,51 @@ use smallvec::SmallVec;
 
 use super::usage::larger;
 use super::{Fairness, Sign, Usage};
+use crate::cluster::HEAD_DIMENSIONS;
 use crate::id::NodeId;
 use crate::resources::{Amount, Name, THOUSANDTH, wide};
 
 /// Exact amounts by dimension.
-#[derive(Clone, Default)]
-pub(crate) struct Load(SmallVec<[Amount; 6]>);
+pub(crate) struct Load(SmallVec<[Amount; INLINE]>);
+
+const INLINE: usize = 6;
+
+impl Default for Load {
+    #[inline]
+    fn default() -> Self {
+        Self(SmallVec::from_buf_and_len([0; INLINE], HEAD_DIMENSIONS))
+    }
+}
+
+impl Clone for Load {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
+    }
+}
 
 impl Load {
     #[inline]
     pub(super) fn at(&mut self, dimension: usize) -> &mut Amount {
-        while self.0.len() <= dimension {
-            self.0.push(0);
+        if self.0.len() <= dimension {
+            self.grow(dimension + 1);
         }
         &mut self.0[dimension]
     }
 
-    #[inline]
+    #[cold]
+    fn grow(&mut self, dimensions: usize) {
+        self.0.resize(dimensions, 0);
+    }
+
+    #[inline(always)]
     pub(super) fn count(&mut self, usage: &Usage, sign: Sign) {
-        self.0.resize(self.0.len().max(usage.dimensions()), 0);
-        for (at, sum) in self.0.iter_mut().enumerate().take(usage.dimensions()) {
-            *sum += if sign == Sign::Plus { usage.amount(at) } else { -usage.amount(at) };
-        }
+        self.at(usage.dimensions() - 1);
+        usage.add_to(&mut self.0, sign);
     }
 
     pub(super) fn add(&mut self, other: &Self) {
-        self.0.resize(self.0.len().max(other.0.len()), 0);
+        self.at(other.0.len() - 1);
         self.0.iter_mut().zip(&other.0).for_each(|(sum, amount)| *sum += amount);
     }
 

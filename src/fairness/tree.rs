@@ -211,6 +211,10 @@ impl Tree {
             .take_while(|&n| n != ROOT)
     }
 
+    pub fn children(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        self.labels[node].children.values().copied()
+    }
+
     /// The members in and beneath `node`.
     pub fn members_beneath(&self, node: NodeId) -> Vec<NodeId> {
         let (mut members, mut pending) = (Vec::new(), vec![node]);

@@ -86,6 +86,17 @@ impl Usage {
             + Amount::from(rest)
     }
 
+    /// Adds each [amount](Self::amount) to one of the `sums`, or takes it away.
+    #[inline(always)]
+    pub(super) fn add_to(&self, sums: &mut [Amount], sign: Sign) {
+        let exact = |thousandths: i64| Amount::from(thousandths * sign as i64) * THOUSANDTH;
+        sums.iter_mut().zip(self.head).for_each(|(sum, scalars)| *sum += exact(scalars));
+        for (at, (sum, &[scalars, members, rest])) in sums.iter_mut().zip(&self.tail).enumerate() {
+            let scalars = if at < HEAD_DIMENSIONS { 0 } else { scalars };
+            *sum += exact(scalars + members) + Amount::from(rest * sign as i64);
+        }
+    }
+
     pub(super) fn dimensions(&self) -> usize {
         self.tail.len().max(HEAD_DIMENSIONS)
     }

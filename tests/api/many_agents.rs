@@ -175,3 +175,73 @@ fn the_earliest_room_may_lie_in_a_gap_before_another_booking() {
         assert_eq!(told["starts_at"], start, "{told}");
     }
 }
+
+/// Adds an agent with one GPU, on which a `framework` runs a task of the agent's name.
+fn add_busy_agent(
+    replay: &mut Replay,
+    agent: &str,
+    rack: &str,
+    framework: &str,
+    is_preemptible: bool,
+) {
+    run(
+        replay,
+        json!({"op": "add_agent", "agent": agent, "resources": "gpu:1", "attributes": {"rack": rack}}),
+    );
+    let task = json!({"op": "adopt", "framework": framework, "task": format!("{agent}.1"), "agent": agent,
+        "resources": "gpu:1", "preemptible": is_preemptible});
+    run(replay, task);
+}
+
+fn victims(replay: &mut Replay) -> Vec<String> {
+    let round = run(replay, json!({"op": "place"}));
+    let named = round["preemptions"].as_array().into_iter().flatten();
+    let mut names = Vec::from_iter(named.map(|victim| victim["task"].as_str().unwrap().to_owned()));
+    names.sort();
+    names
+}
+
+#[test]
+fn an_owed_gang_finds_the_one_rack_that_can_be_cleared() {
+    let replay = &mut with_a_team(Config::default().preemption(true).topology(["rack"]));
+    // The other racks come first, and their tasks are newer.
+    for number in 0..140 {
+        let rack = format!("r{number}");
+        add_busy_agent(replay, &format!("{rack}a"), &rack, "f", true);
+        add_busy_agent(replay, &format!("{rack}b"), &rack, "f", number == 70);
+    }
+    run(replay, json!({"op": "add_framework", "framework": "owner", "roles": ["owner"]}));
+    run(replay, json!({"op": "set_quota", "role": "owner", "guarantees": "gpu:2"}));
+    let gang = json!({"op": "request", "framework": "owner", "request": "gang", "resources": "gpu:1", "count": 2,
+        "gang": true, "topology": {"preferred": "rack"}});
+    run(replay, gang);
+    assert_eq!(victims(replay), ["r70a.1", "r70b.1"]);
+}
+
+#[test]
+fn rivals_with_nothing_for_one_task_still_lose_what_another_can_use() {
+    let replay = &mut with_a_team(Config::default().preemption(true));
+    // The twenty richest teams run only where the first request may not go.
+    for team in 0..21 {
+        let name = format!("t{team:02}");
+        run(replay, json!({"op": "add_framework", "framework": name, "roles": [name]}));
+        let (rack, tasks) = if team < 20 { ("far", 6) } else { ("near", 4) };
+        for number in 0..tasks {
+            add_busy_agent(replay, &format!("{name}n{number}"), rack, &name, number == 0);
+        }
+    }
+    for number in 0..200 {
+        run(
+            replay,
+            json!({"op": "add_agent", "agent": format!("idle{number}"), "resources": "cpus:1"}),
+        );
+    }
+    let not_far = json!([[{"attribute": "rack", "not_equals": "far"}]]);
+    run(
+        replay,
+        json!({"op": "request", "framework": "f", "request": "a", "resources": "gpu:1", "constraints": not_far}),
+    );
+    run(replay, json!({"op": "request", "framework": "f", "request": "b", "resources": "gpu:1"}));
+    let victims = victims(replay);
+    assert_eq!((victims.len(), victims[1].as_str()), (2, "t20n0.1"), "{victims:?}");
+}

@@ -103,11 +103,11 @@ impl Step {
             Self::Start { request, .. } | Self::Keep { request, .. } => {
                 (Some(scene.request(*request).progress().member), &[][..])
             }
-            Self::Release(booking) => {
+            Self::Release(booking) | Self::Reorder { booking, .. } => {
                 (scene.bookings.get(*booking).map(|booking| booking.member), &[][..])
             }
             Self::Evict { victims, .. } => (None, &victims[..]),
-            Self::Reorder { .. } | Self::ListBroken(_) | Self::CutShort => (None, &[][..]),
+            Self::ListBroken(_) | Self::CutShort => (None, &[][..]),
         };
         victims.iter().map(move |victim| scene.task(victim.0).member).chain(one)
     }

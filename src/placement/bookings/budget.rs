@@ -16,6 +16,8 @@ pub struct Cap {
     /// The least and the most that the batch takes. They differ for a model that it may get or not.
     pub need: Amount,
     pub most: Amount,
+    /// At most so much of that can come from reservations, which count as consumed already.
+    pub reserved: Amount,
     /// What the limits on its path leave.
     pub limit: Option<Amount>,
     /// What the idle guarantees of others leave, in the cluster and under those limits.
@@ -100,6 +102,7 @@ impl Budget {
                 index,
                 need: key.total(name).unwrap_or(0),
                 most: *most,
+                reserved: key.reserved_to.as_ref().map_or(0, |_| quotas.reserved_for(role, name)),
                 limit,
                 unpromised,
                 overdrawn,
@@ -143,7 +146,7 @@ impl Budget {
     /// Whether the batch is out of the question, wherever it would go.
     #[inline]
     pub fn forbids(&self) -> bool {
-        !self.has_reservations && self.caps.iter().any(|cap| !cap.allows(cap.need))
+        self.caps.iter().any(|cap| !cap.allows(cap.need - cap.reserved))
     }
 
     /// Whether a limit leaves less than the batch needs.
@@ -169,7 +172,7 @@ impl Budget {
     }
 
     pub fn allows_plan(&self, plan: &[Assignment], cluster: &Cluster) -> bool {
-        if !self.depends_on_agent {
+        if self.forbids() || !self.depends_on_agent {
             return !self.forbids();
         }
         let mut spent = Spent::new();

@@ -245,7 +245,8 @@ impl Bookings {
 
     /// The bookings that `wait` alike, in order from `rank` on.
     pub fn waiting_for(&self, wait: Wait, rank: Rank) -> impl Iterator<Item = &Booking> {
-        self.by_wait[wait as usize].range(rank..).map(|(_, id)| &self.all[id])
+        let later = (rank < Precedence::LAST).then(|| self.by_wait[wait as usize].range(rank..));
+        later.into_iter().flatten().map(|(_, id)| &self.all[id])
     }
 
     /// The bookings that start at a time, the earliest first.

@@ -5,16 +5,18 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 use super::{Outlines, Scene};
 use crate::cluster::{ChangeMark, Position, ones};
 use crate::placement::model::{TaskShape, greatest_need};
+use crate::recent::Recent;
 use crate::resources::{Amount, Name, UNIT};
 use crate::time::{RunTime, Time};
 
 /// So many amounts keep their timetables.
-const MOST: usize = 24;
+const MOST: usize = 48;
+
+/// An amount keeps so many. With fewer, an agent often seems ready one task too soon.
+const BINARY_DIGITS: u32 = 3;
 
 /// The first span that a booking cuts short, and one that covers all further such spans.
 type Gaps = [(Time, Time); 2];
@@ -79,7 +81,6 @@ pub struct Timetable {
     words: Vec<Word>,
     summaries: Vec<Summary>,
     read: Option<ChangeMark>,
-    last_used: u64,
 }
 
 impl Timetable {
@@ -130,7 +131,17 @@ impl Timetable {
         from.max(fitting.map_or(word.for_good[bit], |gap| gap.0))
     }
 
-    /// The same for all the agents of one word of a bitset.
+    /// The same for each agent of one word of a bitset.
+    #[inline]
+    pub fn bounds_in(&self, word: usize, from: Time, duration: RunTime) -> [Time; 64] {
+        let mut bounds = self.words[word].for_good.map(|time| time.max(from));
+        for position in ones(word, self.words[word].has_gaps) {
+            bounds[position % 64] = self.bound_on(position, from, duration);
+        }
+        bounds
+    }
+
+    /// The least of those is no earlier than this.
     #[inline]
     pub fn bound_in(&self, word: usize, from: Time, duration: RunTime) -> Time {
         let Summary { first_gap, longest, for_good, .. } = self.summaries[word];
@@ -146,10 +157,7 @@ impl Timetable {
 }
 
 #[derive(Default)]
-pub struct Openings {
-    kept: FxHashMap<(Name, Amount), Timetable>,
-    uses: u64,
-}
+pub struct Openings(Recent<(Name, Amount), Timetable, MOST>);
 
 impl Openings {
     /// A timetable for no more than a task needs. There is none unless it needs some name that is outlined.
@@ -161,19 +169,14 @@ impl Openings {
     ) -> Option<&Timetable> {
         let outlined = shape.amounts().filter(|&(name, need)| need > 0 && outlines.has(name));
         let (name, need) = greatest_need(outlined, scene.cluster)?;
-        // Needs are rounded down to a power of two units, so that thousands share a timetable.
+        // Needs are rounded down, so that thousands share a timetable.
+        let digits =
+            |amount: Amount, kept: u32| amount & -(1 << amount.ilog2().saturating_sub(kept - 1));
         let amount = match need / UNIT {
-            0 => 1 << need.ilog2(),
-            units => UNIT << units.ilog2(),
+            0 => digits(need, 1),
+            units => UNIT * digits(units, BINARY_DIGITS),
         };
-        let key = (name.clone(), amount);
-        if self.kept.len() == MOST && !self.kept.contains_key(&key) {
-            let oldest = self.kept.values().map(|kept| kept.last_used).min();
-            self.kept.retain(|_, kept| Some(kept.last_used) != oldest);
-        }
-        let timetable = self.kept.entry(key).or_default();
-        self.uses += 1;
-        timetable.last_used = self.uses;
+        let timetable = self.0.entry((name.clone(), amount));
         timetable.catch_up((name, amount), outlines, scene);
         Some(timetable)
     }

@@ -151,6 +151,10 @@ impl<'a> Precedence<'a> {
         Self { keeps_times: true, ..self }
     }
 
+    pub fn in_tier(self, tier: Tier) -> Self {
+        Self { rank: Rank { tier, ..self.rank }, ..self }
+    }
+
     pub fn doubting_overdue(self, now: Time) -> Self {
         Self { doubts: Doubts { overdue_at: now, ..self.doubts }, ..self }
     }
@@ -330,14 +334,17 @@ impl<'a> Precedence<'a> {
 
     /// Adds those on which a booking up to the `last` tier may not bind it.
     pub(super) fn add_agents_passed(self, agents: &mut Bits, last: Tier, scene: Scene<'_>) {
-        let mut add =
+        let add =
             |booking: &Booking| agents.extend(booking.kept.tasks.iter().map(|task| task.position));
-        match self.keeps_times {
-            true => self.booking(scene).into_iter().for_each(&mut add),
-            false => self.unbound_among(&Wait::ALL, last, scene).for_each(&mut add),
+        if self.keeps_times {
+            let untimed = scene.bookings.with_room_and_no_time();
+            let passed = untimed.filter(|other| !self.as_guest(false).is_bound_by(other));
+            passed.chain(self.booking(scene)).for_each(add);
+        } else {
+            self.unbound_among(&Wait::ALL, last, scene).for_each(add);
         }
-        if self.keeps_times || self.is_guest {
-            scene.bookings.with_room_and_no_time().filter(|b| !self.is_bound_by(b)).for_each(add);
+        if self.is_guest {
+            agents.insert_all(scene.bookings.lending_agents());
         }
     }
 

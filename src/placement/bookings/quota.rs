@@ -91,7 +91,10 @@ impl<'a> Budgets<'a> {
         let is_stopped_anyway = || {
             let path = fairness.quotas.path(role);
             let room = |index| path.allowance(index, Grant::FirstInLine).room;
-            cautious.caps.iter().any(|cap| room(cap.index).is_some_and(|room| cap.need > room))
+            cautious
+                .caps
+                .iter()
+                .any(|cap| room(cap.index).is_some_and(|room| cap.need - cap.reserved > room))
         };
         if is_enough
             || matches!(concern, Concern::Nobody)
@@ -233,6 +236,7 @@ impl<'a> Budgets<'a> {
                 name: name.clone(),
                 index,
                 need: 0,
+                reserved: 0,
                 most: *most,
                 limit,
                 unpromised,

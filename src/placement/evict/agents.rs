@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 
 use super::harm::{Harm, Victims, needs_by_size};
 use super::prospects::LazyProspects;
-use super::rivals::COMPARED_RIVALS;
+use super::rivals::{COMPARED_RIVALS, LISTED_RIVALS};
 use super::victims::Search;
 use super::walk::Walk;
 use crate::cluster::{Bits, Intersection, Position, saturate, step};
@@ -171,11 +171,13 @@ impl<'a> AgentQueue<'a> {
                             || !search.judge.scene.model.tasks().is_any_unprotected())
                 }
             };
-            if self.rivals > COMPARED_RIVALS
-                || choice.harm().is_some_and(is_done)
-                || self.is_hopeless(choice, search)
-            {
+            let has_all =
+                self.rivals > if self.walk.is_some() { LISTED_RIVALS } else { COMPARED_RIVALS };
+            if has_all || choice.harm().is_some_and(is_done) || self.is_hopeless(choice, search) {
                 break;
+            }
+            if choice.best.is_none() && self.walk.is_some() {
+                search.rivals.tried_in_vain.set(self.rivals);
             }
             self.take_in(4 * self.rivals, search);
         }
@@ -184,12 +186,13 @@ impl<'a> AgentQueue<'a> {
     /// Whether the prospects show that no agent can be cleared, or none at once if the `choice` has to wait. That
     /// spares a walk through all rivals.
     fn is_hopeless(&self, choice: &Choice, search: &mut Search<'a>) -> bool {
-        let is_worth_it =
-            self.rivals > 1 && self.walk.is_some() && self.index == search.job.key.main_demand();
+        let is_worth_it = self.rivals >= COMPARED_RIVALS
+            && self.walk.is_some()
+            && self.index == search.job.key.main_demand();
         let Some(prospects) = search.prospects.filter(|_| is_worth_it) else { return false };
         match choice.harm() {
             None => prospects.force().promising().all(|at| search.clear(at, self.index).is_none()),
-            Some(harm) if harm.protected_until.is_some() && self.rivals == COMPARED_RIVALS => {
+            Some(harm) if harm.protected_until.is_some() && self.rivals >= COMPARED_RIVALS => {
                 let touched = search.trial.touched().clone();
                 let mut ready = prospects.force().promising().filter(|&at| {
                     touched.get(at) || prospects.force().may_help_at_once(at, self.index)

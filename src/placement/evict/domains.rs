@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Proposal;
 use super::holdings::Holdings;
+use super::misses::Miss;
 use super::prospects::{LazyProspects, Prospects};
 use super::rivals::COMPARED_RIVALS;
 use super::rules::Mode;
@@ -24,27 +25,47 @@ use crate::placement::plan::{Job, allowed_domains, keep_likely};
 const COMPARED: usize = 4;
 
 /// If the rivals may have more units than this, prospects are worked out only once the search goes badly.
-const FEW_UNITS: usize = 8192;
+const FEW_UNITS: usize = 2048;
 
 /// The same for a batch that may lie anywhere. That mostly finds victims at once among so many.
-const FEW_UNITS_ANYWHERE: usize = 512;
+const FEW_UNITS_ANYWHERE: usize = 128;
 
 impl Search<'_> {
-    pub fn run(mut self, holdings: &Holdings) -> Option<Proposal> {
-        let (scene, job, prospects) = (self.judge.scene, self.job, OnceCell::new());
+    pub fn run(mut self, holdings: &Holdings) -> Result<Proposal, Miss> {
+        let prospects = OnceCell::new();
+        self.look(holdings, &prospects).ok_or_else(|| {
+            match prospects.get().is_some_and(Prospects::are_none)
+                && self.tasks_with_room_now(1) == 0
+            {
+                true => Miss::NoAgent,
+                false => Miss::NotFound,
+            }
+        })
+    }
+
+    /// How many tasks of the main demand have room with no victim. It stops counting at `enough`.
+    fn tasks_with_room_now(&self, enough: u64) -> u64 {
+        let (now, spent) = (self.now(), Spent::new());
+        let finder = Finder::new(&now, self.job, self.job.key.main_demand(), &spent);
+        finder.map_or(0, |finder| finder.count_up_to(enough))
+    }
+
+    /// The best proposal, if there is any. It leaves behind the `prospects` that it has had to work out.
+    fn look(&mut self, holdings: &Holdings, prospects: &OnceCell<Prospects>) -> Option<Proposal> {
+        let (scene, job) = (self.judge.scene, self.job);
         let likely = if self.has_room_coming() {
             Likely::All
         } else if self.has_few_units() {
-            self.likely_domains(prospects.get_or_init(|| Prospects::of(&self, holdings)))?
+            self.likely_domains(prospects.get_or_init(|| Prospects::of(self, holdings)))?
         } else {
             self.context.may_victims_make_room(job).then_some(Likely::All)?
         };
         self.context.rests_on_window(job.key.duration);
         self.heed_quota();
         let is_limited = self.may_get_within_quota().then(|| !self.passed_limits().is_empty())?;
-        let work_out = || Prospects::of(&self, holdings);
-        let prospects = LazyProspects::new(prospects, &work_out);
-        let among = Among { search: &self, is_limited, prospects: &prospects };
+        let work_out = || Prospects::of(self, holdings);
+        let prospects = LazyProspects::new(prospects, &work_out, self.rivals.is_owed());
+        let among = Among { search: self, is_limited, prospects: &prospects };
         let found = match job.key.required_depth() {
             Some(depth) => {
                 let domains = match likely {
@@ -87,15 +108,14 @@ impl Search<'_> {
         };
         let are_few = |count| units(self.rivals.first(count)) <= few;
         tasks.units() <= few
-            || (are_few(1)
-                && are_few(COMPARED_RIVALS)
+            || ([1, 4, COMPARED_RIVALS].into_iter().all(are_few)
                 && self.rivals.first(COMPARED_RIVALS).len() < COMPARED_RIVALS)
     }
 
     /// The domains of the required level that may come to have room, if there may be any.
     fn likely_domains(&self, prospects: &Prospects) -> Option<Likely> {
         let (scene, job, index) = (self.judge.scene, self.job, self.job.key.main_demand());
-        let (tasks, now, spent) = (job.key.demands[index].tasks, self.now(), Spent::new());
+        let tasks = job.key.demands[index].tasks;
         let level = job.key.required_depth().map(|depth| (scene.domains(), depth));
         let domain_of =
             |at| level.as_ref().map_or(EVERYTHING, |(groups, depth)| groups.ancestor(at, *depth));
@@ -103,8 +123,7 @@ impl Search<'_> {
         if level.is_none() && gains.iter().any(|gain| gain.1 >= tasks) {
             return Some(Likely::All);
         }
-        let free =
-            Finder::new(&now, job, index, &spent).map_or(0, |finder| finder.count_up_to(tasks));
+        let free = self.tasks_with_room_now(tasks);
         if free >= tasks {
             return Some(Likely::All);
         }
@@ -167,8 +186,8 @@ impl Among<'_, '_> {
             )
             .only_on(job.masks[index])
         };
-        let mut by_harm = std::iter::from_fn(|| walk.get_or_insert_with(start).next(search))
-            .map(|task| groups.ancestor(scene.position_of(task), depth));
+        let mut by_harm = std::iter::from_fn(|| walk.get_or_insert_with(start).next(search, 0))
+            .map(|(task, _)| groups.ancestor(scene.position_of(task), depth));
         let is_good_enough = |found: &Proposal| {
             found.harm.is_some_and(|harm| search.is_good_enough(harm, search.judge.needs()))
         };
@@ -185,7 +204,10 @@ impl Among<'_, '_> {
                     let agents = groups.get(domain).agents.to_bits();
                     let job = Job { only_on: Some(&agents), ..job.clone() };
                     let proposal = search.run_within(&job, self.prospects, self.is_limited);
-                    if proposal.is_none() && self.prospects.get().is_none() {
+                    if proposal.is_none()
+                        && self.prospects.get().is_none()
+                        && (failures < usize::MAX || self.prospects.is_due_after_a_domain())
+                    {
                         let gains = gains();
                         untried.retain(|&domain| may_fit(&gains, domain, counts.of(domain)));
                     }

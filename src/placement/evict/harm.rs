@@ -16,16 +16,9 @@ use crate::time::Time;
 pub struct Size(u64);
 
 impl Size {
-    pub const NONE: Self = Self(0);
-
     pub fn of<'n>(scene: Scene<'_>, amounts: impl Iterator<Item = (&'n Name, Amount)>) -> Self {
         // The bits of a double that is not negative sort as it does.
         Self(scene.fairness.share_of(amounts).to_bits())
-    }
-
-    /// The least that is greater.
-    pub fn next(self) -> Self {
-        Self(self.0 + 1)
     }
 
     /// A number that goes up by one whenever the size doubles.
@@ -112,7 +105,7 @@ impl Victim {
         let (tasks, task) = (scene.model.tasks(), scene.task(id));
         let mut victim = Self {
             member: task.member,
-            harm: Harm::at_least(tasks.victim_rank(id), Size::NONE),
+            harm: Harm::at_least(tasks.victim_rank(id), Size(0)),
             gang: task.whole_gang(),
             extra_of: task.gang().filter(|_| task.is_extra),
             here: smallvec![id],

@@ -4,6 +4,8 @@
 //! |---|---|
 //! | `standings` | keeps those who have preemptible tasks in the order in which they should lose them |
 //! | `screen`, `rivals` | refuses a batch early, or lists the members that might lose a task to it |
+//! | `fruitless` | puts off the rivals that have had nothing of use |
+//! | `misses` | refuses a batch that is no smaller than one which has just failed |
 //! | `harm` | says what is evicted as one, and how much harm that does |
 //! | `rules`, `cover`, `shares` | says whether one task or gang may be evicted for the batch, and why |
 //! | `clearing` | chooses the victims that make room for one more task on one agent |
@@ -21,8 +23,10 @@ mod agents;
 mod clearing;
 mod cover;
 mod domains;
+mod fruitless;
 mod harm;
 mod holdings;
+mod misses;
 mod prospects;
 mod quota;
 mod rivals;
@@ -35,10 +39,11 @@ mod walk;
 
 use std::cell::{Ref, RefCell};
 
-use rustc_hash::FxHashSet;
-
+use self::cover::KnownWork;
+use self::fruitless::Fruitless;
 pub use self::harm::Harm;
 use self::holdings::Holdings;
+use self::misses::{Miss, Misses};
 use self::rivals::Rivals;
 use self::rules::Protection::{MinRuntime, Spared};
 use self::rules::{Judge, Mode};
@@ -47,7 +52,7 @@ pub use self::screen::Screen;
 use self::standings::Standings;
 use self::victims::Search;
 use super::bookings::{Booking, Moment, Precedence, Scene, is_owed};
-use super::model::{ClassId, Plan, RequestState, Standing};
+use super::model::{Plan, RequestState, Standing};
 use super::plan::Context;
 use crate::api::Start;
 use crate::id::{NodeId, TaskId};
@@ -78,8 +83,10 @@ pub struct VictimCache {
     /// The members that the standings have yet to follow.
     changed: RefCell<Vec<NodeId>>,
     holdings: Holdings,
-    /// The classes and rights for which nothing was found, by the node whose members are alike.
-    failed: RefCell<FxHashSet<(ClassId, NodeId, Rights)>>,
+    lesser_work: KnownWork,
+    fruitless: Fruitless,
+
+    misses: RefCell<Misses>,
 }
 
 impl VictimCache {
@@ -102,13 +109,16 @@ impl VictimCache {
     /// Follows a step, which has changed what these members hold or have booked.
     pub fn follow(&mut self, members: impl Iterator<Item = NodeId>) {
         self.changed.get_mut().extend(members);
-        if !self.failed.get_mut().is_empty() {
-            self.failed.take();
+        if !self.misses.get_mut().is_empty() {
+            self.misses.take();
         }
     }
 
     fn standings(&self, scene: Scene<'_>) -> Ref<'_, Standings> {
         let mut changed = self.changed.take();
+        changed
+            .iter()
+            .for_each(|&member| self.lesser_work.forget(scene.fairness.tree.parent(member)));
         if self.standings.borrow().is_none() {
             changed.extend(scene.model.tasks().candidates().keys());
             self.standings.replace(Some(Standings::default()));
@@ -160,8 +170,8 @@ pub fn propose<'a>(
     // Bookings of its own, or one that it passes in its role, make a batch unlike others of its class.
     let is_typical =
         scene.bookings.count_of(request.id) == 0 && precedence.first_outranked(scene).is_none();
-    let kind = context.class_of(request).filter(|_| is_typical).map(|class| (class, peers, rights));
-    if kind.is_some_and(|kind| cache.failed.borrow().contains(&kind))
+    let (asker, class) = ((peers, rights), context.class_of(request).filter(|_| is_typical));
+    if class.is_some_and(|class| cache.misses.borrow().rule_out(asker, class, context))
         || key.is_too_large(scene.cluster)
     {
         return None;
@@ -172,12 +182,13 @@ pub fn propose<'a>(
     }
     let window = context.window(key, Moment::AfterVictims, precedence);
     let judge = Judge::new(context, request, key, window)
+        .knowing(&cache.lesser_work)
         .naming_before(before)
         .sparing_newcomers(!cache.is_between_rounds && has_newcomers(scene));
     let by_priority =
         rights.by_priority && lowest_grade.is_some_and(|lowest| lowest < rights.grade);
     let by_priority = by_priority.then(|| Rivals::new(judge.in_mode(Mode::Priority), &standings));
-    let by_share = Rivals::new(judge, &standings);
+    let by_share = Rivals::new(judge, &standings).putting_off(&cache.fruitless);
     let mut tries =
         Vec::from_iter(by_priority.iter().chain([&by_share]).filter(|rivals| !rivals.is_empty()));
     let may_take_coming_room = || {
@@ -188,22 +199,26 @@ pub fn propose<'a>(
     if tries.is_empty() && scene.model.tasks().is_any_stopping() && may_take_coming_room() {
         tries.push(&by_share);
     }
-    let best = (!tries.is_empty()).then(|| {
-        let coming = context.coming_room(key, &window);
-        let mut best: Option<Proposal> = None;
-        for rivals in tries {
-            let search = Search::new(context, &job, rivals, &coming);
-            if !best.as_ref().is_some_and(|best| search.is_needless_beside(best)) {
-                best = best
-                    .into_iter()
-                    .chain(search.run(&cache.holdings))
-                    .min_by_key(|found| found.harm);
+    let (mut best, mut miss) = (None::<Proposal>, None);
+    let coming =
+        if tries.is_empty() { Default::default() } else { context.coming_room(key, &window) };
+    for rivals in tries {
+        let search = Search::new(context, &job, rivals, &coming);
+        if !best.as_ref().is_some_and(|best| search.is_needless_beside(best)) {
+            match search.run(&cache.holdings) {
+                Ok(found) => best = best.into_iter().chain([found]).min_by_key(|found| found.harm),
+                Err(why) => miss = miss.into_iter().chain([why]).min(),
             }
         }
-        best
-    });
-    let best = best.flatten();
-    cache.failed.borrow_mut().extend(kind.filter(|_| best.is_none()));
+    }
+    // A task that may go nearly anywhere shows what the rivals have for others.
+    if best.is_some() && key.tasks() == 1 && 2 * job.masks[0].count() > scene.cluster.table().len()
+    {
+        by_share.note_fruitless();
+    }
+    if let Some(class) = class.filter(|_| best.is_none()) {
+        cache.misses.borrow_mut().note(asker, class, miss.unwrap_or(Miss::NotFound));
+    }
     best
 }
 

@@ -18,19 +18,30 @@ use crate::resources::{Amount, Name, THOUSANDTH, UNIT};
 
 /// After so many agents have been cleared in vain, prospects are likely to save more than they cost.
 const IN_VAIN: usize = 12;
+/// Every borrower is a rival of a batch that is owed, so its prospects cost far more, and it seldom fails.
+const IN_VAIN_IF_OWED: usize = 128;
 /// Adding up sources in a table of all agents pays from one source for so many agents on.
 const SOURCES_WORTH_A_TABLE: usize = 64;
 
 /// The prospects of a search, for the searches within it. They cost a visit to each unit of its rivals.
 pub(super) struct LazyProspects<'a> {
-    known: OnceCell<Prospects>,
+    known: &'a OnceCell<Prospects>,
     work_out: &'a dyn Fn() -> Prospects,
-    in_vain: Cell<usize>,
+    /// How many more agents may be cleared in vain before they are worked out.
+    patience: Cell<usize>,
 }
 
 impl<'a> LazyProspects<'a> {
-    pub fn new(known: OnceCell<Prospects>, work_out: &'a dyn Fn() -> Prospects) -> Self {
-        Self { known, work_out, in_vain: Cell::new(0) }
+    pub fn new(
+        known: &'a OnceCell<Prospects>,
+        work_out: &'a dyn Fn() -> Prospects,
+        is_owed: bool,
+    ) -> Self {
+        Self {
+            known,
+            work_out,
+            patience: Cell::new(if is_owed { IN_VAIN_IF_OWED } else { IN_VAIN }),
+        }
     }
 
     pub fn get(&self) -> Option<&Prospects> {
@@ -43,9 +54,19 @@ impl<'a> LazyProspects<'a> {
 
     /// Notes that an agent could not be cleared, or only later than it had seemed.
     pub fn note_failure(&self) {
-        if self.in_vain.replace(self.in_vain.get() + 1) == IN_VAIN {
+        if self.runs_out_after(1) {
             self.force();
         }
+    }
+
+    /// Notes that a domain could not be cleared. Returns whether they are now worth working out.
+    pub fn is_due_after_a_domain(&self) -> bool {
+        self.runs_out_after(IN_VAIN)
+    }
+
+    fn runs_out_after(&self, failures: usize) -> bool {
+        self.patience.update(|left| left.saturating_sub(failures));
+        self.patience.get() == 0
     }
 }
 
@@ -136,8 +157,10 @@ impl Prospects {
         for (rival, &member) in (0..).zip(search.rivals.all()) {
             let relation = search.rivals.of(member);
             let same_side = self.rivals.last().filter(|last| last.side == relation.side);
-            let of_side = same_side
-                .map_or_else(|| judge.most_lost_by_side(relation, name), |last| last.of_side);
+            let of_side = same_side.map_or_else(
+                || judge.most_lost_by_side(member, relation, name),
+                |last| last.of_side,
+            );
             self.rivals.push(Losses {
                 own: judge.most_lost(member, relation, name),
                 side: relation.side,
@@ -285,6 +308,11 @@ impl Prospects {
             (agents[0].0, tasks.saturating_sub(sum(|agent| agent.tasks_now.min(agent.tasks))))
         };
         agents.chunk_by(|a, b| a.0 == b.0).map(gain).collect()
+    }
+
+    /// Whether neither victims nor stopping tasks can make room for a task of the demand that is counted.
+    pub fn are_none(&self) -> bool {
+        self.agents.is_empty()
     }
 
     /// The agents on which victims may make room for a task of the demand that is counted.

@@ -1,6 +1,6 @@
 //! The victims that a batch needs gone for its quota, wherever they run.
 
-use super::harm::{Size, Victim};
+use super::harm::Victim;
 use super::rules::Judge;
 use super::victims::Search;
 use super::walk::Walk;
@@ -46,30 +46,32 @@ impl Search<'_> {
             && self.context.budgets().could_ever_allow(self.judge.role(), self.job.key)
     }
 
-    /// The least size that victims must have for the batch to get within its limits, if any will do. Small ones do the
-    /// least harm, but may use up what the rules allow before they are enough.
-    pub fn size_for_limits(&self) -> Option<Size> {
-        *self.size_for_limits.get_or_init(|| {
-            let mut least = Size::NONE;
+    /// The least [scale](super::harm::Size::scale) of victims with which the batch gets within its limits, if any
+    /// will do. Small ones do the least harm, but may use up what the rules allow before they are enough.
+    pub fn scale_for_limits(&self) -> Option<u64> {
+        *self.scale_for_limits.get_or_init(|| {
+            let mut scale = 0;
             loop {
                 let mut search = self.anew(self.job);
-                search.get_within_limits(least);
+                let smallest = search.get_within_limits(scale);
                 if search.passed_limits().is_empty() {
-                    return Some(least);
+                    return Some(scale);
                 }
-                least = search.victims.iter().map(|(victim, _)| victim.harm.size).max()?.next();
+                scale = smallest? + 1;
             }
         })
     }
 
-    /// Evicts units of at `least` a size anywhere beneath each limit that the batch would pass, as far as the rules allow.
-    pub fn get_within_limits(&mut self, least: Size) {
-        for limit in self.passed_limits() {
+    /// Evicts units from a `scale` up anywhere beneath each limit that the batch would pass, as far as the rules
+    /// allow. Returns the scale of the smallest.
+    pub fn get_within_limits(&mut self, scale: u64) -> Option<u64> {
+        let smallest = self.passed_limits().into_iter().filter_map(|limit| {
             let rivals = self.rivals.beneath(&limit.0, usize::MAX);
-            self.evict_while(&rivals, limit.1, least, |search| {
+            self.evict_while(&rivals, limit.1, scale, |search| {
                 search.passed_limits().contains(&limit)
-            });
-        }
+            })
+        });
+        smallest.min()
     }
 
     /// The same for room that is free, and is held back for guarantees that are not lent.
@@ -83,37 +85,37 @@ impl Search<'_> {
         if quotas.has_guarantees() && !quotas.lends {
             for index in held_back(self) {
                 let rivals = self.rivals.all();
-                self.evict_while(rivals, index, Size::NONE, |search| {
-                    held_back(search).contains(&index)
-                });
+                self.evict_while(rivals, index, 0, |search| held_back(search).contains(&index));
             }
         }
     }
 
-    /// Evicts the `rivals`' units of at `least` a size that hold the metered name at `index`, while the batch `is_stopped`.
+    /// Evicts the `rivals`' units from a `scale` up that hold the metered name at `index`, while the batch
+    /// `is_stopped`. Returns the scale of the smallest.
     fn evict_while(
         &mut self,
         rivals: &[NodeId],
         index: usize,
-        least: Size,
+        scale: u64,
         is_stopped: impl Fn(&Self) -> bool,
-    ) {
+    ) -> Option<u64> {
         let scene = self.judge.scene;
         let name = scene.fairness.quotas.name(index);
-        let mut walk = Walk::over(scene, rivals, &[name]);
+        let (mut walk, mut smallest) = (Walk::over(scene, rivals, &[name]), None);
         while is_stopped(self)
-            && let Some(task) = walk.next(self)
+            && let Some((task, band)) = walk.next(self, scale)
         {
             let victim = Victim::with(scene, task, |task| self.gone.contains(&task));
-            if victim.harm.size >= least
-                && plain_amount(&victim.held, name) > 0
+            if plain_amount(&victim.held, name) > 0
                 && let Ok(cause) = self.judge.cause(&victim, self.rivals.of(victim.member))
             {
                 let mut hosts = Vec::new();
                 self.evict(victim, cause, &mut hosts);
                 self.useful.extend(hosts);
+                smallest = smallest.into_iter().chain([band.scale]).min();
             }
         }
+        smallest
     }
 
     /// The batch's budget once the victims so far have stopped.

@@ -1,21 +1,29 @@
 //! The members that might lose a task to one batch. They are found as far as a search needs them, and
 //! without a look at any task.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::ControlFlow;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::fruitless::{Fruitless, need_of};
 use super::rules::{Judge, Mode, Relation};
 use super::standings::{Place, Standings};
 use crate::Role;
 use crate::id::NodeId;
 use crate::placement::model::Grade;
+use crate::resources::{Amount, Name};
 use crate::time::Time;
 
 /// A search that has found victims looks among no more rivals than this for less harmful ones.
 pub(super) const COMPARED_RIVALS: usize = 16;
+
+/// One that has found none among so many goes on to all.
+pub(super) const LISTED_RIVALS: usize = 64;
+
+/// Most searches need only the first few.
+const LENGTHS: [usize; 5] = [1, 4, COMPARED_RIVALS, LISTED_RIVALS, usize::MAX];
 
 pub(super) struct Rivals<'a> {
     /// No victim is supposed gone in this.
@@ -23,24 +31,54 @@ pub(super) struct Rivals<'a> {
     standings: &'a Standings,
     /// The batch's stance at each node on its path, from its member up.
     stances: SmallVec<[Relation; 4]>,
+    /// Those that are listed last, for a task with this need.
+    fruitless: Option<(&'a Fruitless, (&'a Name, Amount))>,
+    /// A search has found nothing among so many of the first.
+    pub tried_in_vain: Cell<usize>,
     known: RefCell<FxHashMap<NodeId, Option<Relation>>>,
-    foremost: OnceCell<Vec<NodeId>>,
-    compared: OnceCell<Vec<NodeId>>,
-    all: OnceCell<Vec<NodeId>>,
+    /// The first rivals, up to each of the [`LENGTHS`].
+    lists: [OnceCell<Vec<NodeId>>; LENGTHS.len()],
 }
 
 /// The rivals so far, until there are as many as are `wanted`.
 struct List {
     members: Vec<NodeId>,
     wanted: usize,
+    /// The fruitless members that have been passed over.
+    later: Vec<NodeId>,
 }
 
 impl<'a> Rivals<'a> {
     pub fn new(judge: Judge<'a>, standings: &'a Standings) -> Self {
         let stances =
             judge.scene.fairness.tree.path(judge.member).map(|side| judge.stance(side)).collect();
-        let (known, foremost, compared, all) = Default::default();
-        Self { judge, standings, stances, known, foremost, compared, all }
+        let (known, lists) = Default::default();
+        Self {
+            judge,
+            standings,
+            stances,
+            fruitless: None,
+            tried_in_vain: Cell::new(0),
+            known,
+            lists,
+        }
+    }
+
+    /// Puts off the rivals that are `fruitless`, unless the batch has more rights than those of its share.
+    pub fn putting_off(self, fruitless: &'a Fruitless) -> Self {
+        Self {
+            fruitless: need_of(&self.judge)
+                .filter(|_| !self.is_owed())
+                .map(|need| (fruitless, need)),
+            ..self
+        }
+    }
+
+    /// Follows a search that has found victims.
+    pub fn note_fruitless(&self) {
+        if let Some((fruitless, _)) = self.fruitless.filter(|_| self.tried_in_vain.get() > 0) {
+            fruitless.note(self.first(self.tried_in_vain.get()), &self.judge);
+        }
     }
 
     /// How a member stands to the batch, if it is a rival.
@@ -62,21 +100,27 @@ impl<'a> Rivals<'a> {
         self.stances.iter().any(|stance| stance.own_shares.is_some() && !stance.is_owed)
     }
 
+    /// Whether the batch may take from some of them for a guarantee.
+    pub fn is_owed(&self) -> bool {
+        self.stances.iter().any(|stance| stance.is_owed)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.first(1).is_empty()
     }
 
-    /// So many rivals, in the order of the standings. Past [`COMPARED_RIVALS`], that is all of them.
+    /// So many rivals, in the order of the standings. Past [`LISTED_RIVALS`], that is all of them.
     pub fn first(&self, count: usize) -> &[NodeId] {
-        let top = self.stances.len() - 1;
-        if count == 1 && self.compared.get().is_none() {
-            return self.foremost.get_or_init(|| self.list(top, 1));
-        }
-        let compared = self.compared.get_or_init(|| self.list(top, COMPARED_RIVALS));
-        match count <= COMPARED_RIVALS || compared.len() < COMPARED_RIVALS {
-            true => &compared[..count.min(compared.len())],
-            false => self.all.get_or_init(|| self.list(top, usize::MAX)),
-        }
+        let wanted = if count > LISTED_RIVALS { usize::MAX } else { count };
+        let lists = || LENGTHS.into_iter().zip(&self.lists);
+        let known = lists().find_map(|(length, list)| {
+            list.get().filter(|list| length >= wanted || list.len() < length)
+        });
+        let list = known.unwrap_or_else(|| {
+            let (length, list) = lists().find(|list| list.0 >= wanted).expect("the last has all");
+            list.get_or_init(|| self.list(self.stances.len() - 1, length))
+        });
+        &list[..wanted.min(list.len())]
     }
 
     pub fn all(&self) -> &[NodeId] {
@@ -113,8 +157,10 @@ impl<'a> Rivals<'a> {
     }
 
     fn list(&self, level: usize, wanted: usize) -> Vec<NodeId> {
-        let mut list = List { members: Vec::new(), wanted };
+        let mut list = List { members: Vec::new(), wanted, later: Vec::new() };
         _ = self.list_around(level, &mut list);
+        let later = list.later.into_iter().filter(|&member| self.relation(member).is_some());
+        list.members.extend(later.take(wanted - list.members.len()));
         list.members
     }
 
@@ -157,7 +203,10 @@ impl<'a> Rivals<'a> {
                 .children(node)
                 .try_for_each(|(_, child)| self.list_beneath(child.node, list));
         }
-        list.members.extend(self.relation(node).map(|_| node));
+        match self.fruitless.is_some_and(|(known, need)| known.has(node, need, &self.judge)) {
+            true => list.later.push(node),
+            false => list.members.extend(self.relation(node).map(|_| node)),
+        }
         if list.members.len() < list.wanted {
             ControlFlow::Continue(())
         } else {

@@ -11,7 +11,7 @@
 
 use std::cmp::Ordering::{Equal, Greater, Less};
 
-use super::cover::LesserWork;
+use super::cover::{KnownWork, LesserWork};
 use super::harm::{Victim, Victims};
 use super::shares::Shares;
 use crate::api::{Start, Tier};
@@ -106,7 +106,7 @@ pub(super) struct Judge<'a> {
     /// The same without the batches that wait for durations to end, if there are any. Those may only take
     /// the place of their own role's tasks, so they are not counted against a victim.
     before_ends: Option<Outlook<'a>>,
-    lesser_work: LesserWork,
+    lesser_work: LesserWork<'a>,
     /// Victims that could not be named before this time are of no use.
     before: Time,
     /// Whether the round has started tasks whose protection ends with it. The next round judges those.
@@ -221,6 +221,11 @@ impl<'a> Judge<'a> {
 
     pub fn naming_before(self, before: Time) -> Self {
         Self { before, ..self }
+    }
+
+    pub fn knowing(mut self, work: &'a KnownWork) -> Self {
+        self.lesser_work.known = Some(work);
+        self
     }
 
     pub fn sparing_newcomers(self, has_newcomers: bool) -> Self {
@@ -355,10 +360,15 @@ impl<'a> Judge<'a> {
 
     /// The same for what all the rivals on one side could lose and keep their share. It may be too much by an eighth
     /// of itself, or of a unit.
-    pub fn most_lost_by_side(&self, relation: Relation, name: &Name) -> u64 {
+    pub fn most_lost_by_side(&self, rival: NodeId, relation: Relation, name: &Name) -> u64 {
         let is_fair = |lost| self.is_fair(relation, [(name, widen(lost))].into_iter());
         let held = saturate(self.scene.fairness.held(relation.side, name));
-        if relation.is_owed || self.mode == Mode::Priority || is_fair(held) {
+        let mut beneath =
+            self.scene.fairness.tree.path(rival).take_while(|&node| node != relation.side);
+        let is_alone = beneath.all(|node| self.scene.fairness.tree.is_only_child(node));
+        let of_units = self.scene.model.tasks().candidates().get(&rival).filter(|_| is_alone);
+        let exposed = of_units.map_or(held, |units| saturate(units.total(name)));
+        if relation.is_owed || self.mode == Mode::Priority || is_fair(exposed) {
             return u64::MAX;
         }
         let (mut fair, mut unfair) = (0, saturate(UNIT));

@@ -37,15 +37,15 @@ pub(super) struct Search<'a> {
     pub prospects: Option<&'a LazyProspects<'a>>,
     /// Whether quota may hinder the batch.
     pub heeds_quota: bool,
-    /// The searches in all domains share [this](Self::size_for_limits).
-    pub size_for_limits: OnceCell<Option<Size>>,
+    /// The searches in all domains share [this](Self::scale_for_limits).
+    pub scale_for_limits: OnceCell<Option<u64>>,
     /// The cluster with the victims gone, and as many of the batch's tasks on it as fit.
     pub trial: Trial<'a>,
     pub gone: FxHashSet<TaskId>,
     /// Whether the rules allow each of some gangs as the next victim.
     pub judged: RefCell<FxHashMap<GangId, bool>>,
     /// The victims so far, each with all its tasks in `here`.
-    pub victims: Victims,
+    victims: Victims,
     /// The agents where some task of the batch may go.
     pub useful: Bits,
     /// The domains of its preferred level that the batch's gang lies in so far.
@@ -79,7 +79,7 @@ impl<'a> Search<'a> {
             coming,
             prospects: None,
             heeds_quota: true,
-            size_for_limits: OnceCell::new(),
+            scale_for_limits: OnceCell::new(),
             trial,
             gone,
             judged: RefCell::default(),
@@ -209,7 +209,7 @@ impl<'a> Search<'a> {
         // The victims for room may use up what the rules allow of those that a limit needs gone.
         search().run_in_order().or_else(|| {
             let mut search = is_limited.then(search)?;
-            search.get_within_limits(self.size_for_limits()?);
+            search.get_within_limits(self.scale_for_limits()?);
             search.run_in_order()
         })
     }
@@ -221,7 +221,7 @@ impl<'a> Search<'a> {
         for index in order {
             self.make_room(index)?;
         }
-        self.get_within_limits(Size::NONE);
+        self.get_within_limits(0);
         self.get_past_guarantees();
         self.spare_and_plan()
     }

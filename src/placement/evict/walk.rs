@@ -20,7 +20,7 @@ use crate::time::Time;
 pub(super) struct Band {
     pub protected_until: Option<Time>,
     pub grade: Grade,
-    scale: u64,
+    pub scale: u64,
 }
 
 /// One member's units that hold the same `names`, in the order of what they hold of one `name`.
@@ -169,14 +169,15 @@ impl<'a> Walk<'a> {
         Some(rank.task()).filter(|task| !search.gone.contains(task))
     }
 
-    /// A task of the next unit that may still be a victim, leaving none for later.
-    pub fn next(&mut self, search: &Search<'_>) -> Option<TaskId> {
+    /// A task of the next unit that may still be a victim, and its band. It leaves none for later, and passes over
+    /// those below a `scale`.
+    pub fn next(&mut self, search: &Search<'_>, scale: u64) -> Option<(TaskId, Band)> {
         loop {
             let band = self.next_band(None)?;
-            if self.least_harm_in(band).is_none() {
+            if band.scale < scale || self.least_harm_in(band).is_none() {
                 self.bands.remove(&band);
             } else if let Some(task) = self.take(band, search) {
-                return Some(task);
+                return Some((task, band));
             }
         }
     }

@@ -41,8 +41,11 @@ pub fn in_each_way<T>(
     ask: impl FnOnce(&[Asking<'_>]) -> T,
 ) -> T {
     let (scene, is_by_model) = (context.scene, context.scene.is_by_model(key));
+    let own = scene.bookings.of(request.id).next();
+    let is_on_any =
+        !is_by_model || key.tasks() > 1 || own.is_some_and(|own| own.key.models == key.models);
     let on_one = key.ways.iter().filter(|_| is_by_model);
-    let keys = Vec::from_iter(on_one.chain((!is_by_model || key.tasks() > 1).then_some(key)));
+    let keys = Vec::from_iter(on_one.chain(is_on_any.then_some(key)));
     let masks =
         keys.iter().map(|key| Vec::from_iter(key.admissions().map(|a| scene.cluster.admitted(a))));
     let masks = Vec::from_iter(masks);
@@ -52,13 +55,19 @@ pub fn in_each_way<T>(
         key,
         masks: masks.iter().map(|mask| &**mask).collect(),
     }));
-    let own = scene.bookings.of(request.id).next();
+    let has_lost_its_room =
+        own.is_some_and(|own| !(own.kept.is_quota_only() || has_its_room(scene, own)));
     let asking = |way| {
         let context = context.in_way(way);
         let precedence = match own {
             // A place in the line gives no right to start on another model.
             Some(own) if own.key.models != way.key.models => {
                 Precedence::BEHIND_ALL.with_own(Some(own.id))
+            }
+            // It will be planned afresh from its place, in the tier that its tasks have by then.
+            Some(own) if !way.key.has_tasks_of(&own.key) || has_lost_its_room => {
+                let tier = Precedence::of_request(scene, request, way.key).rank.tier;
+                Precedence::of_booking(scene, own).in_tier(tier)
             }
             Some(own) => Precedence::to_improve(scene, own),
             None => Precedence::of_request(scene, request, way.key),

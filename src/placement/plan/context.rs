@@ -9,8 +9,8 @@ use super::ceilings::Ceilings;
 use super::domains::DomainCache;
 use super::sums::SumCache;
 use super::waste::WasteCache;
-use super::{Heed, Lull, SearchCache, Trial, allowed_domains, count_room, fits, plan};
-use crate::cluster::{Bits, GroupId, Intersection};
+use super::{Heed, Lull, SearchCache, Trial, count_room, plan};
+use crate::cluster::Bits;
 use crate::id::RequestId;
 use crate::placement::bookings::{
     Booking, Budget, Budgets, Corrections, KnownRooms, Leftovers, Moment, Openings, Outlines,
@@ -271,66 +271,5 @@ impl<'a> Context<'a> {
             Job { first: self.first_for(key), budget: &budget, ..self.unbounded_job(request) };
         let found = plan(&mut trial, &job, &mut SearchCache::default()).ok()?;
         Some(self.elsewhere(&job, window, &found).unwrap_or(found))
-    }
-
-    /// Whether quota would let a request's next batch start if nothing else ran.
-    pub fn could_ever_allow(self, request: &'a RequestState) -> bool {
-        self.budgets().could_ever_allow(self.scene.role_of(request), self.key_of(request))
-            && self.could_ever_have_its_models(request)
-    }
-
-    /// Whether a gang that may mix models would fit an empty cluster, within its quota of each model.
-    pub fn could_ever_have_its_models(self, request: &'a RequestState) -> bool {
-        let (key, agents) = (self.key_of(request), &self.scene.cluster.masks.open);
-        if key.ways.is_empty() || key.tasks() == 1 {
-            return true;
-        }
-        let budget = &self.budgets().of_models_when_idle(self.scene.role_of(request), key);
-        let job = Job { agents, budget, any_agent: true, ..self.unbounded_job(request) };
-        !budget.depends_on_agent || fits(&self.empty_trial(), &job).is_ok()
-    }
-
-    /// Whether a batch would fit on its `agents` if nothing else were there.
-    pub fn could_ever_fit(self, job: &Job<'_>) -> bool {
-        self.fits_empty_agents(job, true)
-            || (job.key.demands.len() > 1 && self.fits_empty_agents(job, false))
-    }
-
-    /// The same by one way of choosing agents: the first that fit if `any_agent` will do, or else the
-    /// request's own. Only for several parts can those differ.
-    pub fn fits_empty_agents(self, job: &Job<'_>, any_agent: bool) -> bool {
-        let (job, trial) =
-            (Job { budget: Budget::UNBOUNDED, any_agent, ..job.clone() }, self.empty_trial());
-        if job.key.is_too_large(self.scene.cluster) {
-            return false;
-        }
-        let Some(levels) =
-            job.key.topology.filter(|levels| levels.required > 0 || job.key.demands.len() > 1)
-        else {
-            return fits(&trial, &job).is_ok();
-        };
-        let (groups, mask) = (self.scene.domains(), job.masks[job.key.main_demand()]);
-        let admitted = Intersection::new(job.agents).with(mask).to_bits();
-        let is_admitted = |&domain: &GroupId| groups.get(domain).agents.intersects(&admitted);
-        let fits_in = |domain: GroupId| {
-            fits(
-                &trial,
-                &Job { only_on: Some(&groups.get(domain).agents.to_bits()), ..job.clone() },
-            )
-            .is_ok()
-        };
-        // On an empty cluster nearly any domain will do, so few are ever counted.
-        let first = admitted.iter().next().into_iter().flat_map(|first| groups.path(first));
-        let is_narrow = |&domain: &GroupId| {
-            (levels.required + 1..=levels.preferred).contains(&groups.get(domain).depth)
-        };
-        first.filter(is_narrow).any(fits_in)
-            || match levels.required {
-                0 => fits(&trial, &job).is_ok(),
-                _ => allowed_domains(self.scene, &job, &groups)
-                    .into_iter()
-                    .filter(is_admitted)
-                    .any(fits_in),
-            }
     }
 }

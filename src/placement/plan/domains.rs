@@ -14,6 +14,7 @@ use crate::Role;
 use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position, saturate};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
 use crate::placement::model::Demand;
+use crate::recent::Recent;
 use crate::time::RunTime;
 
 /// So many shapes keep their counts.
@@ -109,12 +110,6 @@ impl DomainCounts {
     }
 }
 
-#[derive(Default)]
-struct CachedCounts {
-    counts: Arc<Sums>,
-    last_used: u64,
-}
-
 /// A demand, its request's `max_per_agent`, and whose reservations it may use.
 type Shape = (Demand, Option<u64>, Option<Role>);
 
@@ -124,10 +119,7 @@ fn shape_of(job: &Job<'_>, index: usize) -> Shape {
 }
 
 #[derive(Default)]
-pub(super) struct DomainCache {
-    kept: FxHashMap<Shape, CachedCounts>,
-    uses: u64,
-}
+pub(super) struct DomainCache(Recent<Shape, Arc<Sums>, KEPT_COUNTS>);
 
 /// The counts for the demand at `index`, quota aside. They hold within the domains of the required
 /// level that the batch may use, and that have room for the demand.
@@ -189,6 +181,9 @@ pub fn keep_likely(
                     (Base::Sums(sums), closing.into_owned())
                 }
             };
+            if let Base::Layers(layers, _) = &base {
+                keep_occupied(domains, layers.first(), groups, &is_likely);
+            }
             counts.base = Some(base);
             keep(domains, &counts);
             if domains.is_empty() {
@@ -208,6 +203,23 @@ pub fn keep_likely(
     }
     keep(domains, &counts);
     counts
+}
+
+/// On a full cluster few `agents` take a task. This leaves out the `domains` with none of those, unless they are likely
+/// even so, at a fraction of the cost of counting in each.
+fn keep_occupied(
+    domains: &mut Vec<GroupId>,
+    agents: Option<&Bits>,
+    groups: &Groups,
+    is_likely: impl Fn(GroupId, u64) -> bool,
+) {
+    let Some(depth) = domains.first().map(|&first| groups.get(first).depth) else { return };
+    if agents.is_none_or(|agents| agents.count() < domains.len()) {
+        let occupied =
+            agents.into_iter().flat_map(Bits::iter).map(|at| groups.ancestor(at, depth) as usize);
+        let occupied = Bits::from_iter(occupied);
+        domains.retain(|&domain| occupied.get(domain as usize) || is_likely(domain, 0));
+    }
 }
 
 /// The [layers](Base::Layers) of a demand, if they are few, with the agents on which they may show too many.
@@ -268,16 +280,10 @@ impl DomainCache {
         index: usize,
         groups: &Groups,
     ) -> Arc<Sums> {
-        if self.kept.len() > KEPT_COUNTS {
-            let oldest = self.kept.values().map(|kept| kept.last_used).min();
-            self.kept.retain(|_, kept| Some(kept.last_used) != oldest);
+        let kept = self.0.entry(shape_of(job, index));
+        if !kept.is_current(free.scene.cluster, groups) {
+            count(Arc::make_mut(kept), free, job, index, groups);
         }
-        let kept = self.kept.entry(shape_of(job, index)).or_default();
-        self.uses += 1;
-        kept.last_used = self.uses;
-        if !kept.counts.is_current(free.scene.cluster, groups) {
-            count(Arc::make_mut(&mut kept.counts), free, job, index, groups);
-        }
-        kept.counts.clone()
+        kept.clone()
     }
 }

@@ -42,6 +42,6 @@ impl<'a> Context<'a> {
         let mut others = job.only_on.unwrap_or(job.agents).clone();
         booked.iter().for_each(|&domain| others.remove_all(&groups.get(domain).agents.to_bits()));
         let job = Job { only_on: Some(&others), ..job.clone() };
-        plan(&mut self.trial(window), &job, &mut SearchCache::default()).ok()
+        plan(&mut self.trial_for(job.key, window), &job, &mut SearchCache::default()).ok()
     }
 }

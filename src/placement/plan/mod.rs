@@ -11,6 +11,7 @@
 //! | `topology`, `domains`, `sums` | the domains of a gang, from counts of how many tasks fit in each |
 //! | `elsewhere` | room outside the domains that larger gangs have booked |
 //! | `ceilings` | nothing, but refuses a batch for which no victims could make room |
+//! | `ever` | nothing, but says whether a batch would start if nothing else ran |
 //! | `lull` | nothing, but knows how long the clock alone cannot change what has been found |
 //! | `parts` | the order in which the parts of a gang are placed |
 
@@ -19,6 +20,7 @@ mod ceilings;
 mod context;
 mod domains;
 mod elsewhere;
+mod ever;
 mod finder;
 mod lull;
 mod pack;

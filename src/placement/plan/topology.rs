@@ -3,6 +3,7 @@
 //! A gang of one shape is placed by counting alone. It takes as few domains as can be, level by
 //! level from the widest down to the one that it prefers, and of such choices the tightest.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 
 use smallvec::SmallVec;
@@ -232,13 +233,17 @@ fn count_each(
     let mut demands: SmallVec<[_; 4]> = job.key.demands.iter().enumerate().collect();
     demands.sort_by_key(|(_, demand)| Reverse(demand.bulk()));
     for (index, demand) in demands {
-        let (before, has_room) = (domains.clone(), |_, count| count >= demand.tasks);
+        // The most that fits in a domain that is turned down. It is exact in a trial with no caches.
+        let most = Cell::new(0);
+        let has_room = |_, count: u64| {
+            most.update(|most| if count < demand.tasks { count.max(most) } else { most });
+            count >= demand.tasks
+        };
         let counts = keep_likely(&mut domains, trial, (job, index), groups, has_room);
         if domains.is_empty() {
-            let room = before.into_iter().map(|domain| counts.of(domain)).max().unwrap_or(0);
             return Err(match counts.of(EVERYTHING) {
                 all if all < demand.tasks => Rejection::NoRoom { demand: index, room: all },
-                _ => Rejection::NoDomain { demand: index, room },
+                _ => Rejection::NoDomain { demand: index, room: most.get() },
             });
         }
         all[index] = counts;
@@ -312,13 +317,14 @@ fn plan_by_trying(
     anchor: Option<Position>,
 ) -> Result<Plan, Rejection> {
     let demands = &job.key.demands;
-    let (counts, _) = count_each(trial, job, groups)?;
+    let (counts, mut allowed) = count_each(trial, job, groups)?;
     let mut rejection = Rejection::NoDomain { demand: 0, room: 0 };
     for depth in (levels.required..=levels.preferred).rev() {
-        let mut domains = anchor.map_or_else(
-            || domains_at(depth, job, groups),
-            |at| domains_around(at, depth, trial, job, groups),
-        );
+        let mut domains = match anchor {
+            _ if depth == levels.required => std::mem::take(&mut allowed),
+            Some(at) => domains_around(at, depth, trial, job, groups),
+            None => domains_at(depth, job, groups),
+        };
         if demands.len() > 1 {
             keep_large_enough(&mut domains, trial, job, groups);
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::families::{Amounts, Family, Likeness, needs_of};
+use super::families::{Amounts, FEW_AGENTS, Family, Likeness, Relief, needs_of};
 use crate::Strategy;
 use crate::cluster::{Bits, Position};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
@@ -15,9 +15,6 @@ use crate::placement::model::{ClassId, ClassKey, Classes, RequestState};
 use crate::placement::plan::{Context, Finder, Job, count_room, may_be_large_enough};
 use crate::resources::{Name, UNIT};
 use crate::time::RunTime;
-
-/// With more agents than this to look at, a search of the index is quicker.
-const FEW_AGENTS: usize = 16;
 
 /// So many of the latest gangs to fail are compared with each further one.
 const COMPARED_GANGS: usize = 8;
@@ -107,6 +104,11 @@ impl Failures {
         self.known[class.index()].likeness.is_some()
     }
 
+    /// Forgets the families that have no class left.
+    pub fn weed(&mut self) {
+        self.families.retain(|_, family| !family.classes.is_empty());
+    }
+
     /// The classes that may have room.
     pub fn open(&mut self, classes: &Classes) -> Vec<ClassId> {
         let open = Vec::from_iter(self.open.iter().filter_map(|index| classes.at(index)));
@@ -136,6 +138,10 @@ impl Failures {
             known.likeness = Some(family.key().clone());
             family.or_insert_with(|| Family::like(key)).add(class.index(), key);
         }
+        if let Some(family) = known.likeness.as_ref().and_then(|known| self.families.get_mut(known))
+        {
+            family.has_failures = true;
+        }
         self.open.remove(class.index());
         self.failed.insert(class.index());
     }
@@ -159,6 +165,7 @@ impl Failures {
         {
             self.open.remove_all(&family.classes);
             self.failed.insert_all(&family.classes);
+            family.has_failures = true;
             return true;
         }
         let key = classes.key(class);
@@ -238,22 +245,16 @@ impl Failures {
         if gained.is_empty() {
             return;
         }
-        self.families.retain(|_, family| !family.classes.is_empty());
-        for family in self.families.values_mut() {
-            if !family.classes.intersects(&self.failed) {
-                continue;
-            }
-            let useful = family.least.useful_among(gained, FEW_AGENTS, context);
-            if useful.as_ref().is_some_and(Vec::is_empty) || !family.may_have_room(context) {
-                continue;
-            }
-            let serves_all = |(position, free): &(Position, Amounts)| {
-                family.is_served_by(free) && !scene.bookings.agents().get(*position)
-            };
-            let Some(useful) = useful.filter(|useful| !useful.iter().any(serves_all)) else {
-                self.failed.remove_all(&family.classes);
-                self.open.insert_all(&family.classes);
-                continue;
+        for family in self.families.values_mut().filter(|family| family.has_failures) {
+            let useful = match family.relief_by(gained, context) {
+                Relief::None => continue,
+                Relief::On(useful) => useful,
+                Relief::Any => {
+                    self.failed.remove_all(&family.classes);
+                    self.open.insert_all(&family.classes);
+                    family.has_failures = false;
+                    continue;
+                }
             };
             let mut failed = family.classes.clone();
             failed.retain_all(&self.failed);

@@ -10,6 +10,9 @@ use crate::placement::plan::Context;
 use crate::resources::{Amount, Name, UNIT};
 use crate::time::{RunTime, Time};
 
+/// With more agents than this to look at, a search of the index is quicker.
+pub const FEW_AGENTS: usize = 16;
+
 /// Thousandths by name.
 pub type Needs = SmallVec<[(Name, u64); 3]>;
 
@@ -57,7 +60,7 @@ impl Likeness {
 
 /// A batch that is no larger and no longer than any of a family's.
 #[derive(Clone)]
-pub struct Least {
+struct Least {
     needs: Needs,
     tasks: u64,
     duration: RunTime,
@@ -124,14 +127,13 @@ impl Least {
     }
 
     /// Those of the `agents` where one of its tasks may have room, with what is free there. It is `None` if
-    /// they are more than `most`, or if any gain may help.
-    pub fn useful_among(
+    /// they are more than a [few](FEW_AGENTS), or if a task needs nothing.
+    fn useful_among(
         &self,
         agents: &[Position],
-        most: usize,
         context: Context<'_>,
     ) -> Option<Vec<(Position, Amounts)>> {
-        self.needs.first().filter(|_| !self.has_parts)?;
+        self.needs.first()?;
         let index = context.scene.cluster.index();
         let free = |at| {
             self.needs
@@ -139,8 +141,10 @@ impl Least {
                 .map(|need| index.amounts(&need.0).map_or(0, |all| all.amount(at)))
                 .collect()
         };
-        let useful = agents.iter().filter(|&&at| self.capacity(at, context) > 0).take(most + 1);
-        Some(Vec::from_iter(useful.map(|&at| (at, free(at))))).filter(|useful| useful.len() <= most)
+        let useful =
+            agents.iter().filter(|&&at| self.capacity(at, context) > 0).take(FEW_AGENTS + 1);
+        Some(Vec::from_iter(useful.map(|&at| (at, free(at)))))
+            .filter(|useful| useful.len() <= FEW_AGENTS)
     }
 
     fn may_have_room(&self, context: Context<'_>) -> bool {
@@ -163,8 +167,16 @@ impl Least {
     }
 }
 
+/// Which of a family's failures a gain of room may end.
+pub enum Relief {
+    None,
+    /// Those of the classes that fit on one of these agents, which have so much free.
+    On(Vec<(Position, Amounts)>),
+    Any,
+}
+
 pub struct Family {
-    pub least: Least,
+    least: Least,
     /// No task of it needs more than this.
     most: Amounts,
     /// It may still list classes that have gone.
@@ -176,6 +188,10 @@ pub struct Family {
     looks: usize,
     /// When `least` last seemed to have room.
     hopeful_at: Option<ChangeMark>,
+    /// It had none when last asked, and has been given no class since.
+    is_out_of_room: bool,
+    /// Whether any of its classes may be among those that have failed.
+    pub has_failures: bool,
 }
 
 impl Family {
@@ -188,6 +204,8 @@ impl Family {
             size: 0,
             looks: 0,
             hopeful_at: None,
+            is_out_of_room: false,
+            has_failures: false,
         }
     }
 
@@ -200,10 +218,34 @@ impl Family {
         }
         self.classes.insert(index);
         self.size += 1;
+        self.is_out_of_room = false;
+    }
+
+    /// What the room that some agents have `gained` may do for its classes.
+    pub fn relief_by(&mut self, gained: &[Position], context: Context<'_>) -> Relief {
+        // Where the main demand has room, it is another part that lacks it.
+        if self.least.has_parts && !self.is_out_of_room {
+            return Relief::Any;
+        }
+        let Some(useful) = self.least.useful_among(gained, context) else {
+            return if self.may_have_room(context) { Relief::Any } else { Relief::None };
+        };
+        let is_one_task = self.least.tasks == 1 && !self.least.has_parts;
+        if useful.is_empty() || !(is_one_task || self.may_have_room(context)) {
+            return Relief::None;
+        }
+        let serves_all = |(position, free): &(Position, Amounts)| {
+            self.is_served_by(free) && !context.scene.bookings.agents().get(*position)
+        };
+        if self.least.has_parts || useful.iter().any(serves_all) {
+            Relief::Any
+        } else {
+            Relief::On(useful)
+        }
     }
 
     /// Whether so much is enough for a task of any of its classes.
-    pub fn is_served_by(&self, free: &Amounts) -> bool {
+    fn is_served_by(&self, free: &Amounts) -> bool {
         self.most.iter().zip(free).all(|(most, free)| most <= free)
     }
 
@@ -222,6 +264,7 @@ impl Family {
         }
         let may_have_room = self.least.may_have_room(context);
         self.hopeful_at = mark.filter(|_| may_have_room);
+        self.is_out_of_room = !may_have_room;
         may_have_room
     }
 

@@ -35,10 +35,6 @@ impl Walk<'_, '_> {
             self.round.scene().cluster.changes.mark(),
         );
         let scene = self.round.scene();
-        let is_elastic = |id| scene.request(scene.task(id).request).open_gang.is_some();
-        let mut affects_others = steps.iter().any(|step| {
-            matches!(step, Step::Evict { victims, .. } if victims.iter().any(|victim| is_elastic(victim.0)))
-        });
         let taken = steps.iter().flat_map(|step| match step {
             Step::Start { plan, .. } => &plan[..],
             Step::Keep { kept, .. } => &kept.tasks[..],
@@ -59,12 +55,12 @@ impl Walk<'_, '_> {
             passed.retain(|booking| !places.iter().all(|place| place.is_bound_by(booking)));
         }
         let passed = Vec::from_iter(passed.into_iter().map(|booking| booking.id));
+        self.round.changed = Some(Vec::new());
         steps.into_iter().for_each(|step| self.round.apply(step));
-        let (before, booked) =
-            (self.round.steps, self.round.scene().bookings.count_of(entry.request));
+        let booked = self.round.scene().bookings.count_of(entry.request);
         line::mend(self.round, passed, self.reviews, self.failures);
         line::trim(self.round);
-        affects_others |= self.round.steps != before;
+
         // Its own booking may be the one too many, until the line has been put in order.
         if self.round.scene().bookings.count_of(entry.request) < booked {
             self.order.cursors[member].pass_over(entry);
@@ -77,7 +73,7 @@ impl Walk<'_, '_> {
             cursor.promote_follower(entry, queue);
             cursor.pass_over(entry);
         }
-        Some(Turn::LineChanged { affects_others })
+        Some(Turn::LineChanged)
     }
 
     /// Later requests like one that cannot start have waited less, and get no turn unless it has had a start or a

@@ -51,6 +51,7 @@ use super::evict::{self, VictimCache};
 use super::plan::{Caches, Context, Lull};
 use crate::PlacementRound;
 use crate::fairness::{Pass, View};
+use crate::id::NodeId;
 use crate::time::Time;
 
 /// Each step can enable others, but few chains are longer than three. Past this many, a round leaves
@@ -91,6 +92,8 @@ struct Round<'a> {
     victims: &'a mut VictimCache,
     /// How many steps it has taken.
     steps: u64,
+    /// The members that steps have changed, from when a turn joins the line until the pass has followed that.
+    changed: Option<Vec<NodeId>>,
     /// Whether a batch has had to wait because a round can start only so many tasks.
     has_run_out: Cell<bool>,
     /// Whether it is going over a [long queue](LONG_QUEUE) for the first time.
@@ -118,6 +121,9 @@ impl Round<'_> {
         self.steps += 1;
         if self.victims.is_in_use() {
             self.victims.follow(step.members(self.writer.scene()));
+        }
+        if let Some(changed) = &mut self.changed {
+            changed.extend(step.members(self.writer.scene()));
         }
         self.writer.apply(step, self.outcome);
     }
@@ -220,6 +226,7 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
         caches,
         victims,
         steps: 0,
+        changed: None,
         has_run_out,
         is_in_a_hurry,
     };
@@ -243,5 +250,6 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
         until: round.caches.lull.end(round.scene()).min(deadline::next_event(round.scene())),
     });
     round.victims.end_round();
+    failures.weed();
     round.writer.end_round();
 }

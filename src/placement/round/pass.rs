@@ -121,13 +121,7 @@ impl Walk<'_, '_> {
                 Turn::Started(only) => {
                     !self.saturation.update(self.round.scene(), only) || self.go_on_afresh()
                 }
-                Turn::LineChanged { affects_others } => {
-                    let could_book = self.may_anyone_book;
-                    self.follow_bookings();
-                    let is_changed = self.saturation.update(self.round.scene(), None);
-                    !(is_changed || affects_others || could_book != self.may_anyone_book)
-                        || self.go_on_afresh()
-                }
+                Turn::LineChanged => self.follow_line(member),
                 Turn::Deferred => true,
                 Turn::Nothing => self.may_anyone_act(),
             };
@@ -177,6 +171,21 @@ impl Walk<'_, '_> {
                 .any(|class| self.failures.has_room(class, context))
     }
 
+    /// Follows a turn that has changed the line, and with it perhaps the shares or queues of other members than its
+    /// `holder`. Returns whether the pass goes on.
+    fn follow_line(&mut self, holder: NodeId) -> bool {
+        let could_book = self.may_anyone_book;
+        self.follow_bookings();
+        let mut changed = self.round.changed.take().unwrap_or_default();
+        changed.sort_unstable();
+        changed.dedup();
+        for member in changed.into_iter().filter(|&member| member != holder) {
+            self.order.hierarchy.take_in(&self.round.scene().fairness.tree, member);
+        }
+        let is_changed = self.saturation.update(self.round.scene(), None);
+        !(is_changed || could_book != self.may_anyone_book) || self.go_on_afresh()
+    }
+
     /// Works the order out again, if anyone may still act. Returns whether anyone may.
     fn go_on_afresh(&mut self) -> bool {
         let is_open = self.may_anyone_act();
@@ -205,7 +214,7 @@ impl Walk<'_, '_> {
         }
         self.order.cursors[member].follow(&self.round.scene().model.queues()[member]);
         let tree = &mut self.round.writer.parts().2.fairness.tree;
-        if matches!(turn, Turn::LineChanged { .. }) {
+        if matches!(turn, Turn::LineChanged) {
             tree.refresh(View::Placement);
         }
         tree.relist(member, View::Placement);

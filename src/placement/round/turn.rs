@@ -30,9 +30,7 @@ pub(super) enum Turn {
     /// A batch has started. If that is on one agent, this is the agent.
     Started(Option<Position>),
     /// The line has changed. That may have changed the shares or the queues of other members too.
-    LineChanged {
-        affects_others: bool,
-    },
+    LineChanged,
     /// Its next request must wait for those of a higher priority in its role.
     Deferred,
     Nothing,
@@ -118,10 +116,11 @@ impl Walk<'_, '_> {
             return None;
         }
         let mut cursor = std::mem::take(&mut self.order.cursors[member]);
+        let may_have_options = scene.model.allows_bookings();
         let found = cursor.advance(&scene.model.queues()[member], |entry| {
             !self.failures.is_blocked(entry.class)
-                || entry.place.grade.0 < served
-                || self.options_of(holder, entry).are_any()
+                || (may_have_options
+                    && (entry.place.grade.0 < served || self.options_of(holder, entry).are_any()))
         });
         self.order.cursors[member] = cursor;
         found
@@ -360,7 +359,7 @@ impl Walk<'_, '_> {
         self.failures.follow(self.round.scene().model.classes());
         match self.round.scene().bookings.version() == version {
             true => Turn::Started(only),
-            false => Turn::LineChanged { affects_others: false },
+            false => Turn::LineChanged,
         }
     }
 

@@ -137,25 +137,43 @@ impl<'a> Search<'a> {
         {
             unseen.pop();
             agents &= self.admitted_in(first.position / 64);
-            let (timetable, mut nearest) = (self.followed_timetable(), [Event::rise(*limit, 0); 2]);
-            for position in ones(first.position / 64, agents) {
-                let bound = Event::rise(self.bound_on(position, timetable), position);
-                agents &= !(u64::from(bound.time >= *limit) << (position % 64));
-                if bound < nearest[1] {
-                    nearest = [bound.min(nearest[0]), bound.max(nearest[0])];
-                }
-                // No later agent can come before these two.
-                if nearest[1].time == first.time {
-                    break;
-                }
-            }
-            let [this, next] = nearest.map(|event| Some(event).filter(|event| event.time < *limit));
-            let Some(Event { position, .. }) = this else { continue };
+            let Some((position, next)) = self.nearest_among(first, agents, *limit) else {
+                continue;
+            };
             events.extend(self.first_event(position, *limit).map(Reverse));
             agents &= !(1 << (position % 64));
             unseen.extend(next.map(|first| Reverse(Unseen { first, agents })));
         }
         events.peek().map(|next| next.0)
+    }
+
+    /// Of some `agents` in the word of the `first` event that they could have: the one that may be ready soonest
+    /// before `limit`, and the first event that the others could have.
+    fn nearest_among(
+        &self,
+        first: Event,
+        agents: u64,
+        limit: Time,
+    ) -> Option<(Position, Option<Event>)> {
+        let (word, from, timetable) =
+            (first.position / 64, self.batch.from, self.followed_timetable());
+        let mut in_order = ones(word, agents);
+        let lowest = in_order.next()?;
+        // If the lowest may be ready as soon as any, the others need no look.
+        let Some(timetable) = timetable.filter(|_| self.bound_on(lowest, timetable) > first.time)
+        else {
+            return Some((lowest, in_order.next().map(|next| Event::rise(first.time, next))));
+        };
+        let mut bounds = timetable.bounds_in(word, from, self.batch.job.key.duration);
+        ones(0, self.viewer.passed.word(word)).for_each(|bit| bounds[bit] = from);
+        ones(0, !agents).for_each(|bit| bounds[bit] = Time::NEVER);
+        let mut take_nearest = || {
+            let time = bounds.into_iter().fold(limit, Time::min);
+            let bit = bounds.iter().position(|&bound| bound == time).filter(|_| time < limit)?;
+            bounds[bit] = Time::NEVER;
+            Some(Event::rise(time, 64 * word + bit))
+        };
+        Some((take_nearest()?.position, take_nearest()))
     }
 
     /// Replaces the next event on the agenda, the `last`, by the following one of its agent.

@@ -13,9 +13,9 @@ use self::slots::{Slots, Survey, fraction_of};
 use super::Detail;
 use crate::cluster::{Allotment, Bits, ChangeMark, Group, Position, Room};
 use crate::placement::bookings::{Booking, Moment, Precedence, Spent, Window};
-use crate::placement::model::{Assignment, Plan, RequestState, TaskShape};
+use crate::placement::model::{Assignment, Demand, Plan, RequestState, TaskShape, greatest_need};
 use crate::placement::plan::{Context, Job, SearchCache, Trial, domains_at, plan};
-use crate::resources::{Amount, Name, Resource, Resources, Type, UNIT};
+use crate::resources::{Amount, Name, Resource, Resources, THOUSANDTH, Type, UNIT};
 use crate::time::RunTime;
 
 /// What a domain's nearest slots lack in all, how many of them are new, and its first agent.
@@ -39,6 +39,8 @@ struct Search<'a> {
     drained: Trial<'a>,
     /// What the booking has of each agent, by part.
     own: FxHashMap<(Position, usize), Vec<&'a Allotment>>,
+    /// By demand, some agents where other bookings leave nothing of a name that it needs.
+    booked_out: &'a [Bits],
 }
 
 /// The nearest room for the request's next batch, if that is nearer than what it has `held`.
@@ -55,8 +57,21 @@ pub fn nearest<'a>(
     let present =
         context.trial(Window::new(Moment::Now, RunTime::UNKNOWN, precedence, scene.now()));
     let drained = context.trial(context.window(job.key, Moment::Eventually, precedence));
-    let mut search =
-        Search { context, job, precedence, present, drained, own: FxHashMap::default() };
+    let booked_out = |demand: &Demand| {
+        let needs = demand.shape.amounts().filter(|need| need.1 >= THOUSANDTH);
+        let any = greatest_need(needs, scene.cluster).map(|(name, _)| (name, THOUSANDTH));
+        context.booked_out(any.into_iter(), present.window())
+    };
+    let booked_out = &Vec::from_iter(job.key.demands.iter().map(booked_out));
+    let mut search = Search {
+        context,
+        job,
+        precedence,
+        present,
+        drained,
+        own: FxHashMap::default(),
+        booked_out,
+    };
     let own_tasks = held.map_or(&[][..], |booking| &booking.kept.tasks);
     for task in own_tasks {
         search.own.entry((task.position, task.part)).or_default().push(&task.allotment);

@@ -43,6 +43,8 @@ pub(super) struct Survey<'s> {
     needs: SmallVec<[(Option<&'s AmountIndex>, Amount); 4]>,
     /// The agents where the booking has something, or the index shows too little.
     unusual: Bits,
+    /// Those where all that it shows of some name is booked.
+    booked_out: &'s Bits,
 }
 
 impl<'s> Survey<'s> {
@@ -67,13 +69,15 @@ impl<'s> Survey<'s> {
                 .map(|(name, need)| (free.amounts(name), *need))
                 .collect(),
             unusual,
+            booked_out: &search.booked_out[index],
         })
     }
 
     #[inline]
     fn indexed(&self, position: Position) -> impl Iterator<Item = (Amount, Amount)> + Clone {
+        let is_shown = !self.booked_out.get(position);
         let free = move |index: Option<&AmountIndex>| {
-            widen(index.map_or(0, |index| index.amount(position)))
+            widen(index.filter(|_| is_shown).map_or(0, |index| index.amount(position)))
         };
         self.needs.iter().map(move |&(index, need)| (free(index), need))
     }
@@ -89,6 +93,7 @@ impl<'s> Survey<'s> {
                 None => near.clear(),
             }
         }
+        near.remove_all(self.booked_out);
         near.extend(self.unusual.iter().filter(|&position| far.get(position)));
         far.remove_all(&near);
         (near, far)
