@@ -15,7 +15,7 @@ use crate::time::{RunTime, Time};
 /// So many amounts keep their timetables.
 const MOST: usize = 48;
 
-/// An amount keeps so many. With fewer, an agent often seems ready one task too soon.
+/// A need is rounded down to so many. With fewer, an agent often seems ready one task too soon.
 const BINARY_DIGITS: u32 = 3;
 
 /// The first span that a booking cuts short, and one that covers all further such spans.

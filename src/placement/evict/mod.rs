@@ -211,9 +211,9 @@ pub fn propose<'a>(
             }
         }
     }
-    // A task that may go nearly anywhere shows what the rivals have for others.
-    if best.is_some() && key.tasks() == 1 && 2 * job.masks[0].count() > scene.cluster.table().len()
-    {
+    // A task that may go nearly anywhere shows what the rivals have for others. No question may affect the next.
+    let is_unchoosy = || key.tasks() == 1 && 2 * job.masks[0].count() > scene.cluster.table().len();
+    if best.is_some() && !cache.is_between_rounds && is_unchoosy() {
         by_share.note_fruitless();
     }
     if let Some(class) = class.filter(|_| best.is_none()) {

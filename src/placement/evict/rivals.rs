@@ -19,7 +19,7 @@ use crate::time::Time;
 /// A search that has found victims looks among no more rivals than this for less harmful ones.
 pub(super) const COMPARED_RIVALS: usize = 16;
 
-/// One that has found none among so many goes on to all.
+/// A search that has found no victims among so many goes on to all.
 pub(super) const LISTED_RIVALS: usize = 64;
 
 /// Most searches need only the first few.
@@ -64,7 +64,7 @@ impl<'a> Rivals<'a> {
         }
     }
 
-    /// Puts off the rivals that are `fruitless`, unless the batch has more rights than those of its share.
+    /// Puts off the rivals that are `fruitless`, unless the batch is owed, and so may take more of their tasks.
     pub fn putting_off(self, fruitless: &'a Fruitless) -> Self {
         Self {
             fruitless: need_of(&self.judge)
