@@ -15,7 +15,7 @@ use crate::time::{RunTime, Time};
 /// So many amounts keep their timetables.
 const MOST: usize = 48;
 
-/// A need is rounded down to so many. With fewer, an agent often seems ready one task too soon.
+/// A need is rounded down to so many leading binary digits. With fewer, agents often seem ready before they are.
 const BINARY_DIGITS: u32 = 3;
 
 /// The first span that a booking cuts short, and one that covers all further such spans.

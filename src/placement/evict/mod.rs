@@ -85,7 +85,6 @@ pub struct VictimCache {
     holdings: Holdings,
     lesser_work: KnownWork,
     fruitless: Fruitless,
-
     misses: RefCell<Misses>,
 }
 
@@ -211,9 +210,11 @@ pub fn propose<'a>(
             }
         }
     }
-    // A task that may go nearly anywhere shows what the rivals have for others. No question may affect the next.
-    let is_unchoosy = || key.tasks() == 1 && 2 * job.masks[0].count() > scene.cluster.table().len();
-    if best.is_some() && !cache.is_between_rounds && is_unchoosy() {
+    // A task that may use most agents shows what the rivals have for others. An explanation notes nothing, or its
+    // answer would depend on which were asked for before it.
+    let may_use_most =
+        || key.tasks() == 1 && 2 * job.masks[0].count() > scene.cluster.table().len();
+    if best.is_some() && !cache.is_between_rounds && may_use_most() {
         by_share.note_fruitless();
     }
     if let Some(class) = class.filter(|_| best.is_none()) {

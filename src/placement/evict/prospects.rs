@@ -83,7 +83,7 @@ pub(super) struct Prospects {
     ready: Bits,
     /// What victims could free on the roomy agents, in their order.
     sources: Vec<Source>,
-    /// The rivals in order, which keeps those of one side together.
+    /// The rivals in order. Where that parts those of one side, each run of them may lose all that the side may.
     rivals: Vec<Losses>,
 }
 

@@ -109,7 +109,8 @@ impl<'a> Rivals<'a> {
         self.first(1).is_empty()
     }
 
-    /// So many rivals, in the order of the standings. Past [`LISTED_RIVALS`], that is all of them.
+    /// So many rivals, in the order of the standings but with the fruitless last. Past [`LISTED_RIVALS`], that is all
+    /// of them.
     pub fn first(&self, count: usize) -> &[NodeId] {
         let wanted = if count > LISTED_RIVALS { usize::MAX } else { count };
         let lists = || LENGTHS.into_iter().zip(&self.lists);

@@ -223,6 +223,7 @@ impl<'a> Judge<'a> {
         Self { before, ..self }
     }
 
+    /// Shares the sums of lesser `work` with the other searches of the round.
     pub fn knowing(mut self, work: &'a KnownWork) -> Self {
         self.lesser_work.known = Some(work);
         self
@@ -359,7 +360,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The same for what all the rivals on one side could lose and keep their share. It may be too much by an eighth
-    /// of itself, or of a unit.
+    /// of itself, or of a unit. There is no bound if `rival` is alone there and could lose all its units.
     pub fn most_lost_by_side(&self, rival: NodeId, relation: Relation, name: &Name) -> u64 {
         let is_fair = |lost| self.is_fair(relation, [(name, widen(lost))].into_iter());
         let held = saturate(self.scene.fairness.held(relation.side, name));

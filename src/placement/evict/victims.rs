@@ -12,7 +12,6 @@ use super::harm::{Harm, Size, Victim, Victims, needs_by_size};
 use super::prospects::{LazyProspects, Prospects};
 use super::rivals::Rivals;
 use super::rules::Judge;
-
 use crate::EvictionCause;
 use crate::cluster::{Bits, FreeIndex, GroupId, Intersection, Position, saturate};
 use crate::fairness::Sign;
