@@ -185,6 +185,24 @@ impl Quotas {
         self.lines(role).get(index).is_some_and(|line| line.promised() > 0)
     }
 
+    /// The top of the branch that `role` is in. Quota in one branch depends on the others only through the
+    /// cluster's [totals](super::Totals).
+    ///
+    /// That is the highest role on its path that has a quota, or whose guarantees of some names may protect what is
+    /// borrowed of another. A role with no such path is a branch by itself.
+    pub fn branch_of<'a>(&self, role: &'a Role) -> &'a Role {
+        let binds = |above: &&Role| {
+            let lines = self.lines(above);
+            let lacks =
+                |(index, line): (usize, &Line)| self.is_promised(index) && line.promised() == 0;
+            lines.iter().any(Line::has_terms)
+                || (self.lends
+                    && lines.iter().any(|line| line.promised() > 0)
+                    && lines.iter().enumerate().any(lacks))
+        };
+        role.lineage().filter(binds).last().unwrap_or(role)
+    }
+
     /// Whose notes count differently once `role` has `quota`, so that they must be taken away
     /// before it is set and added again afterwards.
     pub fn reach_of<'a>(&self, role: &'a Role, quota: &Quota) -> Reach<'a> {

@@ -25,8 +25,8 @@ impl Fairness {
 impl Quotas {
     #[inline]
     pub fn outlook(&self) -> QuotaOutlook<'_> {
-        let (base, lines, totals, is_of_owed) = Default::default();
-        QuotaOutlook { quotas: self, base, lines, totals, is_of_owed }
+        let (base, lines, totals, elsewhere, is_of_owed) = Default::default();
+        QuotaOutlook { quotas: self, base, lines, totals, elsewhere, is_of_owed }
     }
 
     /// An outlook that goes on from what another has supposed. No figure may have changed since.
@@ -50,14 +50,25 @@ pub(crate) struct QuotaOutlook<'a> {
     lines: FxHashMap<&'a Role, Vec<Line>>,
     /// The supposed changes in the whole cluster, by metered name.
     totals: Vec<Totals>,
+    /// The same in the [branches](Quotas::branch_of) of which it knows no more than that.
+    elsewhere: Vec<Totals>,
     /// Its guarantees and shares leave out the claims that yield to the owed. Its limits do not.
     is_of_owed: bool,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Totals {
-    taken: Amount,
-    firmly_owed: Amount,
+/// A change in the whole cluster's figures for one name.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Totals {
+    pub taken: Amount,
+    pub firmly_owed: Amount,
+}
+
+impl Totals {
+    #[inline]
+    pub fn count(&mut self, other: &Self, sign: Sign) {
+        self.taken += other.taken * sign as Amount;
+        self.firmly_owed += other.firmly_owed * sign as Amount;
+    }
 }
 
 /// One role's guarantee of one name, and what the role will consume of it.
@@ -133,15 +144,28 @@ impl<'a> QuotaOutlook<'a> {
         }
     }
 
+    /// Supposes so much of each metered name in other branches, in place of what it has supposed there.
+    pub fn suppose_elsewhere(&mut self, totals: impl Iterator<Item = Totals>) {
+        self.elsewhere.clear();
+        self.elsewhere.extend(totals);
+    }
+
+    /// What the tasks and notes that it has supposed come to, in the metered name at `index`.
+    pub fn supposed(&self, index: usize) -> Totals {
+        self.totals.get(index).copied().unwrap_or_default()
+    }
+
     /// What is owed in all of the metered name at `index`, counting firm use alone.
     pub fn firmly_owed(&self, index: usize) -> Amount {
-        self.quotas.names[index].firmly_owed + self.totals.get(index).map_or(0, |t| t.firmly_owed)
+        let elsewhere = self.elsewhere.get(index).map_or(0, |totals| totals.firmly_owed);
+        self.quotas.names[index].firmly_owed + self.supposed(index).firmly_owed + elsewhere
     }
 
     /// The plain total, less its firm use and what is booked for firm use.
     pub fn untaken(&self, index: usize) -> Amount {
         let metered = &self.quotas.names[index];
-        let supposed = self.totals.get(index).map_or(0, |totals| totals.taken);
+        let supposed =
+            self.supposed(index).taken + self.elsewhere.get(index).map_or(0, |totals| totals.taken);
         self.quotas.unheld(index) - metered.firm_change - metered.kept - supposed
     }
 

@@ -40,6 +40,10 @@ pub(super) struct Line {
 }
 
 impl Line {
+    pub fn has_terms(&self) -> bool {
+        self.guarantee > 0 || self.limit.is_some()
+    }
+
     pub fn owed(&self) -> Amount {
         (self.guarantee - self.consumed).max(self.children_owed)
     }

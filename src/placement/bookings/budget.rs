@@ -2,7 +2,6 @@
 
 use smallvec::SmallVec;
 
-use super::Corrections;
 use crate::cluster::{Agent, Allotment, Cluster};
 use crate::fairness::{Allowance, Grant, QuotaOutlook, Quotas, Stops, plain_amount};
 use crate::placement::model::{Assignment, ClassKey};
@@ -79,7 +78,7 @@ impl Budget {
     pub fn new(
         quotas: &Quotas,
         outlook: &QuotaOutlook<'_>,
-        corrections: &Corrections,
+        corrections: &[Amount],
         role: &Role,
         key: &ClassKey,
         grant: Grant,
@@ -90,7 +89,7 @@ impl Budget {
             let (owed, mut unpromised, mut overdrawn) = (outlook.firmly_owed(index), None, 0);
             if owed > 0 && is_firm(quotas, outlook, role, key, index) {
                 let firm = path.allowance(index, Grant::FirmTask(Stops::Done));
-                let spare = outlook.untaken(index) + corrections.amounts[index] - owed;
+                let spare = outlook.untaken(index) + corrections[index] - owed;
                 unpromised = left_by_guarantees(firm, owed, spare);
                 overdrawn = if owed > firm.due { (-spare).max(0) } else { 0 };
             } else if key.preemptible && quotas.is_promised(index) {
@@ -183,16 +182,16 @@ impl Budget {
 }
 
 /// Whose tasks and bookings can change a batch's budget.
-#[derive(Clone, Copy)]
-pub enum Concern<'a> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Concern {
     Nobody,
-    /// It may borrow all that others are guaranteed, and this is the highest role with a limit on it.
-    Beneath(&'a Role),
+    /// It may borrow all that others are guaranteed, and has a limit on it.
+    OwnBranch,
     Everybody,
 }
 
-impl<'a> Concern<'a> {
-    pub fn of(quotas: &'a Quotas, role: &'a Role, key: &ClassKey) -> Self {
+impl Concern {
+    pub fn of(quotas: &Quotas, role: &Role, key: &ClassKey) -> Self {
         let metered = || {
             key.totals.iter().chain(key.open_totals()).filter_map(|(name, _)| quotas.index_of(name))
         };
@@ -207,21 +206,8 @@ impl<'a> Concern<'a> {
         if metered().any(may_be_held_back) {
             return Self::Everybody;
         }
-        let limits =
-            metered().flat_map(|index| quotas.path(role).limits(index, Grant::FirstInLine));
-        limits
-            .map(|limit| limit.role)
-            .min_by_key(|role| role.as_str().len())
-            .map_or(Self::Nobody, Self::Beneath)
-    }
-
-    #[inline]
-    pub fn includes(self, role: &Role) -> bool {
-        match self {
-            Self::Nobody => false,
-            Self::Beneath(limited) => role.is_within(limited),
-            Self::Everybody => true,
-        }
+        let is_limited = |index| quotas.allowance(role, index, Grant::FirstInLine).room.is_some();
+        if metered().any(is_limited) { Self::OwnBranch } else { Self::Nobody }
     }
 }
 

@@ -5,13 +5,18 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::baseline::Baselines;
+use smallvec::{SmallVec, smallvec};
+
+use super::timeline::Timelines;
 use super::{Moment, Scene};
 use crate::cluster::{ChangeMark, Position, Room};
 use crate::fairness::{Stops, plain_amount};
 use crate::placement::model::Task;
 use crate::resources::Amount;
 use crate::time::Time;
+
+/// By metered name.
+pub(super) type Amounts = SmallVec<[Amount; 3]>;
 
 /// How much of the metered name at `index` a task holds that does not count as firm use.
 fn lent_to(scene: Scene<'_>, task: &Task, index: usize, stops: Stops) -> Amount {
@@ -23,13 +28,13 @@ fn lent_to(scene: Scene<'_>, task: &Task, index: usize, stops: Stops) -> Amount 
 /// could have on usable agents.
 #[derive(Default)]
 pub struct Corrections {
-    pub(super) amounts: Vec<Amount>,
-    if_spared: OnceCell<Vec<Amount>>,
-    at_worst: OnceCell<Box<Corrections>>,
-    /// Those of the present last for a round or less. Meanwhile they keep what is worked out of the future.
+    pub(super) amounts: Amounts,
+    if_spared: OnceCell<Amounts>,
+    at_worst: OnceCell<Amounts>,
+    /// They last for a round or less. Meanwhile they keep what is worked out of the future.
     outages: OnceCell<Outages>,
-    later: RefCell<(ChangeMark, BTreeMap<Moment, Vec<Amount>>)>,
-    pub(super) baselines: RefCell<Baselines>,
+    later: RefCell<(ChangeMark, BTreeMap<Moment, Amounts>)>,
+    pub timelines: Timelines,
 }
 
 /// When each agent is out of use that is or will be.
@@ -56,15 +61,10 @@ impl Corrections {
         self.amounts.iter().any(|&amount| amount != 0)
     }
 
-    /// No later moment has higher ones than these.
-    pub(super) fn at_best(&self) -> Self {
-        Self { amounts: vec![0; self.amounts.len()], ..Self::default() }
-    }
-
     /// No moment has lower ones than these, in which every agent that is or will be out of use is, and is idle.
-    pub(super) fn at_worst(&self, Scene { cluster, fairness, .. }: Scene<'_>) -> &Self {
+    pub(super) fn at_worst(&self, Scene { cluster, fairness, .. }: Scene<'_>) -> &[Amount] {
         self.at_worst.get_or_init(|| {
-            let mut amounts = vec![0; self.amounts.len()];
+            let mut amounts: Amounts = smallvec![0; self.amounts.len()];
             let closing = cluster.masks.closing.iter().filter(|&at| cluster.masks.usable.get(at));
             for agent in
                 cluster.unusable().map(|id| &cluster[id]).chain(closing.map(|at| cluster.at(at)))
@@ -75,13 +75,16 @@ impl Corrections {
                     .zip(fairness.quotas.names())
                     .for_each(|(sum, name)| *sum -= plain_amount(&total, name));
             }
-            Box::new(Self { amounts, ..Self::default() })
+            amounts
         })
     }
 
-    /// Those at a later `moment`, where these are of the present. What tasks hold beyond an agent's total
-    /// does not come free when they end, so that no longer counts.
-    pub(super) fn later(&self, scene: Scene<'_>, moment: Moment) -> Self {
+    /// The amounts at any `moment`. What tasks hold beyond an agent's total does not come free when they end, so
+    /// that counts only at present.
+    pub(super) fn at(&self, scene: Scene<'_>, moment: Moment) -> Amounts {
+        if moment <= Moment::AfterVictims {
+            return self.amounts.clone();
+        }
         let (masks, changes) = (&scene.cluster.masks, &scene.cluster.changes);
         let (read, known) = &mut *self.later.borrow_mut();
         let has_outage = |position| masks.closing.get(position) || !masks.usable.get(position);
@@ -92,13 +95,13 @@ impl Corrections {
         let amounts = known.entry(moment).or_insert_with(|| {
             let (outages, time) =
                 (self.outages.get_or_init(|| Outages::of(scene)), moment.time(scene.now()));
-            let mut amounts = vec![0; self.amounts.len()];
+            let mut amounts: Amounts = smallvec![0; self.amounts.len()];
             outages
                 .at(time)
                 .for_each(|position| leave_out(&mut amounts, position, moment, Stops::Done, scene));
             amounts
         });
-        Self { amounts: amounts.clone(), ..Self::default() }
+        amounts.clone()
     }
 
     /// Those of the present.
@@ -113,9 +116,9 @@ impl Corrections {
 }
 
 /// This visits the agents that are overcommitted or unusable.
-fn amounts_now(scene: Scene<'_>, stops: Stops) -> Vec<Amount> {
+fn amounts_now(scene: Scene<'_>, stops: Stops) -> Amounts {
     let (cluster, quotas) = (scene.cluster, &scene.fairness.quotas);
-    let mut amounts = quotas.excess(cluster);
+    let mut amounts = Amounts::from_vec(quotas.excess(cluster));
     if !quotas.has_guarantees() {
         return amounts;
     }

@@ -1,159 +1,261 @@
 //! Quota as one batch sees it, moved forward through what is expected to happen.
+//!
+//! It counts the events of its own branch one by one, and takes those of the others as sums from a [`Timeline`].
+//! The budget is worked out only at the times when it may be tighter, or looser, than it last was.
 
-use std::iter::Peekable;
+use std::cell::RefMut;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use super::baseline;
+use super::branch::{Branch, CASES, Counted, Sums};
 use super::budget::Concern;
-use super::{Booking, Budget, Budgets, Doubts, Moment, Precedence, Scene};
-use crate::fairness::{Grant, QuotaOutlook, Sign};
+use super::corrections::Amounts;
+use super::timeline::{BranchId, Timeline};
+use super::{Budget, Budgets, Moment, Precedence};
+use crate::fairness::{Grant, Sign, Stops, Totals};
 use crate::id::TaskId;
-use crate::placement::model::{ClassKey, Standing, Task};
+use crate::placement::model::{ClassKey, Task};
 use crate::resources::{Amount, Role};
 use crate::time::Time;
 
-/// Events that have yet to be counted, the earliest first.
-type Coming<'a, T> = Peekable<Box<dyn Iterator<Item = T> + 'a>>;
+/// All that the other branches did to one name of a budget, in one case, when that was worked out.
+struct Gauge {
+    index: usize,
+    case: usize,
+    /// What they had taken or were owed.
+    claimed: Amount,
+    correction: Amount,
+    /// Somebody else is owed something as long as what they are owed is above this.
+    floor: Amount,
+    is_anybody_owed: bool,
+}
 
 pub(super) struct Future<'a> {
     budgets: Budgets<'a>,
-    /// It leaves out the tasks and bookings of all others.
-    concern: Concern<'a>,
-    /// Those of its [`baseline`], moved on.
-    outlooks: Vec<QuotaOutlook<'a>>,
-    /// The bookings that bind the batch and have yet to start.
-    starts: Coming<'a, &'a Booking>,
-    /// The ends of those that bind it. Few searches get as far as needing them.
-    booking_ends: Option<Coming<'a, (Time, &'a Booking)>>,
-    task_ends: Coming<'a, (Time, TaskId)>,
+    role: &'a Role,
+    key: &'a ClassKey,
+    concern: Concern,
     precedence: Precedence<'a>,
-    /// The tasks that are supposed to have stopped.
-    gone: FxHashSet<TaskId>,
+    timeline: RefMut<'a, Timeline>,
+    /// How many of its entries have been counted.
+    counted: usize,
+    own: (BranchId, Branch<'a>),
+    /// The tasks that are supposed to have stopped, in order, and the other branches that they are in.
+    victims: Vec<TaskId>,
+    of_victims: FxHashMap<BranchId, Branch<'a>>,
+    /// Of all branches but its own.
+    elsewhere: Sums,
+    /// There are none if its own branch has changed since the budget was worked out.
+    gauges: Option<SmallVec<[Gauge; CASES]>>,
+    may_corrections_change: bool,
 }
 
 impl<'a> Future<'a> {
     pub fn new(
         budgets: Budgets<'a>,
-        concern: Concern<'a>,
+        (role, key): (&'a Role, &'a ClassKey),
+        concern: Concern,
         precedence: Precedence<'a>,
         victims: &[TaskId],
     ) -> Self {
-        let scene = budgets.scene;
-        let doubts = precedence.doubts;
-        let is_expected = move |&(_, id): &(Time, TaskId)| {
-            (matches!(concern, Concern::Everybody)
-                || concern.includes(scene.fairness.tree.role(scene.task(id).member)))
-                && (doubts == Doubts::default()
-                    || doubts.end_of(scene.task(id)) < Moment::Eventually)
-        };
-        let task_ends = scene.model.tasks().ends().filter(is_expected);
-        let task_ends: Box<dyn Iterator<Item = _>> = Box::new(task_ends);
         // A guest is bound by the quota of all ahead.
-        let precedence = precedence.as_guest(false);
-        let binds = move |booking: &&Booking| {
-            concern.includes(&booking.role) && precedence.is_bound_by(booking)
-        };
-        let starts: Box<dyn Iterator<Item = _>> = Box::new(scene.bookings.by_time().filter(binds));
+        let (scene, precedence) = (budgets.scene, precedence.as_guest(false));
+        let mut timeline = budgets.corrections.timelines.of(precedence, scene);
+        let id = timeline.branch_of(role, scene);
+        let (mut own, mut elsewhere) =
+            (Branch::open(&timeline.present(id).saved, scene), timeline.sums.clone());
+        elsewhere.count(&timeline.present(id).sums, Sign::Minus);
+        precedence.exceptions(scene).for_each(|b| own.change_places(b, timeline.place, precedence));
+        if concern == Concern::Everybody {
+            timeline.sum(id, scene);
+        }
         let mut this = Self {
             budgets,
+            role,
+            key,
             concern,
-            outlooks: baseline::outlooks(budgets, concern, precedence),
-            starts: starts.peekable(),
-            booking_ends: None,
-            task_ends: task_ends.peekable(),
             precedence,
-            gone: FxHashSet::default(),
+            timeline,
+            counted: 0,
+            own: (id, own),
+            victims: victims.to_vec(),
+            of_victims: FxHashMap::default(),
+            elsewhere,
+            gauges: None,
+            may_corrections_change: concern == Concern::Everybody
+                && budgets.may_corrections_change(),
         };
-        this.end_tasks(victims);
-        this.gone.extend(victims);
+        this.victims.sort_unstable();
+        this.end_victims();
         this
     }
 
-    fn count(&mut self, booking: &'a Booking, sign: Sign) {
-        self.outlooks.iter_mut().for_each(|outlook| baseline::count(outlook, booking, sign));
-    }
-
-    /// Supposes that some tasks have ended. Those of a gang or an array mostly come in a row, and count as one.
-    fn end_tasks(&mut self, ids: &[TaskId]) {
-        let Scene { model, fairness, .. } = self.budgets.scene;
+    fn end_victims(&mut self) {
+        let scene = self.budgets.scene;
         let tasks =
-            ids.iter().filter(|id| !self.gone.contains(id)).filter_map(|&id| model.tasks().get(id));
-        // Quota already counts on victims' stopping.
-        let tasks = Vec::from_iter(tasks.filter(|task| task.standing != Standing::Leaving));
-        let is_alike = |a: &&Task, b: &&Task| {
-            (a.member, a.standing) == (b.member, b.standing)
-                && a.allotment.is_charged_like(&b.allotment)
-        };
-        for alike in tasks.chunk_by(is_alike) {
-            let (role, held) = (fairness.tree.role(alike[0].member), alike[0].allotment.charged());
-            for outlook in &mut self.outlooks {
-                outlook.suppose_tasks(
-                    role,
-                    &held,
-                    alike[0].standing.is_preemptible(),
-                    -(alike.len() as Amount),
-                );
+            Vec::from_iter(self.victims.iter().filter_map(|&id| scene.model.tasks().get(id)));
+        for of_member in tasks.chunk_by(|a: &&Task, b| a.member == b.member) {
+            let id = self.timeline.branch_of_member(of_member[0].member, scene);
+            if id == self.own.0 {
+                self.own.1.end_tasks(of_member);
+            } else if self.concern == Concern::Everybody {
+                let saved = &self.timeline.present(id).saved;
+                let branch =
+                    self.of_victims.entry(id).or_insert_with(|| Branch::open(saved, scene));
+                self.elsewhere.count(&branch.sums(), Sign::Minus);
+                branch.end_tasks(of_member);
+                self.elsewhere.count(&branch.sums(), Sign::Plus);
             }
         }
     }
 
-    fn booking_ends(&mut self) -> &mut Coming<'a, (Time, &'a Booking)> {
-        let Self { budgets, concern, precedence, .. } = *self;
-        self.booking_ends.get_or_insert_with(|| {
-            let binds = move |(_, booking): &(Time, &Booking)| {
-                concern.includes(&booking.role) && precedence.is_bound_by(booking)
+    /// Counts all that happens at the next time at which anything does, if that is `before` some other.
+    #[inline]
+    fn step(&mut self, before: Time) -> Option<(Time, Counted)> {
+        while self.counted == self.timeline.entries.len() && self.timeline.horizon < before {
+            self.timeline.look_further(self.budgets.scene);
+            if self.concern == Concern::Everybody {
+                self.timeline.sum(self.own.0, self.budgets.scene);
+            }
+        }
+        let coming = &self.timeline.entries[self.counted..];
+        let (time, mut all) =
+            (coming.first().filter(|next| next.time < before)?.time, Counted::default());
+        for entry in coming.iter().take_while(|entry| entry.time == time) {
+            self.counted += 1;
+            let counted = if entry.branch == self.own.0 {
+                self.gauges = None;
+                self.own.1.advance(&entry.events, self.precedence, &self.victims)
+            } else if self.concern != Concern::Everybody {
+                continue;
+            } else if let Some(branch) = self.of_victims.get_mut(&entry.branch) {
+                self.elsewhere.count(&branch.sums(), Sign::Minus);
+                let counted = branch.advance(&entry.events, self.precedence, &self.victims);
+                self.elsewhere.count(&branch.sums(), Sign::Plus);
+                counted
+            } else {
+                self.elsewhere.count(&entry.change, Sign::Plus);
+                entry.counted
             };
-            let ends: Box<dyn Iterator<Item = _>> = Box::new(baseline::ends(budgets).filter(binds));
-            ends.peekable()
+            all = Counted { start: all.start | counted.start, end: all.end | counted.end };
+        }
+        Some((time, all))
+    }
+
+    fn corrections_at(&self, moment: Moment) -> Amounts {
+        // Which agents are in use is nothing to a limit, and costs a visit to each that has maintenance.
+        match self.may_corrections_change {
+            true => self.budgets.corrections.at(self.budgets.scene, moment),
+            false => self.budgets.corrections.amounts.clone(),
+        }
+    }
+
+    /// Whether the budget may have moved some way since it was worked out. `has_moved` says whether what the others
+    /// claim has.
+    #[inline]
+    fn may_have_moved(&self, has_moved: impl Fn(&Gauge, Amount) -> bool) -> bool {
+        self.gauges.as_ref().is_none_or(|gauges| {
+            gauges.iter().any(|gauge| {
+                let Totals { taken, firmly_owed } = self.elsewhere.0[gauge.index][gauge.case];
+                (firmly_owed > gauge.floor) != gauge.is_anybody_owed
+                    || has_moved(gauge, taken + firmly_owed)
+            })
         })
     }
 
+    /// Moves on to the next start of a booking, `before` some time, at which the budget may be tighter.
+    pub fn next_tighter(&mut self, before: Time) -> Option<Time> {
+        let scene = self.budgets.scene;
+        let last = match self.concern {
+            Concern::Everybody => scene.bookings.last_time(),
+            _ => self.timeline.present(self.own.0).last_start,
+        };
+        let before = before.min(Time(last?.max(scene.now()).0 + 1));
+        loop {
+            let (time, counted) = self.step(before)?;
+            let later = (counted.start && self.may_corrections_change)
+                .then(|| self.budgets.corrections.at(scene, Moment::At(time)));
+            let has_risen = |gauge: &Gauge, claimed| {
+                let lost = later.as_ref().map_or(0, |later| gauge.correction - later[gauge.index]);
+                claimed + lost > gauge.claimed
+            };
+            if counted.start && self.may_have_moved(has_risen) {
+                return Some(time);
+            }
+        }
+    }
+
+    /// Moves on to the next end, `before` some time, at which the budget may be looser though no agent has come back.
+    pub fn next_looser(&mut self, before: Time) -> Option<Time> {
+        loop {
+            let (time, counted) = self.step(before)?;
+            if counted.end && self.may_have_moved(|gauge, claimed| claimed < gauge.claimed) {
+                return Some(time);
+            }
+        }
+    }
+
+    /// The cases that differ.
+    fn cases(&self) -> std::ops::Range<usize> {
+        let differ = self.own.1.do_cases_differ() || self.elsewhere.0.iter().any(|[a, b]| a != b);
+        0..if differ { CASES } else { 1 }
+    }
+
+    fn budget_in(&mut self, case: usize, corrections: &[Amount], moment: Moment) -> Budget {
+        let outlook = self.own.1.outlook(case);
+        outlook.suppose_elsewhere(self.elsewhere.0.iter().map(|cases| cases[case]));
+        self.budgets.with(corrections, outlook, self.role, self.key, moment)
+    }
+
     /// Whether quota would stop the batch at the moment reached, even if every agent were in service.
-    pub fn is_stopped_at_best(&self, role: &Role, key: &ClassKey) -> bool {
-        let (quotas, best) =
-            (&self.budgets.scene.fairness.quotas, self.budgets.corrections.at_best());
-        let budget = |outlook| Budget::new(quotas, outlook, &best, role, key, Grant::LaterTask);
-        self.outlooks.iter().any(|outlook| budget(outlook).forbids())
-    }
-
-    pub fn next_start(&mut self) -> Option<Time> {
-        let now = self.budgets.scene.now();
-        self.starts.peek().map(|booking| booking.starts(now).time(now))
-    }
-
-    pub fn next_end(&mut self) -> Option<Time> {
-        let of_task = self.task_ends.peek().map(|end| end.0);
-        of_task.into_iter().chain(self.booking_ends().peek().map(|end| end.0)).min()
+    pub fn is_stopped_at_best(&mut self) -> bool {
+        let none = Amounts::from_elem(0, self.elsewhere.0.len());
+        self.cases().any(|case| self.budget_in(case, &none, Moment::AfterVictims).forbids())
     }
 
     /// Moves on to `moment`. The budget holds whether or not the bookings with no time have started.
-    pub fn budget_at(&mut self, moment: Moment, role: &Role, key: &ClassKey) -> Budget {
-        self.advance_to(moment);
-        // Which agents are in use is nothing to a limit, and costs a visit to each that has maintenance.
-        let moment = if matches!(self.concern, Concern::Everybody) {
-            moment
-        } else {
-            moment.min(Moment::AfterVictims)
-        };
-        let mut budget = self.budgets.at(&self.outlooks[0], role, key, moment);
-        for outlook in &self.outlooks[1..] {
-            budget.narrow_to(&self.budgets.at(outlook, role, key, moment));
+    pub fn budget_at(&mut self, moment: Moment) -> Budget {
+        if let Moment::At(time) = moment {
+            while self.step(Time(time.0.saturating_add(1))).is_some() {}
         }
+        let corrections = self.corrections_at(moment);
+        let mut budget = self.budget_in(0, &corrections, moment);
+        self.cases()
+            .skip(1)
+            .for_each(|case| budget.narrow_to(&self.budget_in(case, &corrections, moment)));
+        self.set_gauges(&budget, &corrections);
         budget
     }
 
-    fn advance_to(&mut self, moment: Moment) {
-        let Moment::At(time) = moment else { return };
-        while self.next_start().is_some_and(|start| start <= time) {
-            let booking = self.starts.next().expect("there is a next start");
-            self.count(booking, Sign::Plus);
+    fn set_gauges(&mut self, budget: &Budget, corrections: &[Amount]) {
+        let quotas = &self.budgets.scene.fairness.quotas;
+        let gauges = self.gauges.insert(SmallVec::new());
+        let indexes = budget.caps.iter().map(|cap| cap.index);
+        for index in
+            indexes.filter(|&index| self.concern == Concern::Everybody && quotas.is_promised(index))
+        {
+            for (case, totals) in self.elsewhere.0[index].iter().enumerate() {
+                let outlook = self.own.1.outlook(case);
+                let due =
+                    outlook.path(self.role).allowance(index, Grant::FirmTask(Stops::Done)).due;
+                let floor =
+                    due - quotas.outlook().firmly_owed(index) - outlook.supposed(index).firmly_owed;
+                gauges.push(Gauge {
+                    index,
+                    case,
+                    claimed: totals.taken + totals.firmly_owed,
+                    correction: corrections[index],
+                    floor,
+                    is_anybody_owed: totals.firmly_owed > floor,
+                });
+            }
         }
-        let ended = std::iter::from_fn(|| self.task_ends.next_if(|end| end.0 <= time));
-        let ended = Vec::from_iter(ended.map(|end| end.1));
-        self.end_tasks(&ended);
-        while let Some((_, booking)) = self.booking_ends().next_if(|end| end.0 <= time) {
-            self.count(booking, Sign::Minus);
-        }
+    }
+}
+
+impl Drop for Future<'_> {
+    fn drop(&mut self) {
+        self.timeline.reach = self.timeline.reach.max(self.counted);
     }
 }

@@ -14,11 +14,12 @@
 //! | `openings` | from when each agent will have enough of one name, so that most need no outline |
 //! | `leftovers` | which of the booked agents may have room at all, as a bitset |
 //! | `budget`, `corrections` | what quota allows at one moment |
-//! | `quota`, `baseline`, `future` | what it allows throughout |
+//! | `quota`, `future` | what it allows throughout |
+//! | `branch`, `timeline` | what will happen to quota in its own part of the role tree, and in the others |
 //! | `check` | whether a plan is possible, and so whether a booking still holds |
 
-mod baseline;
 mod booking;
+mod branch;
 mod budget;
 mod check;
 mod corrections;
@@ -30,6 +31,7 @@ mod outline;
 mod precedence;
 mod quota;
 mod room;
+mod timeline;
 mod window;
 
 use std::cmp::Reverse;
@@ -257,6 +259,11 @@ impl Bookings {
     /// The earliest time at which one is to start, from `time` on.
     pub fn first_time_from(&self, time: Time) -> Option<Time> {
         self.by_time.range((time, BookingId(0))..).next().map(|first| first.0)
+    }
+
+    /// The latest time at which one is to start.
+    pub fn last_time(&self) -> Option<Time> {
+        self.by_time.last().map(|last| last.0)
     }
 
     pub fn with_room_and_no_time(&self) -> impl Iterator<Item = &Booking> {

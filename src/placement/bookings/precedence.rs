@@ -288,6 +288,7 @@ impl<'a> Precedence<'a> {
             are_victims_stopping,
             keeps_times,
             has_booked_time,
+            doubts: Doubts { gang: None, ..self.doubts },
             ..Precedence::BEHIND_ALL
         }
     }
@@ -307,7 +308,13 @@ impl<'a> Precedence<'a> {
     /// Whether two places of [anyone](Self::of_anyone) differ only in how far along one tier they are.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         let kind = |one: &Self| {
-            (one.rank.tier, one.are_victims_stopping, one.keeps_times, one.has_booked_time)
+            (
+                one.rank.tier,
+                one.are_victims_stopping,
+                one.keeps_times,
+                one.has_booked_time,
+                one.doubts,
+            )
         };
         kind(self) == kind(other)
     }

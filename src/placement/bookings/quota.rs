@@ -30,7 +30,7 @@ impl<'a> Budgets<'a> {
         }
     }
 
-    /// The budget at one moment, where quota stands as in `outlook`.
+    /// The budget now or once the victims have stopped, where quota stands as in `outlook`.
     pub fn at(
         self,
         outlook: &QuotaOutlook<'_>,
@@ -38,16 +38,21 @@ impl<'a> Budgets<'a> {
         key: &ClassKey,
         moment: Moment,
     ) -> Budget {
-        let (quotas, later) = (&self.scene.fairness.quotas, self.corrections_at(moment));
+        self.with(&self.corrections.amounts, outlook, role, key, moment)
+    }
+
+    /// The same at any moment, given its `corrections`.
+    pub(super) fn with(
+        self,
+        corrections: &[Amount],
+        outlook: &QuotaOutlook<'_>,
+        role: &Role,
+        key: &ClassKey,
+        moment: Moment,
+    ) -> Budget {
+        let quotas = &self.scene.fairness.quotas;
         let grant = if moment == Moment::Now { Grant::AnyTask } else { Grant::LaterTask };
-        let mut budget = Budget::new(
-            quotas,
-            outlook,
-            later.as_ref().unwrap_or(self.corrections),
-            role,
-            key,
-            grant,
-        );
+        let mut budget = Budget::new(quotas, outlook, corrections, role, key, grant);
         if moment == Moment::Now && quotas.is_any_firm_leaving() {
             budget.allow_for_sparing(
                 quotas,
@@ -60,13 +65,7 @@ impl<'a> Budgets<'a> {
         budget
     }
 
-    /// The corrections at `moment`, if they may differ from those of the present.
-    fn corrections_at(self, moment: Moment) -> Option<Corrections> {
-        (moment > Moment::AfterVictims && self.may_corrections_change())
-            .then(|| self.corrections.later(self.scene, moment))
-    }
-
-    fn may_corrections_change(self) -> bool {
+    pub(super) fn may_corrections_change(self) -> bool {
         let cluster = self.scene.cluster;
         self.scene.fairness.quotas.has_guarantees()
             && (cluster.next_maintenance_edge().is_some()
@@ -97,17 +96,17 @@ impl<'a> Budgets<'a> {
                 .any(|cap| room(cap.index).is_some_and(|room| cap.need - cap.reserved > room))
         };
         if is_enough
-            || matches!(concern, Concern::Nobody)
+            || concern == Concern::Nobody
             || (window.start == Moment::Now && cautious.forbids() && is_stopped_anyway())
         {
             return cautious;
         }
-        let mut future = Future::new(self, concern, window.precedence, victims);
-        let mut budget = future.budget_at(window.start, role, key);
-        while let Some(start) = future.next_start().filter(|&time| time < window.end)
-            && !budget.forbids()
+        let mut future = Future::new(self, (role, key), concern, window.precedence, victims);
+        let mut budget = future.budget_at(window.start);
+        while !budget.forbids()
+            && let Some(start) = future.next_tighter(window.end)
         {
-            budget.narrow_to(&future.budget_at(Moment::At(start), role, key));
+            budget.narrow_to(&future.budget_at(Moment::At(start)));
         }
         budget
     }
@@ -123,13 +122,13 @@ impl<'a> Budgets<'a> {
         self,
         role: &Role,
         key: &ClassKey,
-        concern: Concern<'_>,
+        concern: Concern,
         window: &Window<'_>,
     ) -> (Budget, bool) {
         let Scene { bookings, fairness, .. } = self.scene;
         let allows = |budget: &Budget| !(budget.forbids() || budget.depends_on_agent);
         let mut outlook = fairness.quotas.outlook();
-        if matches!(concern, Concern::Nobody) {
+        if concern == Concern::Nobody {
             let budget = self.at(&outlook, role, key, Moment::Now);
             let is_enough = allows(&budget);
             return (budget, is_enough);
@@ -146,17 +145,16 @@ impl<'a> Budgets<'a> {
             // A booking that is counted as running hides the guarantee that it would use.
             let is_plentiful = |cap: &Cap| {
                 let untaken = outlook.untaken(cap.index)
-                    + worst.unwrap_or(self.corrections).amounts[cap.index];
+                    + worst.unwrap_or(&self.corrections.amounts)[cap.index];
                 !fairness.quotas.is_promised(cap.index) || cap.most <= untaken
             };
             ((bookings.is_empty() && !looks_ahead) || cautious.caps.iter().all(is_plentiful))
                 && worst.is_none_or(|corrections| {
-                    allows(&Self { corrections, ..self }.at(&outlook, role, key, present))
+                    allows(&self.with(corrections, &outlook, role, key, present))
                 })
         };
         let is_enough = cautious.caps.is_empty()
-            || allows(&cautious)
-                && (matches!(concern, Concern::Beneath(_)) || is_safe_from_guarantees());
+            || allows(&cautious) && (concern == Concern::OwnBranch || is_safe_from_guarantees());
         (cautious, is_enough)
     }
 
@@ -173,27 +171,24 @@ impl<'a> Budgets<'a> {
         let concern = Concern::of(quotas, role, key);
         let window = Window::new(Moment::At(from), key.duration, precedence, self.scene.now());
         let (cautious, is_enough) = self.cautious(role, key, concern, &window);
-        if is_enough || matches!(concern, Concern::Nobody) {
+        if is_enough || concern == Concern::Nobody {
             return (!cautious.forbids() && from < limit).then_some(from);
         }
-        let (mut future, mut time) = (Future::new(self, concern, precedence, &[]), from);
+        let (mut future, mut time) =
+            (Future::new(self, (role, key), concern, precedence, &[]), from);
         while time < limit.min(Time::END) {
-            if !future.budget_at(Moment::At(time), role, key).forbids() {
-                // Quota only tightens when a booking starts.
-                let (start, end) = (time, time + key.duration);
-                loop {
-                    let Some(next) = future.next_start().filter(|&next| next < end) else {
-                        return Some(start);
-                    };
-                    time = next;
-                    if future.budget_at(Moment::At(time), role, key).forbids() {
-                        break;
-                    }
-                }
+            let start = time;
+            // Quota only tightens when a booking starts.
+            while !future.budget_at(Moment::At(time)).forbids() {
+                let Some(next) = future.next_tighter(start + key.duration) else {
+                    return Some(start);
+                };
+                time = next;
             }
             let edge = self.scene.cluster.maintenance_edge_after(time);
-            let edge = edge.filter(|_| !future.is_stopped_at_best(role, key));
-            time = future.next_end().into_iter().chain(edge).min()?;
+            let edge =
+                edge.filter(|_| concern == Concern::Everybody && !future.is_stopped_at_best());
+            time = future.next_looser(edge.unwrap_or(limit).min(limit)).or(edge)?;
         }
         None
     }

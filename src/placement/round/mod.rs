@@ -122,6 +122,7 @@ impl Round<'_> {
         if self.victims.is_in_use() {
             self.victims.follow(step.members(self.writer.scene()));
         }
+        self.corrections.timelines.follow(|| step.members(self.writer.scene()));
         if let Some(changed) = &mut self.changed {
             changed.extend(step.members(self.writer.scene()));
         }
