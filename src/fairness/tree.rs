@@ -205,6 +205,19 @@ impl Tree {
         self.nodes[node].is_only_child
     }
 
+    /// Whether the members beneath a node are in more than one role.
+    pub fn has_several_roles(&self, mut node: NodeId) -> bool {
+        while !self.nodes[node].has_members
+            && let Some(child) = self.children(node).next()
+        {
+            if !self.is_only_child(child) {
+                return true;
+            }
+            node = child;
+        }
+        false
+    }
+
     /// `node` and its ancestors, without the root.
     pub fn path(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
         std::iter::successors(Some(node), |&n| Some(self.nodes[n].parent))

@@ -245,3 +245,31 @@ fn rivals_with_nothing_for_one_task_still_lose_what_another_can_use() {
     let victims = victims(replay);
     assert_eq!((victims.len(), victims[1].as_str()), (2, "t20n0.1"), "{victims:?}");
 }
+
+#[test]
+fn only_a_department_of_several_teams_keeps_a_lead_of_a_twentieth() {
+    // The seventeenth victim leaves 97 against the 104 that there were. One more would leave 98 against 103.
+    for (roles, expected) in
+        [(&["lab/a", "lab/b"][..], 17), (&["lab/a"], 20), (&["lab", "lab"], 20)]
+    {
+        let replay = &mut with_a_team(Config::default().preemption(true));
+        add_agents(replay, 25, "gpu:8");
+        for (number, role) in roles.iter().enumerate() {
+            run(
+                replay,
+                json!({"op": "add_framework", "framework": format!("t{number}"), "roles": [role]}),
+            );
+        }
+        run(
+            replay,
+            json!({"op": "request", "framework": "t0", "request": "sweep", "resources": "gpu:1", "count": 120,
+            "preemptible": true}),
+        );
+        run(replay, json!({"op": "place"}));
+        run(
+            replay,
+            json!({"op": "request", "framework": "f", "request": "train", "resources": "gpu:1", "count": 120}),
+        );
+        assert_eq!(victims(replay).len(), expected, "{roles:?}");
+    }
+}

@@ -289,8 +289,10 @@ impl<'a> Judge<'a> {
     ) -> bool {
         own_shares.is_some_and(|own| {
             let left = Shares::of(self.of_victims(), side, lost, Sign::Minus);
-            own.are_within(left.ceiling(), self.lull)
-                && (own.present < left.present || own.present < self.of_victims().share(side))
+            own.are_within(
+                left.ceiling(side, self.of_victims(), &self.scene.fairness.tree),
+                self.lull,
+            ) && (own.present < left.present || own.present < self.of_victims().share(side))
         })
     }
 

@@ -1,6 +1,6 @@
 //! The shares that an eviction by `share` compares.
 
-use crate::fairness::{Outlook, Sign};
+use crate::fairness::{Outlook, Sign, Tree};
 use crate::id::NodeId;
 use crate::placement::plan::Lull;
 use crate::resources::{Amount, Name};
@@ -9,6 +9,11 @@ use crate::resources::{Amount, Name};
 /// side has this part of what the other is left with. Shares swing by about as much whenever a large job
 /// starts or ends, and following each swing would have the same teams evict each other back and forth.
 const PART_WITH_HISTORY: f64 = 0.5;
+
+/// A department loses a task only to a side that ends with at most this part of its share. Evening out two
+/// departments unsettles their teams, whose evictions unsettle the departments again. If the least difference were
+/// enough, a large cluster would lose most of its preemptible work round after round, and be no fairer for it.
+const PART_OF_A_DEPARTMENT: f64 = 0.95;
 
 /// A branch's present share, and the one that orders placement if history is kept.
 #[derive(Clone, Copy, Default)]
@@ -29,12 +34,16 @@ impl Shares {
         Self { present, with_history }
     }
 
-    /// The most that a batch's side may come to, if the side that it evicts from is left with these.
-    pub fn ceiling(self) -> Self {
-        Self { present: Self::ceiling_of(self.present, self.with_history.is_some()), ..self }
+    /// The most that a batch's side may come to, if it evicts from a `node` that is then left with these.
+    pub fn ceiling(self, node: NodeId, outlook: &Outlook<'_>, tree: &Tree) -> Self {
+        let mut present = Self::ceiling_of(self.present, self.with_history.is_some());
+        if tree.has_several_roles(node) {
+            present = present.min(outlook.share(node) * PART_OF_A_DEPARTMENT);
+        }
+        Self { present, ..self }
     }
 
-    /// The same for a `present` share alone.
+    /// No node that is left with a `present` share has a higher ceiling.
     pub fn ceiling_of(present: f64, has_history: bool) -> f64 {
         if has_history { present * PART_WITH_HISTORY } else { present }
     }

@@ -152,7 +152,7 @@ impl Standings {
         let lost = smallest.iter().map(|(name, held)| (name, *held));
         let is_contested = !tree.is_only_child(node) && place.cover != Cover::All;
         let ceiling = if is_contested {
-            Shares::of(outlook, node, lost, Sign::Minus).ceiling()
+            Shares::of(outlook, node, lost, Sign::Minus).ceiling(node, outlook, tree)
         } else {
             Shares::default()
         };

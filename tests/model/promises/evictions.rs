@@ -134,7 +134,7 @@ fn most_usage(round: &Round<'_>, is_counted: impl Fn(&Job) -> bool) -> Amounts {
         .sum()
 }
 
-/// Whether the request's side can end with a share no greater than the victim's.
+/// Whether the request's side can end with a share no greater than the victim's, and a twentieth below a department's.
 fn is_fair(job: &Job, task: &Task, round: &Round<'_>) -> bool {
     let (books, loser) = (round.after, &round.after.jobs[&task.job]);
     let share = |usage: Amounts, branch: Option<Role>| {
@@ -150,7 +150,15 @@ fn is_fair(job: &Job, task: &Task, round: &Round<'_>) -> bool {
     let staying = staying.filter(|(_, task)| is_on(ours, job, &books.jobs[&task.job]));
     let least: Amounts = staying.map(|(_, task)| task.takes.amounts()).sum();
     let most = most_usage(round, |other| is_on(theirs, loser, other)) - task.takes.amounts();
-    round.needs(job).any(|need| share(least + need, ours) <= share(most, theirs) + 1e-9)
+    let is_department = books.jobs.values().any(|other| {
+        other.role != task.role && theirs.is_some_and(|side| other.role.is_within(side))
+    });
+    let bar = if is_department {
+        0.95 * share(most + task.takes.amounts(), theirs)
+    } else {
+        f64::INFINITY
+    };
+    round.needs(job).any(|need| share(least + need, ours) <= share(most, theirs).min(bar) + 1e-9)
 }
 
 /// With any one of its victims spared, not all that the request wants would fit.
