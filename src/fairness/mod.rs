@@ -36,7 +36,7 @@ pub(crate) use meters::Meters;
 pub(crate) use meters::Readings;
 pub(crate) use notes::{Note, Stops};
 pub(crate) use order::{OrderInputs, View, Visitor};
-pub(crate) use outlook::{Outlook, QuotaOutlook, Suppositions, Totals};
+pub(crate) use outlook::{Guarantee, Outlook, QuotaOutlook, Suppositions, Totals};
 pub(crate) use quota::{Quotas, plain_amount};
 pub(crate) use ranking::{Key, Ranking};
 pub(crate) use tree::{ROOT, Tree};

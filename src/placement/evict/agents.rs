@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::harm::{Harm, Victims, needs_by_size};
-use super::prospects::LazyProspects;
+use super::prospects::{LOOKS_IN_A_TRIAL, Prospects};
 use super::rivals::{COMPARED_RIVALS, LISTED_RIVALS};
 use super::victims::Search;
 use super::walk::Walk;
@@ -27,9 +27,11 @@ const HALVINGS: usize = 1 + HALVINGS_INDEXED;
 pub(super) struct AgentQueue<'a> {
     /// The index of the demand.
     index: usize,
+    /// How many of its tasks had no room at first.
+    wanted: u64,
     agents: BinaryHeap<Reverse<(Harm, Position)>>,
     seen: Bits,
-    /// How many rivals it has taken in. Outside a domain, it walks their units.
+    /// How many rivals it has taken in. Outside a domain, it walks their units until the prospects are known.
     rivals: usize,
     walk: Option<Walk<'a>>,
     /// For each halving, the agent from which its sample goes on, unless there are no more.
@@ -58,31 +60,47 @@ impl<'a> AgentQueue<'a> {
     /// A queue for the demand at `index`. There is none if a domain plainly cannot take the tasks that
     /// are `left`.
     pub fn new(search: &Search<'a>, index: usize, left: u64) -> Option<Self> {
-        if let Some((prospects, domain)) = search
-            .known_prospects()
-            .zip(search.job.only_on)
-            .filter(|_| index == search.job.key.main_demand())
-            && prospects.most_by_victims_in(domain) < left
-        {
-            return None;
-        }
         let walk = || Walk::over(search.judge.scene, &[], &[]).only_on(search.job.masks[index]);
         let walk = search.job.only_on.is_none().then(walk);
         let (agents, seen) = Default::default();
-        let mut queue =
-            Self { index, agents, seen, rivals: 0, walk, roomy_from: [Some(0); HALVINGS] };
+        let mut queue = Self {
+            index,
+            wanted: left,
+            agents,
+            seen,
+            rivals: 0,
+            walk,
+            roomy_from: [Some(0); HALVINGS],
+        };
         // A gang that took all its victims from the first rival would have that one evict the others in turn.
         let rivals = if queue.walk.is_some() { left.saturating_mul(left) as usize } else { 1 };
+        if queue.is_hopeless(search) {
+            return None;
+        }
         queue.take_in(if search.is_exhaustive() { usize::MAX } else { rivals }, search);
         Some(queue)
+    }
+
+    /// The prospects, if they are known and count this demand.
+    fn prospects(&self, search: &Search<'a>) -> Option<&'a Prospects> {
+        search.known_prospects().filter(|_| self.index == search.job.key.main_demand())
+    }
+
+    fn is_hopeless(&self, search: &Search<'a>) -> bool {
+        self.prospects(search)
+            .is_some_and(|known| known.most_by_victims(search.job.only_on) < self.wanted)
     }
 
     /// Goes on to so many rivals in all.
     fn take_in(&mut self, count: usize, search: &Search<'a>) {
         let before = std::mem::replace(&mut self.rivals, count);
         let new = || search.rivals.first(count).get(before..).unwrap_or_default();
-        if let Some(walk) = &mut self.walk {
-            return walk.add(new(), &search.names_by_size(self.index));
+        if search.job.only_on.is_none() {
+            let is_walking = self.prospects(search).is_none();
+            if let Some(walk) = self.walk.as_mut().filter(|_| is_walking) {
+                walk.add(new(), &search.names_by_size(self.index));
+            }
+            return;
         }
         let new = (count <= COMPARED_RIVALS).then(new);
         let has_a_new_rival = |&at: &Position| {
@@ -156,6 +174,10 @@ impl<'a> AgentQueue<'a> {
             if let Some(mut walk) = self.walk.take() {
                 self.look_along(&mut walk, choice, search);
                 self.walk = Some(walk);
+                if self.is_hopeless(search) {
+                    return choice.best = None;
+                }
+                self.look_at_promising(choice, search);
             }
             let is_done = |harm: Harm| match self.rivals < COMPARED_RIVALS {
                 true => {
@@ -173,39 +195,34 @@ impl<'a> AgentQueue<'a> {
             };
             let has_all =
                 self.rivals > if self.walk.is_some() { LISTED_RIVALS } else { COMPARED_RIVALS };
-            if has_all || choice.harm().is_some_and(is_done) || self.is_hopeless(choice, search) {
+            if has_all || choice.harm().is_some_and(is_done) {
                 break;
             }
             if choice.best.is_none() && self.walk.is_some() {
                 search.rivals.tried_in_vain.set(self.rivals);
             }
+            // That spares a walk through all rivals.
+            if self.rivals >= COMPARED_RIVALS
+                && self.walk.is_some()
+                && self.index == search.job.key.main_demand()
+                && !choice.harm().is_some_and(|harm| harm.protected_until.is_none())
+            {
+                search.prospects.into_iter().for_each(|prospects| _ = prospects.force());
+            }
             self.take_in(4 * self.rivals, search);
         }
     }
 
-    /// Whether the prospects show that no agent can be cleared, or none at once if the `choice` has to wait. That
-    /// spares a walk through all rivals.
-    fn is_hopeless(&self, choice: &Choice, search: &mut Search<'a>) -> bool {
-        let is_worth_it = self.rivals >= COMPARED_RIVALS
-            && self.walk.is_some()
-            && self.index == search.job.key.main_demand();
-        let Some(prospects) = search.prospects.filter(|_| is_worth_it) else { return false };
-        match choice.harm() {
-            None => prospects.force().promising().all(|at| search.clear(at, self.index).is_none()),
-            Some(harm) if harm.protected_until.is_some() && self.rivals >= COMPARED_RIVALS => {
-                let touched = search.trial.touched().clone();
-                let mut ready = prospects.force().promising().filter(|&at| {
-                    touched.get(at) || prospects.force().may_help_at_once(at, self.index)
-                });
-                !search.rivals.may_have_lower_priority(harm.grade)
-                    && ready.all(|at| {
-                        search
-                            .clear(at, self.index)
-                            .is_none_or(|found| found.0.protected_until.is_some())
-                    })
+    /// Looks at the agents that the prospects show for the rivals so far.
+    fn look_at_promising(&mut self, choice: &mut Choice, search: &mut Search<'a>) {
+        let rivals = if self.rivals > LISTED_RIVALS { usize::MAX } else { self.rivals };
+        for position in self.prospects(search).into_iter().flat_map(|known| known.promising(rivals))
+        {
+            if !self.seen.get(position) {
+                self.look_at(position, search);
             }
-            Some(_) => false,
         }
+        self.try_likely(choice, search);
     }
 
     /// Clears on trial each agent in the queue that may do better than the best so far.
@@ -225,7 +242,7 @@ impl<'a> AgentQueue<'a> {
             let cleared = search.clear(position, self.index);
             if cleared.as_ref().is_none_or(|found| found.0.protected_until != least.protected_until)
             {
-                search.prospects.into_iter().for_each(LazyProspects::note_failure);
+                search.note_failure(LOOKS_IN_A_TRIAL);
             }
             if let Some((harm, victims)) = cleared {
                 choice.tried.push(Reverse((harm, position)));
@@ -238,7 +255,9 @@ impl<'a> AgentQueue<'a> {
 
     fn look_along(&mut self, walk: &mut Walk<'a>, choice: &mut Choice, search: &mut Search<'a>) {
         let (scene, mut passed) = (search.judge.scene, None);
-        while let Some(band) = walk.next_band(passed) {
+        while self.prospects(search).is_none()
+            && let Some(band) = walk.next_band(passed)
+        {
             let beside = |best: Harm| {
                 (best.protected_until, best.grade).cmp(&(band.protected_until, band.grade))
             };
@@ -249,16 +268,19 @@ impl<'a> AgentQueue<'a> {
             while let Some(least) = walk.least_harm_in(band)
                 && choice.is_beaten_by(least, Position::MAX)
                 && sampled < SAMPLE
+                && self.prospects(search).is_none()
             {
                 let Some(task) = walk.take(band, search) else { continue };
                 let is_sample = choice.harm().is_some_and(|best| beside(best).is_eq());
                 let gang = scene.task(task).whole_gang().map(|gang| scene.model.tasks().gang(gang));
                 let tasks = gang.into_iter().flat_map(|gang| gang.core()).chain([task]);
                 for position in tasks.map(|task| scene.position_of(task)) {
-                    let is_likely = !self.seen.get(position)
-                        && search.may_help(position, self.index)
-                        && self.look_at(position, search);
-                    sampled += usize::from(is_sample && is_likely);
+                    if !self.seen.get(position) && search.may_help(position, self.index) {
+                        match self.look_at(position, search) {
+                            true => sampled += usize::from(is_sample),
+                            false => search.note_failure(1),
+                        }
+                    }
                 }
                 self.try_likely(choice, search);
             }

@@ -3,6 +3,7 @@
 //! | file | job |
 //! |---|---|
 //! | `standings` | keeps those who have preemptible tasks in the order in which they should lose them |
+//! | `losable` | says what a team could lose by share, whoever asks |
 //! | `screen`, `rivals` | refuses a batch early, or lists the members that might lose a task to it |
 //! | `fruitless` | puts off the rivals that have had nothing of use |
 //! | `misses` | refuses a batch that is no smaller than one which has just failed |
@@ -26,6 +27,7 @@ mod domains;
 mod fruitless;
 mod harm;
 mod holdings;
+mod losable;
 mod misses;
 mod prospects;
 mod quota;
@@ -120,7 +122,8 @@ impl VictimCache {
             .for_each(|&member| self.lesser_work.forget(scene.fairness.tree.parent(member)));
         if self.standings.borrow().is_none() {
             changed.extend(scene.model.tasks().candidates().keys());
-            self.standings.replace(Some(Standings::default()));
+            let in_round = (!self.is_between_rounds).then(|| scene.now());
+            self.standings.replace(Some(Standings::new(in_round)));
         }
         if !changed.is_empty()
             && let Some(standings) = &mut *self.standings.borrow_mut()

@@ -16,10 +16,12 @@ use crate::placement::bookings::{Outlines, Spent};
 use crate::placement::plan::{Caches, Finder};
 use crate::resources::{Amount, Name, THOUSANDTH, UNIT};
 
-/// After so many agents have been cleared in vain, prospects are likely to save more than they cost.
-const IN_VAIN: usize = 12;
+/// After so many looks at agents in vain, prospects are likely to save more than they cost.
+const IN_VAIN: usize = 36;
 /// Every borrower is a rival of a batch that is owed, so its prospects cost far more, and it seldom fails.
-const IN_VAIN_IF_OWED: usize = 128;
+const IN_VAIN_IF_OWED: usize = 384;
+/// Clearing an agent on trial costs as much as so many looks.
+pub(super) const LOOKS_IN_A_TRIAL: usize = 3;
 /// Adding up sources in a table of all agents pays from one source for so many agents on.
 const SOURCES_WORTH_A_TABLE: usize = 64;
 
@@ -27,7 +29,7 @@ const SOURCES_WORTH_A_TABLE: usize = 64;
 pub(super) struct LazyProspects<'a> {
     known: &'a OnceCell<Prospects>,
     work_out: &'a dyn Fn() -> Prospects,
-    /// How many more agents may be cleared in vain before they are worked out.
+    /// How many more looks may be in vain before they are worked out.
     patience: Cell<usize>,
 }
 
@@ -52,9 +54,9 @@ impl<'a> LazyProspects<'a> {
         self.known.get_or_init(self.work_out)
     }
 
-    /// Notes that an agent could not be cleared, or only later than it had seemed.
-    pub fn note_failure(&self) {
-        if self.runs_out_after(1) {
+    /// Notes so many `looks` at agents that could not be cleared, or only later than it had seemed.
+    pub fn note_failure(&self, looks: usize) {
+        if self.runs_out_after(looks) {
             self.force();
         }
     }
@@ -102,6 +104,8 @@ struct Prospect {
     /// How many tasks fit now, and at most once victims have stopped.
     tasks_now: u64,
     tasks: u64,
+    /// The index of the first rival with a source on it.
+    first_rival: Option<u32>,
 }
 
 /// A task that may be a victim.
@@ -161,15 +165,13 @@ impl Prospects {
                 || judge.most_lost_by_side(member, relation, name),
                 |last| last.of_side,
             );
-            self.rivals.push(Losses {
-                own: judge.most_lost(member, relation, name),
-                side: relation.side,
-                of_side,
-            });
+            let own = judge.most_lost(member, relation, name);
+            self.rivals.push(Losses { own, side: relation.side, of_side });
             for Holding { names, listed_by, units, tasks } in
                 &*holdings.of(judge.scene, member, name)
             {
-                let most = if names.get(*listed_by) == Some(name) { of_side } else { u64::MAX };
+                let most =
+                    if names.get(*listed_by) == Some(name) { own.min(of_side) } else { u64::MAX };
                 let in_time = units.iter().filter(|alike| judge.is_in_time(|| alike.rank));
                 // One unit of a grade that is allowed speaks for all. One that is refused speaks for larger ones.
                 let (mut allowed, mut refused) = (SmallVec::<[_; 8]>::new(), None);
@@ -253,7 +255,8 @@ impl Prospects {
         {
             self.ready.insert(position);
         }
-        Some(Prospect { position, spare: spare.max(0) as u64, tasks_now: 0, tasks })
+        let first_rival = sources.first().map(|source| source.rival);
+        Some(Prospect { position, spare: spare.max(0) as u64, tasks_now: 0, tasks, first_rival })
     }
 
     /// How many tasks an amount is enough for. The index shows only the largest hole in a device, so that
@@ -315,17 +318,21 @@ impl Prospects {
         self.agents.is_empty()
     }
 
-    /// The agents on which victims may make room for a task of the demand that is counted.
-    pub fn promising(&self) -> impl Iterator<Item = Position> {
-        self.agents.iter().map(|agent| agent.position).filter(|&at| self.hosts.get(at))
+    /// The agents on which victims may make room for a task of the demand that is counted, and one of the first so
+    /// many `rivals` has some.
+    pub fn promising(&self, rivals: usize) -> impl Iterator<Item = Position> {
+        let is_among = move |agent: &&Prospect| {
+            agent.first_rival.is_some_and(|first| (first as usize) < rivals)
+        };
+        self.agents.iter().filter(is_among).map(|agent| agent.position)
     }
 
-    /// How many fit at most on those of some `agents` that have a possible victim.
-    pub fn most_by_victims_in(&self, agents: &Bits) -> u64 {
-        let hosts = agents.iter().filter(|&at| self.roomy.get(at) && self.hosts.get(at));
-        let tasks =
-            |at| self.agents[self.agents.partition_point(|agent| agent.position < at)].tasks;
-        hosts.map(tasks).sum()
+    /// How many fit at most on the agents that have a possible victim, in a `domain` or anywhere.
+    pub fn most_by_victims(&self, domain: Option<&Bits>) -> u64 {
+        let tasks = |agent: &Prospect| agent.first_rival.map_or(0, |_| agent.tasks);
+        let Some(domain) = domain else { return self.agents.iter().map(tasks).sum() };
+        let find = |at| &self.agents[self.agents.partition_point(|agent| agent.position < at)];
+        domain.iter().filter(|&at| self.roomy.get(at)).map(find).map(tasks).sum()
     }
 
     /// Whether victims may make room on the agent for a task of the demand at `index`.

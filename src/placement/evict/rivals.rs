@@ -170,7 +170,7 @@ impl<'a> Rivals<'a> {
         let (Judge { scene, mode, outlook, .. }, own) = (&self.judge, self.stances[level]);
         let is_by_grade = level == 0 && *mode == Mode::Priority;
         let list_own = |list: &mut List| match level {
-            0 => self.list_beneath(own.side, list),
+            0 => self.list_beneath(own.side, own, list),
             _ => self.list_around(level - 1, list),
         };
         let highest = self.standings.ceiling_beside(*scene, own.side);
@@ -191,18 +191,18 @@ impl<'a> Rivals<'a> {
                 || own.is_owed
                 || shares.is_some_and(|own| own.are_within(sibling.ceiling, self.judge.lull));
             if may_lose && sibling.node != own.side {
-                self.list_beneath(sibling.node, list)?;
+                self.list_beneath(sibling.node, own, list)?;
             }
         }
         own_place.map_or(ControlFlow::Continue(()), |_| list_own(list))
     }
 
-    fn list_beneath(&self, node: NodeId, list: &mut List) -> ControlFlow<()> {
+    fn list_beneath(&self, node: NodeId, stance: Relation, list: &mut List) -> ControlFlow<()> {
         if !self.judge.scene.fairness.tree.is_member(node) {
-            return self
-                .standings
-                .children(node)
-                .try_for_each(|(_, child)| self.list_beneath(child.node, list));
+            let children = self.standings.children(node).map(|(_, child)| child);
+            return children
+                .filter(|child| stance.is_owed || !child.is_safe_from_shares)
+                .try_for_each(|child| self.list_beneath(child.node, stance, list));
         }
         match self.fruitless.is_some_and(|(known, need)| known.has(node, need, &self.judge)) {
             true => list.later.push(node),

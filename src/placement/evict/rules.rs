@@ -118,10 +118,26 @@ fn roles_apart<'r>(role: &'r Role, other: &'r Role) -> impl Iterator<Item = &'r 
     role.lineage().take_while(|role| !other.is_within(role))
 }
 
-/// Whether `role` plainly covers every one of the tasks.
-fn covers_all(outlook: &Outlook<'_>, role: &Role, tasks: &Candidates) -> bool {
-    outlook.quota.guarantees(role).all(|g| g.consumed <= g.amount || !tasks.holds_any(g.name))
-        && outlook.quota.guarantees(role).any(|g| tasks.smallest().any(|(name, _)| name == g.name))
+/// The least that a victim's side is counted as losing of a name, for a `cause`. A side may be taken below its
+/// guarantee by the last victim, but not for a share.
+fn counted_loss(cause: EvictionCause, least: Option<Amount>) -> Amount {
+    least.filter(|_| cause == EvictionCause::Share).unwrap_or(0).max(1)
+}
+
+/// Whether the guarantees of `role` plainly keep every one of the tasks from going for a `cause`.
+fn protects_all(
+    outlook: &Outlook<'_>,
+    role: &Role,
+    tasks: &Candidates,
+    cause: EvictionCause,
+) -> bool {
+    let least = |name| tasks.smallest().find(|held| held.0 == name).map(|held| held.1);
+    let mut is_any_held = false;
+    outlook.quota.guarantees(role).all(|g| {
+        let least = least(g.name);
+        is_any_held |= least.is_some();
+        g.consumed - counted_loss(cause, least) < g.amount || !tasks.holds_any(g.name)
+    }) && is_any_held
 }
 
 /// The note of an imminent booking, for a batch that it binds whatever their tiers.
@@ -321,8 +337,8 @@ impl<'a> Judge<'a> {
             Mode::Priority => tasks.lowest_grade(),
         };
         let mut apart = roles_apart(self.scene.fairness.tree.role(rival), self.role());
-        self.better_right(relation, grade, tasks.smallest()).is_some()
-            && !apart.any(|role| covers_all(&self.outlook, role, tasks))
+        self.better_right(relation, grade, tasks.smallest())
+            .is_some_and(|cause| !apart.any(|role| protects_all(&self.outlook, role, tasks, cause)))
     }
 
     /// Whether some unit of `rival` might be a victim that has this grade, holds just these `names`,
@@ -334,8 +350,13 @@ impl<'a> Judge<'a> {
         names: &[Name],
         least: (&Name, Amount),
     ) -> bool {
-        self.better_right(relation, grade, [least].into_iter()).is_some()
-            && !self.is_covered(rival, grade, |name| names.contains(name))
+        let lost = |name: &Name| {
+            if name == least.0 { least.1.max(1) } else { names.contains(name).into() }
+        };
+        self.better_right(relation, grade, [least].into_iter()).is_some_and(|cause| {
+            (cause != EvictionCause::Share || self.keeps_its_guarantees(rival, lost))
+                && !self.is_covered(rival, grade, |name| names.contains(name))
+        })
     }
 
     /// The most of `name` that a rival could lose and keep its guarantees, in thousandths. This must be asked
@@ -391,9 +412,9 @@ impl<'a> Judge<'a> {
             return Err(Protection::Guarantee);
         }
         let cause = self.better_right(relation, victim.harm.grade, victim.amounts());
-        let mut apart = roles_apart(self.scene.fairness.tree.role(victim.member), self.role());
+        let lost = |name: &Name| victim.held.amount(name) + victim.extras_held.amount(name);
         match cause.ok_or(Protection::Equal)? {
-            EvictionCause::Share if !apart.all(|above| self.keeps_a_guarantee(above, victim)) => {
+            EvictionCause::Share if !self.keeps_its_guarantees(victim.member, lost) => {
                 Err(Protection::Guarantee)
             }
             _ if self.is_braked(victim) => Err(Protection::Settling),
@@ -429,12 +450,14 @@ impl<'a> Judge<'a> {
         !(is_higher || self.covers(guest) || self.is_braked(guest))
     }
 
-    /// Whether `role` stays at or over its guarantee of some name that the victim holds, if it has one.
-    fn keeps_a_guarantee(&self, role: &Role, victim: &Victim) -> bool {
-        let lost = |name| victim.held.amount(name) + victim.extras_held.amount(name);
-        let mut held =
-            self.of_victims().quota.guarantees(role).filter(|g| lost(g.name) > 0).peekable();
-        held.peek().is_none() || held.any(|g| g.consumed - lost(g.name) >= g.amount)
+    /// Whether each role on a rival's side stays at or over its guarantee of some name that it has `lost` some of, if
+    /// it has such a guarantee.
+    fn keeps_its_guarantees(&self, rival: NodeId, lost: impl Fn(&Name) -> Amount) -> bool {
+        roles_apart(self.scene.fairness.tree.role(rival), self.role()).all(|role| {
+            let mut held =
+                self.of_victims().quota.guarantees(role).filter(|g| lost(g.name) > 0).peekable();
+            held.peek().is_none() || held.any(|g| g.consumed - lost(g.name) >= g.amount)
+        })
     }
 
     /// Whether a role above both covers the victim, and could not cover the batch in its place: the

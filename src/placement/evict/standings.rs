@@ -9,11 +9,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::losable::{amount_of, keep_least, least_losable};
 use super::shares::Shares;
 use crate::fairness::{Outlook, Sign};
 use crate::id::NodeId;
 use crate::placement::bookings::Scene;
 use crate::placement::model::{Grade, Needs};
+use crate::time::Time;
 
 /// How much of what a node could lose is safe from its siblings.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +68,8 @@ pub(super) struct Exposure {
     pub node: NodeId,
     /// A sibling whose shares come to more than this can evict nothing from it by share.
     pub ceiling: Shares,
+    /// None of its units can go for a batch that is not owed.
+    pub is_safe_from_shares: bool,
     /// The lowest grade of a member's units.
     grade: Option<Grade>,
 }
@@ -75,8 +79,10 @@ struct Branch {
     children: BTreeMap<Place, Box<Exposure>>,
     /// How many children have each present ceiling, as bits, apart from those that are all covered.
     ceilings: BTreeMap<u64, usize>,
+    /// How many children are not safe from shares.
+    exposed: usize,
     grades: BTreeMap<Grade, usize>,
-    /// Every unit beneath it holds at least this. It is not raised when units go.
+    /// Every unit beneath it holds at least this. It is raised only where it has one child.
     smallest: Option<Needs>,
 }
 
@@ -85,6 +91,9 @@ impl Branch {
         if place.cover != Cover::All {
             sign.count(&mut self.ceilings, exposure.ceiling.present.to_bits());
         }
+        if !exposure.is_safe_from_shares {
+            sign.step(&mut self.exposed);
+        }
         if let Some(grade) = exposure.grade {
             sign.count(&mut self.grades, grade);
         }
@@ -92,11 +101,9 @@ impl Branch {
 
     fn insert(&mut self, place: Place, exposure: Exposure, smallest: &Needs) {
         self.count(&place, &exposure, Sign::Plus);
+        self.smallest.take_if(|_| self.children.is_empty());
         self.children.insert(place, Box::new(exposure));
-        self.smallest.get_or_insert_with(|| smallest.clone()).retain(|(name, least)| {
-            let held = smallest.iter().find(|held| held.0 == *name);
-            held.inspect(|held| *least = held.1.min(*least)).is_some()
-        });
+        keep_least(&mut self.smallest, smallest);
     }
 
     fn remove(&mut self, place: &Place) {
@@ -111,9 +118,15 @@ pub(super) struct Standings {
     places: FxHashMap<NodeId, Place>,
     /// No unit has a lower grade. It is not raised when units go.
     lowest_grade: Option<Grade>,
+    /// In a round, this is its time. The units whose protection ends by then have started in it.
+    newcomers_until: Option<Time>,
 }
 
 impl Standings {
+    pub fn new(newcomers_until: Option<Time>) -> Self {
+        Self { newcomers_until, ..Self::default() }
+    }
+
     /// Follows a change in what some members hold, have booked or could lose.
     pub fn follow(&mut self, scene: Scene<'_>, members: impl Iterator<Item = NodeId>) {
         let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
@@ -140,23 +153,51 @@ impl Standings {
             return;
         };
         let mut place = Place::of(scene, outlook, node);
-        let is_guaranteed = || {
-            let mut guarantees = outlook.quota.guarantees(tree.role(node));
-            guarantees.any(|g| smallest.iter().any(|held| held.0 == *g.name))
+        let least = |name| amount_of(&smallest, name);
+        let guarantees = || {
+            tree.is_role(node)
+                .then(|| outlook.quota.guarantees(tree.role(node)))
+                .into_iter()
+                .flatten()
         };
+        let is_guaranteed = guarantees().any(|g| least(g.name).is_some());
         if branch.is_some_and(|branch| branch.ceilings.is_empty())
-            || (place.cover == Cover::Some && is_guaranteed())
+            || (place.cover == Cover::Some && is_guaranteed)
         {
             place.cover = Cover::All;
         }
-        let lost = smallest.iter().map(|(name, held)| (name, *held));
-        let is_contested = !tree.is_only_child(node) && place.cover != Cover::All;
-        let ceiling = if is_contested {
-            Shares::of(outlook, node, lost, Sign::Minus).ceiling(node, outlook, tree)
-        } else {
-            Shares::default()
+        let is_safe = place.cover == Cover::All
+            || branch.is_some_and(|branch| branch.exposed == 0)
+            || (is_guaranteed
+                && guarantees().all(|g| g.consumed - least(g.name).unwrap_or(1) < g.amount));
+        let team = || {
+            let first = branch?.children.values().next()?.node;
+            scene
+                .model
+                .tasks()
+                .candidates()
+                .get(&first)
+                .filter(|_| tree.is_role(node) && tree.is_only_child(first))
         };
-        let exposure = Exposure { node, ceiling, grade: units.map(|units| units.lowest_grade()) };
+        let losable = (!is_safe)
+            .then(|| match team() {
+                Some(units) => {
+                    least_losable(units, tree.role(node), &outlook.quota, self.newcomers_until)
+                }
+                None => Some(smallest.clone()),
+            })
+            .flatten();
+        let ceiling = losable.as_ref().filter(|_| !tree.is_only_child(node)).map(|least| {
+            let lost = least.iter().map(|(name, held)| (name, *held));
+            Shares::of(outlook, node, lost, Sign::Minus).ceiling(node, outlook, tree)
+        });
+        let (ceiling, is_safe_from_shares) = (ceiling.unwrap_or_default(), losable.is_none());
+        let exposure = Exposure {
+            node,
+            ceiling,
+            is_safe_from_shares,
+            grade: units.map(|units| units.lowest_grade()),
+        };
         self.lowest_grade = self.lowest_grade.into_iter().chain(exposure.grade).min();
         self.places.insert(node, place.clone());
         self.branches.entry(tree.parent(node)).or_default().insert(place, exposure, &smallest);

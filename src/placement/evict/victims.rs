@@ -152,6 +152,11 @@ impl<'a> Search<'a> {
                 .is_none_or(|prospects| prospects.may_help_at_once(position, index))
     }
 
+    /// As [`LazyProspects::note_failure`].
+    pub fn note_failure(&self, looks: usize) {
+        self.prospects.into_iter().for_each(|prospects| prospects.note_failure(looks));
+    }
+
     pub fn known_prospects(&self) -> Option<&'a Prospects> {
         self.prospects?.get()
     }

@@ -58,12 +58,7 @@ pub(super) struct Walk<'a> {
 /// The least rank after `rank` that is in another band, if the two have the same grade.
 fn end_of_band(rank: VictimRank) -> VictimRank {
     let amount = (rank.amount + 1).checked_next_power_of_two().unwrap_or(u64::MAX);
-    VictimRank { amount, age: newest(), ..rank }
-}
-
-/// An age that ranks before any other.
-fn newest() -> Reverse<(Time, TaskId)> {
-    Reverse((Time::NEVER, TaskId::from(u64::MAX)))
+    VictimRank { amount, age: VictimRank::newest(), ..rank }
 }
 
 impl<'a> Walk<'a> {
@@ -91,12 +86,15 @@ impl<'a> Walk<'a> {
     /// A task of the newest unit in each list that holds just so much of a name, among its least harmful.
     pub fn newest_with(&self, (name, amount): (&Name, Amount)) -> impl Iterator<Item = TaskId> {
         self.lists.iter().filter(move |list| list.name == name).filter_map(move |list| {
-            let least =
-                VictimRank { amount: saturate(amount), age: newest(), ..*list.ranks.first()? };
+            let least = VictimRank {
+                amount: saturate(amount),
+                age: VictimRank::newest(),
+                ..*list.ranks.first()?
+            };
             let mut alike = list
                 .ranks
                 .range(least..)
-                .take_while(|rank| VictimRank { age: newest(), ..**rank } == least);
+                .take_while(|rank| VictimRank { age: VictimRank::newest(), ..**rank } == least);
             alike.find(|&&rank| self.is_of_use(rank)).map(|rank| rank.task())
         })
     }

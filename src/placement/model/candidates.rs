@@ -29,6 +29,11 @@ pub struct VictimRank {
 }
 
 impl VictimRank {
+    /// An age that ranks before any other.
+    pub fn newest() -> Reverse<(Time, TaskId)> {
+        Reverse((Time::NEVER, TaskId::from(u64::MAX)))
+    }
+
     pub fn task(self) -> TaskId {
         self.age.0.1
     }
@@ -82,6 +87,19 @@ impl Candidates {
     /// Each set of names that some units hold, with the list of those units under each name.
     pub fn lists(&self) -> impl Iterator<Item = (&[Name], &[BTreeSet<VictimRank>])> {
         self.by_names.iter().map(|(names, lists)| (&names[..], &lists[..]))
+    }
+
+    pub fn grades(&self) -> impl Iterator<Item = Grade> {
+        self.by_grade.keys().copied()
+    }
+
+    /// The first unit in a `list` that has this grade and is not protected.
+    pub fn first_free(list: &BTreeSet<VictimRank>, grade: Grade) -> Option<&VictimRank> {
+        let from =
+            VictimRank { protected_until: None, grade, amount: 0, age: VictimRank::newest() };
+        list.range(from..)
+            .next()
+            .filter(|first| (first.protected_until, first.grade) == (None, grade))
     }
 
     /// What every one of the units holds at least.

@@ -240,9 +240,7 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
         round.writer.parts().2.fairness.tree.refresh(View::Placement);
     }
     if round.has_acted()
-        && (!is_over
-            || round.has_run_out.get()
-            || options::may_name_newcomers(round.scene(), round.victims))
+        && (!is_over || round.has_run_out.get() || options::may_name_newcomers(round.scene()))
     {
         round.apply(Step::CutShort);
     }

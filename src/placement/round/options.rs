@@ -83,9 +83,9 @@ impl Footing {
 
 /// Whether the next round might evict a task that this one has started, and so could not name.
 /// If there is such a task, the order must be up to date.
-pub fn may_name_newcomers(scene: Scene<'_>, victims: &VictimCache) -> bool {
-    let tree = &scene.fairness.tree;
+pub fn may_name_newcomers(scene: Scene<'_>) -> bool {
+    let (tree, victims) = (&scene.fairness.tree, VictimCache::between_rounds());
     let waiting = |(branch, _)| tree.waiting_members(branch);
-    let may_evict = |member| Footing::new(scene, member, victims, false).options.evict;
+    let may_evict = |member| Footing::new(scene, member, &victims, false).options.evict;
     has_newcomers(scene) && tree.waiting_branches().into_iter().flat_map(waiting).any(may_evict)
 }
