@@ -215,6 +215,11 @@ impl<'a> Precedence<'a> {
         binding.try_fold(0, |all, (bit, _)| Some(all | 1u128.checked_shl(bit)?))
     }
 
+    /// Whether some booking on a booked agent may bind it.
+    pub fn is_bound_on(self, position: Position, scene: Scene<'_>) -> bool {
+        self.rank == Self::LAST || self.on(position, scene).binding_on(position, scene) != Some(0)
+    }
+
     /// Whether every booking binds it.
     #[inline]
     pub(super) fn is_behind_all(&self) -> bool {

@@ -264,9 +264,12 @@ impl<'a> Context<'a> {
         let key = self.key_of(request);
         let window = self.window(key, Moment::Now, precedence);
         let mut trial = self.trial_for(key, window);
-        // Room is the cheaper ground for refusing.
-        count_room(&trial, &self.unbounded_job(request)).ok()?;
-        let budget = self.budgets().of(self.scene.role_of(request), key, &window);
+        let (role, budgets) = (self.scene.role_of(request), self.budgets());
+        // Room is the cheaper ground for refusing. But a plan in a domain begins with the same count.
+        if key.required_depth().is_none() || !budgets.is_no_hindrance(role, key, &window) {
+            count_room(&trial, &self.unbounded_job(request)).ok()?;
+        }
+        let budget = budgets.of(role, key, &window);
         let job =
             Job { first: self.first_for(key), budget: &budget, ..self.unbounded_job(request) };
         let found = plan(&mut trial, &job, &mut SearchCache::default()).ok()?;

@@ -24,6 +24,9 @@ const KEPT_COUNTS: usize = 32;
 /// many needs a closer look.
 const FEW: u64 = 16;
 
+/// A job that is confined to no more agents than this is counted agent by agent.
+const MANY_AGENTS: usize = 512;
+
 /// Counts for the whole cluster.
 enum Base {
     Sums(Arc<Sums>),
@@ -155,8 +158,12 @@ pub fn keep_likely(
         return counts;
     };
     let is_capped = job.key.max_per_agent.or(job.key.demands[index].max_per_agent).is_some();
-    match trial.caches.filter(|_| !(is_capped && job.key.owner.is_some())) {
-        _ if job.only_on.is_some() => {
+    let caches = trial.caches.filter(|_| !(is_capped && job.key.owner.is_some()));
+    let is_wide = job.only_on.is_none_or(|agents| agents.count() > MANY_AGENTS);
+    let closing = caches.filter(|_| is_wide).map(|_| trial.closing()).unwrap_or_default();
+    let layers = caches.filter(|_| is_wide).and_then(|_| layers(&finder, &closing));
+    match caches {
+        _ if job.only_on.is_some() && layers.is_none() => {
             counts.set_within(domains, &finder.agents.to_bits(), &finder, groups)
         }
         None => {
@@ -165,8 +172,7 @@ pub fn keep_likely(
             counts.base = Some(Base::Sums(Arc::new(sums)));
         }
         Some(caches) => {
-            let closing = trial.closing();
-            let (base, mut doubtful) = match layers(&finder, &closing) {
+            let (base, mut doubtful) = match layers {
                 Some((layers, uncounted)) => (Base::Layers(layers, scene.domains()), uncounted),
                 None => {
                     // The kept counts are of what is free, whatever is booked and whenever the batch would end.

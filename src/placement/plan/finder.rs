@@ -166,8 +166,8 @@ impl<'a> Finder<'a> {
         };
         self.trial.index().is_some()
             && self.demand.shape.scalars().is_some()
-            && !self.trial.differs_on(position)
             && self.needs.iter().all(is_counted)
+            && !self.trial.really_differs_on(position)
     }
 
     /// Whether a task fits on the agent. This is quicker than finding what it would get.

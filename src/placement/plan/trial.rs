@@ -96,6 +96,14 @@ impl<'a> Trial<'a> {
         self.touched.get(position) || self.scene.bookings.agents().get(position)
     }
 
+    /// The same, with a look at whether any of its bookings binds the batch.
+    #[inline]
+    pub(super) fn really_differs_on(&self, position: Position) -> bool {
+        self.differs_on(position)
+            && (self.touched.get(position)
+                || self.window.precedence.is_bound_on(position, self.scene))
+    }
+
     /// Whether the bookings on the agent plainly leave too little for a task. This is much quicker
     /// than working out its [room](Self::room).
     #[inline]
