@@ -188,8 +188,8 @@ impl Quotas {
     /// The top of the branch that `role` is in. Quota in one branch depends on the others only through the
     /// cluster's [totals](super::Totals).
     ///
-    /// That is the highest role on its path that has a quota, or whose guarantees of some names may protect what is
-    /// borrowed of another. A role with no such path is a branch by itself.
+    /// That is the highest role on its path that has a quota, or else the role itself. Where guarantees are lent, a
+    /// department whose teams are guaranteed GPUs and no cpus counts too, since it may protect the cpus that they borrow.
     pub fn branch_of<'a>(&self, role: &'a Role) -> &'a Role {
         let binds = |above: &&Role| {
             let lines = self.lines(above);

@@ -249,9 +249,14 @@ fn rivals_with_nothing_for_one_task_still_lose_what_another_can_use() {
 #[test]
 fn only_a_department_of_several_teams_keeps_a_lead_of_a_twentieth() {
     // The seventeenth victim leaves 97 against the 104 that there were. One more would leave 98 against 103.
-    for (roles, expected) in
-        [(&["lab/a", "lab/b"][..], 17), (&["lab/a"], 20), (&["lab", "lab"], 20)]
-    {
+    // A gang's victims all count against the 120 at first.
+    let several = &["lab/a", "lab/b"][..];
+    for (roles, is_gang, expected) in [
+        (several, false, 17),
+        (several, true, 20),
+        (&["lab/a"], false, 20),
+        (&["lab", "lab"], false, 20),
+    ] {
         let replay = &mut with_a_team(Config::default().preemption(true));
         add_agents(replay, 25, "gpu:8");
         for (number, role) in roles.iter().enumerate() {
@@ -268,8 +273,40 @@ fn only_a_department_of_several_teams_keeps_a_lead_of_a_twentieth() {
         run(replay, json!({"op": "place"}));
         run(
             replay,
-            json!({"op": "request", "framework": "f", "request": "train", "resources": "gpu:1", "count": 120}),
+            json!({"op": "request", "framework": "f", "request": "train", "resources": "gpu:1", "count": 80}),
         );
-        assert_eq!(victims(replay).len(), expected, "{roles:?}");
+        run(replay, json!({"op": "place"}));
+        let more = json!({"op": "request", "framework": "f", "request": "more", "resources": "gpu:1", "count": 20, "gang": is_gang});
+        run(replay, more);
+        assert_eq!(victims(replay).len(), expected, "{roles:?}, {is_gang}");
     }
+}
+
+#[test]
+fn victims_that_are_of_no_use_to_a_long_task_still_go_for_a_short_one() {
+    let replay = &mut with_a_team(Config::default().preemption(true));
+    add_agents(replay, 20, "gpu:8");
+    for number in 0..20 {
+        let team = format!("t{number}");
+        run(replay, json!({"op": "add_framework", "framework": team, "roles": [team]}));
+        let sweep = json!({"op": "request", "framework": team, "request": "sweep", "resources": "gpu:1", "count": 8,
+            "preemptible": true});
+        run(replay, sweep);
+        run(
+            replay,
+            json!({"op": "set_maintenance", "agent": format!("n{number}"), "start": 100, "duration": 900}),
+        );
+    }
+    run(replay, json!({"op": "place"}));
+    for (request, duration) in [("long", 200), ("short", 50)] {
+        run(
+            replay,
+            json!({"op": "request", "framework": "f", "request": request, "resources": "gpu:1", "duration": duration}),
+        );
+    }
+    let round = run(replay, json!({"op": "place"}));
+    let served = Vec::from_iter(
+        round["preemptions"].as_array().unwrap().iter().map(|victim| &victim["for"]["request"]),
+    );
+    assert_eq!(served, ["short"]);
 }

@@ -31,7 +31,7 @@ pub struct Corrections {
     pub(super) amounts: Amounts,
     if_spared: OnceCell<Amounts>,
     at_worst: OnceCell<Amounts>,
-    /// They last for a round or less. Meanwhile they keep what is worked out of the future.
+    /// Corrections last for a round or less. Meanwhile they keep what is worked out of the future.
     outages: OnceCell<Outages>,
     later: RefCell<(ChangeMark, BTreeMap<Moment, Amounts>)>,
     pub timelines: Timelines,

@@ -26,7 +26,7 @@ struct Gauge {
     /// What they had taken or were owed.
     claimed: Amount,
     correction: Amount,
-    /// Somebody else is owed something as long as what they are owed is above this.
+    /// Their sum of what is owed is a change from quota's own figures. At this, the batch's role alone is owed anything.
     floor: Amount,
     is_anybody_owed: bool,
 }
@@ -68,7 +68,7 @@ impl<'a> Future<'a> {
         elsewhere.count(&timeline.present(id).sums, Sign::Minus);
         precedence.exceptions(scene).for_each(|b| own.change_places(b, timeline.place, precedence));
         if concern == Concern::Everybody {
-            timeline.sum(id, scene);
+            timeline.sum_others(id, scene);
         }
         let mut this = Self {
             budgets,
@@ -116,7 +116,7 @@ impl<'a> Future<'a> {
         while self.counted == self.timeline.entries.len() && self.timeline.horizon < before {
             self.timeline.look_further(self.budgets.scene);
             if self.concern == Concern::Everybody {
-                self.timeline.sum(self.own.0, self.budgets.scene);
+                self.timeline.sum_others(self.own.0, self.budgets.scene);
             }
         }
         let coming = &self.timeline.entries[self.counted..];

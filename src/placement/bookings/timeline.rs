@@ -17,7 +17,7 @@ use crate::id::NodeId;
 use crate::resources::Role;
 use crate::time::Time;
 
-/// So many ends of tasks are listed at first.
+/// So many ends of tasks are listed at first. Tests have few tasks, and must outrun the list too.
 const FIRST_ENDS: usize = if cfg!(debug_assertions) { 1 } else { 32 };
 
 /// One for each kind of place.
@@ -67,7 +67,7 @@ pub(super) struct Entry {
     pub time: Time,
     pub branch: BranchId,
     pub events: SmallVec<[Event; 1]>,
-    /// These two are known once the branch has been [summed](Timeline::sum).
+    /// These two are known once the branch has been [summed](Timeline::sum_others).
     pub counted: Counted,
     pub change: Sums,
 }
@@ -236,7 +236,7 @@ impl Timeline {
     }
 
     /// Works out what each entry changes, apart from those of a batch's `own` branch.
-    pub fn sum(&mut self, own: BranchId, scene: Scene<'_>) {
+    pub fn sum_others(&mut self, own: BranchId, scene: Scene<'_>) {
         if self.unsummed.iter().all(|index| index == own.0) {
             return;
         }

@@ -4,6 +4,7 @@
 //! size that is needed, and then from the least harmful on. It takes in more rivals until the victims that
 //! it has are [good enough](Search::is_good_enough). Among those rivals, every agent is looked at that could
 //! be cleared with a lower grade than the best so far. Of those that could only do with less size, a sample is.
+//! Once the [prospects](super::prospects) are known, it looks at the agents that those show instead.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -86,6 +87,7 @@ impl<'a> AgentQueue<'a> {
         search.known_prospects().filter(|_| self.index == search.job.key.main_demand())
     }
 
+    /// Whether the prospects show too little room for the tasks.
     fn is_hopeless(&self, search: &Search<'a>) -> bool {
         self.prospects(search)
             .is_some_and(|known| known.most_by_victims(search.job.only_on) < self.wanted)
@@ -95,12 +97,11 @@ impl<'a> AgentQueue<'a> {
     fn take_in(&mut self, count: usize, search: &Search<'a>) {
         let before = std::mem::replace(&mut self.rivals, count);
         let new = || search.rivals.first(count).get(before..).unwrap_or_default();
-        if search.job.only_on.is_none() {
-            let is_walking = self.prospects(search).is_none();
-            if let Some(walk) = self.walk.as_mut().filter(|_| is_walking) {
-                walk.add(new(), &search.names_by_size(self.index));
-            }
-            return;
+        let is_known = self.prospects(search).is_some();
+        match &mut self.walk {
+            Some(_) if is_known => return,
+            Some(walk) => return walk.add(new(), &search.names_by_size(self.index)),
+            None => {}
         }
         let new = (count <= COMPARED_RIVALS).then(new);
         let has_a_new_rival = |&at: &Position| {
@@ -175,7 +176,8 @@ impl<'a> AgentQueue<'a> {
                 self.look_along(&mut walk, choice, search);
                 self.walk = Some(walk);
                 if self.is_hopeless(search) {
-                    return choice.best = None;
+                    choice.best = None;
+                    return;
                 }
                 self.look_at_promising(choice, search);
             }
@@ -201,11 +203,11 @@ impl<'a> AgentQueue<'a> {
             if choice.best.is_none() && self.walk.is_some() {
                 search.rivals.tried_in_vain.set(self.rivals);
             }
-            // That spares a walk through all rivals.
+            // The prospects cost less than a walk through all rivals.
             if self.rivals >= COMPARED_RIVALS
                 && self.walk.is_some()
                 && self.index == search.job.key.main_demand()
-                && !choice.harm().is_some_and(|harm| harm.protected_until.is_none())
+                && choice.harm().is_none_or(|harm| harm.protected_until.is_some())
             {
                 search.prospects.into_iter().for_each(|prospects| _ = prospects.force());
             }

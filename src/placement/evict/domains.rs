@@ -11,6 +11,7 @@ use super::Proposal;
 use super::holdings::Holdings;
 use super::misses::Miss;
 use super::prospects::{LazyProspects, Prospects};
+use super::reach::Reach;
 use super::rivals::COMPARED_RIVALS;
 use super::rules::Mode;
 use super::victims::Search;
@@ -31,27 +32,37 @@ const FEW_UNITS: usize = 2048;
 const FEW_UNITS_ANYWHERE: usize = 128;
 
 impl Search<'_> {
-    pub fn run(mut self, holdings: &Holdings) -> Result<Proposal, Miss> {
+    /// If it fails, it may add to the asker's `reaches`.
+    pub fn run(mut self, holdings: &Holdings, reaches: &mut Vec<Reach>) -> Result<Proposal, Miss> {
         let prospects = OnceCell::new();
-        self.look(holdings, &prospects).ok_or_else(|| {
-            match prospects.get().is_some_and(Prospects::are_none)
-                && self.tasks_with_room_now(1) == 0
-            {
+        self.look(holdings, reaches, &prospects).ok_or_else(|| {
+            let Some(prospects) = prospects.get() else { return Miss::NotFound };
+            reaches.extend(self.has_many_rivals().then(|| Reach::of(&self, prospects)).flatten());
+            match prospects.are_none() && self.tasks_with_room_now(1) == 0 {
                 true => Miss::NoAgent,
                 false => Miss::NotFound,
             }
         })
     }
 
+    fn has_many_rivals(&self) -> bool {
+        self.rivals.all().len() >= COMPARED_RIVALS
+    }
+
     /// How many tasks of the main demand have room with no victim. It stops counting at `enough`.
-    fn tasks_with_room_now(&self, enough: u64) -> u64 {
+    pub fn tasks_with_room_now(&self, enough: u64) -> u64 {
         let (now, spent) = (self.now(), Spent::new());
         let finder = Finder::new(&now, self.job, self.job.key.main_demand(), &spent);
         finder.map_or(0, |finder| finder.count_up_to(enough))
     }
 
     /// The best proposal, if there is any. It leaves behind the `prospects` that it has had to work out.
-    fn look(&mut self, holdings: &Holdings, prospects: &OnceCell<Prospects>) -> Option<Proposal> {
+    fn look(
+        &mut self,
+        holdings: &Holdings,
+        reaches: &[Reach],
+        prospects: &OnceCell<Prospects>,
+    ) -> Option<Proposal> {
         let (scene, job) = (self.judge.scene, self.job);
         let likely = if self.has_room_coming() {
             Likely::All
@@ -63,6 +74,9 @@ impl Search<'_> {
         self.context.rests_on_window(job.key.duration);
         self.heed_quota();
         let is_limited = self.may_get_within_quota().then(|| !self.passed_limits().is_empty())?;
+        if !is_limited && prospects.get().is_none() && self.is_out_of_reach(reaches) {
+            return None;
+        }
         let work_out = || Prospects::of(self, holdings);
         let prospects = LazyProspects::new(prospects, &work_out, self.rivals.is_owed());
         let among = Among { search: self, is_limited, prospects: &prospects };

@@ -3,6 +3,8 @@
 //! In a long contest most teams that are rich enough to lose a task have none to lose: it has just started, or a
 //! guarantee protects it. Finding that out once for each change spares every later search a visit to them.
 
+use smallvec::SmallVec;
+
 use crate::cluster::widen;
 use crate::fairness::{Guarantee, QuotaOutlook};
 use crate::placement::model::{Candidates, Grade, Needs};
@@ -17,7 +19,8 @@ pub(super) fn least_losable(
     outlook: &QuotaOutlook<'_>,
     newcomers_until: Option<Time>,
 ) -> Option<Needs> {
-    let mut least = None::<Needs>;
+    let (mut least, guarantees) =
+        (None::<Needs>, SmallVec::<[_; 2]>::from_iter(outlook.guarantees(role)));
     for (names, lists) in units.lists() {
         let is_awaited = |until| Some(until) > newcomers_until;
         let latest = lists.first().and_then(|list| list.last()?.protected_until);
@@ -36,7 +39,7 @@ pub(super) fn least_losable(
             else {
                 continue;
             };
-            if !is_protected(&held, grade, units, outlook.guarantees(role)) {
+            if !is_protected(&held, grade, units, &guarantees) {
                 keep_least(&mut least, &held);
             }
         }
@@ -44,23 +47,24 @@ pub(super) fn least_losable(
     least
 }
 
-/// Whether some `guarantees` cover the units of a `grade` that hold at least so much, or could not be kept without one.
-fn is_protected<'a>(
+/// Whether a role's `guarantees` protect its units of a `grade` that hold at least so much: they cover those, or there
+/// is only one and the role would fall below it.
+fn is_protected(
     held: &Needs,
     grade: Grade,
     units: &Candidates,
-    guarantees: impl Iterator<Item = Guarantee<'a>>,
+    guarantees: &[Guarantee<'_>],
 ) -> bool {
-    let (mut is_any_held, mut is_covered, mut is_any_kept) = (false, true, false);
-    for Guarantee { name, amount, consumed } in guarantees {
-        let Some(lost) = amount_of(held, name) else { continue };
-        let lesser: Amount =
-            units.held_below(grade).filter(|held| held.0 == name).map(|held| held.1).sum();
-        is_any_held = true;
-        is_covered &= consumed - lesser <= amount;
-        is_any_kept |= consumed - lost.max(1) >= amount;
-    }
-    is_any_held && (is_covered || !is_any_kept)
+    let covers = |g: &Guarantee<'_>| {
+        let lesser = units.held_below(grade).filter(|held| held.0 == g.name).map(|held| held.1);
+        g.consumed - lesser.sum::<Amount>() <= g.amount
+    };
+    let mut of_held = guarantees.iter().filter(|g| amount_of(held, g.name).is_some()).peekable();
+    let would_be_lost = |g: &Guarantee<'_>| {
+        amount_of(held, g.name).is_some_and(|lost| g.consumed - lost < g.amount)
+    };
+    matches!(guarantees, [only] if would_be_lost(only))
+        || (of_held.peek().is_some() && of_held.all(covers))
 }
 
 pub(super) fn amount_of(needs: &Needs, name: &Name) -> Option<Amount> {

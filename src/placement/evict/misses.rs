@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Rights;
+use super::reach::Reach;
 use crate::id::NodeId;
 use crate::placement::bookings::Budget;
 use crate::placement::model::{ClassId, ClassKey};
@@ -29,6 +30,7 @@ pub(super) enum Miss {
 pub(super) struct Misses {
     all: FxHashSet<(Asker, ClassId)>,
     for_want_of_an_agent: FxHashMap<Asker, Vec<ClassId>>,
+    reaches: FxHashMap<Asker, Vec<Reach>>,
 }
 
 impl Misses {
@@ -36,7 +38,14 @@ impl Misses {
         self.all.is_empty()
     }
 
-    pub fn note(&mut self, asker: Asker, class: ClassId, miss: Miss) {
+    /// They come back with the asker's next [miss](Self::note). If it finds victims instead, a step mostly ends them.
+    pub fn take_reaches(&mut self, asker: Asker) -> Vec<Reach> {
+        self.reaches.remove(&asker).unwrap_or_default()
+    }
+
+    pub fn note(&mut self, asker: Asker, class: ClassId, miss: Miss, mut reaches: Vec<Reach>) {
+        reaches.drain(..reaches.len().saturating_sub(COMPARED));
+        self.reaches.extend((!reaches.is_empty()).then_some((asker, reaches)));
         self.all.insert((asker, class));
         if miss == Miss::NoAgent {
             self.for_want_of_an_agent.entry(asker).or_default().push(class);

@@ -6,9 +6,10 @@
 //! | `losable` | says what a team could lose by share, whoever asks |
 //! | `screen`, `rivals` | refuses a batch early, or lists the members that might lose a task to it |
 //! | `fruitless` | puts off the rivals that have had nothing of use |
-//! | `misses` | refuses a batch that is no smaller than one which has just failed |
+//! | `misses`, `reach` | refuse a batch that is no smaller than one which has just failed |
 //! | `harm` | says what is evicted as one, and how much harm that does |
 //! | `rules`, `cover`, `shares` | says whether one task or gang may be evicted for the batch, and why |
+//! | `bounds` | says the same of all that a rival has, erring toward yes |
 //! | `clearing` | chooses the victims that make room for one more task on one agent |
 //! | `agents`, `walk` | finds the agent where that does the least harm |
 //! | `prospects`, `holdings` | bounds what victims could bring on each agent, which refuses most batches |
@@ -21,6 +22,7 @@
 //! will do, and the proposal then has to wait until that ends.
 
 mod agents;
+mod bounds;
 mod clearing;
 mod cover;
 mod domains;
@@ -31,6 +33,7 @@ mod losable;
 mod misses;
 mod prospects;
 mod quota;
+mod reach;
 mod rivals;
 mod rules;
 mod screen;
@@ -202,12 +205,14 @@ pub fn propose<'a>(
         tries.push(&by_share);
     }
     let (mut best, mut miss) = (None::<Proposal>, None);
+    let mut reaches =
+        class.map(|_| cache.misses.borrow_mut().take_reaches(asker)).unwrap_or_default();
     let coming =
         if tries.is_empty() { Default::default() } else { context.coming_room(key, &window) };
     for rivals in tries {
         let search = Search::new(context, &job, rivals, &coming);
         if !best.as_ref().is_some_and(|best| search.is_needless_beside(best)) {
-            match search.run(&cache.holdings) {
+            match search.run(&cache.holdings, &mut reaches) {
                 Ok(found) => best = best.into_iter().chain([found]).min_by_key(|found| found.harm),
                 Err(why) => miss = miss.into_iter().chain([why]).min(),
             }
@@ -221,7 +226,7 @@ pub fn propose<'a>(
         by_share.note_fruitless();
     }
     if let Some(class) = class.filter(|_| best.is_none()) {
-        cache.misses.borrow_mut().note(asker, class, miss.unwrap_or(Miss::NotFound));
+        cache.misses.borrow_mut().note(asker, class, miss.unwrap_or(Miss::NotFound), reaches);
     }
     best
 }

@@ -10,18 +10,19 @@ use smallvec::SmallVec;
 
 use super::holdings::{Freed, Holding, Holdings};
 use super::victims::Search;
+use crate::api::Start;
 use crate::cluster::{Bits, GroupId, Position, saturate, widen};
 use crate::id::NodeId;
-use crate::placement::bookings::{Outlines, Spent};
+use crate::placement::bookings::{Booking, Outlines, Spent};
 use crate::placement::plan::{Caches, Finder};
 use crate::resources::{Amount, Name, THOUSANDTH, UNIT};
 
 /// After so many looks at agents in vain, prospects are likely to save more than they cost.
-const IN_VAIN: usize = 36;
+const IN_VAIN: usize = 96;
 /// Every borrower is a rival of a batch that is owed, so its prospects cost far more, and it seldom fails.
-const IN_VAIN_IF_OWED: usize = 384;
-/// Clearing an agent on trial costs as much as so many looks.
-pub(super) const LOOKS_IN_A_TRIAL: usize = 3;
+const IN_VAIN_IF_OWED: usize = 1024;
+/// An agent that is cleared on trial counts as so many looks.
+pub(super) const LOOKS_IN_A_TRIAL: usize = 8;
 /// Adding up sources in a table of all agents pays from one source for so many agents on.
 const SOURCES_WORTH_A_TABLE: usize = 64;
 
@@ -81,7 +82,9 @@ pub(super) struct Prospects {
     /// Those on which victims or stopping tasks may make room for a task, in order.
     agents: Vec<Prospect>,
     roomy: Bits,
-    /// Those of them where that may take no protected victim.
+    /// The agents that may have enough of the name for a task of any duration, whatever else it needs.
+    pub near: Vec<Position>,
+    /// Those of the roomy where that may take no protected victim.
     ready: Bits,
     /// What victims could free on the roomy agents, in their order.
     sources: Vec<Source>,
@@ -122,10 +125,10 @@ impl Prospects {
         let (scene, job, index) = (search.judge.scene, search.job, search.job.key.main_demand());
         // A task that asks for nothing is counted in any name, which can only overrate an agent.
         let name = search.names_by_size(index).first().copied().unwrap_or(&scene.fairness.mem);
-        let (agents, roomy, ready, sources, rivals) = Default::default();
+        let (agents, roomy, near, ready, sources, rivals) = Default::default();
         let need = saturate(job.key.demands[index].shape.need(name).unwrap_or(0));
         let hosts = Bits::with_room_for(scene.cluster.pages.len());
-        let mut this = Self { index, need, hosts, agents, roomy, ready, sources, rivals };
+        let mut this = Self { index, need, hosts, agents, roomy, near, ready, sources, rivals };
         let mut sources = this.list_sources(search, holdings, name);
         this.drop_too_small(&mut sources, search, name);
         sources.sort_unstable_by_key(|source| (source.freed.position, source.rival));
@@ -242,6 +245,10 @@ impl Prospects {
         let (key, spare) = (search.job.key, without_victims(search, name, position, sources));
         let with = |freed: u64| freed.saturating_add_signed(spare);
         let most = with(self.within_losses(sources.iter()));
+        let starts_later = |(booking, _): (&Booking, _)| matches!(booking.kept.start, Start::At(_));
+        if most >= self.need || search.judge.scene.bookings.on(position).any(starts_later) {
+            self.near.push(position);
+        }
         if most < self.need || search.trial.meets_maintenance(position) {
             return None;
         }

@@ -85,7 +85,9 @@ impl<'a> Rivals<'a> {
     pub fn relation(&self, member: NodeId) -> Option<Relation> {
         *self.known.borrow_mut().entry(member).or_insert_with(|| {
             let (own_side, side) = self.judge.scene.fairness.tree.rivals(self.judge.member, member);
-            let relation = self.stances.iter().find(|stance| stance.side == own_side)?.toward(side);
+            let relation = self
+                .judge
+                .toward(*self.stances.iter().find(|stance| stance.side == own_side)?, side);
             self.judge.may_take_from(member, relation).then_some(relation)
         })
     }
@@ -98,6 +100,11 @@ impl<'a> Rivals<'a> {
     /// Whether the batch may evict by share where it may not by a guarantee.
     pub fn are_any_by_share(&self) -> bool {
         self.stances.iter().any(|stance| stance.own_shares.is_some() && !stance.is_owed)
+    }
+
+    /// The present share with the batch at each node on its path, if that is compared with any.
+    pub fn own_shares(&self) -> impl Iterator<Item = Option<f64>> {
+        self.stances.iter().map(|stance| Some(stance.own_shares?.present))
     }
 
     /// Whether the batch may take from some of them for a guarantee.

@@ -6,22 +6,21 @@
 //! |---|---|---|
 //! | guarantee | would be covered by a role on its side | is borrowed: no role on its side covers it |
 //! | priority | has a higher grade | is in the same role |
-//! | share | ends with no greater a share than the victim's side, or with history [half of it](super::shares) | is borrowed, or is another framework's in the same role under `drf` |
+//! | share | ends with no greater a share than the victim's side, and [less](super::shares) against a department or with history | is borrowed, or is another framework's in the same role under `drf` |
 //! | booking | has a booking with no time | is a guest of that booking, and is borrowed or has no higher grade |
 
 use std::cmp::Ordering::{Equal, Greater, Less};
 
 use super::cover::{KnownWork, LesserWork};
 use super::harm::{Victim, Victims};
-use super::shares::Shares;
+use super::shares::{Shares, bar};
 use crate::api::{Start, Tier};
-use crate::cluster::{saturate, widen};
 use crate::fairness::{Note, Outlook, Sign};
 use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::{Booking, Precedence, Scene, Wait, Window};
-use crate::placement::model::{Candidates, ClassKey, Grade, RequestState, Standing, VictimRank};
+use crate::placement::model::{ClassKey, Grade, RequestState, Standing, VictimRank};
 use crate::placement::plan::{Context, Lull};
-use crate::resources::{Amount, Name, Role, UNIT};
+use crate::resources::{Amount, Name, Role};
 use crate::time::Time;
 use crate::{EvictionCause, Ordering};
 
@@ -79,17 +78,12 @@ pub enum Protection {
 pub(super) struct Relation {
     /// The rival's branch, where the two paths part.
     pub side: NodeId,
-    is_same_role: bool,
+    pub is_same_role: bool,
     pub is_owed: bool,
     /// Those of the batch's own branch with the batch, if shares are compared at all.
     pub own_shares: Option<Shares>,
-}
-
-impl Relation {
-    /// Turns a [stance](Judge::stance) into the relation to a sibling, or to the batch's own member.
-    pub fn toward(self, side: NodeId) -> Self {
-        Self { side, own_shares: self.own_shares.filter(|_| side != self.side), ..self }
-    }
+    /// The rival side's [`bar`].
+    bar: f64,
 }
 
 /// Applies the rules for one batch, with the victims so far gone.
@@ -114,30 +108,8 @@ pub(super) struct Judge<'a> {
 }
 
 /// The roles on the path of `role` that `other` is not within.
-fn roles_apart<'r>(role: &'r Role, other: &'r Role) -> impl Iterator<Item = &'r Role> {
+pub(super) fn roles_apart<'r>(role: &'r Role, other: &'r Role) -> impl Iterator<Item = &'r Role> {
     role.lineage().take_while(|role| !other.is_within(role))
-}
-
-/// The least that a victim's side is counted as losing of a name, for a `cause`. A side may be taken below its
-/// guarantee by the last victim, but not for a share.
-fn counted_loss(cause: EvictionCause, least: Option<Amount>) -> Amount {
-    least.filter(|_| cause == EvictionCause::Share).unwrap_or(0).max(1)
-}
-
-/// Whether the guarantees of `role` plainly keep every one of the tasks from going for a `cause`.
-fn protects_all(
-    outlook: &Outlook<'_>,
-    role: &Role,
-    tasks: &Candidates,
-    cause: EvictionCause,
-) -> bool {
-    let least = |name| tasks.smallest().find(|held| held.0 == name).map(|held| held.1);
-    let mut is_any_held = false;
-    outlook.quota.guarantees(role).all(|g| {
-        let least = least(g.name);
-        is_any_held |= least.is_some();
-        g.consumed - counted_loss(cause, least) < g.amount || !tasks.holds_any(g.name)
-    }) && is_any_held
 }
 
 /// The note of an imminent booking, for a batch that it binds whatever their tiers.
@@ -294,27 +266,35 @@ impl<'a> Judge<'a> {
             is_owed: self.rights.by_guarantee && is_contested && roles.any(covers),
             own_shares: has_shares
                 .then(|| Shares::of(&self.outlook, side, self.needs(), Sign::Plus)),
+            bar: f64::INFINITY,
         }
     }
 
+    /// Turns a [stance](Self::stance) into the relation to a sibling, or to the batch's own member. This too must be
+    /// asked before any victim is supposed gone.
+    pub fn toward(&self, stance: Relation, side: NodeId) -> Relation {
+        let own_shares = stance.own_shares.filter(|_| side != stance.side);
+        let bar = own_shares
+            .map_or(stance.bar, |_| bar(side, self.of_victims(), &self.scene.fairness.tree));
+        Relation { side, own_shares, bar, ..stance }
+    }
+
     /// Whether the batch's side ends low enough beside the rival's, once that has `lost` so much.
-    fn is_fair<'n>(
+    pub fn is_fair<'n>(
         &self,
-        Relation { side, own_shares, .. }: Relation,
+        Relation { side, own_shares, bar, .. }: Relation,
         lost: impl Iterator<Item = (&'n Name, Amount)>,
     ) -> bool {
-        own_shares.is_some_and(|own| {
+        own_shares.filter(|own| own.present <= bar).is_some_and(|own| {
             let left = Shares::of(self.of_victims(), side, lost, Sign::Minus);
-            own.are_within(
-                left.ceiling(side, self.of_victims(), &self.scene.fairness.tree),
-                self.lull,
-            ) && (own.present < left.present || own.present < self.of_victims().share(side))
+            own.are_within(left.ceiling(bar), self.lull)
+                && (own.present < left.present || own.present < self.of_victims().share(side))
         })
     }
 
     /// The cause that grades and shares give against a unit that is not covered, and `holds` so much.
     /// If there is none, there is none against a unit of a higher grade or one that holds more.
-    fn better_right<'n>(
+    pub fn better_right<'n>(
         &self,
         relation: Relation,
         grade: Grade,
@@ -327,83 +307,6 @@ impl<'a> Judge<'a> {
             Equal => self.is_fair(relation, holds).then_some(EvictionCause::Share),
             Greater => None,
         }
-    }
-
-    /// Whether any task of `rival` might be a victim. It errs toward yes.
-    pub fn may_take_from(&self, rival: NodeId, relation: Relation) -> bool {
-        let Some(tasks) = self.scene.model.tasks().candidates().get(&rival) else { return false };
-        let grade = match self.mode {
-            Mode::Share => tasks.lowest_grade().max(self.rights.grade),
-            Mode::Priority => tasks.lowest_grade(),
-        };
-        let mut apart = roles_apart(self.scene.fairness.tree.role(rival), self.role());
-        self.better_right(relation, grade, tasks.smallest())
-            .is_some_and(|cause| !apart.any(|role| protects_all(&self.outlook, role, tasks, cause)))
-    }
-
-    /// Whether some unit of `rival` might be a victim that has this grade, holds just these `names`,
-    /// and has at `least` so much of one of them. It errs toward yes.
-    pub fn may_take(
-        &self,
-        (rival, relation): (NodeId, Relation),
-        grade: Grade,
-        names: &[Name],
-        least: (&Name, Amount),
-    ) -> bool {
-        let lost = |name: &Name| {
-            if name == least.0 { least.1.max(1) } else { names.contains(name).into() }
-        };
-        self.better_right(relation, grade, [least].into_iter()).is_some_and(|cause| {
-            (cause != EvictionCause::Share || self.keeps_its_guarantees(rival, lost))
-                && !self.is_covered(rival, grade, |name| names.contains(name))
-        })
-    }
-
-    /// The most of `name` that a rival could lose and keep its guarantees, in thousandths. This must be asked
-    /// before any victim is supposed gone.
-    pub fn most_lost(&self, rival: NodeId, relation: Relation, name: &Name) -> u64 {
-        let units = self.scene.model.tasks().candidates().get(&rival);
-        let Some(units) = units.filter(|_| !relation.is_same_role) else { return u64::MAX };
-        let last = match relation.is_owed {
-            // The extras of a gang go with it, and are not counted in its size.
-            true if units.has_extras() => return u64::MAX,
-            true => units.largest(name),
-            false => 0,
-        };
-        let beyond_guarantee = |role| {
-            let mut guarantees = self.outlook.quota.guarantees(role);
-            let only = guarantees
-                .next()
-                .filter(|only| only.name == name && guarantees.next().is_none())?;
-            (!self.scene.fairness.quotas.is_any_reserved(name))
-                .then(|| saturate(only.consumed - only.amount + last))
-        };
-        let apart = roles_apart(self.scene.fairness.tree.role(rival), self.role());
-        apart.filter_map(beyond_guarantee).min().unwrap_or(u64::MAX)
-    }
-
-    /// The same for what all the rivals on one side could lose and keep their share. It may be too much by an eighth
-    /// of itself, or of a unit. There is no bound if `rival` is alone there and could lose all its units.
-    pub fn most_lost_by_side(&self, rival: NodeId, relation: Relation, name: &Name) -> u64 {
-        let is_fair = |lost| self.is_fair(relation, [(name, widen(lost))].into_iter());
-        let held = saturate(self.scene.fairness.held(relation.side, name));
-        let mut beneath =
-            self.scene.fairness.tree.path(rival).take_while(|&node| node != relation.side);
-        let is_alone = beneath.all(|node| self.scene.fairness.tree.is_only_child(node));
-        let of_units = self.scene.model.tasks().candidates().get(&rival).filter(|_| is_alone);
-        let exposed = of_units.map_or(held, |units| saturate(units.total(name)));
-        if relation.is_owed || self.mode == Mode::Priority || is_fair(exposed) {
-            return u64::MAX;
-        }
-        let (mut fair, mut unfair) = (0, saturate(UNIT));
-        while unfair < held && is_fair(unfair) {
-            (fair, unfair) = (unfair, unfair.saturating_mul(2));
-        }
-        for _ in 0..3 {
-            let middle = fair.midpoint(unfair);
-            *(if is_fair(middle) { &mut fair } else { &mut unfair }) = middle;
-        }
-        unfair - 1
     }
 
     /// The first cause that lets the batch evict `victim`.
@@ -434,7 +337,7 @@ impl<'a> Judge<'a> {
 
     /// Whether a role on a rival's side covers its units of this grade that `hold` these names. A
     /// guarantee covers a role's important work first, so its lesser work is left out.
-    fn is_covered(&self, rival: NodeId, grade: Grade, holds: impl Fn(&Name) -> bool) -> bool {
+    pub fn is_covered(&self, rival: NodeId, grade: Grade, holds: impl Fn(&Name) -> bool) -> bool {
         let left_out = |name: &Name| {
             holds(name).then(|| -self.lesser_work.of(self.scene, &self.window, rival, grade, name))
         };
@@ -515,8 +418,8 @@ impl<'a> Judge<'a> {
     fn refusal(&self, victim: &Victim) -> Option<Protection> {
         let (own_side, side) = self.scene.fairness.tree.rivals(self.member, victim.member);
         let judges = [Mode::Priority, Mode::Share].map(|mode| self.in_mode(mode));
-        let [by_priority, by_share] =
-            judges.map(|judge| judge.cause(victim, judge.stance(own_side).toward(side)).err());
+        let [by_priority, by_share] = judges
+            .map(|judge| judge.cause(victim, judge.toward(judge.stance(own_side), side)).err());
         by_priority.zip(by_share).map(|(one, other)| one.min(other))
     }
 

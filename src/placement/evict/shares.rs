@@ -15,6 +15,15 @@ const PART_WITH_HISTORY: f64 = 0.5;
 /// enough, a large cluster would lose most of its preemptible work round after round, and be no fairer for it.
 const PART_OF_A_DEPARTMENT: f64 = 0.95;
 
+/// The most that a batch's side may come to, however little it takes from a `node`. No victim may be supposed gone.
+pub(super) fn bar(node: NodeId, outlook: &Outlook<'_>, tree: &Tree) -> f64 {
+    if tree.has_several_roles(node) {
+        outlook.share(node) * PART_OF_A_DEPARTMENT
+    } else {
+        f64::INFINITY
+    }
+}
+
 /// A branch's present share, and the one that orders placement if history is kept.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Shares {
@@ -34,13 +43,12 @@ impl Shares {
         Self { present, with_history }
     }
 
-    /// The most that a batch's side may come to, if it evicts from a `node` that is then left with these.
-    pub fn ceiling(self, node: NodeId, outlook: &Outlook<'_>, tree: &Tree) -> Self {
-        let mut present = Self::ceiling_of(self.present, self.with_history.is_some());
-        if tree.has_several_roles(node) {
-            present = present.min(outlook.share(node) * PART_OF_A_DEPARTMENT);
+    /// The most that a batch's side may come to, if the side that it evicts from is left with these and has a [`bar`].
+    pub fn ceiling(self, bar: f64) -> Self {
+        Self {
+            present: Self::ceiling_of(self.present, self.with_history.is_some()).min(bar),
+            ..self
         }
-        Self { present, ..self }
     }
 
     /// No node that is left with a `present` share has a higher ceiling.

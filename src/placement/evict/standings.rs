@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::losable::{amount_of, keep_least, least_losable};
-use super::shares::Shares;
+use super::shares::{Shares, bar};
 use crate::fairness::{Outlook, Sign};
 use crate::id::NodeId;
 use crate::placement::bookings::Scene;
@@ -75,7 +75,7 @@ pub(super) struct Exposure {
 }
 
 #[derive(Default)]
-struct Branch {
+struct Siblings {
     children: BTreeMap<Place, Box<Exposure>>,
     /// How many children have each present ceiling, as bits, apart from those that are all covered.
     ceilings: BTreeMap<u64, usize>,
@@ -86,7 +86,7 @@ struct Branch {
     smallest: Option<Needs>,
 }
 
-impl Branch {
+impl Siblings {
     fn count(&mut self, place: &Place, exposure: &Exposure, sign: Sign) {
         if place.cover != Cover::All {
             sign.count(&mut self.ceilings, exposure.ceiling.present.to_bits());
@@ -114,7 +114,7 @@ impl Branch {
 
 #[derive(Default)]
 pub(super) struct Standings {
-    branches: FxHashMap<NodeId, Box<Branch>>,
+    branches: FxHashMap<NodeId, Box<Siblings>>,
     places: FxHashMap<NodeId, Place>,
     /// No unit has a lower grade. It is not raised when units go.
     lowest_grade: Option<Grade>,
@@ -153,43 +153,21 @@ impl Standings {
             return;
         };
         let mut place = Place::of(scene, outlook, node);
-        let least = |name| amount_of(&smallest, name);
-        let guarantees = || {
-            tree.is_role(node)
-                .then(|| outlook.quota.guarantees(tree.role(node)))
-                .into_iter()
-                .flatten()
+        let is_guaranteed = || {
+            let mut guarantees = outlook.quota.guarantees(tree.role(node));
+            guarantees.any(|g| amount_of(&smallest, g.name).is_some())
         };
-        let is_guaranteed = guarantees().any(|g| least(g.name).is_some());
         if branch.is_some_and(|branch| branch.ceilings.is_empty())
-            || (place.cover == Cover::Some && is_guaranteed)
+            || (place.cover == Cover::Some && is_guaranteed())
         {
             place.cover = Cover::All;
         }
-        let is_safe = place.cover == Cover::All
-            || branch.is_some_and(|branch| branch.exposed == 0)
-            || (is_guaranteed
-                && guarantees().all(|g| g.consumed - least(g.name).unwrap_or(1) < g.amount));
-        let team = || {
-            let first = branch?.children.values().next()?.node;
-            scene
-                .model
-                .tasks()
-                .candidates()
-                .get(&first)
-                .filter(|_| tree.is_role(node) && tree.is_only_child(first))
-        };
-        let losable = (!is_safe)
-            .then(|| match team() {
-                Some(units) => {
-                    least_losable(units, tree.role(node), &outlook.quota, self.newcomers_until)
-                }
-                None => Some(smallest.clone()),
-            })
+        let losable = (place.cover != Cover::All)
+            .then(|| self.losable(scene, outlook, node, &smallest))
             .flatten();
         let ceiling = losable.as_ref().filter(|_| !tree.is_only_child(node)).map(|least| {
             let lost = least.iter().map(|(name, held)| (name, *held));
-            Shares::of(outlook, node, lost, Sign::Minus).ceiling(node, outlook, tree)
+            Shares::of(outlook, node, lost, Sign::Minus).ceiling(bar(node, outlook, tree))
         });
         let (ceiling, is_safe_from_shares) = (ceiling.unwrap_or_default(), losable.is_none());
         let exposure = Exposure {
@@ -201,6 +179,34 @@ impl Standings {
         self.lowest_grade = self.lowest_grade.into_iter().chain(exposure.grade).min();
         self.places.insert(node, place.clone());
         self.branches.entry(tree.parent(node)).or_default().insert(place, exposure, &smallest);
+    }
+
+    /// What each unit beneath a node holds at least that might go by share, if any might. Every unit there holds the
+    /// `smallest`.
+    fn losable(
+        &self,
+        scene: Scene<'_>,
+        outlook: &Outlook<'_>,
+        node: NodeId,
+        smallest: &Needs,
+    ) -> Option<Needs> {
+        let tree = &scene.fairness.tree;
+        let Some(branch) = self.branches.get(&node).filter(|_| !tree.is_member(node)) else {
+            return Some(smallest.clone());
+        };
+        let guarantees = || outlook.quota.guarantees(tree.role(node));
+        let keeps_no_guarantee = tree.is_role(node)
+            && guarantees().any(|g| amount_of(smallest, g.name).is_some())
+            && guarantees()
+                .all(|g| g.consumed - amount_of(smallest, g.name).unwrap_or(1) < g.amount);
+        let first = branch.children.values().next()?.node;
+        match scene.model.tasks().candidates().get(&first) {
+            _ if branch.exposed == 0 || keeps_no_guarantee => None,
+            Some(units) if tree.is_role(node) && tree.is_only_child(first) => {
+                least_losable(units, tree.role(node), &outlook.quota, self.newcomers_until)
+            }
+            _ => Some(smallest.clone()),
+        }
     }
 
     /// The children of a branch that might lose a task to a sibling, in order.

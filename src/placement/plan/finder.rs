@@ -167,7 +167,7 @@ impl<'a> Finder<'a> {
         self.trial.index().is_some()
             && self.demand.shape.scalars().is_some()
             && self.needs.iter().all(is_counted)
-            && !self.trial.really_differs_on(position)
+            && !self.trial.is_touched_or_bound_on(position)
     }
 
     /// Whether a task fits on the agent. This is quicker than finding what it would get.

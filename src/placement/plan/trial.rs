@@ -98,7 +98,7 @@ impl<'a> Trial<'a> {
 
     /// The same, with a look at whether any of its bookings binds the batch.
     #[inline]
-    pub(super) fn really_differs_on(&self, position: Position) -> bool {
+    pub(super) fn is_touched_or_bound_on(&self, position: Position) -> bool {
         self.differs_on(position)
             && (self.touched.get(position)
                 || self.window.precedence.is_bound_on(position, self.scene))
