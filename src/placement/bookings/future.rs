@@ -26,7 +26,7 @@ struct Gauge {
     /// What they had taken or were owed.
     claimed: Amount,
     correction: Amount,
-    /// Their sum of what is owed is a change from quota's own figures. At this, the batch's role alone is owed anything.
+    /// The `firmly_owed` of their [`Sums`] at which nobody but the batch's own role is owed anything.
     floor: Amount,
     is_anybody_owed: bool,
 }
@@ -151,8 +151,8 @@ impl<'a> Future<'a> {
         }
     }
 
-    /// Whether the budget may have moved some way since it was worked out. `has_moved` says whether what the others
-    /// claim has.
+    /// Whether the budget may have moved in one direction since it was worked out. `has_moved` says the same of what
+    /// the other branches have taken or are owed.
     #[inline]
     fn may_have_moved(&self, has_moved: impl Fn(&Gauge, Amount) -> bool) -> bool {
         self.gauges.as_ref().is_none_or(|gauges| {
