@@ -50,7 +50,7 @@ pub(crate) struct QuotaOutlook<'a> {
     lines: FxHashMap<&'a Role, Vec<Line>>,
     /// The supposed changes in the whole cluster, by metered name.
     totals: Vec<Totals>,
-    /// The same in the [branches](Quotas::branch_of) of which it knows no more than that.
+    /// Those in other [branches](Quotas::branch_of), whose lines it does not follow.
     elsewhere: Vec<Totals>,
     /// Its guarantees and shares leave out the claims that yield to the owed. Its limits do not.
     is_of_owed: bool,

@@ -205,7 +205,7 @@ impl<'a> Future<'a> {
     fn budget_in(&mut self, case: usize, corrections: &[Amount], moment: Moment) -> Budget {
         let outlook = self.own.1.outlook(case);
         outlook.suppose_elsewhere(self.elsewhere.0.iter().map(|cases| cases[case]));
-        self.budgets.with(corrections, outlook, self.role, self.key, moment)
+        self.budgets.with_corrections(corrections, outlook, self.role, self.key, moment)
     }
 
     /// Whether quota would stop the batch at the moment reached, even if every agent were in service.
@@ -256,6 +256,6 @@ impl<'a> Future<'a> {
 
 impl Drop for Future<'_> {
     fn drop(&mut self) {
-        self.timeline.reach = self.timeline.reach.max(self.counted);
+        self.timeline.most_needed = self.timeline.most_needed.max(self.counted);
     }
 }

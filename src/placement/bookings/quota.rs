@@ -38,11 +38,11 @@ impl<'a> Budgets<'a> {
         key: &ClassKey,
         moment: Moment,
     ) -> Budget {
-        self.with(&self.corrections.amounts, outlook, role, key, moment)
+        self.with_corrections(&self.corrections.amounts, outlook, role, key, moment)
     }
 
     /// The same at any moment, given its `corrections`.
-    pub(super) fn with(
+    pub(super) fn with_corrections(
         self,
         corrections: &[Amount],
         outlook: &QuotaOutlook<'_>,
@@ -150,7 +150,7 @@ impl<'a> Budgets<'a> {
             };
             ((bookings.is_empty() && !looks_ahead) || cautious.caps.iter().all(is_plentiful))
                 && worst.is_none_or(|corrections| {
-                    allows(&self.with(corrections, &outlook, role, key, present))
+                    allows(&self.with_corrections(corrections, &outlook, role, key, present))
                 })
         };
         let is_enough = cautious.caps.is_empty()

@@ -83,7 +83,7 @@ pub(super) struct Timeline {
     pub entries: Vec<Entry>,
     pub horizon: Time,
     /// The most entries that a batch has needed since the last step.
-    pub reach: usize,
+    pub most_needed: usize,
     unsummed: Bits,
     /// The members that steps have changed since it caught up.
     changed: Vec<NodeId>,
@@ -91,7 +91,8 @@ pub(super) struct Timeline {
 
 impl Timeline {
     fn new(place: Precedence<'static>, scene: Scene<'_>) -> Self {
-        let (by_role, by_member, branches, entries, reach, unsummed, changed) = Default::default();
+        let (by_role, by_member, branches, entries, most_needed, unsummed, changed) =
+            Default::default();
         let (sums, horizon) = (Sums::zero(scene), scene.now());
         let mut this = Self {
             place,
@@ -101,7 +102,7 @@ impl Timeline {
             sums,
             entries,
             horizon,
-            reach,
+            most_needed,
             unsummed,
             changed,
         };
@@ -202,7 +203,7 @@ impl Timeline {
             self.sums.count(&std::mem::take(&mut self.branches[index]).sums, Sign::Minus);
         }
         // One batch that has looked far ahead must not make every later step costly.
-        let needed = 4 * std::mem::take(&mut self.reach).max(FIRST_ENDS);
+        let needed = 4 * std::mem::take(&mut self.most_needed).max(FIRST_ENDS);
         self.horizon = self.entries.get(needed).map_or(self.horizon, |entry| entry.time);
         self.entries.retain(|entry| entry.time < self.horizon && !changed.get(entry.branch.0));
         self.look_at_present(|branch| changed.get(branch.0), scene);

@@ -34,6 +34,8 @@ pub(super) struct AgentQueue<'a> {
     seen: Bits,
     /// How many rivals it has taken in. Outside a domain, it walks their units until the prospects are known.
     rivals: usize,
+    /// For how many of them it has looked at the agents that the prospects show.
+    rivals_by_prospects: usize,
     walk: Option<Walk<'a>>,
     /// For each halving, the agent from which its sample goes on, unless there are no more.
     roomy_from: [Option<Position>; HALVINGS],
@@ -70,14 +72,15 @@ impl<'a> AgentQueue<'a> {
             agents,
             seen,
             rivals: 0,
+            rivals_by_prospects: 0,
             walk,
             roomy_from: [Some(0); HALVINGS],
         };
-        // A gang that took all its victims from the first rival would have that one evict the others in turn.
-        let rivals = if queue.walk.is_some() { left.saturating_mul(left) as usize } else { 1 };
         if queue.is_hopeless(search) {
             return None;
         }
+        // A gang that took all its victims from the first rival would have that one evict the others in turn.
+        let rivals = if queue.walk.is_some() { left.saturating_mul(left) as usize } else { 1 };
         queue.take_in(if search.is_exhaustive() { usize::MAX } else { rivals }, search);
         Some(queue)
     }
@@ -175,11 +178,16 @@ impl<'a> AgentQueue<'a> {
             if let Some(mut walk) = self.walk.take() {
                 self.look_along(&mut walk, choice, search);
                 self.walk = Some(walk);
-                if self.is_hopeless(search) {
-                    choice.best = None;
-                    return;
+                if let Some(prospects) = self.prospects(search)
+                    && self.rivals_by_prospects < self.rivals
+                {
+                    if self.is_hopeless(search) {
+                        choice.best = None;
+                        return;
+                    }
+                    self.look_at_promising(prospects, search);
                 }
-                self.look_at_promising(choice, search);
+                self.try_likely(choice, search);
             }
             let is_done = |harm: Harm| match self.rivals < COMPARED_RIVALS {
                 true => {
@@ -216,15 +224,14 @@ impl<'a> AgentQueue<'a> {
     }
 
     /// Looks at the agents that the prospects show for the rivals so far.
-    fn look_at_promising(&mut self, choice: &mut Choice, search: &mut Search<'a>) {
+    fn look_at_promising(&mut self, prospects: &Prospects, search: &Search<'_>) {
+        self.rivals_by_prospects = self.rivals;
         let rivals = if self.rivals > LISTED_RIVALS { usize::MAX } else { self.rivals };
-        for position in self.prospects(search).into_iter().flat_map(|known| known.promising(rivals))
-        {
+        for position in prospects.promising(rivals) {
             if !self.seen.get(position) {
                 self.look_at(position, search);
             }
         }
-        self.try_likely(choice, search);
     }
 
     /// Clears on trial each agent in the queue that may do better than the best so far.

@@ -28,8 +28,9 @@ pub(super) fn least_losable(
             return Some(units.smallest().map(|(name, held)| (name.clone(), held)).collect());
         }
         for grade in units.grades() {
-            let amounts =
-                lists.iter().map(|list| Some(widen(Candidates::first_free(list, grade)?.amount)));
+            let amounts = lists
+                .iter()
+                .map(|list| Some(widen(Candidates::first_unprotected(list, grade)?.amount)));
             let Some(held) = names
                 .iter()
                 .cloned()

@@ -94,7 +94,7 @@ impl Candidates {
     }
 
     /// The first unit in a `list` that has this grade and is not protected.
-    pub fn first_free(list: &BTreeSet<VictimRank>, grade: Grade) -> Option<&VictimRank> {
+    pub fn first_unprotected(list: &BTreeSet<VictimRank>, grade: Grade) -> Option<&VictimRank> {
         let from =
             VictimRank { protected_until: None, grade, amount: 0, age: VictimRank::newest() };
         list.range(from..)

@@ -25,7 +25,7 @@ const KEPT_COUNTS: usize = 32;
 const FEW: u64 = 16;
 
 /// A job that is confined to no more agents than this is counted agent by agent.
-const MANY_AGENTS: usize = 512;
+const COUNTED_ONE_BY_ONE: usize = 512;
 
 /// Counts for the whole cluster.
 enum Base {
@@ -159,7 +159,7 @@ pub fn keep_likely(
     };
     let is_capped = job.key.max_per_agent.or(job.key.demands[index].max_per_agent).is_some();
     let caches = trial.caches.filter(|_| !(is_capped && job.key.owner.is_some()));
-    let is_wide = job.only_on.is_none_or(|agents| agents.count() > MANY_AGENTS);
+    let is_wide = job.only_on.is_none_or(|agents| agents.count() > COUNTED_ONE_BY_ONE);
     let closing = caches.filter(|_| is_wide).map(|_| trial.closing()).unwrap_or_default();
     let layers = caches.filter(|_| is_wide).and_then(|_| layers(&finder, &closing));
     match caches {
