@@ -181,7 +181,7 @@ impl Cluster {
             self.agents[id].position = position;
         }
         self.is_irregular = self.in_use.keys().map(|&id| self.agents[id].position).collect();
-        self.index = Default::default();
+        (self.index, self.closings) = Default::default();
         for groups in std::mem::take(&mut self.groupings) {
             self.keep_groups(&groups.attributes);
         }

@@ -60,6 +60,7 @@ impl Cluster {
 
     pub(super) fn forget_maintenance(&mut self, id: AgentId) {
         if let Some(span) = self.windows.remove(&id).map(Maintenance::span) {
+            self.closings.take();
             self.window_edges.remove(&(span.start, id));
             self.window_edges.remove(&(span.end, id));
         }
@@ -87,8 +88,17 @@ impl Cluster {
 
     /// The agents whose maintenance has yet to begin, and does before `time`.
     pub fn closing_before(&self, time: Time) -> impl Iterator<Item = Position> {
-        let edges = self.window_edges.iter().take_while(move |edge| edge.0 < time);
-        edges.map(|edge| self.agents[edge.1].position).filter(|&at| self.masks.closing.get(at))
+        let closings = self.closings.get_or_init(|| {
+            let edges =
+                self.window_edges.iter().map(|&(time, id)| (time, self.agents[id].position));
+            edges
+                .filter(|edge| {
+                    self.maintenance_at(edge.1)
+                        .is_some_and(|span| span.start == edge.0 && !span.is_empty())
+                })
+                .collect()
+        });
+        closings.iter().take_while(move |closing| closing.0 < time).map(|closing| closing.1)
     }
 
     /// The agents that have maintenance set, in the order of adding.
@@ -107,6 +117,7 @@ impl Cluster {
 
     pub(super) fn update_availability(&mut self, id: AgentId) {
         let (position, (is_open, is_usable)) = (self.agents[id].position, self.availability(id));
+        self.closings.take();
         self.masks.open.set(position, is_open);
         self.masks.usable.set(position, is_usable);
         let span = self.maintenance(id).map(Maintenance::span);

@@ -109,6 +109,12 @@ impl<'a> Intersection<'a> {
             && !self.excluded.iter().any(|bits| bits.get(index))
     }
 
+    #[inline]
+    pub fn word(&self, index: usize) -> u64 {
+        let word = self.required.iter().fold(u64::MAX, |word, bits| word & bits.word(index));
+        self.excluded.iter().fold(word, |word, bits| word & !bits.word(index))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.find_map(0, Some).is_none()
     }

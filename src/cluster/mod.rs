@@ -29,7 +29,7 @@ mod sparse_bits;
 mod vector;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
@@ -80,6 +80,8 @@ pub(crate) struct Cluster {
     windows: BTreeMap<AgentId, Maintenance>,
     /// The moments still to come at which maintenance begins or ends.
     window_edges: BTreeSet<(Time, AgentId)>,
+    /// Those at which it begins, as a list that is quick to read. It is made when first needed.
+    closings: OnceLock<Vec<(Time, Position)>>,
     unusable: BTreeSet<AgentId>,
 
     pub pages: Pages,
@@ -118,6 +120,7 @@ impl Cluster {
             allowlist: None,
             windows: BTreeMap::new(),
             window_edges: BTreeSet::new(),
+            closings: OnceLock::new(),
             unusable: BTreeSet::new(),
             pages: Pages::new(config.parallel_threshold),
             shards: Shards::new(config.shards, config.parallel_threshold),

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use super::Models;
 use crate::api::Fractions;
-use crate::resources::{Amount, Name, Quantity, Resource, Resources, THOUSANDTH, UNIT, Value};
+use crate::resources::{
+    Amount, Name, Quantity, Resource, Resources, Scratch, THOUSANDTH, UNIT, Value,
+};
 use crate::{DeviceGroups, Fraction};
 
 /// Tasks do not get revocable resources, volumes, or disks that come only whole.
@@ -40,8 +42,10 @@ impl Allotment {
 
     #[inline(never)]
     fn sum_with_fractions(&self, as_resource: fn(&Fraction) -> Resource) -> Resources {
-        let items = self.resources.iter().cloned().chain(self.fractions.iter().map(as_resource));
-        Resources::sum(items.collect())
+        let mut items = Scratch::new();
+        self.resources.iter().for_each(|item| items.push(item.clone()));
+        self.fractions.iter().for_each(|part| items.push(as_resource(part)));
+        Resources::sum(items)
     }
 
     pub fn new(resources: Resources, fractions: Vec<Fraction>) -> Self {
@@ -79,6 +83,17 @@ impl Allotment {
     /// What is not free for others, in whole or in part, while the task runs.
     pub fn occupied(&self) -> Cow<'_, Resources> {
         self.with_fractions(|fraction| fraction.device.clone())
+    }
+
+    /// The same as a list, which is quicker than their sum. A device may come besides others of its kind.
+    pub fn occupied_items(&self) -> impl Iterator<Item = &Resource> {
+        self.resources.iter().chain(self.fractions.iter().map(|part| &part.device))
+    }
+
+    /// What it [has](Self::held) as a list, likewise.
+    pub fn held_items(&self) -> impl Iterator<Item = (&Resource, Amount)> {
+        let parts = self.fractions.iter().map(|part| (&part.device, part.amount.amount()));
+        self.resources.iter().map(|item| (item, item.amount())).chain(parts)
     }
 
     /// How much of `name` its end may free. That is a whole device for a part of one.
@@ -255,10 +270,11 @@ impl Room {
     /// The inverse of [`take`](Self::take).
     pub fn give_back(&mut self, allotment: &Allotment) {
         let whole = self.shared.give_back(allotment);
-        self.free.add(&whole.minus(&self.excess));
-        if !self.excess.is_empty() {
-            self.excess.subtract(&whole);
+        if self.excess.is_empty() {
+            return self.free.add(&whole);
         }
+        self.free.add(&whole.minus(&self.excess));
+        self.excess.subtract(&whole);
     }
 
     /// The excess as quota counts it. Of a shared device that is gone, tasks hold only their parts.
@@ -289,7 +305,9 @@ impl Room {
             }
         }
         self.shared = shared;
-        self.free = self.free.minus(&self.free.minus(&other.free));
+        if !other.free.contains(&self.free) {
+            self.free.subtract(&self.free.minus(&other.free));
+        }
     }
 }
 

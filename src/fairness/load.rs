@@ -66,6 +66,13 @@ impl Load {
     }
 }
 
+/// The `total` is in thousandths.
+#[inline]
+fn fraction(amount: Amount, total: f64) -> f64 {
+    i64::try_from(amount).map_or_else(|_| wide(amount), |amount| amount as f64)
+        / (total * THOUSANDTH as f64)
+}
+
 impl Fairness {
     /// Adds `amounts` to a load, or takes them away.
     #[inline]
@@ -83,14 +90,10 @@ impl Fairness {
     }
 
     fn greatest_fraction(&self, load: &Load) -> f64 {
-        let fraction = |(&amount, total): (&Amount, &f64)| {
-            i64::try_from(amount).map_or_else(|_| wide(amount), |amount| amount as f64)
-                / (total * THOUSANDTH as f64)
-        };
         load.0
             .iter()
             .zip(self.tree.divisors[1].all())
-            .map(fraction)
+            .map(|(&amount, &total)| fraction(amount, total))
             .fold(0.0, |most, other| larger(other, most))
     }
 
@@ -98,6 +101,13 @@ impl Fairness {
     #[inline]
     pub fn share_with(&self, node: NodeId, load: &Load) -> f64 {
         self.greatest_fraction(load) / self.tree.nodes[node].weight
+    }
+
+    /// The fraction of the cluster that an `amount` of one name comes to.
+    #[inline]
+    pub fn share_of_one(&self, name: &Name, amount: Amount) -> f64 {
+        let total = self.dimensions.get(name).and_then(|at| self.tree.divisors[1].all().get(at));
+        total.map_or(0.0, |&total| larger(fraction(amount, total), 0.0))
     }
 
     /// The greatest fraction of the cluster that `amounts` come to of any name.

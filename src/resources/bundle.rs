@@ -166,9 +166,11 @@ impl Resources {
         for pair in pairs(self, other) {
             match pair {
                 (Some(a), Some(b)) if a.kind.adds_up() => {
-                    items.push(a.with_value(Value::sum(&a.value, [&b.value].into_iter())));
+                    let mut sum = a.clone();
+                    sum.value.add(&b.value);
+                    items.push(sum);
                 }
-                (a, b) => items.extend(a.into_iter().chain(b).cloned()),
+                (a, b) => a.into_iter().chain(b).for_each(|item| items.push(item.clone())),
             }
         }
         Self::from_sorted(items)
@@ -187,7 +189,7 @@ impl Resources {
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
-        if !self.adjust(other, |a, b| Value::sum(a, [b].into_iter())) {
+        if !self.adjust(other, Value::add) {
             *self = self.plus(other);
         }
     }
@@ -197,7 +199,7 @@ impl Resources {
             self.0 = None;
             return;
         }
-        match self.adjust(other, Value::minus) {
+        match self.adjust(other, Value::subtract) {
             true => self.drop_empty(),
             false => *self = self.minus(other),
         }
@@ -229,7 +231,7 @@ impl Resources {
     pub(crate) fn subtract_item(&mut self, part: &Resource) {
         let mut items = self.0.iter_mut().flat_map(Arc::make_mut);
         if let Some(item) = items.find(|item| item.kind == part.kind) {
-            item.value = item.value.minus(&part.value);
+            item.value.subtract(&part.value);
         }
         self.drop_empty();
     }
@@ -279,7 +281,7 @@ impl Resources {
 
     /// Combines each value of `other` into the resource of the same kind, in place. If one has no
     /// such resource, it changes nothing and returns false.
-    fn adjust(&mut self, other: &Self, combine: impl Fn(&Value, &Value) -> Value) -> bool {
+    fn adjust(&mut self, other: &Self, combine: impl Fn(&mut Value, &Value)) -> bool {
         let Some(items) = self.0.as_mut().filter(|_| !other.is_empty()) else { return false };
         let mut places = SmallVec::<[usize; 8]>::new();
         let mut ours = items.iter().enumerate();
@@ -295,7 +297,7 @@ impl Resources {
         }
         let items = Arc::make_mut(items);
         for (place, theirs) in places.iter().copied().zip(other) {
-            items[place].value = combine(&items[place].value, &theirs.value);
+            combine(&mut items[place].value, &theirs.value);
         }
         true
     }

@@ -112,6 +112,22 @@ impl Members {
         union
     }
 
+    #[inline]
+    pub fn add(&mut self, other: &Self) {
+        match self.shares_bits_with(other) {
+            true => self.bits |= other.bits,
+            false => *self = self.union([other].into_iter()),
+        }
+    }
+
+    #[inline]
+    pub fn subtract(&mut self, other: &Self) {
+        match self.shares_bits_with(other) {
+            true => self.bits &= !other.bits,
+            false => *self = self.minus(other),
+        }
+    }
+
     pub fn minus(&self, other: &Self) -> Self {
         if let Some(bits) = self.bits_of(other) {
             return self.with_bits(self.bits & !bits);

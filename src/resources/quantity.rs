@@ -94,6 +94,24 @@ impl Quantity {
         Self { thousandths, rest, rounded_by: Rounding(0) }
     }
 
+    /// The sum, which saturates.
+    #[inline]
+    pub(super) fn plus(self, other: Self) -> Self {
+        match self.rest | other.rest {
+            0 => Self::from_thousandths(self.thousandths.saturating_add(other.thousandths)),
+            _ => Self::saturating(self.amount() + other.amount()),
+        }
+    }
+
+    /// The difference, which stops at zero.
+    #[inline]
+    pub(super) fn minus(self, other: Self) -> Self {
+        match self.rest | other.rest {
+            0 => Self::from_thousandths(self.thousandths.saturating_sub(other.thousandths)),
+            _ => Self::saturating(self.amount() - other.amount()),
+        }
+    }
+
     #[inline]
     pub(crate) fn amount(self) -> Amount {
         Amount::from(self.thousandths) * THOUSANDTH + Amount::from(self.rest)

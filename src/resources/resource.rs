@@ -163,6 +163,7 @@ impl Resource {
     }
 
     /// The canonical order. Two resources that are equal in it either add up or are identical.
+    #[inline]
     pub(super) fn order(&self, other: &Self) -> Ordering {
         match self.kind.cmp(&other.kind) {
             Ordering::Equal if !self.kind.adds_up() => self.value.cmp(&other.value),

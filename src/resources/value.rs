@@ -112,6 +112,26 @@ impl Value {
         }
     }
 
+    /// Adds a value of the same type.
+    #[inline]
+    pub fn add(&mut self, other: &Self) {
+        match (&mut *self, other) {
+            (Self::Scalar(ours), Self::Scalar(theirs)) => *ours = ours.plus(*theirs),
+            (Self::Set(ours), Self::Set(theirs)) => ours.add(theirs),
+            _ => *self = Self::sum(self, [other].into_iter()),
+        }
+    }
+
+    /// As [`minus`](Self::minus), in place.
+    #[inline]
+    pub fn subtract(&mut self, other: &Self) {
+        match (&mut *self, other) {
+            (Self::Scalar(ours), Self::Scalar(theirs)) => *ours = ours.minus(*theirs),
+            (Self::Set(ours), Self::Set(theirs)) => ours.subtract(theirs),
+            _ => *self = self.minus(other),
+        }
+    }
+
     /// What is left without `other`, which has the same type. A scalar stops at zero.
     pub fn minus(&self, other: &Self) -> Self {
         match self {

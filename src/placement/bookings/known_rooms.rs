@@ -1,6 +1,5 @@
-//! The exact rooms that booked agents have been found to leave to batches that do not start at a set time.
-
-use std::borrow::Cow;
+//! The exact rooms that agents with bookings or stopping tasks have been found to leave to batches that do not
+//! start at a set time.
 
 use rustc_hash::FxHashMap;
 
@@ -29,50 +28,68 @@ struct Key {
     evicted: Evicted,
 }
 
+pub struct KnownRoom {
+    pub over_time: RoomOverTime,
+    /// What is free throughout.
+    pub least: Room,
+}
+
 #[derive(Default)]
 pub struct KnownRooms {
-    by_agent: FxHashMap<Position, Vec<(Key, Room)>>,
+    /// A room has no key if its agent has too many bookings to tell which of them bind.
+    by_agent: FxHashMap<Position, Vec<(Option<Key>, KnownRoom)>>,
     read: ChangeMark,
 }
 
 impl KnownRooms {
-    /// What a booked agent has free throughout a `window` that does not start at a time.
+    /// Whether an agent's room in a `window` takes some working out, and other batches may find the same.
+    #[inline]
+    pub fn is_worth_keeping(position: Position, window: &Window<'_>, scene: Scene<'_>) -> bool {
+        match window.start {
+            Moment::At(_) => false,
+            Moment::AfterVictims if scene.has_stopping_on(position) => true,
+            _ => scene.bookings.agents().get(position),
+        }
+    }
+
+    /// An agent's room in a `window` that does not start at a time.
     pub fn of(
         &mut self,
         position: Position,
         window: &Window<'_>,
         evicted: Evicted,
         scene: Scene<'_>,
-    ) -> Cow<'_, Room> {
+    ) -> &KnownRoom {
         let changes = &scene.cluster.changes;
         match changes.since(std::mem::replace(&mut self.read, changes.mark())) {
             Some(changed) => changed.for_each(|position| _ = self.by_agent.remove(&position)),
             None => self.by_agent.clear(),
         }
-        let afresh = || {
-            let mut room = RoomOverTime::new(scene, position, window);
-            let tasks = scene.tasks_on(position).filter(|_| evicted == Evicted::AllPreemptible);
-            tasks
-                .filter(|(_, task)| task.standing.is_preemptible())
-                .for_each(|(_, task)| room.suppose_gone(task));
-            room.least().into_owned()
-        };
+
         let there = Window { precedence: window.precedence.on(position, scene), ..*window };
-        let Some(booked) = there.precedence.binding_on(position, scene) else {
-            return Cow::Owned(afresh());
-        };
-        let met =
-            scene.bookings.on(position).filter(|(b, _)| there.runs_into(b, scene.now())).count();
-        let key =
-            Key { start: window.start, booked, met, doubts: there.precedence.doubts, evicted };
+        let key = there.precedence.binding_on(position, scene).map(|booked| {
+            let met = scene
+                .bookings
+                .timed_on(position)
+                .filter(|b| there.runs_into(b, scene.now()))
+                .count();
+            Key { start: window.start, booked, met, doubts: there.precedence.doubts, evicted }
+        });
         let known = self.by_agent.entry(position).or_insert_with(|| Vec::with_capacity(1));
         if known.len() > MOST {
             known.clear();
         }
-        let at = known.iter().position(|known| known.0 == key).unwrap_or_else(|| {
-            known.push((key, afresh()));
-            known.len() - 1
-        });
-        Cow::Borrowed(&known[at].1)
+        let at =
+            known.iter().position(|known| key.is_some() && known.0 == key).unwrap_or_else(|| {
+                let mut over_time = RoomOverTime::new(scene, position, window);
+                if evicted == Evicted::AllPreemptible {
+                    let tasks =
+                        scene.tasks_on(position).filter(|(_, task)| task.standing.is_preemptible());
+                    tasks.for_each(|(_, task)| over_time.suppose_gone(task));
+                }
+                known.push((key, KnownRoom { least: over_time.least().into_owned(), over_time }));
+                known.len() - 1
+            });
+        &known[at].1
     }
 }

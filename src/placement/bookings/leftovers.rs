@@ -6,8 +6,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Booking, Moment, Precedence, RoomOverTime, Scene, Window};
-use crate::api::{Start, Tier};
+use super::{Evicted, KnownRooms, Moment, Precedence, Scene, Window};
+use crate::api::Tier;
 use crate::cluster::{AmountIndex, Bits, ChangeMark, Position, saturate, step};
 use crate::placement::model::greatest_need;
 use crate::resources::{Amount, Name};
@@ -33,7 +33,7 @@ struct Fall {
 }
 
 impl Left {
-    fn new(name: &Name, behind: Precedence<'_>, scene: Scene<'_>) -> Self {
+    fn new(name: &Name, behind: Precedence<'_>, rooms: &mut KnownRooms, scene: Scene<'_>) -> Self {
         let mut this = Self {
             amounts: AmountIndex::new(name, 1),
             falls: Vec::new(),
@@ -42,17 +42,17 @@ impl Left {
         };
         let mut agents = scene.bookings.agents().clone();
         agents.extend(scene.model.tasks().agents_with_stops().map(|id| scene.cluster[id].position));
-        agents.iter().for_each(|position| this.measure(position, behind, scene));
+        agents.iter().for_each(|position| this.measure(position, behind, rooms, scene));
         this
     }
 
-    fn catch_up(&mut self, behind: Precedence<'_>, scene: Scene<'_>) {
+    fn catch_up(&mut self, behind: Precedence<'_>, rooms: &mut KnownRooms, scene: Scene<'_>) {
         let changes = &scene.cluster.changes;
         if self.read == changes.mark() {
             return;
         }
         let Some(changed) = changes.since(std::mem::replace(&mut self.read, changes.mark())) else {
-            *self = Self::new(&self.amounts.name.clone(), behind, scene);
+            *self = Self::new(&self.amounts.name.clone(), behind, rooms, scene);
             return;
         };
         let mut changed = Vec::from_iter(changed);
@@ -61,30 +61,31 @@ impl Left {
         if changed.iter().any(|&position| self.amounts.amount(position) > 0) {
             self.falls.retain(|fall| changed.binary_search(&fall.position).is_err());
         }
-        changed.into_iter().for_each(|position| self.measure(position, behind, scene));
+        changed.into_iter().for_each(|position| self.measure(position, behind, rooms, scene));
     }
 
-    fn measure(&mut self, position: Position, precedence: Precedence<'_>, scene: Scene<'_>) {
-        let is_stopping = scene.model.tasks().has_stopping_on(scene.cluster.id_at(position));
-        let until = |end| {
-            RoomOverTime::new(
-                scene,
-                position,
-                &Window { start: Moment::AfterVictims, end, precedence },
-            )
-        };
-        let name = &self.amounts.name;
-        let at_first = (is_stopping || scene.bookings.agents().get(position))
-            .then(|| until(scene.now()).least().measure(name).0);
-        let at_first = at_first.map_or(0, saturate);
-        let starts_later = |(booking, _): (&Booking, _)| matches!(booking.kept.start, Start::At(_));
-        let mut least = at_first;
-        if at_first > 0 && scene.bookings.on(position).any(starts_later) {
-            for (moment, room) in until(Time::NEVER).in_order() {
-                let amount = saturate(room.measure(name).0);
+    fn measure(
+        &mut self,
+        position: Position,
+        precedence: Precedence<'_>,
+        rooms: &mut KnownRooms,
+        scene: Scene<'_>,
+    ) {
+        let (is_stopping, name) = (scene.has_stopping_on(position), &self.amounts.name);
+        let window = Window { start: Moment::AfterVictims, end: Time::NEVER, precedence };
+        let mut at_first = 0;
+        if is_stopping || scene.bookings.agents().get(position) {
+            let known = rooms.of(position, &window, Evicted::None, scene);
+            let mut amounts = known
+                .over_time
+                .in_order()
+                .map(|(moment, room)| (moment.time(scene.now()), saturate(room.measure(name).0)));
+            at_first = amounts.next().map_or(0, |first| first.1);
+            let mut least = at_first;
+            for (time, amount) in amounts {
                 if amount < least {
                     least = amount;
-                    self.falls.push(Fall { position, time: moment.time(scene.now()), amount });
+                    self.falls.push(Fall { position, time, amount });
                 }
             }
         }
@@ -100,13 +101,14 @@ impl Leftovers {
         &mut self,
         needs: impl Iterator<Item = (&'n Name, Amount)>,
         window: &Window<'_>,
+        rooms: &mut KnownRooms,
         scene: Scene<'_>,
     ) -> Option<(Bits, &Bits)> {
         let ((name, need), behind) =
             (greatest_need(needs, scene.cluster)?, window.precedence.behind_its_tier());
         let left = self.0.entry((name.clone(), behind.rank.tier));
-        let left = left.or_insert_with(|| Left::new(name, behind, scene));
-        left.catch_up(behind, scene);
+        let left = left.or_insert_with(|| Left::new(name, behind, rooms, scene));
+        left.catch_up(behind, rooms, scene);
         let need = saturate(need).max(1);
         let mut agents = left.amounts.row(step(need)).cloned().unwrap_or_default();
         for fall in left.falls.iter().filter(|fall| fall.time < window.end && fall.amount < need) {
@@ -121,10 +123,11 @@ impl Leftovers {
         &mut self,
         needs: impl Iterator<Item = (&'n Name, Amount)>,
         window: &Window<'_>,
+        rooms: &mut KnownRooms,
         scene: Scene<'_>,
     ) -> Bits {
         let tasks = scene.model.tasks();
-        let known = tasks.is_any_stopping().then(|| self.with_room(needs, window, scene));
+        let known = tasks.is_any_stopping().then(|| self.with_room(needs, window, rooms, scene));
         let Some((mut agents, stopping)) = known.flatten() else {
             return tasks.agents_with_stops().map(|id| scene.cluster[id].position).collect();
         };
@@ -137,9 +140,10 @@ impl Leftovers {
         &mut self,
         needs: impl Iterator<Item = (&'n Name, Amount)>,
         window: &Window<'_>,
+        rooms: &mut KnownRooms,
         scene: Scene<'_>,
     ) -> Bits {
-        let Some((with_room, _)) = self.with_room(needs, window, scene) else {
+        let Some((with_room, _)) = self.with_room(needs, window, rooms, scene) else {
             return Bits::default();
         };
         let mut agents = scene.bookings.agents().clone();

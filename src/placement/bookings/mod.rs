@@ -85,6 +85,11 @@ impl<'a> Scene<'a> {
         self.model.tasks().on(position).iter().map(move |id| (id, self.task(id)))
     }
 
+    #[inline]
+    pub fn has_stopping_on(self, position: Position) -> bool {
+        self.model.tasks().has_stopping_on(self.cluster.id_at(position))
+    }
+
     pub fn position_of(self, task: TaskId) -> Position {
         self.cluster[self.task(task).agent].position
     }
@@ -172,6 +177,7 @@ struct BookedTask {
     rank: Rank,
     role: Role,
     has_time: bool,
+    is_at_a_time: bool,
     takes_guests: bool,
 }
 
@@ -295,6 +301,15 @@ impl Bookings {
         })
     }
 
+    /// The bookings on an agent that start at a time, once for each of their tasks there.
+    #[inline]
+    pub fn timed_on(&self, position: Position) -> impl Iterator<Item = &Booking> {
+        self.listed_on(position)
+            .iter()
+            .filter(|task| task.is_at_a_time)
+            .map(|task| &self.all[&task.booking])
+    }
+
     #[inline]
     fn listed_on(&self, position: Position) -> &[BookedTask] {
         if self.agents.get(position) { &self.by_agent[&position] } else { &[] }
@@ -385,6 +400,7 @@ impl Bookings {
                     rank: booking.rank,
                     role: booking.role.clone(),
                     has_time,
+                    is_at_a_time: matches!(booking.kept.start, Start::At(_)),
                     takes_guests,
                 },
             );

@@ -36,6 +36,22 @@ fn lesser(a: &Amounts, b: &Amounts) -> Amounts {
     std::array::from_fn(|name| a[name].min(b[name]))
 }
 
+/// What some `items` come to of each of the `names`, times a `sign`.
+#[inline]
+fn outlined<'r>(
+    items: impl Iterator<Item = (&'r Resource, Amount)>,
+    names: &[Name],
+    sign: i64,
+) -> Amounts {
+    let mut amounts = [0i64; NAMES];
+    items.filter(|(item, _)| is_for_tasks(item)).for_each(|(item, amount)| {
+        if let Some(at) = names.iter().position(|name| *name == item.kind.name) {
+            amounts[at] = amounts[at].saturating_add(sign * capped(amount));
+        }
+    });
+    amounts
+}
+
 /// How many whole devices of a `name` two allotments have in common.
 fn devices_in_both(ours: &Allotment, theirs: &Allotment, name: &Name) -> Amount {
     let sets = ours
@@ -349,13 +365,7 @@ impl Outline {
     ) {
         let (cluster, now) = (scene.cluster, scene.now());
         let amounts = |resources: &Resources, sign: i64| {
-            let mut amounts = [0i64; NAMES];
-            for item in resources.iter().filter(|item| is_for_tasks(item)) {
-                if let Some(at) = names.iter().position(|name| *name == item.kind.name) {
-                    amounts[at] = amounts[at].saturating_add(sign * capped(item.amount()));
-                }
-            }
-            amounts
+            outlined(resources.iter().map(|item| (item, item.amount())), names, sign)
         };
         let (room, total) = (cluster.room(position), &cluster.at(position).total);
         let mut free = amounts(&room.free, 1);
@@ -369,8 +379,10 @@ impl Outline {
         let step_at = |moment: Moment| moment.time(Time::default());
         for (_, task) in scene.tasks_on(position) {
             if Moment::end_of(task) < Moment::Eventually {
-                self.steps
-                    .push((step_at(Moment::end_of(task)), amounts(&task.allotment.held(), 1)));
+                self.steps.push((
+                    step_at(Moment::end_of(task)),
+                    outlined(task.allotment.held_items(), names, 1),
+                ));
             }
         }
         let booked = scene.bookings.on(position).filter(|(b, _)| precedence.is_bound_by(b));
@@ -437,12 +449,13 @@ impl Outline {
         self.steps.insert(0, (Time::default(), free));
         self.steps.shrink_to(2 * self.steps.len());
 
-        let is_scalars =
-            |held: &Resources| held.iter().all(|item| item.value.type_of() == Type::Scalar);
+        let is_scalars = |held: &Allotment| {
+            held.occupied_items().all(|item| item.value.type_of() == Type::Scalar)
+        };
         self.is_plain = room.is_ordinary()
             && total.iter().all(|item| item.kind.is_plain() && is_for_tasks(item))
             && sum.iter().all(|&amount| amount < MOST / 2)
-            && booked.clone().all(|(_, task)| is_scalars(&task.allotment.occupied()));
+            && booked.clone().all(|(_, task)| is_scalars(&task.allotment));
         let is_in_pieces = |name: &Name| {
             total.iter().any(|item| item.kind.name == *name && item.value.type_of() != Type::Scalar)
         };

@@ -111,6 +111,30 @@ impl<'a> Budgets<'a> {
         budget
     }
 
+    /// Whether quota lets no batch of `role` start behind the whole line that needs at `least` so much. The `key` is
+    /// that of any such batch. It errs toward no.
+    pub fn forbids_all(self, role: &Role, key: &ClassKey, least: &[(Name, Amount)]) -> bool {
+        let Scene { model, fairness, bookings, .. } = self.scene;
+        let (quotas, concern) = (&fairness.quotas, Concern::of(&fairness.quotas, role, key));
+        let is_over_limit = |(name, least): &(Name, Amount)| {
+            let room = |index| quotas.allowance(role, index, Grant::FirstInLine).room;
+            quotas.index_of(name).and_then(room).is_some_and(|room| room < *least)
+        };
+        // With no preemption all batches are firm, so the present bounds them alike.
+        let is_short_now = || {
+            let budget = match bookings.is_empty() {
+                true => self.at(&quotas.outlook(), role, key, Moment::Now),
+                false => Future::new(self, (role, key), concern, Precedence::BEHIND_ALL, &[])
+                    .budget_at(Moment::Now),
+            };
+            budget.caps.iter().any(|cap| {
+                least.iter().any(|(name, least)| *name == cap.name && !cap.allows(*least))
+            })
+        };
+        !quotas.has_reservations(role)
+            && (least.iter().any(is_over_limit) || (!model.config().preemption && is_short_now()))
+    }
+
     /// Whether quota lets the batch run in `window` whichever tasks end and whichever booked batches start.
     pub fn is_no_hindrance(self, role: &Role, key: &ClassKey, window: &Window<'_>) -> bool {
         let quotas = &self.scene.fairness.quotas;

@@ -28,7 +28,7 @@ fn room_at(
     };
     let may_have_ended = match moment {
         Moment::Now | Moment::Eventually | Moment::Never => false,
-        Moment::AfterVictims => scene.model.tasks().is_any_stopping(),
+        Moment::AfterVictims => scene.has_stopping_on(position),
         Moment::At(_) => true,
     };
     if may_have_ended {
@@ -53,7 +53,7 @@ impl RoomOverTime {
         let window = &Window { precedence: window.precedence.on(position, scene), ..*window };
         let at = |moment| (moment, room_at(scene, position, moment, &window.precedence));
         let (mut rooms, now): (SmallVec<[_; 1]>, _) = (smallvec![at(window.start)], scene.now());
-        for (booking, _) in scene.bookings.on(position).filter(|(b, _)| window.runs_into(b, now)) {
+        for booking in scene.bookings.timed_on(position).filter(|b| window.runs_into(b, now)) {
             if rooms.iter().all(|known| known.0 != booking.binds_from(now)) {
                 rooms.push(at(booking.binds_from(now)));
             }
@@ -69,10 +69,17 @@ impl RoomOverTime {
         least
     }
 
+    pub fn into_least(mut self) -> Room {
+        let (_, mut least) = self.rooms.remove(0);
+        self.rooms.iter().for_each(|(_, later)| least.narrow_to(later));
+        least
+    }
+
     /// Each moment with its room, the earliest first.
-    pub fn in_order(mut self) -> impl Iterator<Item = (Moment, Room)> {
-        self.rooms.sort_unstable_by_key(|room| room.0);
-        self.rooms.into_iter()
+    pub fn in_order(&self) -> impl Iterator<Item = &(Moment, Room)> {
+        let mut rooms = SmallVec::<[_; 4]>::from_iter(&self.rooms);
+        rooms.sort_unstable_by_key(|room| room.0);
+        rooms.into_iter()
     }
 
     /// Supposes that a task runs throughout.
@@ -82,10 +89,10 @@ impl RoomOverTime {
 
     /// Whether some tasks could all run throughout.
     pub fn holds<'t>(mut self, mut tasks: impl Iterator<Item = &'t Allotment>) -> bool {
+        let mut last = None;
         tasks.all(|task| {
-            let has_room = self.least().contains(task);
-            self.take(task);
-            has_room
+            last.replace(task).into_iter().for_each(|last| self.take(last));
+            self.least().contains(task)
         })
     }
 

@@ -9,11 +9,11 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::branch::{Branch, Counted, Event, SavedBranch, Sums};
-use super::{Moment, Precedence, Scene, Wait};
+use super::{Booking, Moment, Precedence, Scene, Wait};
 use crate::api::Start;
 use crate::cluster::Bits;
 use crate::fairness::Sign;
-use crate::id::NodeId;
+use crate::id::{Id, NodeId};
 use crate::resources::Role;
 use crate::time::Time;
 
@@ -76,12 +76,16 @@ pub(super) struct Timeline {
     pub place: Precedence<'static>,
     by_role: FxHashMap<Role, BranchId>,
     by_member: FxHashMap<NodeId, BranchId>,
+    tops: Vec<Role>,
     branches: Vec<Present>,
     /// Of all branches, now.
     pub sums: Sums,
     /// All that happens before the `horizon`, in order.
     pub entries: Vec<Entry>,
     pub horizon: Time,
+    /// The ends of tasks among that, and the serial number of the newest task that it has seen.
+    ends: Vec<(Time, BranchId, Event)>,
+    newest_task: Option<u64>,
     /// The most entries that a batch has needed since the last step.
     pub most_needed: usize,
     unsummed: Bits,
@@ -98,21 +102,26 @@ impl Timeline {
             place,
             by_role,
             by_member,
+            tops: Vec::new(),
             branches,
             sums,
             entries,
             horizon,
+            ends: Vec::new(),
+            newest_task: None,
             most_needed,
             unsummed,
             changed,
         };
-        this.look_at_present(|_| true, scene);
+        let awaited = scene.bookings.by_time().chain(scene.bookings.with_room_and_no_time());
+        this.look_at_present(awaited, place.unbound(scene), scene);
         this
     }
 
     pub fn branch_of(&mut self, role: &Role, scene: Scene<'_>) -> BranchId {
         let top = scene.fairness.quotas.branch_of(role);
         *self.by_role.entry(top.clone()).or_insert_with(|| {
+            self.tops.push(top.clone());
             self.branches.push(Present::default());
             BranchId(self.branches.len() - 1)
         })
@@ -138,20 +147,36 @@ impl Timeline {
         present.saved = branch.save();
     }
 
-    /// Works out the present of the branches that are `wanted`, which must be as in quota's own figures.
-    fn look_at_present(&mut self, wanted: impl Fn(BranchId) -> bool, scene: Scene<'_>) {
+    /// The bookings in some `branches`.
+    fn bookings_in<'s>(&mut self, branches: &Bits, scene: Scene<'s>) -> Vec<&'s Booking> {
+        let (tree, mut found) = (&scene.fairness.tree, Vec::new());
+        for index in branches.iter() {
+            let top = tree.node_of(&self.tops[index]);
+            let mut members = top.map(|top| tree.members_beneath(top)).unwrap_or_default();
+            members.dedup_by_key(|member| tree.parent(*member));
+            members.retain(|&member| self.branch_of_member(member, scene).0 == index);
+            found.extend(
+                members.into_iter().flat_map(|member| scene.bookings.in_role(tree.role(member))),
+            );
+        }
+        found
+    }
+
+    /// Works out the present of some branches, which must be as in quota's own figures. It is given their bookings:
+    /// at least those that are `awaited`, and those that are `unbound`.
+    fn look_at_present<'s>(
+        &mut self,
+        awaited: impl Iterator<Item = &'s Booking>,
+        unbound: impl Iterator<Item = &'s Booking>,
+        scene: Scene<'s>,
+    ) {
         let (place, mut open) = (self.place, FxHashMap::default());
-        let awaited = scene.bookings.by_time().chain(scene.bookings.with_room_and_no_time());
-        let unbound = place.unbound(scene).filter(|b| !matches!(b.kept.start, Start::At(_)));
         for (booking, is_awaited) in awaited.map(|b| (b, true)).chain(unbound.map(|b| (b, false))) {
             let id = self.branch_of_member(booking.member, scene);
-            if !wanted(id) {
-                continue;
-            }
             let present = &mut self.branches[id.0];
             let branch = open.entry(id).or_insert_with(|| Branch::open(&present.saved, scene));
             if let Start::At(time) = booking.kept.start {
-                present.last_start = Some(time);
+                present.last_start = present.last_start.max(Some(time));
             }
             match is_awaited {
                 true => branch.await_start(booking),
@@ -161,28 +186,40 @@ impl Timeline {
         open.into_iter().for_each(|(id, branch)| self.set_present(id, branch));
     }
 
-    /// Adds the entries of the branches that are `wanted`, which must have none.
-    fn list(&mut self, wanted: impl Fn(BranchId) -> bool, scene: Scene<'_>) {
-        let (now, horizon, mut events) = (scene.now(), self.horizon, Vec::new());
+    /// Lists the ends of the tasks that have started since it last did.
+    fn follow_tasks(&mut self, scene: Scene<'_>) {
+        let (tasks, horizon) = (scene.model.tasks(), self.horizon);
+        let newest = self.newest_task.replace(tasks.table().serial());
+        if newest != self.newest_task {
+            let soon = tasks.ends().take_while(|end| end.0 < horizon);
+            for (end, id) in soon.filter(|end| Some(end.1.serial()) > newest) {
+                let branch = self.branch_of_member(scene.task(id).member, scene);
+                self.ends.push((end.max(scene.now()), branch, Event::TaskEnds(id)));
+            }
+        }
+    }
+
+    /// Adds the entries of the branches that are `wanted`, which must have none, from their `bookings`.
+    fn list<'s>(
+        &mut self,
+        wanted: impl Fn(BranchId) -> bool,
+        bookings: impl Iterator<Item = &'s Booking>,
+        scene: Scene<'_>,
+    ) {
+        let (now, horizon) = (scene.now(), self.horizon);
         if horizon == now {
             return;
         }
-        let mut add = |time: Time, member, event| {
-            let branch = self.branch_of_member(member, scene);
-            if time < horizon && wanted(branch) {
-                events.push((time.max(now), branch, event));
-            }
-        };
-        for (end, id) in scene.model.tasks().ends().take_while(|end| end.0 < horizon) {
-            add(end, scene.task(id).member, Event::TaskEnds(id));
-        }
-        let timed = scene.bookings.by_time().take_while(|b| b.starts(now) < Moment::At(horizon));
-        for booking in timed.chain(scene.bookings.waiting_for(Wait::Victims, Precedence::FIRST)) {
+        self.follow_tasks(scene);
+        let mut events = Vec::from_iter(self.ends.iter().copied().filter(|end| wanted(end.1)));
+        for booking in bookings {
+            let branch = self.branch_of_member(booking.member, scene);
             if let Start::At(time) = booking.kept.start {
-                add(time, booking.member, Event::BookingStarts(booking.id));
+                events.push((time.max(now), branch, Event::BookingStarts(booking.id)));
             }
-            add(booking.end(now), booking.member, Event::BookingEnds(booking.id));
+            events.push((booking.end(now), branch, Event::BookingEnds(booking.id)));
         }
+        events.retain(|event| event.0 < horizon);
         events.sort_unstable();
         for together in events.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
             let ((time, branch, _), counted) = (together[0], Counted::default());
@@ -204,10 +241,15 @@ impl Timeline {
         }
         // One batch that has looked far ahead must not make every later step costly.
         let needed = 4 * std::mem::take(&mut self.most_needed).max(FIRST_ENDS);
-        self.horizon = self.entries.get(needed).map_or(self.horizon, |entry| entry.time);
+        if let Some(first_dropped) = self.entries.get(needed) {
+            self.horizon = first_dropped.time;
+            self.ends.retain(|end| end.0 < self.horizon);
+        }
         self.entries.retain(|entry| entry.time < self.horizon && !changed.get(entry.branch.0));
-        self.look_at_present(|branch| changed.get(branch.0), scene);
-        self.list(|branch| changed.get(branch.0), scene);
+        let bookings = self.bookings_in(&changed, scene);
+        let bookings = || bookings.iter().copied();
+        self.look_at_present(bookings(), bookings(), scene);
+        self.list(|branch| changed.get(branch.0), bookings(), scene);
     }
 
     fn move_to(&mut self, to: Precedence<'static>, scene: Scene<'_>) {
@@ -232,8 +274,15 @@ impl Timeline {
         let listed = ends().take_while(|&end| end < self.horizon).count();
         let last = ends().nth(2 * listed + FIRST_ENDS).map(|end| end.max(self.horizon));
         self.horizon = last.map_or(Time::NEVER, |last| Time(last.0 + 1));
-        self.entries.clear();
-        self.list(|_| true, scene);
+        (self.entries, self.ends, self.newest_task) = Default::default();
+        let horizon = Moment::At(self.horizon);
+        let timed =
+            scene.bookings.by_time().take_while(|booking| booking.starts(scene.now()) < horizon);
+        self.list(
+            |_| true,
+            timed.chain(scene.bookings.waiting_for(Wait::Victims, Precedence::FIRST)),
+            scene,
+        );
     }
 
     /// Works out what each entry changes, apart from those of a batch's `own` branch.

@@ -29,7 +29,9 @@ impl Search<'_> {
     /// if there is no way.
     pub fn least_harm_on(&self, position: Position, index: usize) -> Option<Harm> {
         let (scene, shape) = (self.judge.scene, &self.job.key.demands[index].shape);
-        if self.most_around_bookings(position, index) == Some(0) {
+        if self.context.is_too_firm(position, shape)
+            || self.most_around_bookings(position, index) == Some(0)
+        {
             return None;
         }
         let candidates: SmallVec<[_; 8]> = self.candidates_on(position).collect();
@@ -148,16 +150,20 @@ impl Search<'_> {
         let (tasks, role) = (self.judge.scene.model.tasks(), self.reserved_to());
         let fits = |room: &RoomOverTime| demand.shape.capacity(&room.least(), role) > 0;
         let tasks_here = |victim: &Victim| victim.here.clone().into_iter().map(|id| &tasks[id]);
-        let mut taken = Victims::new();
+        // The last victim is supposed gone only once the rules are asked about another.
+        let (mut taken, mut supposed, mut has_room) = (Victims::new(), 0, fits(&room));
         for victim in order {
-            if fits(&room) {
+            if has_room {
                 break;
             }
+            let least = room.least();
             if !tasks_here(victim)
-                .any(|task| demand.shape.is_helped_by(&task.allotment, &room.least(), role))
+                .any(|task| demand.shape.is_helped_by(&task.allotment, &least, role))
             {
                 continue;
             }
+            taken[supposed..].iter().for_each(|(last, _)| self.judge.suppose(last, Sign::Minus));
+            supposed = taken.len();
             // A whole gang takes with it those of its extras that were to go singly.
             let is_its_extra =
                 |other: &Victim| victim.gang.is_some() && other.extra_of == victim.gang;
@@ -168,15 +174,15 @@ impl Search<'_> {
                 extras().for_each(|extra| self.judge.suppose(extra, Sign::Minus));
                 continue;
             };
-            self.judge.suppose(victim, Sign::Minus);
             tasks_here(victim).for_each(|task| room.suppose_gone(task));
             let mut victim = victim.clone();
             victim.here.extend(extras().flat_map(|extra| extra.here.clone()));
             taken.retain(|(other, _)| !is_its_extra(other));
+            (supposed, has_room) = (taken.len(), fits(&room));
             taken.push((victim, cause));
         }
-        taken.iter().for_each(|(victim, _)| self.judge.suppose(victim, Sign::Plus));
-        if !fits(&room) {
+        taken[..supposed].iter().for_each(|(victim, _)| self.judge.suppose(victim, Sign::Plus));
+        if !has_room {
             return None;
         }
         // The last one was needed.

@@ -38,7 +38,7 @@ impl Search<'_> {
         self.look(holdings, reaches, &prospects).ok_or_else(|| {
             let Some(prospects) = prospects.get() else { return Miss::NotFound };
             reaches.extend(self.has_many_rivals().then(|| Reach::of(&self, prospects)).flatten());
-            match prospects.are_none() && self.tasks_with_room_now(1) == 0 {
+            match prospects.are_none() && self.tasks_with_room_now() == 0 {
                 true => Miss::NoAgent,
                 false => Miss::NotFound,
             }
@@ -49,11 +49,13 @@ impl Search<'_> {
         self.rivals.all().len() >= COMPARED_RIVALS
     }
 
-    /// How many tasks of the main demand have room with no victim. It stops counting at `enough`.
-    pub fn tasks_with_room_now(&self, enough: u64) -> u64 {
-        let (now, spent) = (self.now(), Spent::new());
-        let finder = Finder::new(&now, self.job, self.job.key.main_demand(), &spent);
-        finder.map_or(0, |finder| finder.count_up_to(enough))
+    /// How many tasks of the main demand have room with no victim. It stops counting once all have.
+    pub fn tasks_with_room_now(&self) -> u64 {
+        *self.room_now.get_or_init(|| {
+            let (now, spent, index) = (self.now(), Spent::new(), self.job.key.main_demand());
+            let finder = Finder::new(&now, self.job, index, &spent);
+            finder.map_or(0, |finder| finder.count_up_to(self.job.key.demands[index].tasks))
+        })
     }
 
     /// The best proposal, if there is any. It leaves behind the `prospects` that it has had to work out.
@@ -137,7 +139,7 @@ impl Search<'_> {
         if level.is_none() && gains.iter().any(|gain| gain.1 >= tasks) {
             return Some(Likely::All);
         }
-        let free = self.tasks_with_room_now(tasks);
+        let free = self.tasks_with_room_now();
         if free >= tasks {
             return Some(Likely::All);
         }

@@ -21,6 +21,11 @@ impl Size {
         Self(scene.fairness.share_of(amounts).to_bits())
     }
 
+    #[inline]
+    pub fn of_one(scene: Scene<'_>, name: &Name, amount: Amount) -> Self {
+        Self(scene.fairness.share_of_one(name, amount).to_bits())
+    }
+
     /// A number that goes up by one whenever the size doubles.
     pub fn scale(self) -> u64 {
         self.0 >> (f64::MANTISSA_DIGITS - 1)
@@ -35,7 +40,7 @@ pub(super) fn needs_by_size<'a>(
     let sized = shape
         .needs
         .iter()
-        .map(|(name, need)| (Reverse(Size::of(scene, [(name, *need)].into_iter())), (name, *need)));
+        .map(|(name, need)| (Reverse(Size::of_one(scene, name, *need)), (name, *need)));
     let mut sized: SmallVec<[_; 4]> = sized.collect();
     sized.sort_by_key(|(size, _)| *size);
     sized.into_iter().map(|(_, need)| need).collect()

@@ -10,7 +10,7 @@ use crate::cluster::{Position, saturate};
 use crate::id::{NodeId, TaskId};
 use crate::placement::bookings::Scene;
 use crate::placement::model::VictimRank;
-use crate::resources::{Name, THOUSANDTH};
+use crate::resources::{Amount, Name, THOUSANDTH};
 use crate::small_map::SmallMap;
 
 /// What one task holds, in thousandths that are rounded up.
@@ -75,10 +75,11 @@ fn list(scene: Scene<'_>, member: NodeId, name: &Name) -> Arc<[Holding]> {
     let tasks = scene.model.tasks();
     let freed = |id: TaskId| {
         let allotment = &tasks[id].allotment;
+        let held = allotment.held_items().filter(|held| held.0.kind.name == *name);
         Freed {
             task: id,
             position: scene.position_of(id),
-            amount: saturate(allotment.held().amount(name) + THOUSANDTH - 1),
+            amount: saturate(held.map(|held| held.1).sum::<Amount>() + THOUSANDTH - 1),
             is_part: !allotment.fractions.is_empty(),
         }
     };

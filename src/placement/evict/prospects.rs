@@ -10,10 +10,10 @@ use smallvec::SmallVec;
 
 use super::holdings::{Freed, Holding, Holdings};
 use super::victims::Search;
-use crate::api::Start;
+
 use crate::cluster::{Bits, GroupId, Position, saturate, widen};
 use crate::id::NodeId;
-use crate::placement::bookings::{Booking, Outlines, Spent};
+use crate::placement::bookings::{Outlines, Spent};
 use crate::placement::plan::{Caches, Finder};
 use crate::resources::{Amount, Name, THOUSANDTH, UNIT};
 
@@ -230,7 +230,7 @@ impl Prospects {
             let lacking = self.need.saturating_sub(sums[position]);
             lacking == 0
                 || search.free(position, name) >= lacking
-                || scene.model.tasks().has_stopping_on(scene.cluster.id_at(position))
+                || scene.has_stopping_on(position)
         });
     }
 
@@ -245,8 +245,8 @@ impl Prospects {
         let (key, spare) = (search.job.key, without_victims(search, name, position, sources));
         let with = |freed: u64| freed.saturating_add_signed(spare);
         let most = with(self.within_losses(sources.iter()));
-        let starts_later = |(booking, _): (&Booking, _)| matches!(booking.kept.start, Start::At(_));
-        if most >= self.need || search.judge.scene.bookings.on(position).any(starts_later) {
+
+        if most >= self.need || search.judge.scene.bookings.timed_on(position).next().is_some() {
             self.near.push(position);
         }
         if most < self.need || search.trial.meets_maintenance(position) {
@@ -367,7 +367,7 @@ fn without_victims(
     };
     let is_plain = !scene.bookings.agents().get(position)
         && !sources.iter().any(|source| source.freed.is_part)
-        && !scene.model.tasks().has_stopping_on(scene.cluster.id_at(position));
+        && !scene.has_stopping_on(position);
     if is_plain {
         return signed(widen(search.free(position, name)));
     }

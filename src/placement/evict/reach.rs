@@ -66,7 +66,7 @@ impl Search<'_> {
             claim.is_no_better_than(&reach.claim) && self.job.masks[0].is_within(&reach.admitted)
         };
         reaches.iter().rfind(holds).is_some_and(|reach| {
-            self.tasks_with_room_now(1) == 0
+            self.tasks_with_room_now() == 0
                 && self.agents_with_room_coming(0).next().is_none()
                 && reach
                     .agents

@@ -36,6 +36,8 @@ pub(super) struct Rivals<'a> {
     /// A search has found nothing among so many of the first.
     pub tried_in_vain: Cell<usize>,
     known: RefCell<FxHashMap<NodeId, Option<Relation>>>,
+    /// The sides that several rivals may share.
+    departments: RefCell<FxHashMap<NodeId, Relation>>,
     /// The first rivals, up to each of the [`LENGTHS`].
     lists: [OnceCell<Vec<NodeId>>; LENGTHS.len()],
 }
@@ -52,7 +54,7 @@ impl<'a> Rivals<'a> {
     pub fn new(judge: Judge<'a>, standings: &'a Standings) -> Self {
         let stances =
             judge.scene.fairness.tree.path(judge.member).map(|side| judge.stance(side)).collect();
-        let (known, lists) = Default::default();
+        let (known, departments, lists) = Default::default();
         Self {
             judge,
             standings,
@@ -60,6 +62,7 @@ impl<'a> Rivals<'a> {
             fruitless: None,
             tried_in_vain: Cell::new(0),
             known,
+            departments,
             lists,
         }
     }
@@ -85,9 +88,13 @@ impl<'a> Rivals<'a> {
     pub fn relation(&self, member: NodeId) -> Option<Relation> {
         *self.known.borrow_mut().entry(member).or_insert_with(|| {
             let (own_side, side) = self.judge.scene.fairness.tree.rivals(self.judge.member, member);
-            let relation = self
-                .judge
-                .toward(*self.stances.iter().find(|stance| stance.side == own_side)?, side);
+            let stance = *self.stances.iter().find(|stance| stance.side == own_side)?;
+            let toward = || self.judge.toward(stance, side);
+            let is_shared = side != member && side != self.judge.scene.fairness.tree.parent(member);
+            let relation = match is_shared {
+                true => *self.departments.borrow_mut().entry(side).or_insert_with(toward),
+                false => toward(),
+            };
             self.judge.may_take_from(member, relation).then_some(relation)
         })
     }

@@ -11,6 +11,8 @@
 
 use std::cmp::Ordering::{Equal, Greater, Less};
 
+use smallvec::SmallVec;
+
 use super::cover::{KnownWork, LesserWork};
 use super::harm::{Victim, Victims};
 use super::shares::{Shares, bar};
@@ -338,10 +340,15 @@ impl<'a> Judge<'a> {
     /// Whether a role on a rival's side covers its units of this grade that `hold` these names. A
     /// guarantee covers a role's important work first, so its lesser work is left out.
     pub fn is_covered(&self, rival: NodeId, grade: Grade, holds: impl Fn(&Name) -> bool) -> bool {
-        let left_out = |name: &Name| {
-            holds(name).then(|| -self.lesser_work.of(self.scene, &self.window, rival, grade, name))
+        let lesser = |name| {
+            holds(name).then(|| self.lesser_work.of(self.scene, &self.window, rival, grade, name))
         };
-        let role = self.scene.fairness.tree.role(rival);
+        let (quotas, role) = (&self.scene.fairness.quotas, self.scene.fairness.tree.role(rival));
+        if !quotas.has_guarantees() || self.role().is_within(role) {
+            return false;
+        }
+        let lesser = SmallVec::<[_; 4]>::from_iter(quotas.names().map(lesser));
+        let left_out = |name: &Name| Some(-lesser[quotas.index_of(name)?]?);
         roles_apart(role, self.role()).any(|role| self.of_victims().quota.covers(role, left_out))
     }
 

@@ -38,6 +38,8 @@ pub(super) struct Search<'a> {
     pub heeds_quota: bool,
     /// The searches in all domains share [this](Self::scale_for_limits).
     pub scale_for_limits: OnceCell<Option<u64>>,
+    /// As [`tasks_with_room_now`](Self::tasks_with_room_now).
+    pub room_now: OnceCell<u64>,
     /// The cluster with the victims gone, and as many of the batch's tasks on it as fit.
     pub trial: Trial<'a>,
     pub gone: FxHashSet<TaskId>,
@@ -79,6 +81,7 @@ impl<'a> Search<'a> {
             prospects: None,
             heeds_quota: true,
             scale_for_limits: OnceCell::new(),
+            room_now: OnceCell::new(),
             trial,
             gone,
             judged: RefCell::default(),
@@ -167,8 +170,8 @@ impl<'a> Search<'a> {
         let Judge { scene, ref window, .. } = self.judge;
         let mut rooms =
             self.context.caches.filter(|_| scene.bookings.agents().get(position))?.rooms();
-        let room = rooms.of(position, window, Evicted::AllPreemptible, scene);
-        Some(self.job.key.demands[index].shape.capacity(&room, self.reserved_to()))
+        let room = &rooms.of(position, window, Evicted::AllPreemptible, scene).least;
+        Some(self.job.key.demands[index].shape.capacity(room, self.reserved_to()))
     }
 
     /// A trial on the cluster as it is.

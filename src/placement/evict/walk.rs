@@ -113,7 +113,7 @@ impl<'a> Walk<'a> {
     }
 
     fn size(&self, list: usize, amount: u64) -> Size {
-        Size::of(self.scene, [(self.lists[list].name, widen(amount))].into_iter())
+        Size::of_one(self.scene, self.lists[list].name, widen(amount))
     }
 
     fn listed(&self, list: usize, rank: VictimRank) -> Listed {

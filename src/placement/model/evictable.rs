@@ -8,6 +8,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
 use super::candidates::{Candidates, VictimRank};
 use super::tasks::{Standing, Task, Tasks};
 use crate::fairness::Sign;
@@ -26,7 +28,7 @@ pub(super) struct Evictable {
     matured_serial: u64,
     /// The protected units, by when that ends.
     young: BTreeSet<(Time, TaskId)>,
-    by_member: BTreeMap<NodeId, Candidates>,
+    by_member: FxHashMap<NodeId, Candidates>,
     units: usize,
     latest: u64,
 }
@@ -41,7 +43,7 @@ impl Evictable {
 impl Tasks {
     /// The preemptible tasks of each member that has any.
     #[inline]
-    pub fn candidates(&self) -> &BTreeMap<NodeId, Candidates> {
+    pub fn candidates(&self) -> &FxHashMap<NodeId, Candidates> {
         &self.evictable.by_member
     }
 

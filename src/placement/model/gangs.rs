@@ -146,20 +146,21 @@ impl Tasks {
     /// Enters a task into its gang and the index of candidates, or takes it out.
     #[inline]
     pub(super) fn count(&mut self, id: TaskId, sign: Sign) {
-        match self[id].gang() {
-            None => self.count_single(id, sign),
-            Some(gang) => self.count_in_gang(id, gang, sign),
-        }
+        let core = self[id].whole_gang();
+        core.into_iter().for_each(|gang| self.count_core(gang, Sign::Minus));
+        self.count_but_for_core(id, sign);
+        core.into_iter().for_each(|gang| self.count_core(gang, Sign::Plus));
     }
 
-    fn count_in_gang(&mut self, id: TaskId, gang: GangId, sign: Sign) {
+    /// The same, while the minimum of its gang is out of the index if it is a part of that.
+    #[inline]
+    pub(super) fn count_but_for_core(&mut self, id: TaskId, sign: Sign) {
         if self[id].whole_gang().is_none() {
             self.count_single(id, sign);
-            return self.gangs[gang].count(id, &self.table[id], sign);
         }
-        self.count_core(gang, Sign::Minus);
-        self.gangs[gang].count(id, &self.table[id], sign);
-        self.count_core(gang, Sign::Plus);
+        if let Some(gang) = self[id].gang() {
+            self.gangs[gang].count(id, &self.table[id], sign);
+        }
     }
 
     /// Changes what a gang's protection follows from.

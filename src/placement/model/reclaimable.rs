@@ -13,8 +13,7 @@ pub struct Reclaimable(FxHashMap<Name, Vec<Amount>>);
 
 impl Reclaimable {
     pub(super) fn count(&mut self, agent: AgentId, allotment: &Allotment, sign: Sign) {
-        let devices = allotment.fractions.iter().map(|part| &part.device);
-        for item in allotment.resources.iter().chain(devices) {
+        for item in allotment.occupied_items() {
             let amounts = match self.0.get_mut(&item.kind.name) {
                 Some(amounts) => amounts,
                 None => self.0.entry(item.kind.name.clone()).or_default(),

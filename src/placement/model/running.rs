@@ -37,6 +37,10 @@ impl Model {
         let standing = self.standing_of(traits.is_preemptible);
         let is_repair = waiting.repair.is_some();
         let gang = (traits.is_elastic || tasks > 1 || is_repair).then(|| self.gang_for(id, now));
+        // A gang's minimum is one unit, and is indexed once it is whole.
+        let core =
+            gang.filter(|&gang| self.tasks.gang(gang).parts.iter().any(|part| part.missing() > 0));
+        core.into_iter().for_each(|gang| self.tasks.count_core(gang, Sign::Minus));
         for assignment in plan.iter_mut() {
             let (position, request) = (assignment.position, &mut self.requests[id]);
             let (part, mem) = match traits.mem {
@@ -85,9 +89,10 @@ impl Model {
                 standing,
                 ..Task::new(id, placement.number, member, placement.agent, allotment)
             };
-            self.enter(self.tasks.joined(task, gang), position, world.fairness);
+            self.enter_but_for_core(self.tasks.joined(task, gang), position, world.fairness);
             placements.push(placement);
         }
+        core.into_iter().for_each(|gang| self.tasks.count_core(gang, Sign::Plus));
         self.tasks_placed += tasks;
         if let Some(gang) = gang {
             self.tasks.fit_core(gang);
@@ -114,8 +119,22 @@ impl Model {
     }
 
     /// Enters a task whose resources have been taken and charged.
-    #[inline(always)]
     pub(super) fn enter(
+        &mut self,
+        task: Task,
+        position: Position,
+        fairness: &mut Fairness,
+    ) -> TaskId {
+        let core = task.whole_gang();
+        core.into_iter().for_each(|gang| self.tasks.count_core(gang, Sign::Minus));
+        let id = self.enter_but_for_core(task, position, fairness);
+        core.into_iter().for_each(|gang| self.tasks.count_core(gang, Sign::Plus));
+        id
+    }
+
+    /// The same, while the minimum of its gang is out of the index of candidates if it is a part of that.
+    #[inline(always)]
+    fn enter_but_for_core(
         &mut self,
         task: Task,
         position: Position,
@@ -129,7 +148,7 @@ impl Model {
         let id = self.tasks.insert(task, position);
         if !is_plain {
             self.tasks.note(id, Sign::Plus, fairness);
-            self.tasks.count(id, Sign::Plus);
+            self.tasks.count_but_for_core(id, Sign::Plus);
         }
         id
     }

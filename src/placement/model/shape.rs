@@ -329,7 +329,7 @@ impl TaskShape {
 
     /// Whether a task would come nearer to fitting in `room` if `freed` came back to it.
     pub fn is_helped_by(&self, freed: &Allotment, room: &Room, role: ReservedTo<'_>) -> bool {
-        freed.occupied().iter().filter(|item| is_usable(item, role)).any(|item| {
+        freed.occupied_items().filter(|item| is_usable(item, role)).any(|item| {
             let name = &item.kind.name;
             let is_wanted = match self.wanted(name).map(|wanted| &wanted.value) {
                 None => self.all_of.contains(name),

@@ -14,7 +14,7 @@ use super::reclaimable::Reclaimable;
 use super::{Grade, Stop};
 use crate::cluster::{Allotment, Bits, Cluster, Levels, Position};
 use crate::fairness::{Fairness, Note, Sign, plain_amount};
-use crate::id::{AgentId, GangId, NodeId, RequestId, Slab, TaskId};
+use crate::id::{AgentId, GangId, Id, NodeId, RequestId, Slab, TaskId};
 use crate::resources::{Amount, Name, Resources, Role};
 use crate::time::Time;
 
@@ -170,6 +170,8 @@ pub struct Tasks {
     /// Why each task that is stopping does, and how many such tasks each agent has.
     pub(super) stops: BTreeMap<TaskId, Stop>,
     pub(super) leaving: BTreeMap<AgentId, usize>,
+    /// The slots of those agents.
+    leaving_slots: Bits,
     /// How many permanent tasks each agent has that has any, and what those of each role hold.
     permanent: BTreeMap<AgentId, usize>,
     permanent_by_role: FxHashMap<Role, Resources>,
@@ -204,8 +206,9 @@ impl Tasks {
         self.leaving.keys().copied()
     }
 
+    #[inline]
     pub fn has_stopping_on(&self, agent: AgentId) -> bool {
-        self.leaving.contains_key(&agent)
+        self.leaving_slots.get(agent.slot())
     }
 
     #[inline]
@@ -382,6 +385,7 @@ impl Tasks {
         self.reclaimable.count(task.agent, &task.allotment, sign);
         if task.standing == Standing::Leaving {
             sign.count(&mut self.leaving, task.agent);
+            self.leaving_slots.set(task.agent.slot(), self.leaving.contains_key(&task.agent));
         }
     }
 

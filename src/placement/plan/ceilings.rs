@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::{Context, Job};
 use crate::cluster::{ChangeMark, Intersection, Position, saturate};
 use crate::placement::bookings::Scene;
+use crate::placement::model::TaskShape;
 use crate::resources::{Name, UNIT};
 
 /// No agent could give more of a name than this, in thousandths.
@@ -60,6 +61,13 @@ impl Context<'_> {
         needs.any(|(name, need)| {
             ceilings.by_name.get(name).is_some_and(|ceiling| ceiling.most < saturate(*need))
         })
+    }
+
+    /// Whether an agent would plainly be too small for a task, even with all gone that can be evicted.
+    pub fn is_too_firm(self, position: Position, shape: &TaskShape) -> bool {
+        let is_short =
+            |(name, need): (&Name, _)| ceiling_of(self.scene, name)(position) < saturate(need);
+        self.caches.is_some() && shape.amounts().any(is_short)
     }
 
     /// Whether victims could make room for the batch. It errs toward yes.

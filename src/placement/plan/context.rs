@@ -198,7 +198,14 @@ impl<'a> Context<'a> {
     ) -> Bits {
         let caches = self.caches.filter(|_| self.scene.bookings.count_agents() >= MANY_BOOKED);
         caches
-            .map(|caches| caches.leftovers.borrow_mut().booked_out(needs, window, self.scene))
+            .map(|caches| {
+                caches.leftovers.borrow_mut().booked_out(
+                    needs,
+                    window,
+                    &mut caches.rooms(),
+                    self.scene,
+                )
+            })
             .unwrap_or_default()
     }
 
@@ -206,9 +213,11 @@ impl<'a> Context<'a> {
     pub fn coming_room(self, key: &ClassKey, window: &Window<'_>) -> SmallVec<[Bits; 2]> {
         let own = RefCell::default();
         let mut leftovers = self.caches.map_or(&own, |caches| &caches.leftovers).borrow_mut();
+        let own = RefCell::default();
+        let mut rooms = self.caches.map_or(&own, |caches| &caches.rooms).borrow_mut();
         key.demands
             .iter()
-            .map(|demand| leftovers.coming(demand.shape.amounts(), window, self.scene))
+            .map(|demand| leftovers.coming(demand.shape.amounts(), window, &mut rooms, self.scene))
             .collect()
     }
 

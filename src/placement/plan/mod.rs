@@ -8,7 +8,7 @@
 //! | `pack`, `spread`, `waste`, `balance` | by that strategy, or by `spread_over` |
 //! | `resume` | the same as `finder` for the next task of a request, where that is plain to see |
 //! | `ties` | among agents that are as good, by how much their domains are in use |
-//! | `topology`, `domains`, `sums` | the domains of a gang, from counts of how many tasks fit in each |
+//! | `topology`, `gang_room`, `domains`, `sums` | the domains of a gang, from counts of how many tasks fit in each |
 //! | `elsewhere` | room outside the domains that larger gangs have booked |
 //! | `ceilings` | nothing, but refuses a batch for which no victims could make room |
 //! | `ever` | nothing, but says whether a batch would start if nothing else ran |
@@ -22,6 +22,7 @@ mod domains;
 mod elsewhere;
 mod ever;
 mod finder;
+mod gang_room;
 mod lull;
 mod pack;
 mod parts;

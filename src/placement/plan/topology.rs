@@ -3,23 +3,20 @@
 //! A gang of one shape is placed by counting alone. It takes as few domains as can be, level by
 //! level from the widest down to the one that it prefers, and of such choices the tightest.
 
-use std::cell::Cell;
 use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use super::domains::{DomainCounts, domain_counts, keep_likely};
+use super::domains::{DomainCounts, domain_counts};
+use super::gang_room::{GangRoom, wanted};
 use super::sums::keep_large_enough;
 use super::{Job, Planner, Rejection, SearchCache, Trial};
 use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
 use crate::placement::bookings::Scene;
-use crate::placement::model::{Demand, Depths, Plan};
+use crate::placement::model::{Depths, Plan};
 
 /// A gang of several parts is tried in so many domains of each level that is only preferred.
 const TRIES: usize = 16;
-
-/// By demand.
-type Counts = SmallVec<[DomainCounts; 2]>;
 
 /// An agent of the running gang that the batch joins, if it joins one.
 fn anchor(scene: Scene<'_>, job: &Job<'_>) -> Option<Position> {
@@ -102,12 +99,6 @@ impl Split {
         }
         self
     }
-}
-
-/// How many tasks of a demand the batch chooses its domains for. A new elastic gang counts its extras.
-fn wanted(job: &Job<'_>, demand: &Demand) -> u64 {
-    let request = job.request.filter(|_| !job.key.joins_gang && !job.any_agent);
-    request.map_or(demand.tasks, |request| request.progress().wanted[demand.part])
 }
 
 /// Chooses domains for one demand from its counts.
@@ -218,37 +209,7 @@ fn agents_in(domain: GroupId, groups: &Groups, job: &Job<'_>) -> Option<Bits> {
 
 /// Fails unless some domain of the required level has room for each demand by itself.
 pub(super) fn count_room_in_domains(trial: &Trial<'_>, job: &Job<'_>) -> Result<(), Rejection> {
-    count_each(trial, job, &trial.scene.domains()).map(drop)
-}
-
-/// The domains of the required level that have room for each demand, and the counts of each within those.
-fn count_each(
-    trial: &Trial<'_>,
-    job: &Job<'_>,
-    groups: &Groups,
-) -> Result<(Counts, Vec<GroupId>), Rejection> {
-    let mut domains = allowed_domains(trial.scene, job, groups);
-    let mut all = Counts::from_iter(job.key.demands.iter().map(|_| DomainCounts::default()));
-    // The largest part is the likeliest to fail, and leaves few domains to count the others in.
-    let mut demands: SmallVec<[_; 4]> = job.key.demands.iter().enumerate().collect();
-    demands.sort_by_key(|(_, demand)| Reverse(demand.bulk()));
-    for (index, demand) in demands {
-        // The most that fits in a domain that is turned down. It is exact in a trial with no caches.
-        let most = Cell::new(0);
-        let has_room = |_, count: u64| {
-            most.update(|most| if count < demand.tasks { count.max(most) } else { most });
-            count >= demand.tasks
-        };
-        let counts = keep_likely(&mut domains, trial, (job, index), groups, has_room);
-        if domains.is_empty() {
-            return Err(match counts.of(EVERYTHING) {
-                all if all < demand.tasks => Rejection::NoRoom { demand: index, room: all },
-                _ => Rejection::NoDomain { demand: index, room: most.get() },
-            });
-        }
-        all[index] = counts;
-    }
-    Ok((all, domains))
+    GangRoom::of(trial, job, &trial.scene.domains()).map(drop)
 }
 
 /// Plans a batch that names a level.
@@ -260,8 +221,7 @@ pub(super) fn plan_in_domains(
     let (scene, groups) = (trial.scene, trial.scene.domains());
     let mut plan = match (anchor(scene, job), &job.key.demands[..]) {
         (None, [only]) if !job.budget.depends_on_agent => {
-            let (mut counts, domains) = count_each(trial, job, &groups)?;
-            let counts = counts.remove(0);
+            let GangRoom { counts, domains, .. } = GangRoom::of(trial, job, &groups)?;
             let splitter =
                 Splitter { groups: &groups, counts: &counts, preferred: levels.preferred };
             let domains = || domains.iter().copied();
@@ -317,37 +277,18 @@ fn plan_by_trying(
     anchor: Option<Position>,
 ) -> Result<Plan, Rejection> {
     let demands = &job.key.demands;
-    let (counts, mut allowed) = count_each(trial, job, groups)?;
+    let mut room = GangRoom::of(trial, job, groups)?;
     let mut rejection = Rejection::NoDomain { demand: 0, room: 0 };
     for depth in (levels.required..=levels.preferred).rev() {
         let mut domains = match anchor {
-            _ if depth == levels.required => std::mem::take(&mut allowed),
+            _ if depth == levels.required => std::mem::take(&mut room.domains),
             Some(at) => domains_around(at, depth, trial, job, groups),
             None => domains_at(depth, job, groups),
         };
         if demands.len() > 1 {
             keep_large_enough(&mut domains, trial, job, groups);
         }
-        domains.retain(|&domain| {
-            demands.iter().zip(&counts).all(|(d, counts)| counts.of(domain) >= d.tasks)
-        });
-        let spare = |domain| {
-            demands
-                .iter()
-                .zip(&counts)
-                .map(|(d, counts)| counts.of(domain).saturating_mul(1024) / d.tasks)
-                .min()
-        };
-        let left_out = |domain| -> u64 {
-            demands
-                .iter()
-                .zip(&counts)
-                .map(|(d, counts)| wanted(job, d).saturating_sub(counts.of(domain)))
-                .sum()
-        };
-        domains.sort_by_cached_key(|&domain| {
-            (left_out(domain), spare(domain), groups.get(domain).first())
-        });
+        let domains = room.rank(&domains, trial, job, groups);
         for domain in
             domains.into_iter().take(if depth == levels.required { usize::MAX } else { TRIES })
         {

@@ -1,6 +1,7 @@
 //! A small overlay on the cluster, in which a planner takes room and supposes tasks gone.
 
 use std::borrow::Cow;
+use std::cell::RefMut;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -8,7 +9,7 @@ use smallvec::SmallVec;
 use super::Caches;
 use crate::cluster::{Allotment, Bits, ChangeMark, FreeIndex, Position, Room};
 use crate::id::TaskId;
-use crate::placement::bookings::{Evicted, Moment, RoomOverTime, Scene, Window};
+use crate::placement::bookings::{Evicted, KnownRooms, Moment, RoomOverTime, Scene, Window};
 use crate::placement::model::TaskShape;
 use crate::time::Time;
 
@@ -140,24 +141,36 @@ impl<'a> Trial<'a> {
             None if self.window.start == Moment::Now && !self.differs_on(position) => {
                 Cow::Owned(self.scene.cluster.room(position))
             }
-            None => Cow::Owned(match self.of_round.filter(|_| self.is_worth_keeping(position)) {
-                Some(caches) => caches
-                    .rooms()
-                    .of(position, &self.window, Evicted::None, self.scene)
-                    .into_owned(),
-                None => self.room_over_time(position).least().into_owned(),
+            None => Cow::Owned(match self.known_rooms(position) {
+                Some(mut rooms) => {
+                    rooms.of(position, &self.window, Evicted::None, self.scene).least.clone()
+                }
+                None => self.unchanged_room(position).into_least(),
             }),
         }
     }
 
-    /// Whether an agent's room takes some working out, and other batches may find the same.
-    fn is_worth_keeping(&self, position: Position) -> bool {
-        !matches!(self.window.start, Moment::At(_)) && self.scene.bookings.agents().get(position)
+    /// The rooms that the round knows, if the agent's is worth keeping there.
+    #[inline]
+    fn known_rooms(&self, position: Position) -> Option<RefMut<'a, KnownRooms>> {
+        self.of_round
+            .filter(|_| KnownRooms::is_worth_keeping(position, &self.window, self.scene))
+            .map(Caches::rooms)
+    }
+
+    fn unchanged_room(&self, position: Position) -> RoomOverTime {
+        match self.known_rooms(position) {
+            Some(mut rooms) => {
+                rooms.of(position, &self.window, Evicted::None, self.scene).over_time.clone()
+            }
+            None => RoomOverTime::new(self.scene, position, &self.window),
+        }
     }
 
     pub fn room_over_time(&self, position: Position) -> RoomOverTime {
-        let unchanged = || RoomOverTime::new(self.scene, position, &self.window);
-        self.changed.get(&position).map_or_else(unchanged, |changed| changed.room.clone())
+        self.changed
+            .get(&position)
+            .map_or_else(|| self.unchanged_room(position), |changed| changed.room.clone())
     }
 
     /// Works out an agent's room once, for a trial that will read it often.
@@ -166,11 +179,14 @@ impl<'a> Trial<'a> {
     }
 
     fn change(&mut self, position: Position) -> &mut Changed {
-        self.touched.insert(position);
-        self.changed.entry(position).or_insert_with(|| Changed {
-            room: RoomOverTime::new(self.scene, position, &self.window),
-            tasks: SmallVec::new(),
-        })
+        if !self.touched.get(position) {
+            self.touched.insert(position);
+            self.changed.insert(
+                position,
+                Changed { room: self.unchanged_room(position), tasks: SmallVec::new() },
+            );
+        }
+        self.changed.get_mut(&position).expect("the agent is touched")
     }
 
     /// Supposes that one more task of `part` runs on the agent.

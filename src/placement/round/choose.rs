@@ -20,6 +20,13 @@ use crate::time::Time;
 
 pub type Steps = SmallVec<[Step; 3]>;
 
+/// Whether nothing runs any more on what a booking keeps.
+pub fn is_its_room_free(scene: Scene<'_>, booking: &Booking) -> bool {
+    let is_free =
+        |task: &Assignment| scene.cluster.free(task.position).contains(&task.allotment.resources);
+    booking.kept.tasks.iter().all(is_free)
+}
+
 /// Whether a booking's batch can start now, where it is booked.
 pub fn may_start_in_place(context: Context<'_>, booking: &Booking) -> bool {
     let (scene, tasks) = (context.scene, &booking.kept.tasks);
@@ -30,10 +37,9 @@ pub fn may_start_in_place(context: Context<'_>, booking: &Booking) -> bool {
             false => Precedence::in_own_room(scene, booking),
         };
     let window = context.window(&booking.key, Moment::Now, precedence);
-    let is_free =
-        |task: &Assignment| scene.cluster.free(task.position).contains(&task.allotment.resources);
+
     booking.is_due(scene.now())
-        && tasks.iter().all(is_free)
+        && is_its_room_free(scene, booking)
         && is_possible(scene, scene.request(booking.request), &booking.key, tasks, &window, &[])
         && context
             .budgets()
@@ -214,25 +220,37 @@ pub fn steps_to_start(
 
 /// A batch that is looked at from its place in the line, in each of some ways.
 pub struct Chooser<'a> {
-    pub context: Context<'a>,
-    pub request: &'a RequestState,
-    /// Its booking, which has become impossible.
-    pub own: Option<&'a Booking>,
-    pub ways: &'a [Way<'a>],
+    request: &'a RequestState,
+    /// Each way with the place that it has.
+    ways: SmallVec<[(Context<'a>, Precedence<'a>); 1]>,
     /// It may have [one place more](super::seniors) than there are.
-    pub is_senior: bool,
+    is_senior: bool,
 }
 
 impl<'a> Chooser<'a> {
+    /// For a batch that has no booking.
+    pub fn new(context: Context<'a>, request: &'a RequestState, ways: &'a [Way<'a>]) -> Self {
+        let placed = |way: &'a Way<'a>| {
+            (context.in_way(way), Precedence::of_request(context.scene, request, way.key))
+        };
+        Self { request, ways: ways.iter().map(placed).collect(), is_senior: false }
+    }
+
+    /// For a batch whose booking has become impossible. The `context` is in the way that is booked.
+    pub fn of_booking(context: Context<'a>, booking: &'a Booking) -> Self {
+        let (request, precedence) = (
+            context.scene.request(booking.request),
+            Precedence::of_booking(context.scene, booking),
+        );
+        Self { request, ways: smallvec![(context, precedence)], is_senior: false }
+    }
+
+    pub fn for_senior(self) -> Self {
+        Self { is_senior: true, ..self }
+    }
+
     fn each_way(&self) -> impl Iterator<Item = (Context<'a>, Precedence<'a>)> {
-        let scene = self.context.scene;
-        self.ways.iter().map(move |way| {
-            let precedence = match self.own {
-                Some(own) => Precedence::of_booking(scene, own),
-                None => Precedence::of_request(scene, self.request, way.key),
-            };
-            (self.context.in_way(way), precedence)
-        })
+        self.ways.iter().copied()
     }
 
     /// Starts the batch, in a way whose place `is_worth_trying`.

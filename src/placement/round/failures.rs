@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::families::{Amounts, FEW_AGENTS, Family, Likeness, Relief, needs_of};
+use super::gains::Gains;
 use crate::Strategy;
 use crate::cluster::{Bits, Position};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
@@ -245,8 +246,9 @@ impl Failures {
         if gained.is_empty() {
             return;
         }
+        let mut gains = Gains::new(gained);
         for family in self.families.values_mut().filter(|family| family.has_failures) {
-            let useful = match family.relief_by(gained, context) {
+            let useful = match family.relief_by(&mut gains, context) {
                 Relief::None => continue,
                 Relief::On(useful) => useful,
                 Relief::Any => {

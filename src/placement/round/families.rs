@@ -3,6 +3,7 @@
 
 use smallvec::SmallVec;
 
+use super::gains::{Gains, left_on};
 use crate::cluster::{Bits, ChangeMark, Intersection, Position, saturate, step, widen};
 use crate::placement::bookings::{Moment, Precedence, Window};
 use crate::placement::model::{ClassKey, Classes, Demand};
@@ -62,6 +63,8 @@ impl Likeness {
 #[derive(Clone)]
 struct Least {
     needs: Needs,
+    /// The index of the need that is the likeliest to go unmet: a device, if it needs any.
+    scarcest: usize,
     tasks: u64,
     duration: RunTime,
     /// It has other parts too, which a gain of anything may help.
@@ -72,8 +75,10 @@ struct Least {
 impl Least {
     fn of(key: &ClassKey) -> Self {
         let (tasks, duration, is_preemptible) = (main_of(key).tasks, key.duration, key.preemptible);
+        let needs = needs_of(key);
         Self {
-            needs: needs_of(key),
+            scarcest: needs.iter().position(|need| need.0.is_device()).unwrap_or(0),
+            needs,
             tasks,
             duration,
             has_parts: key.demands.len() > 1,
@@ -126,24 +131,20 @@ impl Least {
             .min(tasks)
     }
 
-    /// Those of the `agents` where one of its tasks may have room, with what is free there. It is `None` if
-    /// they are more than a [few](FEW_AGENTS), or if a task needs nothing.
+    /// The agents with `gains` where one of its tasks may have room, with what is left there. It is `None` if
+    /// they are more than a [few](FEW_AGENTS), or if a task needs next to nothing.
     fn useful_among(
         &self,
-        agents: &[Position],
+        gains: &mut Gains<'_>,
         context: Context<'_>,
     ) -> Option<Vec<(Position, Amounts)>> {
-        self.needs.first()?;
-        let index = context.scene.cluster.index();
-        let free = |at| {
-            self.needs
-                .iter()
-                .map(|need| index.amounts(&need.0).map_or(0, |all| all.amount(at)))
-                .collect()
+        let (name, need) = self.needs.get(self.scarcest).filter(|need| need.1 > 0)?;
+        let left = |at| {
+            let window = self.window(context.scene.now());
+            self.needs.iter().map(|need| left_on(at, &need.0, &window, context)).collect()
         };
-        let useful =
-            agents.iter().filter(|&&at| self.capacity(at, context) > 0).take(FEW_AGENTS + 1);
-        Some(Vec::from_iter(useful.map(|&at| (at, free(at)))))
+        let useful = gains.with(name, *need, context).filter(|&at| self.capacity(at, context) > 0);
+        Some(Vec::from_iter(useful.take(FEW_AGENTS + 1).map(|at| (at, left(at)))))
             .filter(|useful| useful.len() <= FEW_AGENTS)
     }
 
@@ -221,13 +222,13 @@ impl Family {
         self.is_out_of_room = false;
     }
 
-    /// What the room that some agents have `gained` may do for its classes.
-    pub fn relief_by(&mut self, gained: &[Position], context: Context<'_>) -> Relief {
+    /// What some `gains` of room may do for its classes.
+    pub fn relief_by(&mut self, gains: &mut Gains<'_>, context: Context<'_>) -> Relief {
         // Where the main demand has room, it is another part that lacks it.
         if self.least.has_parts && !self.is_out_of_room {
             return Relief::Any;
         }
-        let Some(useful) = self.least.useful_among(gained, context) else {
+        let Some(useful) = self.least.useful_among(gains, context) else {
             return if self.may_have_room(context) { Relief::Any } else { Relief::None };
         };
         let is_one_task = self.least.tasks == 1 && !self.least.has_parts;

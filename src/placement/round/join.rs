@@ -118,7 +118,7 @@ impl Walk<'_, '_> {
         if self.pass == Pass::Guarantees && ways.len() > 1 {
             ways.retain(|way| goes_first(scene, member, way.key));
         }
-        let chooser = Chooser { context, request, own: None, ways: &ways, is_senior: false };
+        let chooser = Chooser::new(context, request, &ways);
         chooser
             .start(|place| place.passes_any(scene) && self.round.has_capacity_for(key.tasks()))
             .or_else(|| options.evict.then(|| chooser.evict(self.round.victims))?)

@@ -236,6 +236,13 @@ impl Review<'_> {
             || choose::may_start_in_place(context, booking).then(|| booking.kept.tasks.clone());
         let by_strategy = || context.plan_now(request, Precedence::to_start(scene, booking));
         let plan = match booking.kept.start {
+            // It nearly always can start, and the look that lets it will plan it.
+            Start::AfterVictims
+                if choose::is_its_room_free(scene, booking) && self.must_yield(scene, booking) =>
+            {
+                self.has_yielded = true;
+                return Steps::new();
+            }
             Start::AfterVictims => in_place().or_else(by_strategy),
             _ if booking.is_due(now) || booking.kept.is_quota_only() || may_fit_unseen => {
                 by_strategy().or_else(in_place)
@@ -331,9 +338,7 @@ impl Review<'_> {
         if let Some(plan) = context.plan_now(request, precedence) {
             return self.start(scene, booking, plan);
         }
-        let ways = [context.booked_way(booking)];
-        let chooser =
-            Chooser { context, request, own: Some(booking), ways: &ways, is_senior: false };
+        let chooser = Chooser::of_booking(context, booking);
         evict::may_anyone_evict(scene)
             .then(|| chooser.evict(self.victims))
             .flatten()

@@ -14,7 +14,7 @@
 //! | `join` | lets one that cannot start behind the line try from its own place |
 //! | `seniors` | gives the request that has waited longest a booking, where others have all the places |
 //! | `choose` | asks the floors below for a proposal, and makes steps of it |
-//! | `failures`, `families` | remembers the classes that have no room |
+//! | `failures`, `families`, `gains` | remembers the classes that have no room, until some agent gains enough |
 //! | `preview` | says in which order a round with room would serve what waits |
 //! | `deadline` | says when the clock alone will next give a round something to do |
 
@@ -23,6 +23,7 @@ mod cursor;
 mod deadline;
 mod failures;
 mod families;
+mod gains;
 mod join;
 mod line;
 mod options;

@@ -29,10 +29,8 @@ fn steps_for<'a>(
     victims: &VictimCache,
 ) -> Steps {
     let (scene, mut steps, ways) = (context.scene, Steps::new(), context.ways(request));
-    let (booking, chooser) = (
-        scene.bookings.of(request.id).next(),
-        Chooser { context, request, own: None, ways: &ways, is_senior: false },
-    );
+    let (booking, chooser) =
+        (scene.bookings.of(request.id).next(), Chooser::new(context, request, &ways));
     let evict = || evict::may_anyone_evict(scene).then(|| chooser.evict(victims))?;
     if booking.is_none()
         && let Some(steps) = chooser.start(|_| true).or_else(evict)

@@ -56,8 +56,7 @@ fn steps_for(context: Context<'_>, size: BookingSize, failures: &mut Failures) -
         older.filter(|r| tried.insert((r.class(), r.progress().member, r.progress().grade())));
     unlike.find_map(|request| {
         let ways = failures.could_ever_fit(request, context).then(|| context.ways(request))?;
-        Chooser { context, request, own: None, ways: &ways, is_senior: true }
-            .book(failures, &mut Learned::default())
+        Chooser::new(context, request, &ways).for_senior().book(failures, &mut Learned::default())
     })
 }
 

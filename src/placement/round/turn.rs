@@ -10,13 +10,13 @@ use super::options::{Footing, Options};
 use super::pass::Walk;
 use crate::Limits;
 use crate::cluster::Position;
-use crate::fairness::{Grant, Pass};
+use crate::fairness::Pass;
 use crate::id::NodeId;
 use crate::placement::apply::Step;
 use crate::placement::bookings::{Budget, Precedence, Scene, Window, is_owed, is_possible};
 use crate::placement::model::{Assignment, ClassKey, Entry, Grade, Plan};
 use crate::placement::plan::{Rejection, Way, fits, is_decided_by_counting, plan};
-use crate::resources::{Amount, Name};
+use crate::resources::Amount;
 
 /// From this many placements on, it pays to count how many more are wanted.
 const LARGE_ROUND: usize = 2048;
@@ -40,11 +40,12 @@ pub(super) enum Turn {
 struct Holder {
     member: NodeId,
     footing: OnceCell<Option<Footing>>,
+    is_out_of_quota: OnceCell<bool>,
 }
 
 impl Holder {
     fn new(member: NodeId) -> Self {
-        Self { member, footing: OnceCell::new() }
+        Self { member, footing: OnceCell::new(), is_out_of_quota: OnceCell::new() }
     }
 }
 
@@ -116,9 +117,10 @@ impl Walk<'_, '_> {
             return None;
         }
         let mut cursor = std::mem::take(&mut self.order.cursors[member]);
-        let may_have_options = scene.model.allows_bookings();
+        let (may_start, may_have_options) =
+            (holder.is_out_of_quota.get() != Some(&true), scene.model.allows_bookings());
         let found = cursor.advance(&scene.model.queues()[member], |entry| {
-            !self.failures.is_blocked(entry.class)
+            (may_start && !self.failures.is_blocked(entry.class))
                 || (may_have_options
                     && (entry.place.grade.0 < served || self.options_of(holder, entry).are_any()))
         });
@@ -140,16 +142,16 @@ impl Walk<'_, '_> {
         context.budgets().of(scene.role_of(request), scene.key_of(request), &window)
     }
 
-    /// Whether a limit leaves the member nothing to do, whatever else is in its queue.
-    fn is_out_of_quota(&self, member: NodeId, options: Options) -> bool {
-        let scene = self.round.scene();
-        let (quotas, role) = (&scene.fairness.quotas, scene.fairness.tree.role(member));
-        let is_short = |(name, least): &(Name, Amount)| {
-            let room = |index| quotas.allowance(role, index, Grant::FirstInLine).room;
-            quotas.index_of(name).and_then(room).is_some_and(|room| room < *least)
-        };
-        !(options.are_any() || may_book_quota(scene, member) || quotas.has_reservations(role))
-            && scene.model.queues()[member].least().iter().any(is_short)
+    /// Whether quota lets none of the member's requests start behind the whole line, or book quota. It has just
+    /// forbidden that of an `entry`.
+    fn is_out_of_quota(&self, holder: &Holder, entry: Entry) -> bool {
+        let (context, member) = (self.round.context(), holder.member);
+        let (scene, role) = (context.scene, context.scene.fairness.tree.role(member));
+        let (key, least) =
+            (scene.model.classes().key(entry.class), scene.model.queues()[member].least());
+        *holder.is_out_of_quota.get_or_init(|| {
+            !may_book_quota(scene, member) && context.budgets().forbids_all(role, key, least)
+        })
     }
 
     /// What the member's turn would come to, if it is plain that it would do nothing.
@@ -168,7 +170,7 @@ impl Walk<'_, '_> {
             if self.failures.has_room(entry.class, context) {
                 let (budget, request) =
                     (self.budget_of(entry), context.scene.request(entry.request));
-                if budget.forbids() && self.is_out_of_quota(member, options) {
+                if budget.forbids() && self.is_out_of_quota(holder, entry) {
                     return Some(Turn::Nothing);
                 }
                 let job = context.job(entry.class, Some(request), &budget);
@@ -236,7 +238,8 @@ impl Walk<'_, '_> {
                         {
                             return self.start_last_in_line(entry, plan);
                         }
-                    } else if self.is_out_of_quota(member, self.options(holder)) {
+                    } else if self.is_out_of_quota(holder, entry) && !self.options(holder).are_any()
+                    {
                         return Turn::Nothing;
                     }
                 }

@@ -138,6 +138,18 @@ impl Cells {
         }
     }
 
+    /// All agents on which a task may have the same score as the [`best`](Self::best), unless that was found one by one.
+    pub fn tied(&self, ask: Ask, (waste, idle, _): Score) -> Option<Bits> {
+        let order = self.orders.get(&ask).filter(|order| order.read == self.log.len())?;
+        let mut agents = Bits::default();
+        for &Reverse((bound, entry)) in &order.cells {
+            if bound.0 <= waste && bound.1 == idle {
+                self.cells[self.log[entry].index].agents.add_to(&mut agents);
+            }
+        }
+        Some(agents)
+    }
+
     /// The least `rank` for a task, of those of the `agents` where it `fits`.
     pub fn best(
         &mut self,

@@ -89,7 +89,7 @@ pub(super) struct Measure {
     /// For each size of hole: the kinds that fit it, and what is likely to stay unused of it.
     by_hole: Vec<(Kinds, Waste)>,
     /// The weight of each set of kinds, eight kinds at a time.
-    weights: Vec<[u32; 256]>,
+    weights: Box<[[u32; 256]; KINDS / 8]>,
     /// The thousandths of a device that a thousandth of a cpu, and of memory, feeds, times 2^32.
     feeds: [u128; 2],
 }
@@ -154,7 +154,9 @@ impl Measure {
             by_mem: AtMost::new(mix, |kind| Some(kind.mem)),
             by_devices,
             by_hole,
-            weights: weight.chunks(8).map(eight).collect(),
+            weights: Box::new(std::array::from_fn(|at| {
+                eight(weight.chunks(8).nth(at).unwrap_or_default())
+            })),
             feeds: [sum(&|kind| kind.cpus), sum(&|kind| kind.mem)]
                 .map(|host| asked.checked_div(host).unwrap_or(0).min(1 << 63)),
         })
@@ -211,6 +213,9 @@ impl Measure {
     /// The same for so many whole devices.
     #[inline]
     pub fn of_whole(&self, whole: u64, kinds: Kinds) -> Waste {
+        if whole == 0 {
+            return 0;
+        }
         let amount = whole * u64::from(WHOLE);
         let usable = self.weight(kinds & self.by_devices.kinds(amount));
         10 * whole as i64 * self.by_hole[usize::from(WHOLE)].1 + 2 * amount as i64 * (ALL - usable)

@@ -213,7 +213,7 @@ impl Finder<'_> {
             return self.pack(agents, cursor);
         };
         let scores = trial.caches.map(|_| cache.refreshed(scene, &measure));
-        let (scored, cells) =
+        let (scored, mut cells) =
             scores.map(|Scores { agents, cells, .. }| (&agents[..], cells)).unzip();
         let measure = &*measure;
         let ask = measure
@@ -234,7 +234,7 @@ impl Finder<'_> {
         };
         let untouched = agents.without(trial.touched());
         ranked.take_if(|ranked| ranked.valid_at != trial.mark());
-        let best = match cells {
+        let best = match &mut cells {
             _ if ranked.is_some() || trial.changed_agents() > FEW_TOUCHED => {
                 let ranked = ranked.get_or_insert_with(|| {
                     let mut all = Vec::new();
@@ -254,8 +254,13 @@ impl Finder<'_> {
         let domains = Domains::of(trial, self.job)
             .filter(|_| !busy.get(first) && !trial.touched().get(first));
         let is_tied = |at| rank(at) == Some((waste, idle, at)) && fits(at);
-        let chosen =
-            domains.and_then(|d| d.most_in_use(&untouched.without(busy), is_tied)).unwrap_or(first);
+        let by_domains = |domains: Domains<'_>| {
+            let likely = cells.and_then(|cells| cells.tied(ask, (waste, idle, first)));
+            let mut agents = untouched.without(busy);
+            likely.iter().for_each(|likely| agents.require(likely));
+            domains.most_in_use(&agents, is_tied)
+        };
+        let chosen = domains.and_then(by_domains).unwrap_or(first);
         if let Some(ranked) = ranked {
             (ranked.chosen, ranked.valid_at) = (Some(chosen), trial.mark().after(1));
         }
