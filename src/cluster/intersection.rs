@@ -121,10 +121,22 @@ impl<'a> Intersection<'a> {
 
     /// The bits as a set of their own.
     pub fn to_bits(&self) -> Bits {
-        let mut bits = self.required[0].clone();
-        self.required[1..].iter().for_each(|other| bits.retain_all(other));
-        self.excluded.iter().for_each(|other| bits.remove_all(other));
-        bits
+        let blocks = self.required.iter().map(|bits| bits.0.len()).min().unwrap_or(0);
+        Bits((0..blocks).map(|index| self.block(index)).collect())
+    }
+
+    #[inline]
+    fn block(&self, index: usize) -> Block {
+        let mut block = Block::new([u64::MAX; 8]);
+        // The last to be required is mostly the sparsest.
+        for row in self.required.iter().rev() {
+            combine(&mut block, row.block(index), |a, b| a & b);
+            if is_clear(&block) {
+                return block;
+            }
+        }
+        self.excluded.iter().for_each(|row| combine(&mut block, row.block(index), |a, b| a & !b));
+        block
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(usize)) {

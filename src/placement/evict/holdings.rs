@@ -1,10 +1,11 @@
 //! What a member's units would free of one name, agent by agent, as flat lists that many searches read.
 
 use std::cell::RefCell;
-use std::ops::Range;
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::cluster::{Position, saturate};
 use crate::id::{NodeId, TaskId};
@@ -23,20 +24,52 @@ pub(super) struct Freed {
     pub is_part: bool,
 }
 
+impl Freed {
+    fn of(task: TaskId, name: &Name, scene: Scene<'_>) -> Self {
+        let allotment = &scene.task(task).allotment;
+        let held = allotment.held_items().filter(|held| held.0.kind.name == *name);
+        Self {
+            task,
+            position: scene.position_of(task),
+            amount: saturate(held.map(|held| held.1).sum::<Amount>() + THOUSANDTH - 1),
+            is_part: !allotment.fractions.is_empty(),
+        }
+    }
+}
+
 /// Units that the rules cannot tell apart: they hold the same names, and have one protection, grade and
 /// amount.
 pub(super) struct Alike {
     pub rank: VictimRank,
-    /// Where their tasks are listed.
-    pub tasks: Range<usize>,
+    /// They are listed when first needed, since the rules refuse most units to most batches.
+    tasks: OnceLock<SmallVec<[Freed; 1]>>,
 }
 
-/// The units that hold the same `names`, in the order of what they hold of the one at `listed_by`.
+impl Alike {
+    /// Their tasks, with what those would free of `name`. They stand in `ranks`.
+    pub fn tasks(&self, ranks: &BTreeSet<VictimRank>, name: &Name, scene: Scene<'_>) -> &[Freed] {
+        self.tasks.get_or_init(|| {
+            let (tasks, mut all) = (scene.model.tasks(), SmallVec::new());
+            let freed = |id| Freed::of(id, name, scene);
+            for rank in ranks.range(self.rank..).take_while(|rank| kind(rank) == kind(&self.rank)) {
+                match tasks[rank.task()].whole_gang() {
+                    Some(gang) => all.extend(tasks.gang(gang).tasks().map(freed)),
+                    None => all.push(freed(rank.task())),
+                }
+            }
+            all
+        })
+    }
+}
+
+fn kind(rank: &VictimRank) -> impl Eq + use<> {
+    (rank.protected_until, rank.grade, rank.amount)
+}
+
+/// The units that hold the same names, in the order of what they hold of the one at `listed_by`.
 pub(super) struct Holding {
-    pub names: Vec<Name>,
     pub listed_by: usize,
     pub units: Vec<Alike>,
-    pub tasks: Vec<Freed>,
 }
 
 /// Those of so many members are kept. Any others are listed for each search.
@@ -56,7 +89,7 @@ impl Holdings {
         }
     }
 
-    /// Those of a member that has preemptible tasks.
+    /// Those of a member that has preemptible tasks, in the order of its [lists](crate::placement::model::Candidates::lists).
     pub(super) fn of(&self, scene: Scene<'_>, member: NodeId, name: &Name) -> Arc<[Holding]> {
         let (mut known, version) =
             (self.0.borrow_mut(), scene.model.tasks().candidates()[&member].version());
@@ -72,34 +105,15 @@ impl Holdings {
 }
 
 fn list(scene: Scene<'_>, member: NodeId, name: &Name) -> Arc<[Holding]> {
-    let tasks = scene.model.tasks();
-    let freed = |id: TaskId| {
-        let allotment = &tasks[id].allotment;
-        let held = allotment.held_items().filter(|held| held.0.kind.name == *name);
-        Freed {
-            task: id,
-            position: scene.position_of(id),
-            amount: saturate(held.map(|held| held.1).sum::<Amount>() + THOUSANDTH - 1),
-            is_part: !allotment.fractions.is_empty(),
-        }
-    };
-    let kind = |rank: &VictimRank| (rank.protected_until, rank.grade, rank.amount);
-    let holdings = tasks.candidates()[&member].lists().map(|(names, lists)| {
+    let holdings = scene.model.tasks().candidates()[&member].lists().map(|(names, lists)| {
         let (listed_by, mut units) =
             (names.iter().position(|held| held == name).unwrap_or(0), Vec::<Alike>::new());
-        let mut all = Vec::new();
         for rank in lists.get(listed_by).into_iter().flatten() {
-            let alike = match units.last_mut() {
-                Some(last) if kind(&last.rank) == kind(rank) => last,
-                _ => units.push_mut(Alike { rank: *rank, tasks: all.len()..all.len() }),
-            };
-            match tasks[rank.task()].whole_gang() {
-                Some(gang) => all.extend(tasks.gang(gang).tasks().map(freed)),
-                None => all.push(freed(rank.task())),
+            if units.last().is_none_or(|last| kind(&last.rank) != kind(rank)) {
+                units.push(Alike { rank: *rank, tasks: OnceLock::new() });
             }
-            alike.tasks.end = all.len();
         }
-        Holding { names: names.to_vec(), listed_by, units, tasks: all }
+        Holding { listed_by, units }
     });
     holdings.collect()
 }

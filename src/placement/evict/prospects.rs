@@ -170,8 +170,9 @@ impl Prospects {
             );
             let own = judge.most_lost(member, relation, name);
             self.rivals.push(Losses { own, side: relation.side, of_side });
-            for Holding { names, listed_by, units, tasks } in
-                &*holdings.of(judge.scene, member, name)
+            let lists = judge.scene.model.tasks().candidates()[&member].lists();
+            for (Holding { listed_by, units }, (names, lists)) in
+                holdings.of(judge.scene, member, name).iter().zip(lists)
             {
                 let most =
                     if names.get(*listed_by) == Some(name) { own.min(of_side) } else { u64::MAX };
@@ -193,7 +194,7 @@ impl Prospects {
                         }
                         allowed.push(rank.grade);
                     }
-                    for &freed in &tasks[alike.tasks.clone()] {
+                    for &freed in alike.tasks(&lists[*listed_by], name, judge.scene) {
                         if job.masks[self.index].get(freed.position)
                             && job.agents.get(freed.position)
                         {

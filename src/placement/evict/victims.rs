@@ -198,11 +198,12 @@ impl<'a> Search<'a> {
 
     /// Whether one more task of the demand at `index` may go to the agent, if there is room.
     pub fn admits(&self, position: Position, index: usize) -> bool {
-        let spent = Spent::new();
-        let finder = Finder::new(&self.trial, self.job, index, &spent);
-        finder.is_some_and(|finder| {
-            finder.agents().contains(position) && finder.allowed_on(position) > 0
-        })
+        let job = self.job;
+        [job.agents, job.masks[index]]
+            .into_iter()
+            .chain(job.only_on)
+            .all(|agents| agents.get(position))
+            && self.trial.allowed_on(position, job, &job.key.demands[index]) > 0
     }
 
     /// Makes a search of its own on the agents of `job`, for a batch that `is_limited` by quota too or not.

@@ -35,29 +35,21 @@ enum Base {
 }
 
 impl Base {
-    #[inline]
+    #[inline(always)]
     fn of_group(&self, group: GroupId) -> u64 {
         match self {
             Self::Sums(sums) => sums.of_group(group),
             Self::Layers(layers, groups) => {
-                let (group, Some((first, last))) =
-                    (groups.get(group), layers.first().zip(layers.last()))
-                else {
-                    return 0;
-                };
-                let in_word = |&(at, word): &(usize, u64)| {
-                    let words =
-                        layers.iter().map(|all| all.word(at) & word).take_while(|&word| word != 0);
-                    words.map(|word| u64::from(word.count_ones())).sum::<u64>()
-                };
-                match group.agents.words() {
-                    // Most racks are full or empty.
-                    [(at, word)] if first.word(*at) & word == 0 => 0,
-                    [(at, word)] if last.word(*at) & word == *word => {
-                        (layers.len() * group.size) as u64
+                let mut tasks = 0;
+                for &(at, word) in groups.get(group).agents.words() {
+                    for layer in layers {
+                        match layer.word(at) & word {
+                            0 => break,
+                            agents => tasks += u64::from(agents.count_ones()),
+                        }
                     }
-                    words => words.iter().map(in_word).sum(),
                 }
+                tasks
             }
         }
     }
@@ -102,7 +94,7 @@ impl DomainCounts {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of(&self, group: GroupId) -> u64 {
         let base = self.base.as_ref().map_or(0, |base| base.of_group(group));
         if self.changes.is_empty() {

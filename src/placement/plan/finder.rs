@@ -4,8 +4,10 @@ use std::cell::RefCell;
 
 use super::{First, Heed, Job, SearchCache, Trial};
 use crate::Strategy;
-use crate::cluster::{Allotment, AmountIndex, Bits, Intersection, Position, saturate, step};
-use crate::placement::bookings::{Moment, Scene, Spent, more_allowed};
+use crate::cluster::{
+    Allotment, AmountIndex, Bits, FreeIndex, Intersection, Position, saturate, step,
+};
+use crate::placement::bookings::{Moment, Scene, Spent};
 use crate::placement::model::{Demand, RequestState, ReservedTo};
 use crate::resources::Name;
 use crate::short_list::ShortList;
@@ -90,12 +92,21 @@ impl<'a> Finder<'a> {
     /// Leaves out the agents that masks and the index rule out.
     #[inline(always)]
     fn narrow(&mut self) -> Option<()> {
-        let Self { trial, job, demand, .. } = *self;
+        let Self { trial, job, .. } = *self;
         self.agents.require(self.mask);
+        if let Some(free) = trial.index() {
+            self.narrow_by(free)?;
+        }
+        // A search begins with the last of the sets, and this is mostly the sparsest.
         if let Some(only_on) = job.only_on {
             self.agents.require(only_on);
         }
-        let Some(free) = trial.index() else { return Some(()) };
+        Some(())
+    }
+
+    #[inline(always)]
+    fn narrow_by(&mut self, free: &'a FreeIndex) -> Option<()> {
+        let Self { trial, job, demand, .. } = *self;
         for (name, need) in &demand.shape.needs {
             let (index, amount) = (free.amounts(name)?, saturate(*need));
             self.agents.require(index.row(step(amount))?);
@@ -191,23 +202,7 @@ impl<'a> Finder<'a> {
     /// How many more of its tasks `max_per_agent` and maintenance allow on the agent.
     #[inline]
     pub fn allowed_on(&self, position: Position) -> u64 {
-        match (self.job.key.max_per_agent, self.demand.max_per_agent) {
-            _ if self.trial.meets_maintenance(position) => 0,
-            (None, None) => u64::MAX,
-            _ => {
-                let Self { trial, job, demand, .. } = *self;
-                let [in_all, in_part] = more_allowed(
-                    trial.scene,
-                    job.request,
-                    job.key,
-                    demand,
-                    position,
-                    &trial.window,
-                );
-                let in_all = in_all.saturating_sub(trial.placed_on(position, None));
-                in_all.min(in_part.saturating_sub(trial.placed_on(position, Some(demand.part))))
-            }
-        }
+        self.trial.allowed_on(position, self.job, self.demand)
     }
 
     /// How many tasks fit on all agents, quota aside. It stops counting at `enough`.

@@ -6,11 +6,13 @@ use std::cell::RefMut;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Caches;
+use super::{Caches, Job};
 use crate::cluster::{Allotment, Bits, ChangeMark, FreeIndex, Position, Room};
 use crate::id::TaskId;
-use crate::placement::bookings::{Evicted, KnownRooms, Moment, RoomOverTime, Scene, Window};
-use crate::placement::model::TaskShape;
+use crate::placement::bookings::{
+    Evicted, KnownRooms, Moment, RoomOverTime, Scene, Window, more_allowed,
+};
+use crate::placement::model::{Demand, TaskShape};
 use crate::time::Time;
 
 #[derive(Clone)]
@@ -120,6 +122,21 @@ impl<'a> Trial<'a> {
             Heed::Never => false,
             Heed::IfAnnounced if cluster.masks.closing.get(position) => true,
             _ => self.window.meets_maintenance(position, cluster),
+        }
+    }
+
+    /// How many more tasks of a job's `demand` its `max_per_agent` and maintenance allow on the agent.
+    #[inline]
+    pub fn allowed_on(&self, position: Position, job: &Job<'_>, demand: &Demand) -> u64 {
+        match (job.key.max_per_agent, demand.max_per_agent) {
+            _ if self.meets_maintenance(position) => 0,
+            (None, None) => u64::MAX,
+            _ => {
+                let [in_all, in_part] =
+                    more_allowed(self.scene, job.request, job.key, demand, position, &self.window);
+                let in_all = in_all.saturating_sub(self.placed_on(position, None));
+                in_all.min(in_part.saturating_sub(self.placed_on(position, Some(demand.part))))
+            }
         }
     }
 

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::families::{Amounts, FEW_AGENTS, Family, Likeness, Relief, needs_of};
+use super::families::{Amounts, FEW_AGENTS, Family, Likeness, Relief, Useful, needs_of};
 use super::gains::Gains;
 use crate::Strategy;
 use crate::cluster::{Bits, Position};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
 use crate::placement::model::{ClassId, ClassKey, Classes, RequestState};
-use crate::placement::plan::{Context, Finder, Job, count_room, may_be_large_enough};
+use crate::placement::plan::{Caches, Context, Finder, Job, count_room, may_be_large_enough};
 use crate::resources::{Name, UNIT};
 use crate::time::RunTime;
 
@@ -262,28 +262,28 @@ impl Failures {
             failed.retain_all(&self.failed);
             for at in failed.iter() {
                 let known = &mut self.known[at];
-                let has_room = |(position, free): &&(Position, Amounts)| {
-                    let is_left_by_bookings = || {
-                        let Some((class, caches)) = classes.at(at).zip(context.caches) else {
-                            return true;
-                        };
+                let has_room = |useful: &&Useful| {
+                    let lasts = |(class, caches): (ClassId, &Caches)| {
                         let key = classes.key(class);
                         caches.outlines().may_fit(
                             &key.demands[0].shape,
-                            *position,
+                            useful.position,
                             &last_in_line(context, key),
                             scene,
                         )
                     };
-                    known.needs.iter().zip(free).all(|(need, free)| need <= free)
-                        && (!scene.bookings.agents().get(*position) || is_left_by_bookings())
+                    known.needs.iter().zip(&useful.left).all(|(need, left)| need <= left)
+                        && (useful.is_steady
+                            || classes.at(at).zip(context.caches).is_none_or(lasts))
                 };
-                for (position, _) in useful.iter().filter(has_room) {
+                for useful in useful.iter().filter(has_room) {
                     self.open.insert(at);
-                    match known.only_on.as_mut().filter(|all| all.len() < FEW_AGENTS) {
-                        Some(agents) => agents.push(*position),
-                        None => self.failed.remove(at),
-                    }
+                    let Some(agents) = known.only_on.as_mut().filter(|all| all.len() < FEW_AGENTS)
+                    else {
+                        self.failed.remove(at);
+                        break;
+                    };
+                    agents.push(useful.position);
                 }
             }
         }

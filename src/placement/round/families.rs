@@ -131,21 +131,23 @@ impl Least {
             .min(tasks)
     }
 
-    /// The agents with `gains` where one of its tasks may have room, with what is left there. It is `None` if
-    /// they are more than a [few](FEW_AGENTS), or if a task needs next to nothing.
-    fn useful_among(
-        &self,
-        gains: &mut Gains<'_>,
-        context: Context<'_>,
-    ) -> Option<Vec<(Position, Amounts)>> {
+    /// The agents with `gains` where one of its tasks may have room. It is `None` if they are more than a
+    /// [few](FEW_AGENTS), or if a task needs next to nothing.
+    fn useful_among(&self, gains: &mut Gains<'_>, context: Context<'_>) -> Option<Vec<Useful>> {
         let (name, need) = self.needs.get(self.scarcest).filter(|need| need.1 > 0)?;
-        let left = |at| {
-            let window = self.window(context.scene.now());
-            self.needs.iter().map(|need| left_on(at, &need.0, &window, context)).collect()
+        let (scene, window) = (context.scene, self.window(context.scene.now()));
+        let useful = |position| Useful {
+            position,
+            left: self
+                .needs
+                .iter()
+                .map(|need| left_on(position, &need.0, &window, context))
+                .collect(),
+            is_steady: scene.bookings.timed_on(position).next().is_none(),
         };
-        let useful = gains.with(name, *need, context).filter(|&at| self.capacity(at, context) > 0);
-        Some(Vec::from_iter(useful.take(FEW_AGENTS + 1).map(|at| (at, left(at)))))
-            .filter(|useful| useful.len() <= FEW_AGENTS)
+        let agents = gains.with(name, *need, context).filter(|&at| self.capacity(at, context) > 0);
+        Some(Vec::from_iter(agents.take(FEW_AGENTS + 1).map(useful)))
+            .filter(|all| all.len() <= FEW_AGENTS)
     }
 
     fn may_have_room(&self, context: Context<'_>) -> bool {
@@ -168,11 +170,19 @@ impl Least {
     }
 }
 
+/// An agent where a family's least task may have room.
+pub struct Useful {
+    pub position: Position,
+    pub left: Amounts,
+    /// No booking starts there at a time, so as much is left for a longer task.
+    pub is_steady: bool,
+}
+
 /// Which of a family's failures a gain of room may end.
 pub enum Relief {
     None,
-    /// Those of the classes that fit on one of these agents, which have so much free.
-    On(Vec<(Position, Amounts)>),
+    /// Those of the classes that fit on one of these agents.
+    On(Vec<Useful>),
     Any,
 }
 
@@ -235,8 +245,8 @@ impl Family {
         if useful.is_empty() || !(is_one_task || self.may_have_room(context)) {
             return Relief::None;
         }
-        let serves_all = |(position, free): &(Position, Amounts)| {
-            self.is_served_by(free) && !context.scene.bookings.agents().get(*position)
+        let serves_all = |useful: &Useful| {
+            self.is_served_by(&useful.left) && !context.scene.bookings.agents().get(useful.position)
         };
         if self.least.has_parts || useful.iter().any(serves_all) {
             Relief::Any

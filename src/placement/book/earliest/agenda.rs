@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 
 use super::Search;
 use crate::cluster::{ChangeMark, Position, ones};
@@ -59,17 +60,16 @@ impl<'a> Search<'a> {
         timetable.map_or(from, |timetable| timetable.bound_on(position, from, duration))
     }
 
-    /// Each word of the agents in which some may have room before `limit`, with the earliest that any can.
-    fn words_before(&self, limit: Time) -> impl Iterator<Item = (usize, Time)> {
-        let (timetable, from, duration) =
-            (self.followed_timetable(), self.batch.from, self.batch.job.key.duration);
-        let bound = move |word| {
-            let timetable = timetable.filter(|_| self.viewer.passed.word(word) == 0);
-            (word, timetable.map_or(from, |timetable| timetable.bound_in(word, from, duration)))
-        };
-        (0..self.context.scene.cluster.pages.len().div_ceil(64))
-            .map(bound)
-            .filter(move |word| word.1 < limit)
+    /// No task of the followed demands can start on any agent of a word before this.
+    #[inline]
+    fn bound_in(&self, word: usize) -> Time {
+        let (from, duration) = (self.batch.from, self.batch.job.key.duration);
+        let timetable = self.followed_timetable().filter(|_| self.viewer.passed.word(word) == 0);
+        timetable.map_or(from, |timetable| timetable.bound_in(word, from, duration))
+    }
+
+    fn all_words(&self) -> Range<usize> {
+        0..self.context.scene.cluster.pages.len().div_ceil(64)
     }
 
     /// The agents that have gained room since `mark`, and may have some for a task before `limit`. It is `None`
@@ -80,47 +80,42 @@ impl<'a> Search<'a> {
         limit: Time,
     ) -> Option<impl Iterator<Item = Position>> {
         let timetable = self.followed_timetable()?;
-        let gained = self.words_before(limit).flat_map(move |(word, _)| {
-            ones(word, self.admitted_in(word) & timetable.gained_in(word, mark))
-        });
+        let gained = self.all_words().filter(move |&word| self.bound_in(word) < limit).flat_map(
+            move |word| ones(word, self.admitted_in(word) & timetable.gained_in(word, mark)),
+        );
         Some(gained.filter(move |&position| self.bound_on(position, Some(timetable)) < limit))
     }
 
     /// The agenda of the domains that some agents lie in, or else that of all agents.
-    pub(super) fn agenda_around(&mut self, agents: Option<&[Position]>, limit: Time) -> Agenda {
-        let Some((agents, (groups, depth))) = agents.zip(self.domains.clone()) else {
-            let mut unseen =
-                Vec::with_capacity(self.context.scene.cluster.pages.len().div_ceil(64));
-            self.words_before(limit).for_each(|(word, time)| {
-                unseen
-                    .push(Reverse(Unseen { first: Event::rise(time, 64 * word), agents: u64::MAX }))
-            });
-            return Agenda { events: BinaryHeap::new(), unseen: unseen.into(), limit };
+    pub(super) fn agenda_around(&self, agents: Option<&[Position]>, limit: Time) -> Agenda {
+        let Some((agents, (groups, depth))) = agents.zip(self.domains.as_ref()) else {
+            return self.agenda_of(self.all_words().map(|word| (word, u64::MAX)), limit);
         };
-        let mut domains = Vec::from_iter(agents.iter().map(|&at| groups.ancestor(at, depth)));
+        let mut domains = Vec::from_iter(agents.iter().map(|&at| groups.ancestor(at, *depth)));
         domains.sort_unstable();
         domains.dedup();
         self.agenda_of(
-            domains.into_iter().flat_map(|domain| groups.get(domain).agents.iter()),
+            domains.into_iter().flat_map(|domain| groups.get(domain).agents.words()).copied(),
             limit,
         )
     }
 
+    /// The agenda of the agents in some `words` of a bitset, each with its index.
     pub(super) fn agenda_of(
-        &mut self,
-        agents: impl Iterator<Item = Position>,
+        &self,
+        words: impl Iterator<Item = (usize, u64)>,
         limit: Time,
     ) -> Agenda {
-        let events = agents.filter_map(|position| self.first_event(position, limit));
-        Agenda { events: events.map(Reverse).collect(), unseen: BinaryHeap::new(), limit }
+        let unseen = words.filter_map(|(word, agents)| {
+            let (time, agents) = (self.bound_in(word), agents & self.admitted_in(word));
+            let first = Event::rise(time, ones(word, agents).next().filter(|_| time < limit)?);
+            Some(Reverse(Unseen { first, agents }))
+        });
+        Agenda { events: BinaryHeap::new(), unseen: unseen.collect(), limit }
     }
 
     /// No task of the batch can start on the agent before this. It is as late as outlines can tell.
     fn first_event(&mut self, position: Position, limit: Time) -> Option<Event> {
-        let is_admitted = self.admitted_in(position / 64) >> (position % 64) & 1 == 1;
-        if !is_admitted || self.bound_on(position, self.followed_timetable()) >= limit {
-            return None;
-        }
         let (batch, outline) = (&self.batch, self.outlines.of(position, &self.viewer));
         let admitted = batch.followed.clone().filter(|&index| batch.job.masks[index].get(position));
         let firsts = admitted.filter_map(|index| {
@@ -136,44 +131,43 @@ impl<'a> Search<'a> {
             && events.peek().is_none_or(|next| first < next.0)
         {
             unseen.pop();
-            agents &= self.admitted_in(first.position / 64);
-            let Some((position, next)) = self.nearest_among(first, agents, *limit) else {
+            let Some((position, next)) = self.nearest_among(first, &mut agents, *limit) else {
                 continue;
             };
             events.extend(self.first_event(position, *limit).map(Reverse));
-            agents &= !(1 << (position % 64));
             unseen.extend(next.map(|first| Reverse(Unseen { first, agents })));
         }
         events.peek().map(|next| next.0)
     }
 
     /// Of some `agents` in the word of the `first` event that they could have: the one that may be ready soonest
-    /// before `limit`, and the first event that the others could have.
+    /// before `limit`, and the first event that the others could have. It leaves only those others that might be.
     fn nearest_among(
         &self,
         first: Event,
-        agents: u64,
+        agents: &mut u64,
         limit: Time,
     ) -> Option<(Position, Option<Event>)> {
-        let (word, from, timetable) =
-            (first.position / 64, self.batch.from, self.followed_timetable());
-        let mut in_order = ones(word, agents);
-        let lowest = in_order.next()?;
-        // If the lowest may be ready as soon as any, the others need no look.
-        let Some(timetable) = timetable.filter(|_| self.bound_on(lowest, timetable) > first.time)
-        else {
-            return Some((lowest, in_order.next().map(|next| Event::rise(first.time, next))));
-        };
-        let mut bounds = timetable.bounds_in(word, from, self.batch.job.key.duration);
-        ones(0, self.viewer.passed.word(word)).for_each(|bit| bounds[bit] = from);
-        ones(0, !agents).for_each(|bit| bounds[bit] = Time::NEVER);
-        let mut take_nearest = || {
-            let time = bounds.into_iter().fold(limit, Time::min);
-            let bit = bounds.iter().position(|&bound| bound == time).filter(|_| time < limit)?;
-            bounds[bit] = Time::NEVER;
-            Some(Event::rise(time, 64 * word + bit))
-        };
-        Some((take_nearest()?.position, take_nearest()))
+        let (word, timetable) = (first.position / 64, self.followed_timetable());
+        let [mut nearest, mut next] = [Event::rise(limit, 0); 2];
+        for position in ones(word, *agents) {
+            let time = self.bound_on(position, timetable);
+            if time >= limit {
+                *agents &= !(1 << (position % 64));
+            } else if time < next.time {
+                next = Event::rise(time, position);
+                if time < nearest.time {
+                    std::mem::swap(&mut nearest, &mut next);
+                }
+                // None of the rest can be ready sooner.
+                if next.time <= first.time {
+                    break;
+                }
+            }
+        }
+        *agents &= !(1 << (nearest.position % 64));
+        (nearest.time < limit)
+            .then_some((nearest.position, Some(next).filter(|next| next.time < limit)))
     }
 
     /// Replaces the next event on the agenda, the `last`, by the following one of its agent.

@@ -74,7 +74,8 @@ impl Search<'_> {
         {
             let until =
                 best.as_ref().map_or(limit, |best| Time(best.0.0 + u64::from(next.first < best.1)));
-            let agenda = self.agenda_of(groups.get(next.domain).agents.iter(), until);
+            let agenda =
+                self.agenda_of(groups.get(next.domain).agents.words().iter().copied(), until);
             hopeful.set(next.domain as usize, next.next_look == Detail::Exact);
             match (self.go_through(agenda, next.next_look), next.next_look) {
                 (Swept::Found(time, _), Detail::Rough) => {

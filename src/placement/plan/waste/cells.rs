@@ -21,6 +21,8 @@ const SPARE_ENTRIES: usize = 256;
 
 /// A task that may use at most one agent in so many gets no order of its own.
 const FEW_AGENTS: usize = 16;
+/// Nor does one that has no more agents than this to choose among use any.
+const A_RACK: usize = 16;
 
 /// The least `rank` of those of the `agents` where a task `fits`.
 pub(super) fn best_of(
@@ -53,8 +55,9 @@ struct Cell {
 #[derive(Clone, Copy)]
 struct Logged {
     index: usize,
-    /// The most of the device that one task could take there. Most cells are too full, and need no visit.
-    devices: u64,
+    /// The most of the device that one task could take there, unless the entry is out of date. So most cells need no
+    /// visit.
+    devices: Option<u64>,
 }
 
 impl Logged {
@@ -65,7 +68,7 @@ impl Logged {
         } else {
             u64::MAX
         };
-        Self { index, devices }
+        Self { index, devices: Some(devices) }
     }
 }
 
@@ -100,6 +103,7 @@ impl Cells {
             if cell.agents.is_empty() {
                 self.by_likeness.remove(&likeness(&cell.roomiest));
                 self.unused.push(index);
+                self.log[cell.entry].devices = None;
             }
         }
         let index = *self.by_likeness.entry(likeness(scored)).or_insert_with(|| {
@@ -117,10 +121,13 @@ impl Cells {
         });
         self.of_agent[position] = Some(index);
         let cell = &mut self.cells[index];
-        let is_first = position < cell.agents.first();
+        let (is_new, is_first) = (cell.agents.is_empty(), position < cell.agents.first());
         cell.agents.insert(position);
         if is_first || scored.idle.mem > cell.roomiest.idle.mem {
             cell.roomiest.idle.mem = cell.roomiest.idle.mem.max(scored.idle.mem);
+            if !is_new {
+                self.log[cell.entry].devices = None;
+            }
             cell.entry = self.log.len();
             self.log.push(Logged::of(index, cell));
         }
@@ -166,24 +173,26 @@ impl Cells {
             self.start_over();
         }
         // Where the agents are few, even a look at each cell costs more.
-        if count < in_use
-            && !self.orders.contains_key(&ask)
-            && count < self.of_agent.len() / FEW_AGENTS
-        {
+        let is_few = count < in_use && count < self.of_agent.len() / FEW_AGENTS;
+        if count <= A_RACK || (is_few && !self.orders.contains_key(&ask)) {
             return one_by_one();
         }
         let Self { cells, log, orders, listed, .. } = self;
-        let current = |entry: usize| {
-            Some(&cells[log[entry].index])
-                .filter(|cell| cell.entry == entry && !cell.agents.is_empty())
-        };
+        let current = |entry: usize| log[entry].devices.map(|_| &cells[log[entry].index]);
         let order = orders.entry(ask).or_default();
-        let (new, before) =
-            (std::mem::replace(&mut order.read, log.len())..log.len(), order.cells.len());
-        order.cells.extend(new.filter(|&entry| log[entry].devices >= ask[2]).filter_map(|entry| {
-            let cell = current(entry)?;
-            Some(Reverse((cell.roomiest.rank(cell.agents.first(), ask, measure)?, entry)))
-        }));
+        let (read, before) = (std::mem::replace(&mut order.read, log.len()), order.cells.len());
+        let mut new = Vec::new();
+        for (entry, logged) in (read..).zip(&log[read..]) {
+            if logged.devices >= Some(ask[2]) {
+                let cell = &cells[logged.index];
+                new.extend(
+                    cell.roomiest
+                        .rank(cell.agents.first(), ask, measure)
+                        .map(|bound| Reverse((bound, entry))),
+                );
+            }
+        }
+        order.cells.extend(new);
         *listed += 1 + order.cells.len() - before;
         let (mut best, mut visited) = (None, Vec::new());
         while let Some(&Reverse((bound, entry))) = order.cells.peek()
