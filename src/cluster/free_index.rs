@@ -63,7 +63,7 @@ impl AmountIndex {
     /// Keeps those of the `agents` that have at least `amount` free. The index must have a row for it.
     pub fn keep_with(&self, amount: u64, agents: &mut Bits) {
         let Some(likely) = self.row(step(amount)) else { return agents.clear() };
-        agents.retain_all(likely);
+
         let (none, holes) = (Bits::default(), self.holes.as_ref().and_then(|holes| holes.row(1)));
         let (sure, shared) = (self.row(step(amount) + 1).unwrap_or(&none), holes.unwrap_or(&none));
         // Where no device is shared, the next amount below is a whole one less.
@@ -71,7 +71,12 @@ impl AmountIndex {
             amount.is_multiple_of(1000) && step(amount.saturating_sub(1000)) < step(amount);
         let whole = if is_step_apart { &self.devices } else { &none };
         for (at, block) in agents.0.iter_mut().enumerate() {
-            let [sure, shared, whole] = [sure, shared, whole].map(|set| set.block(at).data);
+            let sure = sure.block(at).data;
+            if (0..8).fold(0, |others, word| others | block.data[word] & !sure[word]) == 0 {
+                continue;
+            }
+            let [likely, shared, whole] = [likely, shared, whole].map(|set| set.block(at).data);
+            block.data = std::array::from_fn(|word| block.data[word] & likely[word]);
             let unsure = Block::new(std::array::from_fn(|word| {
                 block.data[word] & !sure[word] & (shared[word] | !whole[word])
             }));

@@ -28,7 +28,7 @@ pub(super) struct Evictable {
     matured_serial: u64,
     /// The protected units, by when that ends.
     young: BTreeSet<(Time, TaskId)>,
-    by_member: FxHashMap<NodeId, Candidates>,
+    by_member: FxHashMap<NodeId, Box<Candidates>>,
     units: usize,
     latest: u64,
 }
@@ -43,7 +43,7 @@ impl Evictable {
 impl Tasks {
     /// The preemptible tasks of each member that has any.
     #[inline]
-    pub fn candidates(&self) -> &FxHashMap<NodeId, Candidates> {
+    pub fn candidates(&self) -> &FxHashMap<NodeId, Box<Candidates>> {
         &self.evictable.by_member
     }
 

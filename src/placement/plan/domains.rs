@@ -40,16 +40,19 @@ impl Base {
         match self {
             Self::Sums(sums) => sums.of_group(group),
             Self::Layers(layers, groups) => {
+                let Some((first, last)) = layers.first().zip(layers.last()) else { return 0 };
                 let mut tasks = 0;
                 for &(at, word) in groups.get(group).agents.words() {
-                    for layer in layers {
-                        match layer.word(at) & word {
-                            0 => break,
-                            agents => tasks += u64::from(agents.count_ones()),
+                    tasks += match first.word(at) & word {
+                        0 => 0,
+                        // Most racks are full or empty.
+                        agents if last.word(at) & word == agents => {
+                            layers.len() as u32 * agents.count_ones()
                         }
-                    }
+                        _ => layers.iter().map(|layer| (layer.word(at) & word).count_ones()).sum(),
+                    };
                 }
-                tasks
+                tasks.into()
             }
         }
     }

@@ -38,6 +38,7 @@ pub fn review(
     reviews.weed(round.scene());
     for _ in 0..MOST_REPEATS {
         if round.scene().bookings.is_empty() {
+            reviews.ordered_at = Some(round.steps);
             return true;
         }
         let before = round.steps;
