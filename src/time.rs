@@ -37,6 +37,12 @@ impl RunTime {
         duration.map_or(Self::UNKNOWN, |duration| Self(Time::default().after(duration).0))
     }
 
+    /// Whether a task that runs so long could start wherever one of the `other` could. One with no duration pays
+    /// no heed to maintenance, so it is not simply the longest.
+    pub fn fits_wherever(self, other: Self) -> bool {
+        self == other || (self..Self::UNKNOWN).contains(&other)
+    }
+
     /// A number that goes up by one for each factor of four.
     pub fn scale(self) -> u32 {
         self.0.max(1).ilog(4)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::groups::value_of;
 use super::{Admission, AgentLedger, Bits, Cluster, Dimensions, Groups, Models, Position};
 use crate::error::{Error, Result};
-use crate::id::{AgentId, Slab};
+use crate::id::{AgentId, Id, Slab};
 use crate::resources::{Amount, Facts, Name, Resource, Taints, Type};
 use crate::shared_table::Slot;
 use crate::{AgentSpec, Attributes, DeviceGroups, Resources};
@@ -81,6 +81,11 @@ impl Cluster {
         self.pages.agents()[position]
     }
 
+    #[inline]
+    pub fn position_of(&self, id: AgentId) -> Position {
+        self.positions[id.slot()] as Position
+    }
+
     pub fn at(&self, position: Position) -> &Agent {
         &self.agents[self.id_at(position)]
     }
@@ -128,8 +133,11 @@ impl Cluster {
         }
         let total = self.equal_totals.share(&resources);
         let ledger = AgentLedger::new(id, self.equal_totals.share(free), dimensions);
+        let position = self.pages.push(ledger);
+        self.positions.resize(self.positions.len().max(id.slot() + 1), 0);
+        self.positions[id.slot()] = position as u32;
         self.agents.insert(Agent {
-            position: self.pages.push(ledger),
+            position,
             is_remote: region.is_some() && region != self.home_region,
             facts,
             name: name.clone(),
@@ -179,6 +187,7 @@ impl Cluster {
         self.masks.compact(&old);
         for (position, &id) in self.pages.agents().iter().enumerate() {
             self.agents[id].position = position;
+            self.positions[id.slot()] = position as u32;
         }
         self.is_irregular = self.in_use.keys().map(|&id| self.agents[id].position).collect();
         (self.index, self.closings) = Default::default();

@@ -61,6 +61,8 @@ use crate::{Config, Maintenance};
 #[derive(Clone)]
 pub(crate) struct Cluster {
     agents: Slab<AgentId, Agent>,
+    /// Each agent's position again, by its slot. This list stays in the processor's cache, as the agents do not.
+    positions: Vec<u32>,
     names: HashMap<Arc<str>, AgentId>,
     /// By hostname, the agents whose name is another.
     other_hostnames: HashMap<Arc<str>, BTreeSet<AgentId>>,
@@ -121,6 +123,7 @@ impl Cluster {
             windows: BTreeMap::new(),
             window_edges: BTreeSet::new(),
             closings: OnceLock::new(),
+            positions: Vec::new(),
             unusable: BTreeSet::new(),
             pages: Pages::new(config.parallel_threshold),
             shards: Shards::new(config.shards, config.parallel_threshold),

@@ -79,6 +79,14 @@ pub(crate) struct Guarantee<'a> {
     pub consumed: Amount,
 }
 
+impl Guarantee<'_> {
+    /// What the role could lose and still consume all of it. That is negative if it has room.
+    #[inline]
+    pub fn surplus(&self) -> Amount {
+        self.consumed - self.amount
+    }
+}
+
 impl<'a> QuotaOutlook<'a> {
     #[inline]
     fn lines(&self, role: &Role) -> &[Line] {

@@ -82,6 +82,7 @@ impl<'a> Scene<'a> {
     }
 
     pub fn tasks_on(self, position: Position) -> impl Iterator<Item = (TaskId, &'a Task)> {
+        self.model.tasks().prefetch_on(position);
         self.model.tasks().on(position).iter().map(move |id| (id, self.task(id)))
     }
 
@@ -90,8 +91,9 @@ impl<'a> Scene<'a> {
         self.model.tasks().has_stopping_on(self.cluster.id_at(position))
     }
 
+    #[inline]
     pub fn position_of(self, task: TaskId) -> Position {
-        self.cluster[self.task(task).agent].position
+        self.cluster.position_of(self.task(task).agent)
     }
 
     #[inline]
@@ -176,14 +178,13 @@ struct BookedTask {
     // The rest is copied from the booking, and mostly spares a visit to it.
     rank: Rank,
     role: Role,
-    has_time: bool,
-    is_at_a_time: bool,
+    start: Start,
     takes_guests: bool,
 }
 
 #[derive(Clone, Default)]
 pub struct Bookings {
-    all: FxHashMap<BookingId, Booking>,
+    all: FxHashMap<BookingId, Box<Booking>>,
     line: BTreeMap<Rank, BookingId>,
     by_wait: [BTreeMap<Rank, BookingId>; Wait::ALL.len()],
     /// The highest number that has been given out, as an id or as a place.
@@ -230,7 +231,7 @@ impl Bookings {
     }
 
     pub fn get(&self, id: BookingId) -> Option<&Booking> {
-        self.all.get(&id)
+        self.all.get(&id).map(Box::as_ref)
     }
 
     pub fn at(&self, rank: Rank) -> Option<&Booking> {
@@ -243,23 +244,23 @@ impl Bookings {
 
     /// The whole line, in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Booking> {
-        self.line.values().map(|id| &self.all[id])
+        self.line.values().map(|id| &*self.all[id])
     }
 
     /// The line from `rank` on.
     pub fn from(&self, rank: Rank) -> impl Iterator<Item = &Booking> {
-        self.line.range(rank..).map(|(_, id)| &self.all[id])
+        self.line.range(rank..).map(|(_, id)| &*self.all[id])
     }
 
     /// The bookings that `wait` alike, in order from `rank` on.
     pub fn waiting_for(&self, wait: Wait, rank: Rank) -> impl Iterator<Item = &Booking> {
         let later = (rank < Precedence::LAST).then(|| self.by_wait[wait as usize].range(rank..));
-        later.into_iter().flatten().map(|(_, id)| &self.all[id])
+        later.into_iter().flatten().map(|(_, id)| &*self.all[id])
     }
 
     /// The bookings that start at a time, the earliest first.
     pub fn by_time(&self) -> impl Iterator<Item = &Booking> {
-        self.by_time.iter().map(|(_, id)| &self.all[id])
+        self.by_time.iter().map(|(_, id)| &*self.all[id])
     }
 
     /// The earliest time at which one is to start, from `time` on.
@@ -273,7 +274,7 @@ impl Bookings {
     }
 
     pub fn with_room_and_no_time(&self) -> impl Iterator<Item = &Booking> {
-        self.untimed.iter().map(|id| &self.all[id])
+        self.untimed.iter().map(|id| &*self.all[id])
     }
 
     /// The agents on which some booking keeps room.
@@ -296,7 +297,7 @@ impl Bookings {
     #[inline]
     pub fn on(&self, position: Position) -> impl Iterator<Item = (&Booking, &Assignment)> + Clone {
         self.listed_on(position).iter().map(|task| {
-            let booking = &self.all[&task.booking];
+            let booking = &*self.all[&task.booking];
             (booking, &booking.kept.tasks[task.index as usize])
         })
     }
@@ -306,8 +307,8 @@ impl Bookings {
     pub fn timed_on(&self, position: Position) -> impl Iterator<Item = &Booking> {
         self.listed_on(position)
             .iter()
-            .filter(|task| task.is_at_a_time)
-            .map(|task| &self.all[&task.booking])
+            .filter(|task| matches!(task.start, Start::At(_)))
+            .map(|task| &*self.all[&task.booking])
     }
 
     #[inline]
@@ -317,7 +318,7 @@ impl Bookings {
 
     /// A request's bookings, oldest first.
     pub fn of(&self, request: RequestId) -> impl DoubleEndedIterator<Item = &Booking> {
-        self.by_request.get(&request).into_iter().flat_map(|of| &of.all).map(|id| &self.all[id])
+        self.by_request.get(&request).into_iter().flat_map(|of| &of.all).map(|id| &*self.all[id])
     }
 
     #[inline]
@@ -332,14 +333,14 @@ impl Bookings {
 
     /// The bookings of a role, the highest grade first.
     pub fn in_role(&self, role: &Role) -> impl Iterator<Item = &Booking> {
-        self.by_role.get(role).into_iter().flatten().map(|(_, rank)| &self.all[&self.line[rank]])
+        self.by_role.get(role).into_iter().flatten().map(|(_, rank)| &*self.all[&self.line[rank]])
     }
 
     /// The bookings of `role` with a grade lower than this one, the nearest first.
     pub fn below(&self, role: &Role, grade: Grade) -> impl Iterator<Item = &Booking> {
         let lower =
             self.by_role.get(role).map(|all| all.range((Reverse(grade), Precedence::LAST)..));
-        lower.into_iter().flatten().map(|(_, rank)| &self.all[&self.line[rank]])
+        lower.into_iter().flatten().map(|(_, rank)| &*self.all[&self.line[rank]])
     }
 
     pub fn lowest_grade_in(&self, role: &Role) -> Option<Grade> {
@@ -361,7 +362,7 @@ impl Bookings {
     /// The bookings with a time whose gangs must lie in one domain, the largest first.
     #[inline]
     pub fn in_domains(&self) -> impl Iterator<Item = &Booking> {
-        self.in_domains.iter().map(|(_, id)| &self.all[id])
+        self.in_domains.iter().map(|(_, id)| &*self.all[id])
     }
 
     /// The ranks of the bookings that `role` has been given for its quota.
@@ -388,8 +389,7 @@ impl Bookings {
         self.last_number = self.last_number.max(booking.id.0).max(booking.rank.place);
         self.line.insert(booking.rank, booking.id);
         self.index(&booking, Sign::Plus, world);
-        let (id, has_time) = (booking.id, booking.kept.has_time());
-        let takes_guests = booking.evicts_guests && !has_time;
+        let (id, takes_guests) = (booking.id, booking.evicts_guests && !booking.kept.has_time());
         for (index, &Assignment { position, .. }) in (0..).zip(&booking.kept.tasks) {
             let may_lend = !self.agents.get(position) || self.lending_agents.get(position);
             self.lending_agents.set(position, may_lend && takes_guests);
@@ -399,8 +399,7 @@ impl Bookings {
                     index,
                     rank: booking.rank,
                     role: booking.role.clone(),
-                    has_time,
-                    is_at_a_time: matches!(booking.kept.start, Start::At(_)),
+                    start: booking.kept.start,
                     takes_guests,
                 },
             );
@@ -408,11 +407,11 @@ impl Bookings {
             self.yielding_agents.extend((booking.rank.tier == Tier::Other).then_some(position));
             world.cluster.changes.push_loss(position);
         }
-        self.all.insert(id, booking);
+        self.all.insert(id, Box::new(booking));
     }
 
     pub fn remove(&mut self, id: BookingId, world: &mut World<'_>) -> Booking {
-        let booking = self.all.remove(&id).expect("the booking stands");
+        let booking = *self.all.remove(&id).expect("the booking stands");
         self.line.remove(&booking.rank);
         self.index(&booking, Sign::Minus, world);
         for position in booking.kept.tasks.iter().map(|task| task.position) {

@@ -181,34 +181,41 @@ impl<'a> Precedence<'a> {
             Some((role, grade)) if grade != booking.grade && *role == booking.role => {
                 booking.grade > grade || self.yields_to(booking)
             }
-            _ => {
-                let Rank { tier, place } = booking.rank;
-                (tier, booking.kept.start != Start::AfterVictims, place)
-                    < (self.rank.tier, !self.are_victims_stopping, self.rank.place)
-            }
+            _ => self.stands_behind(booking.rank, booking.kept.start),
         };
-        self.own != Some(booking.id)
-            && !self.passes_for_its_time(booking)
-            && match booking.kept.has_time() {
-                true => is_ahead || self.keeps_times,
-                false => is_ahead && !self.is_guest,
+        !self.passes_for_its_time(booking)
+            && self.leaves_room_for(booking.id, booking.kept.start, is_ahead)
+    }
+
+    /// Whether a booking is ahead of it, grades aside.
+    #[inline]
+    fn stands_behind(&self, Rank { tier, place }: Rank, start: Start) -> bool {
+        (tier, start != Start::AfterVictims, place)
+            < (self.rank.tier, !self.are_victims_stopping, self.rank.place)
+    }
+
+    #[inline]
+    fn leaves_room_for(&self, booking: BookingId, start: Start, is_ahead: bool) -> bool {
+        self.own != Some(booking)
+            && match start {
+                Start::Unknown { .. } => is_ahead && !self.is_guest,
+                _ => is_ahead || self.keeps_times,
             }
     }
 
-    /// A bit for each booked task on an agent that binds it, unless there are too many. Few need a visit to their
-    /// booking.
+    /// A bit for each booked task on an agent that binds it, unless there are too many. Only those of its own role
+    /// need a visit to their booking.
     #[inline]
     pub(super) fn binding_on(self, position: Position, scene: Scene<'_>) -> Option<u128> {
-        let binds = |task: &BookedTask| {
-            let is_plainly_ahead = task.rank < self.rank
-                && !self.are_victims_stopping
-                && self.role.is_none_or(|(role, _)| *role != task.role);
-            let binds_plainly = match task.has_time {
-                true => is_plainly_ahead || self.keeps_times,
-                false => is_plainly_ahead && !self.is_guest,
-            };
-            (binds_plainly && self.own != Some(task.booking))
-                || self.is_bound_by(&scene.bookings.all[&task.booking])
+        let binds = |task: &BookedTask| match self.role {
+            Some((role, _)) if *role == task.role => {
+                self.is_bound_by(&scene.bookings.all[&task.booking])
+            }
+            _ => self.leaves_room_for(
+                task.booking,
+                task.start,
+                self.stands_behind(task.rank, task.start),
+            ),
         };
         let mut binding =
             (0..).zip(scene.bookings.listed_on(position)).filter(|(_, task)| binds(task));

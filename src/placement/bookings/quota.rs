@@ -8,7 +8,7 @@ use super::future::Future;
 use super::{Budget, Corrections, Moment, Precedence, Scene, Window};
 use crate::fairness::{Grant, QuotaOutlook, Sign, plain_amount};
 use crate::id::TaskId;
-use crate::placement::model::ClassKey;
+use crate::placement::model::{ClassKey, amount_of};
 use crate::resources::{Amount, Name, Role};
 use crate::time::Time;
 
@@ -127,9 +127,10 @@ impl<'a> Budgets<'a> {
                 false => Future::new(self, (role, key), concern, Precedence::BEHIND_ALL, &[])
                     .budget_at(Moment::Now),
             };
-            budget.caps.iter().any(|cap| {
-                least.iter().any(|(name, least)| *name == cap.name && !cap.allows(*least))
-            })
+            budget
+                .caps
+                .iter()
+                .any(|cap| amount_of(least, &cap.name).is_some_and(|least| !cap.allows(least)))
         };
         !quotas.has_reservations(role)
             && (least.iter().any(is_over_limit) || (!model.config().preemption && is_short_now()))

@@ -45,6 +45,7 @@ impl Timelines {
             };
             timeline.catch_up(scene);
             timeline.move_to(place, scene);
+            assert!(!cfg!(fuzzing) || timeline.is_as_if_new(scene), "a timeline has missed a step");
             timeline
         })
     }
@@ -268,16 +269,36 @@ impl Timeline {
         open.into_iter().for_each(|(id, branch)| self.set_present(id, branch));
     }
 
+    /// Whether it has the same present and the same events as one that has followed no step and no move.
+    fn is_as_if_new(&self, scene: Scene<'_>) -> bool {
+        let mut new = Self::new(self.place, scene);
+        new.list_until(self.horizon, scene);
+        let events = |timeline: &Self| {
+            let mut all = Vec::from_iter(
+                timeline.entries.iter().map(|entry| (entry.time, entry.events.clone())),
+            );
+            all.sort_unstable();
+            all
+        };
+        new.sums.0 == self.sums.0 && events(&new) == events(self)
+    }
+
     /// Lists about twice as much. The entries that there were keep their places.
     pub fn look_further(&mut self, scene: Scene<'_>) {
         let ends = || scene.model.tasks().ends().map(|end| end.0);
         let listed = ends().take_while(|&end| end < self.horizon).count();
         let last = ends().nth(2 * listed + FIRST_ENDS).map(|end| end.max(self.horizon));
-        self.horizon = last.map_or(Time::NEVER, |last| Time(last.0 + 1));
+        self.list_until(last.map_or(Time::NEVER, |last| Time(last.0 + 1)), scene);
+    }
+
+    fn list_until(&mut self, horizon: Time, scene: Scene<'_>) {
+        self.horizon = horizon;
         (self.entries, self.ends, self.newest_task) = Default::default();
-        let horizon = Moment::At(self.horizon);
-        let timed =
-            scene.bookings.by_time().take_while(|booking| booking.starts(scene.now()) < horizon);
+
+        let timed = scene
+            .bookings
+            .by_time()
+            .take_while(|booking| booking.starts(scene.now()) < Moment::At(horizon));
         self.list(
             |_| true,
             timed.chain(scene.bookings.waiting_for(Wait::Victims, Precedence::FIRST)),

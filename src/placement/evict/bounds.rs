@@ -23,7 +23,7 @@ fn protects_all(
         is_any_held |= least.is_some();
         // The last victim may take a side below its guarantee, but not for a share.
         let lost = least.filter(|_| cause == EvictionCause::Share).unwrap_or(1);
-        g.consumed - lost < g.amount || !tasks.holds_any(g.name)
+        lost > g.surplus() || !tasks.holds_any(g.name)
     }) && is_any_held
 }
 
@@ -51,8 +51,7 @@ impl<'a> Judge<'a> {
     ) -> bool {
         // With several guarantees, a gang's extras may hold a name of which the role has enough.
         let loses_its_guarantee = |role| {
-            self.only_guarantee(role, least.0)
-                .is_some_and(|only| only.consumed - least.1.max(1) < only.amount)
+            self.only_guarantee(role, least.0).is_some_and(|only| least.1.max(1) > only.surplus())
         };
         let mut apart = roles_apart(self.scene.fairness.tree.role(rival), self.role());
         match self.better_right(relation, grade, [least].into_iter()) {
@@ -82,7 +81,7 @@ impl<'a> Judge<'a> {
         let beyond_guarantee = |role| {
             let only = self.only_guarantee(role, name)?;
             (!self.scene.fairness.quotas.is_any_reserved(name))
-                .then(|| saturate(only.consumed - only.amount + last))
+                .then(|| saturate(only.surplus() + last))
         };
         let apart = roles_apart(self.scene.fairness.tree.role(rival), self.role());
         apart.filter_map(beyond_guarantee).min().unwrap_or(u64::MAX)

@@ -17,7 +17,7 @@ impl Search<'_> {
     /// The tasks on an agent that are preemptible and belong to a rival.
     fn candidates_on(&self, position: Position) -> impl Iterator<Item = (TaskId, &Task)> {
         let tasks = self.judge.scene.model.tasks();
-        tasks.on(position).iter().map(|id| (id, &tasks[id])).filter(|(id, task)| {
+        self.judge.scene.tasks_on(position).filter(|(id, task)| {
             task.standing.is_preemptible()
                 && self.rivals.relation(task.member).is_some()
                 && self.judge.is_in_time(|| tasks.victim_rank(*id))
@@ -88,6 +88,9 @@ impl Search<'_> {
         let (scene, demand) = (self.judge.scene, &self.job.key.demands[index]);
         let is_worth_it = self.has_a_victim(position) && self.admits(position, index);
         let room = is_worth_it.then(|| self.trial.room_over_time(position))?;
+        if scene.bookings.timed_on(position).next().is_some() {
+            self.rests_on_window();
+        }
         let mut order: Vec<Victim> = Vec::new();
         for (id, task) in self.candidates_on(position) {
             let gang = task.whole_gang();

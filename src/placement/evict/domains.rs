@@ -10,8 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Proposal;
 use super::holdings::Holdings;
 use super::misses::Miss;
+use super::near_miss::NearMiss;
 use super::prospects::{LazyProspects, Prospects};
-use super::reach::Reach;
 use super::rivals::COMPARED_RIVALS;
 use super::rules::Mode;
 use super::victims::Search;
@@ -32,12 +32,17 @@ const FEW_UNITS: usize = 2048;
 const FEW_UNITS_ANYWHERE: usize = 128;
 
 impl Search<'_> {
-    /// If it fails, it may add to the asker's `reaches`.
-    pub fn run(mut self, holdings: &Holdings, reaches: &mut Vec<Reach>) -> Result<Proposal, Miss> {
+    /// If it fails, it may add to the asker's `near_misses`.
+    pub fn run(
+        mut self,
+        holdings: &Holdings,
+        near_misses: &mut Vec<NearMiss>,
+    ) -> Result<Proposal, Miss> {
         let prospects = OnceCell::new();
-        self.look(holdings, reaches, &prospects).ok_or_else(|| {
+        self.look(holdings, near_misses, &prospects).ok_or_else(|| {
             let Some(prospects) = prospects.get() else { return Miss::NotFound };
-            reaches.extend(self.has_many_rivals().then(|| Reach::of(&self, prospects)).flatten());
+            near_misses
+                .extend(self.has_many_rivals().then(|| NearMiss::of(&self, prospects)).flatten());
             match prospects.are_none() && self.tasks_with_room_now() == 0 {
                 true => Miss::NoAgent,
                 false => Miss::NotFound,
@@ -62,7 +67,7 @@ impl Search<'_> {
     fn look(
         &mut self,
         holdings: &Holdings,
-        reaches: &[Reach],
+        near_misses: &[NearMiss],
         prospects: &OnceCell<Prospects>,
     ) -> Option<Proposal> {
         let (scene, job) = (self.judge.scene, self.job);
@@ -73,10 +78,13 @@ impl Search<'_> {
         } else {
             self.context.may_victims_make_room(job).then_some(Likely::All)?
         };
-        self.context.rests_on_window(job.key.duration);
         self.heed_quota();
+        // Any other search that finds no agent for its first task would find none with less room either.
+        if self.heeds_quota || job.key.demands.len() > 1 {
+            self.rests_on_window();
+        }
         let is_limited = self.may_get_within_quota().then(|| !self.passed_limits().is_empty())?;
-        if !is_limited && prospects.get().is_none() && self.is_out_of_reach(reaches) {
+        if !is_limited && prospects.get().is_none() && self.fails_as_before(near_misses) {
             return None;
         }
         let work_out = || Prospects::of(self, holdings);

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use crate::cluster::widen;
 use crate::fairness::{Guarantee, QuotaOutlook};
-use crate::placement::model::{Candidates, Grade, Needs};
-use crate::resources::{Amount, Name, Role};
+use crate::placement::model::{Candidates, Grade, Needs, amount_of};
+use crate::resources::Role;
 use crate::time::Time;
 
 /// What each of the `units` holds at least that might go by share, if any might. They are all that `role` has.
@@ -58,18 +58,13 @@ fn is_protected(
 ) -> bool {
     let covers = |g: &Guarantee<'_>| {
         let lesser = units.held_below(grade).filter(|held| held.0 == g.name).map(|held| held.1);
-        g.consumed - lesser.sum::<Amount>() <= g.amount
+        g.surplus() <= lesser.sum()
     };
     let mut of_held = guarantees.iter().filter(|g| amount_of(held, g.name).is_some()).peekable();
-    let would_be_lost = |g: &Guarantee<'_>| {
-        amount_of(held, g.name).is_some_and(|lost| g.consumed - lost < g.amount)
-    };
+    let would_be_lost =
+        |g: &Guarantee<'_>| amount_of(held, g.name).is_some_and(|lost| lost > g.surplus());
     matches!(guarantees, [only] if would_be_lost(only))
         || (of_held.peek().is_some() && of_held.all(covers))
-}
-
-pub(super) fn amount_of(needs: &Needs, name: &Name) -> Option<Amount> {
-    needs.iter().find(|need| need.0 == *name).map(|need| need.1)
 }
 
 /// Lowers `least` to what `other` has too.

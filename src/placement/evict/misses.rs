@@ -3,13 +3,12 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Rights;
-use super::reach::Reach;
+use super::near_miss::NearMiss;
 use crate::id::NodeId;
 use crate::placement::bookings::Budget;
 use crate::placement::model::{ClassId, ClassKey};
 use crate::placement::plan::Context;
 use crate::resources::{Amount, Name, UNIT};
-use crate::time::RunTime;
 
 /// So many of an asker's latest misses are compared with each further batch.
 const COMPARED: usize = 16;
@@ -30,7 +29,7 @@ pub(super) enum Miss {
 pub(super) struct Misses {
     all: FxHashSet<(Asker, ClassId)>,
     for_want_of_an_agent: FxHashMap<Asker, Vec<ClassId>>,
-    reaches: FxHashMap<Asker, Vec<Reach>>,
+    near_misses: FxHashMap<Asker, Vec<NearMiss>>,
 }
 
 impl Misses {
@@ -39,13 +38,19 @@ impl Misses {
     }
 
     /// They come back with the asker's next [miss](Self::note). If it finds victims instead, a step mostly ends them.
-    pub fn take_reaches(&mut self, asker: Asker) -> Vec<Reach> {
-        self.reaches.remove(&asker).unwrap_or_default()
+    pub fn take_near(&mut self, asker: Asker) -> Vec<NearMiss> {
+        self.near_misses.remove(&asker).unwrap_or_default()
     }
 
-    pub fn note(&mut self, asker: Asker, class: ClassId, miss: Miss, mut reaches: Vec<Reach>) {
-        reaches.drain(..reaches.len().saturating_sub(COMPARED));
-        self.reaches.extend((!reaches.is_empty()).then_some((asker, reaches)));
+    pub fn note(
+        &mut self,
+        asker: Asker,
+        class: ClassId,
+        miss: Miss,
+        mut near_misses: Vec<NearMiss>,
+    ) {
+        near_misses.drain(..near_misses.len().saturating_sub(COMPARED));
+        self.near_misses.extend((!near_misses.is_empty()).then_some((asker, near_misses)));
         self.all.insert((asker, class));
         if miss == Miss::NoAgent {
             self.for_want_of_an_agent.entry(asker).or_default().push(class);
@@ -65,16 +70,14 @@ fn speaks_for(smaller: ClassId, larger: ClassId, context: Context<'_>) -> bool {
     let [ours, theirs] = [smaller, larger].map(|class| &**context.scene.model.classes().key(class));
     let [our_task, their_task] = [ours, theirs].map(|key| &key.demands[key.main_demand()].shape);
     let is_new = |key: &ClassKey| key.owner.is_none() && !(key.joins_gang || key.is_repair);
-    // A task with no duration pays no heed to maintenance, and a set meets only some uneven amounts.
-    let is_no_longer = ours.duration == theirs.duration
-        || (ours.duration..RunTime::UNKNOWN).contains(&theirs.duration);
+    // A set meets only some uneven amounts.
     let is_even =
         |(name, need): &(Name, Amount)| need % UNIT == 0 || (*need < UNIT && name.is_device());
     let admitted = |class| {
         let job = context.job(class, None, Budget::UNBOUNDED);
         job.masks[job.key.main_demand()]
     };
-    is_no_longer
+    ours.duration.fits_wherever(theirs.duration)
         && is_no_more(&ours.totals, &theirs.totals)
         && is_no_more(&our_task.needs, &their_task.needs)
         && is_new(ours)

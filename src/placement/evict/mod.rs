@@ -6,7 +6,7 @@
 //! | `losable` | says what a team could lose by share, whoever asks |
 //! | `screen`, `rivals` | refuses a batch early, or lists the members that might lose a task to it |
 //! | `fruitless` | puts off the rivals that have had nothing of use |
-//! | `misses`, `reach` | refuse a batch that is no smaller than one which has just failed |
+//! | `misses`, `near_miss` | refuse a batch that is no smaller than one which has just failed |
 //! | `harm` | says what is evicted as one, and how much harm that does |
 //! | `rules`, `cover`, `shares` | says whether one task or gang may be evicted for the batch, and why |
 //! | `bounds` | says the same of all that a rival has, erring toward yes |
@@ -31,9 +31,9 @@ mod harm;
 mod holdings;
 mod losable;
 mod misses;
+mod near_miss;
 mod prospects;
 mod quota;
-mod reach;
 mod rivals;
 mod rules;
 mod screen;
@@ -205,14 +205,14 @@ pub fn propose<'a>(
         tries.push(&by_share);
     }
     let (mut best, mut miss) = (None::<Proposal>, None);
-    let mut reaches =
-        class.map(|_| cache.misses.borrow_mut().take_reaches(asker)).unwrap_or_default();
+    let mut near_misses =
+        class.map(|_| cache.misses.borrow_mut().take_near(asker)).unwrap_or_default();
     let coming =
         if tries.is_empty() { Default::default() } else { context.coming_room(key, &window) };
     for rivals in tries {
         let search = Search::new(context, &job, rivals, &coming);
         if !best.as_ref().is_some_and(|best| search.is_needless_beside(best)) {
-            match search.run(&cache.holdings, &mut reaches) {
+            match search.run(&cache.holdings, &mut near_misses) {
                 Ok(found) => best = best.into_iter().chain([found]).min_by_key(|found| found.harm),
                 Err(why) => miss = miss.into_iter().chain([why]).min(),
             }
@@ -226,7 +226,7 @@ pub fn propose<'a>(
         by_share.note_fruitless();
     }
     if let Some(class) = class.filter(|_| best.is_none()) {
-        cache.misses.borrow_mut().note(asker, class, miss.unwrap_or(Miss::NotFound), reaches);
+        cache.misses.borrow_mut().note(asker, class, miss.unwrap_or(Miss::NotFound), near_misses);
     }
     best
 }
@@ -247,7 +247,7 @@ pub fn propose_guests<'a>(
         (Judge::new(context, request, &booking.key, window), context.unbounded_job(request));
     let rivals = Rivals::new(judge, &nobody);
     let mut search = Search::new(context, &job, &rivals, &[]);
-    context.rests_on_window(booking.key.duration);
+    search.rests_on_window();
     search.heed_quota();
     search.run_on(booking)
 }

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::holdings::{Freed, Holding, Holdings};
 use super::victims::Search;
 
-use crate::cluster::{Bits, GroupId, Position, saturate, widen};
+use crate::cluster::{Bits, GroupId, Intersection, Position, saturate, widen};
 use crate::id::NodeId;
 use crate::placement::bookings::{Outlines, Spent};
 use crate::placement::plan::{Caches, Finder};
@@ -127,18 +127,22 @@ impl Prospects {
         let name = search.names_by_size(index).first().copied().unwrap_or(&scene.fairness.mem);
         let (agents, roomy, near, ready, sources, rivals) = Default::default();
         let need = saturate(job.key.demands[index].shape.need(name).unwrap_or(0));
+
         let hosts = Bits::with_room_for(scene.cluster.pages.len());
         let mut this = Self { index, need, hosts, agents, roomy, near, ready, sources, rivals };
         let mut sources = this.list_sources(search, holdings, name);
         this.drop_too_small(&mut sources, search, name);
         sources.sort_unstable_by_key(|source| (source.freed.position, source.rival));
 
-        let mut changing = search.coming[index].clone();
-        changing.extend(sources.iter().map(|source| source.freed.position));
-        changing.retain_all(job.masks[index]);
-        changing.retain_all(job.agents);
+        let mut changing = Vec::from_iter(sources.iter().map(|source| source.freed.position));
+        Intersection::new(job.agents)
+            .with(job.masks[index])
+            .with(&search.coming[index])
+            .for_each(|at| changing.push(at));
+        changing.sort();
+        changing.dedup();
         let (now, spent, mut rest) = (OnceCell::new(), Spent::new(), &mut sources[..]);
-        for position in changing.iter() {
+        for position in changing {
             let count = rest.iter().take_while(|source| source.freed.position == position).count();
             let here = rest.split_off_mut(..count).unwrap_or_default();
             let Some(mut prospect) = this.on_agent(search, name, position, here) else { continue };

@@ -366,7 +366,7 @@ impl<'a> Judge<'a> {
         roles_apart(self.scene.fairness.tree.role(rival), self.role()).all(|role| {
             let mut held =
                 self.of_victims().quota.guarantees(role).filter(|g| lost(g.name) > 0).peekable();
-            held.peek().is_none() || held.any(|g| g.consumed - lost(g.name) >= g.amount)
+            held.peek().is_none() || held.any(|g| lost(g.name) <= g.surplus())
         })
     }
 

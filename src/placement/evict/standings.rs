@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::losable::{amount_of, keep_least, least_losable};
+use super::losable::{keep_least, least_losable};
 use super::shares::{Shares, bar};
 use crate::fairness::{Outlook, Sign};
 use crate::id::NodeId;
 use crate::placement::bookings::Scene;
-use crate::placement::model::{Grade, Needs};
+use crate::placement::model::{Grade, Needs, amount_of};
 use crate::time::Time;
 
 /// How much of what a node could lose is safe from its siblings.
@@ -197,8 +197,7 @@ impl Standings {
         let guarantees = || outlook.quota.guarantees(tree.role(node));
         let keeps_no_guarantee = tree.is_role(node)
             && guarantees().any(|g| amount_of(smallest, g.name).is_some())
-            && guarantees()
-                .all(|g| g.consumed - amount_of(smallest, g.name).unwrap_or(1) < g.amount);
+            && guarantees().all(|g| amount_of(smallest, g.name).unwrap_or(1) > g.surplus());
         let first = branch.children.values().next()?.node;
         match scene.model.tasks().candidates().get(&first) {
             _ if branch.exposed == 0 || keeps_no_guarantee => None,

@@ -174,6 +174,11 @@ impl<'a> Search<'a> {
         Some(self.job.key.demands[index].shape.capacity(room, self.reserved_to()))
     }
 
+    /// Notes that the search has made a greedy choice, which may come out otherwise with less room.
+    pub fn rests_on_window(&self) {
+        self.context.rests_on_window(self.job.key.duration);
+    }
+
     /// A trial on the cluster as it is.
     pub fn now(&self) -> Trial<'a> {
         self.context.trial_for(self.job.key, Window { start: Moment::Now, ..self.judge.window })
@@ -365,6 +370,7 @@ impl<'a> Search<'a> {
             && let Some(allotment) =
                 demand.shape.take(&self.trial.room(position), self.reserved_to())
         {
+            self.rests_on_window();
             self.useful.insert(position);
             if *left == 0 {
                 break;

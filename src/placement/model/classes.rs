@@ -249,7 +249,7 @@ impl ClassKey {
     /// What the whole batch needs of `name`, if it asks for any.
     #[inline]
     pub fn total(&self, name: &Name) -> Option<Amount> {
-        self.totals.iter().find(|total| total.0 == *name).map(|total| total.1)
+        super::amount_of(&self.totals, name)
     }
 
     /// The index of the demand for a part of the request.

@@ -56,7 +56,7 @@ pub use self::requests::{RequestState, Requests, Waiting};
 #[cfg(feature = "snapshot")]
 pub use self::restore::Restoring;
 pub(crate) use self::running::RunningChange;
-pub use self::shape::{Needs, ReservedTo, TaskShape, greatest_need, usable};
+pub use self::shape::{Needs, ReservedTo, TaskShape, amount_of, greatest_need, usable};
 pub use self::shrink::tasks_over_total;
 pub use self::spec::Depths;
 pub(crate) use self::spec::Spec;

@@ -108,8 +108,7 @@ impl Queue {
             self.least = needs.to_vec();
         }
         self.least.retain_mut(|(name, least)| {
-            let need = needs.iter().find(|need| need.0 == *name);
-            need.inspect(|need| *least = need.1.min(*least)).is_some()
+            super::amount_of(needs, name).inspect(|&need| *least = need.min(*least)).is_some()
         });
         if self.would_be_head(entry) {
             if let Some(follower) = self.follower(entry) {

@@ -30,6 +30,11 @@ pub struct TaskShape {
     pub needs: Needs,
 }
 
+#[inline]
+pub fn amount_of(needs: &[(Name, Amount)], name: &Name) -> Option<Amount> {
+    needs.iter().find(|need| need.0 == *name).map(|need| need.1)
+}
+
 /// The need that comes to the greatest part of an agent, and so rules out the most by itself.
 pub fn greatest_need<'n>(
     needs: impl Iterator<Item = (&'n Name, Amount)>,
@@ -135,7 +140,7 @@ impl TaskShape {
     }
 
     pub fn need(&self, name: &Name) -> Option<Amount> {
-        self.needs.iter().find(|need| need.0 == *name).map(|need| need.1)
+        amount_of(&self.needs, name)
     }
 
     #[inline]

@@ -407,6 +407,14 @@ impl Tasks {
         task
     }
 
+    /// Prefetches what the tasks on an agent hold. This loop is so short that its waits for memory overlap.
+    #[inline]
+    pub fn prefetch_on(&self, position: Position) {
+        for id in self.on(position).iter() {
+            crate::prefetch::line(self[id].allotment.resources.items().as_ptr());
+        }
+    }
+
     /// Prefetches the lists of the agents after `position`, for a round that sweeps over them.
     #[inline]
     pub(super) fn prefetch_after(&self, position: Position) {

@@ -15,7 +15,6 @@ use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
 use crate::placement::model::{ClassId, ClassKey, Classes, RequestState};
 use crate::placement::plan::{Caches, Context, Finder, Job, count_room, may_be_large_enough};
 use crate::resources::{Name, UNIT};
-use crate::time::RunTime;
 
 /// So many of the latest gangs to fail are compared with each further one.
 const COMPARED_GANGS: usize = 8;
@@ -58,9 +57,7 @@ pub fn last_in_line<'a>(context: Context<'a>, key: &ClassKey) -> Window<'a> {
 fn speaks_for(smaller: &ClassKey, larger: &ClassKey) -> bool {
     let ([ours], [theirs]) = (&smaller.demands[..], &larger.demands[..]) else { return false };
     let rules = |key: &ClassKey| (key.topology, key.max_per_agent, key.preemptible, key.owner);
-    // A task with no duration pays no heed to maintenance, and a set meets only some uneven amounts.
-    let is_no_longer = smaller.duration == larger.duration
-        || (smaller.duration..RunTime::UNKNOWN).contains(&larger.duration);
+    // A set meets only some uneven amounts.
     let is_no_more = |(name, need): &(Name, _)| {
         theirs
             .shape
@@ -68,7 +65,7 @@ fn speaks_for(smaller: &ClassKey, larger: &ClassKey) -> bool {
             .is_some_and(|more| more == *need || (more > *need && need % UNIT == 0))
     };
     ours.tasks <= theirs.tasks
-        && is_no_longer
+        && smaller.duration.fits_wherever(larger.duration)
         && rules(smaller) == rules(larger)
         && (&ours.admission, ours.max_per_agent) == (&theirs.admission, theirs.max_per_agent)
         && smaller.reserved_to == larger.reserved_to

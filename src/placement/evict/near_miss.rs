@@ -45,13 +45,13 @@ impl Claim {
 }
 
 /// It holds until the next step, for the batches of one asker that have no booking and pass none.
-pub(super) struct Reach {
+pub(super) struct NearMiss {
     claim: Claim,
     admitted: Bits,
     agents: Vec<Position>,
 }
 
-impl Reach {
+impl NearMiss {
     pub fn of(search: &Search<'_>, prospects: &Prospects) -> Option<Self> {
         let claim = Claim::of(search).filter(|_| prospects.near.len() <= MOST_AGENTS)?;
         Some(Self { claim, admitted: search.job.masks[0].clone(), agents: prospects.near.clone() })
@@ -59,16 +59,16 @@ impl Reach {
 }
 
 impl Search<'_> {
-    /// Whether one of some `reaches` shows that no victims make room for even one task.
-    pub fn is_out_of_reach(&mut self, reaches: &[Reach]) -> bool {
-        let Some(claim) = reaches.first().and_then(|_| Claim::of(self)) else { return false };
-        let holds = |reach: &&Reach| {
-            claim.is_no_better_than(&reach.claim) && self.job.masks[0].is_within(&reach.admitted)
+    /// Whether one of some `near_misses` shows that no victims make room for even one task.
+    pub fn fails_as_before(&mut self, near_misses: &[NearMiss]) -> bool {
+        let Some(claim) = near_misses.first().and_then(|_| Claim::of(self)) else { return false };
+        let holds = |miss: &&NearMiss| {
+            claim.is_no_better_than(&miss.claim) && self.job.masks[0].is_within(&miss.admitted)
         };
-        reaches.iter().rfind(holds).is_some_and(|reach| {
+        near_misses.iter().rfind(holds).is_some_and(|miss| {
             self.tasks_with_room_now() == 0
                 && self.agents_with_room_coming(0).next().is_none()
-                && reach
+                && miss
                     .agents
                     .iter()
                     .all(|&at| self.least_harm_on(at, 0).is_none() || self.clear(at, 0).is_none())
