@@ -52,20 +52,23 @@ fn outlined<'r>(
     amounts
 }
 
-/// How many whole devices of a `name` two allotments have in common.
-fn devices_in_both(ours: &Allotment, theirs: &Allotment, name: &Name) -> Amount {
-    let sets = ours
-        .resources
-        .iter()
-        .filter(|item| item.kind.name == *name && item.value.type_of() == Type::Set);
-    let in_both = |item: &Resource| {
-        let other = theirs
-            .resources
-            .iter()
-            .find(|other| other.kind == item.kind && other.value.type_of() == Type::Set)?;
-        Some(item.amount() - item.value.minus(&other.value).amount())
-    };
-    sets.filter_map(in_both).sum()
+/// How many whole devices two allotments have in common, for each of the `names` by its index where they have any.
+fn devices_in_both(
+    ours: &Allotment,
+    theirs: &Allotment,
+    names: &[Name],
+) -> impl Iterator<Item = (usize, Amount)> {
+    let mut sums = [0; NAMES];
+    for item in ours.resources.iter().filter(|item| item.value.type_of() == Type::Set) {
+        let is_alike =
+            |other: &&Resource| other.kind == item.kind && other.value.type_of() == Type::Set;
+        if let Some(other) = theirs.resources.iter().find(is_alike)
+            && let Some(at) = names.iter().position(|name| *name == item.kind.name)
+        {
+            sums[at] += item.amount() - item.value.minus(&other.value).amount();
+        }
+    }
+    sums.into_iter().enumerate().filter(|sum| sum.1 > 0)
 }
 
 /// What one task asks for, in the terms of outlines.
@@ -377,7 +380,8 @@ impl Outline {
         let booked_tasks = scene.bookings.listed_on(position).len();
         self.steps.reserve_exact(1 + scene.model.tasks().on(position).len() + 2 * booked_tasks);
         let step_at = |moment: Moment| moment.time(Time::default());
-        for (_, task) in scene.tasks_on(position) {
+        let tasks = SmallVec::<[_; 16]>::from_iter(scene.tasks_on(position));
+        for (_, task) in &tasks {
             if Moment::end_of(task) < Moment::Eventually {
                 self.steps.push((
                     step_at(Moment::end_of(task)),
@@ -389,13 +393,9 @@ impl Outline {
         self.has_all_bookings = booked.clone().count() == booked_tasks;
         for (booking, task) in booked.clone() {
             let (start, end) = (step_at(booking.binds_from(now)), booking.end(now));
-            let evictable =
-                scene.tasks_on(position).filter(|(_, holder)| holder.standing.is_preemptible());
-            for (id, holder) in evictable {
-                let shared = names
-                    .iter()
-                    .map(|name| devices_in_both(&holder.allotment, &task.allotment, name));
-                let shared = shared.enumerate().filter(|&(_, amount)| amount > 0);
+            for &(id, holder) in tasks.iter().filter(|(_, holder)| holder.standing.is_preemptible())
+            {
+                let shared = devices_in_both(&holder.allotment, &task.allotment, names);
                 self.awaited.extend(shared.map(|(name, amount)| Awaited {
                     task: id,
                     name,
@@ -424,7 +424,7 @@ impl Outline {
                     .all(|other| other.kind.name != item.kind.name || other.kind == item.kind)
             };
             keep(&whole.minus(&busy).filter(is_one_pool), start);
-            for (_, holder) in scene.tasks_on(position) {
+            for (_, holder) in &tasks {
                 if !busy.is_empty() && Moment::end_of(holder) < Moment::Eventually {
                     let others = busy.minus(&holder.allotment.resources);
                     keep(&busy.minus(&others), start.max(step_at(Moment::end_of(holder))));

@@ -88,7 +88,7 @@ impl Search<'_> {
             return None;
         }
         let work_out = || Prospects::of(self, holdings);
-        let prospects = LazyProspects::new(prospects, &work_out, self.rivals.is_owed());
+        let prospects = LazyProspects::new(prospects, &work_out, self);
         let among = Among { search: self, is_limited, prospects: &prospects };
         let found = match job.key.required_depth() {
             Some(depth) => {

@@ -5,7 +5,6 @@
 
 use smallvec::SmallVec;
 
-use crate::cluster::widen;
 use crate::fairness::{Guarantee, QuotaOutlook};
 use crate::placement::model::{Candidates, Grade, Needs, amount_of};
 use crate::resources::Role;
@@ -19,30 +18,14 @@ pub(super) fn least_losable(
     outlook: &QuotaOutlook<'_>,
     newcomers_until: Option<Time>,
 ) -> Option<Needs> {
-    let (mut least, guarantees) =
-        (None::<Needs>, SmallVec::<[_; 2]>::from_iter(outlook.guarantees(role)));
-    for (names, lists) in units.lists() {
-        let is_awaited = |until| Some(until) > newcomers_until;
-        let latest = lists.first().and_then(|list| list.last()?.protected_until);
-        if lists.is_empty() || latest.is_some_and(is_awaited) {
-            return Some(units.smallest().map(|(name, held)| (name.clone(), held)).collect());
-        }
-        for grade in units.grades() {
-            let amounts = lists
-                .iter()
-                .map(|list| Some(widen(Candidates::first_unprotected(list, grade)?.amount)));
-            let Some(held) = names
-                .iter()
-                .cloned()
-                .zip(amounts)
-                .map(|(name, held)| Some((name, held?)))
-                .collect::<Option<Needs>>()
-            else {
-                continue;
-            };
-            if !is_protected(&held, grade, units, &guarantees) {
-                keep_least(&mut least, &held);
-            }
+    let summary = units.summary();
+    if summary.protected_until.is_some_and(|until| Some(until) > newcomers_until) {
+        return Some(units.smallest().map(|(name, held)| (name.clone(), held)).collect());
+    }
+    let (mut least, guarantees) = (None, SmallVec::<[_; 2]>::from_iter(outlook.guarantees(role)));
+    for (grade, held) in &summary.least {
+        if !is_protected(held, *grade, units, &guarantees) {
+            keep_least(&mut least, held);
         }
     }
     least

@@ -21,6 +21,8 @@ use crate::resources::{Amount, Name, THOUSANDTH, UNIT};
 const IN_VAIN: usize = 96;
 /// Every borrower is a rival of a batch that is owed, so its prospects cost far more, and it seldom fails.
 const IN_VAIN_IF_OWED: usize = 1024;
+/// A look costs about as much as the prospects of so many units.
+const UNITS_IN_A_LOOK: usize = 6;
 /// An agent that is cleared on trial counts as so many looks.
 pub(super) const LOOKS_IN_A_TRIAL: usize = 8;
 /// Adding up sources in a table of all agents pays from one source for so many agents on.
@@ -38,13 +40,13 @@ impl<'a> LazyProspects<'a> {
     pub fn new(
         known: &'a OnceCell<Prospects>,
         work_out: &'a dyn Fn() -> Prospects,
-        is_owed: bool,
+        search: &Search<'_>,
     ) -> Self {
-        Self {
-            known,
-            work_out,
-            patience: Cell::new(if is_owed { IN_VAIN_IF_OWED } else { IN_VAIN }),
-        }
+        let patience = match search.rivals.is_owed() {
+            true => IN_VAIN_IF_OWED.max(search.judge.scene.model.tasks().units() / UNITS_IN_A_LOOK),
+            false => IN_VAIN,
+        };
+        Self { known, work_out, patience: Cell::new(patience) }
     }
 
     pub fn get(&self) -> Option<&Prospects> {

@@ -115,7 +115,8 @@ impl Siblings {
 #[derive(Default)]
 pub(super) struct Standings {
     branches: FxHashMap<NodeId, Box<Siblings>>,
-    places: FxHashMap<NodeId, Place>,
+    /// For a member with no sibling, with the version of its units.
+    places: FxHashMap<NodeId, (Place, Option<u64>)>,
     /// No unit has a lower grade. It is not raised when units go.
     lowest_grade: Option<Grade>,
     /// In a round, this is its time. The units whose protection ends by then have started in it.
@@ -143,7 +144,12 @@ impl Standings {
     /// The node's children must be up to date.
     fn update(&mut self, scene: Scene<'_>, outlook: &Outlook<'_>, node: NodeId) {
         let (tree, units) = (&scene.fairness.tree, scene.model.tasks().candidates().get(&node));
-        if let Some(place) = self.places.remove(&node) {
+        // A member with no sibling stands to nobody, so only its units matter.
+        let version = units.filter(|_| tree.is_only_child(node)).map(|units| units.version());
+        if version.is_some() && self.places.get(&node).is_some_and(|known| known.1 == version) {
+            return;
+        }
+        if let Some((place, _)) = self.places.remove(&node) {
             self.branches.entry(tree.parent(node)).or_default().remove(&place);
         }
         let branch = self.branches.get(&node).filter(|branch| !branch.children.is_empty());
@@ -177,7 +183,7 @@ impl Standings {
             grade: units.map(|units| units.lowest_grade()),
         };
         self.lowest_grade = self.lowest_grade.into_iter().chain(exposure.grade).min();
-        self.places.insert(node, place.clone());
+        self.places.insert(node, (place.clone(), version));
         self.branches.entry(tree.parent(node)).or_default().insert(place, exposure, &smallest);
     }
 

@@ -4,12 +4,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 use smallvec::SmallVec;
 
 use super::Grade;
 use super::shape::Needs;
-use crate::cluster::saturate;
+use crate::cluster::{saturate, widen};
 use crate::fairness::{Sign, plain_amount};
 use crate::id::TaskId;
 use crate::resources::{Amount, Name, Resources};
@@ -47,6 +48,8 @@ type Names = SmallVec<[Name; 3]>;
 struct Holders {
     units: usize,
     by_amount: BTreeMap<Amount, usize>,
+    /// The first of those amounts, which searches read too often to look it up.
+    least: Amount,
 }
 
 /// The units of one grade, and the plain resources that they hold.
@@ -64,7 +67,25 @@ pub struct Candidates {
     /// The units that hold the same names are listed together, once under each name.
     by_names: SmallMap<Names, Vec<BTreeSet<VictimRank>>>,
     holders: SmallMap<Name, Holders>,
-    by_grade: BTreeMap<Grade, OfGrade>,
+    /// The lowest grade comes first.
+    by_grade: Vec<(Grade, OfGrade)>,
+    /// It is worked out when first needed after a change.
+    summary: OnceLock<Summary>,
+}
+
+/// What searches for victims need to know of the units before they look at any.
+#[derive(Clone, PartialEq)]
+pub struct Summary {
+    /// For each set of names and each grade, what the units that are not protected hold at least.
+    pub least: Vec<(Grade, Needs)>,
+    /// When the last protection ends, if any has not.
+    pub protected_until: Option<Time>,
+}
+
+/// The first unit in a `list` that has this grade and is not protected.
+fn first_unprotected(list: &BTreeSet<VictimRank>, grade: Grade) -> Option<&VictimRank> {
+    let from = VictimRank { protected_until: None, grade, amount: 0, age: VictimRank::newest() };
+    list.range(from..).next().filter(|first| (first.protected_until, first.grade) == (None, grade))
 }
 
 impl Candidates {
@@ -81,7 +102,7 @@ impl Candidates {
     }
 
     pub fn lowest_grade(&self) -> Grade {
-        self.by_grade.keys().next().copied().unwrap_or(Grade::HIGHEST)
+        self.by_grade.first().map_or(Grade::HIGHEST, |lowest| lowest.0)
     }
 
     /// Each set of names that some units hold, with the list of those units under each name.
@@ -89,23 +110,33 @@ impl Candidates {
         self.by_names.iter().map(|(names, lists)| (&names[..], &lists[..]))
     }
 
-    pub fn grades(&self) -> impl Iterator<Item = Grade> {
-        self.by_grade.keys().copied()
+    pub fn summary(&self) -> &Summary {
+        self.summary.get_or_init(|| {
+            let mut summary = Summary { least: Vec::new(), protected_until: None };
+            for (names, lists) in self.lists() {
+                let last = lists.first().and_then(|list| list.last()?.protected_until);
+                summary.protected_until = summary.protected_until.max(last);
+                for &(grade, _) in &self.by_grade {
+                    let least = |(name, list): (&Name, _)| {
+                        Some((name.clone(), widen(first_unprotected(list, grade)?.amount)))
+                    };
+                    let least = names.iter().zip(lists).map(least).collect::<Option<Needs>>();
+                    summary.least.extend(least.map(|least| (grade, least)));
+                }
+            }
+            summary
+        })
     }
 
-    /// The first unit in a `list` that has this grade and is not protected.
-    pub fn first_unprotected(list: &BTreeSet<VictimRank>, grade: Grade) -> Option<&VictimRank> {
-        let from =
-            VictimRank { protected_until: None, grade, amount: 0, age: VictimRank::newest() };
-        list.range(from..)
-            .next()
-            .filter(|first| (first.protected_until, first.grade) == (None, grade))
+    /// Forgets what does not follow from the units alone.
+    pub(super) fn forget_history(&mut self) {
+        (self.version, self.summary) = Default::default();
     }
 
     /// What every one of the units holds at least.
     pub fn smallest(&self) -> impl Iterator<Item = (&Name, Amount)> + Clone {
         let held_by_all = self.holders.iter().filter(|(_, holders)| holders.units == self.units);
-        held_by_all.filter_map(|(name, holders)| Some((name, *holders.by_amount.keys().next()?)))
+        held_by_all.map(|(name, holders)| (name, holders.least))
     }
 
     /// The most of `name` that any one unit holds.
@@ -124,7 +155,7 @@ impl Candidates {
     }
 
     pub fn has_extras(&self) -> bool {
-        self.by_grade.keys().any(|grade| !grade.is_essential)
+        self.by_grade.iter().any(|(grade, _)| !grade.is_essential)
     }
 
     pub fn holds_any(&self, name: &Name) -> bool {
@@ -133,7 +164,8 @@ impl Candidates {
 
     /// The plain resources of the units below `grade`. A name may come several times.
     pub fn held_below(&self, grade: Grade) -> impl Iterator<Item = (&Name, Amount)> {
-        let lower = self.by_grade.range(..grade).flat_map(|(_, of_grade)| of_grade.held.iter());
+        let lower = self.by_grade.iter().take_while(move |lower| lower.0 < grade);
+        let lower = lower.flat_map(|(_, of_grade)| of_grade.held.iter());
         lower.map(|(name, amount)| (name, *amount))
     }
 
@@ -146,11 +178,17 @@ impl Candidates {
         let names: Names = amounts.iter().map(|(name, _)| name.clone()).collect();
         let lists = self.by_names.entry(&names);
         lists.resize_with(names.len(), BTreeSet::new);
-        let of_grade = self.by_grade.entry(rank.grade).or_default();
+        let at =
+            self.by_grade.binary_search_by_key(&rank.grade, |known| known.0).unwrap_or_else(|at| {
+                self.by_grade.insert(at, (rank.grade, OfGrade::default()));
+                at
+            });
+        let of_grade = &mut self.by_grade[at].1;
         for ((name, amount), list) in amounts.iter().zip(&mut *lists) {
             sign.list(list, VictimRank { amount: saturate(*amount), ..rank });
             let holders = self.holders.entry(name);
             sign.count(&mut holders.by_amount, *amount);
+            holders.least = holders.by_amount.keys().next().copied().unwrap_or(0);
             if sign.step(&mut holders.units) == 0 {
                 self.holders.remove(name);
             }
@@ -164,15 +202,17 @@ impl Candidates {
             self.by_names.remove(&names);
         }
         if sign.step(&mut of_grade.units) == 0 {
-            self.by_grade.remove(&rank.grade);
+            self.by_grade.remove(at);
         }
         sign.step(&mut self.units);
+        self.summary.take();
     }
 
     /// Moves a unit that holds `held` to the rank that it has without its protection.
     pub(super) fn unprotect(&mut self, rank: VictimRank, held: &Resources) {
         let mut names: Names = held.iter().map(|item| item.kind.name.clone()).collect();
         names.dedup();
+        self.summary.take();
         for (name, list) in names.iter().zip(self.by_names.get_mut(&names).into_iter().flatten()) {
             let rank = VictimRank { amount: saturate(held.amount(name)), ..rank };
             list.remove(&rank);

@@ -35,7 +35,7 @@ pub(super) struct Evictable {
 
 impl Evictable {
     fn without_versions(mut self) -> Self {
-        self.by_member.values_mut().for_each(|candidates| candidates.version = 0);
+        self.by_member.values_mut().for_each(|candidates| candidates.forget_history());
         Self { latest: 0, ..self }
     }
 }
