@@ -199,16 +199,14 @@ impl Among<'_, '_> {
 
         let mut walk = None;
         let start = || {
-            Walk::over(
-                scene,
-                if search.judge.mode == Mode::Priority {
-                    search.rivals.all()
-                } else {
-                    search.rivals.first(COMPARED_RIVALS)
-                },
-                &search.names_by_size(index),
-            )
-            .only_on(job.masks[index])
+            let mut rivals = search.rivals.first(COMPARED_RIVALS).to_vec();
+            if search.judge.mode == Mode::Priority {
+                let of_role = search.rivals.beneath(search.judge.role(), usize::MAX);
+                rivals.extend(Vec::from_iter(
+                    of_role.into_iter().filter(|rival| !rivals.contains(rival)),
+                ));
+            }
+            Walk::over(scene, &rivals, &search.names_by_size(index)).only_on(job.masks[index])
         };
         let mut by_harm = std::iter::from_fn(|| walk.get_or_insert_with(start).next(search, 0))
             .map(|(task, _)| groups.ancestor(scene.position_of(task), depth));
@@ -230,7 +228,7 @@ impl Among<'_, '_> {
                     let proposal = search.run_within(&job, self.prospects, self.is_limited);
                     if proposal.is_none()
                         && self.prospects.get().is_none()
-                        && (failures < usize::MAX || self.prospects.is_due_after_a_domain())
+                        && self.prospects.is_due_after_a_domain()
                     {
                         let gains = gains();
                         untried.retain(|&domain| may_fit(&gains, domain, counts.of(domain)));
