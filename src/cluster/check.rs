@@ -6,6 +6,7 @@ use super::{Allotment, Cluster, Dimensions, Page, SharedDevices};
 use crate::error::{Result, ensure};
 use crate::id::AgentId;
 use crate::resources::Resource;
+use crate::time::Time;
 
 impl Cluster {
     /// `in_use` gives what tasks and holdings have of an agent.
@@ -18,7 +19,10 @@ impl Cluster {
         ensure(self.agents().count() == self.agents.len(), "one ledger an agent")?;
         ensure(self.agents().is_sorted_by_key(|(id, _)| id), "order of adding")?;
         ensure(self.behind.is_empty(), "ledgers have caught up with the index")?;
+        let mut closing = Vec::from_iter(self.closing_before(Time::NEVER));
+        closing.sort_unstable();
         let masks = &self.masks;
+        ensure(masks.closing.iter().eq(closing), "agents whose maintenance has yet to begin")?;
         let counted = self.agents().filter(|(id, _)| self.availability(*id).0).count();
         ensure(masks.open.count() == counted, "only agents are open")?;
         for (id, agent) in self.agents() {
@@ -30,6 +34,7 @@ impl Cluster {
             let held = exclusive(&held);
             let excess = held.minus(&agent.total);
             ensure(ledger.agent == id && self.id_named(&agent.name) == Some(id), "agent's place")?;
+            ensure(self.position_of(id) == position, "positions by slot")?;
             ensure(*ledger.free() == agent.total.minus(&held), "free is the total less the held")?;
             ensure(self.room(position).excess == excess, "overcommitted agents")?;
             let needs_recount = !excess.is_empty() || agent.total.iter().any(Resource::is_shared);

@@ -63,7 +63,6 @@ impl AmountIndex {
     /// Keeps those of the `agents` that have at least `amount` free. The index must have a row for it.
     pub fn keep_with(&self, amount: u64, agents: &mut Bits) {
         let Some(likely) = self.row(step(amount)) else { return agents.clear() };
-
         let (none, holes) = (Bits::default(), self.holes.as_ref().and_then(|holes| holes.row(1)));
         let (sure, shared) = (self.row(step(amount) + 1).unwrap_or(&none), holes.unwrap_or(&none));
         // Where no device is shared, the next amount below is a whole one less.

@@ -65,7 +65,6 @@ impl KnownRooms {
             Some(changed) => changed.for_each(|position| _ = self.by_agent.remove(&position)),
             None => self.by_agent.clear(),
         }
-
         let there = Window { precedence: window.precedence.on(position, scene), ..*window };
         let key = there.precedence.binding_on(position, scene).map(|booked| {
             let met = scene

@@ -302,6 +302,11 @@ impl Bookings {
         })
     }
 
+    #[inline]
+    pub fn has_timed_on(&self, position: Position) -> bool {
+        self.listed_on(position).iter().any(|task| matches!(task.start, Start::At(_)))
+    }
+
     /// The bookings on an agent that start at a time, once for each of their tasks there.
     #[inline]
     pub fn timed_on(&self, position: Position) -> impl Iterator<Item = &Booking> {

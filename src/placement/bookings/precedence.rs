@@ -377,10 +377,18 @@ impl<'a> Precedence<'a> {
         self.unbound(scene).any(|booking| Some(booking.id) != self.own)
     }
 
-    /// The booking of its role with the highest grade below its own.
+    /// The bookings of its role that it passes by its grade, the highest first.
+    pub fn outranked<'s>(
+        self,
+        scene: Scene<'s>,
+    ) -> impl Iterator<Item = &'s Booking> + use<'a, 's> {
+        let lower =
+            self.role.into_iter().flat_map(move |(role, grade)| scene.bookings.below(role, grade));
+        lower.filter(move |booking| !self.yields_to(booking))
+    }
+
     pub fn first_outranked<'s>(self, scene: Scene<'s>) -> Option<&'s Booking> {
-        let (role, grade) = self.role?;
-        scene.bookings.below(role, grade).find(|booking| !self.yields_to(booking))
+        self.outranked(scene).next()
     }
 }
 

@@ -77,6 +77,7 @@ pub(super) struct Timeline {
     pub place: Precedence<'static>,
     by_role: FxHashMap<Role, BranchId>,
     by_member: FxHashMap<NodeId, BranchId>,
+    /// The highest role of each branch.
     tops: Vec<Role>,
     branches: Vec<Present>,
     /// Of all branches, now.
@@ -163,8 +164,8 @@ impl Timeline {
         found
     }
 
-    /// Works out the present of some branches, which must be as in quota's own figures. It is given their bookings:
-    /// at least those that are `awaited`, and those that are `unbound`.
+    /// Works out the present of some branches, which must be as in quota's own figures. It is given their bookings
+    /// that are `awaited`, and those that are `unbound`. Others may be among them, and change nothing.
     fn look_at_present<'s>(
         &mut self,
         awaited: impl Iterator<Item = &'s Booking>,
@@ -294,7 +295,6 @@ impl Timeline {
     fn list_until(&mut self, horizon: Time, scene: Scene<'_>) {
         self.horizon = horizon;
         (self.entries, self.ends, self.newest_task) = Default::default();
-
         let timed = scene
             .bookings
             .by_time()

@@ -88,7 +88,7 @@ impl Search<'_> {
         let (scene, demand) = (self.judge.scene, &self.job.key.demands[index]);
         let is_worth_it = self.has_a_victim(position) && self.admits(position, index);
         let room = is_worth_it.then(|| self.trial.room_over_time(position))?;
-        if scene.bookings.timed_on(position).next().is_some() {
+        if scene.bookings.has_timed_on(position) {
             self.rests_on_window();
         }
         let mut order: Vec<Victim> = Vec::new();

@@ -196,7 +196,6 @@ impl Among<'_, '_> {
             (std::cmp::Reverse(counts.of(domain)), groups.get(domain).first())
         });
         let mut untried: FxHashSet<GroupId> = domains.iter().copied().collect();
-
         let mut walk = None;
         let start = || {
             let mut rivals = search.rivals.first(COMPARED_RIVALS).to_vec();
@@ -226,10 +225,15 @@ impl Among<'_, '_> {
                     let agents = groups.get(domain).agents.to_bits();
                     let job = Job { only_on: Some(&agents), ..job.clone() };
                     let proposal = search.run_within(&job, self.prospects, self.is_limited);
+                    // Before it gives up with nothing, it lets the prospects show where to try again.
+                    let would_give_up = found.is_empty() && failed + 1 == failures;
                     if proposal.is_none()
                         && self.prospects.get().is_none()
-                        && self.prospects.is_due_after_a_domain()
+                        && (self.prospects.is_due_after_a_domain() || would_give_up)
                     {
+                        if would_give_up {
+                            failed = 0;
+                        }
                         let gains = gains();
                         untried.retain(|&domain| may_fit(&gains, domain, counts.of(domain)));
                     }

@@ -129,13 +129,11 @@ impl Prospects {
         let name = search.names_by_size(index).first().copied().unwrap_or(&scene.fairness.mem);
         let (agents, roomy, near, ready, sources, rivals) = Default::default();
         let need = saturate(job.key.demands[index].shape.need(name).unwrap_or(0));
-
         let hosts = Bits::with_room_for(scene.cluster.pages.len());
         let mut this = Self { index, need, hosts, agents, roomy, near, ready, sources, rivals };
         let mut sources = this.list_sources(search, holdings, name);
         this.drop_too_small(&mut sources, search, name);
         sources.sort_unstable_by_key(|source| (source.freed.position, source.rival));
-
         let mut changing = Vec::from_iter(sources.iter().map(|source| source.freed.position));
         Intersection::new(job.agents)
             .with(job.masks[index])
@@ -252,8 +250,7 @@ impl Prospects {
         let (key, spare) = (search.job.key, without_victims(search, name, position, sources));
         let with = |freed: u64| freed.saturating_add_signed(spare);
         let most = with(self.within_losses(sources.iter()));
-
-        if most >= self.need || search.judge.scene.bookings.timed_on(position).next().is_some() {
+        if most >= self.need || search.judge.scene.bookings.has_timed_on(position) {
             self.near.push(position);
         }
         if most < self.need || search.trial.meets_maintenance(position) {

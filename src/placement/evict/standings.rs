@@ -115,7 +115,7 @@ impl Siblings {
 #[derive(Default)]
 pub(super) struct Standings {
     branches: FxHashMap<NodeId, Box<Siblings>>,
-    /// For a member with no sibling, with the version of its units.
+    /// Each node's place and, if it is a member with no sibling, the version of its units.
     places: FxHashMap<NodeId, (Place, Option<u64>)>,
     /// No unit has a lower grade. It is not raised when units go.
     lowest_grade: Option<Grade>,

@@ -270,6 +270,9 @@ impl<'a> Asking<'a> {
         let room = fits(&trial, &self.job).map_err(|rejection| {
             // The index would hide the agents that have too little.
             let exact = Context { caches: None, ..self.context }.trial(window);
+            // In a domain that is too small even with its booked room, it would count that room too.
+            let exactly = key.required_depth().and_then(|_| fits(&exact, &self.job).err());
+            let rejection = exactly.unwrap_or(rejection);
             let (mut reasons, short) = why_no_room(scene, &exact, &self.job, rejection);
             let cause = self.cause_of(rejection);
             reasons.sort_by_key(|reason| prominence(reason, cause));

@@ -112,9 +112,10 @@ impl Tasks {
         }
     }
 
-    /// Enters a gang's minimum, or takes it out.
-    pub(super) fn count_core(&mut self, id: GangId, sign: Sign) {
-        let gang = &self.gangs[id];
+    /// Enters a gang's minimum, or takes it out, if there is a gang.
+    #[inline]
+    pub(super) fn count_core(&mut self, id: impl Into<Option<GangId>>, sign: Sign) {
+        let Some(gang) = id.into().map(|id| &self.gangs[id]) else { return };
         if let Some(task) = gang.newest_in_core().filter(|_| !gang.held.is_empty()) {
             self.count_unit(task, sign);
         }

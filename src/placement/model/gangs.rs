@@ -147,9 +147,9 @@ impl Tasks {
     #[inline]
     pub(super) fn count(&mut self, id: TaskId, sign: Sign) {
         let core = self[id].whole_gang();
-        core.into_iter().for_each(|gang| self.count_core(gang, Sign::Minus));
+        self.count_core(core, Sign::Minus);
         self.count_but_for_core(id, sign);
-        core.into_iter().for_each(|gang| self.count_core(gang, Sign::Plus));
+        self.count_core(core, Sign::Plus);
     }
 
     /// The same, while the minimum of its gang is out of the index if it is a part of that.

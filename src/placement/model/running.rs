@@ -40,7 +40,7 @@ impl Model {
         // A gang's minimum is one unit, and is indexed once it is whole.
         let core =
             gang.filter(|&gang| self.tasks.gang(gang).parts.iter().any(|part| part.missing() > 0));
-        core.into_iter().for_each(|gang| self.tasks.count_core(gang, Sign::Minus));
+        self.tasks.count_core(core, Sign::Minus);
         for assignment in plan.iter_mut() {
             let (position, request) = (assignment.position, &mut self.requests[id]);
             let (part, mem) = match traits.mem {
@@ -92,7 +92,7 @@ impl Model {
             self.enter_but_for_core(self.tasks.joined(task, gang), position, world.fairness);
             placements.push(placement);
         }
-        core.into_iter().for_each(|gang| self.tasks.count_core(gang, Sign::Plus));
+        self.tasks.count_core(core, Sign::Plus);
         self.tasks_placed += tasks;
         if let Some(gang) = gang {
             self.tasks.fit_core(gang);
@@ -126,9 +126,9 @@ impl Model {
         fairness: &mut Fairness,
     ) -> TaskId {
         let core = task.whole_gang();
-        core.into_iter().for_each(|gang| self.tasks.count_core(gang, Sign::Minus));
+        self.tasks.count_core(core, Sign::Minus);
         let id = self.enter_but_for_core(task, position, fairness);
-        core.into_iter().for_each(|gang| self.tasks.count_core(gang, Sign::Plus));
+        self.tasks.count_core(core, Sign::Plus);
         id
     }
 

@@ -14,8 +14,8 @@ use crate::cluster::{EVERYTHING, GroupId, Groups, Position, ones};
 use crate::placement::bookings::{Budget, Spent};
 use crate::placement::model::Demand;
 
-/// Room to spare is compared in these parts of what a demand needs.
-const PARTS: u64 = 1024;
+/// Room to spare is compared with what a demand needs counted as this.
+const SCALE: u64 = 1024;
 
 pub(super) struct GangRoom {
     /// The indexes of the demands, the largest first.
@@ -133,13 +133,13 @@ impl GangRoom {
                 (&job.key.demands[index], Finder::new(trial, job, index, &spent));
             let wanted = wanted(job, demand);
             ranks.retain_mut(|rank| {
-                let enough = rank.spare.saturating_mul(demand.tasks).div_ceil(PARTS).max(wanted);
+                let enough = rank.spare.saturating_mul(demand.tasks).div_ceil(SCALE).max(wanted);
                 let room = match index == self.order[0] {
                     true => self.counts.of(rank.domain),
                     false => count_in(finder.as_ref(), rank.domain, enough, groups),
                 };
                 rank.left_out += wanted.saturating_sub(room);
-                rank.spare = rank.spare.min(room.saturating_mul(PARTS) / demand.tasks);
+                rank.spare = rank.spare.min(room.saturating_mul(SCALE) / demand.tasks);
                 room >= demand.tasks
             });
         }

@@ -143,7 +143,7 @@ impl Least {
                 .iter()
                 .map(|need| left_on(position, &need.0, &window, context))
                 .collect(),
-            is_steady: scene.bookings.timed_on(position).next().is_none(),
+            is_steady: !scene.bookings.has_timed_on(position),
         };
         let agents = gains.with(name, *need, context).filter(|&at| self.capacity(at, context) > 0);
         Some(Vec::from_iter(agents.take(FEW_AGENTS + 1).map(useful)))

@@ -38,6 +38,7 @@ pub fn review(
     reviews.weed(round.scene());
     for _ in 0..MOST_REPEATS {
         if round.scene().bookings.is_empty() {
+            // An empty line is in order, so a round in a hurry leaves the bookings that it makes to the next.
             reviews.ordered_at = Some(round.steps);
             return true;
         }
@@ -302,8 +303,10 @@ impl Review<'_> {
             booking.rank.tier < Tier::Other || precedence.first_outranked(scene).is_some();
         let passes_a_tier =
             scene.bookings.last_rank().is_some_and(|last| last.tier > booking.rank.tier);
-        if passes_a_tier
-            && scene.model.config().takes_back_guarantees()
+        // Victims may have stopped since the last round, and their room is then free and no longer coming.
+        let passes_victims =
+            precedence.outranked(scene).any(|lower| lower.kept.start == Start::AfterVictims);
+        if (passes_victims || (passes_a_tier && scene.model.config().takes_back_guarantees()))
             && let Some(plan) = context.plan_now(request, precedence)
         {
             return self.start(scene, booking, plan);

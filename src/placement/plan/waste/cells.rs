@@ -21,8 +21,8 @@ const SPARE_ENTRIES: usize = 256;
 
 /// A task that may use at most one agent in so many gets no order of its own.
 const FEW_AGENTS: usize = 16;
-/// Nor does one that has no more agents than this to choose among use any.
-const A_RACK: usize = 16;
+/// So many agents are scored one by one, even if there is an order.
+const SCORED_ONE_BY_ONE: usize = 16;
 
 /// The least `rank` of those of the `agents` where a task `fits`.
 pub(super) fn best_of(
@@ -174,7 +174,7 @@ impl Cells {
         }
         // Where the agents are few, even a look at each cell costs more.
         let is_few = count < in_use && count < self.of_agent.len() / FEW_AGENTS;
-        if count <= A_RACK || (is_few && !self.orders.contains_key(&ask)) {
+        if count <= SCORED_ONE_BY_ONE || (is_few && !self.orders.contains_key(&ask)) {
             return one_by_one();
         }
         let Self { cells, log, orders, listed, .. } = self;
