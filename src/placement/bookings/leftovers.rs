@@ -74,7 +74,8 @@ impl Left {
         let (is_stopping, name) = (scene.has_stopping_on(position), &self.amounts.name);
         let window = Window { start: Moment::AfterVictims, end: Time::NEVER, precedence };
         let mut at_first = 0;
-        if is_stopping || scene.bookings.agents().get(position) {
+        let has_any_free = || scene.cluster.room(position).measure(name).0 > 0;
+        if is_stopping || (scene.bookings.agents().get(position) && has_any_free()) {
             let known = rooms.of(position, &window, Evicted::None, scene);
             let mut amounts = known
                 .over_time

@@ -131,7 +131,17 @@ impl Timetable {
         from.max(fitting.map_or(word.for_good[bit], |gap| gap.0))
     }
 
-    /// The same for all agents in one word of a bitset.
+    /// The same for each agent of one word of a bitset.
+    #[inline]
+    pub fn bounds_in(&self, word: usize, from: Time, duration: RunTime) -> [Time; 64] {
+        let mut bounds = self.words[word].for_good.map(|time| time.max(from));
+        for position in ones(word, self.words[word].has_gaps) {
+            bounds[position % 64] = self.bound_on(position, from, duration);
+        }
+        bounds
+    }
+
+    /// The least of those is no earlier than this.
     #[inline]
     pub fn bound_in(&self, word: usize, from: Time, duration: RunTime) -> Time {
         let Summary { first_gap, longest, for_good, .. } = self.summaries[word];

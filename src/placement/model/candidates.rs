@@ -124,6 +124,7 @@ impl Candidates {
                     summary.least.extend(least.map(|least| (grade, least)));
                 }
             }
+            summary.least.shrink_to_fit();
             summary
         })
     }
@@ -180,6 +181,7 @@ impl Candidates {
         lists.resize_with(names.len(), BTreeSet::new);
         let at =
             self.by_grade.binary_search_by_key(&rank.grade, |known| known.0).unwrap_or_else(|at| {
+                self.by_grade.reserve_exact(1);
                 self.by_grade.insert(at, (rank.grade, OfGrade::default()));
                 at
             });
@@ -188,7 +190,9 @@ impl Candidates {
             sign.list(list, VictimRank { amount: saturate(*amount), ..rank });
             let holders = self.holders.entry(name);
             sign.count(&mut holders.by_amount, *amount);
-            holders.least = holders.by_amount.keys().next().copied().unwrap_or(0);
+            if holders.units == 0 || *amount <= holders.least {
+                holders.least = holders.by_amount.keys().next().copied().unwrap_or(0);
+            }
             if sign.step(&mut holders.units) == 0 {
                 self.holders.remove(name);
             }

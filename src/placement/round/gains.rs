@@ -3,7 +3,7 @@
 //! After a wave of evictions thousands of agents have gained room that is all booked. That is found out once for
 //! each agent, and not again for each family of classes.
 
-use smallvec::SmallVec;
+use rustc_hash::FxHashMap;
 
 use crate::cluster::{Position, saturate};
 use crate::placement::bookings::{Moment, Precedence, Window};
@@ -27,12 +27,12 @@ pub fn left_on(position: Position, name: &Name, window: &Window<'_>, context: Co
 pub struct Gains<'a> {
     agents: &'a [Position],
     /// For the names that have been asked about, those of the agents that have any left, with how much.
-    by_name: SmallVec<[(Name, Vec<(Position, u64)>); 2]>,
+    by_name: FxHashMap<Name, Vec<(Position, u64)>>,
 }
 
 impl<'a> Gains<'a> {
     pub fn new(agents: &'a [Position]) -> Self {
-        Self { agents, by_name: SmallVec::new() }
+        Self { agents, by_name: FxHashMap::default() }
     }
 
     /// Those that may have an `amount` of a name for a task that starts now, behind the whole line.
@@ -42,14 +42,19 @@ impl<'a> Gains<'a> {
         amount: u64,
         context: Context<'_>,
     ) -> impl Iterator<Item = Position> + use<'_> {
-        let at = self.by_name.iter().position(|known| known.0 == *name).unwrap_or_else(|| {
+        let list = || {
             let (end, precedence) =
                 (Time(context.scene.now().0 + 1), Precedence::BEHIND_ALL.as_guest(true));
             let window = Window { start: Moment::Now, end, precedence };
             let left = self.agents.iter().map(|&at| (at, left_on(at, name, &window, context)));
-            self.by_name.push((name.clone(), left.filter(|left| left.1 > 0).collect()));
-            self.by_name.len() - 1
-        });
-        self.by_name[at].1.iter().filter(move |left| left.1 >= amount).map(|left| left.0)
+            left.filter(|left| left.1 > 0).collect()
+        };
+        let is_anywhere = context.scene.cluster.index().amounts(name).is_some();
+        let all = if is_anywhere {
+            &self.by_name.entry(name.clone()).or_insert_with(list)[..]
+        } else {
+            &[]
+        };
+        all.iter().filter(move |left| left.1 >= amount).map(|left| left.0)
     }
 }

@@ -106,12 +106,12 @@ impl<'a> Search<'a> {
         words: impl Iterator<Item = (usize, u64)>,
         limit: Time,
     ) -> Agenda {
-        let unseen = words.filter_map(|(word, agents)| {
-            let (time, agents) = (self.bound_in(word), agents & self.admitted_in(word));
-            let first = Event::rise(time, ones(word, agents).next().filter(|_| time < limit)?);
-            Some(Reverse(Unseen { first, agents }))
-        });
-        Agenda { events: BinaryHeap::new(), unseen: unseen.collect(), limit }
+        let mut unseen = Vec::with_capacity(words.size_hint().0);
+        unseen.extend(words.filter_map(|(word, agents)| {
+            let first = Event::rise(self.bound_in(word), 64 * word);
+            (first.time < limit).then_some(Reverse(Unseen { first, agents }))
+        }));
+        Agenda { events: BinaryHeap::new(), unseen: unseen.into(), limit }
     }
 
     /// No task of the batch can start on the agent before this. It is as late as outlines can tell.
@@ -131,6 +131,7 @@ impl<'a> Search<'a> {
             && events.peek().is_none_or(|next| first < next.0)
         {
             unseen.pop();
+            agents &= self.admitted_in(first.position / 64);
             let Some((position, next)) = self.nearest_among(first, &mut agents, *limit) else {
                 continue;
             };
@@ -141,20 +142,23 @@ impl<'a> Search<'a> {
     }
 
     /// Of some `agents` in the word of the `first` event that they could have: the one that may be ready soonest
-    /// before `limit`, and the first event that the others could have. It leaves only those others that might be.
+    /// before `limit`, and the first event that the others could have. It leaves only those others.
     fn nearest_among(
         &self,
         first: Event,
         agents: &mut u64,
         limit: Time,
     ) -> Option<(Position, Option<Event>)> {
-        let (word, timetable) = (first.position / 64, self.followed_timetable());
+        let (word, from) = (first.position / 64, self.batch.from);
+        let timetable = self.followed_timetable().filter(|_| *agents != 0);
+        let mut bounds = timetable.map_or([from; 64], |timetable| {
+            timetable.bounds_in(word, from, self.batch.job.key.duration)
+        });
+        ones(0, self.viewer.passed.word(word)).for_each(|bit| bounds[bit] = from);
         let [mut nearest, mut next] = [Event::rise(limit, 0); 2];
         for position in ones(word, *agents) {
-            let time = self.bound_on(position, timetable);
-            if time >= limit {
-                *agents &= !(1 << (position % 64));
-            } else if time < next.time {
+            let time = bounds[position % 64];
+            if time < next.time {
                 next = Event::rise(time, position);
                 if time < nearest.time {
                     std::mem::swap(&mut nearest, &mut next);
