@@ -27,7 +27,6 @@ impl<K: Ord + Clone, V: Default> SmallMap<K, V> {
     pub fn entry(&mut self, key: &K) -> &mut V {
         let at = self.find(key).unwrap_or_else(|at| {
             self.0.reserve_exact(1);
-            self.0.reserve_exact(1);
             self.0.insert(at, (key.clone(), V::default()));
             at
         });

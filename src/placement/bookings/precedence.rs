@@ -194,6 +194,7 @@ impl<'a> Precedence<'a> {
             < (self.rank.tier, !self.are_victims_stopping, self.rank.place)
     }
 
+    /// Whether a booking binds it, once it is known whether that `is_ahead`.
     #[inline]
     fn leaves_room_for(&self, booking: BookingId, start: Start, is_ahead: bool) -> bool {
         self.own != Some(booking)

@@ -89,6 +89,7 @@ impl RoomOverTime {
 
     /// Whether some tasks could all run throughout.
     pub fn holds<'t>(mut self, mut tasks: impl Iterator<Item = &'t Allotment>) -> bool {
+        // Nothing reads the room after the last task, so each is taken out only when the next comes.
         let mut last = None;
         tasks.all(|task| {
             last.replace(task).into_iter().for_each(|last| self.take(last));

@@ -29,7 +29,7 @@ impl Search<'_> {
     /// if there is no way.
     pub fn least_harm_on(&self, position: Position, index: usize) -> Option<Harm> {
         let (scene, shape) = (self.judge.scene, &self.job.key.demands[index].shape);
-        if self.context.is_too_firm(position, shape)
+        if self.context.cannot_be_cleared(position, shape)
             || self.most_around_bookings(position, index) == Some(0)
         {
             return None;

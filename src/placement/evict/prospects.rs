@@ -10,7 +10,6 @@ use smallvec::SmallVec;
 
 use super::holdings::{Freed, Holding, Holdings};
 use super::victims::Search;
-
 use crate::cluster::{Bits, GroupId, Intersection, Position, saturate, widen};
 use crate::id::NodeId;
 use crate::placement::bookings::{Outlines, Spent};

@@ -344,6 +344,7 @@ impl<'a> Judge<'a> {
             holds(name).then(|| self.lesser_work.of(self.scene, &self.window, rival, grade, name))
         };
         let (quotas, role) = (&self.scene.fairness.quotas, self.scene.fairness.tree.role(rival));
+        // No guarantee is then in question, and lesser work is costly to add up.
         if !quotas.has_guarantees() || self.role().is_within(role) {
             return false;
         }

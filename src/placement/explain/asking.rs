@@ -270,7 +270,7 @@ impl<'a> Asking<'a> {
         let room = fits(&trial, &self.job).map_err(|rejection| {
             // The index would hide the agents that have too little.
             let exact = Context { caches: None, ..self.context }.trial(window);
-            // In a domain that is too small even with its booked room, it would count that room too.
+            // The index also counts booked room, in the domains that are too small even with it.
             let exactly = key.required_depth().and_then(|_| fits(&exact, &self.job).err());
             let rejection = exactly.unwrap_or(rejection);
             let (mut reasons, short) = why_no_room(scene, &exact, &self.job, rejection);

@@ -130,7 +130,7 @@ impl Candidates {
     }
 
     /// Forgets what does not follow from the units alone.
-    pub(super) fn forget_history(&mut self) {
+    pub(super) fn forget_version_and_summary(&mut self) {
         (self.version, self.summary) = Default::default();
     }
 

@@ -35,7 +35,7 @@ pub(super) struct Evictable {
 
 impl Evictable {
     fn without_versions(mut self) -> Self {
-        self.by_member.values_mut().for_each(|candidates| candidates.forget_history());
+        self.by_member.values_mut().for_each(|candidates| candidates.forget_version_and_summary());
         Self { latest: 0, ..self }
     }
 }

@@ -65,7 +65,7 @@ impl Context<'_> {
 
     /// Whether an agent would plainly be too small for a task, even with all gone that can be evicted. Only a
     /// round, whose index is up to date, ever says so.
-    pub fn is_too_firm(self, position: Position, shape: &TaskShape) -> bool {
+    pub fn cannot_be_cleared(self, position: Position, shape: &TaskShape) -> bool {
         let is_short =
             |(name, need): (&Name, _)| ceiling_of(self.scene, name)(position) < saturate(need);
         self.caches.is_some() && shape.amounts().any(is_short)

@@ -14,7 +14,7 @@ use crate::cluster::{EVERYTHING, GroupId, Groups, Position, ones};
 use crate::placement::bookings::{Budget, Spent};
 use crate::placement::model::Demand;
 
-/// Room to spare is compared with what a demand needs counted as this.
+/// A domain with just the room that a demand needs has this much `spare`, and one with twice that has twice as much.
 const SCALE: u64 = 1024;
 
 pub(super) struct GangRoom {
@@ -28,7 +28,7 @@ pub(super) struct GangRoom {
 
 /// The least is the best.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
+struct DomainRank {
     /// How many extras would find no room.
     left_out: u64,
     /// The least room that any demand has, for what it needs.
@@ -85,6 +85,7 @@ impl GangRoom {
         this.check_others(trial, job, groups).map(|()| this)
     }
 
+    /// Fails unless one of the domains also has room for each of the other demands.
     fn check_others(
         &self,
         trial: &Trial<'_>,
@@ -121,7 +122,7 @@ impl GangRoom {
         groups: &Groups,
     ) -> Vec<GroupId> {
         let (job, spent) = (&Job { budget: Budget::UNBOUNDED, ..job.clone() }, Spent::new());
-        let unranked = |&domain| Rank {
+        let unranked = |&domain| DomainRank {
             left_out: 0,
             spare: u64::MAX,
             first: groups.get(domain).first(),

@@ -20,7 +20,7 @@ use crate::time::Time;
 
 pub type Steps = SmallVec<[Step; 3]>;
 
-/// Whether nothing runs any more on what a booking keeps.
+/// Whether nothing runs any more on what a booking keeps, parts of devices aside.
 pub fn is_its_room_free(scene: Scene<'_>, booking: &Booking) -> bool {
     let is_free =
         |task: &Assignment| scene.cluster.free(task.position).contains(&task.allotment.resources);
@@ -37,7 +37,6 @@ pub fn may_start_in_place(context: Context<'_>, booking: &Booking) -> bool {
             false => Precedence::in_own_room(scene, booking),
         };
     let window = context.window(&booking.key, Moment::Now, precedence);
-
     booking.is_due(scene.now())
         && is_its_room_free(scene, booking)
         && is_possible(scene, scene.request(booking.request), &booking.key, tasks, &window, &[])

@@ -238,7 +238,7 @@ impl Review<'_> {
             || choose::may_start_in_place(context, booking).then(|| booking.kept.tasks.clone());
         let by_strategy = || context.plan_now(request, Precedence::to_start(scene, booking));
         let plan = match booking.kept.start {
-            // It nearly always can start, and the look that lets it will plan it.
+            // It must let others go first, so a plan would be thrown away. It is planned when its turn comes.
             Start::AfterVictims
                 if choose::is_its_room_free(scene, booking) && self.must_yield(scene, booking) =>
             {
