@@ -1,6 +1,6 @@
 //! What is free on each agent, and the only calls by which tasks and holdings change it.
 //!
-//! The unreserved scalars that a task takes are entered in the index alone, which mostly saves a visit to
+//! A task that takes only unreserved scalars is entered in the index alone, which saves a visit to
 //! the agent's ledger. [`Cluster::free`] allows for that, so every reader sees the true amounts.
 //! The ledgers catch up when the placement round ends.
 
@@ -42,6 +42,12 @@ impl Cluster {
         room
     }
 
+    /// Whether some task on the agent has a part of a device.
+    #[inline]
+    pub fn shares_devices_on(&self, position: Position) -> bool {
+        self.shared.contains_key(&self.id_at(position))
+    }
+
     /// What tasks could take if nothing else were on the agent.
     pub fn whole_room(&self, position: Position) -> Room {
         let agent = self.at(position);
@@ -70,17 +76,21 @@ impl Cluster {
         if !(is_counted && allotment.fractions.is_empty() && !self.is_irregular.get(position)) {
             return self.take_from_ledger(position, allotment);
         }
+        let mut has_devices = false;
         for (item, at) in items.iter().zip(indexes) {
             let amount = match &item.value {
                 Value::Scalar(amount) => amount.thousandths(),
                 devices => {
-                    self.pages.edit_free(position, |free| free.subtract_item(item));
+                    has_devices = true;
                     saturate(devices.amount())
                 }
             };
             self.index.amounts[at].lower(position, amount);
         }
-        if !self.is_behind.get(position) {
+        // Devices take a visit to the ledger anyway, and one that is behind must be copied for each reader.
+        if has_devices {
+            self.pages.edit_free(position, |free| free.subtract(&allotment.resources));
+        } else if !self.is_behind.get(position) {
             self.is_behind.insert(position);
             self.behind.push(position);
         }

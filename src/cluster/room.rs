@@ -1,6 +1,7 @@
 //! What tasks can take of one agent, and what one task has taken.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::Models;
 use crate::api::Fractions;
@@ -122,17 +123,32 @@ impl Allotment {
 }
 
 /// The devices of one agent that tasks share, each with how much of it they use. Such a device is
-/// not among the free resources, so it is neither offered nor given whole.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct SharedDevices(Vec<Fraction>);
+/// not among the free resources, so it is neither offered nor given whole. A clone shares its storage.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct SharedDevices(Option<Arc<Vec<Fraction>>>);
+
+impl PartialEq for SharedDevices {
+    fn eq(&self, other: &Self) -> bool {
+        self.all() == other.all()
+    }
+}
 
 impl SharedDevices {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.all().is_empty()
+    }
+
+    #[inline]
+    fn all(&self) -> &[Fraction] {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    fn all_mut(&mut self) -> &mut Vec<Fraction> {
+        Arc::make_mut(self.0.get_or_insert_default())
     }
 
     fn find(&self, device: &Resource) -> Result<usize, usize> {
-        self.0.binary_search_by(|used| {
+        self.all().binary_search_by(|used| {
             (&used.device.kind, &used.device.value).cmp(&(&device.kind, &device.value))
         })
     }
@@ -143,11 +159,11 @@ impl SharedDevices {
         for fraction in allotment.fractions.iter() {
             match self.find(&fraction.device) {
                 Ok(at) => {
-                    self.0[at].amount =
-                        Quantity::saturating(self.0[at].amount.amount() + fraction.amount.amount())
+                    let used = &mut self.all_mut()[at].amount;
+                    *used = used.plus(fraction.amount);
                 }
                 Err(at) => {
-                    self.0.insert(at, fraction.clone());
+                    self.all_mut().insert(at, fraction.clone());
                     whole.to_mut().add(&fraction.device.clone().into());
                 }
             }
@@ -160,10 +176,10 @@ impl SharedDevices {
         let mut whole = Cow::Borrowed(&allotment.resources);
         for fraction in allotment.fractions.iter() {
             let at = self.find(&fraction.device).expect("the fraction was taken");
-            self.0[at].amount =
-                Quantity::saturating(self.0[at].amount.amount() - fraction.amount.amount());
-            if self.0[at].amount == Quantity::ZERO {
-                whole.to_mut().add(&self.0.remove(at).device.into());
+            let all = self.all_mut();
+            all[at].amount = all[at].amount.minus(fraction.amount);
+            if all[at].amount == Quantity::ZERO {
+                whole.to_mut().add(&all.remove(at).device.into());
             }
         }
         whole
@@ -206,7 +222,7 @@ impl Room {
 
     /// Each shared device of this name that the agent still has, with how much of it is unused.
     pub fn holes(&self, name: &Name) -> impl Iterator<Item = (&Resource, Amount)> {
-        let named = self.shared.0.iter().filter(move |used| used.device.kind.name == *name);
+        let named = self.shared.all().iter().filter(move |used| used.device.kind.name == *name);
         let present = named.filter(|used| !has_device(&self.excess, &used.device));
         present.map(|used| (&used.device, (UNIT - used.amount.amount()).max(0)))
     }
@@ -279,7 +295,7 @@ impl Room {
 
     /// The excess as quota counts it. Of a shared device that is gone, tasks hold only their parts.
     pub fn held_beyond_total(&self) -> Resources {
-        let gone = self.shared.0.iter().filter(|used| has_device(&self.excess, &used.device));
+        let gone = self.shared.all().iter().filter(|used| has_device(&self.excess, &used.device));
         let parts = Allotment::new(Resources::default(), gone.cloned().collect());
         self.excess.minus(&parts.occupied()).plus(&parts.held())
     }
@@ -293,15 +309,17 @@ impl Room {
     pub fn narrow_to(&mut self, other: &Self) {
         let used_in = |room: &Self, device: &Resource| match room.shared.find(device) {
             _ if has_device(&room.excess, device) => None,
-            Ok(at) => Some(room.shared.0[at].amount),
+            Ok(at) => Some(room.shared.all()[at].amount),
             Err(_) => has_device(&room.free, device).then_some(Quantity::ZERO),
         };
         let mut shared = SharedDevices::default();
-        for Fraction { device, .. } in self.shared.0.iter().chain(&other.shared.0) {
+        for Fraction { device, .. } in self.shared.all().iter().chain(other.shared.all()) {
             if let (Err(at), Some((ours, theirs))) =
                 (shared.find(device), used_in(self, device).zip(used_in(other, device)))
             {
-                shared.0.insert(at, Fraction { device: device.clone(), amount: ours.max(theirs) });
+                shared
+                    .all_mut()
+                    .insert(at, Fraction { device: device.clone(), amount: ours.max(theirs) });
             }
         }
         self.shared = shared;

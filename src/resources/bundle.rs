@@ -227,15 +227,6 @@ impl Resources {
         Self::counted(self.items().len(), self.iter().map(changed))
     }
 
-    /// Takes away a part of the one resource of its kind.
-    pub(crate) fn subtract_item(&mut self, part: &Resource) {
-        let mut items = self.0.iter_mut().flat_map(Arc::make_mut);
-        if let Some(item) = items.find(|item| item.kind == part.kind) {
-            item.value.subtract(&part.value);
-        }
-        self.drop_empty();
-    }
-
     /// What a task asks for, with each part of a device to a millionth, as it was written.
     #[doc(hidden)]
     #[must_use]

@@ -96,7 +96,7 @@ impl Quantity {
 
     /// The sum, which saturates.
     #[inline]
-    pub(super) fn plus(self, other: Self) -> Self {
+    pub(crate) fn plus(self, other: Self) -> Self {
         match self.rest | other.rest {
             0 => Self::from_thousandths(self.thousandths.saturating_add(other.thousandths)),
             _ => Self::saturating(self.amount() + other.amount()),
@@ -105,7 +105,7 @@ impl Quantity {
 
     /// The difference, which stops at zero.
     #[inline]
-    pub(super) fn minus(self, other: Self) -> Self {
+    pub(crate) fn minus(self, other: Self) -> Self {
         match self.rest | other.rest {
             0 => Self::from_thousandths(self.thousandths.saturating_sub(other.thousandths)),
             _ => Self::saturating(self.amount() - other.amount()),

@@ -1,8 +1,6 @@
 //! The exact rooms that agents with bookings or stopping tasks have been found to leave to batches that do not
 //! start at a set time.
 
-use rustc_hash::FxHashMap;
-
 use super::{Doubts, Moment, RoomOverTime, Scene, Window};
 use crate::cluster::{ChangeMark, Position, Room};
 
@@ -37,7 +35,7 @@ pub struct KnownRoom {
 #[derive(Default)]
 pub struct KnownRooms {
     /// A room has no key if its agent has too many bookings to tell which of them bind.
-    by_agent: FxHashMap<Position, Vec<(Option<Key>, KnownRoom)>>,
+    by_agent: Vec<Vec<(Option<Key>, KnownRoom)>>,
     read: ChangeMark,
 }
 
@@ -61,9 +59,10 @@ impl KnownRooms {
         scene: Scene<'_>,
     ) -> &KnownRoom {
         let changes = &scene.cluster.changes;
+        self.by_agent.resize_with(scene.cluster.pages.len(), Vec::new);
         match changes.since(std::mem::replace(&mut self.read, changes.mark())) {
-            Some(changed) => changed.for_each(|position| _ = self.by_agent.remove(&position)),
-            None => self.by_agent.clear(),
+            Some(changed) => changed.for_each(|position| self.by_agent[position] = Vec::new()),
+            None => self.by_agent.fill_with(Vec::new),
         }
         let there = Window { precedence: window.precedence.on(position, scene), ..*window };
         let key = there.precedence.binding_on(position, scene).map(|booked| {
@@ -74,7 +73,7 @@ impl KnownRooms {
                 .count();
             Key { start: window.start, booked, met, doubts: there.precedence.doubts, evicted }
         });
-        let known = self.by_agent.entry(position).or_insert_with(|| Vec::with_capacity(1));
+        let known = &mut self.by_agent[position];
         if known.len() > MOST {
             known.clear();
         }
@@ -86,6 +85,7 @@ impl KnownRooms {
                         scene.tasks_on(position).filter(|(_, task)| task.standing.is_preemptible());
                     tasks.for_each(|(_, task)| over_time.suppose_gone(task));
                 }
+                known.reserve_exact(1);
                 known.push((key, KnownRoom { least: over_time.least().into_owned(), over_time }));
                 known.len() - 1
             });
