@@ -13,6 +13,9 @@ pub(crate) struct Load(SmallVec<[Amount; INLINE]>);
 
 const INLINE: usize = 6;
 
+/// The few roundings in a share come to far less than this part of it.
+const ROUNDING: f64 = 1e-12;
+
 impl Default for Load {
     #[inline]
     fn default() -> Self {
@@ -58,7 +61,7 @@ impl Load {
     }
 
     /// Becomes the mean of itself and some `averages`, which are in thousandths.
-    pub(super) fn blend(&mut self, averages: impl Iterator<Item = f64>) {
+    fn blend(&mut self, averages: impl Iterator<Item = f64>) {
         for (at, average) in averages.enumerate() {
             *self.at(at) += Amount::from((average + 0.5) as i64) * THOUSANDTH;
         }
@@ -101,6 +104,29 @@ impl Fairness {
     #[inline]
     pub fn share_with(&self, node: NodeId, load: &Load) -> f64 {
         self.greatest_fraction(load) / self.tree.nodes[node].weight
+    }
+
+    /// How much of `name` a node with this load could lose, and keep a weighted `share`. It errs toward more, and is
+    /// `None` if its other names alone give it that share.
+    pub fn beyond_share(
+        &self,
+        node: NodeId,
+        mut load: Load,
+        name: &Name,
+        share: f64,
+    ) -> Option<Amount> {
+        let dimension = self.dimensions.get(name)?;
+        let (held, total) =
+            (std::mem::take(load.at(dimension)), self.tree.divisors[1].all().get(dimension)?);
+        let kept =
+            share * self.tree.nodes[node].weight * total * THOUSANDTH as f64 * (1.0 - ROUNDING);
+        (self.share_with(node, &load) < share).then(|| held.saturating_sub(kept as Amount).max(0))
+    }
+
+    /// The weighted share of `node` with this load, blended with its past, if history is kept.
+    pub fn share_with_history(&self, node: NodeId, mut load: Load) -> Option<f64> {
+        load.blend(self.tree.averages(node)?);
+        Some(self.share_with(node, &load))
     }
 
     /// The fraction of the cluster that an `amount` of one name comes to.

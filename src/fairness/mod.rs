@@ -256,11 +256,6 @@ impl Fairness {
         }
     }
 
-    /// How much of `name` is held beneath a node.
-    pub fn held(&self, node: NodeId, name: &Name) -> Amount {
-        self.dimensions.get(name).map_or(0, |dimension| self.tree.usage(node).amount(dimension))
-    }
-
     /// Whether some agent has `name` as a set.
     pub fn has_members_of(&self, name: &Name) -> bool {
         self.dimensions.get(name).is_some_and(|dimension| self.tree.total().members(dimension) > 0)

@@ -208,7 +208,7 @@ impl<'a> QuotaOutlook<'a> {
 
 #[derive(Clone)]
 pub(crate) struct Outlook<'a> {
-    fairness: &'a Fairness,
+    pub fairness: &'a Fairness,
     /// The supposed change in each node's usage.
     usage: FxHashMap<NodeId, Load>,
     pub quota: QuotaOutlook<'a>,
@@ -277,22 +277,5 @@ impl Outlook<'_> {
     /// The weighted share of `node`.
     pub fn share(&self, node: NodeId) -> f64 {
         self.fairness.share_with(node, &self.load(node))
-    }
-
-    /// The same if it held `amounts` more, or less, and that blended with its past if history is kept.
-    pub fn shares<'n>(
-        &self,
-        node: NodeId,
-        amounts: impl Iterator<Item = (&'n Name, Amount)>,
-        sign: Sign,
-    ) -> (f64, Option<f64>) {
-        let mut load = self.load(node);
-        self.fairness.suppose(&mut load, amounts, sign);
-        let present = self.fairness.share_with(node, &load);
-        let blended = self.fairness.tree.averages(node).map(|averages| {
-            load.blend(averages);
-            self.fairness.share_with(node, &load)
-        });
-        (present, blended)
     }
 }

@@ -343,8 +343,9 @@ impl Bookings {
 
     /// The bookings of `role` with a grade lower than this one, the nearest first.
     pub fn below(&self, role: &Role, grade: Grade) -> impl Iterator<Item = &Booking> {
-        let lower =
-            self.by_role.get(role).map(|all| all.range((Reverse(grade), Precedence::LAST)..));
+        let any =
+            self.by_role.get(role).filter(|all| all.last().is_some_and(|last| last.0.0 < grade));
+        let lower = any.map(|all| all.range((Reverse(grade), Precedence::LAST)..));
         lower.into_iter().flatten().map(|(_, rank)| &*self.all[&self.line[rank]])
     }
 

@@ -234,6 +234,19 @@ impl<'a> Precedence<'a> {
         self.rank == Self::LAST && self.role.is_none() && self.own.is_none() && !self.is_guest
     }
 
+    /// Whether every booking plainly binds it, unless it is a guest.
+    #[inline]
+    pub fn passes_none(&self, scene: Scene<'_>) -> bool {
+        let has_lower = |(role, grade)| {
+            scene.bookings.lowest_grade_in(role).is_some_and(|lowest| lowest < grade)
+        };
+        self.rank == Self::LAST
+            && self.own.is_none()
+            && !(self.are_victims_stopping
+                || self.has_booked_time
+                || self.role.is_some_and(has_lower))
+    }
+
     /// Whether it passes the last tier, but for the higher grades of its own role.
     pub fn passes_last_tier(&self) -> bool {
         self.rank.tier < Tier::Other && !self.keeps_times
@@ -360,7 +373,7 @@ impl<'a> Precedence<'a> {
             let untimed = scene.bookings.with_room_and_no_time();
             let passed = untimed.filter(|other| !self.as_guest(false).is_bound_by(other));
             passed.chain(self.booking(scene)).for_each(add);
-        } else {
+        } else if !self.passes_none(scene) {
             self.unbound_among(&Wait::ALL, last, scene).for_each(add);
         }
         if self.is_guest {
@@ -375,7 +388,7 @@ impl<'a> Precedence<'a> {
 
     /// Whether it stands ahead of some booking.
     pub fn passes_any(self, scene: Scene<'_>) -> bool {
-        self.unbound(scene).any(|booking| Some(booking.id) != self.own)
+        !self.passes_none(scene) && self.unbound(scene).any(|booking| Some(booking.id) != self.own)
     }
 
     /// The bookings of its role that it passes by its grade, the highest first.

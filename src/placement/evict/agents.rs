@@ -106,16 +106,14 @@ impl<'a> AgentQueue<'a> {
             Some(walk) => return walk.add(new(), &search.names_by_size(self.index)),
             None => {}
         }
-        let new = (count <= COMPARED_RIVALS).then(new);
-        let has_a_new_rival = |&at: &Position| {
-            new.is_none_or(|new| {
-                search.judge.scene.tasks_on(at).any(|(_, task)| new.contains(&task.member))
-            })
+        let (new, tasks) = ((count <= COMPARED_RIVALS).then(new), search.judge.scene.model.tasks());
+        let has_a_new_rival = |at| {
+            new.is_none_or(|new| tasks.on(at).iter().any(|id| new.contains(&tasks[id].member)))
         };
         for position in search.job.only_on.into_iter().flat_map(|domain| domain.iter()) {
             if !self.seen.get(position)
                 && search.may_help(position, self.index)
-                && has_a_new_rival(&position)
+                && has_a_new_rival(position)
             {
                 self.look_at(position, search);
             }

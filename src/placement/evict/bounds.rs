@@ -2,12 +2,13 @@
 //! toward yes.
 
 use super::rules::{Judge, Mode, Relation, roles_apart};
+use super::shares::Shares;
 use crate::EvictionCause;
-use crate::cluster::{saturate, widen};
+use crate::cluster::saturate;
 use crate::fairness::{Guarantee, Outlook};
 use crate::id::NodeId;
 use crate::placement::model::{Candidates, Grade};
-use crate::resources::{Amount, Name, Role, UNIT};
+use crate::resources::{Amount, Name, Role};
 
 /// Whether the guarantees of `role` plainly keep every one of the tasks from going for a `cause`.
 fn protects_all(
@@ -87,27 +88,18 @@ impl<'a> Judge<'a> {
         apart.filter_map(beyond_guarantee).min().unwrap_or(u64::MAX)
     }
 
-    /// The same for what all the rivals on one side could lose and keep their share. It may be too much by an eighth
-    /// of itself, or of a unit. There is no bound if `rival` is alone there and could lose all its units.
-    pub fn most_lost_by_side(&self, rival: NodeId, relation: Relation, name: &Name) -> u64 {
-        let is_fair = |lost| self.is_fair(relation, [(name, widen(lost))].into_iter());
-        let held = saturate(self.scene.fairness.held(relation.side, name));
-        let mut beneath =
-            self.scene.fairness.tree.path(rival).take_while(|&node| node != relation.side);
-        let is_alone = beneath.all(|node| self.scene.fairness.tree.is_only_child(node));
-        let of_units = self.scene.model.tasks().candidates().get(&rival).filter(|_| is_alone);
-        let exposed = of_units.map_or(held, |units| saturate(units.total(name)));
-        if relation.is_owed || self.mode == Mode::Priority || is_fair(exposed) {
-            return u64::MAX;
-        }
-        let (mut fair, mut unfair) = (0, saturate(UNIT));
-        while unfair < held && is_fair(unfair) {
-            (fair, unfair) = (unfair, unfair.saturating_mul(2));
-        }
-        for _ in 0..3 {
-            let middle = fair.midpoint(unfair);
-            *(if is_fair(middle) { &mut fair } else { &mut unfair }) = middle;
-        }
-        unfair - 1
+    /// The same for what all the rivals on one side could lose and keep their share.
+    pub fn most_lost_by_side(&self, relation: Relation, name: &Name) -> u64 {
+        let Relation { side, own_shares, is_owed, .. } = relation;
+        let own = own_shares.filter(|_| !is_owed && self.mode == Mode::Share);
+        let beyond = |own: Shares| {
+            self.scene.fairness.beyond_share(
+                side,
+                self.of_victims().load(side),
+                name,
+                own.least_left(),
+            )
+        };
+        own.and_then(beyond).map_or(u64::MAX, |most| saturate(most).saturating_add(1))
     }
 }

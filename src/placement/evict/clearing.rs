@@ -29,9 +29,7 @@ impl Search<'_> {
     /// if there is no way.
     pub fn least_harm_on(&self, position: Position, index: usize) -> Option<Harm> {
         let (scene, shape) = (self.judge.scene, &self.job.key.demands[index].shape);
-        if self.context.cannot_be_cleared(position, shape)
-            || self.most_around_bookings(position, index) == Some(0)
-        {
+        if !self.context.may_be_cleared(position, (self.job, index), &self.judge.window) {
             return None;
         }
         let candidates: SmallVec<[_; 8]> = self.candidates_on(position).collect();

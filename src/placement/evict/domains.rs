@@ -9,15 +9,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Proposal;
 use super::holdings::Holdings;
-use super::misses::Miss;
-use super::near_miss::NearMiss;
+use super::misses::{Failure, Miss};
 use super::prospects::{LazyProspects, Prospects};
 use super::rivals::COMPARED_RIVALS;
 use super::rules::Mode;
 use super::victims::Search;
 use super::walk::Walk;
-use crate::cluster::EVERYTHING;
-use crate::cluster::GroupId;
+use crate::cluster::{EVERYTHING, GroupId, Position};
 use crate::placement::bookings::Spent;
 use crate::placement::plan::Finder;
 use crate::placement::plan::{Job, allowed_domains, keep_likely};
@@ -32,26 +30,22 @@ const FEW_UNITS: usize = 2048;
 const FEW_UNITS_ANYWHERE: usize = 128;
 
 impl Search<'_> {
-    /// If it fails, it may add to the asker's `near_misses`.
+    /// It may be known that victims could make room only on some `near` agents.
     pub fn run(
         mut self,
         holdings: &Holdings,
-        near_misses: &mut Vec<NearMiss>,
-    ) -> Result<Proposal, Miss> {
-        let prospects = OnceCell::new();
-        self.look(holdings, near_misses, &prospects).ok_or_else(|| {
-            let Some(prospects) = prospects.get() else { return Miss::NotFound };
-            near_misses
-                .extend(self.has_many_rivals().then(|| NearMiss::of(&self, prospects)).flatten());
-            match prospects.are_none() && self.tasks_with_room_now() == 0 {
-                true => Miss::NoAgent,
-                false => Miss::NotFound,
+        near: Option<&[Position]>,
+    ) -> Result<Proposal, Failure> {
+        let mut prospects = OnceCell::new();
+        self.look(holdings, near, &prospects).ok_or_else(|| {
+            let prospects = prospects.take();
+            let has_no_agent = prospects.as_ref().is_some_and(Prospects::are_none)
+                && self.tasks_with_room_now() == 0;
+            Failure {
+                miss: if has_no_agent { Miss::NoAgent } else { Miss::NotFound },
+                near: prospects.map(|prospects| prospects.near),
             }
         })
-    }
-
-    fn has_many_rivals(&self) -> bool {
-        self.rivals.all().len() >= COMPARED_RIVALS
     }
 
     /// How many tasks of the main demand have room with no victim. It stops counting once all have.
@@ -67,7 +61,7 @@ impl Search<'_> {
     fn look(
         &mut self,
         holdings: &Holdings,
-        near_misses: &[NearMiss],
+        near: Option<&[Position]>,
         prospects: &OnceCell<Prospects>,
     ) -> Option<Proposal> {
         let (scene, job) = (self.judge.scene, self.job);
@@ -84,7 +78,10 @@ impl Search<'_> {
             self.rests_on_window();
         }
         let is_limited = self.may_get_within_quota().then(|| !self.passed_limits().is_empty())?;
-        if !is_limited && prospects.get().is_none() && self.fails_as_before(near_misses) {
+        if !is_limited
+            && prospects.get().is_none()
+            && near.is_some_and(|near| self.fails_as_before(near))
+        {
             return None;
         }
         let work_out = || Prospects::of(self, holdings);

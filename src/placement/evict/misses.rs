@@ -4,6 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Rights;
 use super::near_miss::NearMiss;
+use crate::cluster::Position;
 use crate::id::NodeId;
 use crate::placement::bookings::Budget;
 use crate::placement::model::{ClassId, ClassKey};
@@ -15,6 +16,13 @@ const COMPARED: usize = 16;
 
 /// The node whose members are alike, and their rights.
 pub(super) type Asker = (NodeId, Rights);
+
+/// What a search that has found no victims shows.
+pub(super) struct Failure {
+    pub miss: Miss,
+    /// As [`Prospects::near`](super::prospects::Prospects::near), if those have been worked out.
+    pub near: Option<Vec<Position>>,
+}
 
 /// Why a search has found no victims, from the least that it shows to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +37,7 @@ pub(super) enum Miss {
 pub(super) struct Misses {
     all: FxHashSet<(Asker, ClassId)>,
     for_want_of_an_agent: FxHashMap<Asker, Vec<ClassId>>,
-    near_misses: FxHashMap<Asker, Vec<NearMiss>>,
+    near_misses: FxHashMap<NodeId, Vec<NearMiss>>,
 }
 
 impl Misses {
@@ -37,20 +45,17 @@ impl Misses {
         self.all.is_empty()
     }
 
-    /// They come back with the asker's next [miss](Self::note). If it finds victims instead, a step mostly ends them.
-    pub fn take_near(&mut self, asker: Asker) -> Vec<NearMiss> {
-        self.near_misses.remove(&asker).unwrap_or_default()
+    pub fn note_near(&mut self, member: NodeId, miss: NearMiss) {
+        let known = self.near_misses.entry(member).or_default();
+        known.drain(..known.len().saturating_sub(COMPARED - 1));
+        known.push(miss);
     }
 
-    pub fn note(
-        &mut self,
-        asker: Asker,
-        class: ClassId,
-        miss: Miss,
-        mut near_misses: Vec<NearMiss>,
-    ) {
-        near_misses.drain(..near_misses.len().saturating_sub(COMPARED));
-        self.near_misses.extend((!near_misses.is_empty()).then_some((asker, near_misses)));
+    pub fn near_misses(&self, member: NodeId) -> &[NearMiss] {
+        self.near_misses.get(&member).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn note(&mut self, asker: Asker, class: ClassId, miss: Miss) {
         self.all.insert((asker, class));
         if miss == Miss::NoAgent {
             self.for_want_of_an_agent.entry(asker).or_default().push(class);

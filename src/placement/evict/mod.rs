@@ -6,7 +6,7 @@
 //! | `losable` | says what a team could lose by share, whoever asks |
 //! | `screen`, `rivals` | refuses a batch early, or lists the members that might lose a task to it |
 //! | `fruitless` | puts off the rivals that have had nothing of use |
-//! | `misses`, `near_miss` | refuse a batch that is no smaller than one which has just failed |
+//! | `misses`, `near_miss` | refuse a batch that is no smaller than one which has just failed, or leave it a few agents |
 //! | `harm` | says what is evicted as one, and how much harm that does |
 //! | `rules`, `cover`, `shares` | says whether one task or gang may be evicted for the batch, and why |
 //! | `bounds` | says the same of all that a rival has, erring toward yes |
@@ -49,6 +49,7 @@ use self::fruitless::Fruitless;
 pub use self::harm::Harm;
 use self::holdings::Holdings;
 use self::misses::{Miss, Misses};
+use self::near_miss::NearMiss;
 use self::rivals::Rivals;
 use self::rules::Protection::{MinRuntime, Spared};
 use self::rules::{Judge, Mode};
@@ -59,7 +60,7 @@ use self::victims::Search;
 use super::bookings::{Booking, Moment, Precedence, Scene, is_owed};
 use super::model::{Plan, RequestState, Standing};
 use super::plan::Context;
-use crate::api::Start;
+use crate::api::{Start, Tier};
 use crate::id::{NodeId, TaskId};
 use crate::time::Time;
 use crate::{EvictionCause, Ordering};
@@ -204,17 +205,18 @@ pub fn propose<'a>(
     if tries.is_empty() && scene.model.tasks().is_any_stopping() && may_take_coming_room() {
         tries.push(&by_share);
     }
-    let (mut best, mut miss) = (None::<Proposal>, None);
-    let mut near_misses =
-        class.map(|_| cache.misses.borrow_mut().take_near(asker)).unwrap_or_default();
+    // Such a batch passes no booking, so it sees the same room as its member's others.
+    let is_plain = class.is_some() && precedence.rank.tier == Tier::Other && !by_share.is_owed();
+    let near = (is_plain && !tries.is_empty()).then(|| cache.near_agents(&by_share)).flatten();
     let coming =
         if tries.is_empty() { Default::default() } else { context.coming_room(key, &window) };
+    let (mut best, mut failures) = (None::<Proposal>, Vec::new());
     for rivals in tries {
         let search = Search::new(context, &job, rivals, &coming);
         if !best.as_ref().is_some_and(|best| search.is_needless_beside(best)) {
-            match search.run(&cache.holdings, &mut near_misses) {
+            match search.run(&cache.holdings, near.as_deref()) {
                 Ok(found) => best = best.into_iter().chain([found]).min_by_key(|found| found.harm),
-                Err(why) => miss = miss.into_iter().chain([why]).min(),
+                Err(failure) => failures.push(failure),
             }
         }
     }
@@ -226,7 +228,11 @@ pub fn propose<'a>(
         by_share.note_fruitless();
     }
     if let Some(class) = class.filter(|_| best.is_none()) {
-        cache.misses.borrow_mut().note(asker, class, miss.unwrap_or(Miss::NotFound), near_misses);
+        let miss = failures.iter().map(|failure| failure.miss).min().unwrap_or(Miss::NotFound);
+        cache.misses.borrow_mut().note(asker, class, miss);
+        if is_plain && let Some(near_miss) = NearMiss::of(&by_share.judge, failures, context) {
+            cache.misses.borrow_mut().note_near(member, near_miss);
+        }
     }
     best
 }

@@ -1,77 +1,149 @@
-//! The few agents on which a search by share that has failed came near. The asker's further batches mostly have no
-//! better right and need no less, so a look at those agents shows that they fail too.
+//! The few agents on which a search that has failed came near. The member's further batches mostly have no better
+//! right and need no less, so they could gain room only there. Often there is no such agent at all.
+//!
+//! This is for batches that are not owed and pass no booking. It rests on one name alone, so it holds whatever
+//! else they need, whichever agents they admit and however long they run.
 
 use smallvec::SmallVec;
 
-use super::prospects::Prospects;
-use super::rules::Mode;
+use super::harm::needs_by_size;
+use super::misses::Failure;
+use super::rivals::Rivals;
+use super::rules::Judge;
+use super::shares::Shares;
 use super::victims::Search;
-use crate::api::Tier;
-use crate::cluster::{Bits, Position};
+use super::{Rights, VictimCache};
+use crate::cluster::Position;
+use crate::fairness::Sign;
+use crate::id::NodeId;
+use crate::placement::bookings::{Budget, Moment, Precedence, Scene};
+use crate::placement::model::{ClassKey, Entry};
+use crate::placement::plan::Context;
 use crate::resources::{Amount, Name};
 
 /// With more agents than this, a look at each would cost about what a search does.
-const MOST_AGENTS: usize = 24;
+const MOST_AGENTS: usize = 64;
 
-/// What a batch has that decides where victims could make room for it.
+/// All that decides whose tasks a batch may evict.
 struct Claim {
-    /// With the batch, at each node on its path.
-    shares: SmallVec<[Option<f64>; 4]>,
-    /// What one task needs the most of.
-    need: (Name, Amount),
+    rights: Rights,
+    /// With the batch, at each node on its path that has a sibling. There are none unless it may evict by share.
+    shares: SmallVec<[Shares; 4]>,
 }
 
 impl Claim {
-    /// There is none unless the batch has one part, and no right but that of its present share.
-    fn of(search: &Search<'_>) -> Option<Self> {
-        let (judge, [demand]) = (&search.judge, &search.job.key.demands[..]) else { return None };
-        let name = *search.names_by_size(0).first()?;
-        let is_plain = judge.mode == Mode::Share
-            && judge.window.precedence.rank.tier == Tier::Other
-            && judge.scene.model.config().usage_half_life.is_none()
-            && !search.rivals.is_owed();
-        let need = (name.clone(), demand.shape.need(name)?);
-        is_plain.then(|| Self { shares: search.rivals.own_shares().collect(), need })
+    fn new(rights: Rights, member: NodeId, key: &ClassKey, scene: Scene<'_>) -> Self {
+        let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
+        let needs = || key.totals.iter().map(|(name, need)| (name, *need));
+        let sides = tree.path(member).filter(|&side| rights.by_share && !tree.is_only_child(side));
+        let shares = sides.map(|side| Shares::of(&outlook, side, needs(), Sign::Plus));
+        Self { rights, shares: shares.collect() }
     }
 
     fn is_no_better_than(&self, other: &Self) -> bool {
-        let is_no_lower = |(ours, theirs): (&Option<f64>, &Option<f64>)| {
-            ours.is_none() || (theirs.is_some() && ours >= theirs)
+        let (ours, theirs) = (self.rights, other.rights);
+        // A lower grade may take by share what a higher one takes by priority, and so may take it with other victims.
+        let by_share = || {
+            theirs.by_share
+                && ours.grade == theirs.grade
+                && self.shares.iter().zip(&other.shares).all(|(ours, theirs)| ours.reach(theirs))
         };
-        self.need.0 == other.need.0
-            && self.need.1 >= other.need.1
-            && self.shares.iter().zip(&other.shares).all(is_no_lower)
+        ours.grade <= theirs.grade
+            && (theirs.by_priority || !ours.by_priority)
+            && (!ours.by_share || by_share())
     }
 }
 
-/// It holds until the next step, for the batches of one asker that have no booking and pass none.
+/// It holds until the next step.
 pub(super) struct NearMiss {
     claim: Claim,
-    admitted: Bits,
+    need: (Name, Amount),
+    /// Neither victims nor stopping tasks give a task so much on any other agent.
     agents: Vec<Position>,
 }
 
 impl NearMiss {
-    pub fn of(search: &Search<'_>, prospects: &Prospects) -> Option<Self> {
-        let claim = Claim::of(search).filter(|_| prospects.near.len() <= MOST_AGENTS)?;
-        Some(Self { claim, admitted: search.job.masks[0].clone(), agents: prospects.near.clone() })
+    /// What the `failures` of all searches for a batch show together. It has made none if it has no rival.
+    pub fn of(judge: &Judge<'_>, failures: Vec<Failure>, context: Context<'_>) -> Option<Self> {
+        let Judge { scene, key, rights, member, .. } = *judge;
+        let (name, need) = *needs_by_size(scene, &key.demands[key.main_demand()].shape).first()?;
+        let lists = failures.into_iter().map(|failure| failure.near).collect::<Option<Vec<_>>>()?;
+        let mut agents = lists.concat();
+        // A batch that has no rival does not take room that is coming.
+        if !lists.is_empty() {
+            agents
+                .extend(context.coming_for_a_moment((name, need), judge.window.precedence).iter());
+        }
+        agents.sort_unstable();
+        agents.dedup();
+        (agents.len() <= MOST_AGENTS).then(|| Self {
+            claim: Claim::new(rights, member, key, scene),
+            need: (name.clone(), need),
+            agents,
+        })
+    }
+}
+
+/// The fewest agents outside of which some `misses` show that a batch gains no room, if they show that of any.
+#[inline]
+fn near_agents<'a>(
+    misses: &'a [NearMiss],
+    key: &ClassKey,
+    claim: impl FnOnce() -> Claim,
+) -> Option<&'a [Position]> {
+    let is_no_smaller = |NearMiss { need: (name, need), .. }: &&NearMiss| matches!(&key.demands[..], [only] if only.shape.need(name) >= Some(*need));
+    let mut misses = misses.iter().filter(is_no_smaller).peekable();
+    let claim = misses.peek().map(|_| claim())?;
+    let lists = misses.filter(|miss| claim.is_no_better_than(&miss.claim));
+    lists.map(|miss| &miss.agents[..]).min_by_key(|agents| agents.len())
+}
+
+impl VictimCache {
+    /// The only agents where victims could make room for a batch with these rivals `by_share`, if that is known.
+    pub(super) fn near_agents(&self, by_share: &Rivals<'_>) -> Option<Vec<Position>> {
+        let Judge { scene, key, rights, member, .. } = by_share.judge;
+        let rights = Rights { by_share: !by_share.is_empty(), ..rights };
+        let claim = || Claim::new(rights, member, key, scene);
+        near_agents(self.misses.borrow().near_misses(member), key, claim).map(Vec::from)
+    }
+
+    /// Whether it is known that neither victims nor stopping tasks add any room for a queued request. It has no
+    /// rival by share unless it `may_share`.
+    #[inline]
+    pub(super) fn adds_no_room(
+        &self,
+        (member, entry): (NodeId, Entry),
+        may_share: bool,
+        context: Context<'_>,
+    ) -> bool {
+        let (scene, misses) = (context.scene, self.misses.borrow());
+        let key = scene.model.classes().key(entry.class);
+        let claim = || {
+            let rights = Rights::of(scene, scene.request(entry.request), key);
+            Claim::new(
+                Rights { by_share: rights.by_share && may_share, ..rights },
+                member,
+                key,
+                scene,
+            )
+        };
+        near_agents(misses.near_misses(member), key, claim).is_some_and(|near| {
+            let job = context.job(entry.class, None, Budget::UNBOUNDED);
+            let window = context.window(key, Moment::AfterVictims, Precedence::BEHIND_ALL);
+            key.ways.is_empty()
+                && !key.is_repair
+                && !near.iter().any(|&at| context.may_be_cleared(at, (&job, 0), &window))
+        })
     }
 }
 
 impl Search<'_> {
-    /// Whether one of some `near_misses` shows that no victims make room for even one task.
-    pub fn fails_as_before(&mut self, near_misses: &[NearMiss]) -> bool {
-        let Some(claim) = near_misses.first().and_then(|_| Claim::of(self)) else { return false };
-        let holds = |miss: &&NearMiss| {
-            claim.is_no_better_than(&miss.claim) && self.job.masks[0].is_within(&miss.admitted)
-        };
-        near_misses.iter().rfind(holds).is_some_and(|miss| {
-            self.tasks_with_room_now() == 0
-                && self.agents_with_room_coming(0).next().is_none()
-                && miss
-                    .agents
-                    .iter()
-                    .all(|&at| self.least_harm_on(at, 0).is_none() || self.clear(at, 0).is_none())
-        })
+    /// Whether the batch has no room for even one task, where victims could make some only on the `near` agents.
+    pub fn fails_as_before(&mut self, near: &[Position]) -> bool {
+        self.tasks_with_room_now() == 0
+            && self.agents_with_room_coming(0).next().is_none()
+            && near
+                .iter()
+                .all(|&at| self.least_harm_on(at, 0).is_none() || self.clear(at, 0).is_none())
     }
 }

@@ -83,7 +83,7 @@ pub(super) struct Prospects {
     /// Those on which victims or stopping tasks may make room for a task, in order.
     agents: Vec<Prospect>,
     roomy: Bits,
-    /// The agents that may have enough of the name for a task of any duration, whatever else it needs.
+    /// The agents that may have enough of the name for a task of any duration, whatever else it needs or admits.
     pub near: Vec<Position>,
     /// Those of the roomy where that may take no protected victim.
     ready: Bits,
@@ -121,6 +121,13 @@ struct Source {
     is_protected: bool,
 }
 
+impl Source {
+    /// The most that its end could add to the index. A part of a device may be all that keeps the whole from being free.
+    fn most(&self) -> u64 {
+        self.freed.amount + if self.freed.is_part { saturate(UNIT) } else { 0 }
+    }
+}
+
 impl Prospects {
     pub fn of(search: &Search<'_>, holdings: &Holdings) -> Self {
         let (scene, job, index) = (search.judge.scene, search.job, search.job.key.main_demand());
@@ -156,7 +163,7 @@ impl Prospects {
         Self { sources, ..this }
     }
 
-    /// Enters the rivals and their hosts. Returns the sources on the agents that the counted demand admits.
+    /// Enters the rivals and their hosts. Returns the sources on the usable agents.
     fn list_sources(
         &mut self,
         search: &Search<'_>,
@@ -167,10 +174,8 @@ impl Prospects {
         for (rival, &member) in (0..).zip(search.rivals.all()) {
             let relation = search.rivals.of(member);
             let same_side = self.rivals.last().filter(|last| last.side == relation.side);
-            let of_side = same_side.map_or_else(
-                || judge.most_lost_by_side(member, relation, name),
-                |last| last.of_side,
-            );
+            let of_side = same_side
+                .map_or_else(|| judge.most_lost_by_side(relation, name), |last| last.of_side);
             let own = judge.most_lost(member, relation, name);
             self.rivals.push(Losses { own, side: relation.side, of_side });
             let lists = judge.scene.model.tasks().candidates()[&member].lists();
@@ -198,18 +203,11 @@ impl Prospects {
                         allowed.push(rank.grade);
                     }
                     for &freed in alike.tasks(&lists[*listed_by], name, judge.scene) {
-                        if job.masks[self.index].get(freed.position)
-                            && job.agents.get(freed.position)
-                        {
-                            sources.push(Source {
-                                freed,
-                                rival,
-                                is_protected: rank.protected_until.is_some(),
-                            });
-                        } else if job.key.demands.len() == 1 {
-                            continue;
+                        if job.agents.get(freed.position) {
+                            let is_protected = rank.protected_until.is_some();
+                            sources.push(Source { freed, rival, is_protected });
+                            self.hosts.insert(freed.position);
                         }
-                        self.hosts.insert(freed.position);
                     }
                 }
             }
@@ -225,17 +223,42 @@ impl Prospects {
             return;
         }
         let mut sums = vec![0u64; agents];
-        for Source { freed, .. } in sources.iter() {
-            let most = if freed.is_part { u64::MAX } else { freed.amount };
-            sums[freed.position] = sums[freed.position].saturating_add(most);
+        for source in sources.iter() {
+            let sum = &mut sums[source.freed.position];
+            *sum = sum.saturating_add(source.most());
         }
-        let scene = search.judge.scene;
         sources.retain(|&Source { freed: Freed { position, .. }, .. }| {
-            let lacking = self.need.saturating_sub(sums[position]);
-            lacking == 0
-                || search.free(position, name) >= lacking
-                || scene.has_stopping_on(position)
+            !self.is_too_small(sums[position], search, name, position)
         });
+    }
+
+    /// Whether so much that is `freed` on an agent is too little for a task, even if nothing were booked.
+    #[inline]
+    fn is_too_small(&self, freed: u64, search: &Search<'_>, name: &Name, at: Position) -> bool {
+        let lacking = self.need.saturating_sub(freed);
+        lacking > 0 && search.free(at, name) < lacking && !search.judge.scene.has_stopping_on(at)
+    }
+
+    /// Whether a task that needs whole devices would have them with all the `sources` gone. Amounts do not show that
+    /// where devices are shared, since the unused parts of two make no whole one.
+    fn frees_devices(
+        &self,
+        search: &Search<'_>,
+        name: &Name,
+        at: Position,
+        sources: &[Source],
+    ) -> bool {
+        let scene = search.judge.scene;
+        if widen(self.need) < UNIT || !scene.cluster.shares_devices_on(at) {
+            return true;
+        }
+        // An extra is a source by itself, and again with its gang.
+        let mut tasks = SmallVec::<[_; 16]>::from_iter(sources.iter().map(|one| one.freed.task));
+        tasks.sort_unstable();
+        tasks.dedup();
+        let mut room = search.trial.room_over_time(at);
+        tasks.into_iter().for_each(|task| room.suppose_gone(scene.task(task)));
+        saturate(room.least().free.amount(name)) >= self.need
     }
 
     /// The prospect of an agent with these `sources`, if it has any. It takes what is booked out of them.
@@ -246,17 +269,32 @@ impl Prospects {
         position: Position,
         sources: &mut [Source],
     ) -> Option<Prospect> {
+        let all = sources.iter().fold(0u64, |sum, source| sum.saturating_add(source.most()));
+        if self.is_too_small(all, search, name, position) {
+            return None;
+        }
         let (key, spare) = (search.job.key, without_victims(search, name, position, sources));
         let with = |freed: u64| freed.saturating_add_signed(spare);
-        let most = with(self.within_losses(sources.iter()));
+        let most = Some(with(self.within_losses(sources.iter())))
+            .filter(|&most| {
+                most >= self.need && self.frees_devices(search, name, position, sources)
+            })
+            .unwrap_or(0);
         if most >= self.need || search.judge.scene.bookings.has_timed_on(position) {
             self.near.push(position);
         }
-        if most < self.need || search.trial.meets_maintenance(position) {
+        if most < self.need
+            || !search.job.masks[self.index].get(position)
+            || search.trial.meets_maintenance(position)
+        {
             return None;
         }
         let demand = &key.demands[self.index];
-        let around_bookings = search.most_around_bookings(position, self.index);
+        let around_bookings = search.context.most_around_bookings(
+            position,
+            (search.job, self.index),
+            &search.judge.window,
+        );
         let caps = [self.tasks_in(most), around_bookings, key.max_per_agent, demand.max_per_agent];
         let tasks = Some(caps.into_iter().flatten().fold(demand.tasks, u64::min))
             .filter(|&tasks| tasks > 0)?;

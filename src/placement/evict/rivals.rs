@@ -40,6 +40,8 @@ pub(super) struct Rivals<'a> {
     departments: RefCell<FxHashMap<NodeId, Relation>>,
     /// The first rivals, up to each of the [`LENGTHS`].
     lists: [OnceCell<Vec<NodeId>>; LENGTHS.len()],
+    /// The first of those that has had to go through all the standings. The longer ones go on from it.
+    whole: OnceCell<List>,
 }
 
 /// The rivals so far, until there are as many as are `wanted`.
@@ -52,9 +54,9 @@ struct List {
 
 impl<'a> Rivals<'a> {
     pub fn new(judge: Judge<'a>, standings: &'a Standings) -> Self {
-        let stances =
-            judge.scene.fairness.tree.path(judge.member).map(|side| judge.stance(side)).collect();
-        let (known, departments, lists) = Default::default();
+        let stance = |side| judge.stance(side, || standings.ceiling_beside(judge.scene, side));
+        let stances = judge.scene.fairness.tree.path(judge.member).map(stance).collect();
+        let (known, departments, lists, whole) = Default::default();
         Self {
             judge,
             standings,
@@ -64,6 +66,7 @@ impl<'a> Rivals<'a> {
             known,
             departments,
             lists,
+            whole,
         }
     }
 
@@ -86,11 +89,17 @@ impl<'a> Rivals<'a> {
 
     /// How a member stands to the batch, if it is a rival.
     pub fn relation(&self, member: NodeId) -> Option<Relation> {
+        let tree = &self.judge.scene.fairness.tree;
+        if tree.parent(member) != tree.parent(self.judge.member)
+            && !self.stances.iter().any(|stance| stance.is_owed || stance.own_shares.is_some())
+        {
+            return None;
+        }
         *self.known.borrow_mut().entry(member).or_insert_with(|| {
-            let (own_side, side) = self.judge.scene.fairness.tree.rivals(self.judge.member, member);
+            let (own_side, side) = tree.rivals(self.judge.member, member);
             let stance = *self.stances.iter().find(|stance| stance.side == own_side)?;
             let toward = || self.judge.toward(stance, side);
-            let is_shared = side != member && side != self.judge.scene.fairness.tree.parent(member);
+            let is_shared = side != member && side != tree.parent(member);
             let relation = match is_shared {
                 true => *self.departments.borrow_mut().entry(side).or_insert_with(toward),
                 false => toward(),
@@ -107,11 +116,6 @@ impl<'a> Rivals<'a> {
     /// Whether the batch may evict by share where it may not by a guarantee.
     pub fn are_any_by_share(&self) -> bool {
         self.stances.iter().any(|stance| stance.own_shares.is_some() && !stance.is_owed)
-    }
-
-    /// The present share with the batch at each node on its path, if that is compared with any.
-    pub fn own_shares(&self) -> impl Iterator<Item = Option<f64>> {
-        self.stances.iter().map(|stance| Some(stance.own_shares?.present))
     }
 
     /// Whether the batch may take from some of them for a guarantee.
@@ -172,11 +176,20 @@ impl<'a> Rivals<'a> {
     }
 
     fn list(&self, level: usize, wanted: usize) -> Vec<NodeId> {
+        let finish = |List { members, later, .. }: &List| {
+            let later = later.iter().filter(|&&member| self.relation(member).is_some());
+            members.iter().chain(later).copied().take(wanted).collect()
+        };
+        let whole = Some(&self.whole).filter(|_| level == self.stances.len() - 1);
+        if let Some(known) = whole.and_then(OnceCell::get) {
+            return finish(known);
+        }
         let mut list = List { members: Vec::new(), wanted, later: Vec::new() };
-        _ = self.list_around(level, &mut list);
-        let later = list.later.into_iter().filter(|&member| self.relation(member).is_some());
-        list.members.extend(later.take(wanted - list.members.len()));
-        list.members
+        match (self.list_around(level, &mut list), whole) {
+            (ControlFlow::Break(()), _) => list.members,
+            (_, Some(whole)) => finish(whole.get_or_init(|| list)),
+            (_, None) => finish(&list),
+        }
     }
 
     /// Lists the rivals beneath the node at a `level` of the batch's path, and beneath its siblings.

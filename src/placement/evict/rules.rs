@@ -168,8 +168,10 @@ impl<'a> Judge<'a> {
                 }
             }
         }
-        for booking in precedence.unbound_among(&Wait::IMMINENT, last, scene) {
-            outlook.suppose_booking(booking.member, &booking.charge, booking.note, Sign::Minus);
+        if !precedence.passes_none(scene) {
+            for booking in precedence.unbound_among(&Wait::IMMINENT, last, scene) {
+                outlook.suppose_booking(booking.member, &booking.charge, booking.note, Sign::Minus);
+            }
         }
         let before_ends = before_ends(&outlook, precedence, scene);
         Self {
@@ -242,7 +244,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The outlook in which a victim's side is judged.
-    fn of_victims(&self) -> &Outlook<'a> {
+    pub fn of_victims(&self) -> &Outlook<'a> {
         self.before_ends.as_ref().unwrap_or(&self.outlook)
     }
 
@@ -250,9 +252,9 @@ impl<'a> Judge<'a> {
         self.key.totals.iter().map(|(name, need)| (name, *need))
     }
 
-    /// How the batch stands to the siblings of a node on its path. This must be asked before any victim
-    /// is supposed gone.
-    pub fn stance(&self, side: NodeId) -> Relation {
+    /// How the batch stands to the siblings of a node on its path, of which none has a `ceiling` above this. It must
+    /// be asked before any victim is supposed gone.
+    pub fn stance(&self, side: NodeId, ceiling: impl FnOnce() -> Option<f64>) -> Relation {
         let (tree, is_same_role) = (&self.scene.fairness.tree, side == self.member);
         let below = tree.path(self.member).take_while(|&node| node != tree.parent(side));
         let mut roles = below.filter(|&node| tree.is_role(node)).map(|node| tree.role(node));
@@ -266,8 +268,10 @@ impl<'a> Judge<'a> {
             side,
             is_same_role,
             is_owed: self.rights.by_guarantee && is_contested && roles.any(covers),
-            own_shares: has_shares
-                .then(|| Shares::of(&self.outlook, side, self.needs(), Sign::Plus)),
+            own_shares: has_shares.then(ceiling).flatten().and_then(|ceiling| {
+                let is_within = |present| present <= ceiling;
+                Shares::of_if(&self.outlook, side, self.needs(), Sign::Plus, is_within)
+            }),
             bar: f64::INFINITY,
         }
     }
@@ -282,15 +286,17 @@ impl<'a> Judge<'a> {
     }
 
     /// Whether the batch's side ends low enough beside the rival's, once that has `lost` so much.
-    pub fn is_fair<'n>(
+    fn is_fair<'n>(
         &self,
         Relation { side, own_shares, bar, .. }: Relation,
         lost: impl Iterator<Item = (&'n Name, Amount)>,
     ) -> bool {
         own_shares.filter(|own| own.present <= bar).is_some_and(|own| {
-            let left = Shares::of(self.of_victims(), side, lost, Sign::Minus);
-            own.are_within(left.ceiling(bar), self.lull)
-                && (own.present < left.present || own.present < self.of_victims().share(side))
+            let (outlook, is_enough) = (self.of_victims(), |left| own.least_left() <= left);
+            Shares::of_if(outlook, side, lost, Sign::Minus, is_enough).is_some_and(|left| {
+                own.are_within(left.ceiling(bar), self.lull)
+                    && (own.present < left.present || own.present < outlook.share(side))
+            })
         })
     }
 
@@ -426,8 +432,11 @@ impl<'a> Judge<'a> {
     fn refusal(&self, victim: &Victim) -> Option<Protection> {
         let (own_side, side) = self.scene.fairness.tree.rivals(self.member, victim.member);
         let judges = [Mode::Priority, Mode::Share].map(|mode| self.in_mode(mode));
-        let [by_priority, by_share] = judges
-            .map(|judge| judge.cause(victim, judge.toward(judge.stance(own_side), side)).err());
+        let [by_priority, by_share] = judges.map(|judge| {
+            judge
+                .cause(victim, judge.toward(judge.stance(own_side, || Some(f64::INFINITY)), side))
+                .err()
+        });
         by_priority.zip(by_share).map(|(one, other)| one.min(other))
     }
 

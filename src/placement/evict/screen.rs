@@ -4,12 +4,14 @@ use std::cell::OnceCell;
 
 use smallvec::SmallVec;
 
+use super::VictimCache;
 use super::standings::Standings;
 use crate::EvictionCause;
 use crate::fairness::{Load, Sign};
 use crate::id::NodeId;
 use crate::placement::bookings::{Scene, may_be_owed};
-use crate::placement::model::{ClassKey, Grade};
+use crate::placement::model::{Entry, Grade};
+use crate::placement::plan::Context;
 use crate::resources::{Amount, Name};
 
 /// It errs toward yes, for a batch that stands behind the whole line.
@@ -61,16 +63,20 @@ impl Screen {
             || scene.model.queues()[self.member].highest_grade() > self.lowest_grade
     }
 
-    /// The same for one of its queued requests.
+    /// The same for one of its queued requests. If that has no room, this may be given the `misses` so far.
     #[inline]
-    pub fn passes(&self, grade: Grade, key: &ClassKey, scene: Scene<'_>) -> bool {
-        let fairness = scene.fairness;
-        let may_share =
+    pub fn passes(&self, entry: Entry, misses: Option<&VictimCache>, context: Context<'_>) -> bool {
+        let scene = context.scene;
+        let (fairness, key) = (scene.fairness, || scene.model.classes().key(entry.class));
+        let may_any_share =
             || self.has_rival_by_share(scene.model.queues()[self.member].least(), scene);
-        grade > self.lowest_grade
-            || (*self.may_share.get_or_init(may_share)
-                && self.has_rival_by_share(&key.totals, scene))
-            || (self.may_be_owed
-                && may_be_owed(&fairness.quotas.outlook(), fairness.tree.role(self.member), key))
+        let may_share = *self.may_share.get_or_init(may_any_share)
+            && self.has_rival_by_share(&key().totals, scene);
+        let has_missed = || {
+            misses.is_some_and(|known| known.adds_no_room((self.member, entry), may_share, context))
+        };
+        (self.may_be_owed
+            && may_be_owed(&fairness.quotas.outlook(), fairness.tree.role(self.member), key()))
+            || ((may_share || entry.place.grade.0 > self.lowest_grade) && !has_missed())
     }
 }

@@ -39,8 +39,23 @@ impl Shares {
         amounts: impl Iterator<Item = (&'n Name, Amount)>,
         sign: Sign,
     ) -> Self {
-        let (present, with_history) = outlook.shares(node, amounts, sign);
-        Self { present, with_history }
+        Self::of_if(outlook, node, amounts, sign, |_| true).unwrap_or_default()
+    }
+
+    /// The same, if the present share shows that they are `wanted`. History costs more to work out.
+    #[inline]
+    pub fn of_if<'n>(
+        outlook: &Outlook<'_>,
+        node: NodeId,
+        amounts: impl Iterator<Item = (&'n Name, Amount)>,
+        sign: Sign,
+        wanted: impl FnOnce(f64) -> bool,
+    ) -> Option<Self> {
+        let (fairness, mut load) = (outlook.fairness, outlook.load(node));
+        fairness.suppose(&mut load, amounts, sign);
+        let present = fairness.share_with(node, &load);
+        wanted(present)
+            .then(|| Self { present, with_history: fairness.share_with_history(node, load) })
     }
 
     /// The most that a batch's side may come to, if the side that it evicts from is left with these and has a [`bar`].
@@ -54,6 +69,16 @@ impl Shares {
     /// No node that is left with a `present` share has a higher ceiling.
     pub fn ceiling_of(present: f64, has_history: bool) -> f64 {
         if has_history { present * PART_WITH_HISTORY } else { present }
+    }
+
+    /// Whether these are at least as high as some `others`.
+    pub fn reach(&self, others: &Self) -> bool {
+        self.present >= others.present && self.with_history >= others.with_history
+    }
+
+    /// The least present share that a side may be left with, by a batch whose side comes to these.
+    pub fn least_left(self) -> f64 {
+        if self.with_history.is_some() { self.present / PART_WITH_HISTORY } else { self.present }
     }
 
     pub fn are_within(self, ceiling: Self, lull: Option<&Lull>) -> bool {

@@ -16,7 +16,7 @@ use crate::EvictionCause;
 use crate::cluster::{Bits, FreeIndex, GroupId, Intersection, Position, saturate};
 use crate::fairness::Sign;
 use crate::id::{GangId, TaskId};
-use crate::placement::bookings::{Booking, Evicted, Moment, Spent, Window, is_possible};
+use crate::placement::bookings::{Booking, Moment, Spent, Window, is_possible};
 use crate::placement::model::Plan;
 use crate::placement::model::ReservedTo;
 use crate::placement::plan::{
@@ -162,16 +162,6 @@ impl<'a> Search<'a> {
 
     pub fn known_prospects(&self) -> Option<&'a Prospects> {
         self.prospects?.get()
-    }
-
-    /// No victims could give more tasks of the demand at `index` room on a booked agent. It is `None` for any
-    /// other. Where earlier batches have booked the room of protected tasks, this mostly is 0.
-    pub fn most_around_bookings(&self, position: Position, index: usize) -> Option<u64> {
-        let Judge { scene, ref window, .. } = self.judge;
-        let mut rooms =
-            self.context.caches.filter(|_| scene.bookings.agents().get(position))?.rooms();
-        let room = &rooms.of(position, window, Evicted::AllPreemptible, scene).least;
-        Some(self.job.key.demands[index].shape.capacity(room, self.reserved_to()))
     }
 
     /// Notes that the search has made a greedy choice, which may come out otherwise with less room.

@@ -149,12 +149,6 @@ impl Candidates {
             .unwrap_or(0)
     }
 
-    /// What all the units hold of `name`.
-    pub fn total(&self, name: &Name) -> Amount {
-        let by_amount = self.holders.get(name).into_iter().flat_map(|holders| &holders.by_amount);
-        by_amount.map(|(amount, &units)| amount * units as Amount).sum()
-    }
-
     pub fn has_extras(&self) -> bool {
         self.by_grade.iter().any(|(grade, _)| !grade.is_essential)
     }

@@ -41,6 +41,8 @@ fn check_tasks(model: &Model, cluster: &Cluster) -> Result<()> {
         }
     }
     ensure(tasks.is_index_right() && leaving == tasks.leaving, "preemptible tasks")?;
+    let is_marked = |id| tasks.has_stopping_on(id) == leaving.contains_key(&id);
+    ensure(cluster.positions().map(|at| cluster.id_at(at)).all(is_marked), "agents with stops")?;
     ensure(tasks.gangs.iter().all(|(id, gang)| gangs.get(&id) == Some(gang)), "gangs")?;
     ends.sort_unstable();
     let mut listed: Vec<_> = tasks.ends().collect();

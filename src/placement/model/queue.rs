@@ -90,6 +90,12 @@ impl Queue {
         }
     }
 
+    /// Whether any two of its requests are alike.
+    #[inline]
+    pub fn has_followers(&self) -> bool {
+        self.heads.len() < self.by_class.len()
+    }
+
     /// The next request of the same class and grade as `entry`.
     pub fn follower(&self, entry: Entry) -> Option<Entry> {
         let mut later = self.by_class.range((Excluded((entry.class, entry.place)), Unbounded));

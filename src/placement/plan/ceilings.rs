@@ -8,8 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Context, Job};
 use crate::cluster::{ChangeMark, Intersection, Position, saturate};
-use crate::placement::bookings::Scene;
-use crate::placement::model::TaskShape;
+use crate::placement::bookings::{Evicted, Scene, Window};
 use crate::resources::{Name, UNIT};
 
 /// No agent could give more of a name than this, in thousandths.
@@ -63,12 +62,33 @@ impl Context<'_> {
         })
     }
 
-    /// Whether an agent would plainly be too small for a task, even with all gone that can be evicted. Only a
-    /// round, whose index is up to date, ever says so.
-    pub fn cannot_be_cleared(self, position: Position, shape: &TaskShape) -> bool {
+    /// Whether a task of a job's demand might run on the agent in `window`, with all gone that can be evicted. It
+    /// errs toward yes, and only a round, whose index is up to date, looks at the room.
+    pub fn may_be_cleared(
+        self,
+        position: Position,
+        (job, index): (&Job<'_>, usize),
+        window: &Window<'_>,
+    ) -> bool {
         let is_short =
             |(name, need): (&Name, _)| ceiling_of(self.scene, name)(position) < saturate(need);
-        self.caches.is_some() && shape.amounts().any(is_short)
+        job.masks[index].get(position)
+            && !(self.caches.is_some() && job.key.demands[index].shape.amounts().any(is_short))
+            && !window.meets_maintenance(position, self.scene.cluster)
+            && self.most_around_bookings(position, (job, index), window) != Some(0)
+    }
+
+    /// No victims could give more tasks of a job's demand room on a booked agent. It is `None` for any other.
+    /// Where earlier batches have booked the room of protected tasks, this mostly is 0.
+    pub fn most_around_bookings(
+        self,
+        position: Position,
+        (job, index): (&Job<'_>, usize),
+        window: &Window<'_>,
+    ) -> Option<u64> {
+        let mut rooms = self.caches.filter(|_| self.scene.bookings.agents().get(position))?.rooms();
+        let room = &rooms.of(position, window, Evicted::AllPreemptible, self.scene).least;
+        Some(job.key.demands[index].shape.capacity(room, job.key.reserved_to.as_ref()))
     }
 
     /// Whether victims could make room for the batch. It errs toward yes.

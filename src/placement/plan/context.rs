@@ -211,14 +211,25 @@ impl<'a> Context<'a> {
 
     /// By demand, the agents where stopping tasks may leave room for a batch.
     pub fn coming_room(self, key: &ClassKey, window: &Window<'_>) -> SmallVec<[Bits; 2]> {
+        key.demands.iter().map(|demand| self.coming(demand.shape.amounts(), window)).collect()
+    }
+
+    /// Those where they may leave so much of one name, however briefly.
+    pub fn coming_for_a_moment(self, need: (&Name, Amount), precedence: Precedence<'_>) -> Bits {
+        let window = Window { start: Moment::AfterVictims, end: self.scene.now(), precedence };
+        self.coming([need].into_iter(), &window)
+    }
+
+    fn coming<'n>(
+        self,
+        needs: impl Iterator<Item = (&'n Name, Amount)>,
+        window: &Window<'_>,
+    ) -> Bits {
         let own = RefCell::default();
         let mut leftovers = self.caches.map_or(&own, |caches| &caches.leftovers).borrow_mut();
         let own = RefCell::default();
         let mut rooms = self.caches.map_or(&own, |caches| &caches.rooms).borrow_mut();
-        key.demands
-            .iter()
-            .map(|demand| leftovers.coming(demand.shape.amounts(), window, &mut rooms, self.scene))
-            .collect()
+        leftovers.coming(needs, window, &mut rooms, self.scene)
     }
 
     /// A trial on agents with only their permanent tasks, no bookings and no maintenance.

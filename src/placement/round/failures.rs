@@ -102,6 +102,12 @@ impl Failures {
         self.known[class.index()].likeness.is_some()
     }
 
+    /// Whether any class that still waits may ever have failed.
+    #[inline]
+    pub fn has_any(&self) -> bool {
+        !self.families.is_empty()
+    }
+
     /// Forgets the families that have no class left.
     pub fn weed(&mut self) {
         self.families.retain(|_, family| !family.classes.is_empty());
@@ -167,7 +173,13 @@ impl Failures {
             return true;
         }
         let key = classes.key(class);
-        let is_ruled_out = key.tasks() > 1 && self.has_smaller_failed(key, classes);
+        let is_new = !self.has_ever_failed(class) && self.has_any();
+        let mut is_like_others = || {
+            let family = self.families.get_mut(&Likeness::of(key, &needs_of(key)));
+            family.is_some_and(|family| family.rules_out(key, context))
+        };
+        let is_ruled_out = (is_new && is_like_others())
+            || (key.tasks() > 1 && self.has_smaller_failed(key, classes));
         if is_ruled_out {
             self.block(class, key);
         }

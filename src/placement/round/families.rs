@@ -86,16 +86,27 @@ impl Least {
         }
     }
 
-    /// Returns whether that has changed anything.
-    fn lower_to(&mut self, key: &ClassKey) -> bool {
-        let mut is_lower = main_of(key).tasks < self.tasks || key.duration < self.duration;
+    /// Whether a batch of a like class is no smaller and no shorter.
+    fn is_within(&self, key: &ClassKey) -> bool {
+        let mut needs = self.needs.iter().zip(&main_of(key).shape.needs);
+        self.tasks <= main_of(key).tasks
+            && self.duration <= key.duration
+            && needs.all(|(least, need)| least.1 <= saturate(need.1))
+    }
+
+    fn lower_to(&mut self, key: &ClassKey) {
         for (least, need) in self.needs.iter_mut().zip(&main_of(key).shape.needs) {
-            is_lower |= saturate(need.1) < least.1;
             least.1 = least.1.min(saturate(need.1));
         }
         self.tasks = self.tasks.min(main_of(key).tasks);
         self.duration = self.duration.min(key.duration);
-        is_lower
+    }
+
+    /// The class that needed the least may have gone, and its rows of the index with it.
+    fn raise_to_asks(&mut self, classes: &Classes) {
+        for (name, need) in &mut self.needs {
+            *need = classes.smallest_ask(name).map_or(u64::MAX, saturate).max(*need);
+        }
     }
 
     fn amounts(&self) -> impl Iterator<Item = (&Name, Amount)> {
@@ -135,6 +146,10 @@ impl Least {
     /// [few](FEW_AGENTS), or if a task needs next to nothing.
     fn useful_among(&self, gains: &mut Gains<'_>, context: Context<'_>) -> Option<Vec<Useful>> {
         let (name, need) = self.needs.get(self.scarcest).filter(|need| need.1 > 0)?;
+        let gains = gains.of(name, context);
+        if gains.is_empty() {
+            return Some(Vec::new());
+        }
         let (scene, window) = (context.scene, self.window(context.scene.now()));
         let useful = |position| Useful {
             position,
@@ -145,19 +160,18 @@ impl Least {
                 .collect(),
             is_steady: !scene.bookings.has_timed_on(position),
         };
-        let agents = gains.with(name, *need, context).filter(|&at| self.capacity(at, context) > 0);
+        let agents = gains.iter().filter(|gain| gain.1 >= *need).map(|gain| gain.0);
+        let agents = agents.filter(|&at| self.capacity(at, context) > 0);
         Some(Vec::from_iter(agents.take(FEW_AGENTS + 1).map(useful)))
             .filter(|all| all.len() <= FEW_AGENTS)
     }
 
     fn may_have_room(&self, context: Context<'_>) -> bool {
-        let (cluster, classes) = (context.scene.cluster, context.scene.model.classes());
+        let cluster = context.scene.cluster;
         let (mut agents, mut room) = (Intersection::new(&cluster.masks.usable), 0);
         for (name, need) in &self.needs {
-            // The class that needed the least may have gone, and its rows of the index with it.
-            let need = saturate(classes.smallest_ask(name).unwrap_or(0)).max(*need).max(1);
-            let index = classes.smallest_ask(name).and(cluster.index().amounts(name));
-            let Some(row) = index.and_then(|index| index.row(step(need))) else { return false };
+            let row = cluster.index().amounts(name).and_then(|index| index.row(step(*need).max(1)));
+            let Some(row) = row else { return false };
             agents.require(row);
         }
         let booked_out = context.booked_out(self.amounts(), &self.window(cluster.now()));
@@ -199,7 +213,7 @@ pub struct Family {
     looks: usize,
     /// When `least` last seemed to have room.
     hopeful_at: Option<ChangeMark>,
-    /// It had none when last asked, and has been given no class since.
+    /// It had none when last asked, and has neither been lowered nor relieved since.
     is_out_of_room: bool,
     /// Whether any of its classes may be among those that have failed.
     pub has_failures: bool,
@@ -221,15 +235,23 @@ impl Family {
     }
 
     pub fn add(&mut self, index: usize, key: &ClassKey) {
-        if self.least.lower_to(key) || self.size == 0 {
+        if !self.least.is_within(key) || self.size == 0 {
+            self.least.lower_to(key);
             self.smallest.push(index);
+            self.is_out_of_room = false;
         }
         for (most, need) in self.most.iter_mut().zip(&main_of(key).shape.needs) {
             *most = saturate(need.1).max(*most);
         }
         self.classes.insert(index);
         self.size += 1;
-        self.is_out_of_room = false;
+    }
+
+    /// Whether it is known that a like class, which need not be one of its own yet, has no room.
+    pub fn rules_out(&mut self, key: &ClassKey, context: Context<'_>) -> bool {
+        self.has_failures
+            && self.least.is_within(key)
+            && (self.is_out_of_room || (!self.may_have_room(context) && self.least.is_within(key)))
     }
 
     /// What some `gains` of room may do for its classes.
@@ -245,6 +267,7 @@ impl Family {
         if useful.is_empty() || !(is_one_task || self.may_have_room(context)) {
             return Relief::None;
         }
+        self.is_out_of_room = false;
         let serves_all = |useful: &Useful| {
             self.is_served_by(&useful.left) && !context.scene.bookings.agents().get(useful.position)
         };
@@ -273,6 +296,7 @@ impl Family {
         if self.looks > self.size / 2 && self.smallest.iter().any(is_gone) {
             self.leave_out_gone(classes);
         }
+        self.least.raise_to_asks(classes);
         let may_have_room = self.least.may_have_room(context);
         self.hopeful_at = mark.filter(|_| may_have_room);
         self.is_out_of_room = !may_have_room;

@@ -3,12 +3,11 @@
 //! After a wave of evictions thousands of agents have gained room that is all booked. That is found out once for
 //! each agent, and not again for each family of classes.
 
-use rustc_hash::FxHashMap;
-
 use crate::cluster::{Position, saturate};
 use crate::placement::bookings::{Moment, Precedence, Window};
 use crate::placement::plan::Context;
 use crate::resources::Name;
+use crate::small_map::SmallMap;
 use crate::time::Time;
 
 /// No task can have more of `name` on the agent throughout a `window` that starts now, in thousandths.
@@ -27,21 +26,17 @@ pub fn left_on(position: Position, name: &Name, window: &Window<'_>, context: Co
 pub struct Gains<'a> {
     agents: &'a [Position],
     /// For the names that have been asked about, those of the agents that have any left, with how much.
-    by_name: FxHashMap<Name, Vec<(Position, u64)>>,
+    by_name: SmallMap<Name, Option<Vec<(Position, u64)>>>,
 }
 
 impl<'a> Gains<'a> {
     pub fn new(agents: &'a [Position]) -> Self {
-        Self { agents, by_name: FxHashMap::default() }
+        Self { agents, by_name: SmallMap::default() }
     }
 
-    /// Those that may have an `amount` of a name for a task that starts now, behind the whole line.
-    pub fn with(
-        &mut self,
-        name: &Name,
-        amount: u64,
-        context: Context<'_>,
-    ) -> impl Iterator<Item = Position> + use<'_> {
+    /// Those that may have some of a name for a task that starts now, behind the whole line, each with how much.
+    #[inline]
+    pub fn of(&mut self, name: &Name, context: Context<'_>) -> &[(Position, u64)] {
         let list = || {
             let (end, precedence) =
                 (Time(context.scene.now().0 + 1), Precedence::BEHIND_ALL.as_guest(true));
@@ -49,12 +44,9 @@ impl<'a> Gains<'a> {
             let left = self.agents.iter().map(|&at| (at, left_on(at, name, &window, context)));
             left.filter(|left| left.1 > 0).collect()
         };
-        let is_anywhere = context.scene.cluster.index().amounts(name).is_some();
-        let all = if is_anywhere {
-            &self.by_name.entry(name.clone()).or_insert_with(list)[..]
-        } else {
-            &[]
-        };
-        all.iter().filter(move |left| left.1 >= amount).map(|left| left.0)
+        match context.scene.cluster.index().amounts(name) {
+            Some(_) => self.by_name.entry(name).get_or_insert_with(list),
+            None => &[],
+        }
     }
 }

@@ -152,9 +152,10 @@ impl Round<'_> {
         failures.retire(&gained, self.context());
     }
 
-    /// Follows the naming of victims, which may be on agents that are out of use.
+    /// Follows the naming of victims, which may be on agents that are out of use. The timelines follow each step.
     fn correct_quota(&mut self) {
-        self.corrections = Corrections::now(self.scene());
+        let new = Corrections::now(self.scene());
+        self.corrections.timelines = std::mem::replace(&mut self.corrections, new).timelines;
     }
 }
 

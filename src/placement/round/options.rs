@@ -6,6 +6,7 @@ use crate::id::NodeId;
 use crate::placement::bookings::{Scene, may_be_owed};
 use crate::placement::evict::{Screen, VictimCache, has_newcomers};
 use crate::placement::model::{Entry, Grade};
+use crate::placement::plan::Context;
 
 /// Both err toward yes.
 #[derive(Clone, Copy, Default)]
@@ -58,9 +59,15 @@ impl Footing {
         Self { member, options, screen, may_anyone_book, lowest_booked, may_pass_if_owed }
     }
 
-    /// The options of one of its requests.
+    /// The options of one of its requests. If that has no room, this may be given the `misses` so far.
     #[inline]
-    pub fn options_of(&self, entry: Entry, scene: Scene<'_>) -> Options {
+    pub fn options_of(
+        &self,
+        entry: Entry,
+        misses: Option<&VictimCache>,
+        context: Context<'_>,
+    ) -> Options {
+        let scene = context.scene;
         if !self.options.are_any() {
             return Options::default();
         }
@@ -75,7 +82,7 @@ impl Footing {
         let may_pass = grade > self.lowest_booked || (self.may_pass_if_owed && is_owed());
         Options {
             evict: (may_pass && scene.model.config().preemption)
-                || self.screen.as_ref().is_some_and(|screen| screen.passes(grade, key(), scene)),
+                || self.screen.as_ref().is_some_and(|screen| screen.passes(entry, misses, context)),
             join_line: may_pass || self.may_anyone_book,
         }
     }

@@ -5,6 +5,7 @@
 
 use std::cell::OnceCell;
 
+use super::choose::Chooser;
 use super::failures::last_in_line;
 use super::options::{Footing, Options};
 use super::pass::Walk;
@@ -14,6 +15,7 @@ use crate::fairness::Pass;
 use crate::id::NodeId;
 use crate::placement::apply::Step;
 use crate::placement::bookings::{Budget, Precedence, Scene, Window, is_owed, is_possible};
+use crate::placement::evict::VictimCache;
 use crate::placement::model::{Assignment, ClassKey, Entry, Grade, Plan};
 use crate::placement::plan::{Rejection, Way, fits, is_decided_by_counting, plan};
 use crate::resources::Amount;
@@ -67,8 +69,37 @@ impl Walk<'_, '_> {
     #[inline]
     fn options_of(&self, holder: &Holder, entry: Entry) -> Options {
         self.footing(holder)
-            .map(|footing| footing.options_of(entry, self.round.scene()))
+            .map(|footing| footing.options_of(entry, None, self.round.context()))
             .unwrap_or_default()
+    }
+
+    /// Whether a request has any options, as far as the failures so far show.
+    #[inline]
+    fn has_options(&self, holder: &Holder, entry: Entry) -> bool {
+        let (Some(footing), context) = (self.footing(holder), self.round.context()) else {
+            return false;
+        };
+        let has_any = |misses| footing.options_of(entry, misses, context).are_any();
+        // One that fails may hand a turn on to its like, and that must not depend on what is remembered.
+        let queue = &context.scene.model.queues()[holder.member];
+        let heeds_misses = footing.options.evict
+            && self.failures.is_blocked(entry.class)
+            && !(queue.has_followers() && queue.follower(entry).is_some());
+        let has_options = has_any(heeds_misses.then_some(self.round.victims));
+        assert!(
+            !cfg!(fuzzing) || has_options == has_any(None) || !self.could_evict(entry),
+            "a failed search has spoken for one that succeeds"
+        );
+        has_options
+    }
+
+    /// Whether a search that remembers nothing finds victims, or room that is coming.
+    fn could_evict(&self, entry: Entry) -> bool {
+        let context = self.round.context();
+        let request = context.scene.request(entry.request);
+        Chooser::new(context, request, &context.ways(request))
+            .evict(&VictimCache::default())
+            .is_some()
     }
 
     /// The member's next request that takes part in the pass.
@@ -122,7 +153,7 @@ impl Walk<'_, '_> {
         let found = cursor.advance(&scene.model.queues()[member], |entry| {
             (may_start && !self.failures.is_blocked(entry.class))
                 || (may_have_options
-                    && (entry.place.grade.0 < served || self.options_of(holder, entry).are_any()))
+                    && (entry.place.grade.0 < served || self.has_options(holder, entry)))
         });
         self.order.cursors[member] = cursor;
         found
@@ -276,7 +307,7 @@ impl Walk<'_, '_> {
             1 if self.failures.has_ever_failed(entry.class) => {
                 self.failures.has_room(entry.class, context)
             }
-            1 => key.tasks() == 1 || !self.failures.rules_out(entry.class, context),
+            1 => !(self.failures.has_any() && self.failures.rules_out(entry.class, context)),
             // Parts that fit no empty cluster together would be searched for in every round.
             _ => {
                 self.failures.has_room(entry.class, context)
