@@ -219,12 +219,17 @@ impl Resources {
         Self::counted(kept().count(), kept().map(part))
     }
 
-    /// The same kinds, each of a name of its own, with the values that `new` gives. None may be empty.
-    pub(crate) fn with_values(&self, new: impl Fn(&Resource) -> Option<Value>) -> Self {
-        let changed = |item: &Resource| {
-            new(item).map_or_else(|| item.clone(), |value| item.with_value(value))
+    /// The same, with `new` values at some indexes. None may be empty.
+    #[inline]
+    pub(crate) fn with_values(&self, new: &[(usize, Value)]) -> Self {
+        if new.is_empty() {
+            return self.clone();
+        }
+        let changed = |(index, item): (usize, &Resource)| {
+            let new = new.iter().find(|new| new.0 == index);
+            item.with_value(new.map_or(&item.value, |new| &new.1).clone())
         };
-        Self::counted(self.items().len(), self.iter().map(changed))
+        Self::counted(self.items().len(), self.iter().enumerate().map(changed))
     }
 
     /// What a task asks for, with each part of a device to a millionth, as it was written.

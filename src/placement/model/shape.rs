@@ -57,6 +57,16 @@ fn sources<'a>(room: &'a Room, name: &Name, role: ReservedTo<'_>) -> SmallVec<[&
     sources
 }
 
+/// Moves on through what is `free` past the name that is `wanted`. Returns its item, if there is only one and that is
+/// of the very same kind.
+#[inline]
+fn next_if_plain<'a>(free: &mut &'a [Resource], wanted: &Resource) -> Option<&'a Resource> {
+    let is_named = |item: &Resource| item.kind.name == wanted.kind.name;
+    let (item, rest) = free[free.iter().position(is_named)?..].split_first()?;
+    *free = rest;
+    (item.kind == wanted.kind && !rest.first().is_some_and(is_named)).then_some(item)
+}
+
 /// How much of `name` is free for a task, apart from shared devices.
 fn unshared(name: &Name, room: &Room, role: ReservedTo<'_>) -> Amount {
     let named = room.free.iter().filter(|item| item.kind.name == *name && is_usable(item, role));
@@ -199,29 +209,8 @@ impl TaskShape {
         role: ReservedTo<'_>,
         unused: Option<(&Name, u64)>,
     ) -> Option<Allotment> {
-        // Nearly always each name is one unreserved item.
-        let only = |wanted: &Resource| {
-            let mut named = room.free.iter().filter(|item| item.kind.name == wanted.kind.name);
-            named.next().filter(|item| item.kind == wanted.kind && named.next().is_none())
-        };
-        let is_met =
-            |wanted: &Resource| only(wanted).is_some_and(|item| item.value.contains(&wanted.value));
-        let devices = |wanted: &Resource| {
-            let is_whole = matches!(wanted.value, Value::Scalar(count) if count.is_whole());
-            only(wanted).filter(|item| {
-                is_whole && item.value.type_of() == Type::Set && item.amount() >= wanted.amount()
-            })
-        };
-        // The task shares the shape's storage, unless it gets some devices for a count of them.
-        if self.all_of.is_empty() && self.resources.iter().all(is_met) {
-            return Some(self.resources.clone().into());
-        }
-        if self.is_scalars
-            && self.resources.iter().all(|wanted| is_met(wanted) || devices(wanted).is_some())
-        {
-            let picked =
-                |wanted: &Resource| devices(wanted).map(|set| room.pick(set, wanted.amount()));
-            return Some(self.resources.with_values(picked).into());
+        if let Some(resources) = self.take_plainly(room) {
+            return Some(resources.into());
         }
         let (mut taken, mut fractions) = (Scratch::new(), Vec::new());
         for (name, _) in &self.needs {
@@ -233,6 +222,24 @@ impl TaskShape {
             }
         }
         Some(Allotment::new(Resources::sum(taken), fractions))
+    }
+
+    /// Nearly always each name is one unreserved item that has enough. That takes one walk along both lists.
+    #[inline]
+    fn take_plainly(&self, room: &Room) -> Option<Resources> {
+        let (mut free, mut devices) = (room.free.items(), SmallVec::<[_; 2]>::new());
+        for (index, wanted) in self.resources.iter().enumerate() {
+            let item = next_if_plain(&mut free, wanted)?;
+            if !item.value.contains(&wanted.value) {
+                let is_count = matches!(wanted.value, Value::Scalar(count) if count.is_whole());
+                let has_enough =
+                    item.value.type_of() == Type::Set && item.amount() >= wanted.amount();
+                (self.is_scalars && is_count && has_enough).then_some(())?;
+                devices.push((index, room.pick(item, wanted.amount())));
+            }
+        }
+        // The task shares the shape's storage, unless it gets some devices for a count of them.
+        self.all_of.is_empty().then(|| self.resources.with_values(&devices))
     }
 
     /// Takes what it can toward the ask for `name`, and returns how much is still missing.
@@ -299,21 +306,19 @@ impl TaskShape {
         self.plain_capacity(room).unwrap_or_else(|| self.any_capacity(room, role))
     }
 
-    /// Nearly always each name is one unreserved item, which is only counted. That takes one walk along both lists.
+    /// The same walk as in [`take_plainly`](Self::take_plainly), which only counts.
     #[inline]
     fn plain_capacity(&self, room: &Room) -> Option<u64> {
         let (mut free, mut tasks) = (room.free.items(), u64::MAX);
         for wanted in self.scalars()? {
             let need = saturate(wanted.amount());
-            let Some(at) = free.iter().position(|item| item.kind.name == wanted.kind.name) else {
-                return (need >= 1000).then_some(0);
+            let Some(item) = next_if_plain(&mut free, wanted) else {
+                let is_absent = room.free.iter().all(|item| item.kind.name != wanted.kind.name);
+                return (is_absent && need >= 1000).then_some(0);
             };
-            let (item, rest) = (&free[at], &free[at + 1..]);
-            let is_counted = item.kind == wanted.kind
-                && rest.first().is_none_or(|next| next.kind.name != wanted.kind.name)
-                && (need.is_multiple_of(1000)
-                    || (need > 1000 && item.value.type_of() == Type::Scalar));
-            (free, tasks) = (rest, tasks.min(is_counted.then(|| saturate(item.amount()))? / need));
+            let is_counted =
+                need.is_multiple_of(1000) || (need > 1000 && item.value.type_of() == Type::Scalar);
+            tasks = tasks.min(is_counted.then(|| saturate(item.amount()))? / need);
         }
         Some(tasks)
     }

@@ -10,9 +10,9 @@ use smallvec::SmallVec;
 use super::domains::{DomainCounts, domain_counts};
 use super::gang_room::{GangRoom, wanted};
 use super::sums::keep_large_enough;
-use super::{Job, Planner, Rejection, SearchCache, Trial};
+use super::{Finder, Job, Planner, Rejection, SearchCache, Trial};
 use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
-use crate::placement::bookings::Scene;
+use crate::placement::bookings::{Scene, Spent};
 use crate::placement::model::{Depths, Plan};
 
 /// A gang of several parts is tried in so many domains of each level that is only preferred.
@@ -71,8 +71,23 @@ pub(super) fn plan_beside_its_gang(
     let is_inside = |&at: &Position| {
         groups.ancestor(at, levels.required) == groups.ancestor(first, levels.required)
     };
-    [first].into_iter().chain(newest.filter(is_inside)).find_map(|position| {
-        let agents = agents_in(groups.ancestor(position, levels.preferred), &groups, job);
+    let hosts = [first].into_iter().chain(newest.filter(is_inside));
+    let mut domains =
+        SmallVec::<[_; 2]>::from_iter(hosts.map(|at| groups.ancestor(at, levels.preferred)));
+    // The first is mostly full, and the index shows that for much less than a search costs.
+    let spent = Spent::new();
+    let finder = Finder::new(trial, job, 0, &spent)?;
+    domains.retain(|domain| {
+        groups
+            .get(*domain)
+            .agents
+            .words()
+            .iter()
+            .any(|&(at, word)| finder.agents().word(at) & word != 0)
+    });
+    drop(finder);
+    domains.into_iter().find_map(|domain| {
+        let agents = agents_in(domain, &groups, job);
         let (job, mut planner) =
             (Job { only_on: agents.as_ref(), ..job.clone() }, Planner::new(job));
         planner.place(trial, &job, (0, 1), &mut SearchCache::default()).ok().map(|()| planner.plan)
