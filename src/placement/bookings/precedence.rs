@@ -236,7 +236,7 @@ impl<'a> Precedence<'a> {
 
     /// Whether every booking plainly binds it, unless it is a guest.
     #[inline]
-    pub fn passes_none(&self, scene: Scene<'_>) -> bool {
+    fn passes_none(&self, scene: Scene<'_>) -> bool {
         let has_lower = |(role, grade)| {
             scene.bookings.lowest_grade_in(role).is_some_and(|lowest| lowest < grade)
         };
@@ -259,6 +259,17 @@ impl<'a> Precedence<'a> {
 
     /// The same, of those with some `waits` and up to the `last` tier.
     pub fn unbound_among<'s>(
+        self,
+        waits: &'static [Wait],
+        last: Tier,
+        scene: Scene<'s>,
+    ) -> impl Iterator<Item = &'s Booking> + use<'a, 's> {
+        // Most batches stand last, and even setting up the search would cost them more than this.
+        let listed = (!self.passes_none(scene)).then(|| self.list_unbound(waits, last, scene));
+        listed.into_iter().flatten()
+    }
+
+    fn list_unbound<'s>(
         self,
         waits: &'static [Wait],
         last: Tier,
@@ -373,7 +384,7 @@ impl<'a> Precedence<'a> {
             let untimed = scene.bookings.with_room_and_no_time();
             let passed = untimed.filter(|other| !self.as_guest(false).is_bound_by(other));
             passed.chain(self.booking(scene)).for_each(add);
-        } else if !self.passes_none(scene) {
+        } else {
             self.unbound_among(&Wait::ALL, last, scene).for_each(add);
         }
         if self.is_guest {
@@ -388,7 +399,7 @@ impl<'a> Precedence<'a> {
 
     /// Whether it stands ahead of some booking.
     pub fn passes_any(self, scene: Scene<'_>) -> bool {
-        !self.passes_none(scene) && self.unbound(scene).any(|booking| Some(booking.id) != self.own)
+        self.unbound(scene).any(|booking| Some(booking.id) != self.own)
     }
 
     /// The bookings of its role that it passes by its grade, the highest first.

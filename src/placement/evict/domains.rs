@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Proposal;
 use super::holdings::Holdings;
-use super::misses::{Failure, Miss};
+use super::misses::{FailedSearch, Miss};
 use super::prospects::{LazyProspects, Prospects};
 use super::rivals::COMPARED_RIVALS;
 use super::rules::Mode;
@@ -35,13 +35,13 @@ impl Search<'_> {
         mut self,
         holdings: &Holdings,
         near: Option<&[Position]>,
-    ) -> Result<Proposal, Failure> {
+    ) -> Result<Proposal, FailedSearch> {
         let mut prospects = OnceCell::new();
         self.look(holdings, near, &prospects).ok_or_else(|| {
             let prospects = prospects.take();
             let has_no_agent = prospects.as_ref().is_some_and(Prospects::are_none)
                 && self.tasks_with_room_now() == 0;
-            Failure {
+            FailedSearch {
                 miss: if has_no_agent { Miss::NoAgent } else { Miss::NotFound },
                 near: prospects.map(|prospects| prospects.near),
             }

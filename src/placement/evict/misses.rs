@@ -18,7 +18,7 @@ const COMPARED: usize = 16;
 pub(super) type Asker = (NodeId, Rights);
 
 /// What a search that has found no victims shows.
-pub(super) struct Failure {
+pub(super) struct FailedSearch {
     pub miss: Miss,
     /// As [`Prospects::near`](super::prospects::Prospects::near), if those have been worked out.
     pub near: Option<Vec<Position>>,

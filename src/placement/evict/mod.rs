@@ -214,7 +214,8 @@ pub fn propose<'a>(
     for rivals in tries {
         let search = Search::new(context, &job, rivals, &coming);
         if !best.as_ref().is_some_and(|best| search.is_needless_beside(best)) {
-            match search.run(&cache.holdings, near.as_deref()) {
+            // Once victims are found, the fruitless rivals are noted, and no shortcut may hide any.
+            match search.run(&cache.holdings, near.as_deref().filter(|_| best.is_none())) {
                 Ok(found) => best = best.into_iter().chain([found]).min_by_key(|found| found.harm),
                 Err(failure) => failures.push(failure),
             }

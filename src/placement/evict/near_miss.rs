@@ -7,7 +7,7 @@
 use smallvec::SmallVec;
 
 use super::harm::needs_by_size;
-use super::misses::Failure;
+use super::misses::FailedSearch;
 use super::rivals::Rivals;
 use super::rules::Judge;
 use super::shares::Shares;
@@ -32,6 +32,7 @@ struct Claim {
 }
 
 impl Claim {
+    /// A batch that is known to have no rival by share comes without that right. More misses then speak for it.
     fn new(rights: Rights, member: NodeId, key: &ClassKey, scene: Scene<'_>) -> Self {
         let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
         let needs = || key.totals.iter().map(|(name, need)| (name, *need));
@@ -64,7 +65,11 @@ pub(super) struct NearMiss {
 
 impl NearMiss {
     /// What the `failures` of all searches for a batch show together. It has made none if it has no rival.
-    pub fn of(judge: &Judge<'_>, failures: Vec<Failure>, context: Context<'_>) -> Option<Self> {
+    pub fn of(
+        judge: &Judge<'_>,
+        failures: Vec<FailedSearch>,
+        context: Context<'_>,
+    ) -> Option<Self> {
         let Judge { scene, key, rights, member, .. } = *judge;
         let (name, need) = *needs_by_size(scene, &key.demands[key.main_demand()].shape).first()?;
         let lists = failures.into_iter().map(|failure| failure.near).collect::<Option<Vec<_>>>()?;
@@ -86,7 +91,7 @@ impl NearMiss {
 
 /// The fewest agents outside of which some `misses` show that a batch gains no room, if they show that of any.
 #[inline]
-fn near_agents<'a>(
+fn fewest_agents<'a>(
     misses: &'a [NearMiss],
     key: &ClassKey,
     claim: impl FnOnce() -> Claim,
@@ -104,7 +109,7 @@ impl VictimCache {
         let Judge { scene, key, rights, member, .. } = by_share.judge;
         let rights = Rights { by_share: !by_share.is_empty(), ..rights };
         let claim = || Claim::new(rights, member, key, scene);
-        near_agents(self.misses.borrow().near_misses(member), key, claim).map(Vec::from)
+        fewest_agents(self.misses.borrow().near_misses(member), key, claim).map(Vec::from)
     }
 
     /// Whether it is known that neither victims nor stopping tasks add any room for a queued request. It has no
@@ -127,7 +132,7 @@ impl VictimCache {
                 scene,
             )
         };
-        near_agents(misses.near_misses(member), key, claim).is_some_and(|near| {
+        fewest_agents(misses.near_misses(member), key, claim).is_some_and(|near| {
             let job = context.job(entry.class, None, Budget::UNBOUNDED);
             let window = context.window(key, Moment::AfterVictims, Precedence::BEHIND_ALL);
             key.ways.is_empty()

@@ -40,7 +40,7 @@ pub(super) struct Rivals<'a> {
     departments: RefCell<FxHashMap<NodeId, Relation>>,
     /// The first rivals, up to each of the [`LENGTHS`].
     lists: [OnceCell<Vec<NodeId>>; LENGTHS.len()],
-    /// The first of those that has had to go through all the standings. The longer ones go on from it.
+    /// What a walk through all the standings has found, once one has been made. Longer lists need no other.
     whole: OnceCell<List>,
 }
 

@@ -168,10 +168,8 @@ impl<'a> Judge<'a> {
                 }
             }
         }
-        if !precedence.passes_none(scene) {
-            for booking in precedence.unbound_among(&Wait::IMMINENT, last, scene) {
-                outlook.suppose_booking(booking.member, &booking.charge, booking.note, Sign::Minus);
-            }
+        for booking in precedence.unbound_among(&Wait::IMMINENT, last, scene) {
+            outlook.suppose_booking(booking.member, &booking.charge, booking.note, Sign::Minus);
         }
         let before_ends = before_ends(&outlook, precedence, scene);
         Self {
@@ -252,8 +250,8 @@ impl<'a> Judge<'a> {
         self.key.totals.iter().map(|(name, need)| (name, *need))
     }
 
-    /// How the batch stands to the siblings of a node on its path, of which none has a `ceiling` above this. It must
-    /// be asked before any victim is supposed gone.
+    /// How the batch stands to the siblings of a node on its path. It takes from none of them by share if it ends above
+    /// their highest `ceiling`, or they have none. This must be asked before any victim is supposed gone.
     pub fn stance(&self, side: NodeId, ceiling: impl FnOnce() -> Option<f64>) -> Relation {
         let (tree, is_same_role) = (&self.scene.fairness.tree, side == self.member);
         let below = tree.path(self.member).take_while(|&node| node != tree.parent(side));

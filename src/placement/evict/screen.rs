@@ -63,7 +63,7 @@ impl Screen {
             || scene.model.queues()[self.member].highest_grade() > self.lowest_grade
     }
 
-    /// The same for one of its queued requests. If that has no room, this may be given the `misses` so far.
+    /// The same for one of its queued requests. Pass `misses` only if that is known to have no room.
     #[inline]
     pub fn passes(&self, entry: Entry, misses: Option<&VictimCache>, context: Context<'_>) -> bool {
         let scene = context.scene;

@@ -90,10 +90,11 @@ impl Queue {
         }
     }
 
-    /// Whether any two of its requests are alike.
+    /// Whether no other request has the class and grade of `entry`.
     #[inline]
-    pub fn has_followers(&self) -> bool {
-        self.heads.len() < self.by_class.len()
+    pub fn has_none_like(&self, entry: Entry) -> bool {
+        self.heads.len() == self.by_class.len()
+            || (self.would_be_head(entry) && self.follower(entry).is_none())
     }
 
     /// The next request of the same class and grade as `entry`.

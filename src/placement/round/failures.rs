@@ -102,7 +102,7 @@ impl Failures {
         self.known[class.index()].likeness.is_some()
     }
 
-    /// Whether any class that still waits may ever have failed.
+    /// Whether it knows of any failure, past or present.
     #[inline]
     pub fn has_any(&self) -> bool {
         !self.families.is_empty()
@@ -136,9 +136,8 @@ impl Failures {
         let known = &mut self.known[class.index()];
         known.only_on = (key.tasks() == 1 && !key.is_anchored()).then(SmallVec::new);
         if known.likeness.is_none() {
-            let needs = needs_of(key);
-            known.needs = needs.iter().map(|need| need.1).collect();
-            let family = self.families.entry(Arc::new(Likeness::of(key, &needs)));
+            known.needs = needs_of(key).iter().map(|need| need.1).collect();
+            let family = self.families.entry(Arc::new(Likeness::of(key)));
             known.likeness = Some(family.key().clone());
             family.or_insert_with(|| Family::like(key)).add(class.index(), key);
         }
@@ -173,9 +172,9 @@ impl Failures {
             return true;
         }
         let key = classes.key(class);
-        let is_new = !self.has_ever_failed(class) && self.has_any();
+        let is_new = !self.has_ever_failed(class);
         let mut is_like_others = || {
-            let family = self.families.get_mut(&Likeness::of(key, &needs_of(key)));
+            let family = self.families.get_mut(&Likeness::of(key));
             family.is_some_and(|family| family.rules_out(key, context))
         };
         let is_ruled_out = (is_new && is_like_others())

@@ -42,7 +42,8 @@ pub struct Likeness {
 }
 
 impl Likeness {
-    pub fn of(key: &ClassKey, needs: &Needs) -> Self {
+    pub fn of(key: &ClassKey) -> Self {
+        let needs = needs_of(key);
         let name = |(name, need): &(Name, u64)| {
             (name.clone(), if name.is_device() { step(*need) } else { 0 })
         };
@@ -249,13 +250,17 @@ impl Family {
 
     /// Whether it is known that a like class, which need not be one of its own yet, has no room.
     pub fn rules_out(&mut self, key: &ClassKey, context: Context<'_>) -> bool {
+        // A look for room may raise `least`, so the class is compared afterwards.
         self.has_failures
+            && (self.is_out_of_room || !self.may_have_room(context))
             && self.least.is_within(key)
-            && (self.is_out_of_room || (!self.may_have_room(context) && self.least.is_within(key)))
     }
 
     /// What some `gains` of room may do for its classes.
     pub fn relief_by(&mut self, gains: &mut Gains<'_>, context: Context<'_>) -> Relief {
+        // The index does not show gains of a name that nobody asks for, and a later class must not miss those.
+        let index = context.scene.cluster.index();
+        self.is_out_of_room &= self.least.needs.iter().all(|need| index.amounts(&need.0).is_some());
         // Where the main demand has room, it is another part that lacks it.
         if self.least.has_parts && !self.is_out_of_room {
             return Relief::Any;

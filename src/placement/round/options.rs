@@ -59,7 +59,7 @@ impl Footing {
         Self { member, options, screen, may_anyone_book, lowest_booked, may_pass_if_owed }
     }
 
-    /// The options of one of its requests. If that has no room, this may be given the `misses` so far.
+    /// The options of one of its requests. Pass `misses` only if that is known to have no room.
     #[inline]
     pub fn options_of(
         &self,

@@ -73,18 +73,18 @@ impl Walk<'_, '_> {
             .unwrap_or_default()
     }
 
-    /// Whether a request has any options, as far as the failures so far show.
+    /// Whether a request has any options, as far as the failed searches for victims show.
     #[inline]
     fn has_options(&self, holder: &Holder, entry: Entry) -> bool {
         let (Some(footing), context) = (self.footing(holder), self.round.context()) else {
             return false;
         };
         let has_any = |misses| footing.options_of(entry, misses, context).are_any();
-        // One that fails may hand a turn on to its like, and that must not depend on what is remembered.
+        // Which of several alike requests get a turn must not depend on what is remembered, so none is skipped.
         let queue = &context.scene.model.queues()[holder.member];
         let heeds_misses = footing.options.evict
             && self.failures.is_blocked(entry.class)
-            && !(queue.has_followers() && queue.follower(entry).is_some());
+            && queue.has_none_like(entry);
         let has_options = has_any(heeds_misses.then_some(self.round.victims));
         assert!(
             !cfg!(fuzzing) || has_options == has_any(None) || !self.could_evict(entry),
@@ -93,7 +93,7 @@ impl Walk<'_, '_> {
         has_options
     }
 
-    /// Whether a search that remembers nothing finds victims, or room that is coming.
+    /// Whether a search that remembers nothing finds victims, or room that is coming. Only the fuzzer asks.
     fn could_evict(&self, entry: Entry) -> bool {
         let context = self.round.context();
         let request = context.scene.request(entry.request);
