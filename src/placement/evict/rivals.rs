@@ -115,7 +115,9 @@ impl<'a> Rivals<'a> {
 
     /// Whether the batch may evict by share where it may not by a guarantee.
     pub fn are_any_by_share(&self) -> bool {
-        self.stances.iter().any(|stance| stance.own_shares.is_some() && !stance.is_owed)
+        self.stances
+            .iter()
+            .any(|stance| self.judge.compares_shares_at(stance.side) && !stance.is_owed)
     }
 
     /// Whether the batch may take from some of them for a guarantee.

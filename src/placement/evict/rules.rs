@@ -82,7 +82,7 @@ pub(super) struct Relation {
     pub side: NodeId,
     pub is_same_role: bool,
     pub is_owed: bool,
-    /// Those of the batch's own branch with the batch, if shares are compared at all.
+    /// Those of the batch's own branch with the batch, if it may evict by share there.
     pub own_shares: Option<Shares>,
     /// The rival side's [`bar`].
     bar: f64,
@@ -250,6 +250,15 @@ impl<'a> Judge<'a> {
         self.key.totals.iter().map(|(name, need)| (name, *need))
     }
 
+    /// Whether the batch could evict by share from the siblings of a node on its path, were they rich enough.
+    pub fn compares_shares_at(&self, side: NodeId) -> bool {
+        let tree = &self.scene.fairness.tree;
+        self.rights.by_share
+            && self.mode == Mode::Share
+            && !tree.is_only_child(side)
+            && (side != self.member || tree.ordering(side) == Ordering::Drf)
+    }
+
     /// How the batch stands to the siblings of a node on its path. It takes from none of them by share if it ends above
     /// their highest `ceiling`, or they have none. This must be asked before any victim is supposed gone.
     pub fn stance(&self, side: NodeId, ceiling: impl FnOnce() -> Option<f64>) -> Relation {
@@ -257,16 +266,12 @@ impl<'a> Judge<'a> {
         let below = tree.path(self.member).take_while(|&node| node != tree.parent(side));
         let mut roles = below.filter(|&node| tree.is_role(node)).map(|node| tree.role(node));
         let is_contested = !tree.is_only_child(side);
-        let has_shares = self.rights.by_share
-            && self.mode == Mode::Share
-            && is_contested
-            && (!is_same_role || tree.ordering(side) == Ordering::Drf);
         let covers = |role| self.outlook.quota.covers(role, |name| self.key.total(name));
         Relation {
             side,
             is_same_role,
             is_owed: self.rights.by_guarantee && is_contested && roles.any(covers),
-            own_shares: has_shares.then(ceiling).flatten().and_then(|ceiling| {
+            own_shares: self.compares_shares_at(side).then(ceiling).flatten().and_then(|ceiling| {
                 let is_within = |present| present <= ceiling;
                 Shares::of_if(&self.outlook, side, self.needs(), Sign::Plus, is_within)
             }),
