@@ -91,7 +91,7 @@ impl<'a> Judge<'a> {
     /// The same for what all the rivals on one side could lose and keep their share.
     pub fn most_lost_by_side(&self, relation: Relation, name: &Name) -> u64 {
         let Relation { side, own_shares, is_owed, .. } = relation;
-        let own = own_shares.filter(|_| !is_owed && self.mode == Mode::Share);
+        let own = own_shares.filter(|_| !is_owed);
         let beyond = |own: Shares| {
             self.scene.fairness.beyond_share(
                 side,

@@ -205,7 +205,7 @@ pub fn propose<'a>(
     if tries.is_empty() && scene.model.tasks().is_any_stopping() && may_take_coming_room() {
         tries.push(&by_share);
     }
-    // Such a batch passes no booking, so it sees the same room as its member's others.
+    // Near misses speak only for batches that are not owed and pass no booking, since those see the same room.
     let is_plain = class.is_some() && precedence.rank.tier == Tier::Other && !by_share.is_owed();
     let near = (is_plain && !tries.is_empty()).then(|| cache.near_agents(&by_share)).flatten();
     let coming =
@@ -214,7 +214,7 @@ pub fn propose<'a>(
     for rivals in tries {
         let search = Search::new(context, &job, rivals, &coming);
         if !best.as_ref().is_some_and(|best| search.is_needless_beside(best)) {
-            // Once victims are found, the fruitless rivals are noted, and no shortcut may hide any.
+            // After a success the rivals that were tried in vain are noted, so a second search takes no shortcut.
             match search.run(&cache.holdings, near.as_deref().filter(|_| best.is_none())) {
                 Ok(found) => best = best.into_iter().chain([found]).min_by_key(|found| found.harm),
                 Err(failure) => failures.push(failure),

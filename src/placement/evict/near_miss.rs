@@ -32,7 +32,8 @@ struct Claim {
 }
 
 impl Claim {
-    /// A batch that is known to have no rival by share comes without that right. More misses then speak for it.
+    /// Leave `by_share` out of the `rights` if the batch has no rival by share. Its shares and its exact grade then
+    /// do not matter, so more misses speak for it.
     fn new(rights: Rights, member: NodeId, key: &ClassKey, scene: Scene<'_>) -> Self {
         let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
         let needs = || key.totals.iter().map(|(name, need)| (name, *need));
@@ -55,7 +56,7 @@ impl Claim {
     }
 }
 
-/// It holds until the next step.
+/// What one failed search shows of its member's other batches. It holds until the next step.
 pub(super) struct NearMiss {
     claim: Claim,
     need: (Name, Amount),
@@ -96,7 +97,8 @@ fn fewest_agents<'a>(
     key: &ClassKey,
     claim: impl FnOnce() -> Claim,
 ) -> Option<&'a [Position]> {
-    let is_no_smaller = |NearMiss { need: (name, need), .. }: &&NearMiss| matches!(&key.demands[..], [only] if only.shape.need(name) >= Some(*need));
+    let [demand] = &key.demands[..] else { return None };
+    let is_no_smaller = |miss: &&NearMiss| demand.shape.need(&miss.need.0) >= Some(miss.need.1);
     let mut misses = misses.iter().filter(is_no_smaller).peekable();
     let claim = misses.peek().map(|_| claim())?;
     let lists = misses.filter(|miss| claim.is_no_better_than(&miss.claim));

@@ -275,15 +275,12 @@ impl Prospects {
         }
         let (key, spare) = (search.job.key, without_victims(search, name, position, sources));
         let with = |freed: u64| freed.saturating_add_signed(spare);
-        let most = Some(with(self.within_losses(sources.iter())))
-            .filter(|&most| {
-                most >= self.need && self.frees_devices(search, name, position, sources)
-            })
-            .unwrap_or(0);
-        if most >= self.need || search.judge.scene.bookings.has_timed_on(position) {
+        let most = with(self.within_losses(sources.iter()));
+        let has_enough = most >= self.need && self.frees_devices(search, name, position, sources);
+        if has_enough || search.judge.scene.bookings.has_timed_on(position) {
             self.near.push(position);
         }
-        if most < self.need
+        if !has_enough
             || !search.job.masks[self.index].get(position)
             || search.trial.meets_maintenance(position)
         {

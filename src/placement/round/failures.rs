@@ -102,7 +102,7 @@ impl Failures {
         self.known[class.index()].likeness.is_some()
     }
 
-    /// Whether it knows of any failure, past or present.
+    /// Whether any class has failed, and its family is still known.
     #[inline]
     pub fn has_any(&self) -> bool {
         !self.families.is_empty()

@@ -87,7 +87,7 @@ impl Least {
         }
     }
 
-    /// Whether a batch of a like class is no smaller and no shorter.
+    /// Whether a batch of a class with the same likeness is at least as large and as long as this.
     fn is_within(&self, key: &ClassKey) -> bool {
         let mut needs = self.needs.iter().zip(&main_of(key).shape.needs);
         self.tasks <= main_of(key).tasks
