@@ -44,6 +44,8 @@ mod walk;
 
 use std::cell::{Ref, RefCell};
 
+use rustc_hash::FxHashSet;
+
 use self::cover::KnownWork;
 use self::fruitless::Fruitless;
 pub use self::harm::Harm;
@@ -273,14 +275,22 @@ pub fn may_still_evict(context: Context<'_>, booking: &Booking) -> bool {
     let precedence = Precedence::of_booking(scene, booking);
     let window = context.window(&booking.key, Moment::AfterVictims, precedence);
     let judge = Judge::new(context, scene.request(booking.request), &booking.key, window);
+    // A guest that its gang cannot do without takes the whole gang with it, wherever that runs.
+    let gang_of = |&guest: &TaskId| tasks.get(guest)?.whole_gang();
+    let guest_gangs = FxHashSet::from_iter(booking.guests.iter().filter_map(gang_of));
+    let goes_as_guest = |id| {
+        booking.evicts_guests
+            && (booking.guests.contains(&id)
+                || tasks[id].gang().is_some_and(|gang| guest_gangs.contains(&gang)))
+    };
     let mut is_any_protected = false;
     let is_allowed = |id| {
         let until = tasks.victim_rank(id).protected_until;
         is_any_protected |= until.is_some();
-        let is_guest = booking.evicts_guests && booking.guests.contains(&id);
         tasks[id].standing.is_preemptible()
             && until.is_none_or(|until| until <= time.max(scene.now()))
-            && (is_guest || matches!(judge.protection(id), None | Some(MinRuntime | Spared)))
+            && (goes_as_guest(id)
+                || matches!(judge.protection(id), None | Some(MinRuntime | Spared)))
     };
     awaited.all(is_allowed) && is_any_protected
 }

@@ -232,17 +232,24 @@ impl<'a> Search<'a> {
     /// Makes room on a booking's agents by evicting only its guests.
     pub fn run_on(&mut self, booking: &Booking) -> Option<Proposal> {
         let scene = self.judge.scene;
+        self.useful = booking.kept.tasks.iter().map(|task| task.position).collect();
         for &guest in booking.guests.iter().rev() {
             let is_there =
                 scene.model.tasks().get(guest).is_some_and(|task| task.standing.is_preemptible());
             if is_there && !self.gone.contains(&guest) {
                 let victim = Victim::with(scene, guest, |task| self.gone.contains(&task));
-                if self.judge.may_evict_guest(&victim) {
+                // A task that joins a gang must not cost those that had the room before the booking.
+                let was_there_first = |task: TaskId| {
+                    task < guest
+                        && self.useful.get(scene.position_of(task))
+                        && !booking.guests.contains(&task)
+                };
+                if self.judge.may_evict_guest(&victim) && !victim.tasks(scene).any(was_there_first)
+                {
                     self.evict(victim, EvictionCause::Booking, &mut Vec::new());
                 }
             }
         }
-        self.useful = booking.kept.tasks.iter().map(|task| task.position).collect();
         // A new plan for several parts may miss the layout that is booked.
         let guests = (booking.key.demands.len() > 1).then(|| self.victims.clone());
         let found = self.spare_and_plan().or_else(|| self.spare_as_booked(booking, guests?));
