@@ -5,6 +5,7 @@
 //! | has room, and only quota stops it | quota alone | this file |
 //! | will have room and quota at a time that durations tell | that room, from the earliest such time | `earliest` |
 //! | any other | the room that is nearest to being free, from now on | `nearest` |
+//! | has waited longest, and the bookings ahead leave it no room at all | its place in the line | this file |
 
 mod earliest;
 mod nearest;
@@ -48,6 +49,8 @@ pub struct Allowed {
     /// The ground on which it may keep room, if it may.
     pub room: Option<Ground>,
     pub quota: bool,
+    /// It may keep its [place alone](Kept::is_place_only).
+    pub place: bool,
 }
 
 /// What a booking should keep for the next batch of a request that has waited and cannot start.
@@ -119,6 +122,11 @@ pub fn propose<'a>(
             true => Kept { start: unknown, ..kept },
             false => kept,
         }),
+        None if allowed.place && ground == Ground::Room => {
+            let (first, bounds) = (Precedence::AHEAD_OF_ALL, &mut Bounds::default());
+            let room = nearest(context, request, first, None, known.as_of, bounds);
+            room.map(|_| for_room(unknown, Plan::new()))
+        }
         None => held.map(|booking| booking.kept.clone()),
     }
 }

@@ -19,8 +19,8 @@ pub struct BookingId(pub u64);
 pub struct Kept {
     pub ground: Ground,
     pub start: Start,
-    /// There are none if it keeps quota alone. If a change has taken some away, the booking fails its
-    /// next check.
+    /// There are none if it keeps quota alone. Any other booking that lacks some fails its check, and is planned
+    /// afresh.
     pub tasks: Plan,
     /// The tasks that must stop for it. They have been told to if it starts `AfterVictims`.
     /// Otherwise they are still protected, and its time is when that ends.
@@ -57,6 +57,11 @@ impl Kept {
 
     pub fn is_quota_only(&self) -> bool {
         matches!(self.ground, Ground::Limit | Ground::Guarantees)
+    }
+
+    /// Whether it keeps nothing but its place in the line, until the bookings ahead leave it room.
+    pub fn is_place_only(&self) -> bool {
+        self.ground == Ground::Room && self.tasks.is_empty() && !self.has_time()
     }
 
     /// Whether it waits only for tasks that are about to end: they are stopping, or their durations

@@ -77,6 +77,7 @@ impl<'a> Precedence<'a> {
             {
                 this.keeping_times()
             }
+            _ if booking.kept.is_place_only() => this.keeping_times(),
             _ => this,
         }
     }

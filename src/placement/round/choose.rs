@@ -288,7 +288,8 @@ impl<'a> Chooser<'a> {
         let (context, precedence, kept, of_best) =
             found.min_by_key(|(context, precedence, kept, _)| {
                 let is_on_any = !context.key_of(self.request).ways.is_empty();
-                (is_on_any, precedence.rank.tier, Moment::of(kept.start, context.scene.now()))
+                let start = Moment::of(kept.start, context.scene.now());
+                (kept.is_place_only(), is_on_any, precedence.rank.tier, start)
             })?;
         *learned = of_best;
         Some(steps_to_keep(context, self.request, precedence, kept))
@@ -328,8 +329,8 @@ pub fn allowed(
         return None;
     }
     if scene.key_of(request).is_repair {
-        let allowed =
-            Allowed { room: Some(Ground::Repair), quota: scene.fairness.quotas.are_set() };
+        let quota = scene.fairness.quotas.are_set();
+        let allowed = Allowed { room: Some(Ground::Repair), quota, place: false };
         return may_be_repaired(context, request).then_some(allowed);
     }
     let config = scene.model.config();
@@ -353,6 +354,7 @@ pub fn allowed(
         },
         quota: scene.fairness.quotas.are_set()
             && !for_quota.any(|other| precedence.is_bound_by(other)),
+        place: is_senior || precedence.booking(scene).is_some_and(|own| own.kept.is_place_only()),
     };
     let is_worth_it = (allowed.room.is_some() || allowed.quota)
         && failures.could_ever_fit(request, context)

@@ -1,12 +1,17 @@
 //! Places for bookings go to the lowest shares, and those could take them all for ever. So once all places
 //! are held by requests that came much later, the one that has waited longest gets one place more.
+//!
+//! A booking whose end nobody knows leaves none of its room to those behind it. Such bookings could follow each other
+//! for ever too. So if they leave that request no room, it books its place in the line alone.
+
+use std::cmp::Ordering::{Equal, Greater, Less};
 
 use rustc_hash::FxHashSet;
 
 use super::Round;
 use super::choose::{Chooser, Steps};
 use super::failures::Failures;
-use crate::api::BookingSize;
+use crate::api::{BookingSize, Ground};
 use crate::placement::book::Learned;
 use crate::placement::bookings::{Booking, BookingId, Scene};
 use crate::placement::model::RequestState;
@@ -40,13 +45,24 @@ fn is_long_before(scene: Scene<'_>, one: Option<Time>, other: Option<Time>) -> b
     one < other && one.map(|time| time.after(head_start)) <= other
 }
 
+/// The earliest that any request could book whose booking may keep others of a size from having one. There is none if
+/// the one place more is taken.
+fn first_in_the_way(scene: Scene<'_>, size: BookingSize) -> Option<Time> {
+    let is_endless = |booking: &&Booking| {
+        matches!(booking.kept.ground, Ground::Room | Ground::QuotaAndRoom)
+            && booking.end(scene.now()) == Time::NEVER
+    };
+    let since = |booking: &Booking| scene.model.bookable_at(scene.request(booking.request));
+    match scene.bookings.for_room(size).len().cmp(&scene.model.config().most_bookings()) {
+        Less => scene.bookings.iter().filter(is_endless).filter_map(since).min(),
+        Equal => holders(scene, size).filter_map(|holder| holder.0).min(),
+        Greater => None,
+    }
+}
+
 fn steps_for(context: Context<'_>, size: BookingSize, failures: &mut Failures) -> Option<Steps> {
     let scene = context.scene;
-    if scene.bookings.for_room(size).len() != scene.model.config().most_bookings() {
-        return None;
-    }
-    let (earliest, mut tried) =
-        (holders(scene, size).filter_map(|holder| holder.0).min()?, FxHashSet::default());
+    let (earliest, mut tried) = (first_in_the_way(scene, size)?, FxHashSet::default());
     let is_far_ahead = |request: &&RequestState| {
         is_long_before(scene, scene.model.bookable_at(request), Some(earliest))
     };
