@@ -240,6 +240,10 @@ impl Cluster {
         self.excess.keys().copied()
     }
 
+    pub fn is_overdrawn(&self, position: Position) -> bool {
+        self.excess.contains_key(&self.id_at(position))
+    }
+
     /// What each agent that has shrunk holds beyond its total.
     pub fn excesses(&self) -> impl Iterator<Item = Cow<'_, Resources>> {
         self.overdrawn().map(|id| {

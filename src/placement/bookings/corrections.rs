@@ -11,6 +11,7 @@ use super::timeline::Timelines;
 use super::{Moment, Scene};
 use crate::cluster::{ChangeMark, Position, Room};
 use crate::fairness::{Stops, plain_amount};
+use crate::id::TaskId;
 use crate::placement::model::Task;
 use crate::resources::Amount;
 use crate::time::Time;
@@ -31,7 +32,7 @@ pub struct Corrections {
     pub(super) amounts: Amounts,
     if_spared: OnceCell<Amounts>,
     at_worst: OnceCell<Amounts>,
-    /// Corrections last for a round or less. Meanwhile they keep what is worked out of the future.
+    /// Corrections last for a round at most. Meanwhile they keep what is worked out of the future.
     outages: OnceCell<Outages>,
     later: RefCell<(ChangeMark, BTreeMap<Moment, Amounts>)>,
     pub timelines: Timelines,
@@ -107,6 +108,18 @@ impl Corrections {
     /// Those of the present.
     pub fn now(scene: Scene<'_>) -> Self {
         Self { amounts: amounts_now(scene, Stops::Done), ..Self::default() }
+    }
+
+    /// Whether they change if a task is told to stop.
+    pub fn rest_on(task: TaskId, scene: Scene<'_>) -> bool {
+        let position = scene.position_of(task);
+        !scene.cluster.masks.usable.get(position) || scene.cluster.is_overdrawn(position)
+    }
+
+    /// Whether they are what they would be if they were worked out afresh. Only the fuzzer asks.
+    pub fn are_current(&self, scene: Scene<'_>) -> bool {
+        self.amounts == amounts_now(scene, Stops::Done)
+            && self.if_spared.get().is_none_or(|known| *known == amounts_now(scene, Stops::Spared))
     }
 
     /// The amounts of the present, if every stopping task were spared.

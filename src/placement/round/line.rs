@@ -43,7 +43,10 @@ pub fn review(
             return true;
         }
         let before = round.steps;
-        round.correct_quota();
+        assert!(
+            !cfg!(fuzzing) || round.corrections.are_current(round.scene()),
+            "a step has changed the corrections"
+        );
         let yielded = std::mem::take(&mut reviews.yielded);
         let is_partial = round.is_in_a_hurry && reviews.ordered_at.is_some();
         if !is_partial && reviews.ordered_at.replace(before) != Some(before) {

@@ -127,7 +127,12 @@ impl Round<'_> {
         if let Some(changed) = &mut self.changed {
             changed.extend(step.members(self.writer.scene()));
         }
+        let changes_corrections = matches!(&step, Step::Evict { victims, .. }
+            if victims.iter().any(|victim| Corrections::rest_on(victim.0, self.scene())));
         self.writer.apply(step, self.outcome);
+        if changes_corrections {
+            self.correct_quota();
+        }
     }
 
     #[inline]
@@ -152,7 +157,8 @@ impl Round<'_> {
         failures.retire(&gained, self.context());
     }
 
-    /// Follows the naming of victims, which may be on agents that are out of use. The timelines follow each step.
+    /// Works the corrections out afresh, apart from their timelines, which follow each step.
+    #[cold]
     fn correct_quota(&mut self) {
         let new = Corrections::now(self.scene());
         self.corrections.timelines = std::mem::replace(&mut self.corrections, new).timelines;
