@@ -204,6 +204,15 @@ impl<'a> QuotaOutlook<'a> {
             .peekable();
         within.peek().is_some() && within.all(|is_within| is_within)
     }
+
+    /// The same, if none of the batches that wait for victims were to start.
+    pub fn covers_unclaimed(&self, role: &Role, held: impl Fn(&Name) -> Option<Amount>) -> bool {
+        let claimed = |name: &Name| {
+            let line = self.lines(role).get(self.quotas.index_of(name)?)?;
+            Some(line.claimed - if self.is_of_owed { line.yielding } else { 0 })
+        };
+        self.covers(role, |name| Some(held(name)? - claimed(name)?))
+    }
 }
 
 #[derive(Clone)]

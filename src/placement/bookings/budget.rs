@@ -38,7 +38,7 @@ fn least(a: Option<Amount>, b: Option<Amount>) -> Option<Amount> {
 }
 
 /// Whether a batch would be firm in the metered name at `index`. A preemptible one is lent nothing that a
-/// guarantee of other names would then protect.
+/// guarantee of other names would then protect. Batches that have yet to start make no difference to that.
 fn is_firm(
     quotas: &Quotas,
     outlook: &QuotaOutlook<'_>,
@@ -47,9 +47,22 @@ fn is_firm(
     index: usize,
 ) -> bool {
     let is_covered = |above: &Role| {
-        !quotas.is_guaranteed(above, index) && outlook.covers(above, |n| key.total(n))
+        !quotas.is_guaranteed(above, index) && outlook.covers_unclaimed(above, |n| key.total(n))
     };
     !(key.preemptible && quotas.lends) || role.lineage().any(is_covered)
+}
+
+/// Whether a preemptible batch could come to be [firm](is_firm) in the metered name at `index`, were less to run.
+fn may_become_firm(quotas: &Quotas, role: &Role, key: &ClassKey, index: usize) -> bool {
+    role.lineage().any(|above| {
+        !quotas.is_guaranteed(above, index)
+            && metered(quotas, key).any(|other| quotas.is_guaranteed(above, other))
+    })
+}
+
+/// The indexes of the metered names that a batch asks for.
+fn metered(quotas: &Quotas, key: &ClassKey) -> impl Iterator<Item = usize> {
+    key.totals.iter().chain(key.open_totals()).filter_map(|(name, _)| quotas.index_of(name))
 }
 
 /// What a firm batch may take, where so much is `owed` in all and the cluster has so much to `spare` beyond that.
@@ -133,6 +146,29 @@ impl Budget {
         }
     }
 
+    /// Whether the guarantees of others would allow a batch that borrows even if it came to be firm.
+    pub(super) fn allows_if_firm(
+        &self,
+        quotas: &Quotas,
+        outlook: &QuotaOutlook<'_>,
+        corrections: &[Amount],
+        role: &Role,
+        key: &ClassKey,
+    ) -> bool {
+        let allows = |&Cap { index, most, .. }: &Cap| {
+            let firm = outlook.path(role).allowance(index, Grant::FirmTask(Stops::Done));
+            let owed = outlook.firmly_owed(index);
+            let spare = outlook.untaken(index) + corrections[index] - owed;
+            left_by_guarantees(firm, owed, spare).is_none_or(|left| most <= left)
+        };
+        !(key.preemptible && quotas.lends)
+            || self
+                .caps
+                .iter()
+                .filter(|cap| may_become_firm(quotas, role, key, cap.index))
+                .all(allows)
+    }
+
     /// Keeps only what `other`, which is for the same batch, allows too.
     pub(super) fn narrow_to(&mut self, other: &Self) {
         self.depends_on_agent |= other.depends_on_agent;
@@ -192,22 +228,15 @@ pub enum Concern {
 
 impl Concern {
     pub fn of(quotas: &Quotas, role: &Role, key: &ClassKey) -> Self {
-        let metered = || {
-            key.totals.iter().chain(key.open_totals()).filter_map(|(name, _)| quotas.index_of(name))
-        };
         let may_be_held_back = |index| {
-            let may_be_covered = |above: &Role| {
-                !quotas.is_guaranteed(above, index)
-                    && metered().any(|other| quotas.is_guaranteed(above, other))
-            };
             quotas.is_promised(index)
-                && (!(key.preemptible && quotas.lends) || role.lineage().any(may_be_covered))
+                && (!(key.preemptible && quotas.lends) || may_become_firm(quotas, role, key, index))
         };
-        if metered().any(may_be_held_back) {
+        if metered(quotas, key).any(may_be_held_back) {
             return Self::Everybody;
         }
         let is_limited = |index| quotas.allowance(role, index, Grant::FirstInLine).room.is_some();
-        if metered().any(is_limited) { Self::OwnBranch } else { Self::Nobody }
+        if metered(quotas, key).any(is_limited) { Self::OwnBranch } else { Self::Nobody }
     }
 }
 

@@ -167,13 +167,14 @@ impl<'a> Budgets<'a> {
             let looks_ahead = window.start != present || bookings.by_time().next().is_some();
             let worst = (looks_ahead && self.may_corrections_change())
                 .then(|| self.corrections.at_worst(self.scene));
+            let corrections = worst.unwrap_or(&self.corrections.amounts);
             // A booking that is counted as running hides the guarantee that it would use.
             let is_plentiful = |cap: &Cap| {
-                let untaken = outlook.untaken(cap.index)
-                    + worst.unwrap_or(&self.corrections.amounts)[cap.index];
+                let untaken = outlook.untaken(cap.index) + corrections[cap.index];
                 !fairness.quotas.is_promised(cap.index) || cap.most <= untaken
             };
             ((bookings.is_empty() && !looks_ahead) || cautious.caps.iter().all(is_plentiful))
+                && cautious.allows_if_firm(&fairness.quotas, &outlook, corrections, role, key)
                 && worst.is_none_or(|corrections| {
                     allows(&self.with_corrections(corrections, &outlook, role, key, present))
                 })
