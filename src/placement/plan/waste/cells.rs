@@ -2,6 +2,8 @@
 //!
 //! More memory never adds waste. So no agent of a cell scores better than its roomiest would, and a search
 //! goes through the cells in the order of that bound. It mostly ends at the first agent that it scores.
+//!
+//! A task that asks for more cpus or memory never wastes less. So tasks that are nearly alike share one order.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -41,6 +43,12 @@ type Likeness = (Waste, Idle);
 
 fn likeness(Scored { idle, waste }: &Scored) -> Likeness {
     (*waste, Idle { mem: step(idle.mem) as u64, ..idle.clone() })
+}
+
+/// The ask whose order a task uses: its cpus and memory go down to powers of two.
+fn rounded_down([cpus, mem, devices]: Ask) -> Ask {
+    let round = |amount: u64| amount.checked_ilog2().map_or(0, |log| 1 << log);
+    [round(cpus), round(mem), devices]
 }
 
 #[derive(Clone)]
@@ -147,7 +155,8 @@ impl Cells {
 
     /// All agents on which a task may have the same score as the [`best`](Self::best), unless that was found one by one.
     pub fn tied(&self, ask: Ask, (waste, idle, _): Score) -> Option<Bits> {
-        let order = self.orders.get(&ask).filter(|order| order.read == self.log.len())?;
+        let order =
+            self.orders.get(&rounded_down(ask)).filter(|order| order.read == self.log.len())?;
         let mut agents = Bits::default();
         for &Reverse((bound, entry)) in &order.cells {
             if bound.0 <= waste && bound.1 == idle {
@@ -166,7 +175,7 @@ impl Cells {
         fits: impl Fn(Position) -> bool,
     ) -> Option<Score> {
         let one_by_one = || best_of(agents.iter(), &rank, &fits);
-        let (count, in_use) = (agents.count(), self.by_likeness.len());
+        let (count, in_use, least) = (agents.count(), self.by_likeness.len(), rounded_down(ask));
         if self.listed > MOST_LISTINGS * (in_use + SPARE_CELLS)
             || self.log.len() > 2 * in_use + SPARE_ENTRIES
         {
@@ -174,12 +183,12 @@ impl Cells {
         }
         // Where the agents are few, even a look at each cell costs more.
         let is_few = count < in_use && count < self.of_agent.len() / FEW_AGENTS;
-        if count <= SCORED_ONE_BY_ONE || (is_few && !self.orders.contains_key(&ask)) {
+        if count <= SCORED_ONE_BY_ONE || (is_few && !self.orders.contains_key(&least)) {
             return one_by_one();
         }
         let Self { cells, log, orders, listed, .. } = self;
         let current = |entry: usize| log[entry].devices.map(|_| &cells[log[entry].index]);
-        let order = orders.entry(ask).or_default();
+        let order = orders.entry(least).or_default();
         let (read, before) = (std::mem::replace(&mut order.read, log.len()), order.cells.len());
         let mut new = Vec::new();
         for (entry, logged) in (read..).zip(&log[read..]) {
@@ -187,7 +196,7 @@ impl Cells {
                 let cell = &cells[logged.index];
                 new.extend(
                     cell.roomiest
-                        .rank(cell.agents.first(), ask, measure)
+                        .rank(cell.agents.first(), least, measure)
                         .map(|bound| Reverse((bound, entry))),
                 );
             }
@@ -205,8 +214,11 @@ impl Cells {
             order.cells.pop();
             let Some(cell) = current(entry) else { continue };
             visited.push(Reverse(((bound.0, bound.1, cell.agents.first()), entry)));
-            for position in cell.agents.among(agents) {
-                if best.is_some_and(|best| best < (bound.0, bound.1, position)) {
+            let mut usable = cell.agents.among(agents).peekable();
+            let own_bound = usable.peek().and_then(|&at| cell.roomiest.rank(at, ask, measure));
+            let Some((waste, idle, _)) = own_bound else { continue };
+            for position in usable {
+                if best.is_some_and(|best| best < (waste, idle, position)) {
                     break;
                 }
                 best = rank(position)
