@@ -330,6 +330,11 @@ impl Quotas {
         self.accounts.get(role).map_or(&[], |account| &account.lines)
     }
 
+    #[inline]
+    pub fn prefetch(&self, role: &Role) {
+        self.lines(role).iter().for_each(crate::prefetch::all);
+    }
+
     /// Refuses a quota that would leave the tree inconsistent.
     pub fn check(&self, role: &Role, quota: &Quota) -> Result<()> {
         let mut names: Vec<_> = mentioned(quota).collect();

@@ -68,6 +68,18 @@ impl Queue {
         self.heads.first_key_value().map_or(Grade::LOWEST, |(place, _)| place.grade.0)
     }
 
+    /// Fetches the front of the queue.
+    #[inline]
+    pub fn prefetch(&self) {
+        if let Some((place, head)) = self.heads.first_key_value() {
+            let (places, heads) = (std::ptr::from_ref(place), std::ptr::from_ref(head));
+            for at in [0, 2, 4] {
+                crate::prefetch::line(places.wrapping_add(at));
+                crate::prefetch::line(heads.wrapping_add(at));
+            }
+        }
+    }
+
     /// All its requests, in no particular order.
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
         self.by_class.iter().map(|(&(class, place), &request)| Entry { place, request, class })

@@ -172,7 +172,7 @@ impl Failures {
             return true;
         }
         let key = classes.key(class);
-        let is_new = !self.has_ever_failed(class);
+        let is_new = self.has_any() && !self.has_ever_failed(class);
         let mut is_like_others = || {
             let family = self.families.get_mut(&Likeness::of(key));
             family.is_some_and(|family| family.rules_out(key, context))

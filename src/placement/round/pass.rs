@@ -12,8 +12,10 @@ use super::priorities::Priorities;
 use super::reviews::Reviews;
 use super::saturation::Saturation;
 use super::turn::Turn;
+use crate::cluster::Bits;
 use crate::fairness::{Draws, Hierarchy, Pass, Seed, View};
 use crate::id::NodeId;
+use crate::placement::bookings::Scene;
 use crate::placement::evict;
 use crate::placement::model::ClassId;
 use crate::prefetch;
@@ -95,13 +97,32 @@ impl Walk<'_, '_> {
         }
         let branches = tree.waiting_branches();
         self.saturation = Saturation::new(self.round.scene());
-        for (branch, _) in branches.into_iter().filter(|(_, is_nested)| *is_nested) {
+        let nested = branches.into_iter().filter(|(_, is_nested)| *is_nested);
+        let (nested, mut with_room) =
+            (Vec::from_iter(nested.map(|found| found.0)), Bits::default());
+        for (at, &branch) in nested.iter().enumerate() {
+            self.prefetch_first_of(&nested[at + 1..]);
             while let Some(member) = self.round.scene().fairness.tree.first_waiting(branch) {
-                let Some(turn) = self.would_not_act(member) else { break };
+                let Some(turn) = self.would_not_act(member, &mut with_room) else { break };
                 self.reorder(member, turn);
             }
         }
         self.restart_hierarchy();
+    }
+
+    /// Fetches what is about to be read of the first members of the next `branches`.
+    fn prefetch_first_of(&self, branches: &[NodeId]) {
+        let Scene { model, fairness, .. } = self.round.scene();
+        let first = |at: usize| fairness.tree.first_waiting(*branches.get(at)?);
+        if let Some(member) = first(3) {
+            prefetch::all(&model.queues()[member]);
+            prefetch::all(&self.order.cursors[member]);
+            fairness.tree.prefetch(member);
+        }
+        if let Some(member) = first(1) {
+            model.queues()[member].prefetch();
+            fairness.quotas.prefetch(fairness.tree.role(member));
+        }
     }
 
     fn give_turns(&mut self) {

@@ -10,7 +10,7 @@ use super::failures::last_in_line;
 use super::options::{Footing, Options};
 use super::pass::Walk;
 use crate::Limits;
-use crate::cluster::Position;
+use crate::cluster::{Bits, Position};
 use crate::fairness::Pass;
 use crate::id::NodeId;
 use crate::placement::apply::Step;
@@ -185,8 +185,9 @@ impl Walk<'_, '_> {
         })
     }
 
-    /// What the member's turn would come to, if it is plain that it would do nothing.
-    pub(super) fn would_not_act(&mut self, member: NodeId) -> Option<Turn> {
+    /// What the member's turn would come to, if it is plain that it would do nothing. The classes
+    /// `with_room` are known to have some, and it adds to them.
+    pub(super) fn would_not_act(&mut self, member: NodeId, with_room: &mut Bits) -> Option<Turn> {
         let holder = &Holder::new(member);
         let options = self.options(holder);
         if options.are_any() {
@@ -198,7 +199,8 @@ impl Walk<'_, '_> {
                 Err(turn) => return Some(turn),
             };
             let context = self.round.context();
-            if self.failures.has_room(entry.class, context) {
+            if with_room.get(entry.class.index()) || self.failures.has_room(entry.class, context) {
+                with_room.insert(entry.class.index());
                 let (budget, request) =
                     (self.budget_of(entry), context.scene.request(entry.request));
                 if budget.forbids() && self.is_out_of_quota(holder, entry) {
