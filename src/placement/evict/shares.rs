@@ -15,6 +15,11 @@ const PART_WITH_HISTORY: f64 = 0.5;
 /// enough, a large cluster would lose most of its preemptible work round after round, and be no fairer for it.
 const PART_OF_A_DEPARTMENT: f64 = 0.95;
 
+/// The part of what a side is left with that the side which evicts from it may come to.
+fn part(has_history: bool) -> f64 {
+    if has_history { PART_WITH_HISTORY } else { 1.0 }
+}
+
 /// The most that a batch's side may come to, however little it takes from a `node`. No victim may be supposed gone.
 pub(super) fn bar(node: NodeId, outlook: &Outlook<'_>, tree: &Tree) -> f64 {
     if tree.has_several_roles(node) {
@@ -68,7 +73,7 @@ impl Shares {
 
     /// No node that is left with a `present` share has a higher ceiling.
     pub fn ceiling_of(present: f64, has_history: bool) -> f64 {
-        if has_history { present * PART_WITH_HISTORY } else { present }
+        present * part(has_history)
     }
 
     /// Whether these are at least as high as some `others`.
@@ -78,7 +83,7 @@ impl Shares {
 
     /// The least present share that a side may be left with, by a batch whose side comes to these.
     pub fn least_left(self) -> f64 {
-        if self.with_history.is_some() { self.present / PART_WITH_HISTORY } else { self.present }
+        self.present / part(self.with_history.is_some())
     }
 
     pub fn are_within(self, ceiling: Self, lull: Option<&Lull>) -> bool {

@@ -43,15 +43,24 @@ pub(super) fn wanted(job: &Job<'_>, demand: &Demand) -> u64 {
     request.map_or(demand.tasks, |request| request.progress().wanted[demand.part])
 }
 
+/// The agents of a domain on which the index shows that a finder may have room.
+#[inline]
+pub(super) fn likely_in(
+    finder: &Finder<'_>,
+    domain: GroupId,
+    groups: &Groups,
+) -> impl Iterator<Item = Position> {
+    let words = groups.get(domain).agents.words().iter();
+    words.flat_map(|&(at, word)| ones(at, word & finder.agents().word(at)))
+}
+
 /// How many tasks a finder has room for in a domain. It stops counting at `enough`.
 fn count_in(finder: Option<&Finder<'_>>, domain: GroupId, enough: u64, groups: &Groups) -> u64 {
     let (Some(finder), mut room) = (finder, 0u64) else { return 0 };
-    for &(at, word) in groups.get(domain).agents.words() {
-        for position in ones(at, word & finder.agents().word(at)) {
-            room = room.saturating_add(finder.capacity(position));
-            if room >= enough {
-                return room;
-            }
+    for position in likely_in(finder, domain, groups) {
+        room = room.saturating_add(finder.capacity(position));
+        if room >= enough {
+            break;
         }
     }
     room

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::domains::{DomainCounts, domain_counts};
-use super::gang_room::{GangRoom, wanted};
+use super::gang_room::{GangRoom, likely_in, wanted};
 use super::sums::keep_large_enough;
 use super::{Finder, Job, Planner, Rejection, SearchCache, Trial};
 use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
@@ -77,14 +77,7 @@ pub(super) fn plan_beside_its_gang(
     // The first is mostly full, and the index shows that for much less than a search costs.
     let spent = Spent::new();
     let finder = Finder::new(trial, job, 0, &spent)?;
-    domains.retain(|domain| {
-        groups
-            .get(*domain)
-            .agents
-            .words()
-            .iter()
-            .any(|&(at, word)| finder.agents().word(at) & word != 0)
-    });
+    domains.retain(|domain| likely_in(&finder, *domain, &groups).next().is_some());
     drop(finder);
     domains.into_iter().find_map(|domain| {
         let agents = agents_in(domain, &groups, job);
