@@ -200,6 +200,7 @@ pub struct Bookings {
     by_role: FxHashMap<Role, BTreeSet<(Reverse<Grade>, Rank)>>,
     for_room: [BTreeSet<Rank>; BookingSize::COUNT],
     for_quota: FxHashMap<Role, BTreeSet<Rank>>,
+    for_guarantees: BTreeSet<BookingId>,
     by_time: BTreeSet<(Time, BookingId)>,
     untimed: BTreeSet<BookingId>,
     in_domains: BTreeSet<(Reverse<u64>, BookingId)>,
@@ -376,9 +377,9 @@ impl Bookings {
         self.for_quota.get(role).into_iter().flatten().copied()
     }
 
-    /// Those of all roles, in no particular order.
-    fn all_for_quota(&self) -> impl Iterator<Item = &Booking> {
-        self.for_quota.values().flatten().filter_map(|&rank| self.at(rank))
+    /// The bookings that only others' guarantees hold up, repairs among them.
+    fn for_guarantees(&self) -> impl Iterator<Item = &Booking> {
+        self.for_guarantees.iter().map(|id| &*self.all[id])
     }
 
     /// A second booking that some role has for its quota.
@@ -459,6 +460,9 @@ impl Bookings {
             Ground::Limit | Ground::Guarantees | Ground::QuotaAndRoom => {
                 list_under(&mut self.for_quota, role, rank, sign)
             }
+        }
+        if kept.ground == Ground::Guarantees {
+            sign.list(&mut self.for_guarantees, id);
         }
         if matches!(kept.start, Start::At(_))
             && !kept.is_quota_only()

@@ -281,9 +281,8 @@ impl<'a> Precedence<'a> {
             move |b: &Booking| self.role.is_some_and(|own| *own.0 == b.role && b.grade < own.1);
         let lower =
             self.role.into_iter().flat_map(move |(role, grade)| bookings.below(role, grade));
-        let for_quota =
-            (self.has_booked_time && waits.contains(&Wait::Time)).then(|| bookings.all_for_quota());
-        let passed = for_quota
+        let passed = (self.has_booked_time && waits.contains(&Wait::Time))
+            .then(|| bookings.for_guarantees())
             .into_iter()
             .flatten()
             .filter(move |b| self.passes_for_its_time(b) && !is_lower(b));
