@@ -1,9 +1,9 @@
 //! What a member's requests might do, although they have no room behind the whole line. It is worked out once
 //! for a turn, and refuses most requests of a long queue without a search.
 
-use crate::api::Tier;
+use crate::api::{Start, Tier};
 use crate::id::NodeId;
-use crate::placement::bookings::{Scene, may_be_owed};
+use crate::placement::bookings::{Booking, Precedence, Scene, Wait, may_be_owed};
 use crate::placement::evict::{Screen, VictimCache, has_newcomers};
 use crate::placement::model::{Entry, Grade};
 use crate::placement::plan::Context;
@@ -94,5 +94,13 @@ pub fn may_name_newcomers(scene: Scene<'_>) -> bool {
     let (tree, victims) = (&scene.fairness.tree, VictimCache::between_rounds());
     let waiting = |(branch, _)| tree.waiting_members(branch);
     let may_evict = |member| Footing::new(scene, member, &victims, false).options.evict;
-    has_newcomers(scene) && tree.waiting_branches().into_iter().flat_map(waiting).any(may_evict)
+    // A footing counts the claims of the whole line, and a booking only those ahead of it.
+    let passes_a_claim = |booking: &Booking| {
+        let place = Precedence::of_booking(scene, booking);
+        booking.kept.start != Start::AfterVictims
+            && place.unbound_among(&Wait::IMMINENT, Tier::Other, scene).next().is_some()
+    };
+    has_newcomers(scene)
+        && (tree.waiting_branches().into_iter().flat_map(waiting).any(may_evict)
+            || scene.bookings.iter().any(passes_a_claim))
 }
