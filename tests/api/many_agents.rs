@@ -119,6 +119,43 @@ fn a_long_queue_takes_one_more_round_and_starts_the_same_tasks() {
 }
 
 #[test]
+fn a_round_that_stops_early_tells_no_time_that_it_has_given_away() {
+    let replay =
+        &mut Replay::new(Config::default().hold_after(Duration::from_secs(20)).bookings(3));
+    add_agents(replay, 2, "gpu:2");
+    for team in ["a", "b"] {
+        run(replay, json!({"op": "add_framework", "framework": team, "roles": [team]}));
+    }
+    run(replay, json!({"op": "set_quota", "role": "idle", "guarantees": "gpu:1"}));
+    let ask = |replay: &mut Replay, team, name: &str, gpus, duration: Option<u32>, priority| {
+        let line = json!({"op": "request", "framework": team, "request": name,
+            "resources": format!("gpu:{gpus}"), "duration": duration, "priority": priority});
+        run(replay, line);
+    };
+    let wait = |replay: &mut Replay| run(replay, json!({"op": "advance", "seconds": 10}));
+    for (name, duration, priority) in [("b1", 40, 0), ("b2", 50, 0), ("old", 60, 1), ("b3", 30, 0)]
+    {
+        ask(replay, "b", name, 2, Some(duration), priority);
+    }
+    settle(replay);
+    wait(replay);
+    ask(replay, "a", "a1", 2, Some(40), 0);
+    ask(replay, "a", "last", 2, None, 0);
+    wait(replay);
+    settle(replay);
+    wait(replay);
+    ask(replay, "a", "small", 1, None, 0);
+    ask(replay, "b", "urgent", 2, Some(10), 1);
+    settle(replay);
+    (0..5000).for_each(|number| ask(replay, "a", &format!("large{number}"), 4, None, 0));
+    run(replay, json!({"op": "finish", "framework": "b", "task": "old.1"}));
+
+    assert_eq!(run(replay, json!({"op": "place"}))["placements"][0]["task"], "urgent.1");
+    let told = run(replay, json!({"op": "explain", "framework": "a", "request": "last"}));
+    assert_eq!(told["starts_at"], 30 + 10 + 40 + 50 + 30 + 40, "{told}");
+}
+
+#[test]
 fn a_task_gets_the_one_booked_agent_whose_booking_starts_after_it_ends() {
     let replay = &mut with_a_team(Config::default().hold_after(Duration::ZERO).bookings(100));
     add_agents(replay, 100, "gpu:4");

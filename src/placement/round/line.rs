@@ -27,6 +27,10 @@ pub struct Yield {
     pub to_priority: bool,
 }
 
+impl Yield {
+    pub const TO_NOBODY: Self = Self { to_owed: false, to_priority: false };
+}
+
 /// Goes down the line until nothing changes. A round in a hurry does so once, and then returns only to the bookings
 /// that have put off their start. Returns `false` if some booking has more to do.
 pub fn review(
@@ -144,6 +148,26 @@ pub fn mend(
     tend_each(round, broken, reviews, failures, Yield { to_owed: true, to_priority: true });
 }
 
+/// Plans afresh the bookings that no longer hold, and looks for no gain for the others. Without this, a round that
+/// stops early would tell times that it has already given away.
+pub fn correct_times(round: &mut Round<'_>, reviews: &mut Reviews, failures: &mut Failures) {
+    if round.scene().bookings.last_time().is_none() {
+        return;
+    }
+    ranks::put_in_order(round);
+    for id in Vec::from_iter(round.scene().bookings.iter().map(|booking| booking.id)) {
+        let context = round.context();
+        let is_broken = context.scene.bookings.get(id).is_some_and(|booking| {
+            let has_same_room = reviews.has_same_room(booking, context.scene);
+            !holds(context.in_way(&context.booked_way(booking)), booking, has_same_room)
+        });
+        if is_broken {
+            tend_each(round, vec![id], reviews, failures, Yield::TO_NOBODY);
+        }
+    }
+    trim(round);
+}
+
 /// Ends the last bookings, where there are more than may be.
 pub fn trim(round: &mut Round<'_>) {
     while let Some(surplus) =
@@ -200,16 +224,11 @@ impl Review<'_> {
     /// The next steps for a booking.
     fn tend<'a>(&mut self, context: Context<'a>, booking: &'a Booking) -> Steps {
         let scene = context.scene;
-        let known = self.reviews.take(booking, scene);
-
-        let has_same_room = known.as_ref().is_some_and(|known| known.is_unchanged)
-            && booking.kept.tasks.len() as u64 == booking.key.tasks()
-            && booking.key.owner.is_none()
-            && (booking.kept.has_time() || scene.cluster.masks.closing.is_empty());
+        let has_same_room = self.reviews.has_same_room(booking, scene);
+        let mut learned = self.reviews.take(booking, scene);
         if !holds(context, booking, has_same_room) {
             return self.plan_afresh(context, booking);
         }
-        let mut learned = known.map(|known| known.learned).unwrap_or_default();
         let steps = self.improve(context, booking, &mut learned);
         if !booking.kept.is_quota_only() {
             self.reviews.remember(booking, scene.cluster.changes.mark(), learned);

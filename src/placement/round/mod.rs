@@ -200,8 +200,9 @@ fn serve(
         }
         if is_queue_long {
             // This starts the bookings that have let others go first, which they would do again in every round.
-            line::review(round, reviews, failures, Yield { to_owed: false, to_priority: false });
+            line::review(round, reviews, failures, Yield::TO_NOBODY);
             if round.has_acted() {
+                line::correct_times(round, reviews, failures);
                 break;
             }
             round.is_in_a_hurry = false;

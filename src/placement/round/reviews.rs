@@ -21,10 +21,12 @@ struct Reviewed {
     learned: Learned,
 }
 
-pub struct Recalled {
-    pub learned: Learned,
-    /// None of the booking's own agents has changed.
-    pub is_unchanged: bool,
+impl Reviewed {
+    fn applies_to(&self, booking: &Booking, scene: Scene<'_>) -> bool {
+        (self.rank, self.grade) == (booking.rank, booking.grade)
+            && Arc::ptr_eq(&self.key, &booking.key)
+            && scene.cluster.changes.since(self.mark).is_some()
+    }
 }
 
 #[derive(Default)]
@@ -70,21 +72,21 @@ impl Reviews {
         self.known.insert(booking.id, Reviewed { rank, grade, key, mark, learned });
     }
 
-    /// What has been learned for a booking, if that is still of use.
-    pub fn take(&mut self, booking: &Booking, scene: Scene<'_>) -> Option<Recalled> {
-        let Reviewed { rank, grade, key, mark, learned } = self.known.remove(&booking.id)?;
-        let changes = &scene.cluster.changes;
-        let is_same =
-            (rank, grade) == (booking.rank, booking.grade) && Arc::ptr_eq(&key, &booking.key);
-        if !is_same || changes.since(mark).is_none() {
-            return None;
-        }
-        self.last_changes.catch_up(changes);
-        let is_unchanged = booking
-            .kept
-            .tasks
-            .iter()
-            .all(|task| !self.last_changes.has_changed(task.position, mark));
-        Some(Recalled { learned: learned.true_at(mark), is_unchanged })
+    /// Whether a booking's agents are known to have the room that they had at its last check.
+    pub fn has_same_room(&mut self, booking: &Booking, scene: Scene<'_>) -> bool {
+        let known = self.known.get(&booking.id).filter(|known| known.applies_to(booking, scene));
+        let Some(&Reviewed { mark, .. }) = known else { return false };
+        self.last_changes.catch_up(&scene.cluster.changes);
+        let tasks = &booking.kept.tasks;
+        tasks.iter().all(|task| !self.last_changes.has_changed(task.position, mark))
+            && tasks.len() as u64 == booking.key.tasks()
+            && booking.key.owner.is_none()
+            && (booking.kept.has_time() || scene.cluster.masks.closing.is_empty())
+    }
+
+    /// What has been learned for a booking, as far as that is still of use.
+    pub fn take(&mut self, booking: &Booking, scene: Scene<'_>) -> Learned {
+        let known = self.known.remove(&booking.id).filter(|known| known.applies_to(booking, scene));
+        known.map(|known| known.learned.true_at(known.mark)).unwrap_or_default()
     }
 }
