@@ -46,6 +46,7 @@ impl Allowance {
             Grant::AnyTask => {
                 room(line.consumed + line.booked + (line.claimed - line.leaving).max(0))
             }
+            Grant::BesideClaims => room(line.consumed + line.booked + line.claimed),
             Grant::LaterTask => room(line.consumed + line.booked + line.claimed - line.leaving),
             Grant::FirstInLine => room(line.consumed),
         };
@@ -62,6 +63,8 @@ pub(crate) enum Grant {
     FirmTask(Stops),
     /// The limits on a task that starts now, less what is held or booked under them.
     AnyTask,
+    /// The same, if the batches that are claimed for may start before any task has stopped.
+    BesideClaims,
     /// The same for a task that starts once the victims have stopped.
     LaterTask,
     /// The same for a task that starts now, and that no booking binds.

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::quota::{Line, Quotas};
 use super::{Fairness, Sign, Usage};
 use crate::id::NodeId;
-use crate::resources::{Amount, Name, Resources, Role};
+use crate::resources::{Amount, Resources, Role};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Note {
@@ -75,19 +75,28 @@ impl Shift {
 impl Quotas {
     /// Whether a preemptible task counts as firm in the metered name at `index`. It does if it
     /// could not be reclaimed: nothing is, or a role on its path could cover it by other names.
-    pub(super) fn is_firm_though_preemptible(
+    pub fn is_firm_though_preemptible(&self, role: &Role, task: &Resources, index: usize) -> bool {
+        !self.lends
+            || self.could_protect(role, index, || {
+                task.iter().filter_map(|r| self.index_of(&r.kind.name))
+            })
+    }
+
+    /// Whether a role on the path of `role` is guaranteed one of some `other` metered names, and not that at `index`.
+    pub fn could_protect<I: Iterator<Item = usize>>(
         &self,
         role: &Role,
-        task: &Resources,
         index: usize,
+        other: impl Fn() -> I,
     ) -> bool {
-        !self.lends
-            || role.lineage().any(|role| {
-                let is_guaranteed = |name: &Name| {
-                    self.index_of(name).is_some_and(|other| self.is_guaranteed(role, other))
-                };
-                !self.is_guaranteed(role, index) && task.iter().any(|r| is_guaranteed(&r.kind.name))
-            })
+        role.lineage().any(|role| {
+            !self.is_guaranteed(role, index) && other().any(|name| self.is_guaranteed(role, name))
+        })
+    }
+
+    /// Whether an eviction could lower the firm use of the metered name at `index`.
+    pub fn is_any_firm_preemptible(&self, index: usize) -> bool {
+        self.names[index].firm_preemptible > 0
     }
 
     /// How much of the metered name at `index` a task with this note takes out of firm use.
@@ -154,12 +163,15 @@ impl Quotas {
     pub fn note(&mut self, role: &Role, task: &Resources, note: Note, sign: Sign) {
         for resource in task {
             let Some(index) = self.meters(resource) else { continue };
-            let shift = self.shift_of(role, task, note, index, resource.amount() * sign as Amount);
+            let amount = resource.amount() * sign as Amount;
+            let shift = self.shift_of(role, task, note, index, amount);
             self.names[index].firm_change += shift.firm_change;
             self.names[index].kept += shift.kept;
             self.names[index].lent += shift.lent;
-            if matches!(note, Note::Leaving { .. }) {
-                self.names[index].firm_leaving += shift.leaving - shift.lent;
+            match note {
+                Note::Leaving { .. } => self.names[index].firm_leaving += amount - shift.lent,
+                Note::Preemptible => self.names[index].firm_preemptible += amount - shift.lent,
+                _ => {}
             }
             self.amend(role, index, |_, line| shift.apply_to(line));
         }

@@ -29,6 +29,12 @@ impl Quotas {
         QuotaOutlook { quotas: self, base, lines, totals, elsewhere, is_of_owed }
     }
 
+    /// The outlook in which a batch is found to be owed. It would pass the claims that yield, so they do not count.
+    #[inline]
+    pub fn outlook_of_owed(&self) -> QuotaOutlook<'_> {
+        QuotaOutlook { is_of_owed: true, ..self.outlook() }
+    }
+
     /// An outlook that goes on from what another has supposed. No figure may have changed since.
     pub fn outlook_from(&self, base: &Arc<Suppositions>) -> QuotaOutlook<'_> {
         QuotaOutlook { base: Some(base.clone()), totals: base.totals.clone(), ..self.outlook() }

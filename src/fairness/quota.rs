@@ -91,6 +91,8 @@ pub(super) struct Metered {
     pub owed_if_spared: Amount,
     /// What stopping tasks hold that would be firm if they were spared.
     pub firm_leaving: Amount,
+    /// What preemptible tasks hold that counts as firm.
+    pub firm_preemptible: Amount,
     pub kept: Amount,
     /// The sum of all guarantees.
     pub promised: Amount,
@@ -414,6 +416,7 @@ impl Quotas {
                     lent: 0,
                     owed_if_spared: 0,
                     firm_leaving: 0,
+                    firm_preemptible: 0,
                     kept: 0,
                     promised: 0,
                 });

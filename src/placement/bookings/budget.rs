@@ -54,10 +54,7 @@ fn is_firm(
 
 /// Whether a preemptible batch could come to be [firm](is_firm) in the metered name at `index`, were less to run.
 fn may_become_firm(quotas: &Quotas, role: &Role, key: &ClassKey, index: usize) -> bool {
-    role.lineage().any(|above| {
-        !quotas.is_guaranteed(above, index)
-            && metered(quotas, key).any(|other| quotas.is_guaranteed(above, other))
-    })
+    quotas.could_protect(role, index, || metered(quotas, key))
 }
 
 /// The indexes of the metered names that a batch asks for.
@@ -182,6 +179,13 @@ impl Budget {
     #[inline]
     pub fn forbids(&self) -> bool {
         self.caps.iter().any(|cap| !cap.allows(cap.need - cap.reserved))
+    }
+
+    /// The indexes of the metered names of which the guarantees of others leave less than the batch needs.
+    pub fn held_back(&self) -> impl Iterator<Item = usize> {
+        let short =
+            self.caps.iter().filter(|cap| cap.unpromised.is_some_and(|most| cap.need > most));
+        short.map(|cap| cap.index)
     }
 
     /// Whether a limit leaves less than the batch needs.

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::branch::{Branch, CASES, Counted, Sums};
 use super::budget::Concern;
-use super::corrections::Amounts;
+use super::corrections::{Amounts, Corrections};
 use super::timeline::{BranchId, Timeline};
 use super::{Budget, Budgets, Moment, Precedence};
 use crate::fairness::{Grant, Sign, Stops, Totals};
@@ -44,6 +44,8 @@ pub(super) struct Future<'a> {
     /// The tasks that are supposed to have stopped, in order, and the other branches that they are in.
     victims: Vec<TaskId>,
     of_victims: FxHashMap<BranchId, Branch<'a>>,
+    /// Those of the victims that corrections do not count as stopping, and may rest on.
+    correcting: Vec<TaskId>,
     /// Of all branches but its own.
     elsewhere: Sums,
     /// There are none if its own branch has changed since the budget was worked out.
@@ -70,6 +72,14 @@ impl<'a> Future<'a> {
         if concern == Concern::Everybody {
             timeline.sum_others(id, scene);
         }
+        let is_correcting = |&id: &TaskId| {
+            scene.model.tasks().get(id).is_some_and(|task| task.standing.is_preemptible())
+                && Corrections::may_rest_on(id, scene)
+        };
+        let correcting = match concern {
+            Concern::Everybody => victims.iter().copied().filter(is_correcting).collect(),
+            _ => Vec::new(),
+        };
         let mut this = Self {
             budgets,
             role,
@@ -84,7 +94,8 @@ impl<'a> Future<'a> {
             elsewhere,
             gauges: None,
             may_corrections_change: concern == Concern::Everybody
-                && budgets.may_corrections_change(),
+                && (budgets.may_corrections_change() || !correcting.is_empty()),
+            correcting,
         };
         this.victims.sort_unstable();
         this.end_victims();
@@ -146,7 +157,7 @@ impl<'a> Future<'a> {
     fn corrections_at(&self, moment: Moment) -> Amounts {
         // Which agents are in use is nothing to a limit, and costs a visit to each that has maintenance.
         match self.may_corrections_change {
-            true => self.budgets.corrections.at(self.budgets.scene, moment),
+            true => self.budgets.corrections.at(self.budgets.scene, moment, &self.correcting),
             false => self.budgets.corrections.amounts.clone(),
         }
     }
@@ -175,7 +186,7 @@ impl<'a> Future<'a> {
         loop {
             let (time, counted) = self.step(before)?;
             let later = (counted.start && self.may_corrections_change)
-                .then(|| self.budgets.corrections.at(scene, Moment::At(time)));
+                .then(|| self.corrections_at(Moment::At(time)));
             let has_risen = |gauge: &Gauge, claimed| {
                 let lost = later.as_ref().map_or(0, |later| gauge.correction - later[gauge.index]);
                 claimed + lost > gauge.claimed

@@ -81,6 +81,15 @@ impl<'a> Scene<'a> {
         &self.model.tasks()[id]
     }
 
+    /// The first start of a booking, or edge of maintenance, that a batch which ends at `end` does not run into.
+    pub fn next_obstacle(self, end: Time) -> Option<Time> {
+        if end == Time::NEVER {
+            return None;
+        }
+        let maintenance = self.cluster.maintenance_edge_after(Time(end.0 - 1));
+        self.bookings.first_time_from(end).into_iter().chain(maintenance).min()
+    }
+
     pub fn tasks_on(self, position: Position) -> impl Iterator<Item = (TaskId, &'a Task)> {
         self.model.tasks().prefetch_on(position);
         self.model.tasks().on(position).iter().map(move |id| (id, self.task(id)))

@@ -112,7 +112,7 @@ impl<'a> Precedence<'a> {
         let (role, grade) = (scene.role_of(request), request.progress().grade());
         let batch = Self::of_batch(scene, request, role, key);
         let is_owed = || {
-            let mut outlook = scene.fairness.quotas.outlook();
+            let mut outlook = scene.fairness.quotas.outlook_of_owed();
             for passed in scene.bookings.below(role, grade).filter(|b| b.kept.is_imminent()) {
                 outlook.suppose_note(&passed.role, &passed.charge, passed.note, Sign::Minus);
             }

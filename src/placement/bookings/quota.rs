@@ -30,6 +30,19 @@ impl<'a> Budgets<'a> {
         }
     }
 
+    /// The budget once some `victims` have stopped, whom the `outlook` supposes gone. Only those need be given that
+    /// the corrections [rest on](Corrections::rest_on).
+    pub fn after(
+        self,
+        victims: &[TaskId],
+        outlook: &QuotaOutlook<'_>,
+        role: &Role,
+        key: &ClassKey,
+    ) -> Budget {
+        let corrections = self.corrections.at(self.scene, Moment::AfterVictims, victims);
+        self.with_corrections(&corrections, outlook, role, key, Moment::AfterVictims)
+    }
+
     /// The budget now or once the victims have stopped, where quota stands as in `outlook`.
     pub fn at(
         self,
@@ -51,7 +64,11 @@ impl<'a> Budgets<'a> {
         moment: Moment,
     ) -> Budget {
         let quotas = &self.scene.fairness.quotas;
-        let grant = if moment == Moment::Now { Grant::AnyTask } else { Grant::LaterTask };
+        let grant = match moment {
+            Moment::Now if self.corrections.is_a_start_put_off => Grant::BesideClaims,
+            Moment::Now => Grant::AnyTask,
+            _ => Grant::LaterTask,
+        };
         let mut budget = Budget::new(quotas, outlook, corrections, role, key, grant);
         if moment == Moment::Now && quotas.is_any_firm_leaving() {
             budget.allow_for_sparing(

@@ -43,6 +43,7 @@ mod victims;
 mod walk;
 
 use std::cell::{Ref, RefCell};
+use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
@@ -59,7 +60,7 @@ pub use self::rules::{Protection, Rights};
 pub use self::screen::Screen;
 use self::standings::Standings;
 use self::victims::Search;
-use super::bookings::{Booking, Moment, Precedence, Scene, is_owed};
+use super::bookings::{Booking, Moment, Precedence, Scene, Window, is_owed};
 use super::model::{Plan, RequestState, Standing};
 use super::plan::Context;
 use crate::api::{Start, Tier};
@@ -157,13 +158,13 @@ pub fn has_newcomers(scene: Scene<'_>) -> bool {
     scene.model.tasks().next_maturity().is_some_and(|time| time <= scene.now())
 }
 
-/// The least harmful victims that make room for the next batch of a queued request, of those that can be
-/// named `before` some time.
+/// The least harmful victims that make room for the next batch of a queued request, if it starts within
+/// some `times`. Its room must last as if it started at the first of those.
 pub fn propose<'a>(
     context: Context<'a>,
     request: &'a RequestState,
     precedence: Precedence<'a>,
-    before: Time,
+    times: Range<Time>,
     cache: &VictimCache,
 ) -> Option<Proposal> {
     let (scene, tree) = (context.scene, &context.scene.fairness.tree);
@@ -175,9 +176,10 @@ pub fn propose<'a>(
     let has_own_rights =
         rights.by_share && lowest_grade.is_some() && tree.ordering(member) == Ordering::Drf;
     let peers = if has_own_rights { member } else { tree.parent(member) };
-    // Bookings of its own, or one that it passes in its role, make a batch unlike others of its class.
-    let is_typical =
-        scene.bookings.count_of(request.id) == 0 && precedence.first_outranked(scene).is_none();
+    // A later start, bookings of its own, or one that it passes in its role, make a batch unlike others of its class.
+    let is_typical = times.start == scene.now()
+        && scene.bookings.count_of(request.id) == 0
+        && precedence.first_outranked(scene).is_none();
     let (asker, class) = ((peers, rights), context.class_of(request).filter(|_| is_typical));
     if class.is_some_and(|class| cache.misses.borrow().rule_out(asker, class, context))
         || key.is_too_large(scene.cluster)
@@ -188,10 +190,10 @@ pub fn propose<'a>(
     if context.is_above_a_ceiling(&job) {
         return None;
     }
-    let window = context.window(key, Moment::AfterVictims, precedence);
+    let window = Window::new(Moment::AfterVictims, key.duration, precedence, times.start);
     let judge = Judge::new(context, request, key, window)
         .knowing(&cache.lesser_work)
-        .naming_before(before)
+        .naming_before(times.end)
         .sparing_newcomers(!cache.is_between_rounds && has_newcomers(scene));
     let by_priority =
         rights.by_priority && lowest_grade.is_some_and(|lowest| lowest < rights.grade);

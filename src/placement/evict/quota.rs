@@ -6,7 +6,7 @@ use super::victims::Search;
 use super::walk::Walk;
 use crate::fairness::{Grant, plain_amount};
 use crate::id::NodeId;
-use crate::placement::bookings::{Budget, Moment};
+use crate::placement::bookings::Budget;
 use crate::resources::Role;
 
 impl Search<'_> {
@@ -38,10 +38,8 @@ impl Search<'_> {
         if !budget.forbids() {
             return true;
         }
-        // Where guarantees are lent, only one of other names can make a victim's use firm, and so worth taking.
-        let is_held_back =
-            budget.caps.iter().any(|cap| cap.unpromised.is_some_and(|most| cap.need > most));
-        !(is_held_back && fairness.quotas.lends && fairness.quotas.names().count() == 1)
+        let may_be_freed = |index| fairness.quotas.is_any_firm_preemptible(index);
+        (budget.has_reservations || budget.held_back().all(may_be_freed))
             && self.passed_limits().iter().all(|(role, _)| !self.rivals.beneath(role, 1).is_empty())
             && self.context.budgets().could_ever_allow(self.judge.role(), self.job.key)
     }
@@ -67,36 +65,51 @@ impl Search<'_> {
     pub fn get_within_limits(&mut self, scale: u64) -> Option<u64> {
         let smallest = self.passed_limits().into_iter().filter_map(|limit| {
             let rivals = self.rivals.beneath(&limit.0, usize::MAX);
-            self.evict_while(&rivals, limit.1, scale, |search| {
-                search.passed_limits().contains(&limit)
-            })
+            self.evict_while(
+                &rivals,
+                limit.1,
+                scale,
+                |_| true,
+                |search| search.passed_limits().contains(&limit),
+            )
         });
         smallest.min()
     }
 
-    /// The same for room that is free, and is held back for guarantees that are not lent.
+    /// The same for room that is free, and is held back for guarantees. Only firm use of usable agents counts
+    /// against those.
     pub fn get_past_guarantees(&mut self) {
-        let quotas = &self.judge.scene.fairness.quotas;
-        let held_back = |search: &Self| {
-            let caps = search.budget().caps.into_iter();
-            let short = caps.filter(|cap| cap.unpromised.is_some_and(|most| cap.need > most));
-            Vec::from_iter(short.map(|cap| cap.index))
-        };
-        if quotas.has_guarantees() && !quotas.lends {
-            for index in held_back(self) {
-                let rivals = self.rivals.all();
-                self.evict_while(rivals, index, 0, |search| held_back(search).contains(&index));
-            }
+        let (scene, tree) = (self.judge.scene, &self.judge.scene.fairness.tree);
+        let quotas = &scene.fairness.quotas;
+        if !quotas.has_guarantees() {
+            return;
+        }
+        for index in self.budget().held_back().filter(|&at| quotas.is_any_firm_preemptible(at)) {
+            let may_be_firm = |&rival: &NodeId| {
+                !quotas.lends
+                    || quotas.could_protect(tree.role(rival), index, || 0..quotas.names().count())
+            };
+            let helps = |victim: &Victim| {
+                quotas.is_firm_though_preemptible(tree.role(victim.member), &victim.held, index)
+                    && victim
+                        .tasks(scene)
+                        .any(|id| scene.cluster.masks.usable.get(scene.position_of(id)))
+            };
+            let rivals = Vec::from_iter(self.rivals.all().iter().copied().filter(may_be_firm));
+            self.evict_while(&rivals, index, 0, helps, |search| {
+                search.budget().held_back().any(|other| other == index)
+            });
         }
     }
 
-    /// Evicts the `rivals`' units from a `scale` up that hold the metered name at `index`, while the batch
-    /// `is_stopped`. Returns the scale of the smallest.
+    /// Evicts the `rivals`' units from a `scale` up that hold the metered name at `index`, each if it `helps`,
+    /// while the batch `is_stopped`. Returns the scale of the smallest.
     fn evict_while(
         &mut self,
         rivals: &[NodeId],
         index: usize,
         scale: u64,
+        helps: impl Fn(&Victim) -> bool,
         is_stopped: impl Fn(&Self) -> bool,
     ) -> Option<u64> {
         let scene = self.judge.scene;
@@ -107,6 +120,7 @@ impl Search<'_> {
         {
             let victim = Victim::with(scene, task, |task| self.gone.contains(&task));
             if plain_amount(&victim.held, name) > 0
+                && helps(&victim)
                 && let Ok(cause) = self.judge.cause(&victim, self.rivals.of(victim.member))
             {
                 let mut hosts = Vec::new();
@@ -124,6 +138,6 @@ impl Search<'_> {
             return Budget::default();
         }
         let Judge { key, ref outlook, .. } = self.judge;
-        self.context.budgets().at(&outlook.quota, self.judge.role(), key, Moment::AfterVictims)
+        self.context.budgets().after(&self.correcting, &outlook.quota, self.judge.role(), key)
     }
 }

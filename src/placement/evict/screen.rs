@@ -38,7 +38,10 @@ impl Screen {
             sides,
             lowest_grade: standings.lowest_grade_beside(scene, member).unwrap_or(Grade::HIGHEST),
             may_be_owed: has_room_to_take
-                && tree.role(member).lineage().any(|role| outlook.quota.has_room(role)),
+                && tree
+                    .role(member)
+                    .lineage()
+                    .any(|role| scene.fairness.quotas.outlook_of_owed().has_room(role)),
             may_share: OnceCell::new(),
         }
     }
@@ -76,7 +79,11 @@ impl Screen {
             misses.is_some_and(|known| known.adds_no_room((self.member, entry), may_share, context))
         };
         (self.may_be_owed
-            && may_be_owed(&fairness.quotas.outlook(), fairness.tree.role(self.member), key()))
+            && may_be_owed(
+                &fairness.quotas.outlook_of_owed(),
+                fairness.tree.role(self.member),
+                key(),
+            ))
             || ((may_share || entry.place.grade.0 > self.lowest_grade) && !has_missed())
     }
 }

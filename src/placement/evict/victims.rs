@@ -16,7 +16,7 @@ use crate::EvictionCause;
 use crate::cluster::{Bits, FreeIndex, GroupId, Intersection, Position, saturate};
 use crate::fairness::Sign;
 use crate::id::{GangId, TaskId};
-use crate::placement::bookings::{Booking, Moment, Spent, Window, is_possible};
+use crate::placement::bookings::{Booking, Corrections, Moment, Spent, Window, is_possible};
 use crate::placement::model::Plan;
 use crate::placement::model::ReservedTo;
 use crate::placement::plan::{
@@ -43,6 +43,8 @@ pub(super) struct Search<'a> {
     /// The cluster with the victims gone, and as many of the batch's tasks on it as fit.
     pub trial: Trial<'a>,
     pub gone: FxHashSet<TaskId>,
+    /// Those of the victims' tasks that the corrections [rest on](Corrections::rest_on).
+    pub correcting: Vec<TaskId>,
     /// Whether the rules allow each of some gangs as the next victim.
     pub judged: RefCell<FxHashMap<GangId, bool>>,
     /// The victims so far, each with all its tasks in `here`.
@@ -84,6 +86,7 @@ impl<'a> Search<'a> {
             room_now: OnceCell::new(),
             trial,
             gone,
+            correcting: Vec::new(),
             judged: RefCell::default(),
             victims,
             useful,
@@ -384,7 +387,7 @@ impl<'a> Search<'a> {
     pub fn evict(&mut self, mut victim: Victim, cause: EvictionCause, hosts: &mut Vec<Position>) {
         let scene = self.judge.scene;
         victim.here = victim.tasks(scene).filter(|task| !self.gone.contains(task)).collect();
-        self.judge.suppose(&victim, Sign::Minus);
+        self.suppose(&victim, Sign::Minus);
         self.judged.get_mut().clear();
         for &id in &victim.here {
             self.trial.suppose_gone(id);
@@ -392,6 +395,17 @@ impl<'a> Search<'a> {
             hosts.push(scene.position_of(id));
         }
         self.victims.push((victim, cause));
+    }
+
+    /// Supposes for the rules and for quota that a victim has stopped, or with `Plus` that it runs again.
+    fn suppose(&mut self, victim: &Victim, sign: Sign) {
+        self.judge.suppose(victim, sign);
+        let correcting =
+            victim.here.iter().filter(|&&id| Corrections::rest_on(id, self.judge.scene));
+        match sign {
+            Sign::Minus => self.correcting.extend(correcting),
+            Sign::Plus => correcting.for_each(|id| self.correcting.retain(|other| other != id)),
+        }
     }
 
     /// Spares each victim without which the batch still fits, the most harmful first, and plans it.
@@ -438,7 +452,7 @@ impl<'a> Search<'a> {
             room.iter_mut().zip(capacity(&trial, &hosts)).for_each(|(room, old)| *room -= old);
             tasks.iter().for_each(|&id| trial.suppose_back(id));
             room.iter_mut().zip(capacity(&trial, &hosts)).for_each(|(room, new)| *room += new);
-            self.judge.suppose(&entry.0, Sign::Plus);
+            self.suppose(&entry.0, Sign::Plus);
             let is_enough =
                 room.iter().zip(&job.key.demands).all(|(room, demand)| *room >= demand.tasks);
             let still_fits = is_enough && {
@@ -450,7 +464,7 @@ impl<'a> Search<'a> {
                 spared_gangs.extend(entry.0.gang);
             } else {
                 tasks.iter().for_each(|&id| trial.suppose_gone(id));
-                self.judge.suppose(&entry.0, Sign::Minus);
+                self.suppose(&entry.0, Sign::Minus);
                 self.victims.push(entry);
                 room = before;
             }

@@ -98,7 +98,7 @@ impl<'a> Asking<'a> {
     }
 
     pub fn is_owed(&self) -> bool {
-        is_owed(&self.context.scene.fairness.quotas.outlook(), self.role, self.job.key)
+        is_owed(&self.context.scene.fairness.quotas.outlook_of_owed(), self.role, self.job.key)
     }
 
     pub fn can_start(&self) -> bool {
@@ -298,7 +298,7 @@ impl<'a> Asking<'a> {
                 None => reasons.extend(self.protections(window.precedence, &short)),
             }
         }
-        let outlook = scene.fairness.quotas.outlook();
+        let outlook = scene.fairness.quotas.outlook_of_owed();
         let covering =
             self.role.lineage().find(|role| outlook.covers(role, |name| key.total(name)));
         reasons

@@ -139,7 +139,7 @@ impl<'a> Context<'a> {
                 scene.model.classes().ways(class).iter().map(|&way| self.way_in(request, way)),
             );
         }
-        let (outlook, role) = (scene.fairness.quotas.outlook(), scene.role_of(request));
+        let (outlook, role) = (scene.fairness.quotas.outlook_of_owed(), scene.role_of(request));
         ways.sort_by_key(|way| !is_owed(&outlook, role, way.key));
         if ways.is_empty() || scene.key_of(request).tasks() > 1 {
             ways.push(self.way_in(request, class));

@@ -25,10 +25,8 @@ impl Default for Lull {
 impl Lull {
     /// Notes a result that holds until a batch of this `duration` comes to run into something else.
     pub fn rests_on_window(&self, duration: RunTime, scene: Scene<'_>) {
-        let end = scene.now() + duration;
-        if self.until.get() > scene.now() && end != Time::NEVER {
-            let maintenance = scene.cluster.maintenance_edge_after(Time(end.0 - 1));
-            let next = scene.bookings.first_time_from(end).into_iter().chain(maintenance).min();
+        if self.until.get() > scene.now() {
+            let next = scene.next_obstacle(scene.now() + duration);
             let last = next.and_then(|next| duration.latest_start_for(next));
             self.until.update(|until| last.map_or(until, |last| until.min(Time(last.0 + 1))));
         }

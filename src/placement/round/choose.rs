@@ -99,11 +99,28 @@ pub fn eviction<'a>(
     let host = own.filter(|own| context.key_of(request).has_tasks_of(&own.key));
     let of_guests = host.and_then(|own| evict::propose_guests(context, own, precedence));
     let is_at_once = of_guests.as_ref().is_some_and(|found| found.protected_until().is_none());
-    let by_rules = (!is_at_once)
-        .then(|| evict::propose(context, request, precedence, before, cache))
-        .flatten();
+    let propose = |from| evict::propose(context, request, precedence, from..before, cache);
+    let by_rules = (!is_at_once).then(|| propose(scene.now())).flatten();
     let found = of_guests.into_iter().chain(by_rules).min_by_key(Proposal::protected_until)?;
     context.rests_on_clock();
+    // A batch that waits out a protection ends later than the search has supposed, and may run into more.
+    let duration = context.key_of(request).duration;
+    let later = found.protected_until().filter(|&until| {
+        scene.next_obstacle(scene.now() + duration).is_some_and(|next| next < until + duration)
+            && !has_other_booking(scene, request, precedence)
+    });
+    clearance(context, request, precedence, found)
+        .or_else(|| clearance(context, request, precedence, propose(later?)?))
+}
+
+/// What a batch gets for the victims that a search has `found`, unless it could not start when they have stopped.
+fn clearance<'a>(
+    context: Context<'a>,
+    request: &'a RequestState,
+    precedence: Precedence<'a>,
+    found: Proposal,
+) -> Option<Clearance> {
+    let scene = context.scene;
     let until = found.protected_until();
     let horizon = until.unwrap_or(scene.now().after(scene.model.config().min_runtime));
     let soon =
@@ -144,7 +161,7 @@ pub fn eviction_on_other_model<'a>(
     booking: &'a Booking,
     cache: &VictimCache,
 ) -> Option<(Precedence<'a>, Clearance)> {
-    let (scene, outlook) = (context.scene, context.scene.fairness.quotas.outlook());
+    let (scene, outlook) = (context.scene, context.scene.fairness.quotas.outlook_of_owed());
     let [is_owed_here, is_owed_there] =
         [context.key_of(request), &booking.key].map(|key| is_owed(&outlook, &booking.role, key));
     let precedence = match (is_owed_here, is_owed_there) {
@@ -236,11 +253,8 @@ impl<'a> Chooser<'a> {
     }
 
     /// For a batch whose booking has become impossible. The `context` is in the way that is booked.
-    pub fn of_booking(context: Context<'a>, booking: &'a Booking) -> Self {
-        let (request, precedence) = (
-            context.scene.request(booking.request),
-            Precedence::of_booking(context.scene, booking),
-        );
+    pub fn of_booking(context: Context<'a>, booking: &Booking, precedence: Precedence<'a>) -> Self {
+        let request = context.scene.request(booking.request);
         Self { request, ways: smallvec![(context, precedence)], is_senior: false }
     }
 

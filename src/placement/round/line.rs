@@ -39,6 +39,18 @@ pub fn review(
     failures: &mut Failures,
     yields: Yield,
 ) -> bool {
+    round.corrections.is_a_start_put_off = false;
+    let is_settled = go_down(round, reviews, failures, yields);
+    round.corrections.is_a_start_put_off = !reviews.yielded.is_empty();
+    is_settled
+}
+
+fn go_down(
+    round: &mut Round<'_>,
+    reviews: &mut Reviews,
+    failures: &mut Failures,
+    yields: Yield,
+) -> bool {
     reviews.weed(round.scene());
     for _ in 0..MOST_REPEATS {
         if round.scene().bookings.is_empty() {
@@ -355,21 +367,26 @@ impl Review<'_> {
 
     /// Finds other room for a booking that has become impossible. It keeps its place, or ends.
     fn plan_afresh<'a>(&mut self, context: Context<'a>, booking: &'a Booking) -> Steps {
-        let (scene, precedence) = (context.scene, Precedence::of_booking(context.scene, booking));
+        let (scene, place) = (context.scene, Precedence::of_booking(context.scene, booking));
         let (request, release) =
             (scene.request(booking.request), smallvec![Step::Release(booking.id)]);
         if !self.failures.could_ever_fit(request, context) {
             return release;
         }
-        if let Some(plan) = context.plan_now(request, precedence) {
-            return self.start(scene, booking, plan);
-        }
-        let chooser = Chooser::of_booking(context, booking);
-        evict::may_anyone_evict(scene)
-            .then(|| chooser.evict(self.victims))
-            .flatten()
-            .or_else(|| chooser.book(self.failures, &mut Learned::default()))
-            .unwrap_or(release)
+        // One with no time loses its room to any start ahead, and passes that loss on only if it must.
+        let is_polite = !booking.kept.has_time() && scene.bookings.last_time().is_some();
+        let mut places = is_polite.then(|| place.keeping_times()).into_iter().chain([place]);
+        let steps = places.find_map(|precedence| {
+            if let Some(plan) = context.plan_now(request, precedence) {
+                return Some(self.start(scene, booking, plan));
+            }
+            let chooser = Chooser::of_booking(context, booking, precedence);
+            evict::may_anyone_evict(scene)
+                .then(|| chooser.evict(self.victims))
+                .flatten()
+                .or_else(|| chooser.book(self.failures, &mut Learned::default()))
+        });
+        steps.unwrap_or(release)
     }
 
     /// A batch that is booked on one model may start on another, or evict there.

@@ -157,11 +157,13 @@ impl Round<'_> {
         failures.retire(&gained, self.context());
     }
 
-    /// Works the corrections out afresh, apart from their timelines, which follow each step.
+    /// Works the corrections out afresh, apart from what does not rest on agents.
     #[cold]
     fn correct_quota(&mut self) {
         let new = Corrections::now(self.scene());
-        self.corrections.timelines = std::mem::replace(&mut self.corrections, new).timelines;
+        let old = std::mem::replace(&mut self.corrections, new);
+        self.corrections.timelines = old.timelines;
+        self.corrections.is_a_start_put_off = old.is_a_start_put_off;
     }
 }
 

@@ -42,7 +42,8 @@ impl Footing {
         victims: &VictimCache,
         may_anyone_book: bool,
     ) -> Self {
-        let (role, outlook) = (scene.fairness.tree.role(member), scene.fairness.quotas.outlook());
+        let (role, outlook) =
+            (scene.fairness.tree.role(member), scene.fairness.quotas.outlook_of_owed());
         let last = scene.bookings.last_rank();
         let may_pass_if_owed = last.is_some_and(|last| last.tier == Tier::Other)
             && role.lineage().any(|role| outlook.has_room(role));
@@ -74,7 +75,7 @@ impl Footing {
         let (grade, key) = (entry.place.grade.0, || &**scene.model.classes().key(entry.class));
         let is_owed = || {
             may_be_owed(
-                &scene.fairness.quotas.outlook(),
+                &scene.fairness.quotas.outlook_of_owed(),
                 scene.fairness.tree.role(self.member),
                 key(),
             )

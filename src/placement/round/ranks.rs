@@ -94,7 +94,7 @@ pub fn put_in_order(round: &mut Round<'_>) {
             of_role.push((kind.0, booking.grade, kind.1));
         }
         is_behind_assured |= is_assured && tier == Tier::Other;
-        if booking.kept.is_imminent() {
+        if booking.kept.is_imminent() && tier < Tier::Other {
             outlook.suppose_note(&booking.role, &booking.charge, booking.note, Sign::Plus);
         }
         moves.extend(Move::of(booking, Rank { tier, place }));

@@ -420,7 +420,7 @@ pub(super) fn goes_first(scene: Scene<'_>, member: NodeId, key: &ClassKey) -> bo
     let (quotas, role) = (&scene.fairness.quotas, scene.fairness.tree.role(member));
     let mut asked = key.totals.iter().filter_map(|(name, _)| quotas.index_of(name));
     asked.any(|index| quotas.may_be_due(role, index))
-        && (!scene.model.config().preemption || is_owed(&quotas.outlook(), role, key))
+        && (!scene.model.config().preemption || is_owed(&quotas.outlook_of_owed(), role, key))
 }
 
 /// Whether some guarantee on a member's path has room that it may use.
