@@ -97,6 +97,12 @@ impl DomainCounts {
         }
     }
 
+    /// No agent's count is higher, if that is known.
+    pub fn most_on_an_agent(&self) -> Option<u64> {
+        let Some(Base::Layers(layers, _)) = &self.base else { return None };
+        Some(layers.len() as u64)
+    }
+
     #[inline(always)]
     pub fn of(&self, group: GroupId) -> u64 {
         let base = self.base.as_ref().map_or(0, |base| base.of_group(group));

@@ -129,12 +129,33 @@ impl Splitter<'_> {
         if self.groups.get(roomy.peek()?.2).depth >= self.preferred {
             return roomy.min().map(|(.., domain)| self.split(domain, tasks));
         }
-        let splits = roomy.map(|(count, first, domain)| {
-            let split = self.split(domain, tasks);
-            let room: u64 = split.tasks.iter().map(|leaf| self.counts.of(leaf.0)).sum();
-            ((room, count, first), split)
-        });
-        splits.min_by(|a, b| (&a.1.spans, a.0).cmp(&(&b.1.spans, b.0))).map(|best| best.1)
+        let mut roomy = Vec::from_iter(roomy);
+        roomy.sort_unstable();
+        let mut best = None::<(Split, u64)>;
+        for (count, _, domain) in roomy {
+            let is_unbeatable = |(split, room): &(Split, u64)| {
+                split.tasks.len() == 1 && *room <= self.least_within(domain, count).max(tasks)
+            };
+            if !best.as_ref().is_some_and(is_unbeatable) {
+                let split = self.split(domain, tasks);
+                let room = split.tasks.iter().map(|leaf| self.counts.of(leaf.0)).sum();
+                if best.as_ref().is_none_or(|best| (&split.spans, room) < (&best.0.spans, best.1)) {
+                    best = Some((split, room));
+                }
+            }
+        }
+        best.map(|best| best.0)
+    }
+
+    /// No domain of the preferred level has a lower count, within a domain that has this `count`. In one that is
+    /// nearly idle, that saves counting each.
+    fn least_within(&self, domain: GroupId, count: u64) -> u64 {
+        let group = self.groups.get(domain);
+        let most = self.counts.most_on_an_agent().filter(|_| group.depth + 1 == self.preferred);
+        let Some(most) = most else { return 0 };
+        let sizes = group.children.iter().map(|&child| self.groups.get(child).size);
+        let smallest = sizes.filter(|&size| size > 0).min().unwrap_or(0);
+        count.saturating_sub(most * (group.size - smallest) as u64)
     }
 
     /// The domain must have room for the tasks.
