@@ -94,7 +94,8 @@ fn applies(cause: EvictionCause, job: &Job, task: &Task, round: &Round<'_>) -> b
             // One guest takes its whole gang with it.
             let is_peer =
                 |peer: &&Task| peer.name == task.name || (task.spec.gang && peer.job == task.job);
-            books.settings.hold_after.is_some()
+            // A repair books at once, whatever the settings.
+            (books.settings.hold_after.is_some() || job.is_repair)
                 && books
                     .tasks
                     .values()
