@@ -224,8 +224,11 @@ impl Allocator {
         new.retain(|(id, models)| *models != self.cluster[*id].models);
         let mut names = Resources::default();
         for (id, models) in &new {
-            let total = &self.cluster[*id].total;
-            names.add(&models.count_in(Cow::Borrowed(total)).minus(total));
+            let agent = &self.cluster[*id];
+            // Tasks may still hold a name that the agent has lost.
+            for held in [&agent.total, &self.cluster.room(agent.position).held_beyond_total()] {
+                names.add(&models.count_in(Cow::Borrowed(held)).minus(held));
+            }
         }
         self.fairness.add_names(&names)?;
         Ok(new.into_iter().map(|entry| entry.0).collect())

@@ -23,9 +23,10 @@ impl Allocator {
             let role = task.role.as_ref().map_or_else(only, parse_role)?;
             self.fairness.check_room_for([&role].into_iter())?;
             let (model, cluster) = (self.placer.model(), &self.cluster);
-            check_adoption((framework, &role), &task, model, cluster, &self.fairness)?;
+            let allotment =
+                check_adoption((framework, &role), &task, model, cluster, &self.fairness)?;
             if task.overcommit {
-                self.fairness.add_names(&task.resources)?;
+                self.fairness.add_names(&allotment.charged())?;
             }
             Ok(role)
         };

@@ -10,35 +10,19 @@ use smallvec::{SmallVec, smallvec};
 use super::timeline::Timelines;
 use super::{Moment, Scene};
 use crate::cluster::{ChangeMark, Position, Room};
-use crate::fairness::{Note, Stops, plain_amount};
+use crate::fairness::{Stops, plain_amount};
 use crate::id::TaskId;
+use crate::placement::model::Task;
 use crate::resources::Amount;
 use crate::time::Time;
 
 /// By metered name.
 pub(super) type Amounts = SmallVec<[Amount; 3]>;
 
-/// What becomes of the tasks that are stopping, and which others are supposed to be.
-#[derive(Clone, Copy)]
-struct Stopping<'a> {
-    stops: Stops,
-    victims: &'a [TaskId],
-}
-
-impl Stopping<'_> {
-    const DONE: Self = Self { stops: Stops::Done, victims: &[] };
-    const SPARED: Self = Self { stops: Stops::Spared, victims: &[] };
-
-    /// How much of the metered name at `index` a task holds that does not count as firm use.
-    fn lent_to(self, id: TaskId, index: usize, scene: Scene<'_>) -> Amount {
-        let (quotas, task) = (&scene.fairness.quotas, scene.task(id));
-        let note = match self.victims.contains(&id) {
-            true => Some(Note::Leaving { preemptible: true }),
-            false => task.note(),
-        };
-        let (role, held) = (scene.fairness.tree.role(task.member), task.allotment.charged());
-        note.map_or(0, |note| quotas.lent(role, &held, note, index, self.stops))
-    }
+/// How much of the metered name at `index` a task holds that does not count as firm use.
+fn lent_to(scene: Scene<'_>, task: &Task, index: usize, stops: Stops) -> Amount {
+    let (quotas, role) = (&scene.fairness.quotas, scene.fairness.tree.role(task.member));
+    task.note().map_or(0, |note| quotas.lent(role, &task.allotment.charged(), note, index, stops))
 }
 
 /// By metered name, what must be added to the plain total less its firm use, to get what firm tasks
@@ -52,8 +36,6 @@ pub struct Corrections {
     outages: OnceCell<Outages>,
     later: RefCell<(ChangeMark, BTreeMap<Moment, Amounts>)>,
     pub timelines: Timelines,
-    /// A booked batch could start, and lets others have their turn first. It must not come to wait for their victims.
-    pub is_a_start_put_off: bool,
 }
 
 /// When each agent is out of use that is or will be.
@@ -98,41 +80,34 @@ impl Corrections {
         })
     }
 
-    /// The amounts at any `moment`, if some `victims` had been told to stop. What tasks hold beyond an agent's
-    /// total does not come free when they end, so that counts only at present.
-    pub(super) fn at(&self, scene: Scene<'_>, moment: Moment, victims: &[TaskId]) -> Amounts {
-        let stopping = Stopping { victims, ..Stopping::DONE };
+    /// The amounts at any `moment`. What tasks hold beyond an agent's total does not come free when they end, so
+    /// that counts only at present.
+    pub(super) fn at(&self, scene: Scene<'_>, moment: Moment) -> Amounts {
         if moment <= Moment::AfterVictims {
-            return if victims.is_empty() {
-                self.amounts.clone()
-            } else {
-                amounts_now(scene, stopping)
-            };
+            return self.amounts.clone();
         }
-        let work_out = || {
-            let outages = self.outages.get_or_init(|| Outages::of(scene));
-            let mut amounts: Amounts = smallvec![0; self.amounts.len()];
-            for position in outages.at(moment.time(scene.now())) {
-                leave_out(&mut amounts, position, moment, stopping, scene);
-            }
-            amounts
-        };
-        if !victims.is_empty() {
-            return work_out();
-        }
-        let changes = &scene.cluster.changes;
+        let (masks, changes) = (&scene.cluster.masks, &scene.cluster.changes);
         let (read, known) = &mut *self.later.borrow_mut();
+        let has_outage = |position| masks.closing.get(position) || !masks.usable.get(position);
         let changed = changes.since(std::mem::replace(read, changes.mark()));
-        let is_out = |position| has_outage(position, scene);
-        if !known.is_empty() && changed.is_none_or(|mut changed| changed.any(is_out)) {
+        if !known.is_empty() && changed.is_none_or(|mut changed| changed.any(has_outage)) {
             known.clear();
         }
-        known.entry(moment).or_insert_with(work_out).clone()
+        let amounts = known.entry(moment).or_insert_with(|| {
+            let (outages, time) =
+                (self.outages.get_or_init(|| Outages::of(scene)), moment.time(scene.now()));
+            let mut amounts: Amounts = smallvec![0; self.amounts.len()];
+            outages
+                .at(time)
+                .for_each(|position| leave_out(&mut amounts, position, moment, Stops::Done, scene));
+            amounts
+        });
+        amounts.clone()
     }
 
     /// Those of the present.
     pub fn now(scene: Scene<'_>) -> Self {
-        Self { amounts: amounts_now(scene, Stopping::DONE), ..Self::default() }
+        Self { amounts: amounts_now(scene, Stops::Done), ..Self::default() }
     }
 
     /// Whether they change if a task is told to stop.
@@ -141,32 +116,20 @@ impl Corrections {
         !scene.cluster.masks.usable.get(position) || scene.cluster.is_overdrawn(position)
     }
 
-    /// The same for those of any moment.
-    pub(super) fn may_rest_on(task: TaskId, scene: Scene<'_>) -> bool {
-        Self::rest_on(task, scene) || has_outage(scene.position_of(task), scene)
-    }
-
     /// Whether they are what they would be if they were worked out afresh. Only the fuzzer asks.
     pub fn are_current(&self, scene: Scene<'_>) -> bool {
-        self.amounts == amounts_now(scene, Stopping::DONE)
-            && self
-                .if_spared
-                .get()
-                .is_none_or(|known| *known == amounts_now(scene, Stopping::SPARED))
+        self.amounts == amounts_now(scene, Stops::Done)
+            && self.if_spared.get().is_none_or(|known| *known == amounts_now(scene, Stops::Spared))
     }
 
     /// The amounts of the present, if every stopping task were spared.
     pub(super) fn if_spared(&self, scene: Scene<'_>) -> &[Amount] {
-        self.if_spared.get_or_init(|| amounts_now(scene, Stopping::SPARED))
+        self.if_spared.get_or_init(|| amounts_now(scene, Stops::Spared))
     }
 }
 
-fn has_outage(position: Position, Scene { cluster, .. }: Scene<'_>) -> bool {
-    cluster.masks.closing.get(position) || !cluster.masks.usable.get(position)
-}
-
 /// This visits the agents that are overcommitted or unusable.
-fn amounts_now(scene: Scene<'_>, stopping: Stopping<'_>) -> Amounts {
+fn amounts_now(scene: Scene<'_>, stops: Stops) -> Amounts {
     let (cluster, quotas) = (scene.cluster, &scene.fairness.quotas);
     let mut amounts = Amounts::from_vec(quotas.excess(cluster));
     if !quotas.has_guarantees() {
@@ -185,13 +148,13 @@ fn amounts_now(scene: Scene<'_>, stopping: Stopping<'_>) -> Amounts {
             };
             let before = excess(&room);
             let borrowers =
-                scene.tasks_on(position).filter(|&(id, _)| stopping.lent_to(id, index, scene) > 0);
+                scene.tasks_on(position).filter(|(_, task)| lent_to(scene, task, index, stops) > 0);
             borrowers.for_each(|(_, task)| room.give_back(&task.allotment));
             amounts[index] -= before - excess(&room);
         }
     }
     for id in cluster.unusable() {
-        leave_out(&mut amounts, cluster[id].position, Moment::Now, stopping, scene);
+        leave_out(&mut amounts, cluster[id].position, Moment::Now, stops, scene);
     }
     amounts
 }
@@ -201,7 +164,7 @@ fn leave_out(
     amounts: &mut [Amount],
     position: Position,
     moment: Moment,
-    stopping: Stopping<'_>,
+    stops: Stops,
     scene: Scene<'_>,
 ) {
     let (cluster, quotas) = (scene.cluster, &scene.fairness.quotas);
@@ -211,10 +174,10 @@ fn leave_out(
         let own = further.find(|names| names.1 == name).map_or(name, |names| names.0);
         let holes = room.holes(own).filter(|(device, _)| device.kind.is_plain());
         amounts[index] -= plain_amount(&room.free, own) + holes.map(|hole| hole.1).sum::<Amount>();
-        for (id, task) in scene.tasks_on(position) {
+        for (_, task) in scene.tasks_on(position) {
             amounts[index] -= match Moment::end_of(task) <= moment {
                 true => plain_amount(&task.allotment.charged(), name),
-                false => stopping.lent_to(id, index, scene),
+                false => lent_to(scene, task, index, stops),
             };
         }
     }

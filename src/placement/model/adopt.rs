@@ -108,7 +108,7 @@ pub fn check_adoption(
     model: &Model,
     cluster: &Cluster,
     fairness: &Fairness,
-) -> Result<()> {
+) -> Result<Allotment> {
     let (agent, (request, number)) = (cluster.agent(task.agent)?, task.request_and_number()?);
     check_label("request name", request)?;
     model.requests.check_room_for(framework, request)?;
@@ -152,7 +152,7 @@ pub fn check_adoption(
     };
     match is_unlike_its_request || peer.is_some_and(|peer| differs(&model.tasks[peer])) {
         true => Err(Error::invalid("a gang's tasks must agree in role, priority and preemptible")),
-        false => Ok(()),
+        false => Ok(allotment),
     }
 }
 
