@@ -75,7 +75,12 @@ impl Shift {
 impl Quotas {
     /// Whether a preemptible task counts as firm in the metered name at `index`. It does if it
     /// could not be reclaimed: nothing is, or a role on its path could cover it by other names.
-    pub fn is_firm_though_preemptible(&self, role: &Role, task: &Resources, index: usize) -> bool {
+    pub(super) fn is_firm_though_preemptible(
+        &self,
+        role: &Role,
+        task: &Resources,
+        index: usize,
+    ) -> bool {
         !self.lends
             || self.could_protect(role, index, || {
                 task.iter().filter_map(|r| self.index_of(&r.kind.name))

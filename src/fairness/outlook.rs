@@ -211,8 +211,20 @@ impl<'a> QuotaOutlook<'a> {
         within.peek().is_some() && within.all(|is_within| is_within)
     }
 
-    /// The same, if none of the batches that wait for victims were to start.
-    pub fn covers_unclaimed(&self, role: &Role, held: impl Fn(&Name) -> Option<Amount>) -> bool {
+    /// Whether a role on the path of `role` covers a task by other names than the metered one at `index`, so that it
+    /// would keep what it has borrowed of that. Batches that have yet to start make no difference.
+    pub fn protects(
+        &self,
+        role: &Role,
+        index: usize,
+        held: impl Fn(&Name) -> Option<Amount>,
+    ) -> bool {
+        role.lineage().any(|above| {
+            !self.quotas.is_guaranteed(above, index) && self.covers_unclaimed(above, &held)
+        })
+    }
+
+    fn covers_unclaimed(&self, role: &Role, held: impl Fn(&Name) -> Option<Amount>) -> bool {
         let claimed = |name: &Name| {
             let line = self.lines(role).get(self.quotas.index_of(name)?)?;
             Some(line.claimed - if self.is_of_owed { line.yielding } else { 0 })

@@ -1,5 +1,6 @@
 //! What quota lets a batch take at one moment.
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::cluster::{Agent, Allotment, Cluster};
@@ -38,7 +39,7 @@ fn least(a: Option<Amount>, b: Option<Amount>) -> Option<Amount> {
 }
 
 /// Whether a batch would be firm in the metered name at `index`. A preemptible one is lent nothing that a
-/// guarantee of other names would then protect. Batches that have yet to start make no difference to that.
+/// guarantee of other names would then protect.
 fn is_firm(
     quotas: &Quotas,
     outlook: &QuotaOutlook<'_>,
@@ -46,10 +47,7 @@ fn is_firm(
     key: &ClassKey,
     index: usize,
 ) -> bool {
-    let is_covered = |above: &Role| {
-        !quotas.is_guaranteed(above, index) && outlook.covers_unclaimed(above, |n| key.total(n))
-    };
-    !(key.preemptible && quotas.lends) || role.lineage().any(is_covered)
+    !(key.preemptible && quotas.lends) || outlook.protects(role, index, |name| key.total(name))
 }
 
 /// Whether a preemptible batch could come to be [firm](is_firm) in the metered name at `index`, were less to run.
@@ -143,6 +141,21 @@ impl Budget {
         }
     }
 
+    /// Under the limits of some `roles`, leaves room for all claims beside the tasks that are stopping.
+    pub(super) fn count_on_no_victim(
+        &mut self,
+        outlook: &QuotaOutlook<'_>,
+        role: &Role,
+        roles: &FxHashSet<Role>,
+    ) {
+        for cap in &mut self.caps {
+            let limits = outlook.path(role).limits(cap.index, Grant::BesideClaims);
+            let rooms = limits.filter(|limit| roles.contains(limit.role)).map(|limit| limit.room);
+            cap.limit = rooms.chain(cap.limit).min();
+            self.depends_on_agent |= cap.need < cap.most && !cap.allows(cap.most);
+        }
+    }
+
     /// Whether the guarantees of others would allow a batch that borrows even if it came to be firm.
     pub(super) fn allows_if_firm(
         &self,
@@ -183,8 +196,10 @@ impl Budget {
 
     /// The indexes of the metered names of which the guarantees of others leave less than the batch needs.
     pub fn held_back(&self) -> impl Iterator<Item = usize> {
-        let short =
-            self.caps.iter().filter(|cap| cap.unpromised.is_some_and(|most| cap.need > most));
+        let short = self
+            .caps
+            .iter()
+            .filter(|cap| cap.unpromised.is_some_and(|most| cap.need > most.max(0)));
         short.map(|cap| cap.index)
     }
 

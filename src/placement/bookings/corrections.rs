@@ -5,6 +5,7 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
 use super::timeline::Timelines;
@@ -13,14 +14,14 @@ use crate::cluster::{ChangeMark, Position, Room};
 use crate::fairness::{Stops, plain_amount};
 use crate::id::TaskId;
 use crate::placement::model::Task;
-use crate::resources::Amount;
+use crate::resources::{Amount, Role};
 use crate::time::Time;
 
 /// By metered name.
 pub(super) type Amounts = SmallVec<[Amount; 3]>;
 
 /// How much of the metered name at `index` a task holds that does not count as firm use.
-fn lent_to(scene: Scene<'_>, task: &Task, index: usize, stops: Stops) -> Amount {
+pub(super) fn lent_to(scene: Scene<'_>, task: &Task, index: usize, stops: Stops) -> Amount {
     let (quotas, role) = (&scene.fairness.quotas, scene.fairness.tree.role(task.member));
     task.note().map_or(0, |note| quotas.lent(role, &task.allotment.charged(), note, index, stops))
 }
@@ -36,19 +37,35 @@ pub struct Corrections {
     outages: OnceCell<Outages>,
     later: RefCell<(ChangeMark, BTreeMap<Moment, Amounts>)>,
     pub timelines: Timelines,
+    /// The roles, with those above them, in which a booked batch could start and lets others have their turn first.
+    /// Under their limits nobody counts on a victim's stopping, or that batch might come to wait for it.
+    pub put_off: FxHashSet<Role>,
 }
 
 /// When each agent is out of use that is or will be.
 struct Outages(Vec<(Range<Time>, Position)>);
 
+/// Whether an agent is out of use, or will be.
+pub(super) fn has_outage(position: Position, Scene { cluster, .. }: Scene<'_>) -> bool {
+    cluster.masks.closing.get(position) || !cluster.masks.usable.get(position)
+}
+
+/// When an agent is out of use.
+pub(super) fn outage_of(
+    position: Position,
+    Scene { cluster, .. }: Scene<'_>,
+) -> Option<Range<Time>> {
+    match cluster.masks.open.get(position) {
+        true => cluster.maintenance_at(position),
+        false => Some(Time::default()..Time::NEVER),
+    }
+}
+
 impl Outages {
-    fn of(Scene { cluster, .. }: Scene<'_>) -> Self {
+    fn of(scene @ Scene { cluster, .. }: Scene<'_>) -> Self {
         let unusable = cluster.unusable().map(|id| cluster[id].position);
         let closing = cluster.masks.closing.iter().filter(|&at| cluster.masks.usable.get(at));
-        let outage = |position| match cluster.masks.open.get(position) {
-            true => Some((cluster.maintenance_at(position)?, position)),
-            false => Some((Time::default()..Time::NEVER, position)),
-        };
+        let outage = |position| Some((outage_of(position, scene)?, position));
         Self(unusable.chain(closing).filter_map(outage).collect())
     }
 
@@ -86,11 +103,11 @@ impl Corrections {
         if moment <= Moment::AfterVictims {
             return self.amounts.clone();
         }
-        let (masks, changes) = (&scene.cluster.masks, &scene.cluster.changes);
+        let changes = &scene.cluster.changes;
         let (read, known) = &mut *self.later.borrow_mut();
-        let has_outage = |position| masks.closing.get(position) || !masks.usable.get(position);
+        let is_out = |position| has_outage(position, scene);
         let changed = changes.since(std::mem::replace(read, changes.mark()));
-        if !known.is_empty() && changed.is_none_or(|mut changed| changed.any(has_outage)) {
+        if !known.is_empty() && changed.is_none_or(|mut changed| changed.any(is_out)) {
             known.clear();
         }
         let amounts = known.entry(moment).or_insert_with(|| {
@@ -135,28 +152,38 @@ fn amounts_now(scene: Scene<'_>, stops: Stops) -> Amounts {
     if !quotas.has_guarantees() {
         return amounts;
     }
-    // Where borrowers make up the excess, firm tasks could have had none of it.
     let overdrawn = cluster.overdrawn().map(|id| cluster[id].position);
     for position in overdrawn.filter(|&position| cluster.masks.usable.get(position)) {
-        for (index, name) in quotas.names().enumerate() {
-            let mut room = cluster.room(position);
-            let excess = |room: &Room| {
-                plain_amount(
-                    &cluster.at(position).models.count_in(Cow::Owned(room.held_beyond_total())),
-                    name,
-                )
-            };
-            let before = excess(&room);
-            let borrowers =
-                scene.tasks_on(position).filter(|(_, task)| lent_to(scene, task, index, stops) > 0);
-            borrowers.for_each(|(_, task)| room.give_back(&task.allotment));
-            amounts[index] -= before - excess(&room);
+        for (index, amount) in amounts.iter_mut().enumerate() {
+            *amount -= borrowed_excess(position, index, stops, |_| false, scene);
         }
     }
     for id in cluster.unusable() {
         leave_out(&mut amounts, cluster[id].position, Moment::Now, stops, scene);
     }
     amounts
+}
+
+/// How much of an agent's excess in the metered name at `index` is made up by borrowers, and by any task that
+/// `is_gone`. Firm tasks could have had none of that.
+pub(super) fn borrowed_excess(
+    position: Position,
+    index: usize,
+    stops: Stops,
+    is_gone: impl Fn(TaskId) -> bool,
+    scene: Scene<'_>,
+) -> Amount {
+    let (models, name) = (&scene.cluster.at(position).models, scene.fairness.quotas.name(index));
+    let excess =
+        |room: &Room| plain_amount(&models.count_in(Cow::Owned(room.held_beyond_total())), name);
+    let mut room = scene.cluster.room(position);
+    let before = excess(&room);
+    for (id, task) in scene.tasks_on(position) {
+        if is_gone(id) || lent_to(scene, task, index, stops) > 0 {
+            room.give_back(&task.allotment);
+        }
+    }
+    before - excess(&room)
 }
 
 /// Takes out of the `amounts` what an agent would have for firm tasks at `moment`.

@@ -10,9 +10,9 @@ use smallvec::SmallVec;
 
 use super::branch::{Branch, CASES, Counted, Sums};
 use super::budget::Concern;
-use super::corrections::{Amounts, Corrections};
+use super::corrections::Amounts;
 use super::timeline::{BranchId, Timeline};
-use super::{Budget, Budgets, Moment, Precedence};
+use super::{Budget, Budgets, Moment, Precedence, VictimCorrections};
 use crate::fairness::{Grant, Sign, Stops, Totals};
 use crate::id::TaskId;
 use crate::placement::model::{ClassKey, Task};
@@ -44,8 +44,7 @@ pub(super) struct Future<'a> {
     /// The tasks that are supposed to have stopped, in order, and the other branches that they are in.
     victims: Vec<TaskId>,
     of_victims: FxHashMap<BranchId, Branch<'a>>,
-    /// Those of the victims that corrections do not count as stopping, and may rest on.
-    correcting: Vec<TaskId>,
+    for_victims: VictimCorrections,
     /// Of all branches but its own.
     elsewhere: Sums,
     /// There are none if its own branch has changed since the budget was worked out.
@@ -72,14 +71,13 @@ impl<'a> Future<'a> {
         if concern == Concern::Everybody {
             timeline.sum_others(id, scene);
         }
-        let is_correcting = |&id: &TaskId| {
-            scene.model.tasks().get(id).is_some_and(|task| task.standing.is_preemptible())
-                && Corrections::may_rest_on(id, scene)
-        };
-        let correcting = match concern {
-            Concern::Everybody => victims.iter().copied().filter(is_correcting).collect(),
-            _ => Vec::new(),
-        };
+        let mut for_victims = VictimCorrections::default();
+        if concern == Concern::Everybody {
+            let runs_on = |&id: &TaskId| {
+                scene.model.tasks().get(id).is_some_and(|task| task.standing.is_preemptible())
+            };
+            for_victims.suppose(victims.iter().copied().filter(runs_on), Sign::Minus, scene);
+        }
         let mut this = Self {
             budgets,
             role,
@@ -94,8 +92,8 @@ impl<'a> Future<'a> {
             elsewhere,
             gauges: None,
             may_corrections_change: concern == Concern::Everybody
-                && (budgets.may_corrections_change() || !correcting.is_empty()),
-            correcting,
+                && (budgets.may_corrections_change() || !for_victims.is_empty()),
+            for_victims,
         };
         this.victims.sort_unstable();
         this.end_victims();
@@ -155,10 +153,11 @@ impl<'a> Future<'a> {
     }
 
     fn corrections_at(&self, moment: Moment) -> Amounts {
+        let Budgets { scene, corrections } = self.budgets;
         // Which agents are in use is nothing to a limit, and costs a visit to each that has maintenance.
         match self.may_corrections_change {
-            true => self.budgets.corrections.at(self.budgets.scene, moment, &self.correcting),
-            false => self.budgets.corrections.amounts.clone(),
+            true => self.for_victims.apply_to(corrections.at(scene, moment), moment, scene),
+            false => corrections.amounts.clone(),
         }
     }
 

@@ -13,7 +13,7 @@
 //! | `outline` | an upper bound on that in a few numbers, so that most agents need no exact look |
 //! | `openings` | from when each agent will have enough of one name, so that most need no outline |
 //! | `leftovers` | which of the booked agents may have room at all, as a bitset |
-//! | `budget`, `corrections` | what quota allows at one moment |
+//! | `budget`, `corrections`, `victim_corrections` | what quota allows at one moment |
 //! | `quota`, `future` | what it allows throughout |
 //! | `branch`, `timeline` | what will happen to quota in its own part of the role tree, and in the others |
 //! | `check` | whether a plan is possible, and so whether a booking still holds |
@@ -32,6 +32,7 @@ mod precedence;
 mod quota;
 mod room;
 mod timeline;
+mod victim_corrections;
 mod window;
 
 use std::cmp::Reverse;
@@ -51,6 +52,7 @@ pub use self::outline::{Ask, Outlines, Viewer};
 pub use self::precedence::{Precedence, is_never_owed, is_owed, may_be_owed};
 pub use self::quota::Budgets;
 pub use self::room::RoomOverTime;
+pub use self::victim_corrections::VictimCorrections;
 pub use self::window::{Doubts, Moment, Window};
 use super::model::{Assignment, ClassKey, Grade, Model, RequestState, Task, World};
 use crate::api::{BookingSize, Ground, Rank, Start, Tier};

@@ -5,7 +5,7 @@
 
 use super::budget::{Cap, Concern, room_when_idle};
 use super::future::Future;
-use super::{Budget, Corrections, Moment, Precedence, Scene, Window};
+use super::{Budget, Corrections, Moment, Precedence, Scene, VictimCorrections, Window};
 use crate::fairness::{Grant, QuotaOutlook, Sign, plain_amount};
 use crate::id::TaskId;
 use crate::placement::model::{ClassKey, amount_of};
@@ -30,16 +30,16 @@ impl<'a> Budgets<'a> {
         }
     }
 
-    /// The budget once some `victims` have stopped, whom the `outlook` supposes gone. Only those need be given that
-    /// the corrections [rest on](Corrections::rest_on).
+    /// The budget once some `victims` have stopped, whom the `outlook` supposes gone.
     pub fn after(
         self,
-        victims: &[TaskId],
+        victims: &VictimCorrections,
         outlook: &QuotaOutlook<'_>,
         role: &Role,
         key: &ClassKey,
     ) -> Budget {
-        let corrections = self.corrections.at(self.scene, Moment::AfterVictims, victims);
+        let corrections =
+            victims.apply_to(self.corrections.amounts.clone(), Moment::AfterVictims, self.scene);
         self.with_corrections(&corrections, outlook, role, key, Moment::AfterVictims)
     }
 
@@ -64,12 +64,11 @@ impl<'a> Budgets<'a> {
         moment: Moment,
     ) -> Budget {
         let quotas = &self.scene.fairness.quotas;
-        let grant = match moment {
-            Moment::Now if self.corrections.is_a_start_put_off => Grant::BesideClaims,
-            Moment::Now => Grant::AnyTask,
-            _ => Grant::LaterTask,
-        };
+        let grant = if moment == Moment::Now { Grant::AnyTask } else { Grant::LaterTask };
         let mut budget = Budget::new(quotas, outlook, corrections, role, key, grant);
+        if moment == Moment::Now && !self.corrections.put_off.is_empty() {
+            budget.count_on_no_victim(outlook, role, &self.corrections.put_off);
+        }
         if moment == Moment::Now && quotas.is_any_firm_leaving() {
             budget.allow_for_sparing(
                 quotas,

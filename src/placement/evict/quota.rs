@@ -5,9 +5,8 @@ use super::rules::Judge;
 use super::victims::Search;
 use super::walk::Walk;
 use crate::fairness::{Grant, plain_amount};
-use crate::id::NodeId;
 use crate::placement::bookings::Budget;
-use crate::resources::Role;
+use crate::resources::{Name, Role};
 
 impl Search<'_> {
     /// Works out how quota stands for the batch, if it may hinder that. Until then every booking counts against it.
@@ -64,20 +63,18 @@ impl Search<'_> {
     /// allow. Returns the scale of the smallest.
     pub fn get_within_limits(&mut self, scale: u64) -> Option<u64> {
         let smallest = self.passed_limits().into_iter().filter_map(|limit| {
-            let rivals = self.rivals.beneath(&limit.0, usize::MAX);
-            self.evict_while(
-                &rivals,
-                limit.1,
-                scale,
-                |_| true,
-                |search| search.passed_limits().contains(&limit),
-            )
+            let (scene, rivals) = (self.judge.scene, self.rivals.beneath(&limit.0, usize::MAX));
+            let name = scene.fairness.quotas.name(limit.1);
+            let helps = |victim: &Victim| plain_amount(&victim.held, name) > 0;
+            self.evict_while(Walk::over(scene, &rivals, &[name]), scale, helps, |search| {
+                search.passed_limits().contains(&limit)
+            })
         });
         smallest.min()
     }
 
-    /// The same for room that is free, and is held back for guarantees. Only firm use of usable agents counts
-    /// against those.
+    /// The same for room that is free, and is held back for guarantees. Only firm use counts against those, and
+    /// on an agent that is out of use only that of the batch's own branch.
     pub fn get_past_guarantees(&mut self) {
         let (scene, tree) = (self.judge.scene, &self.judge.scene.fairness.tree);
         let quotas = &scene.fairness.quotas;
@@ -85,48 +82,45 @@ impl Search<'_> {
             return;
         }
         for index in self.budget().held_back().filter(|&at| quotas.is_any_firm_preemptible(at)) {
-            let may_be_firm = |&rival: &NodeId| {
-                !quotas.lends
-                    || quotas.could_protect(tree.role(rival), index, || 0..quotas.names().count())
+            let (name, branch) = (quotas.name(index), quotas.branch_of(self.judge.role()));
+            // A victim that no guarantee covers would borrow the same room again at once.
+            let is_firm = |rival, names: &[Name]| {
+                let held = |name: &Name| names.contains(name).then_some(0);
+                !quotas.lends || self.judge.outlook.quota.protects(tree.role(rival), index, held)
             };
+            let is_usable = |task| scene.cluster.masks.usable.get(scene.position_of(task));
             let helps = |victim: &Victim| {
-                quotas.is_firm_though_preemptible(tree.role(victim.member), &victim.held, index)
-                    && victim
-                        .tasks(scene)
-                        .any(|id| scene.cluster.masks.usable.get(scene.position_of(id)))
+                plain_amount(&victim.held, name) > 0
+                    && (tree.role(victim.member).is_within(branch)
+                        || victim.tasks(scene).any(is_usable))
             };
-            let rivals = Vec::from_iter(self.rivals.all().iter().copied().filter(may_be_firm));
-            self.evict_while(&rivals, index, 0, helps, |search| {
+            let walk = Walk::over_kinds(scene, self.rivals.all(), name, is_firm);
+            self.evict_while(walk, 0, helps, |search| {
                 search.budget().held_back().any(|other| other == index)
             });
         }
     }
 
-    /// Evicts the `rivals`' units from a `scale` up that hold the metered name at `index`, each if it `helps`,
-    /// while the batch `is_stopped`. Returns the scale of the smallest.
+    /// Evicts each unit of a `walk` from a `scale` up that `helps`, while the batch `is_stopped`. Returns the scale
+    /// of the smallest.
     fn evict_while(
         &mut self,
-        rivals: &[NodeId],
-        index: usize,
+        mut walk: Walk<'_>,
         scale: u64,
         helps: impl Fn(&Victim) -> bool,
         is_stopped: impl Fn(&Self) -> bool,
     ) -> Option<u64> {
-        let scene = self.judge.scene;
-        let name = scene.fairness.quotas.name(index);
-        let (mut walk, mut smallest) = (Walk::over(scene, rivals, &[name]), None);
-        while is_stopped(self)
-            && let Some((task, band)) = walk.next(self, scale)
-        {
+        let (scene, mut smallest, mut goes_on) = (self.judge.scene, None, is_stopped(self));
+        while goes_on && let Some((task, band)) = walk.next(self, scale) {
             let victim = Victim::with(scene, task, |task| self.gone.contains(&task));
-            if plain_amount(&victim.held, name) > 0
-                && helps(&victim)
+            if helps(&victim)
                 && let Ok(cause) = self.judge.cause(&victim, self.rivals.of(victim.member))
             {
                 let mut hosts = Vec::new();
                 self.evict(victim, cause, &mut hosts);
                 self.useful.extend(hosts);
                 smallest = smallest.into_iter().chain([band.scale]).min();
+                goes_on = is_stopped(self);
             }
         }
         smallest
@@ -138,6 +132,6 @@ impl Search<'_> {
             return Budget::default();
         }
         let Judge { key, ref outlook, .. } = self.judge;
-        self.context.budgets().after(&self.correcting, &outlook.quota, self.judge.role(), key)
+        self.context.budgets().after(&self.corrections, &outlook.quota, self.judge.role(), key)
     }
 }

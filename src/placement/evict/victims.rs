@@ -16,7 +16,7 @@ use crate::EvictionCause;
 use crate::cluster::{Bits, FreeIndex, GroupId, Intersection, Position, saturate};
 use crate::fairness::Sign;
 use crate::id::{GangId, TaskId};
-use crate::placement::bookings::{Booking, Corrections, Moment, Spent, Window, is_possible};
+use crate::placement::bookings::{Booking, Moment, Spent, VictimCorrections, Window, is_possible};
 use crate::placement::model::Plan;
 use crate::placement::model::ReservedTo;
 use crate::placement::plan::{
@@ -43,8 +43,7 @@ pub(super) struct Search<'a> {
     /// The cluster with the victims gone, and as many of the batch's tasks on it as fit.
     pub trial: Trial<'a>,
     pub gone: FxHashSet<TaskId>,
-    /// Those of the victims' tasks that the corrections [rest on](Corrections::rest_on).
-    pub correcting: Vec<TaskId>,
+    pub corrections: VictimCorrections,
     /// Whether the rules allow each of some gangs as the next victim.
     pub judged: RefCell<FxHashMap<GangId, bool>>,
     /// The victims so far, each with all its tasks in `here`.
@@ -86,7 +85,7 @@ impl<'a> Search<'a> {
             room_now: OnceCell::new(),
             trial,
             gone,
-            correcting: Vec::new(),
+            corrections: VictimCorrections::default(),
             judged: RefCell::default(),
             victims,
             useful,
@@ -400,12 +399,7 @@ impl<'a> Search<'a> {
     /// Supposes for the rules and for quota that a victim has stopped, or with `Plus` that it runs again.
     fn suppose(&mut self, victim: &Victim, sign: Sign) {
         self.judge.suppose(victim, sign);
-        let correcting =
-            victim.here.iter().filter(|&&id| Corrections::rest_on(id, self.judge.scene));
-        match sign {
-            Sign::Minus => self.correcting.extend(correcting),
-            Sign::Plus => correcting.for_each(|id| self.correcting.retain(|other| other != id)),
-        }
+        self.corrections.suppose(victim.here.iter().copied(), sign, self.judge.scene);
     }
 
     /// Spares each victim without which the batch still fits, the most harmful first, and plans it.

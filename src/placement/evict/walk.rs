@@ -70,6 +70,18 @@ impl<'a> Walk<'a> {
         walk
     }
 
+    /// A walk over those units of `members` that hold `name`, and whose names in all are `wanted`.
+    pub fn over_kinds(
+        scene: Scene<'a>,
+        members: &[NodeId],
+        name: &Name,
+        wanted: impl Fn(NodeId, &[Name]) -> bool,
+    ) -> Self {
+        let mut walk = Self::over(scene, &[], &[]);
+        walk.add_kinds(members, &[name], wanted);
+        walk
+    }
+
     pub fn only_on(self, agents: &'a Bits) -> Self {
         Self { only_on: Some(agents), ..self }
     }
@@ -101,10 +113,19 @@ impl<'a> Walk<'a> {
 
     /// Takes in more members.
     pub fn add(&mut self, members: &[NodeId], wanted: &[&Name]) {
+        self.add_kinds(members, wanted, |_, _| true);
+    }
+
+    fn add_kinds(
+        &mut self,
+        members: &[NodeId],
+        wanted: &[&Name],
+        is_of_use: impl Fn(NodeId, &[Name]) -> bool,
+    ) {
         for &member in members {
             for (names, lists) in self.scene.model.tasks().candidates()[&member].lists() {
                 let at = wanted.iter().find_map(|&name| names.iter().position(|held| held == name));
-                if let Some(at) = at {
+                if let Some(at) = at.filter(|_| is_of_use(member, names)) {
                     self.lists.push(List { member, names, name: &names[at], ranks: &lists[at] });
                     self.begin_band(self.lists.len() - 1, lists[at].first());
                 }

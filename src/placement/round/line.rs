@@ -39,9 +39,13 @@ pub fn review(
     failures: &mut Failures,
     yields: Yield,
 ) -> bool {
-    round.corrections.is_a_start_put_off = false;
+    round.corrections.put_off.clear();
     let is_settled = go_down(round, reviews, failures, yields);
-    round.corrections.is_a_start_put_off = !reviews.yielded.is_empty();
+    let scene = round.writer.scene();
+    if scene.fairness.quotas.are_set() {
+        let put_off = reviews.yielded.iter().filter_map(|&id| scene.bookings.get(id));
+        round.corrections.put_off.extend(put_off.flat_map(|one| one.role.lineage()).cloned());
+    }
     is_settled
 }
 
@@ -220,6 +224,11 @@ fn would_hold(context: Context<'_>, booking: &Booking, kept: &Kept) -> bool {
     }
 }
 
+/// An owed batch takes the room that it needs from those behind it, as a higher priority does.
+fn takes_over(scene: Scene<'_>, place: Precedence<'_>) -> bool {
+    place.rank.tier < Tier::Other || place.first_outranked(scene).is_some()
+}
+
 /// A look at one booking.
 struct Review<'a> {
     reviews: &'a mut Reviews,
@@ -332,9 +341,6 @@ impl Review<'_> {
         if let Some(kept) = moved.filter(would_hold) {
             return steps_to_keep(context, request, precedence, kept);
         }
-        // An owed batch takes the room that it needs from those behind it, as a higher priority does.
-        let takes_over =
-            booking.rank.tier < Tier::Other || precedence.first_outranked(scene).is_some();
         let passes_a_tier =
             scene.bookings.last_rank().is_some_and(|last| last.tier > booking.rank.tier);
         // Victims may have stopped since the last round, and their room is then free and no longer coming.
@@ -348,7 +354,7 @@ impl Review<'_> {
         if !evict::may_anyone_evict(scene) || self.reviews.searched_at.contains_key(&booking.id) {
             return Steps::new();
         }
-        let precedence = if takes_over { precedence } else { polite };
+        let precedence = if takes_over(scene, precedence) { precedence } else { polite };
         let before = match booking.starts(now) {
             Moment::At(time) if !booking.kept.is_quota_only() => time,
             _ => Time::NEVER,
@@ -374,7 +380,8 @@ impl Review<'_> {
             return release;
         }
         // One with no time loses its room to any start ahead, and passes that loss on only if it must.
-        let is_polite = !booking.kept.has_time() && scene.bookings.last_time().is_some();
+        let is_polite = !(booking.kept.has_time() || takes_over(scene, place))
+            && scene.bookings.last_time().is_some();
         let mut places = is_polite.then(|| place.keeping_times()).into_iter().chain([place]);
         let steps = places.find_map(|precedence| {
             if let Some(plan) = context.plan_now(request, precedence) {

@@ -163,7 +163,7 @@ impl Round<'_> {
         let new = Corrections::now(self.scene());
         let old = std::mem::replace(&mut self.corrections, new);
         self.corrections.timelines = old.timelines;
-        self.corrections.is_a_start_put_off = old.is_a_start_put_off;
+        self.corrections.put_off = old.put_off;
     }
 }
 
