@@ -72,10 +72,9 @@ fn go_down(
         if !is_partial && reviews.ordered_at.replace(before) != Some(before) {
             ranks::put_in_order(round);
         }
-        let line = round.scene().bookings;
         let bookings = match is_partial {
             true => in_order(round.scene(), yielded),
-            false => Vec::from_iter(line.iter().map(|booking| booking.id)),
+            false => whole_line(round.scene()),
         };
         tend_each(round, bookings, reviews, failures, yields);
         let mut has_yielded = !reviews.yielded.is_empty();
@@ -92,6 +91,19 @@ fn go_down(
         }
     }
     false
+}
+
+/// All bookings. Within a tier those that wait for victims come first, so that one whose room is ready starts before
+/// another names victims on its agent. One that a higher priority may take over keeps its place.
+fn whole_line(scene: Scene<'_>) -> Vec<BookingId> {
+    let entry = |booking: &Booking| {
+        let goes_first = booking.kept.start == Start::AfterVictims
+            && scene.bookings.last_above(&booking.role, booking.grade).is_none();
+        ((booking.rank.tier, !goes_first), booking.id)
+    };
+    let mut line = Vec::from_iter(scene.bookings.iter().map(entry));
+    line.sort_by_key(|entry| entry.0);
+    line.into_iter().map(|entry| entry.1).collect()
 }
 
 /// Those of some `bookings` that stand, as they do in the line.
