@@ -14,8 +14,9 @@ pub(crate) enum Note {
     /// They are held by a task that is stopping.
     Leaving { preemptible: bool },
     /// They are booked for a batch that waits only for tasks that are about to end. Shares and
-    /// guarantees count them as held, but not for an owed batch if that `yields_to_owed`.
-    Imminent { preemptible: bool, yields_to_owed: bool },
+    /// guarantees count them as held, but not for an owed batch if that `yields_to_owed`. If it also
+    /// `waits_for_ends` instead of victims, it keeps no other batch from being owed.
+    Imminent { preemptible: bool, yields_to_owed: bool, waits_for_ends: bool },
     /// They are booked for any other batch. The order counts them if they are `in_order`.
     Booked { preemptible: bool, in_order: bool },
     /// They are booked on no agent: under the limits, and perhaps `beside_guarantees`.
@@ -50,6 +51,7 @@ pub(super) struct Shift {
     lent: Amount,
     claimed: Amount,
     yielding: Amount,
+    awaiting: Amount,
     leaving: Amount,
     booked: Amount,
 }
@@ -67,6 +69,7 @@ impl Shift {
         line.lent += self.lent;
         line.claimed += self.claimed;
         line.yielding += self.yielding;
+        line.awaiting += self.awaiting;
         line.leaving += self.leaving;
         line.booked += self.booked;
     }
@@ -152,9 +155,16 @@ impl Quotas {
                 leaving: amount,
                 ..none
             },
-            Note::Imminent { preemptible, yields_to_owed } => {
+            Note::Imminent { preemptible, yields_to_owed, waits_for_ends } => {
                 let yielding = if yields_to_owed { amount } else { 0 };
-                Shift { firm_change: firm(preemptible), claimed: amount, yielding, ..none }
+                let awaiting = if waits_for_ends { yielding } else { 0 };
+                Shift {
+                    firm_change: firm(preemptible),
+                    claimed: amount,
+                    yielding,
+                    awaiting,
+                    ..none
+                }
             }
             Note::Booked { preemptible, .. } => {
                 Shift { firm_change: firm(preemptible), booked: amount, ..none }

@@ -25,14 +25,14 @@ impl Fairness {
 impl Quotas {
     #[inline]
     pub fn outlook(&self) -> QuotaOutlook<'_> {
-        let (base, lines, totals, elsewhere, is_of_owed) = Default::default();
-        QuotaOutlook { quotas: self, base, lines, totals, elsewhere, is_of_owed }
+        let (base, lines, totals, elsewhere, claims) = Default::default();
+        QuotaOutlook { quotas: self, base, lines, totals, elsewhere, claims }
     }
 
-    /// The outlook in which a batch is found to be owed. It would pass the claims that yield, so they do not count.
+    /// The outlook in which a batch is found to be owed.
     #[inline]
     pub fn outlook_of_owed(&self) -> QuotaOutlook<'_> {
-        QuotaOutlook { is_of_owed: true, ..self.outlook() }
+        QuotaOutlook { claims: Claims::NotAwaiting, ..self.outlook() }
     }
 
     /// An outlook that goes on from what another has supposed. No figure may have changed since.
@@ -58,8 +58,29 @@ pub(crate) struct QuotaOutlook<'a> {
     totals: Vec<Totals>,
     /// Those in other [branches](Quotas::branch_of), whose lines it does not follow.
     elsewhere: Vec<Totals>,
-    /// Its guarantees and shares leave out the claims that yield to the owed. Its limits do not.
-    is_of_owed: bool,
+    claims: Claims,
+}
+
+/// The claims that an outlook counts in guarantees and shares. Its limits count all.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Claims {
+    #[default]
+    All,
+    /// Not those that yield to the owed and wait for durations to end.
+    NotAwaiting,
+    /// None that yields to the owed.
+    NotYielding,
+}
+
+impl Claims {
+    #[inline]
+    fn in_line(self, line: &Line) -> Amount {
+        match self {
+            Self::All => line.claimed,
+            Self::NotAwaiting => line.claimed - line.awaiting,
+            Self::NotYielding => line.claimed - line.yielding,
+        }
+    }
 }
 
 /// A change in the whole cluster's figures for one name.
@@ -185,13 +206,11 @@ impl<'a> QuotaOutlook<'a> {
 
     /// A role's guarantees, with those that it has as the sum of its children's.
     pub fn guarantees(&self, role: &Role) -> impl Iterator<Item = Guarantee<'a>> {
-        let (lines, is_of_owed) = (self.quotas.names().zip(self.lines(role)), self.is_of_owed);
+        let (lines, claims) = (self.quotas.names().zip(self.lines(role)), self.claims);
         lines.filter(|(_, line)| line.promised() > 0).map(move |(name, line)| Guarantee {
             name,
             amount: line.promised(),
-            consumed: line.consumed + line.claimed
-                - line.leaving
-                - if is_of_owed { line.yielding } else { 0 },
+            consumed: line.consumed + claims.in_line(line) - line.leaving,
         })
     }
 
@@ -227,7 +246,7 @@ impl<'a> QuotaOutlook<'a> {
     fn covers_unclaimed(&self, role: &Role, held: impl Fn(&Name) -> Option<Amount>) -> bool {
         let claimed = |name: &Name| {
             let line = self.lines(role).get(self.quotas.index_of(name)?)?;
-            Some(line.claimed - if self.is_of_owed { line.yielding } else { 0 })
+            Some(self.claims.in_line(line))
         };
         self.covers(role, |name| Some(held(name)? - claimed(name)?))
     }
@@ -276,7 +295,7 @@ impl Outlook<'_> {
 
     /// Leaves all claims that yield to the owed out of shares and guarantees, however many they are.
     pub fn pass_yielding_claims(&mut self) {
-        self.quota.is_of_owed = true;
+        self.quota.claims = Claims::NotYielding;
     }
 
     /// Makes what has been supposed of quota so far cost nothing to clone.
@@ -294,7 +313,7 @@ impl Outlook<'_> {
         if let Some(noted) = &tree.labels[node].noted {
             load.count(&noted.claimed, Sign::Plus);
             load.count(&noted.leaving, Sign::Minus);
-            if self.quota.is_of_owed {
+            if self.quota.claims == Claims::NotYielding {
                 load.count(&noted.yielding, Sign::Minus);
             }
         }

@@ -33,6 +33,8 @@ pub(super) struct Line {
     pub claimed: Amount,
     /// The part of that which yields to the owed.
     pub yielding: Amount,
+    /// The part of that which waits for durations to end.
+    pub awaiting: Amount,
     pub leaving: Amount,
     pub booked: Amount,
     /// What bookings that keep quota alone have kept beside the guarantees of others.

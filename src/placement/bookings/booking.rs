@@ -118,9 +118,11 @@ impl Booking {
         let note = match kept.ground {
             Ground::Limit => Note::QuotaOnly { beside_guarantees: false },
             Ground::Guarantees => Note::QuotaOnly { beside_guarantees: true },
-            _ if kept.is_imminent() => {
-                Note::Imminent { preemptible, yields_to_owed: rank.tier == Tier::Other }
-            }
+            _ if kept.is_imminent() => Note::Imminent {
+                preemptible,
+                yields_to_owed: rank.tier == Tier::Other,
+                waits_for_ends: kept.start != Start::AfterVictims,
+            },
             _ => Note::Booked { preemptible, in_order },
         };
         let mut charge =

@@ -116,7 +116,8 @@ pub(super) fn roles_apart<'r>(role: &'r Role, other: &'r Role) -> impl Iterator<
 
 /// The note of an imminent booking, for a batch that it binds whatever their tiers.
 fn binding_note(booking: &Booking) -> Note {
-    Note::Imminent { preemptible: booking.key.preemptible, yields_to_owed: false }
+    let waits_for_ends = booking.kept.start != Start::AfterVictims;
+    Note::Imminent { preemptible: booking.key.preemptible, yields_to_owed: false, waits_for_ends }
 }
 
 /// The `outlook` without the batches that wait for durations to end, if any binds.

@@ -9,7 +9,7 @@ use crate::Role;
 use crate::api::{Rank, Tier};
 use crate::fairness::Sign;
 use crate::placement::apply::Step;
-use crate::placement::bookings::{Booking, BookingId, Scene, is_never_owed, is_owed};
+use crate::placement::bookings::{Booking, BookingId, Scene, Wait, is_never_owed, is_owed};
 use crate::placement::model::Grade;
 
 /// A booking that gets another rank.
@@ -94,7 +94,9 @@ pub fn put_in_order(round: &mut Round<'_>) {
             of_role.push((kind.0, booking.grade, kind.1));
         }
         is_behind_assured |= is_assured && tier == Tier::Other;
-        if booking.kept.is_imminent() && tier < Tier::Other {
+        if booking.kept.wait() == Wait::Victims
+            || (booking.kept.is_imminent() && tier < Tier::Other)
+        {
             outlook.suppose_note(&booking.role, &booking.charge, booking.note, Sign::Plus);
         }
         moves.extend(Move::of(booking, Rank { tier, place }));
