@@ -63,7 +63,7 @@ pub(crate) enum Grant {
     FirmTask(Stops),
     /// The limits on a task that starts now, less what is held or booked under them.
     AnyTask,
-    /// The same, if the batches that are claimed for may start before any task has stopped.
+    /// The same, with no allowance for the tasks that are stopping.
     BesideClaims,
     /// The same for a task that starts once the victims have stopped.
     LaterTask,

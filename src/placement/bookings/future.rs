@@ -44,7 +44,7 @@ pub(super) struct Future<'a> {
     /// The tasks that are supposed to have stopped, in order, and the other branches that they are in.
     victims: Vec<TaskId>,
     of_victims: FxHashMap<BranchId, Branch<'a>>,
-    for_victims: VictimCorrections,
+    victim_corrections: VictimCorrections,
     /// Of all branches but its own.
     elsewhere: Sums,
     /// There are none if its own branch has changed since the budget was worked out.
@@ -68,15 +68,13 @@ impl<'a> Future<'a> {
             (Branch::open(&timeline.present(id).saved, scene), timeline.sums.clone());
         elsewhere.count(&timeline.present(id).sums, Sign::Minus);
         precedence.exceptions(scene).for_each(|b| own.change_places(b, timeline.place, precedence));
+        let mut victim_corrections = VictimCorrections::default();
         if concern == Concern::Everybody {
             timeline.sum_others(id, scene);
-        }
-        let mut for_victims = VictimCorrections::default();
-        if concern == Concern::Everybody {
             let runs_on = |&id: &TaskId| {
                 scene.model.tasks().get(id).is_some_and(|task| task.standing.is_preemptible())
             };
-            for_victims.suppose(victims.iter().copied().filter(runs_on), Sign::Minus, scene);
+            victim_corrections.suppose(victims.iter().copied().filter(runs_on), Sign::Minus, scene);
         }
         let mut this = Self {
             budgets,
@@ -92,8 +90,8 @@ impl<'a> Future<'a> {
             elsewhere,
             gauges: None,
             may_corrections_change: concern == Concern::Everybody
-                && (budgets.may_corrections_change() || !for_victims.is_empty()),
-            for_victims,
+                && (budgets.may_corrections_change() || !victim_corrections.is_empty()),
+            victim_corrections,
         };
         this.victims.sort_unstable();
         this.end_victims();
@@ -156,7 +154,7 @@ impl<'a> Future<'a> {
         let Budgets { scene, corrections } = self.budgets;
         // Which agents are in use is nothing to a limit, and costs a visit to each that has maintenance.
         match self.may_corrections_change {
-            true => self.for_victims.apply_to(corrections.at(scene, moment), moment, scene),
+            true => self.victim_corrections.apply_to(corrections.at(scene, moment), moment, scene),
             false => corrections.amounts.clone(),
         }
     }

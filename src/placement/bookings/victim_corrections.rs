@@ -13,7 +13,7 @@ use crate::resources::Amount;
 
 #[derive(Default)]
 pub struct VictimCorrections {
-    /// Only those are listed that may make a difference.
+    /// The victims on agents that are overdrawn, or are or will be out of use.
     victims: FxHashSet<TaskId>,
     /// The change at present. An empty list changes nothing.
     at_present: Amounts,
@@ -33,10 +33,13 @@ impl VictimCorrections {
     /// Supposes that some preemptible `tasks` have stopped, or with `Plus` that they run again.
     pub fn suppose(&mut self, tasks: impl Iterator<Item = TaskId>, sign: Sign, scene: Scene<'_>) {
         let quotas = &scene.fairness.quotas;
+        if !quotas.has_guarantees() {
+            return;
+        }
         let matters = |&id: &TaskId| {
             Corrections::rest_on(id, scene) || has_outage(scene.position_of(id), scene)
         };
-        for id in tasks.take_while(|_| quotas.has_guarantees()).filter(matters) {
+        for id in tasks.filter(matters) {
             self.victims.remove(&id);
             self.at_present.resize(quotas.names().count(), 0);
             for index in 0..self.at_present.len() {

@@ -33,15 +33,13 @@ impl Screen {
         };
         let sides: SmallVec<_> = tree.path(member).filter_map(contested).collect();
         let has_room_to_take = !sides.is_empty() || scene.model.tasks().is_any_stopping();
+        let of_owed = scene.fairness.quotas.outlook_of_owed();
         Self {
             member,
             sides,
             lowest_grade: standings.lowest_grade_beside(scene, member).unwrap_or(Grade::HIGHEST),
             may_be_owed: has_room_to_take
-                && tree
-                    .role(member)
-                    .lineage()
-                    .any(|role| scene.fairness.quotas.outlook_of_owed().has_room(role)),
+                && tree.role(member).lineage().any(|role| of_owed.has_room(role)),
             may_share: OnceCell::new(),
         }
     }

@@ -70,7 +70,8 @@ impl<'a> Walk<'a> {
         walk
     }
 
-    /// A walk over those units of `members` that hold `name`, and whose names in all are `wanted`.
+    /// A walk over the units of `members` that hold `name`. It leaves out those that are not `wanted`, which is
+    /// asked once for each member and set of names held.
     pub fn over_kinds(
         scene: Scene<'a>,
         members: &[NodeId],

@@ -102,6 +102,7 @@ impl Adoption {
     }
 }
 
+/// Returns what the task would hold, if it may be adopted.
 pub fn check_adoption(
     (framework, role): (FrameworkId, &Role),
     task: &Adoption,

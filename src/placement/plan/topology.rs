@@ -147,8 +147,8 @@ impl Splitter<'_> {
         best.map(|best| best.0)
     }
 
-    /// No domain of the preferred level has a lower count, within a domain that has this `count`. In one that is
-    /// nearly idle, that saves counting each.
+    /// A lower bound on the room in each rack, say, of a block that has room for `count` tasks. It is close in a
+    /// block that is nearly idle, whose racks then need no count.
     fn least_within(&self, domain: GroupId, count: u64) -> u64 {
         let group = self.groups.get(domain);
         let most = self.counts.most_on_an_agent().filter(|_| group.depth + 1 == self.preferred);

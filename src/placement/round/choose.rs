@@ -103,14 +103,16 @@ pub fn eviction<'a>(
     let by_rules = (!is_at_once).then(|| propose(scene.now())).flatten();
     let found = of_guests.into_iter().chain(by_rules).min_by_key(Proposal::protected_until)?;
     context.rests_on_clock();
-    // A batch that waits out a protection ends later than the search has supposed, and may run into more.
-    let duration = context.key_of(request).duration;
-    let later = found.protected_until().filter(|&until| {
-        scene.next_obstacle(scene.now() + duration).is_some_and(|next| next < until + duration)
-            && !has_other_booking(scene, request, precedence)
-    });
-    clearance(context, request, precedence, found)
-        .or_else(|| clearance(context, request, precedence, propose(later?)?))
+    let protected_until = found.protected_until();
+    clearance(context, request, precedence, found).or_else(|| {
+        // A batch that waits out a protection ends later than the search has supposed, and may run into more.
+        let (until, duration) = (protected_until?, context.key_of(request).duration);
+        let next = scene.next_obstacle(scene.now() + duration)?;
+        if next >= until + duration || has_other_booking(scene, request, precedence) {
+            return None;
+        }
+        clearance(context, request, precedence, propose(until)?)
+    })
 }
 
 /// What a batch gets for the victims that a search has `found`, unless it could not start when they have stopped.

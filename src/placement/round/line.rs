@@ -391,7 +391,7 @@ impl Review<'_> {
         if !self.failures.could_ever_fit(request, context) {
             return release;
         }
-        // One with no time loses its room to any start ahead, and passes that loss on only if it must.
+        // A booking with no time first looks for room that costs those behind it none of their times.
         let is_polite = !(booking.kept.has_time() || takes_over(scene, place))
             && scene.bookings.last_time().is_some();
         let mut places = is_polite.then(|| place.keeping_times()).into_iter().chain([place]);

@@ -157,7 +157,7 @@ impl Round<'_> {
         failures.retire(&gained, self.context());
     }
 
-    /// Works the corrections out afresh, apart from what does not rest on agents.
+    /// Works the corrections out afresh, and keeps their timelines and the starts that are put off.
     #[cold]
     fn correct_quota(&mut self) {
         let new = Corrections::now(self.scene());

@@ -94,6 +94,7 @@ pub fn put_in_order(round: &mut Round<'_>) {
             of_role.push((kind.0, booking.grade, kind.1));
         }
         is_behind_assured |= is_assured && tier == Tier::Other;
+        // A batch that is not owed, and waits for durations to end, keeps no later one from being owed.
         if booking.kept.wait() == Wait::Victims
             || (booking.kept.is_imminent() && tier < Tier::Other)
         {
