@@ -1,5 +1,6 @@
 //! The quota of one [branch](crate::fairness::Quotas::branch_of) as a batch sees it, moved on event by event.
 
+use std::ops::BitOrAssign;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
@@ -26,6 +27,13 @@ pub(super) struct Counted {
     pub end: bool,
 }
 
+impl BitOrAssign for Counted {
+    #[inline]
+    fn bitor_assign(&mut self, other: Self) {
+        *self = Self { start: self.start | other.start, end: self.end | other.end };
+    }
+}
+
 /// Quota must hold whether or not the bookings that [may start at any moment](may_use_a_guarantee) have started.
 /// The first case counts those as running, and the second leaves them out.
 pub(super) const CASES: usize = 2;
@@ -39,10 +47,10 @@ impl Sums {
         Self(scene.fairness.quotas.names().map(|_| Default::default()).collect())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn count(&mut self, other: &Self, sign: Sign) {
-        for (ours, theirs) in self.0.as_flattened_mut().iter_mut().zip(other.0.as_flattened()) {
-            ours.count(theirs, sign);
+        for (ours, theirs) in self.0.iter_mut().zip(&other.0) {
+            (0..CASES).for_each(|case| ours[case].count(&theirs[case], sign));
         }
     }
 }

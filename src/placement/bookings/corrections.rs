@@ -35,11 +35,18 @@ pub struct Corrections {
     at_worst: OnceCell<Amounts>,
     /// Corrections last for a round at most. Meanwhile they keep what is worked out of the future.
     outages: OnceCell<Outages>,
-    later: RefCell<(ChangeMark, BTreeMap<Moment, Amounts>)>,
+    later: RefCell<Later>,
     pub timelines: Timelines,
     /// The roles, with those above them, in which a booked batch could start and lets others have their turn first.
     /// Under their limits nobody counts on a victim's stopping, or that batch might come to wait for it.
     pub put_off: FxHashSet<Role>,
+}
+
+/// The amounts from some moments on, each with the times that it holds for.
+#[derive(Default)]
+struct Later {
+    known: BTreeMap<Moment, (Amounts, Range<Time>)>,
+    read: ChangeMark,
 }
 
 /// When each agent is out of use that is or will be.
@@ -72,6 +79,13 @@ impl Outages {
     fn at(&self, time: Time) -> impl Iterator<Item = Position> {
         self.0.iter().filter(move |outage| outage.0.contains(&time)).map(|outage| outage.1)
     }
+
+    /// When an outage next begins or ends after `time`, or a task does on an agent that is then out of use.
+    fn next_change(&self, time: Time, scene: Scene<'_>) -> Time {
+        let edges = self.0.iter().flat_map(|(span, _)| [span.start, span.end]);
+        let ends = self.at(time).flat_map(|at| scene.tasks_on(at)).map(|(_, task)| task.ends);
+        edges.chain(ends).filter(|&edge| edge > time).min().unwrap_or(Time::NEVER)
+    }
 }
 
 impl Corrections {
@@ -97,29 +111,32 @@ impl Corrections {
         })
     }
 
-    /// The amounts at any `moment`. What tasks hold beyond an agent's total does not come free when they end, so
-    /// that counts only at present.
-    pub(super) fn at(&self, scene: Scene<'_>, moment: Moment) -> Amounts {
+    /// The amounts at any `moment`, and some times that have the same. What tasks hold beyond an agent's total does
+    /// not come free when they end, so that counts only at present.
+    pub(super) fn at(&self, scene: Scene<'_>, moment: Moment) -> (Amounts, Range<Time>) {
         if moment <= Moment::AfterVictims {
-            return self.amounts.clone();
+            return (self.amounts.clone(), Range::default());
         }
-        let changes = &scene.cluster.changes;
-        let (read, known) = &mut *self.later.borrow_mut();
+        let (changes, time) = (&scene.cluster.changes, moment.time(scene.now()));
+        let Later { known, read } = &mut *self.later.borrow_mut();
         let is_out = |position| has_outage(position, scene);
         let changed = changes.since(std::mem::replace(read, changes.mark()));
         if !known.is_empty() && changed.is_none_or(|mut changed| changed.any(is_out)) {
             known.clear();
         }
-        let amounts = known.entry(moment).or_insert_with(|| {
-            let (outages, time) =
-                (self.outages.get_or_init(|| Outages::of(scene)), moment.time(scene.now()));
-            let mut amounts: Amounts = smallvec![0; self.amounts.len()];
-            outages
-                .at(time)
-                .for_each(|position| leave_out(&mut amounts, position, moment, Stops::Done, scene));
-            amounts
-        });
-        amounts.clone()
+        let is_timed = matches!(moment, Moment::At(_));
+        if let Some((&from, found)) = known.range(..=moment).next_back()
+            && (from == moment || (is_timed && found.1.contains(&time)))
+        {
+            return found.clone();
+        }
+        let outages = self.outages.get_or_init(|| Outages::of(scene));
+        let mut amounts: Amounts = smallvec![0; self.amounts.len()];
+        for position in outages.at(time) {
+            leave_out(&mut amounts, position, moment, Stops::Done, scene);
+        }
+        let until = if is_timed { outages.next_change(time, scene) } else { time };
+        known.entry(moment).or_insert((amounts, time..until)).clone()
     }
 
     /// Those of the present.

@@ -4,6 +4,7 @@
 //! The budget is worked out only at the times when it may be tighter, or looser, than it last was.
 
 use std::cell::RefMut;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -11,7 +12,7 @@ use smallvec::SmallVec;
 use super::branch::{Branch, CASES, Counted, Sums};
 use super::budget::Concern;
 use super::corrections::Amounts;
-use super::timeline::{BranchId, Timeline};
+use super::timeline::{BranchId, Listed, Timeline};
 use super::{Budget, Budgets, Moment, Precedence, VictimCorrections};
 use crate::fairness::{Grant, Sign, Stops, Totals};
 use crate::id::TaskId;
@@ -50,6 +51,9 @@ pub(super) struct Future<'a> {
     /// There are none if its own branch has changed since the budget was worked out.
     gauges: Option<SmallVec<[Gauge; CASES]>>,
     may_corrections_change: bool,
+    /// The corrections that it has last worked out for a time, and all the times that they hold for.
+    corrections: Amounts,
+    corrected_times: Range<Time>,
 }
 
 impl<'a> Future<'a> {
@@ -92,6 +96,8 @@ impl<'a> Future<'a> {
             may_corrections_change: concern == Concern::Everybody
                 && (budgets.may_corrections_change() || !victim_corrections.is_empty()),
             victim_corrections,
+            corrections: Amounts::new(),
+            corrected_times: Range::default(),
         };
         this.victims.sort_unstable();
         this.end_victims();
@@ -118,45 +124,80 @@ impl<'a> Future<'a> {
     }
 
     /// Counts all that happens at the next time at which anything does, if that is `before` some other.
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, before: Time) -> Option<(Time, Counted)> {
-        while self.counted == self.timeline.entries.len() && self.timeline.horizon < before {
+        if self.counted == self.timeline.order.len() {
+            self.look_further(before);
+        }
+        let time = self.timeline.order.get(self.counted).filter(|next| next.time < before)?.time;
+        let mut all = Counted::default();
+        while let Some(&next) = self.timeline.order.get(self.counted)
+            && next.time == time
+        {
+            self.counted += 1;
+            if next.branch == self.own.0 || !self.of_victims.is_empty() {
+                all |= self.count_closely(next);
+            } else if self.concern == Concern::Everybody {
+                all |= self.count_sums(next);
+            }
+        }
+        Some((time, all))
+    }
+
+    /// Has the timeline list more, until something is left to count or nothing more happens `before` some time.
+    #[cold]
+    fn look_further(&mut self, before: Time) {
+        while self.counted == self.timeline.order.len() && self.timeline.horizon < before {
             self.timeline.look_further(self.budgets.scene);
             if self.concern == Concern::Everybody {
                 self.timeline.sum_others(self.own.0, self.budgets.scene);
             }
         }
-        let coming = &self.timeline.entries[self.counted..];
-        let (time, mut all) =
-            (coming.first().filter(|next| next.time < before)?.time, Counted::default());
-        for entry in coming.iter().take_while(|entry| entry.time == time) {
-            self.counted += 1;
-            let counted = if entry.branch == self.own.0 {
-                self.gauges = None;
-                self.own.1.advance(&entry.events, self.precedence, &self.victims)
-            } else if self.concern != Concern::Everybody {
-                continue;
-            } else if let Some(branch) = self.of_victims.get_mut(&entry.branch) {
-                self.elsewhere.count(&branch.sums(), Sign::Minus);
-                let counted = branch.advance(&entry.events, self.precedence, &self.victims);
-                self.elsewhere.count(&branch.sums(), Sign::Plus);
-                counted
-            } else {
-                self.elsewhere.count(&entry.change, Sign::Plus);
-                entry.counted
-            };
-            all = Counted { start: all.start | counted.start, end: all.end | counted.end };
-        }
-        Some((time, all))
     }
 
-    fn corrections_at(&self, moment: Moment) -> Amounts {
+    /// Counts an entry of a branch that the batch sees as anyone does.
+    #[inline(always)]
+    fn count_sums(&mut self, listed: Listed) -> Counted {
+        let entry = self.timeline.entry(listed);
+        self.elsewhere.count(&entry.change, Sign::Plus);
+        entry.counted
+    }
+
+    /// Counts an entry of any branch: event by event, if it is the batch's own or has its victims.
+    #[inline(never)]
+    fn count_closely(&mut self, listed: Listed) -> Counted {
+        let events = &self.timeline.entry(listed).events;
+        if listed.branch == self.own.0 {
+            self.gauges = None;
+            return self.own.1.advance(events, self.precedence, &self.victims);
+        }
+        let Some(branch) = self.of_victims.get_mut(&listed.branch) else {
+            return self.count_sums(listed);
+        };
+        self.elsewhere.count(&branch.sums(), Sign::Minus);
+        let counted = branch.advance(events, self.precedence, &self.victims);
+        self.elsewhere.count(&branch.sums(), Sign::Plus);
+        counted
+    }
+
+    /// Makes its `corrections` those of a `moment`.
+    #[inline]
+    fn correct_for(&mut self, moment: Moment) {
+        if !matches!(moment, Moment::At(time) if self.corrected_times.contains(&time)) {
+            (self.corrections, self.corrected_times) = self.corrections_at(moment);
+        }
+    }
+
+    #[inline(never)]
+    fn corrections_at(&self, moment: Moment) -> (Amounts, Range<Time>) {
         let Budgets { scene, corrections } = self.budgets;
         // Which agents are in use is nothing to a limit, and costs a visit to each that has maintenance.
-        match self.may_corrections_change {
-            true => self.victim_corrections.apply_to(corrections.at(scene, moment), moment, scene),
-            false => corrections.amounts.clone(),
+        if !self.may_corrections_change {
+            return (corrections.amounts.clone(), Time::default()..Time::NEVER);
         }
+        let (amounts, times) = corrections.at(scene, moment);
+        let times = if self.victim_corrections.is_empty() { times } else { Range::default() };
+        (self.victim_corrections.apply_to(amounts, moment, scene), times)
     }
 
     /// Whether the budget may have moved in one direction since it was worked out. `has_moved` says the same of what
@@ -182,14 +223,14 @@ impl<'a> Future<'a> {
         let before = before.min(Time(last?.max(scene.now()).0 + 1));
         loop {
             let (time, counted) = self.step(before)?;
-            let later = (counted.start && self.may_corrections_change)
-                .then(|| self.corrections_at(Moment::At(time)));
-            let has_risen = |gauge: &Gauge, claimed| {
-                let lost = later.as_ref().map_or(0, |later| gauge.correction - later[gauge.index]);
-                claimed + lost > gauge.claimed
-            };
-            if counted.start && self.may_have_moved(has_risen) {
-                return Some(time);
+            if counted.start {
+                self.correct_for(Moment::At(time));
+                let has_risen = |gauge: &Gauge, claimed| {
+                    claimed + gauge.correction - self.corrections[gauge.index] > gauge.claimed
+                };
+                if self.may_have_moved(has_risen) {
+                    return Some(time);
+                }
             }
         }
     }
@@ -205,7 +246,7 @@ impl<'a> Future<'a> {
     }
 
     /// The cases that differ.
-    fn cases(&self) -> std::ops::Range<usize> {
+    fn cases(&self) -> Range<usize> {
         let differ = self.own.1.do_cases_differ() || self.elsewhere.0.iter().any(|[a, b]| a != b);
         0..if differ { CASES } else { 1 }
     }
@@ -227,7 +268,8 @@ impl<'a> Future<'a> {
         if let Moment::At(time) = moment {
             while self.step(Time(time.0.saturating_add(1))).is_some() {}
         }
-        let corrections = self.corrections_at(moment);
+        self.correct_for(moment);
+        let corrections = Amounts::from_slice(&self.corrections);
         let mut budget = self.budget_in(0, &corrections, moment);
         self.cases()
             .skip(1)

@@ -65,12 +65,20 @@ pub(super) struct Present {
 
 /// What happens in one branch at one time.
 pub(super) struct Entry {
-    pub time: Time,
-    pub branch: BranchId,
+    time: Time,
     pub events: SmallVec<[Event; 1]>,
     /// These two are known once the branch has been [summed](Timeline::sum_others).
     pub counted: Counted,
     pub change: Sums,
+}
+
+/// An entry's place in the order of all. A step moves many of these, so they are small.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Listed {
+    pub time: Time,
+    pub branch: BranchId,
+    /// Its index among the entries of that branch.
+    index: usize,
 }
 
 pub(super) struct Timeline {
@@ -82,11 +90,11 @@ pub(super) struct Timeline {
     branches: Vec<Present>,
     /// Of all branches, now.
     pub sums: Sums,
-    /// All that happens before the `horizon`, in order.
-    pub entries: Vec<Entry>,
+    /// All that happens before the `horizon`: by branch, and in one order.
+    entries: Vec<Vec<Entry>>,
+    pub order: Vec<Listed>,
     pub horizon: Time,
-    /// The ends of tasks among that, and the serial number of the newest task that it has seen.
-    ends: Vec<(Time, BranchId, Event)>,
+    /// The serial number of the newest task that it has seen.
     newest_task: Option<u64>,
     /// The most entries that a batch has needed since the last step.
     pub most_needed: usize,
@@ -97,27 +105,29 @@ pub(super) struct Timeline {
 
 impl Timeline {
     fn new(place: Precedence<'static>, scene: Scene<'_>) -> Self {
-        let (by_role, by_member, branches, entries, most_needed, unsummed, changed) =
-            Default::default();
-        let (sums, horizon) = (Sums::zero(scene), scene.now());
         let mut this = Self {
             place,
-            by_role,
-            by_member,
+            by_role: FxHashMap::default(),
+            by_member: FxHashMap::default(),
             tops: Vec::new(),
-            branches,
-            sums,
-            entries,
-            horizon,
-            ends: Vec::new(),
+            branches: Vec::new(),
+            sums: Sums::zero(scene),
+            entries: Vec::new(),
+            order: Vec::new(),
+            horizon: scene.now(),
             newest_task: None,
-            most_needed,
-            unsummed,
-            changed,
+            most_needed: 0,
+            unsummed: Bits::default(),
+            changed: Vec::new(),
         };
         let awaited = scene.bookings.by_time().chain(scene.bookings.with_room_and_no_time());
         this.look_at_present(awaited, place.unbound(scene), scene);
         this
+    }
+
+    #[inline]
+    pub fn entry(&self, listed: Listed) -> &Entry {
+        &self.entries[listed.branch.0][listed.index]
     }
 
     pub fn branch_of(&mut self, role: &Role, scene: Scene<'_>) -> BranchId {
@@ -125,6 +135,7 @@ impl Timeline {
         *self.by_role.entry(top.clone()).or_insert_with(|| {
             self.tops.push(top.clone());
             self.branches.push(Present::default());
+            self.entries.push(Vec::new());
             BranchId(self.branches.len() - 1)
         })
     }
@@ -188,23 +199,23 @@ impl Timeline {
         open.into_iter().for_each(|(id, branch)| self.set_present(id, branch));
     }
 
-    /// Lists the ends of the tasks that have started since it last did.
-    fn follow_tasks(&mut self, scene: Scene<'_>) {
+    /// Adds to the `events` the ends of the tasks that have started since it last looked.
+    fn follow_tasks(&mut self, events: &mut Vec<(BranchId, Time, Event)>, scene: Scene<'_>) {
         let (tasks, horizon) = (scene.model.tasks(), self.horizon);
         let newest = self.newest_task.replace(tasks.table().serial());
         if newest != self.newest_task {
             let soon = tasks.ends().take_while(|end| end.0 < horizon);
             for (end, id) in soon.filter(|end| Some(end.1.serial()) > newest) {
                 let branch = self.branch_of_member(scene.task(id).member, scene);
-                self.ends.push((end.max(scene.now()), branch, Event::TaskEnds(id)));
+                events.push((branch, end.max(scene.now()), Event::TaskEnds(id)));
             }
         }
     }
 
-    /// Adds the entries of the branches that are `wanted`, which must have none, from their `bookings`.
+    /// Makes the entries of some branches that have none, from the known ends of their tasks and their `bookings`.
     fn list<'s>(
         &mut self,
-        wanted: impl Fn(BranchId) -> bool,
+        mut events: Vec<(BranchId, Time, Event)>,
         bookings: impl Iterator<Item = &'s Booking>,
         scene: Scene<'_>,
     ) {
@@ -212,46 +223,55 @@ impl Timeline {
         if horizon == now {
             return;
         }
-        self.follow_tasks(scene);
-        let mut events = Vec::from_iter(self.ends.iter().copied().filter(|end| wanted(end.1)));
+        self.follow_tasks(&mut events, scene);
         for booking in bookings {
             let branch = self.branch_of_member(booking.member, scene);
             if let Start::At(time) = booking.kept.start {
-                events.push((time.max(now), branch, Event::BookingStarts(booking.id)));
+                events.push((branch, time.max(now), Event::BookingStarts(booking.id)));
             }
-            events.push((booking.end(now), branch, Event::BookingEnds(booking.id)));
+            events.push((branch, booking.end(now), Event::BookingEnds(booking.id)));
         }
-        events.retain(|event| event.0 < horizon);
+        events.retain(|event| event.1 < horizon);
         events.sort_unstable();
+        let mut new = Vec::new();
         for together in events.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-            let ((time, branch, _), counted) = (together[0], Counted::default());
-            let events = together.iter().map(|event| event.2).collect();
-            self.entries.push(Entry { time, branch, events, counted, change: Sums::default() });
+            let ((branch, time, _), counted) = (together[0], Counted::default());
+            let (entries, events) =
+                (&mut self.entries[branch.0], together.iter().map(|event| event.2).collect());
+            new.push(Listed { time, branch, index: entries.len() });
+            entries.push(Entry { time, events, counted, change: Sums::default() });
             self.unsummed.insert(branch.0);
         }
-        self.entries.sort_by_key(|entry| (entry.time, entry.branch));
+        new.sort_unstable();
+        merge(&mut self.order, &new);
     }
 
     fn catch_up(&mut self, scene: Scene<'_>) {
         if self.changed.is_empty() {
             return;
         }
-        let members = std::mem::take(&mut self.changed).into_iter();
+        // One batch that has looked far ahead must not make every later step costly.
+        let needed = 4 * std::mem::take(&mut self.most_needed).max(FIRST_ENDS);
+        if let Some(first_dropped) = self.order.get(needed) {
+            self.horizon = first_dropped.time;
+            while let Some(last) = self.order.pop_if(|last| last.time >= self.horizon) {
+                self.entries[last.branch.0].pop();
+            }
+        }
+        let (members, mut ends) = (std::mem::take(&mut self.changed).into_iter(), Vec::new());
         let changed = Bits::from_iter(members.map(|member| self.branch_of_member(member, scene).0));
         for index in changed.iter() {
             self.sums.count(&std::mem::take(&mut self.branches[index]).sums, Sign::Minus);
+            for Entry { time, events, .. } in self.entries[index].drain(..) {
+                let of_tasks = events.into_iter().filter(|one| matches!(one, Event::TaskEnds(_)));
+                ends.extend(of_tasks.map(|event| (BranchId(index), time, event)));
+            }
         }
-        // One batch that has looked far ahead must not make every later step costly.
-        let needed = 4 * std::mem::take(&mut self.most_needed).max(FIRST_ENDS);
-        if let Some(first_dropped) = self.entries.get(needed) {
-            self.horizon = first_dropped.time;
-            self.ends.retain(|end| end.0 < self.horizon);
-        }
-        self.entries.retain(|entry| entry.time < self.horizon && !changed.get(entry.branch.0));
+        self.order.retain(|listed| !changed.get(listed.branch.0));
         let bookings = self.bookings_in(&changed, scene);
         let bookings = || bookings.iter().copied();
         self.look_at_present(bookings(), bookings(), scene);
-        self.list(|branch| changed.get(branch.0), bookings(), scene);
+        self.list(ends, bookings(), scene);
     }
 
     fn move_to(&mut self, to: Precedence<'static>, scene: Scene<'_>) {
@@ -275,9 +295,8 @@ impl Timeline {
         let mut new = Self::new(self.place, scene);
         new.list_until(self.horizon, scene);
         let events = |timeline: &Self| {
-            let mut all = Vec::from_iter(
-                timeline.entries.iter().map(|entry| (entry.time, entry.events.clone())),
-            );
+            let of_entry = |&listed: &Listed| (listed.time, timeline.entry(listed).events.clone());
+            let mut all = Vec::from_iter(timeline.order.iter().map(of_entry));
             all.sort_unstable();
             all
         };
@@ -294,13 +313,14 @@ impl Timeline {
 
     fn list_until(&mut self, horizon: Time, scene: Scene<'_>) {
         self.horizon = horizon;
-        (self.entries, self.ends, self.newest_task) = Default::default();
+        self.entries.iter_mut().for_each(Vec::clear);
+        (self.order, self.newest_task) = Default::default();
         let timed = scene
             .bookings
             .by_time()
             .take_while(|booking| booking.starts(scene.now()) < Moment::At(horizon));
         self.list(
-            |_| true,
+            Vec::new(),
             timed.chain(scene.bookings.waiting_for(Wait::Victims, Precedence::FIRST)),
             scene,
         );
@@ -311,16 +331,29 @@ impl Timeline {
         if self.unsummed.iter().all(|index| index == own.0) {
             return;
         }
-        let (mut wanted, mut open) = (std::mem::take(&mut self.unsummed), FxHashMap::default());
+        let mut wanted = std::mem::take(&mut self.unsummed);
         self.unsummed.set(own.0, wanted.get(own.0));
         wanted.remove(own.0);
-        for entry in self.entries.iter_mut().filter(|entry| wanted.get(entry.branch.0)) {
-            let saved = &self.branches[entry.branch.0].saved;
-            let branch = open.entry(entry.branch).or_insert_with(|| Branch::open(saved, scene));
-            let before = branch.sums();
-            entry.counted = branch.advance(&entry.events, self.place, &[]);
-            entry.change = branch.sums();
-            entry.change.count(&before, Sign::Minus);
+        for index in wanted.iter() {
+            let mut branch = Branch::open(&self.branches[index].saved, scene);
+            let mut before = branch.sums();
+            for entry in &mut self.entries[index] {
+                entry.counted = branch.advance(&entry.events, self.place, &[]);
+                entry.change = branch.sums();
+                entry.change.count(&before, Sign::Minus);
+                before.count(&entry.change, Sign::Plus);
+            }
         }
+    }
+}
+
+/// Merges two sorted lists. The `new` one is mostly short, so the other moves in a few blocks.
+fn merge(order: &mut Vec<Listed>, new: &[Listed]) {
+    let mut unmoved = order.len();
+    order.extend_from_slice(new);
+    for (earlier, &listed) in new.iter().enumerate().rev() {
+        let at = order[..unmoved].partition_point(|&other| other < listed);
+        order.copy_within(at..unmoved, at + earlier + 1);
+        (order[at + earlier], unmoved) = (listed, at);
     }
 }
