@@ -16,6 +16,13 @@ impl Bits {
         Self(vec![Block::ZERO; end.div_ceil(BLOCK_BITS)])
     }
 
+    /// The set of some `numbers` below `end`. Collecting them would grow it again and again.
+    pub fn below(end: usize, numbers: impl Iterator<Item = usize>) -> Self {
+        let mut bits = Self::with_room_for(end);
+        bits.extend(numbers);
+        bits
+    }
+
     #[inline]
     pub fn word(&self, index: usize) -> u64 {
         self.0.get(index / 8).map_or(0, |block| block.data[index % 8])

@@ -17,6 +17,12 @@ pub(crate) fn step(amount: u64) -> usize {
     1 + (log << STEP_BITS) as usize + fraction as usize
 }
 
+/// The first step of the doubling that an amount lies in.
+#[inline]
+fn floor_for(amount: u64) -> usize {
+    (step(amount) >> STEP_BITS << STEP_BITS).max(1)
+}
+
 /// How much of one name each agent has free for tasks, whatever it is reserved to.
 #[derive(Clone)]
 pub(crate) struct AmountIndex {
@@ -37,6 +43,16 @@ impl AmountIndex {
     pub fn new(name: &Name, floor: usize) -> Self {
         let (amounts, plain, devices, at_least) = Default::default();
         Self { name: name.clone(), amounts, plain, devices, floor, at_least, holes: None }
+    }
+
+    /// Makes sure that it has the rows from that of the `least` amount on. Each row costs a visit when an agent
+    /// passes it, so it keeps none for smaller amounts than are asked for.
+    #[inline]
+    pub fn cover(&mut self, least: u64) {
+        if floor_for(least) < self.floor {
+            self.floor = floor_for(least);
+            self.fill_rows();
+        }
     }
 
     fn follow_devices(&mut self, position: Position, room: &Room) {
@@ -220,14 +236,9 @@ impl FreeIndex {
         }
         let (known, known_exact) = (self.amounts.len(), self.exact.len());
         for &(name, least) in &asked.amounts {
-            let floor = (step(saturate(least)) >> STEP_BITS << STEP_BITS).max(1);
             match self.amounts.iter_mut().find(|index| index.name == *name) {
-                Some(index) if index.floor <= floor => {}
-                Some(index) => {
-                    index.floor = floor;
-                    index.fill_rows();
-                }
-                None => self.amounts.push(AmountIndex::new(name, floor)),
+                Some(index) => index.cover(saturate(least)),
+                None => self.amounts.push(AmountIndex::new(name, floor_for(saturate(least)))),
             }
         }
         for &wanted in exact {

@@ -90,7 +90,7 @@ impl Groups {
     /// An agent's group at a depth.
     #[inline]
     pub fn ancestor(&self, position: Position, depth: usize) -> GroupId {
-        self.path(position).nth(self.attributes.len() - depth).unwrap_or(EVERYTHING)
+        (depth..self.attributes.len()).fold(self.narrowest(position), |id, _| self.get(id).parent)
     }
 
     /// The groups of an agent, from the narrowest to the widest, without [`EVERYTHING`].

@@ -53,6 +53,7 @@ impl Bits {
 /// The bits that are set in all of some bitsets, and in none of some others.
 #[derive(Clone)]
 pub(crate) struct Intersection<'a> {
+    /// The last is mostly the sparsest, so it is read first.
     required: ShortList<&'a Bits, 10>,
     excluded: ShortList<&'a Bits, 6>,
 }
@@ -121,22 +122,20 @@ impl<'a> Intersection<'a> {
 
     /// The bits as a set of their own.
     pub fn to_bits(&self) -> Bits {
-        let blocks = self.required.iter().map(|bits| bits.0.len()).min().unwrap_or(0);
-        Bits((0..blocks).map(|index| self.block(index)).collect())
-    }
-
-    #[inline]
-    fn block(&self, index: usize) -> Block {
-        let mut block = Block::new([u64::MAX; 8]);
-        // The last to be required is mostly the sparsest.
-        for row in self.required.iter().rev() {
-            combine(&mut block, row.block(index), |a, b| a & b);
-            if is_clear(&block) {
-                return block;
+        let (required, excluded) = (&self.required[..], &self.excluded[..]);
+        let Some((sparsest, others)) = required.split_last() else { return Bits::default() };
+        let length = others.iter().map(|bits| bits.0.len()).fold(sparsest.0.len(), usize::min);
+        let mut blocks = sparsest.0[..length].to_vec();
+        'blocks: for (index, block) in blocks.iter_mut().enumerate() {
+            for row in others.iter().rev() {
+                if is_clear(block) {
+                    continue 'blocks;
+                }
+                combine(block, &row.0[index], |a, b| a & b);
             }
+            excluded.iter().for_each(|row| combine(block, row.block(index), |a, b| a & !b));
         }
-        self.excluded.iter().for_each(|row| combine(&mut block, row.block(index), |a, b| a & !b));
-        block
+        Bits(blocks)
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(usize)) {
@@ -178,13 +177,16 @@ impl<'a> Intersection<'a> {
             start = (start / 64 + 1) * 64;
         }
         let full = Block::new([u64::MAX; 8]);
+        let (sparsest, others) = required.split_last()?;
         'blocks: for index in start / BLOCK_BITS.. {
-            let mut block = full;
+            let mut block = *sparsest.0.get(index)?;
+            if is_clear(&block) {
+                continue;
+            }
             for row in narrowing.all_of {
                 combine(&mut block, row.0.get(index)?, |a, b| a & b);
             }
-            // The last to be required is mostly the sparsest.
-            for row in required.iter().rev() {
+            for row in others.iter().rev() {
                 combine(&mut block, row.0.get(index)?, |a, b| a & b);
                 if is_clear(&block) {
                     continue 'blocks;

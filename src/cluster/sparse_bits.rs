@@ -44,6 +44,10 @@ impl SparseBits {
         self.0.iter().rev().for_each(|&(at, word)| others.insert_word(at, word));
     }
 
+    pub fn remove_from(&self, others: &mut Bits) {
+        self.0.iter().for_each(|&(at, word)| others.remove_word(at, word));
+    }
+
     pub fn to_bits(&self) -> Bits {
         let mut bits = Bits::default();
         self.add_to(&mut bits);

@@ -41,8 +41,13 @@ impl History {
     }
 
     fn averages(&self, past: &Past) -> impl Iterator<Item = f64> {
-        let weight = libm::exp2(-((self.now.0 - past.since.0) as f64) / self.half_life.0 as f64);
-        past.amounts
+        self.averages_since(past.since, &past.amounts)
+    }
+
+    #[inline]
+    fn averages_since(&self, since: Time, amounts: &[(f64, i64)]) -> impl Iterator<Item = f64> {
+        let weight = libm::exp2(-((self.now.0 - since.0) as f64) / self.half_life.0 as f64);
+        amounts
             .iter()
             .map(move |&(average, usage)| usage as f64 + (average - usage as f64) * weight)
     }
@@ -122,9 +127,13 @@ impl Tree {
     }
 
     /// A node's average usage by dimension, in thousandths, if history is kept.
+    #[inline]
     pub(super) fn averages(&self, node: NodeId) -> Option<impl Iterator<Item = f64>> {
         let history = self.history.as_ref()?;
-        Some(self.labels[node].past.iter().flat_map(|past| history.averages(past)))
+        let past = self.labels[node].past.as_deref();
+        let (since, amounts) =
+            past.map_or((history.now, &[][..]), |past| (past.since, &past.amounts));
+        Some(history.averages_since(since, amounts))
     }
 
     /// Until when no two shares with history can make up a `difference`, if all usage stays as it is.

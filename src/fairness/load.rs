@@ -1,7 +1,5 @@
 //! Shares that are only supposed. A search for victims works out thousands, so none allocates.
 
-use smallvec::SmallVec;
-
 use super::usage::larger;
 use super::{Fairness, Sign, Usage};
 use crate::cluster::HEAD_DIMENSIONS;
@@ -9,63 +7,73 @@ use crate::id::NodeId;
 use crate::resources::{Amount, Name, THOUSANDTH, wide};
 
 /// Exact amounts by dimension.
-pub(crate) struct Load(SmallVec<[Amount; INLINE]>);
-
-const INLINE: usize = 6;
+#[derive(Clone, Default)]
+pub(crate) struct Load {
+    head: [Amount; HEAD_DIMENSIONS],
+    /// The further dimensions, which few clusters have.
+    tail: Vec<Amount>,
+}
 
 /// The few roundings in a share come to far less than this part of it.
 const ROUNDING: f64 = 1e-12;
 
-impl Default for Load {
-    #[inline]
-    fn default() -> Self {
-        Self(SmallVec::from_buf_and_len([0; INLINE], HEAD_DIMENSIONS))
-    }
-}
-
-impl Clone for Load {
-    #[inline]
-    fn clone(&self) -> Self {
-        Self(SmallVec::from_slice(&self.0))
-    }
-}
-
 impl Load {
+    /// What some usages come to, each with its sign.
+    #[inline(always)]
+    pub(super) fn of<const N: usize>(usages: [(&Usage, Sign); N]) -> Self {
+        let mut sums = [[0; 2]; HEAD_DIMENSIONS];
+        for (usage, sign) in usages {
+            usage.add_head_to(&mut sums, sign);
+        }
+        let exact = |[thousandths, rest]: [i64; 2]| {
+            Amount::from(thousandths) * THOUSANDTH + Amount::from(rest)
+        };
+        let mut load = Self { head: sums.map(exact), tail: Vec::new() };
+        for (usage, sign) in usages {
+            for dimension in HEAD_DIMENSIONS..usage.dimensions() {
+                *load.in_tail(dimension) += usage.amount(dimension) * sign as Amount;
+            }
+        }
+        load
+    }
+
     #[inline]
     pub(super) fn at(&mut self, dimension: usize) -> &mut Amount {
-        if self.0.len() <= dimension {
-            self.grow(dimension + 1);
+        if dimension < HEAD_DIMENSIONS {
+            &mut self.head[dimension]
+        } else {
+            self.in_tail(dimension)
         }
-        &mut self.0[dimension]
     }
 
     #[cold]
-    fn grow(&mut self, dimensions: usize) {
-        self.0.resize(dimensions, 0);
+    fn in_tail(&mut self, dimension: usize) -> &mut Amount {
+        let at = dimension - HEAD_DIMENSIONS;
+        self.tail.resize(self.tail.len().max(at + 1), 0);
+        &mut self.tail[at]
     }
 
-    #[inline(always)]
-    pub(super) fn count(&mut self, usage: &Usage, sign: Sign) {
-        self.at(usage.dimensions() - 1);
-        usage.add_to(&mut self.0, sign);
-    }
-
+    #[inline]
     pub(super) fn add(&mut self, other: &Self) {
-        self.at(other.0.len() - 1);
-        self.0.iter_mut().zip(&other.0).for_each(|(sum, amount)| *sum += amount);
+        self.head = std::array::from_fn(|at| self.head[at] + other.head[at]);
+        for (dimension, amount) in (HEAD_DIMENSIONS..).zip(&other.tail) {
+            *self.in_tail(dimension) += amount;
+        }
     }
 
     pub(super) fn is(mut self, usage: &Usage) -> bool {
-        self.count(usage, Sign::Minus);
-        self.0.iter().all(|&amount| amount == 0)
+        self.add(&Self::of([(usage, Sign::Minus)]));
+        self.head.iter().chain(&self.tail).all(|&amount| amount == 0)
     }
 
     /// Becomes the mean of itself and some `averages`, which are in thousandths.
+    #[inline]
     fn blend(&mut self, averages: impl Iterator<Item = f64>) {
         for (at, average) in averages.enumerate() {
             *self.at(at) += Amount::from((average + 0.5) as i64) * THOUSANDTH;
         }
-        self.0.iter_mut().for_each(|sum| *sum >>= 1);
+        self.head = self.head.map(|sum| sum >> 1);
+        self.tail.iter_mut().for_each(|sum| *sum >>= 1);
     }
 }
 
@@ -93,11 +101,14 @@ impl Fairness {
     }
 
     fn greatest_fraction(&self, load: &Load) -> f64 {
-        load.0
-            .iter()
-            .zip(self.tree.divisors[1].all())
-            .map(|(&amount, &total)| fraction(amount, total))
-            .fold(0.0, |most, other| larger(other, most))
+        let (totals, mut most) = (self.tree.divisors[1].all(), 0.0);
+        for (&amount, &total) in load.head.iter().zip(&totals[..HEAD_DIMENSIONS]) {
+            most = larger(fraction(amount, total), most);
+        }
+        for (&amount, &total) in load.tail.iter().zip(&totals[HEAD_DIMENSIONS..]) {
+            most = larger(fraction(amount, total), most);
+        }
+        most
     }
 
     /// The weighted share of `node`, if it had this load.

@@ -5,8 +5,6 @@
 
 use std::ops::ControlFlow;
 
-use smallvec::SmallVec;
-
 use super::Sign;
 use super::draw::{Draws, Seed};
 use super::ranking::{Key, Ranking};
@@ -395,13 +393,17 @@ impl Tree {
 
     /// The siblings at which the paths to two different members part.
     #[inline]
-    pub fn rivals(&self, a: NodeId, b: NodeId) -> (NodeId, NodeId) {
-        if self.nodes[a].parent == self.nodes[b].parent {
-            return (a, b);
+    pub fn rivals(&self, mut a: NodeId, mut b: NodeId) -> (NodeId, NodeId) {
+        let up = |node: NodeId| self.nodes[node].parent;
+        if up(a) != up(b) {
+            let (depth_of_a, depth_of_b) = (self.path(a).count(), self.path(b).count());
+            (depth_of_b..depth_of_a).for_each(|_| a = up(a));
+            (depth_of_a..depth_of_b).for_each(|_| b = up(b));
+            while up(a) != up(b) {
+                (a, b) = (up(a), up(b));
+            }
         }
-        let [up_a, up_b] = [a, b].map(|node| self.path(node).collect::<SmallVec<[_; 8]>>());
-        let mut down = up_a.iter().copied().rev().zip(up_b.iter().copied().rev());
-        down.find(|(a, b)| a != b).unwrap_or((a, b))
+        (a, b)
     }
 
     /// A member's place in the order, worked out afresh. Such places sort as the members do.

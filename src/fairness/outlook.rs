@@ -15,6 +15,9 @@ use super::{Fairness, Load, Note, Sign};
 use crate::id::NodeId;
 use crate::resources::{Amount, Name, Resources, Role};
 
+/// The paths of a few victims have about so many nodes.
+const SUPPOSED_NODES: usize = 14;
+
 impl Fairness {
     #[inline]
     pub fn outlook(&self) -> Outlook<'_> {
@@ -129,9 +132,11 @@ impl<'a> QuotaOutlook<'a> {
 
     #[inline]
     pub fn path<'r>(&'r self, role: &'r Role) -> Path<'r> {
-        let mut path = SmallVec::new();
-        role.lineage().for_each(|role| path.push((role, self.lines(role))));
-        Path(path)
+        let mut path = Path(SmallVec::new());
+        for role in role.lineage() {
+            path.0.push((role, self.lines(role)));
+        }
+        path
     }
 
     fn shift(&mut self, role: &'a Role, index: usize, shift: Shift) {
@@ -268,6 +273,7 @@ impl Outlook<'_> {
             resources.iter().map(|item| (&item.kind.name, item.amount())),
             sign,
         );
+        self.usage.reserve(if self.usage.is_empty() { SUPPOSED_NODES } else { 0 });
         for node in self.fairness.tree.path(member) {
             self.usage.entry(node).or_default().add(&change);
         }
@@ -307,15 +313,19 @@ impl Outlook<'_> {
     }
 
     pub fn load(&self, node: NodeId) -> Load {
-        let (tree, mut load) =
-            (&self.fairness.tree, self.usage.get(&node).cloned().unwrap_or_default());
-        load.count(tree.usage(node), Sign::Plus);
-        if let Some(noted) = &tree.labels[node].noted {
-            load.count(&noted.claimed, Sign::Plus);
-            load.count(&noted.leaving, Sign::Minus);
-            if self.quota.claims == Claims::NotYielding {
-                load.count(&noted.yielding, Sign::Minus);
+        let tree = &self.fairness.tree;
+        let (held, noted) = ((tree.usage(node), Sign::Plus), tree.labels[node].noted.as_deref());
+        let mut load = match noted {
+            Some(noted) => {
+                Load::of([held, (&noted.claimed, Sign::Plus), (&noted.leaving, Sign::Minus)])
             }
+            None => Load::of([held]),
+        };
+        if let Some(noted) = noted.filter(|_| self.quota.claims == Claims::NotYielding) {
+            load.add(&Load::of([(&noted.yielding, Sign::Minus)]));
+        }
+        if let Some(supposed) = self.usage.get(&node) {
+            load.add(supposed);
         }
         load
     }

@@ -86,17 +86,18 @@ impl Usage {
             + Amount::from(rest)
     }
 
-    /// Adds each [amount](Self::amount) to one of the `sums`, or takes it away.
+    /// Adds its first dimensions to some `sums` of thousandths and of millionths, or takes them away.
     #[inline(always)]
-    pub(super) fn add_to(&self, sums: &mut [Amount], sign: Sign) {
-        let exact = |thousandths: i64| Amount::from(thousandths * sign as i64) * THOUSANDTH;
-        sums.iter_mut().zip(self.head).for_each(|(sum, scalars)| *sum += exact(scalars));
-        for (at, (sum, &[scalars, members, rest])) in sums.iter_mut().zip(&self.tail).enumerate() {
-            let scalars = if at < HEAD_DIMENSIONS { 0 } else { scalars };
-            *sum += exact(scalars + members) + Amount::from(rest * sign as i64);
+    pub(super) fn add_head_to(&self, sums: &mut [[i64; 2]; HEAD_DIMENSIONS], sign: Sign) {
+        for (sum, scalars) in sums.iter_mut().zip(self.head) {
+            sum[0] += scalars * sign as i64;
+        }
+        for (sum, [_, members, rest]) in sums.iter_mut().zip(&self.tail) {
+            *sum = [sum[0] + members * sign as i64, sum[1] + rest * sign as i64];
         }
     }
 
+    #[inline]
     pub(super) fn dimensions(&self) -> usize {
         self.tail.len().max(HEAD_DIMENSIONS)
     }

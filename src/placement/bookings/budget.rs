@@ -91,9 +91,9 @@ impl Budget {
         key: &ClassKey,
         grant: Grant,
     ) -> Self {
-        let path = outlook.path(role);
-        let cap = |(name, most): &(Name, Amount)| {
-            let index = quotas.index_of(name)?;
+        let (path, mut caps) = (outlook.path(role), Vec::with_capacity(key.totals.len()));
+        let mut add_cap = |(name, most): &(Name, Amount)| {
+            let Some(index) = quotas.index_of(name) else { return };
             let (owed, mut unpromised, mut overdrawn) = (outlook.firmly_owed(index), None, 0);
             if owed > 0 && is_firm(quotas, outlook, role, key, index) {
                 let firm = path.allowance(index, Grant::FirmTask(Stops::Done));
@@ -104,7 +104,7 @@ impl Budget {
                 unpromised = room_when_idle(quotas, role, key, index, 0);
             }
             let limit = path.allowance(index, grant).room;
-            Some(Cap {
+            caps.push(Cap {
                 name: name.clone(),
                 index,
                 need: key.total(name).unwrap_or(0),
@@ -113,9 +113,10 @@ impl Budget {
                 limit,
                 unpromised,
                 overdrawn,
-            })
+            });
         };
-        let caps: Vec<_> = key.totals.iter().chain(key.open_totals()).filter_map(cap).collect();
+        key.totals.iter().for_each(&mut add_cap);
+        key.open_totals().for_each(&mut add_cap);
         let has_reservations = key.reserved_to.is_some();
         let varies = has_reservations || key.demands.iter().any(|d| d.shape.is_open_ended());
         let is_choosy = caps.iter().any(|cap| cap.need < cap.most && !cap.allows(cap.most));

@@ -4,20 +4,19 @@
 //! The cluster's index shows room on many agents that is spoken for: on thousands after a wave of evictions, and
 //! on dozens whenever bookings drain them. This index shows the rest.
 
-use rustc_hash::FxHashMap;
-
 use super::{Evicted, KnownRooms, Moment, Precedence, Scene, Window};
 use crate::api::Tier;
-use crate::cluster::{AmountIndex, Bits, ChangeMark, Position, saturate, step};
+use crate::cluster::{AmountIndex, Bits, ChangeMark, Intersection, Position, saturate, step};
 use crate::placement::model::greatest_need;
 use crate::resources::{Amount, Name};
 use crate::time::Time;
 
 #[derive(Default)]
-pub struct Leftovers(FxHashMap<(Name, Tier), Left>);
+pub struct Leftovers(Vec<Left>);
 
 /// What the bookings up to one tier leave of one name.
 struct Left {
+    tier: Tier,
     amounts: AmountIndex,
     falls: Vec<Fall>,
     /// The agents on which some task is stopping.
@@ -35,7 +34,8 @@ struct Fall {
 impl Left {
     fn new(name: &Name, behind: Precedence<'_>, rooms: &mut KnownRooms, scene: Scene<'_>) -> Self {
         let mut this = Self {
-            amounts: AmountIndex::new(name, 1),
+            tier: behind.rank.tier,
+            amounts: AmountIndex::new(name, step(u64::MAX)),
             falls: Vec::new(),
             stopping: Bits::default(),
             read: scene.cluster.changes.mark(),
@@ -96,6 +96,24 @@ impl Left {
 }
 
 impl Leftovers {
+    /// What is left of a `name` for those `behind` a tier, with a row for a `need`.
+    fn of(
+        &mut self,
+        (name, need): (&Name, u64),
+        behind: Precedence<'_>,
+        rooms: &mut KnownRooms,
+        scene: Scene<'_>,
+    ) -> &Left {
+        let is_it = |left: &Left| left.amounts.name == *name && left.tier == behind.rank.tier;
+        let left = match self.0.iter().position(is_it) {
+            Some(at) => &mut self.0[at],
+            None => self.0.push_mut(Left::new(name, behind, rooms, scene)),
+        };
+        left.catch_up(behind, rooms, scene);
+        left.amounts.cover(need);
+        left
+    }
+
     /// Two sets: the booked agents and those with stopping tasks that may have room for a task, and all agents
     /// with stopping tasks. It is `None` if the task asks for nothing.
     fn with_room<'n>(
@@ -107,10 +125,8 @@ impl Leftovers {
     ) -> Option<(Bits, &Bits)> {
         let ((name, need), behind) =
             (greatest_need(needs, scene.cluster)?, window.precedence.behind_its_tier());
-        let left = self.0.entry((name.clone(), behind.rank.tier));
-        let left = left.or_insert_with(|| Left::new(name, behind, rooms, scene));
-        left.catch_up(behind, rooms, scene);
         let need = saturate(need).max(1);
+        let left = self.of((name, need), behind, rooms, scene);
         let mut agents = left.amounts.row(step(need)).cloned().unwrap_or_default();
         for fall in left.falls.iter().filter(|fall| fall.time < window.end && fall.amount < need) {
             agents.remove(fall.position);
@@ -134,6 +150,28 @@ impl Leftovers {
         };
         agents.retain_all(stopping);
         agents
+    }
+
+    /// The agents with stopping tasks that will have a `need` left behind the whole line, however briefly. It is
+    /// `None` if they are more than the `most` that are wanted.
+    pub fn coming_for_a_moment(
+        &mut self,
+        (name, need): (&Name, Amount),
+        most: usize,
+        rooms: &mut KnownRooms,
+        scene: Scene<'_>,
+    ) -> Option<Vec<Position>> {
+        let (need, mut agents) = (saturate(need).max(1), Vec::new());
+        if !scene.model.tasks().is_any_stopping() {
+            return Some(agents);
+        }
+        let left = self.of((name, need), Precedence::BEHIND_ALL, rooms, scene);
+        let Some(row) = left.amounts.row(step(need)) else { return Some(agents) };
+        let surplus = Intersection::new(row).with(&left.stopping).find_map(0, |position| {
+            agents.extend((left.amounts.amount(position) >= need).then_some(position));
+            (agents.len() > most).then_some(())
+        });
+        surplus.is_none().then_some(agents)
     }
 
     /// Some of the booked agents that have no room for a task that starts now.

@@ -43,7 +43,7 @@ impl Search<'_> {
                 && self.tasks_with_room_now() == 0;
             FailedSearch {
                 miss: if has_no_agent { Miss::NoAgent } else { Miss::NotFound },
-                near: prospects.map(|prospects| prospects.near),
+                hosts: prospects.map(|prospects| prospects.near),
             }
         })
     }

@@ -3,8 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Rights;
-use super::near_miss::NearMiss;
-use crate::cluster::Position;
+use super::near_miss::{Hosts, NearMiss};
 use crate::id::NodeId;
 use crate::placement::bookings::Budget;
 use crate::placement::model::{ClassId, ClassKey};
@@ -21,7 +20,7 @@ pub(super) type Asker = (NodeId, Rights);
 pub(super) struct FailedSearch {
     pub miss: Miss,
     /// As [`Prospects::near`](super::prospects::Prospects::near), if those have been worked out.
-    pub near: Option<Vec<Position>>,
+    pub hosts: Option<Hosts>,
 }
 
 /// Why a search has found no victims, from the least that it shows to the most.

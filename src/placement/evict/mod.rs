@@ -235,7 +235,7 @@ pub fn propose<'a>(
     if let Some(class) = class.filter(|_| best.is_none()) {
         let miss = failures.iter().map(|failure| failure.miss).min().unwrap_or(Miss::NotFound);
         cache.misses.borrow_mut().note(asker, class, miss);
-        if is_plain && let Some(near_miss) = NearMiss::of(&by_share.judge, failures, context) {
+        if is_plain && let Some(near_miss) = NearMiss::of(&by_share, failures) {
             cache.misses.borrow_mut().note_near(member, near_miss);
         }
     }

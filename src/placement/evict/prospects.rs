@@ -9,6 +9,7 @@ use std::cell::{Cell, OnceCell};
 use smallvec::SmallVec;
 
 use super::holdings::{Freed, Holding, Holdings};
+use super::near_miss::{Host, Hosts};
 use super::victims::Search;
 use crate::cluster::{Bits, GroupId, Intersection, Position, saturate, widen};
 use crate::id::NodeId;
@@ -26,6 +27,8 @@ const UNITS_IN_A_LOOK: usize = 6;
 pub(super) const LOOKS_IN_A_TRIAL: usize = 8;
 /// Adding up sources in a table of all agents pays from one source for so many agents on.
 const SOURCES_WORTH_A_TABLE: usize = 64;
+/// One team mostly has no more.
+const FEW_SOURCES: usize = 32;
 
 /// The prospects of a search, for the searches within it. They cost a visit to each unit of its rivals.
 pub(super) struct LazyProspects<'a> {
@@ -83,8 +86,8 @@ pub(super) struct Prospects {
     /// Those on which victims or stopping tasks may make room for a task, in order.
     agents: Vec<Prospect>,
     roomy: Bits,
-    /// The agents that may have enough of the name for a task of any duration, whatever else it needs or admits.
-    pub near: Vec<Position>,
+    /// What victims could bring a task of any duration, whatever else it needs or admits.
+    pub near: Hosts,
     /// Those of the roomy where that may take no protected victim.
     ready: Bits,
     /// What victims could free on the roomy agents, in their order.
@@ -110,6 +113,8 @@ struct Prospect {
     tasks: u64,
     /// The index of the first rival with a source on it.
     first_rival: Option<u32>,
+    /// Whether a task may fit without a protected victim.
+    is_ready: bool,
 }
 
 /// A task that may be a victim.
@@ -122,6 +127,10 @@ struct Source {
 }
 
 impl Source {
+    fn position(&self) -> Position {
+        self.freed.position
+    }
+
     /// The most that its end could add to the index. A part of a device may be all that keeps the whole from being free.
     fn most(&self) -> u64 {
         self.freed.amount + if self.freed.is_part { saturate(UNIT) } else { 0 }
@@ -133,20 +142,22 @@ impl Prospects {
         let (scene, job, index) = (search.judge.scene, search.job, search.job.key.main_demand());
         // A task that asks for nothing is counted in any name, which can only overrate an agent.
         let name = search.names_by_size(index).first().copied().unwrap_or(&scene.fairness.mem);
-        let (agents, roomy, near, ready, sources, rivals) = Default::default();
+        let (agents, near, sources, rivals) = Default::default();
         let need = saturate(job.key.demands[index].shape.need(name).unwrap_or(0));
-        let hosts = Bits::with_room_for(scene.cluster.pages.len());
+        let [hosts, roomy, ready] = Default::default();
         let mut this = Self { index, need, hosts, agents, roomy, near, ready, sources, rivals };
         let mut sources = this.list_sources(search, holdings, name);
+        this.hosts = Bits::below(scene.cluster.pages.len(), sources.iter().map(Source::position));
         this.drop_too_small(&mut sources, search, name);
         sources.sort_unstable_by_key(|source| (source.freed.position, source.rival));
-        let mut changing = Vec::from_iter(sources.iter().map(|source| source.freed.position));
+        let mut changing = Vec::from_iter(sources.iter().map(Source::position));
         Intersection::new(job.agents)
             .with(job.masks[index])
             .with(&search.coming[index])
             .for_each(|at| changing.push(at));
         changing.sort();
         changing.dedup();
+        this.near.agents.reserve(changing.len());
         let (now, spent, mut rest) = (OnceCell::new(), Spent::new(), &mut sources[..]);
         for position in changing {
             let count = rest.iter().take_while(|source| source.freed.position == position).count();
@@ -156,21 +167,26 @@ impl Prospects {
                 let finder = Finder::new(now.get_or_init(|| search.now()), job, index, &spent);
                 prospect.tasks_now = finder.map_or(0, |finder| finder.capacity(position));
             }
-            this.roomy.insert(position);
             this.agents.push(prospect);
+        }
+        // The last come first, so that each set grows only once.
+        for prospect in this.agents.iter().rev() {
+            this.roomy.insert(prospect.position);
+            this.ready.extend(prospect.is_ready.then_some(prospect.position));
         }
         sources.retain(|source| this.roomy.get(source.freed.position));
         Self { sources, ..this }
     }
 
-    /// Enters the rivals and their hosts. Returns the sources on the usable agents.
+    /// Enters the rivals. Returns the sources on the usable agents.
     fn list_sources(
         &mut self,
         search: &Search<'_>,
         holdings: &Holdings,
         name: &Name,
     ) -> Vec<Source> {
-        let (judge, job, mut sources) = (&search.judge, search.job, Vec::new());
+        let (judge, job, mut sources) =
+            (&search.judge, search.job, Vec::with_capacity(FEW_SOURCES));
         for (rival, &member) in (0..).zip(search.rivals.all()) {
             let relation = search.rivals.of(member);
             let same_side = self.rivals.last().filter(|last| last.side == relation.side);
@@ -206,7 +222,6 @@ impl Prospects {
                         if job.agents.get(freed.position) {
                             let is_protected = rank.protected_until.is_some();
                             sources.push(Source { freed, rival, is_protected });
-                            self.hosts.insert(freed.position);
                         }
                     }
                 }
@@ -217,11 +232,12 @@ impl Prospects {
 
     /// Leaves out the `sources` on the agents where they could not make room for a task even all together. For a
     /// large task that is most of them.
-    fn drop_too_small(&self, sources: &mut Vec<Source>, search: &Search<'_>, name: &Name) {
+    fn drop_too_small(&mut self, sources: &mut Vec<Source>, search: &Search<'_>, name: &Name) {
         let agents = search.judge.scene.cluster.pages.len();
         if sources.len() * SOURCES_WORTH_A_TABLE < agents {
             return;
         }
+        self.near.least = self.need;
         let mut sums = vec![0u64; agents];
         for source in sources.iter() {
             let sum = &mut sums[source.freed.position];
@@ -270,16 +286,23 @@ impl Prospects {
         sources: &mut [Source],
     ) -> Option<Prospect> {
         let all = sources.iter().fold(0u64, |sum, source| sum.saturating_add(source.most()));
+        let (has_sources, freed) = (!sources.is_empty(), self.within_losses(sources.iter()));
+        let host = |most| has_sources.then_some(Host { position, freed, most });
         if self.is_too_small(all, search, name, position) {
+            self.near.agents.extend(host(all + search.free(position, name)));
             return None;
         }
         let (key, spare) = (search.job.key, without_victims(search, name, position, sources));
         let with = |freed: u64| freed.saturating_add_signed(spare);
         let most = with(self.within_losses(sources.iter()));
         let has_enough = most >= self.need && self.frees_devices(search, name, position, sources);
-        if has_enough || search.judge.scene.bookings.has_timed_on(position) {
-            self.near.push(position);
-        }
+        let scene = search.judge.scene;
+        self.near.agents.extend(host(match scene.bookings.has_timed_on(position) {
+            true if scene.has_stopping_on(position) => u64::MAX,
+            true => all.saturating_add(search.free(position, name)),
+            false if has_enough => most,
+            false => most.min(self.need.saturating_sub(1)),
+        }));
         if !has_enough
             || !search.job.masks[self.index].get(position)
             || search.trial.meets_maintenance(position)
@@ -295,13 +318,17 @@ impl Prospects {
         let caps = [self.tasks_in(most), around_bookings, key.max_per_agent, demand.max_per_agent];
         let tasks = Some(caps.into_iter().flatten().fold(demand.tasks, u64::min))
             .filter(|&tasks| tasks > 0)?;
-        if with(self.within_losses(sources.iter().filter(|source| !source.is_protected)))
-            >= self.need
-        {
-            self.ready.insert(position);
-        }
+        let unprotected = sources.iter().filter(|source| !source.is_protected);
+        let is_ready = with(self.within_losses(unprotected)) >= self.need;
         let first_rival = sources.first().map(|source| source.rival);
-        Some(Prospect { position, spare: spare.max(0) as u64, tasks_now: 0, tasks, first_rival })
+        Some(Prospect {
+            position,
+            spare: spare.max(0) as u64,
+            tasks_now: 0,
+            tasks,
+            first_rival,
+            is_ready,
+        })
     }
 
     /// How many tasks an amount is enough for. The index shows only the largest hole in a device, so that

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::fruitless::{Fruitless, need_of};
+use super::near_miss::Sides;
 use super::rules::{Judge, Mode, Relation};
 use super::standings::{Place, Standings};
 use crate::Role;
@@ -23,7 +24,7 @@ pub(super) const COMPARED_RIVALS: usize = 16;
 pub(super) const LISTED_RIVALS: usize = 64;
 
 /// Most searches need only the first few.
-const LENGTHS: [usize; 5] = [1, 4, COMPARED_RIVALS, LISTED_RIVALS, usize::MAX];
+const LENGTHS: [usize; 4] = [4, COMPARED_RIVALS, LISTED_RIVALS, usize::MAX];
 
 pub(super) struct Rivals<'a> {
     /// No victim is supposed gone in this.
@@ -54,8 +55,10 @@ struct List {
 
 impl<'a> Rivals<'a> {
     pub fn new(judge: Judge<'a>, standings: &'a Standings) -> Self {
-        let stance = |side| judge.stance(side, || standings.ceiling_beside(judge.scene, side));
-        let stances = judge.scene.fairness.tree.path(judge.member).map(stance).collect();
+        let mut stances = SmallVec::new();
+        for side in judge.scene.fairness.tree.path(judge.member) {
+            stances.push(judge.stance(side, || standings.ceiling_beside(judge.scene, side)));
+        }
         let (known, departments, lists, whole) = Default::default();
         Self {
             judge,
@@ -95,7 +98,11 @@ impl<'a> Rivals<'a> {
         {
             return None;
         }
-        *self.known.borrow_mut().entry(member).or_insert_with(|| {
+        let mut known = self.known.borrow_mut();
+        if known.is_empty() {
+            known.reserve(COMPARED_RIVALS);
+        }
+        *known.entry(member).or_insert_with(|| {
             let (own_side, side) = tree.rivals(self.judge.member, member);
             let stance = *self.stances.iter().find(|stance| stance.side == own_side)?;
             let toward = || self.judge.toward(stance, side);
@@ -118,6 +125,10 @@ impl<'a> Rivals<'a> {
         self.stances
             .iter()
             .any(|stance| self.judge.compares_shares_at(stance.side) && !stance.is_owed)
+    }
+
+    pub fn sides(&self) -> Sides {
+        self.stances.iter().filter_map(|own| Some((own.side, own.own_shares?))).collect()
     }
 
     /// Whether the batch may take from some of them for a guarantee.

@@ -5,14 +5,16 @@ use std::cell::OnceCell;
 use smallvec::SmallVec;
 
 use super::VictimCache;
+use super::near_miss::Sides;
+use super::shares::Shares;
 use super::standings::Standings;
-use crate::EvictionCause;
 use crate::fairness::{Load, Sign};
 use crate::id::NodeId;
 use crate::placement::bookings::{Scene, may_be_owed};
 use crate::placement::model::{Entry, Grade};
 use crate::placement::plan::Context;
 use crate::resources::{Amount, Name};
+use crate::{EvictionCause, Ordering};
 
 /// It errs toward yes, for a batch that stands behind the whole line.
 pub struct Screen {
@@ -25,13 +27,23 @@ pub struct Screen {
     may_share: OnceCell<bool>,
 }
 
+/// A `load` with some `needs` more.
+#[inline]
+fn with(load: &Load, needs: &[(Name, Amount)], scene: Scene<'_>) -> Load {
+    let mut load = load.clone();
+    scene.fairness.suppose(&mut load, needs.iter().map(|(name, need)| (name, *need)), Sign::Plus);
+    load
+}
+
 impl Screen {
     pub(super) fn new(scene: Scene<'_>, standings: &Standings, member: NodeId) -> Self {
         let (tree, outlook) = (&scene.fairness.tree, scene.fairness.outlook());
-        let contested = |side| {
-            standings.ceiling_beside(scene, side).map(|ceiling| (side, outlook.load(side), ceiling))
-        };
-        let sides: SmallVec<_> = tree.path(member).filter_map(contested).collect();
+        let mut sides = SmallVec::new();
+        for side in tree.path(member) {
+            if let Some(ceiling) = standings.ceiling_beside(scene, side) {
+                sides.push((side, outlook.load(side), ceiling));
+            }
+        }
         let has_room_to_take = !sides.is_empty() || scene.model.tasks().is_any_stopping();
         let of_owed = scene.fairness.quotas.outlook_of_owed();
         Self {
@@ -47,14 +59,22 @@ impl Screen {
     fn has_rival_by_share(&self, needs: &[(Name, Amount)], scene: Scene<'_>) -> bool {
         scene.model.config().evicts_for(EvictionCause::Share)
             && self.sides.iter().any(|(side, load, ceiling)| {
-                let (fairness, mut load) = (scene.fairness, load.clone());
-                fairness.suppose(
-                    &mut load,
-                    needs.iter().map(|(name, need)| (name, *need)),
-                    Sign::Plus,
-                );
-                fairness.share_with(*side, &load) <= *ceiling
+                scene.fairness.share_with(*side, &with(load, needs, scene)) <= *ceiling
             })
+    }
+
+    /// Where a batch with these `needs` might evict by share.
+    fn sides_of(&self, needs: &[(Name, Amount)], scene: Scene<'_>) -> Sides {
+        let (fairness, mut sides) = (scene.fairness, Sides::new());
+        for (side, load, ceiling) in &self.sides {
+            if *side != self.member || fairness.tree.ordering(*side) == Ordering::Drf {
+                let (load, is_within) = (with(load, needs, scene), |present| present <= *ceiling);
+                if let Some(shares) = Shares::with_load(fairness, *side, load, is_within) {
+                    sides.push((*side, shares));
+                }
+            }
+        }
+        sides
     }
 
     /// Whether any of the member's requests might evict, or be owed the room of earlier victims.
@@ -64,7 +84,7 @@ impl Screen {
             || scene.model.queues()[self.member].highest_grade() > self.lowest_grade
     }
 
-    /// The same for one of its queued requests. Pass `misses` only if that is known to have no room.
+    /// The same for one of its queued requests. Pass `misses` only if its main demand is known to lack room.
     #[inline]
     pub fn passes(&self, entry: Entry, misses: Option<&VictimCache>, context: Context<'_>) -> bool {
         let scene = context.scene;
@@ -74,7 +94,9 @@ impl Screen {
         let may_share = *self.may_share.get_or_init(may_any_share)
             && self.has_rival_by_share(&key().totals, scene);
         let has_missed = || {
-            misses.is_some_and(|known| known.adds_no_room((self.member, entry), may_share, context))
+            let sides =
+                || if may_share { self.sides_of(&key().totals, scene) } else { Sides::new() };
+            misses.is_some_and(|known| known.adds_no_room((self.member, entry), sides, context))
         };
         (self.may_be_owed
             && may_be_owed(

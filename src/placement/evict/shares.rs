@@ -1,6 +1,6 @@
 //! The shares that an eviction by `share` compares.
 
-use crate::fairness::{Outlook, Sign, Tree};
+use crate::fairness::{Fairness, Load, Outlook, Sign, Tree};
 use crate::id::NodeId;
 use crate::placement::plan::Lull;
 use crate::resources::{Amount, Name};
@@ -58,6 +58,17 @@ impl Shares {
     ) -> Option<Self> {
         let (fairness, mut load) = (outlook.fairness, outlook.load(node));
         fairness.suppose(&mut load, amounts, sign);
+        Self::with_load(fairness, node, load, wanted)
+    }
+
+    /// The same, if `node` had this `load`.
+    #[inline]
+    pub fn with_load(
+        fairness: &Fairness,
+        node: NodeId,
+        load: Load,
+        wanted: impl FnOnce(f64) -> bool,
+    ) -> Option<Self> {
         let present = fairness.share_with(node, &load);
         wanted(present)
             .then(|| Self { present, with_history: fairness.share_with_history(node, load) })

@@ -10,7 +10,7 @@ use super::domains::DomainCache;
 use super::sums::SumCache;
 use super::waste::WasteCache;
 use super::{Heed, Lull, SearchCache, Trial, count_room, plan};
-use crate::cluster::Bits;
+use crate::cluster::{Bits, Position};
 use crate::id::RequestId;
 use crate::placement::bookings::{
     Booking, Budget, Budgets, Corrections, KnownRooms, Leftovers, Moment, Openings, Outlines,
@@ -211,25 +211,28 @@ impl<'a> Context<'a> {
 
     /// By demand, the agents where stopping tasks may leave room for a batch.
     pub fn coming_room(self, key: &ClassKey, window: &Window<'_>) -> SmallVec<[Bits; 2]> {
-        key.demands.iter().map(|demand| self.coming(demand.shape.amounts(), window)).collect()
+        let mut coming = SmallVec::new();
+        self.with_leftovers(|leftovers, rooms| {
+            for demand in &key.demands {
+                coming.push(leftovers.coming(demand.shape.amounts(), window, rooms, self.scene));
+            }
+        });
+        coming
     }
 
-    /// Those where they may leave so much of one name, however briefly.
-    pub fn coming_for_a_moment(self, need: (&Name, Amount), precedence: Precedence<'_>) -> Bits {
-        let window = Window { start: Moment::AfterVictims, end: self.scene.now(), precedence };
-        self.coming([need].into_iter(), &window)
+    /// Those where they leave so much of one name behind the whole line, however briefly. It is `None` if they are
+    /// more than the `most` that are wanted.
+    pub fn coming_for_a_moment(self, need: (&Name, Amount), most: usize) -> Option<Vec<Position>> {
+        self.with_leftovers(|leftovers, rooms| {
+            leftovers.coming_for_a_moment(need, most, rooms, self.scene)
+        })
     }
 
-    fn coming<'n>(
-        self,
-        needs: impl Iterator<Item = (&'n Name, Amount)>,
-        window: &Window<'_>,
-    ) -> Bits {
-        let own = RefCell::default();
-        let mut leftovers = self.caches.map_or(&own, |caches| &caches.leftovers).borrow_mut();
-        let own = RefCell::default();
-        let mut rooms = self.caches.map_or(&own, |caches| &caches.rooms).borrow_mut();
-        leftovers.coming(needs, window, &mut rooms, self.scene)
+    fn with_leftovers<T>(self, read: impl FnOnce(&mut Leftovers, &mut KnownRooms) -> T) -> T {
+        match self.caches {
+            Some(caches) => read(&mut caches.leftovers.borrow_mut(), &mut caches.rooms()),
+            None => read(&mut Leftovers::default(), &mut KnownRooms::default()),
+        }
     }
 
     /// A trial on agents with only their permanent tasks, no bookings and no maintenance.

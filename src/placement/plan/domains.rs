@@ -4,6 +4,8 @@
 //! agents at a time. The counts of any other are kept during rounds, and catch up with the agents that
 //! have changed. So a gang costs a pass over the domains that it chooses among, and not over the agents.
 
+use std::cell::Cell;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -30,8 +32,57 @@ const COUNTED_ONE_BY_ONE: usize = 512;
 /// Counts for the whole cluster.
 enum Base {
     Sums(Arc<Sums>),
+    Layers(Layers),
+}
+
+struct Layers {
     /// The agents that take a task, those that take a second, and so on.
-    Layers(Vec<Bits>, Arc<Groups>),
+    agents: Vec<Bits>,
+    groups: Arc<Groups>,
+    /// By group, one more than its count once that is known. A plan asks for each several times.
+    known: Vec<Cell<Option<NonZeroU32>>>,
+}
+
+impl Layers {
+    fn new(agents: Vec<Bits>, groups: Arc<Groups>) -> Self {
+        let known = vec![Cell::new(None); if agents.is_empty() { 0 } else { groups.len() }];
+        Self { agents, groups, known }
+    }
+
+    #[inline(always)]
+    fn of_group(&self, group: GroupId) -> u64 {
+        let Some(known) = self.known.get(group as usize) else { return 0 };
+        let count =
+            known.get().unwrap_or_else(|| NonZeroU32::MIN.saturating_add(self.count(group)));
+        known.set(Some(count));
+        u64::from(count.get() - 1)
+    }
+
+    fn count(&self, group: GroupId) -> u32 {
+        let (layers, mut tasks) = (&self.agents[..], 0);
+        let Some((first, last)) = layers.first().zip(layers.last()) else { return 0 };
+        for &(at, word) in self.groups.get(group).agents.words() {
+            tasks += match first.word(at) & word {
+                0 => 0,
+                // Most racks are full or empty.
+                agents if last.word(at) & word == agents => {
+                    layers.len() as u32 * agents.count_ones()
+                }
+                _ => layers.iter().map(|layer| (layer.word(at) & word).count_ones()).sum(),
+            };
+        }
+        tasks
+    }
+
+    /// Lowers an agent's count to so many `tasks`.
+    fn lower(&mut self, position: Position, tasks: u64) {
+        if self.agents.get(tasks as usize).is_some_and(|layer| layer.get(position)) {
+            self.agents[tasks as usize..].iter_mut().for_each(|layer| layer.remove(position));
+            for group in self.groups.path(position).chain([EVERYTHING]) {
+                self.known[group as usize].set(None);
+            }
+        }
+    }
 }
 
 impl Base {
@@ -39,21 +90,7 @@ impl Base {
     fn of_group(&self, group: GroupId) -> u64 {
         match self {
             Self::Sums(sums) => sums.of_group(group),
-            Self::Layers(layers, groups) => {
-                let Some((first, last)) = layers.first().zip(layers.last()) else { return 0 };
-                let mut tasks = 0;
-                for &(at, word) in groups.get(group).agents.words() {
-                    tasks += match first.word(at) & word {
-                        0 => 0,
-                        // Most racks are full or empty.
-                        agents if last.word(at) & word == agents => {
-                            layers.len() as u32 * agents.count_ones()
-                        }
-                        _ => layers.iter().map(|layer| (layer.word(at) & word).count_ones()).sum(),
-                    };
-                }
-                tasks.into()
-            }
+            Self::Layers(layers) => layers.of_group(group),
         }
     }
 }
@@ -69,12 +106,7 @@ impl DomainCounts {
     /// Replaces an agent's count, which may be done once. Layers can only lower it.
     fn set(&mut self, position: Position, tasks: u64, groups: &Groups) {
         let before = match &mut self.base {
-            Some(Base::Layers(layers, _)) => {
-                return layers
-                    .iter_mut()
-                    .skip(tasks as usize)
-                    .for_each(|agents| agents.remove(position));
-            }
+            Some(Base::Layers(layers)) => return layers.lower(position, tasks),
             Some(Base::Sums(sums)) => sums.of_agent(position),
             None => 0,
         };
@@ -99,13 +131,16 @@ impl DomainCounts {
 
     /// No agent's count is higher, if that is known.
     pub fn most_on_an_agent(&self) -> Option<u64> {
-        let Some(Base::Layers(layers, _)) = &self.base else { return None };
-        Some(layers.len() as u64)
+        let Some(Base::Layers(layers)) = &self.base else { return None };
+        Some(layers.agents.len() as u64)
     }
 
     #[inline(always)]
     pub fn of(&self, group: GroupId) -> u64 {
-        let base = self.base.as_ref().map_or(0, |base| base.of_group(group));
+        let base = match &self.base {
+            Some(base) => base.of_group(group),
+            None => 0,
+        };
         if self.changes.is_empty() {
             base
         } else {
@@ -174,7 +209,9 @@ pub fn keep_likely(
         }
         Some(caches) => {
             let (base, mut doubtful) = match layers {
-                Some((layers, uncounted)) => (Base::Layers(layers, scene.domains()), uncounted),
+                Some((layers, uncounted)) => {
+                    (Base::Layers(Layers::new(layers, scene.domains())), uncounted)
+                }
                 None => {
                     // The kept counts are of what is free, whatever is booked and whenever the batch would end.
                     let window = Window::new(
@@ -188,8 +225,8 @@ pub fn keep_likely(
                     (Base::Sums(sums), closing.into_owned())
                 }
             };
-            if let Base::Layers(layers, _) = &base {
-                keep_occupied(domains, layers.first(), groups, &is_likely);
+            if let Base::Layers(layers) = &base {
+                keep_occupied(domains, layers.agents.first(), groups, &is_likely);
             }
             counts.base = Some(base);
             keep(domains, &counts);
@@ -224,12 +261,12 @@ fn keep_occupied(
     if agents.is_none_or(|agents| agents.count() < domains.len()) {
         let occupied =
             agents.into_iter().flat_map(Bits::iter).map(|at| groups.ancestor(at, depth) as usize);
-        let occupied = Bits::from_iter(occupied);
+        let occupied = Bits::below(groups.len(), occupied);
         domains.retain(|&domain| occupied.get(domain as usize) || is_likely(domain, 0));
     }
 }
 
-/// The [layers](Base::Layers) of a demand, if they are few, with the agents on which they may show too many.
+/// The [layers](Layers) of a demand, if they are few, with the agents on which they may show too many.
 fn layers(finder: &Finder<'_>, closing: &Bits) -> Option<(Vec<Bits>, Bits)> {
     let (cluster, demand) = (finder.trial.scene.cluster, finder.demand);
     demand.shape.scalars().filter(|_| demand.shape.part_of_device.is_none())?;

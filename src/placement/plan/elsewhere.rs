@@ -40,7 +40,7 @@ impl<'a> Context<'a> {
             |task: &Assignment| groups.path(task.position).any(|domain| booked.contains(&domain));
         found.iter().find(|task| is_inside(task))?;
         let mut others = job.only_on.unwrap_or(job.agents).clone();
-        booked.iter().for_each(|&domain| others.remove_all(&groups.get(domain).agents.to_bits()));
+        booked.iter().for_each(|&domain| groups.get(domain).agents.remove_from(&mut others));
         let job = Job { only_on: Some(&others), ..job.clone() };
         plan(&mut self.trial_for(job.key, window), &job, &mut SearchCache::default()).ok()
     }

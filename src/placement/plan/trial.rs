@@ -145,7 +145,10 @@ impl<'a> Trial<'a> {
         match self.maintenance {
             Heed::IfAnnounced => Cow::Borrowed(&self.scene.cluster.masks.closing),
             Heed::IfItMeets if self.window.end != Time::NEVER => {
-                Cow::Owned(self.scene.cluster.closing_before(self.window.end).collect())
+                let cluster = self.scene.cluster;
+                let mut agents = cluster.closing_before(self.window.end).peekable();
+                let end = agents.peek().map_or(0, |_| cluster.pages.len());
+                Cow::Owned(Bits::below(end, agents))
             }
             _ => Cow::Owned(Bits::default()),
         }

@@ -97,6 +97,17 @@ impl Failures {
         !self.open.get(class.index())
     }
 
+    /// Whether the class is blocked, and not only for want of room for a lesser part.
+    #[inline]
+    pub fn lacks_room_for_main_demand(&self, class: ClassId) -> bool {
+        let is_out = |likeness| self.families.get(likeness).is_some_and(Family::is_out_of_room);
+        self.is_blocked(class)
+            && self.known[class.index()]
+                .likeness
+                .as_ref()
+                .is_some_and(|likeness| !likeness.has_parts || is_out(likeness))
+    }
+
     #[inline]
     pub fn has_ever_failed(&self, class: ClassId) -> bool {
         self.known[class.index()].likeness.is_some()

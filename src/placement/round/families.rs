@@ -37,7 +37,7 @@ pub struct Likeness {
     names: SmallVec<[(Name, usize); 3]>,
     tasks: usize,
     duration: u32,
-    has_parts: bool,
+    pub has_parts: bool,
     is_preemptible: bool,
 }
 
@@ -48,7 +48,7 @@ impl Likeness {
             (name.clone(), if name.is_device() { step(*need) } else { 0 })
         };
         match needs.is_empty() {
-            true => Self::default(),
+            true => Self { has_parts: key.demands.len() > 1, ..Self::default() },
             false => Self {
                 names: needs.iter().map(name).collect(),
                 tasks: step(main_of(key).tasks),
@@ -246,6 +246,11 @@ impl Family {
         }
         self.classes.insert(index);
         self.size += 1;
+    }
+
+    /// Whether it is known that none of its classes has room for its main demand.
+    pub fn is_out_of_room(&self) -> bool {
+        self.is_out_of_room
     }
 
     /// Whether it is known that a like class, which need not be one of its own yet, has no room.

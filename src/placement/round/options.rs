@@ -60,7 +60,7 @@ impl Footing {
         Self { member, options, screen, may_anyone_book, lowest_booked, may_pass_if_owed }
     }
 
-    /// The options of one of its requests. Pass `misses` only if that is known to have no room.
+    /// The options of one of its requests. Pass `misses` only if its main demand is known to lack room.
     #[inline]
     pub fn options_of(
         &self,

@@ -83,7 +83,7 @@ impl Walk<'_, '_> {
         // Which of several alike requests get a turn must not depend on what is remembered, so none is skipped.
         let queue = &context.scene.model.queues()[holder.member];
         let heeds_misses = footing.options.evict
-            && self.failures.is_blocked(entry.class)
+            && self.failures.lacks_room_for_main_demand(entry.class)
             && queue.has_none_like(entry);
         let has_options = has_any(heeds_misses.then_some(self.round.victims));
         assert!(
