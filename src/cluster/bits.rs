@@ -111,6 +111,21 @@ impl Bits {
         words.flat_map(|(index, word)| super::ones(index, word))
     }
 
+    /// Its greatest number below `end`.
+    pub fn last_below(&self, end: usize) -> Option<usize> {
+        let last = end.min(self.0.len() * BLOCK_BITS).checked_sub(1)?;
+        let (mut index, mut word) =
+            (last / 64, self.word(last / 64) & u64::MAX >> (63 - last % 64));
+        while word == 0 {
+            index = index.checked_sub(1)?;
+            if index % 8 == 7 {
+                index = 8 * self.0[..=index / 8].iter().rposition(|block| !is_clear(block))? + 7;
+            }
+            word = self.word(index);
+        }
+        Some(index * 64 + word.ilog2() as usize)
+    }
+
     pub fn intersects(&self, other: &Self) -> bool {
         self.0
             .iter()
@@ -163,5 +178,19 @@ impl FromIterator<usize> for Bits {
         let mut bits = Self::default();
         bits.extend(indices);
         bits
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_number_below_an_end_is_found_across_words_and_blocks() {
+        let numbers = [3, 63, 64, 511, 512, 2100];
+        let bits = Bits::from_iter(numbers);
+        for end in (0..2700).chain([usize::MAX]) {
+            assert_eq!(bits.last_below(end), numbers.into_iter().rfind(|&number| number < end));
+        }
     }
 }

@@ -27,6 +27,8 @@ fn floor_for(amount: u64) -> usize {
 #[derive(Clone)]
 pub(crate) struct AmountIndex {
     pub name: Name,
+    /// As [`Name::is_device`], which compares text.
+    pub is_device: bool,
     amounts: Vec<u64>,
     /// The agents where the amount is one unreserved scalar, or nothing, and so says all about it.
     pub plain: Bits,
@@ -42,7 +44,8 @@ pub(crate) struct AmountIndex {
 impl AmountIndex {
     pub fn new(name: &Name, floor: usize) -> Self {
         let (amounts, plain, devices, at_least) = Default::default();
-        Self { name: name.clone(), amounts, plain, devices, floor, at_least, holes: None }
+        let (name, is_device) = (name.clone(), name.is_device());
+        Self { name, is_device, amounts, plain, devices, floor, at_least, holes: None }
     }
 
     /// Makes sure that it has the rows from that of the `least` amount on. Each row costs a visit when an agent

@@ -214,7 +214,11 @@ impl Page {
     /// Moves the positions of the changed agents to `into`.
     pub fn take_changed(&mut self, into: &mut Vec<Position>) {
         for (word, summary) in self.summaries.iter_mut().enumerate() {
-            into.extend(ones(word, std::mem::take(&mut summary.changed)).map(|at| self.start + at));
+            if summary.changed != 0 {
+                into.extend(
+                    ones(word, std::mem::take(&mut summary.changed)).map(|at| self.start + at),
+                );
+            }
         }
     }
 

@@ -20,11 +20,17 @@ const ONE: f64 = (1u64 << 40) as f64;
 /// Low bits of a share that are rounded away, so that equal shares tie despite the fixed point.
 const NOISE_BITS: u32 = 22;
 
+/// It starts over once the changes come to one for so many branches. The fuzzer's trees are small, and must see
+/// it go on too.
+const CHANGES_PER_BRANCH: usize = 4;
+const SPARE_CHANGES: usize = if cfg!(fuzzing) { 32 } else { 0 };
+
 /// A branch's part in its parent, for each dimension that counts: its scaled fraction, and its usage.
 type Terms<T> = Vec<(T, i64)>;
 
 #[derive(Clone)]
 struct Branch {
+    is_entered: bool,
     key: Key,
     share: f64,
     /// While it is live, the first member beneath it by keys alone.
@@ -37,15 +43,17 @@ struct Branch {
 impl Default for Branch {
     fn default() -> Self {
         let (terms, live, sums) = Default::default();
-        Self { key: Key::ABSENT, share: 0.0, first: ROOT, terms, live, sums }
+        Self { is_entered: false, key: Key::ABSENT, share: 0.0, first: ROOT, terms, live, sums }
     }
 }
 
-/// Valid from [`start`](Self::start) to the end of one pass, while the tree keeps its shape.
+/// It is right once it has [caught up](Self::catch_up), for as long as it is told of each change.
 #[derive(Clone, Default)]
 pub(crate) struct Hierarchy {
     branches: Vec<Branch>,
+    /// The branches that have been worked out, as of a version of the tree.
     entered: Vec<NodeId>,
+    version: Option<u64>,
     divisors: Divisors,
     /// The dimensions that count, with their totals. Terms and fractions are kept for these alone.
     counted: Vec<(usize, f64)>,
@@ -85,17 +93,41 @@ impl Tree {
 }
 
 impl Hierarchy {
-    pub fn start(&mut self, tree: &Tree, saturated: impl Iterator<Item = usize>) {
+    /// Follows all that has changed in a tree whose order is up to date, and leaves the `saturated` dimensions out.
+    /// No other hierarchy may follow the same tree.
+    pub fn catch_up(&mut self, tree: &mut Tree, saturated: impl Iterator<Item = usize>) {
+        let mut divisors = tree.divisors[1].clone();
+        saturated.for_each(|dimension| divisors.leave_out(dimension));
+        // Each change costs a whole path, and starting over costs each branch once.
+        let goes_on = self.version.replace(tree.version) == Some(tree.version)
+            && divisors.all() == self.divisors.all()
+            && tree.relisted.len() * CHANGES_PER_BRANCH < self.entered.len() + SPARE_CHANGES;
+        while let Some(node) = tree.relisted.pop() {
+            tree.nodes[node].stale &= !View::RELISTED;
+            if goes_on && tree.labels[node].role.is_some() {
+                let is_member = tree.nodes[node].is_member;
+                self.take_in_branch(tree, if is_member { tree.parent(node) } else { node });
+            }
+        }
+        if !goes_on {
+            self.start_over(tree, divisors);
+        }
+        assert!(
+            !cfg!(fuzzing) || self.is_as_if_new(tree),
+            "the order of roles has missed a change"
+        );
+    }
+
+    fn start_over(&mut self, tree: &Tree, divisors: Divisors) {
         self.branches.resize_with(tree.nodes.len(), Branch::default);
         for node in self.entered.drain(..) {
-            let Branch { key, terms, live, sums, .. } = &mut self.branches[node];
-            *key = Key::ABSENT;
+            let Branch { is_entered, key, terms, live, sums, .. } = &mut self.branches[node];
+            (*is_entered, *key) = (false, Key::ABSENT);
             terms.clear();
             sums.clear();
             live.clear();
         }
-        self.divisors.clone_from(&tree.divisors[1]);
-        saturated.for_each(|dimension| self.divisors.leave_out(dimension));
+        self.divisors = divisors;
         self.counted.clear();
         let totals = self.divisors.all().iter().copied().enumerate();
         self.counted.extend(totals.filter(|(_, total)| total.is_finite()));
@@ -103,6 +135,7 @@ impl Hierarchy {
         self.entered.push(ROOT);
         let mut next = 0;
         while let Some(&node) = self.entered.get(next) {
+            self.branches[node].is_entered = true;
             if !tree.nodes[node].has_members {
                 tree.rankings[View::Placement as usize][node].copy_nodes_to(&mut self.entered);
             }
@@ -113,16 +146,33 @@ impl Hierarchy {
         }
     }
 
+    fn is_as_if_new(&self, tree: &Tree) -> bool {
+        let mut new = Self::default();
+        new.start_over(tree, self.divisors.clone());
+        let is_same = |(ours, theirs): (&Branch, &Branch)| {
+            ours.live.iter().eq(theirs.live.iter())
+                && (ours.key.is_absent() || ours.first == theirs.first)
+        };
+        self.branches.iter().zip(&new.branches).all(is_same)
+    }
+
     /// Follows a change in the usage of `member`, or in whether it can place.
     pub fn update(&mut self, tree: &Tree, member: NodeId) {
         tree.path(tree.nodes[member].parent).for_each(|branch| self.update_branch(tree, branch));
     }
 
-    /// The same for a member that may not have been waiting at the start.
+    /// The same for a member that may not have been waiting when it caught up.
     pub fn take_in(&mut self, tree: &Tree, member: NodeId) {
-        let path = tree.path(tree.nodes[member].parent);
-        self.entered.extend(path.filter(|&branch| self.branches[branch].key.is_absent()));
-        self.update(tree, member);
+        self.take_in_branch(tree, tree.parent(member));
+    }
+
+    fn take_in_branch(&mut self, tree: &Tree, lowest: NodeId) {
+        for branch in tree.path(lowest) {
+            if !std::mem::replace(&mut self.branches[branch].is_entered, true) {
+                self.entered.push(branch);
+            }
+            self.update_branch(tree, branch);
+        }
     }
 
     #[inline]

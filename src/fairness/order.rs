@@ -31,6 +31,8 @@ impl View {
     pub(super) const ALL: u8 = (1 << Self::COUNT) - 1;
     /// Beside the views' bits, this one says that history has yet to look at a node.
     pub(super) const HISTORY: u8 = 1 << Self::COUNT;
+    /// This one says that a node is among the [`relisted`](Tree::relisted).
+    pub(super) const RELISTED: u8 = Self::HISTORY << 1;
     const EACH: [Self; Self::COUNT] = [Self::Offers, Self::UnderQuota, Self::Placement];
 
     pub(super) fn bit(self) -> u8 {
@@ -212,6 +214,10 @@ impl Tree {
 
     /// Moves a node to where its key now puts it, and lists or unlists the branches above it.
     pub fn relist(&mut self, node: NodeId, view: View) {
+        if view == View::Placement && self.nodes[node].stale & View::RELISTED == 0 {
+            self.nodes[node].stale |= View::RELISTED;
+            self.relisted.push(node);
+        }
         let is_listed = match self.nodes[node].is_member {
             true => self.is_wanted(node, view),
             false => node != ROOT && !self.rankings[view as usize][node].is_empty(),

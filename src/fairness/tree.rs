@@ -69,6 +69,8 @@ pub(crate) struct Tree {
     pub(super) rankings: [Vec<Ranking>; View::COUNT],
     pub(super) stale: [Vec<NodeId>; View::COUNT],
     pub(super) all_stale: u8,
+    /// The nodes that the order of placement has followed since a [`Hierarchy`](super::Hierarchy) last caught up.
+    pub(super) relisted: Vec<NodeId>,
     pub(super) unranked: Vec<NodeId>,
     /// What usage is divided by, for offers and for placements.
     pub(super) divisors: [Divisors; 2],
@@ -84,7 +86,8 @@ pub(crate) struct Tree {
     total: Usage,
     excluded: Vec<usize>,
     free: Vec<NodeId>,
-    version: u64,
+    /// Changes whenever the children of any node or their weights do.
+    pub(super) version: u64,
     by_role: Arc<FxHashMap<Role, NodeId>>,
     weights: FxHashMap<Role, f64>,
     orderings: FxHashMap<Role, Ordering>,
@@ -100,6 +103,7 @@ impl Tree {
             rankings: Default::default(),
             stale: Default::default(),
             all_stale: 0,
+            relisted: Vec::new(),
             unranked: Vec::new(),
             divisors: [false, true].map(Divisors::new),
             mem: None,

@@ -97,7 +97,7 @@ impl<'a> Finder<'a> {
         if let Some(free) = trial.index() {
             self.narrow_by(free)?;
         }
-        // A search begins with the last of the sets, and this is mostly the sparsest.
+        // This is mostly the sparsest of all.
         if let Some(only_on) = job.only_on {
             self.agents.require(only_on);
         }
@@ -107,10 +107,18 @@ impl<'a> Finder<'a> {
     #[inline(always)]
     fn narrow_by(&mut self, free: &'a FreeIndex) -> Option<()> {
         let Self { trial, job, demand, .. } = *self;
+        // Devices run out first, and a search begins with the last of the sets.
+        let mut of_device = None;
         for (name, need) in &demand.shape.needs {
             let (index, amount) = (free.amounts(name)?, saturate(*need));
-            self.agents.require(index.row(step(amount))?);
+            let row = index.row(step(amount))?;
+            if let Some(row) = if index.is_device { of_device.replace(row) } else { Some(row) } {
+                self.agents.require(row);
+            }
             self.needs.push(IndexedNeed { index, amount, step: step(amount) });
+        }
+        if let Some(row) = of_device {
+            self.agents.require(row);
         }
         if trial.booked_out.has_words() && self.index == job.key.main_demand() {
             self.agents.exclude(&trial.booked_out);

@@ -124,11 +124,19 @@ impl Failures {
         self.families.retain(|_, family| !family.classes.is_empty());
     }
 
-    /// The classes that may have room.
-    pub fn open(&mut self, classes: &Classes) -> Vec<ClassId> {
-        let open = Vec::from_iter(self.open.iter().filter_map(|index| classes.at(index)));
-        self.open = open.iter().map(|class| class.index()).collect();
-        open
+    /// Whether any class has room. The newest are the last to be served, so those are asked first.
+    pub fn has_any_room(&mut self, context: Context<'_>) -> bool {
+        let (classes, mut end) = (context.scene.model.classes(), usize::MAX);
+        self.follow(classes);
+        while let Some(index) = self.open.last_below(end) {
+            match classes.at(index) {
+                Some(class) if self.has_room(class, context) => return true,
+                Some(_) => {}
+                None => self.open.remove(index),
+            }
+            end = index;
+        }
+        false
     }
 
     #[inline]

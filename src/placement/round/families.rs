@@ -170,7 +170,9 @@ impl Least {
     fn may_have_room(&self, context: Context<'_>) -> bool {
         let cluster = context.scene.cluster;
         let (mut agents, mut room) = (Intersection::new(&cluster.masks.usable), 0);
-        for (name, need) in &self.needs {
+        // The last row is read first, so that is the scarcest's.
+        let (others, from_scarcest) = self.needs.split_at(self.scarcest);
+        for (name, need) in others.iter().chain(from_scarcest.iter().rev()) {
             let row = cluster.index().amounts(name).and_then(|index| index.row(step(*need).max(1)));
             let Some(row) = row else { return false };
             agents.require(row);

@@ -17,7 +17,6 @@ use crate::fairness::{Draws, Hierarchy, Pass, Seed, View};
 use crate::id::NodeId;
 use crate::placement::bookings::Scene;
 use crate::placement::evict;
-use crate::placement::model::ClassId;
 use crate::prefetch;
 
 /// What passes keep to save work, and to save allocating it again.
@@ -52,8 +51,6 @@ pub(super) struct Walk<'a, 'r> {
     pub may_anyone_book: bool,
     saturation: Saturation,
     set_aside: Vec<NodeId>,
-    /// The classes that may still have room.
-    hopeful: Vec<ClassId>,
 }
 
 pub fn run(
@@ -65,7 +62,7 @@ pub fn run(
 ) {
     order.passes += 1;
     order.cursors.resize_with(round.scene().model.queues().len(), Cursor::default);
-    let (priorities, saturation, set_aside, hopeful) = Default::default();
+    let (priorities, saturation, set_aside) = Default::default();
     let mut walk = Walk {
         may_anyone_book: false,
         round,
@@ -76,7 +73,6 @@ pub fn run(
         priorities,
         saturation,
         set_aside,
-        hopeful,
     };
     walk.follow_bookings();
     if walk.may_anyone_act() {
@@ -158,7 +154,6 @@ impl Walk<'_, '_> {
     fn follow_bookings(&mut self) {
         self.round.catch_up(self.failures);
         let (scene, model) = (self.round.scene(), self.round.scene().model);
-        self.hopeful.clear();
         let has_a_place =
             |size| scene.bookings.for_room(size).len() < model.config().most_bookings();
         self.may_anyone_book = model.sizes_that_have_waited(scene.now()).any(has_a_place);
@@ -170,26 +165,10 @@ impl Walk<'_, '_> {
         let (context, scene) = (self.round.context(), self.round.scene());
         let may_anyone_pass =
             scene.model.has_priorities() || scene.fairness.quotas.has_guarantees();
-        if self.may_anyone_book
+        self.may_anyone_book
             || evict::may_anyone_evict(scene)
             || (may_anyone_pass && !scene.bookings.is_empty())
-        {
-            return true;
-        }
-        let classes = scene.model.classes();
-        if self.hopeful.is_empty() {
-            self.hopeful = self.failures.open(classes);
-        }
-        let mut has_room = |class: ClassId| {
-            classes.at(class.index()).is_some() && self.failures.has_room(class, context)
-        };
-        while self.hopeful.pop_if(|class| !has_room(*class)).is_some() {}
-        !self.hopeful.is_empty()
-            || self
-                .failures
-                .open(classes)
-                .into_iter()
-                .any(|class| self.failures.has_room(class, context))
+            || self.failures.has_any_room(context)
     }
 
     /// Follows a turn that has changed the line, and with it perhaps the shares or queues of other members than its
@@ -222,9 +201,8 @@ impl Walk<'_, '_> {
         let fairness = &mut *self.round.writer.parts().2.fairness;
         fairness.tree.refresh(View::Placement);
         let saturated = self.saturation.names().filter(|_| !self.may_anyone_book);
-        self.order
-            .hierarchy
-            .start(&fairness.tree, saturated.filter_map(|name| fairness.dimensions.get(name)));
+        let saturated = saturated.filter_map(|name| fairness.dimensions.get(name));
+        self.order.hierarchy.catch_up(&mut fairness.tree, saturated);
     }
 
     /// Moves a member to where its turn has put it.

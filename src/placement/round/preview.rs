@@ -122,7 +122,7 @@ impl Preview<'_> {
         self.fairness.tree.refresh(View::Placement);
         let mut priorities = Priorities::new(&mut self.fairness.tree, model.queues());
         let (mut hierarchy, mut draws) = (Hierarchy::default(), Draws::default());
-        hierarchy.start(&self.fairness.tree, std::iter::empty());
+        hierarchy.catch_up(&mut self.fairness.tree, std::iter::empty());
         while self.order.len() < waiting
             && let Some(member) =
                 hierarchy.first(&self.fairness.tree, &mut draws, self.seed.with(self.batches))

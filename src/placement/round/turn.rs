@@ -74,7 +74,7 @@ impl Walk<'_, '_> {
     }
 
     /// Whether a request has any options, as far as the failed searches for victims show.
-    #[inline]
+    #[inline(never)]
     fn has_options(&self, holder: &Holder, entry: Entry) -> bool {
         let (Some(footing), context) = (self.footing(holder), self.round.context()) else {
             return false;
@@ -141,18 +141,20 @@ impl Walk<'_, '_> {
             true => self.priorities.served_in(scene.fairness.tree.parent(member)),
             false => Grade::LOWEST,
         };
-        let has_no_option = || !(self.options(holder).are_any() || served > Grade::LOWEST);
+        let can_only_start =
+            |this: &Self| !(this.options(holder).are_any() || served > Grade::LOWEST);
         if self.order.refused_at[self.pass as usize].get(&member) == Some(&self.round.steps)
-            || (self.failures.are_all_blocked() && has_no_option())
+            || (self.failures.are_all_blocked() && can_only_start(self))
         {
             return None;
         }
         let mut cursor = std::mem::take(&mut self.order.cursors[member]);
-        let (may_start, may_have_options) =
-            (holder.is_out_of_quota.get() != Some(&true), scene.model.allows_bookings());
+        let may_start = holder.is_out_of_quota.get() != Some(&true);
+        // Most of a long queue is passed over here, so this is worked out once.
+        let mut only_starts = (!scene.model.allows_bookings()).then_some(true);
         let found = cursor.advance(&scene.model.queues()[member], |entry| {
             (may_start && !self.failures.is_blocked(entry.class))
-                || (may_have_options
+                || (!*only_starts.get_or_insert_with(|| can_only_start(self))
                     && (entry.place.grade.0 < served || self.has_options(holder, entry)))
         });
         self.order.cursors[member] = cursor;
