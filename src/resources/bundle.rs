@@ -189,7 +189,11 @@ impl Resources {
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
-        if !self.adjust(other, Value::add) {
+        if self.items().len() < other.items().len() {
+            // A full agent mostly lacks a kind that comes back with a task, and has no other.
+            let mut sum = other.clone();
+            *self = if sum.adjust(self, Value::add) { sum } else { self.plus(other) };
+        } else if !self.adjust(other, Value::add) {
             *self = self.plus(other);
         }
     }

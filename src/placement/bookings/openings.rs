@@ -40,6 +40,18 @@ impl Word {
         gained_at: [ChangeMark::FIRST; _],
     };
 
+    #[inline(always)]
+    fn bound_on(&self, bit: usize, from: Time, duration: RunTime) -> Time {
+        if self.has_gaps >> bit & 1 == 1 {
+            for (start, end) in self.gaps[bit] {
+                if from.max(start) + duration <= end {
+                    return from.max(start);
+                }
+            }
+        }
+        from.max(self.for_good[bit])
+    }
+
     fn set(&mut self, bit: usize, spans: impl Iterator<Item = Range<Time>>) {
         (self.for_good[bit], self.has_gaps) = (Time::NEVER, self.has_gaps & !(1 << bit));
         for (number, span) in spans.enumerate() {
@@ -125,20 +137,14 @@ impl Timetable {
     /// No task of this `duration` can start on the agent earlier, if it starts no earlier than `from`.
     #[inline]
     pub fn bound_on(&self, position: Position, from: Time, duration: RunTime) -> Time {
-        let (word, bit) = (&self.words[position / 64], position % 64);
-        let gaps = if word.has_gaps >> bit & 1 == 1 { &word.gaps[bit][..] } else { &[] };
-        let fitting = gaps.iter().find(|(start, end)| from.max(*start) + duration <= *end);
-        from.max(fitting.map_or(word.for_good[bit], |gap| gap.0))
+        self.words[position / 64].bound_on(position % 64, from, duration)
     }
 
-    /// The same for each agent of one word of a bitset.
+    /// The same for each agent of one word of a bitset, by its bit.
     #[inline]
-    pub fn bounds_in(&self, word: usize, from: Time, duration: RunTime) -> [Time; 64] {
-        let mut bounds = self.words[word].for_good.map(|time| time.max(from));
-        for position in ones(word, self.words[word].has_gaps) {
-            bounds[position % 64] = self.bound_on(position, from, duration);
-        }
-        bounds
+    pub fn bounds_in(&self, word: usize, from: Time, duration: RunTime) -> impl Fn(usize) -> Time {
+        let word = &self.words[word];
+        move |bit| word.bound_on(bit % 64, from, duration)
     }
 
     /// The least of those is no earlier than this.

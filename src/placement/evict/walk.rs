@@ -4,7 +4,7 @@
 //! search can leave the rest of a band for later, and go on to the next.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, btree_set};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::harm::{Harm, Size};
@@ -31,12 +31,13 @@ struct List<'a> {
     ranks: &'a BTreeSet<VictimRank>,
 }
 
-/// A unit, with the index of its list.
+/// A unit, with the indexes of its list and of the units that follow it there.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Listed {
     least_harm: Harm,
     rank: VictimRank,
     list: usize,
+    following: usize,
 }
 
 #[derive(Default)]
@@ -50,6 +51,8 @@ struct Rest {
 pub(super) struct Walk<'a> {
     scene: Scene<'a>,
     lists: Vec<List<'a>>,
+    /// For each list in each band that has begun, how far it has come.
+    following: Vec<btree_set::Range<'a, VictimRank>>,
     bands: BTreeMap<Band, Rest>,
     /// It may pass over the units that have no task on these agents.
     only_on: Option<&'a Bits>,
@@ -65,7 +68,8 @@ impl<'a> Walk<'a> {
     /// A walk over the units of `members` that hold some of the `wanted` names. A unit is sized by
     /// the first of those that it holds.
     pub fn over(scene: Scene<'a>, members: &[NodeId], wanted: &[&Name]) -> Self {
-        let mut walk = Self { scene, lists: Vec::new(), bands: BTreeMap::new(), only_on: None };
+        let (lists, following, bands) = Default::default();
+        let mut walk = Self { scene, lists, following, bands, only_on: None };
         walk.add(members, wanted);
         walk
     }
@@ -128,7 +132,7 @@ impl<'a> Walk<'a> {
                 let at = wanted.iter().find_map(|&name| names.iter().position(|held| held == name));
                 if let Some(at) = at.filter(|_| is_of_use(member, names)) {
                     self.lists.push(List { member, names, name: &names[at], ranks: &lists[at] });
-                    self.begin_band(self.lists.len() - 1, lists[at].first());
+                    self.begin_band(self.lists.len() - 1, lists[at].range(..));
                 }
             }
         }
@@ -138,14 +142,17 @@ impl<'a> Walk<'a> {
         Size::of_one(self.scene, self.lists[list].name, widen(amount))
     }
 
-    fn listed(&self, list: usize, rank: VictimRank) -> Listed {
-        Listed { least_harm: Harm::at_least(rank, self.size(list, rank.amount)), rank, list }
+    fn listed(&self, (list, following): (usize, usize), rank: VictimRank) -> Listed {
+        let least_harm = Harm::at_least(rank, self.size(list, rank.amount));
+        Listed { least_harm, rank, list, following }
     }
 
-    fn begin_band(&mut self, list: usize, first: Option<&VictimRank>) {
-        let Some(&rank @ VictimRank { protected_until, grade, .. }) = first else { return };
-        let (scale, first) =
-            (self.size(list, end_of_band(rank).amount).scale(), self.listed(list, rank));
+    /// Enters the first of some `units` of a list, if there are any.
+    fn begin_band(&mut self, list: usize, mut units: btree_set::Range<'a, VictimRank>) {
+        let Some(&rank @ VictimRank { protected_until, grade, .. }) = units.next() else { return };
+        let scale = self.size(list, end_of_band(rank).amount).scale();
+        let first = self.listed((list, self.following.len()), rank);
+        self.following.push(units);
         let rest = self.bands.entry(Band { protected_until, grade, scale }).or_default();
         rest.next.push(Reverse(first));
         rest.unfollowed.push(first);
@@ -159,7 +166,7 @@ impl<'a> Walk<'a> {
         let band = *self.bands.range((passed.map_or(Unbounded, Excluded), Unbounded)).next()?.0;
         while let Some(Listed { rank, list, .. }) = self.bands.get_mut(&band)?.unfollowed.pop() {
             let later = (Excluded(end_of_band(rank)), Unbounded);
-            self.begin_band(list, self.lists[list].ranks.range(later).next());
+            self.begin_band(list, self.lists[list].ranks.range(later));
         }
         Some(band)
     }
@@ -171,8 +178,9 @@ impl<'a> Walk<'a> {
 
     /// Takes the next unit of a band, and returns a task of it unless the rules plainly refuse it.
     pub fn take(&mut self, band: Band, search: &Search<'_>) -> Option<TaskId> {
-        let Reverse(Listed { rank, list, .. }) = self.bands.get_mut(&band)?.next.pop()?;
-        let List { member, names, name, ranks } = self.lists[list];
+        let Reverse(Listed { rank, list, following, .. }) =
+            self.bands.get_mut(&band)?.next.pop()?;
+        let List { member, names, name, .. } = self.lists[list];
         // The rules that refuse this unit refuse the rest of its list in the band too.
         let least = (name, widen(rank.amount));
         let rival = (member, search.rivals.of(member));
@@ -181,10 +189,10 @@ impl<'a> Walk<'a> {
         {
             return None;
         }
-        let in_band = ranks.range((Excluded(rank), Unbounded));
-        let later =
-            in_band.take_while(|&&later| later < end_of_band(rank)).find(|&&r| self.is_of_use(r));
-        let later = later.map(|&rank| Reverse(self.listed(list, rank)));
+        let (mut units, end) = (std::mem::take(&mut self.following[following]), end_of_band(rank));
+        let later = units.by_ref().take_while(|&&later| later < end).find(|&&r| self.is_of_use(r));
+        self.following[following] = units;
+        let later = later.map(|&rank| Reverse(self.listed((list, following), rank)));
         self.bands.get_mut(&band)?.next.extend(later);
         Some(rank.task()).filter(|task| !search.gone.contains(task))
     }

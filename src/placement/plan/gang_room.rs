@@ -45,7 +45,7 @@ pub(super) fn wanted(job: &Job<'_>, demand: &Demand) -> u64 {
 
 /// The agents of a domain on which the index shows that a finder may have room.
 #[inline]
-pub(super) fn likely_in(
+fn likely_in(
     finder: &Finder<'_>,
     domain: GroupId,
     groups: &Groups,

@@ -43,8 +43,8 @@ use self::pack::PackCursor;
 pub use self::parts::hardest_first;
 use self::parts::plan_parts;
 use self::spread::SpreadCursor;
+use self::topology::{Beside, count_room_in_domains, plan_beside_its_gang, plan_in_domains};
 pub use self::topology::{allowed_domains, domains_at, may_be_large_enough};
-use self::topology::{count_room_in_domains, plan_beside_its_gang, plan_in_domains};
 pub use self::trial::{Heed, Trial};
 use self::waste::WasteCursor;
 use super::bookings::Spent;
@@ -80,6 +80,7 @@ pub struct SearchCache {
     pack: Option<PackCursor>,
     waste: WasteCursor,
     balance: Option<Box<Balance>>,
+    beside: Option<Box<Beside>>,
     /// The agents that the index lets through, and that have turned out not to fit.
     misfits: Bits,
     /// How many of the tiers of agents that go first have no room left.
@@ -113,7 +114,8 @@ pub fn plan(
         return Ok(plan);
     }
     if let Some(levels) = job.key.topology.filter(|_| job.key.joins_gang && job.key.tasks() == 1)
-        && let Some(plan) = plan_beside_its_gang(trial, job, levels)
+        && let Some(plan) =
+            plan_beside_its_gang(trial, job, levels, cache.beside.get_or_insert_default())
     {
         return Ok(plan);
     }

@@ -8,12 +8,12 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::domains::{DomainCounts, domain_counts};
-use super::gang_room::{GangRoom, likely_in, wanted};
+use super::gang_room::{GangRoom, wanted};
 use super::sums::keep_large_enough;
 use super::{Finder, Job, Planner, Rejection, SearchCache, Trial};
 use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position};
 use crate::placement::bookings::{Scene, Spent};
-use crate::placement::model::{Depths, Plan};
+use crate::placement::model::{Assignment, Depths, Plan};
 
 /// A gang of several parts is tried in so many domains of each level that is only preferred.
 const TRIES: usize = 16;
@@ -56,6 +56,16 @@ pub fn may_be_large_enough(trial: &Trial<'_>, job: &Job<'_>) -> bool {
     !domains.is_empty()
 }
 
+/// How far the searches for the tasks that join a gang have come.
+#[derive(Clone, Default)]
+pub(super) struct Beside {
+    /// The domain of the gang's first task, once that has turned out to have no room.
+    full: Option<GroupId>,
+    /// The domain that the last task went to, with its agents.
+    domain: Option<(GroupId, Option<Bits>)>,
+    search: SearchCache,
+}
+
 /// One more task of a running gang goes beside the gang's first task or its newest, if there is room in
 /// the domain of the level that it prefers. That takes no count of the other domains.
 #[inline(never)]
@@ -63,28 +73,40 @@ pub(super) fn plan_beside_its_gang(
     trial: &mut Trial<'_>,
     job: &Job<'_>,
     levels: Depths,
+    last: &mut Beside,
 ) -> Option<Plan> {
     let (scene, groups) = (trial.scene, trial.scene.domains());
     let (first, gang) =
         (anchor(scene, job)?, scene.model.tasks().gang(job.request?.gang_to_join()?));
-    let newest = gang.newest().map(|task| scene.position_of(task));
     let is_inside = |&at: &Position| {
         groups.ancestor(at, levels.required) == groups.ancestor(first, levels.required)
     };
-    let hosts = [first].into_iter().chain(newest.filter(is_inside));
-    let mut domains =
-        SmallVec::<[_; 2]>::from_iter(hosts.map(|at| groups.ancestor(at, levels.preferred)));
-    // The first is mostly full, and the index shows that for much less than a search costs.
-    let spent = Spent::new();
-    let finder = Finder::new(trial, job, 0, &spent)?;
-    domains.retain(|domain| likely_in(&finder, *domain, &groups).next().is_some());
-    drop(finder);
-    domains.into_iter().find_map(|domain| {
-        let agents = agents_in(domain, &groups, job);
-        let (job, mut planner) =
-            (Job { only_on: agents.as_ref(), ..job.clone() }, Planner::new(job));
-        planner.place(trial, &job, (0, 1), &mut SearchCache::default()).ok().map(|()| planner.plan)
-    })
+    let newest = gang.newest().map(|task| scene.position_of(task)).filter(is_inside);
+    for host in [first].into_iter().chain(newest) {
+        let domain = groups.ancestor(host, levels.preferred);
+        if last.full == Some(domain) {
+            continue;
+        }
+        let agents = match &last.domain {
+            Some((known, agents)) if *known == domain => agents,
+            _ => {
+                last.search = SearchCache::default();
+                &last.domain.insert((domain, agents_in(domain, &groups, job))).1
+            }
+        };
+        let job = Job { only_on: agents.as_ref(), ..job.clone() };
+        if let Some((position, allotment)) =
+            Finder::choose_once(trial, &job, (0, &Spent::new()), &mut last.search)
+        {
+            let part = job.key.demands[0].part;
+            return Some(Plan::from_buf([Assignment { position, part, allotment }]));
+        }
+        last.domain = None;
+        if host == first {
+            last.full = Some(domain);
+        }
+    }
+    None
 }
 
 /// How many tasks go in each of some domains of the preferred level.

@@ -136,10 +136,12 @@ fn tend_each(
                 yields,
                 steps: round.steps,
                 has_yielded: false,
+                has_checked_its_move: false,
             };
             let steps =
                 review.tend(round.context().in_way(&round.context().booked_way(booking)), booking);
-            if review.has_yielded {
+            let Review { has_yielded, has_checked_its_move, .. } = review;
+            if has_yielded {
                 reviews.yielded.push(id);
             } else if steps.is_empty() {
                 reviews.idle_at.insert(id, round.steps);
@@ -152,6 +154,9 @@ fn tend_each(
                 break;
             }
             steps.into_iter().for_each(|step| round.apply(step));
+            if has_checked_its_move {
+                reviews.follow_move(id, round.scene().cluster.changes.mark());
+            }
         }
     }
 }
@@ -219,6 +224,10 @@ fn outranked(context: Context<'_>, failures: &mut Failures) -> Vec<BookingId> {
 
 /// The one check of a booking. Its agents need no look if they are known to have the same room.
 fn holds(context: Context<'_>, booking: &Booking, has_same_room: bool) -> bool {
+    assert!(
+        !(cfg!(fuzzing) && has_same_room) || has_its_room(context.scene, booking),
+        "a booking has lost its room on agents that have not changed"
+    );
     (has_same_room || booking.kept.is_quota_only() || has_its_room(context.scene, booking))
         && has_its_quota(context.budgets(), booking)
         && evict::may_still_evict(context, booking)
@@ -251,6 +260,8 @@ struct Review<'a> {
     steps: u64,
     /// Whether it has put off its start.
     has_yielded: bool,
+    /// Whether its steps move it to room that is known to hold.
+    has_checked_its_move: bool,
 }
 
 impl Review<'_> {
@@ -351,6 +362,7 @@ impl Review<'_> {
         // A move that failed its next check would be undone, and then made again.
         let would_hold = |kept: &Kept| would_hold(context, booking, kept);
         if let Some(kept) = moved.filter(would_hold) {
+            self.has_checked_its_move = kept.ground == booking.kept.ground;
             return steps_to_keep(context, request, precedence, kept);
         }
         let passes_a_tier =

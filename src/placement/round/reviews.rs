@@ -18,6 +18,8 @@ struct Reviewed {
     grade: Grade,
     key: Arc<ClassKey>,
     mark: ChangeMark,
+    /// It had its room as of this mark, which is a later one if it has moved since.
+    checked_at: ChangeMark,
     learned: Learned,
 }
 
@@ -69,13 +71,21 @@ impl Reviews {
 
     pub fn remember(&mut self, booking: &Booking, mark: ChangeMark, learned: Learned) {
         let (rank, grade, key) = (booking.rank, booking.grade, booking.key.clone());
-        self.known.insert(booking.id, Reviewed { rank, grade, key, mark, learned });
+        self.known
+            .insert(booking.id, Reviewed { rank, grade, key, mark, checked_at: mark, learned });
+    }
+
+    /// Notes that a booking has just moved to room that has passed its check.
+    pub fn follow_move(&mut self, booking: BookingId, mark: ChangeMark) {
+        if let Some(known) = self.known.get_mut(&booking) {
+            known.checked_at = mark;
+        }
     }
 
     /// Whether a booking's agents are known to have the room that they had at its last check.
     pub fn has_same_room(&mut self, booking: &Booking, scene: Scene<'_>) -> bool {
         let known = self.known.get(&booking.id).filter(|known| known.applies_to(booking, scene));
-        let Some(&Reviewed { mark, .. }) = known else { return false };
+        let Some(&Reviewed { checked_at: mark, .. }) = known else { return false };
         self.last_changes.catch_up(&scene.cluster.changes);
         let tasks = &booking.kept.tasks;
         tasks.iter().all(|task| !self.last_changes.has_changed(task.position, mark))

@@ -151,13 +151,15 @@ impl<'a> Search<'a> {
     ) -> Option<(Position, Option<Event>)> {
         let (word, from) = (first.position / 64, self.batch.from);
         let timetable = self.followed_timetable().filter(|_| *agents != 0);
-        let mut bounds = timetable.map_or([from; 64], |timetable| {
-            timetable.bounds_in(word, from, self.batch.job.key.duration)
-        });
-        ones(0, self.viewer.passed.word(word)).for_each(|bit| bounds[bit] = from);
+        let duration = self.batch.job.key.duration;
+        let bound_on = timetable.map(|timetable| timetable.bounds_in(word, from, duration));
+        let passed = self.viewer.passed.word(word);
         let [mut nearest, mut next] = [Event::rise(limit, 0); 2];
         for position in ones(word, *agents) {
-            let time = bounds[position % 64];
+            let time = match &bound_on {
+                Some(bound_on) if passed >> (position % 64) & 1 == 0 => bound_on(position % 64),
+                _ => from,
+            };
             if time < next.time {
                 next = Event::rise(time, position);
                 if time < nearest.time {
