@@ -79,11 +79,14 @@ struct Summary {
 
 impl Summary {
     fn follow(&mut self, word: &Word) {
-        let gaps = || ones(0, word.has_gaps).flat_map(|bit| word.gaps[bit]);
-        self.first_gap = gaps().map(|gap| gap.0).fold(Time::NEVER, Time::min);
-        self.longest =
-            Time(gaps().map(|(start, end)| end.0.saturating_sub(start.0)).fold(0, u64::max));
-        self.for_good = word.for_good.into_iter().fold(Time::NEVER, Time::min);
+        (self.first_gap, self.longest) = (Time::NEVER, Time(0));
+        for bit in ones(0, word.has_gaps) {
+            for (start, end) in word.gaps[bit] {
+                self.first_gap = self.first_gap.min(start);
+                self.longest = self.longest.max(Time(end.0.saturating_sub(start.0)));
+            }
+        }
+        self.for_good = word.for_good.iter().copied().fold(Time::NEVER, Time::min);
     }
 }
 

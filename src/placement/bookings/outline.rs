@@ -37,18 +37,20 @@ fn lesser(a: &Amounts, b: &Amounts) -> Amounts {
 }
 
 /// What some `items` come to of each of the `names`, times a `sign`.
-#[inline]
+#[inline(always)]
 fn outlined<'r>(
     items: impl Iterator<Item = (&'r Resource, Amount)>,
     names: &[Name],
     sign: i64,
 ) -> Amounts {
     let mut amounts = [0i64; NAMES];
-    items.filter(|(item, _)| is_for_tasks(item)).for_each(|(item, amount)| {
-        if let Some(at) = names.iter().position(|name| *name == item.kind.name) {
+    for (item, amount) in items {
+        if let Some(at) = names.iter().position(|name| *name == item.kind.name)
+            && is_for_tasks(item)
+        {
             amounts[at] = amounts[at].saturating_add(sign * capped(amount));
         }
-    });
+    }
     amounts
 }
 
@@ -376,17 +378,19 @@ impl Outline {
             *free = free.saturating_add(room.holes(name).map(|hole| hole.1 as i64).sum());
         }
         self.steps.clear();
+        self.steps.push((Time::default(), free));
         self.awaited.clear();
         let booked_tasks = scene.bookings.listed_on(position).len();
-        self.steps.reserve_exact(1 + scene.model.tasks().on(position).len() + 2 * booked_tasks);
+        self.steps.reserve_exact(scene.model.tasks().on(position).len() + 2 * booked_tasks);
         let step_at = |moment: Moment| moment.time(Time::default());
         let tasks = SmallVec::<[_; 16]>::from_iter(scene.tasks_on(position));
         for (_, task) in &tasks {
             if Moment::end_of(task) < Moment::Eventually {
-                self.steps.push((
-                    step_at(Moment::end_of(task)),
-                    outlined(task.allotment.held_items(), names, 1),
-                ));
+                let freed = match task.allotment.fractions.is_empty() {
+                    true => amounts(&task.allotment.resources, 1),
+                    false => outlined(task.allotment.held_items(), names, 1),
+                };
+                self.steps.push((step_at(Moment::end_of(task)), freed));
             }
         }
         let booked = scene.bookings.on(position).filter(|(b, _)| precedence.is_bound_by(b));
@@ -432,21 +436,17 @@ impl Outline {
                 }
             }
         }
-        self.steps.sort_unstable_by_key(|step| step.0);
-        let mut sum = free;
-        for step in &mut self.steps {
-            sum = std::array::from_fn(|name| sum[name].saturating_add(step.1[name]));
-            step.1 = sum;
+        // The first step stays apart, since victims and overdue tasks end at the same time as it.
+        self.steps[1..].sort_unstable_by_key(|step| step.0);
+        let (mut sum, mut last) = (free, 0);
+        for at in 1..self.steps.len() {
+            let (time, change) = self.steps[at];
+            sum = std::array::from_fn(|name| sum[name].saturating_add(change[name]));
+            // Of several changes at one moment only the outcome counts.
+            last += usize::from(last == 0 || self.steps[last].0 != time);
+            self.steps[last] = (time, sum);
         }
-        // Of several changes at one moment only the outcome counts.
-        self.steps.dedup_by(|later, earlier| {
-            later.0 == earlier.0 && {
-                *earlier = *later;
-                true
-            }
-        });
-
-        self.steps.insert(0, (Time::default(), free));
+        self.steps.truncate(last + 1);
         self.steps.shrink_to(2 * self.steps.len());
 
         let is_scalars = |held: &Allotment| {

@@ -48,9 +48,7 @@ impl Search<'_> {
             }
         }
         let of_unit = |(id, _)| {
-            let held = all.held_by_unit(id);
-            let amounts = held.iter().map(|item| (&item.kind.name, item.amount()));
-            Harm::at_least(all.victim_rank(id), Size::of(scene, amounts))
+            Harm::at_least(all.victim_rank(id), Size::of_held(scene, &all.held_by_unit(id)))
         };
         let units: SmallVec<[_; 8]> = candidates.into_iter().map(of_unit).collect();
         let mut least = units.iter().copied().reduce(|least, other| Harm {
@@ -89,7 +87,7 @@ impl Search<'_> {
         if scene.bookings.has_timed_on(position) {
             self.rests_on_window();
         }
-        let mut order: Vec<Victim> = Vec::new();
+        let mut order = Vec::<Victim>::with_capacity(scene.model.tasks().on(position).len());
         for (id, task) in self.candidates_on(position) {
             let gang = task.whole_gang();
             match order.iter_mut().find(|victim| gang.is_some() && victim.gang == gang) {
@@ -106,9 +104,10 @@ impl Search<'_> {
             return smallest_first.and_then(with_harm);
         }
         // Less may do if those go first that free the most of what is missing for what they hold.
+        let least = room.least();
         let missing =
-            |(name, _): &(Name, _)| demand.shape.missing(name, &room.least(), self.reserved_to());
-        let missing: Vec<Amount> = demand.shape.needs.iter().map(missing).collect();
+            |(name, _): &(Name, _)| demand.shape.missing(name, &least, self.reserved_to());
+        let missing: SmallVec<[Amount; 4]> = demand.shape.needs.iter().map(missing).collect();
         let rank = |victim: &Victim| {
             let lacking = || demand.shape.needs.iter().zip(&missing).filter(|(_, lack)| **lack > 0);
             let freed = |((name, _), &lack): (&(Name, _), &Amount)| {
@@ -133,7 +132,13 @@ impl Search<'_> {
         let is_less = |victim: &&Victim| {
             in_turn.as_ref().is_none_or(|(best, _)| Harm { domains, ..victim.harm } < *best)
         };
-        let alone = order.iter().take_while(is_less).find_map(|victim| {
+        let frees_enough = |victim: &&Victim| {
+            let freed =
+                |name| victim.here.iter().map(move |&id| scene.task(id).allotment.freed(name));
+            let mut lacks = demand.shape.needs.iter().zip(&missing);
+            lacks.all(|((name, _), &lack)| lack == 0 || freed(name).sum::<Amount>() >= lack)
+        };
+        let alone = order.iter().take_while(is_less).filter(frees_enough).find_map(|victim| {
             self.take_in_turn(std::slice::from_ref(victim), room.clone(), demand)
         });
         alone.and_then(with_harm).or(in_turn)

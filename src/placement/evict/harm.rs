@@ -8,7 +8,7 @@ use crate::EvictionCause;
 use crate::id::{GangId, NodeId, TaskId};
 use crate::placement::bookings::Scene;
 use crate::placement::model::{Grade, TaskShape, VictimRank};
-use crate::resources::{Amount, Name, Resources};
+use crate::resources::{Amount, Name, Resource, Resources};
 use crate::time::Time;
 
 /// The greatest fraction of the cluster that some amounts come to, in a form that can be sorted.
@@ -19,6 +19,17 @@ impl Size {
     pub fn of<'n>(scene: Scene<'_>, amounts: impl Iterator<Item = (&'n Name, Amount)>) -> Self {
         // The bits of a double that is not negative sort as it does.
         Self(scene.fairness.share_of(amounts).to_bits())
+    }
+
+    /// The same for what is `held`, whose names are in order and so need no table.
+    #[inline]
+    pub fn of_held(scene: Scene<'_>, held: &Resources) -> Self {
+        let mut size = Self(0);
+        for run in held.items().chunk_by(|a, b| a.kind.name == b.kind.name) {
+            let amount = run.iter().map(Resource::amount).sum();
+            size = size.max(Self::of_one(scene, &run[0].kind.name, amount));
+        }
+        size
     }
 
     #[inline]

@@ -12,7 +12,7 @@
 //! | `bounds` | says the same of all that a rival has, erring toward yes |
 //! | `clearing` | chooses the victims that make room for one more task on one agent |
 //! | `agents`, `walk` | finds the agent where that does the least harm |
-//! | `prospects`, `holdings` | bounds what victims could bring on each agent, which refuses most batches |
+//! | `prospects`, `sources`, `holdings` | bounds what victims could bring on each agent, which refuses most batches |
 //! | `domains` | tries the likeliest domains, for a gang that must lie in one or would like to |
 //! | `quota` | adds those that a limit or a guarantee needs gone |
 //! | `victims` | repeats that for the whole batch, and spares whoever is not needed after all |
@@ -38,6 +38,7 @@ mod rivals;
 mod rules;
 mod screen;
 mod shares;
+mod sources;
 mod standings;
 mod victims;
 mod walk;

@@ -8,11 +8,11 @@ use std::cell::{Cell, OnceCell};
 
 use smallvec::SmallVec;
 
-use super::holdings::{Freed, Holding, Holdings};
+use super::holdings::Holdings;
 use super::near_miss::{Host, Hosts};
+use super::sources::{Losses, Source, Sources};
 use super::victims::Search;
 use crate::cluster::{Bits, GroupId, Intersection, Position, saturate, widen};
-use crate::id::NodeId;
 use crate::placement::bookings::{Outlines, Spent};
 use crate::placement::plan::{Caches, Finder};
 use crate::resources::{Amount, Name, THOUSANDTH, UNIT};
@@ -25,10 +25,6 @@ const IN_VAIN_IF_OWED: usize = 1024;
 const UNITS_IN_A_LOOK: usize = 6;
 /// An agent that is cleared on trial counts as so many looks.
 pub(super) const LOOKS_IN_A_TRIAL: usize = 8;
-/// Adding up sources in a table of all agents pays from one source for so many agents on.
-const SOURCES_WORTH_A_TABLE: usize = 64;
-/// One team mostly has no more.
-const FEW_SOURCES: usize = 32;
 
 /// The prospects of a search, for the searches within it. They cost a visit to each unit of its rivals.
 pub(super) struct LazyProspects<'a> {
@@ -96,14 +92,6 @@ pub(super) struct Prospects {
     rivals: Vec<Losses>,
 }
 
-/// The most that all the victims of one batch could come to: those of one rival, and those on its `side`.
-#[derive(Clone, Copy)]
-struct Losses {
-    own: u64,
-    side: NodeId,
-    of_side: u64,
-}
-
 struct Prospect {
     position: Position,
     /// What it has of the name with no further victim.
@@ -117,38 +105,18 @@ struct Prospect {
     is_ready: bool,
 }
 
-/// A task that may be a victim.
-#[derive(Clone, Copy)]
-struct Source {
-    freed: Freed,
-    /// The index of its rival.
-    rival: u32,
-    is_protected: bool,
-}
-
-impl Source {
-    fn position(&self) -> Position {
-        self.freed.position
-    }
-
-    /// The most that its end could add to the index. A part of a device may be all that keeps the whole from being free.
-    fn most(&self) -> u64 {
-        self.freed.amount + if self.freed.is_part { saturate(UNIT) } else { 0 }
-    }
-}
-
 impl Prospects {
     pub fn of(search: &Search<'_>, holdings: &Holdings) -> Self {
         let (scene, job, index) = (search.judge.scene, search.job, search.job.key.main_demand());
         // A task that asks for nothing is counted in any name, which can only overrate an agent.
         let name = search.names_by_size(index).first().copied().unwrap_or(&scene.fairness.mem);
-        let (agents, near, sources, rivals) = Default::default();
         let need = saturate(job.key.demands[index].shape.need(name).unwrap_or(0));
-        let [hosts, roomy, ready] = Default::default();
-        let mut this = Self { index, need, hosts, agents, roomy, near, ready, sources, rivals };
-        let mut sources = this.list_sources(search, holdings, name);
-        this.hosts = Bits::below(scene.cluster.pages.len(), sources.iter().map(Source::position));
-        this.drop_too_small(&mut sources, search, name);
+        let Sources { mut sources, hosts, rivals, is_whole } =
+            Sources::of(search, holdings, name, need);
+        let near = Hosts { agents: Vec::new(), least: if is_whole { 0 } else { need } };
+        let (agents, roomy, ready) = Default::default();
+        let mut this =
+            Self { index, need, hosts, agents, roomy, near, ready, sources: Vec::new(), rivals };
         sources.sort_unstable_by_key(|source| (source.freed.position, source.rival));
         let mut changing = Vec::from_iter(sources.iter().map(Source::position));
         Intersection::new(job.agents)
@@ -176,83 +144,6 @@ impl Prospects {
         }
         sources.retain(|source| this.roomy.get(source.freed.position));
         Self { sources, ..this }
-    }
-
-    /// Enters the rivals. Returns the sources on the usable agents.
-    fn list_sources(
-        &mut self,
-        search: &Search<'_>,
-        holdings: &Holdings,
-        name: &Name,
-    ) -> Vec<Source> {
-        let (judge, job, mut sources) =
-            (&search.judge, search.job, Vec::with_capacity(FEW_SOURCES));
-        for (rival, &member) in (0..).zip(search.rivals.all()) {
-            let relation = search.rivals.of(member);
-            let same_side = self.rivals.last().filter(|last| last.side == relation.side);
-            let of_side = same_side
-                .map_or_else(|| judge.most_lost_by_side(relation, name), |last| last.of_side);
-            let own = judge.most_lost(member, relation, name);
-            self.rivals.push(Losses { own, side: relation.side, of_side });
-            let lists = judge.scene.model.tasks().candidates()[&member].lists();
-            for (Holding { listed_by, units }, (names, lists)) in
-                holdings.of(judge.scene, member, name).iter().zip(lists)
-            {
-                let most =
-                    if names.get(*listed_by) == Some(name) { own.min(of_side) } else { u64::MAX };
-                let in_time = units.iter().filter(|alike| judge.is_in_time(|| alike.rank));
-                // One unit of a grade that is allowed speaks for all. One that is refused speaks for larger ones.
-                let (mut allowed, mut refused) = (SmallVec::<[_; 8]>::new(), None);
-                for alike in in_time.filter(|alike| alike.rank.amount <= most) {
-                    let (rank, least) =
-                        (alike.rank, (&names[*listed_by], widen(alike.rank.amount)));
-                    if !allowed.contains(&rank.grade) {
-                        if refused.is_some_and(|(grade, amount)| {
-                            grade == rank.grade && amount <= rank.amount
-                        }) {
-                            continue;
-                        }
-                        if !judge.may_take((member, relation), rank.grade, names, least) {
-                            refused = Some((rank.grade, rank.amount));
-                            continue;
-                        }
-                        allowed.push(rank.grade);
-                    }
-                    for &freed in alike.tasks(&lists[*listed_by], name, judge.scene) {
-                        if job.agents.get(freed.position) {
-                            let is_protected = rank.protected_until.is_some();
-                            sources.push(Source { freed, rival, is_protected });
-                        }
-                    }
-                }
-            }
-        }
-        sources
-    }
-
-    /// Leaves out the `sources` on the agents where they could not make room for a task even all together. For a
-    /// large task that is most of them.
-    fn drop_too_small(&mut self, sources: &mut Vec<Source>, search: &Search<'_>, name: &Name) {
-        let agents = search.judge.scene.cluster.pages.len();
-        if sources.len() * SOURCES_WORTH_A_TABLE < agents {
-            return;
-        }
-        self.near.least = self.need;
-        let mut sums = vec![0u64; agents];
-        for source in sources.iter() {
-            let sum = &mut sums[source.freed.position];
-            *sum = sum.saturating_add(source.most());
-        }
-        sources.retain(|&Source { freed: Freed { position, .. }, .. }| {
-            !self.is_too_small(sums[position], search, name, position)
-        });
-    }
-
-    /// Whether so much that is `freed` on an agent is too little for a task, even if nothing were booked.
-    #[inline]
-    fn is_too_small(&self, freed: u64, search: &Search<'_>, name: &Name, at: Position) -> bool {
-        let lacking = self.need.saturating_sub(freed);
-        lacking > 0 && search.free(at, name) < lacking && !search.judge.scene.has_stopping_on(at)
     }
 
     /// Whether a task that needs whole devices would have them with all the `sources` gone. Amounts do not show that
@@ -288,18 +179,19 @@ impl Prospects {
         let all = sources.iter().fold(0u64, |sum, source| sum.saturating_add(source.most()));
         let (has_sources, freed) = (!sources.is_empty(), self.within_losses(sources.iter()));
         let host = |most| has_sources.then_some(Host { position, freed, most });
-        if self.is_too_small(all, search, name, position) {
-            self.near.agents.extend(host(all + search.free(position, name)));
+        let (scene, with_all) =
+            (search.judge.scene, all.saturating_add(search.free(position, name)));
+        if with_all < self.need && !scene.has_stopping_on(position) {
+            self.near.agents.extend(host(with_all));
             return None;
         }
         let (key, spare) = (search.job.key, without_victims(search, name, position, sources));
         let with = |freed: u64| freed.saturating_add_signed(spare);
         let most = with(self.within_losses(sources.iter()));
         let has_enough = most >= self.need && self.frees_devices(search, name, position, sources);
-        let scene = search.judge.scene;
         self.near.agents.extend(host(match scene.bookings.has_timed_on(position) {
             true if scene.has_stopping_on(position) => u64::MAX,
-            true => all.saturating_add(search.free(position, name)),
+            true => with_all,
             false if has_enough => most,
             false => most.min(self.need.saturating_sub(1)),
         }));

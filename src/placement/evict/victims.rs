@@ -181,12 +181,19 @@ impl<'a> Search<'a> {
         self.context.caches.map(|_| self.context.scene.cluster.index())
     }
 
-    /// How much of `name` one task could take of what is free on the agent now.
-    pub fn free(&self, position: Position, name: &Name) -> u64 {
-        match self.index().and_then(|index| index.amounts(name)) {
+    /// How much of `name` one task could take of what is free on each agent now.
+    #[inline]
+    pub fn free_of(&self, name: &Name) -> impl Fn(Position) -> u64 {
+        let (amounts, cluster) =
+            (self.index().and_then(|index| index.amounts(name)), self.judge.scene.cluster);
+        move |position| match amounts {
             Some(amounts) => amounts.amount(position),
-            None => saturate(self.judge.scene.cluster.room(position).measure(name).0),
+            None => saturate(cluster.room(position).measure(name).0),
         }
+    }
+
+    pub fn free(&self, position: Position, name: &Name) -> u64 {
+        self.free_of(name)(position)
     }
 
     pub fn reserved_to(&self) -> ReservedTo<'a> {

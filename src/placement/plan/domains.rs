@@ -5,7 +5,6 @@
 //! have changed. So a gang costs a pass over the domains that it chooses among, and not over the agents.
 
 use std::cell::Cell;
-use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -39,23 +38,26 @@ struct Layers {
     /// The agents that take a task, those that take a second, and so on.
     agents: Vec<Bits>,
     groups: Arc<Groups>,
-    /// By group, one more than its count once that is known. A plan asks for each several times.
-    known: Vec<Cell<Option<NonZeroU32>>>,
+    /// By group, its count or [`UNKNOWN`]. A plan asks for each several times.
+    known: Vec<Cell<u32>>,
 }
+
+const UNKNOWN: u32 = u32::MAX;
 
 impl Layers {
     fn new(agents: Vec<Bits>, groups: Arc<Groups>) -> Self {
-        let known = vec![Cell::new(None); if agents.is_empty() { 0 } else { groups.len() }];
+        let count = if agents.is_empty() { 0 } else { groups.len() };
+        let known = (0..count).map(|_| Cell::new(UNKNOWN)).collect();
         Self { agents, groups, known }
     }
 
     #[inline(always)]
     fn of_group(&self, group: GroupId) -> u64 {
         let Some(known) = self.known.get(group as usize) else { return 0 };
-        let count =
-            known.get().unwrap_or_else(|| NonZeroU32::MIN.saturating_add(self.count(group)));
-        known.set(Some(count));
-        u64::from(count.get() - 1)
+        if known.get() == UNKNOWN {
+            known.set(self.count(group));
+        }
+        known.get().into()
     }
 
     fn count(&self, group: GroupId) -> u32 {
@@ -79,7 +81,7 @@ impl Layers {
         if self.agents.get(tasks as usize).is_some_and(|layer| layer.get(position)) {
             self.agents[tasks as usize..].iter_mut().for_each(|layer| layer.remove(position));
             for group in self.groups.path(position).chain([EVERYTHING]) {
-                self.known[group as usize].set(None);
+                self.known[group as usize].set(UNKNOWN);
             }
         }
     }

@@ -24,11 +24,24 @@ impl Event {
     }
 }
 
-/// Some agents of one word of a bitset. None has an event before the `first`, which lies in that word.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+/// Some agents of one word of a bitset. None has an event before the [first](Self::first), which lies in that word.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Unseen {
-    first: Event,
+    /// The time and the position of that event. As one number they are quicker to keep in a heap.
+    first: u128,
     agents: u64,
+}
+
+impl Unseen {
+    #[inline]
+    fn new(first: Event, agents: u64) -> Reverse<Self> {
+        Reverse(Self { first: u128::from(first.time.0) << 64 | first.position as u128, agents })
+    }
+
+    #[inline]
+    fn first(self) -> Event {
+        Event::rise(Time((self.first >> 64) as u64), self.first as Position)
+    }
 }
 
 pub(super) struct Agenda {
@@ -109,7 +122,7 @@ impl<'a> Search<'a> {
         let mut unseen = Vec::with_capacity(words.size_hint().0);
         unseen.extend(words.filter_map(|(word, agents)| {
             let first = Event::rise(self.bound_in(word), 64 * word);
-            (first.time < limit).then_some(Reverse(Unseen { first, agents }))
+            (first.time < limit).then(|| Unseen::new(first, agents))
         }));
         Agenda { events: BinaryHeap::new(), unseen: unseen.into(), limit }
     }
@@ -127,7 +140,8 @@ impl<'a> Search<'a> {
     /// The next event. It stays on the agenda until it is [passed](Self::pass).
     pub(super) fn next_on(&mut self, agenda: &mut Agenda) -> Option<Event> {
         let Agenda { events, unseen, limit } = agenda;
-        while let Some(&Reverse(Unseen { first, mut agents })) = unseen.peek()
+        while let Some((first, mut agents)) =
+            unseen.peek().map(|next| (next.0.first(), next.0.agents))
             && events.peek().is_none_or(|next| first < next.0)
         {
             unseen.pop();
@@ -136,7 +150,7 @@ impl<'a> Search<'a> {
                 continue;
             };
             events.extend(self.first_event(position, *limit).map(Reverse));
-            unseen.extend(next.map(|first| Reverse(Unseen { first, agents })));
+            unseen.extend(next.map(|first| Unseen::new(first, agents)));
         }
         events.peek().map(|next| next.0)
     }
