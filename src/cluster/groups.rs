@@ -43,8 +43,8 @@ pub(crate) struct Groups {
     by_depth: Vec<Vec<GroupId>>,
     ids: HashMap<(GroupId, Option<String>), GroupId>,
     groups: Vec<Group>,
-    /// Each agent's narrowest group.
-    leaves: Vec<GroupId>,
+    /// By depth from 1 on, each agent's group.
+    of_agents: Vec<Vec<GroupId>>,
 }
 
 /// An agent's attribute or, failing that, its field of the same name.
@@ -67,9 +67,14 @@ impl Groups {
         let (attributes, groups) = (attributes.to_vec(), vec![Group::default()]);
         let mut by_depth = vec![Vec::new(); attributes.len() + 1];
         by_depth[0].push(EVERYTHING);
+        let of_agents = vec![Vec::new(); attributes.len()];
         let mut this =
-            Self { attributes, edition, by_depth, ids: HashMap::new(), groups, leaves: Vec::new() };
-        agents.for_each(|agent| this.insert(agent));
+            Self { attributes, edition, by_depth, ids: HashMap::new(), groups, of_agents };
+        // The groups of one depth get numbers in a row, so a pass over them reads little memory.
+        let agents = Vec::from_iter(agents);
+        for depth in 0..this.by_depth.len() {
+            agents.iter().for_each(|agent| this.insert_at(agent, depth));
+        }
         this
     }
 
@@ -87,21 +92,28 @@ impl Groups {
         &self.by_depth[depth]
     }
 
-    /// An agent's group at a depth.
+    /// All groups at a depth have lower numbers than this.
+    pub fn end_of_depth(&self, depth: usize) -> usize {
+        self.by_depth[depth].last().map_or(0, |&last| last as usize) + 1
+    }
+
+    /// An agent's group at a depth. It is [`EVERYTHING`] where there is no agent.
     #[inline]
     pub fn ancestor(&self, position: Position, depth: usize) -> GroupId {
-        (depth..self.attributes.len()).fold(self.narrowest(position), |id, _| self.get(id).parent)
+        let of_agents = depth.checked_sub(1).map(|at| &self.of_agents[at]);
+        of_agents.and_then(|all| all.get(position)).copied().unwrap_or(EVERYTHING)
     }
 
     /// The groups of an agent, from the narrowest to the widest, without [`EVERYTHING`].
+    #[inline]
     pub fn path(&self, position: Position) -> impl Iterator<Item = GroupId> {
-        self.up_from(self.narrowest(position))
+        let groups = self.of_agents.iter().rev().map_while(move |all| all.get(position).copied());
+        groups.take_while(|&id| id != EVERYTHING)
     }
 
-    /// An agent's narrowest group. It is [`EVERYTHING`] where there is no agent.
     #[inline]
     pub fn narrowest(&self, position: Position) -> GroupId {
-        self.leaves.get(position).copied().unwrap_or(EVERYTHING)
+        self.ancestor(position, self.attributes.len())
     }
 
     /// A group and those around it, without [`EVERYTHING`].
@@ -112,27 +124,33 @@ impl Groups {
 
     /// Whether most groups are left over from agents that have gone or changed.
     pub(super) fn is_mostly_empty(&self) -> bool {
-        self.groups.len() > 2 * self.leaves.len() * self.attributes.len() + 64
+        self.groups.len() > 2 * self.of_agents.iter().map(Vec::len).sum::<usize>() + 64
     }
 
     pub(super) fn insert(&mut self, agent: &Agent) {
-        let mut id = EVERYTHING;
-        self.groups[id as usize].agents.insert(agent.position);
-        self.groups[id as usize].size += 1;
-        for (depth, name) in (1..).zip(&self.attributes) {
-            id = *self.ids.entry((id, value_of(&agent.facts, name))).or_insert_with(|| {
+        (0..self.by_depth.len()).for_each(|depth| self.insert_at(agent, depth));
+    }
+
+    /// Enters an agent at one depth, once it is in the wider groups.
+    fn insert_at(&mut self, agent: &Agent, depth: usize) {
+        let (position, mut id) = (agent.position, EVERYTHING);
+        if let Some(above) = depth.checked_sub(1) {
+            let (parent, value) =
+                (self.ancestor(position, above), value_of(&agent.facts, &self.attributes[above]));
+            id = *self.ids.entry((parent, value)).or_insert_with(|| {
                 let new = self.groups.len() as GroupId;
-                self.groups.push(Group { parent: id, depth, ..Group::default() });
-                self.groups[id as usize].children.push(new);
+                self.groups.push(Group { parent, depth, ..Group::default() });
+                self.groups[parent as usize].children.push(new);
                 self.by_depth[depth].push(new);
                 new
             });
-            let group = &mut self.groups[id as usize];
-            group.agents.insert(agent.position);
-            group.size += 1;
+            let of_agents = &mut self.of_agents[above];
+            of_agents.resize(of_agents.len().max(position + 1), EVERYTHING);
+            of_agents[position] = id;
         }
-        self.leaves.resize(self.leaves.len().max(agent.position + 1), EVERYTHING);
-        self.leaves[agent.position] = id;
+        let group = &mut self.groups[id as usize];
+        group.agents.insert(position);
+        group.size += 1;
     }
 
     pub(super) fn remove(&mut self, position: Position) {
@@ -141,6 +159,6 @@ impl Groups {
             group.agents.remove(position);
             group.size -= 1;
         }
-        self.leaves[position] = EVERYTHING;
+        self.of_agents.iter_mut().for_each(|all| all[position] = EVERYTHING);
     }
 }

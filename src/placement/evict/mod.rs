@@ -230,7 +230,11 @@ pub fn propose<'a>(
     // answer would depend on which were asked for before it.
     let may_use_most =
         || key.tasks() == 1 && 2 * job.masks[0].count() > scene.cluster.table().len();
-    if best.is_some() && !cache.is_between_rounds && may_use_most() {
+    if best.is_some()
+        && !cache.is_between_rounds
+        && by_share.tried_in_vain.get() > 0
+        && may_use_most()
+    {
         by_share.note_fruitless();
     }
     if let Some(class) = class.filter(|_| best.is_none()) {

@@ -85,7 +85,7 @@ impl<'a> Rivals<'a> {
 
     /// Follows a search that has found victims.
     pub fn note_fruitless(&self) {
-        if let Some((fruitless, _)) = self.fruitless.filter(|_| self.tried_in_vain.get() > 0) {
+        if let Some((fruitless, _)) = self.fruitless {
             fruitless.note(self.first(self.tried_in_vain.get()), &self.judge);
         }
     }

@@ -133,7 +133,8 @@ fn has_room(scene: Scene<'_>, job: &Job<'_>, index: usize) -> bool {
         })
     };
     let domains = job.key.required_depth().map(|depth| (scene.domains(), depth));
-    let mut sums = vec![0; domains.as_ref().map_or(1, |(groups, _)| groups.len())];
+    let mut sums =
+        vec![0; domains.as_ref().map_or(1, |(groups, depth)| groups.end_of_depth(*depth))];
     let found = Intersection::new(job.agents).with(job.masks[index]).find_map(0, |position| {
         let tasks = capacity(position)?;
         let domain =

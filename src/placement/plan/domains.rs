@@ -4,7 +4,6 @@
 //! agents at a time. The counts of any other are kept during rounds, and catch up with the agents that
 //! have changed. So a gang costs a pass over the domains that it chooses among, and not over the agents.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -38,29 +37,10 @@ struct Layers {
     /// The agents that take a task, those that take a second, and so on.
     agents: Vec<Bits>,
     groups: Arc<Groups>,
-    /// By group, its count or [`UNKNOWN`]. A plan asks for each several times.
-    known: Vec<Cell<u32>>,
 }
 
-const UNKNOWN: u32 = u32::MAX;
-
 impl Layers {
-    fn new(agents: Vec<Bits>, groups: Arc<Groups>) -> Self {
-        let count = if agents.is_empty() { 0 } else { groups.len() };
-        let known = (0..count).map(|_| Cell::new(UNKNOWN)).collect();
-        Self { agents, groups, known }
-    }
-
-    #[inline(always)]
     fn of_group(&self, group: GroupId) -> u64 {
-        let Some(known) = self.known.get(group as usize) else { return 0 };
-        if known.get() == UNKNOWN {
-            known.set(self.count(group));
-        }
-        known.get().into()
-    }
-
-    fn count(&self, group: GroupId) -> u32 {
         let (layers, mut tasks) = (&self.agents[..], 0);
         let Some((first, last)) = layers.first().zip(layers.last()) else { return 0 };
         for &(at, word) in self.groups.get(group).agents.words() {
@@ -73,17 +53,12 @@ impl Layers {
                 _ => layers.iter().map(|layer| (layer.word(at) & word).count_ones()).sum(),
             };
         }
-        tasks
+        tasks.into()
     }
 
     /// Lowers an agent's count to so many `tasks`.
     fn lower(&mut self, position: Position, tasks: u64) {
-        if self.agents.get(tasks as usize).is_some_and(|layer| layer.get(position)) {
-            self.agents[tasks as usize..].iter_mut().for_each(|layer| layer.remove(position));
-            for group in self.groups.path(position).chain([EVERYTHING]) {
-                self.known[group as usize].set(UNKNOWN);
-            }
-        }
+        self.agents.iter_mut().skip(tasks as usize).for_each(|layer| layer.remove(position));
     }
 }
 
@@ -212,7 +187,7 @@ pub fn keep_likely(
         Some(caches) => {
             let (base, mut doubtful) = match layers {
                 Some((layers, uncounted)) => {
-                    (Base::Layers(Layers::new(layers, scene.domains())), uncounted)
+                    (Base::Layers(Layers { agents: layers, groups: scene.domains() }), uncounted)
                 }
                 None => {
                     // The kept counts are of what is free, whatever is booked and whenever the batch would end.
@@ -263,7 +238,7 @@ fn keep_occupied(
     if agents.is_none_or(|agents| agents.count() < domains.len()) {
         let occupied =
             agents.into_iter().flat_map(Bits::iter).map(|at| groups.ancestor(at, depth) as usize);
-        let occupied = Bits::below(groups.len(), occupied);
+        let occupied = Bits::below(groups.end_of_depth(depth), occupied);
         domains.retain(|&domain| occupied.get(domain as usize) || is_likely(domain, 0));
     }
 }
