@@ -12,6 +12,7 @@ use super::ranking::{Key, Ranking};
 use super::usage::{Divisors, Usage, larger};
 use super::{Draws, ROOT, Seed, Tree};
 use crate::id::NodeId;
+use crate::prefetch;
 use crate::resources::wide;
 
 /// The fixed-point unit. A term is at most a weight, below 2^20, so it fits in 63 bits.
@@ -19,6 +20,9 @@ const ONE: f64 = (1u64 << 40) as f64;
 
 /// Low bits of a share that are rounded away, so that equal shares tie despite the fixed point.
 const NOISE_BITS: u32 = 22;
+
+/// A pass over all branches fetches so many ahead.
+const LEAD: usize = 4;
 
 /// It starts over once the changes come to one for so many branches. The fuzzer's trees are small, and must see
 /// it go on too.
@@ -82,8 +86,13 @@ impl Tree {
 
     #[inline(always)]
     pub fn prefetch(&self, member: NodeId) {
-        crate::prefetch::all(&self.nodes[member]);
-        crate::prefetch::all(&self.labels[member]);
+        prefetch::all(&self.nodes[member]);
+        prefetch::all(&self.labels[member]);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_waiting(&self, branch: NodeId) {
+        self.rankings[View::Placement as usize][branch].prefetch();
     }
 
     /// The first member with waiting requests in `branch`, by keys alone.
@@ -142,6 +151,12 @@ impl Hierarchy {
             next += 1;
         }
         for at in (1..self.entered.len()).rev() {
+            if let Some(&next) = self.entered.get(at.wrapping_sub(LEAD)) {
+                let Branch { terms, sums, .. } = &self.branches[next];
+                prefetch::all(&tree.nodes[next]);
+                prefetch::line(terms.as_ptr());
+                prefetch::line(sums.as_ptr());
+            }
             self.update_branch(tree, self.entered[at]);
         }
     }

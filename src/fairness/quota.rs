@@ -336,7 +336,7 @@ impl Quotas {
 
     #[inline]
     pub fn prefetch(&self, role: &Role) {
-        self.lines(role).iter().for_each(crate::prefetch::all);
+        role.lineage().flat_map(|role| self.lines(role)).for_each(crate::prefetch::all);
     }
 
     /// Refuses a quota that would leave the tree inconsistent.

@@ -162,6 +162,11 @@ impl Ranking {
         self.front.keys.get(self.front.gap).map(|key| key.node())
     }
 
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        crate::prefetch::line(self.front.keys.as_ptr());
+    }
+
     /// The node, if there is exactly one.
     pub fn only(&self) -> Option<NodeId> {
         self.first().filter(|_| self.rest.is_empty() && self.front.live().len() == 1)

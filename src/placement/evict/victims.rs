@@ -459,7 +459,8 @@ impl<'a> Search<'a> {
             let still_fits = is_enough && {
                 let budget = self.budget();
                 let job = Job { budget: &budget, ..job.clone() };
-                !budget.forbids() && (is_decided_by_counting(&job) || fits(&trial, &job).is_ok())
+                !budget.forbids()
+                    && (is_decided_by_counting(job.key, &budget) || fits(&trial, &job).is_ok())
             };
             if still_fits {
                 spared_gangs.extend(entry.0.gang);

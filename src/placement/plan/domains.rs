@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::sums::{MOST_OF_AN_AGENT, Sums};
 use super::{Finder, Job, Trial, allowed_domains};
 use crate::Role;
-use crate::cluster::{Bits, EVERYTHING, GroupId, Groups, Position, saturate};
+use crate::cluster::{Bits, GroupId, Groups, Position, saturate};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
 use crate::placement::model::Demand;
 use crate::recent::Recent;
@@ -77,6 +77,8 @@ impl Base {
 pub struct DomainCounts {
     base: Option<Base>,
     changes: FxHashMap<GroupId, i64>,
+    /// Those of narrower groups than this are not followed.
+    depth: usize,
 }
 
 impl DomainCounts {
@@ -88,7 +90,8 @@ impl DomainCounts {
             None => 0,
         };
         let change = tasks.min(MOST_OF_AN_AGENT) as i64 - before as i64;
-        for group in groups.path(position).chain([EVERYTHING]).take_while(|_| change != 0) {
+        for depth in (0..=self.depth).take_while(|_| change != 0) {
+            let group = groups.ancestor(position, depth);
             *self.changes.entry(group).or_default() += change;
         }
     }
@@ -162,7 +165,8 @@ pub fn keep_likely(
 ) -> DomainCounts {
     let (scene, spent, job) =
         (trial.scene, Spent::new(), &Job { budget: Budget::UNBOUNDED, ..job.clone() });
-    let mut counts = DomainCounts::default();
+    let depth = job.key.topology.map_or(0, |levels| levels.preferred);
+    let mut counts = DomainCounts { depth, ..DomainCounts::default() };
     let keep = |domains: &mut Vec<GroupId>, counts: &DomainCounts| {
         domains.retain(|&domain| is_likely(domain, counts.of(domain)))
     };

@@ -47,8 +47,8 @@ use self::topology::{Beside, count_room_in_domains, plan_beside_its_gang, plan_i
 pub use self::topology::{allowed_domains, domains_at, may_be_large_enough};
 pub use self::trial::{Heed, Trial};
 use self::waste::WasteCursor;
-use super::bookings::Spent;
-use super::model::{Assignment, Plan};
+use super::bookings::{Budget, Spent};
+use super::model::{Assignment, ClassKey, Plan};
 use crate::Strategy;
 use crate::cluster::{Bits, Position};
 use crate::time::RunTime;
@@ -102,7 +102,7 @@ pub fn plan(
     if job.budget.forbids() {
         return Err(Rejection::Quota);
     }
-    if !is_decided_by_counting(job)
+    if !is_decided_by_counting(job.key, job.budget)
         && let Some(caches) = trial.caches
     {
         caches.lull.rests_on_window(job.key.duration, trial.scene);
@@ -212,18 +212,18 @@ pub fn fits(trial: &Trial<'_>, job: &Job<'_>) -> Result<(), Rejection> {
         return Err(Rejection::Quota);
     }
     // A plan in one domain begins with the same count.
-    if is_decided_by_counting(job) || job.key.required_depth().is_none() {
+    if is_decided_by_counting(job.key, job.budget) || job.key.required_depth().is_none() {
         count_room(trial, job)?;
     }
-    match is_decided_by_counting(job) {
+    match is_decided_by_counting(job.key, job.budget) {
         true => Ok(()),
         false => plan(&mut trial.clone(), job, &mut SearchCache::default()).map(drop),
     }
 }
 
 /// Whether the batch fits as soon as there is room for that many tasks.
-pub fn is_decided_by_counting(job: &Job<'_>) -> bool {
-    job.key.demands.len() == 1 && !job.budget.depends_on_agent
+pub fn is_decided_by_counting(key: &ClassKey, budget: &Budget) -> bool {
+    key.demands.len() == 1 && !budget.depends_on_agent
 }
 
 /// Fails unless each demand by itself has room for all its tasks.

@@ -110,10 +110,16 @@ impl Walk<'_, '_> {
     fn prefetch_first_of(&self, branches: &[NodeId]) {
         let Scene { model, fairness, .. } = self.round.scene();
         let first = |at: usize| fairness.tree.first_waiting(*branches.get(at)?);
-        if let Some(member) = first(3) {
+        if let Some(&branch) = branches.get(6) {
+            fairness.tree.prefetch_waiting(branch);
+        }
+        if let Some(member) = first(4) {
             prefetch::all(&model.queues()[member]);
             prefetch::all(&self.order.cursors[member]);
             fairness.tree.prefetch(member);
+        }
+        if let Some(member) = first(2) {
+            fairness.tree.role(member).prefetch();
         }
         if let Some(member) = first(1) {
             model.queues()[member].prefetch();

@@ -163,16 +163,16 @@ impl Walk<'_, '_> {
 
     /// What quota leaves to a request behind the whole line, apart from its own booking.
     #[inline(always)]
-    fn budget_of(&self, entry: Entry) -> Budget {
+    fn budget_of(&self, member: NodeId, entry: Entry) -> Budget {
         let context = self.round.context();
         if !context.scene.fairness.quotas.are_set() {
             return Budget::default();
         }
-        let (scene, request) = (context.scene, context.scene.request(entry.request));
+        let (scene, key) = (context.scene, context.scene.model.classes().key(entry.class));
         let own = scene.bookings.waiting_for_room(entry.request).map(|booking| booking.id);
-        let window = last_in_line(context, scene.key_of(request));
+        let window = last_in_line(context, key);
         let window = Window { precedence: window.precedence.with_own(own), ..window };
-        context.budgets().of(scene.role_of(request), scene.key_of(request), &window)
+        context.budgets().of(scene.fairness.tree.role(member), key, &window)
     }
 
     /// Whether quota lets none of the member's requests start behind the whole line, or book quota. It has just
@@ -203,19 +203,22 @@ impl Walk<'_, '_> {
             let context = self.round.context();
             if with_room.get(entry.class.index()) || self.failures.has_room(entry.class, context) {
                 with_room.insert(entry.class.index());
-                let (budget, request) =
-                    (self.budget_of(entry), context.scene.request(entry.request));
+                let budget = self.budget_of(member, entry);
                 if budget.forbids() && self.is_out_of_quota(holder, entry) {
                     return Some(Turn::Nothing);
                 }
-                let job = context.job(entry.class, Some(request), &budget);
-                let would_fit =
-                    || fits(&context.trial(last_in_line(context, job.key)), &job).is_ok();
+                // The request itself is a wait for memory, and mostly needs no look.
+                let key = context.scene.model.classes().key(entry.class);
+                let would_fit = || {
+                    let request = context.scene.request(entry.request);
+                    let job = context.job(entry.class, Some(request), &budget);
+                    fits(&context.trial(last_in_line(context, key)), &job).is_ok()
+                };
                 let may_act = match budget.forbids() {
                     true => may_book_quota(context.scene, member),
                     false => {
                         context.scene.model.config().hold_after.is_some()
-                            || is_decided_by_counting(&job)
+                            || is_decided_by_counting(key, &budget)
                             || would_fit()
                     }
                 };
@@ -263,7 +266,7 @@ impl Walk<'_, '_> {
                     return self.start_last_in_line(entry, plan);
                 }
                 if self.may_have_room(entry) {
-                    let (scene, budget) = (self.round.scene(), self.budget_of(entry));
+                    let (scene, budget) = (self.round.scene(), self.budget_of(member, entry));
                     let may_take_any_model = !is_by_ways
                         || self.pass == Pass::Everyone
                         || goes_first(scene, member, scene.model.classes().key(entry.class));
@@ -360,7 +363,8 @@ impl Walk<'_, '_> {
                 return Some(plan);
             }
             Err(Rejection::NoRoom { .. } | Rejection::NoDomain { .. })
-                if is_decided_by_counting(&job) && scene.bookings.count_of(entry.request) == 0 =>
+                if is_decided_by_counting(job.key, budget)
+                    && scene.bookings.count_of(entry.request) == 0 =>
             {
                 self.failures.note_failure(entry.class, job.key)
             }
