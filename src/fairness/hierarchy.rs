@@ -15,18 +15,19 @@ use crate::id::NodeId;
 use crate::prefetch;
 use crate::resources::wide;
 
-/// The fixed-point unit. A term is at most a weight, below 2^20, so it fits in 63 bits.
+/// The fixed-point unit. A term is at most a weight, below 2^20, so it fits in 63 bits. While changes beneath a
+/// branch are followed one by one, its term may saturate for a moment.
 const ONE: f64 = (1u64 << 40) as f64;
 
 /// Low bits of a share that are rounded away, so that equal shares tie despite the fixed point.
 const NOISE_BITS: u32 = 22;
 
-/// A pass over all branches fetches so many ahead.
+/// When it starts over, it prefetches so many branches ahead.
 const LEAD: usize = 4;
 
 /// It starts over once the changes come to one for so many branches. The fuzzer's trees are small, and must see
 /// it go on too.
-const CHANGES_PER_BRANCH: usize = 4;
+const BRANCHES_PER_CHANGE: usize = 4;
 const SPARE_CHANGES: usize = if cfg!(fuzzing) { 32 } else { 0 };
 
 /// A branch's part in its parent, for each dimension that counts: its scaled fraction, and its usage.
@@ -110,7 +111,7 @@ impl Hierarchy {
         // Each change costs a whole path, and starting over costs each branch once.
         let goes_on = self.version.replace(tree.version) == Some(tree.version)
             && divisors.all() == self.divisors.all()
-            && tree.relisted.len() * CHANGES_PER_BRANCH < self.entered.len() + SPARE_CHANGES;
+            && tree.relisted.len() * BRANCHES_PER_CHANGE < self.entered.len() + SPARE_CHANGES;
         while let Some(node) = tree.relisted.pop() {
             tree.nodes[node].stale &= !View::RELISTED;
             if goes_on && tree.labels[node].role.is_some() {
@@ -239,7 +240,7 @@ impl Hierarchy {
                     (fractions[at] * scale + 0.5) as i64,
                     if is_live { usage.both(self.counted[at].0) } else { 0 },
                 );
-                *sum = (sum.0 + i128::from(new.0 - old.0), sum.1 + new.1 - old.1);
+                *sum = (sum.0 + i128::from(new.0) - i128::from(old.0), sum.1 + new.1 - old.1);
                 *old = new;
             }
         }

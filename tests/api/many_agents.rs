@@ -1,4 +1,4 @@
-//! Answers that the shortcuts for large clusters could get wrong.
+//! Answers that the shortcuts for large clusters, or for many roles, could get wrong.
 
 use std::time::Duration;
 
@@ -346,4 +346,43 @@ fn victims_that_are_of_no_use_to_a_long_task_still_go_for_a_short_one() {
         round["preemptions"].as_array().unwrap().iter().map(|victim| &victim["for"]["request"]),
     );
     assert_eq!(served, ["short"]);
+}
+
+#[test]
+fn a_department_keeps_its_share_when_several_of_its_teams_change_among_many_roles() {
+    let replay = &mut Replay::new(Config::default());
+    let resources = "cpus:1000;mem:100000000;slot:3";
+    run(replay, json!({"op": "add_agent", "agent": "n", "resources": resources}));
+    let mut add = |role: &str, held: &[&str], waits: bool| {
+        run(replay, json!({"op": "add_framework", "framework": role, "roles": [role]}));
+        for (number, resources) in (1..).zip(held) {
+            let task = format!("old.{number}");
+            run(
+                replay,
+                json!({"op": "adopt", "framework": role, "task": task, "agent": "n", "resources": resources}),
+            );
+        }
+        if waits {
+            run(
+                replay,
+                json!({"op": "request", "framework": role, "request": "r", "resources": "slot:1"}),
+            );
+        }
+    };
+    add("d/p/a", &["mem:1"], true);
+    add("d/p/b", &["cpus:500"], true);
+    add("d/p/c", &[], true);
+    add("d/p/e", &["mem:2"], false);
+    add("d/q", &["cpus:300"], false);
+    add("z", &["slot:1"; 3], false);
+    (0..60).for_each(|team| add(&format!("t{team}"), &["mem:1000000"], true));
+    let mut next_role = |ending: &[(&str, &str)]| {
+        for (framework, task) in ending {
+            run(replay, json!({"op": "finish", "framework": framework, "task": task}));
+        }
+        run(replay, json!({"op": "place"}))["placements"][0]["role"].clone()
+    };
+    assert_eq!(next_role(&[("z", "old.1")]), "t0");
+    // The department still has 30% of the cpus, and each other team 1% of the memory.
+    assert_eq!(next_role(&[("d/p/a", "old.1"), ("d/p/b", "old.1"), ("z", "old.2")]), "t1");
 }

@@ -111,8 +111,8 @@ impl Corrections {
         })
     }
 
-    /// The amounts at any `moment`, and some times that have the same. What tasks hold beyond an agent's total does
-    /// not come free when they end, so that counts only at present.
+    /// The amounts at any `moment`, and a span of times for which they hold, which may be empty. What tasks hold
+    /// beyond an agent's total does not come free when they end, so that counts only at present.
     pub(super) fn at(&self, scene: Scene<'_>, moment: Moment) -> (Amounts, Range<Time>) {
         if moment <= Moment::AfterVictims {
             return (self.amounts.clone(), Range::default());
