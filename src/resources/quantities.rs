@@ -43,7 +43,11 @@ impl Quantities {
         let add = |run: &[(Name, Amount)]| {
             (run[0].0.clone(), Quantity::saturating(run.iter().map(|entry| entry.1).sum()))
         };
-        Self(entries.chunk_by(|a, b| a.0 == b.0).map(add).collect())
+        // Each role keeps several, mostly of one name, and a list that grows has room for four.
+        let mut sums = Vec::with_capacity(entries.len());
+        sums.extend(entries.chunk_by(|a, b| a.0 == b.0).map(add));
+        sums.shrink_to_fit();
+        Self(sums)
     }
 
     fn read(token: Token<'_>) -> Result<Self, ParseError> {

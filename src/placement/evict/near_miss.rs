@@ -94,6 +94,7 @@ impl NearMiss {
             hosts.least = hosts.least.max(first_left_out.most.checked_add(1)?);
             hosts.agents.truncate(MOST_AGENTS);
         }
+        hosts.agents.shrink_to(MOST_AGENTS);
         hosts.agents.sort_unstable_by_key(|host| Reverse(host.most));
         let claim = Claim { rights, sides: by_share.sides() };
         Some(Self { claim, name: name.clone(), hosts, has_rivals })
