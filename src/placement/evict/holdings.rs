@@ -27,13 +27,11 @@ pub(super) struct Freed {
 impl Freed {
     fn of(task: TaskId, name: &Name, scene: Scene<'_>) -> Self {
         let allotment = &scene.task(task).allotment;
-        let parts = allotment.fractions.iter().filter(|part| part.device.kind.name == *name);
-        let held = allotment.resources.amount(name)
-            + parts.map(|part| part.amount.amount()).sum::<Amount>();
+        let held = allotment.held_items().filter(|held| held.0.kind.name == *name);
         Self {
             task,
             position: scene.position_of(task),
-            amount: saturate(held + THOUSANDTH - 1),
+            amount: saturate(held.map(|held| held.1).sum::<Amount>() + THOUSANDTH - 1),
             is_part: !allotment.fractions.is_empty(),
         }
     }
