@@ -35,6 +35,7 @@ type Terms<T> = Vec<(T, i64)>;
 
 #[derive(Clone)]
 struct Branch {
+    /// Whether it is listed in `Hierarchy::entered`.
     is_entered: bool,
     key: Key,
     share: f64,
@@ -52,7 +53,8 @@ impl Default for Branch {
     }
 }
 
-/// It is right once it has [caught up](Self::catch_up), for as long as it is told of each change.
+/// The order of the branches that wait. It is right once it has [caught up](Self::catch_up), for as long as it is
+/// told of each change.
 #[derive(Clone, Default)]
 pub(crate) struct Hierarchy {
     branches: Vec<Branch>,
@@ -162,6 +164,7 @@ impl Hierarchy {
         }
     }
 
+    /// Whether it gives the same order as one that is worked out from nothing.
     fn is_as_if_new(&self, tree: &Tree) -> bool {
         let mut new = Self::default();
         new.start_over(tree, self.divisors.clone());

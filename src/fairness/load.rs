@@ -1,4 +1,5 @@
-//! Shares that are only supposed. A search for victims works out thousands, so none allocates.
+//! Shares that are only supposed. A search for victims works out thousands, so none allocates unless the
+//! cluster has more than `HEAD_DIMENSIONS` names of resources.
 
 use super::usage::larger;
 use super::{Fairness, Sign, Usage};

@@ -190,7 +190,7 @@ impl Resources {
 
     pub(crate) fn add(&mut self, other: &Self) {
         if self.items().len() < other.items().len() {
-            // A full agent mostly lacks a kind that comes back with a task, and has no other.
+            // Adding in place needs every kind to be there already, which is likelier for the longer list.
             let mut sum = other.clone();
             *self = if sum.adjust(self, Value::add) { sum } else { self.plus(other) };
         } else if !self.adjust(other, Value::add) {

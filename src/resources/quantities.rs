@@ -43,7 +43,7 @@ impl Quantities {
         let add = |run: &[(Name, Amount)]| {
             (run[0].0.clone(), Quantity::saturating(run.iter().map(|entry| entry.1).sum()))
         };
-        // Each role keeps several, mostly of one name, and a list that grows has room for four.
+        // No spare capacity: every role stores several of these lists, and most have one entry.
         let mut sums = Vec::with_capacity(entries.len());
         sums.extend(entries.chunk_by(|a, b| a.0 == b.0).map(add));
         sums.shrink_to_fit();

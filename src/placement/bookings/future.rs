@@ -51,7 +51,7 @@ pub(super) struct Future<'a> {
     /// There are none if its own branch has changed since the budget was worked out.
     gauges: Option<SmallVec<[Gauge; CASES]>>,
     may_corrections_change: bool,
-    /// The corrections that it has last worked out for a time, and all the times that they hold for.
+    /// The corrections that it has last worked out for a time, and the span of time in which they hold.
     corrections: Amounts,
     corrected_times: Range<Time>,
 }

@@ -36,7 +36,7 @@ pub(super) struct Host {
     pub most: u64,
 }
 
-/// The agents on which victims could give a task at `least` so much.
+/// The agents on which victims could make room of `least` or more for a task.
 #[derive(Default)]
 pub(super) struct Hosts {
     pub agents: Vec<Host>,

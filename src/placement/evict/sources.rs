@@ -62,8 +62,8 @@ pub(super) struct Sources {
     pub hosts: Bits,
     /// The rivals in order. Where that parts those of one side, each run of them may lose all that the side may.
     pub rivals: Vec<Losses>,
-    /// If not, it leaves out the agents where they could not make room for a task even all together. For a large task
-    /// that is most of them.
+    /// Whether every agent is listed. If not, those are left out where all victims together could not make room for
+    /// a task. For a large task that is most agents.
     pub is_whole: bool,
 }
 

@@ -77,7 +77,7 @@ impl Base {
 pub struct DomainCounts {
     base: Option<Base>,
     changes: FxHashMap<GroupId, i64>,
-    /// Those of narrower groups than this are not followed.
+    /// Changes are counted down to this level of the topology, and not for narrower groups.
     depth: usize,
 }
 

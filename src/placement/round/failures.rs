@@ -124,7 +124,7 @@ impl Failures {
         self.families.retain(|_, family| !family.classes.is_empty());
     }
 
-    /// Whether any class has room. The newest are the last to be served, so those are asked first.
+    /// Whether any class has room. High slots tend to be the newest and still unserved, so they are asked first.
     pub fn has_any_room(&mut self, context: Context<'_>) -> bool {
         let (classes, mut end) = (context.scene.model.classes(), usize::MAX);
         self.follow(classes);

@@ -170,7 +170,7 @@ impl Least {
     fn may_have_room(&self, context: Context<'_>) -> bool {
         let cluster = context.scene.cluster;
         let (mut agents, mut room) = (Intersection::new(&cluster.masks.usable), 0);
-        // The last row is read first, so that is the scarcest's.
+        // The row that is added last is read first, so the scarcest resource goes last.
         let (others, from_scarcest) = self.needs.split_at(self.scarcest);
         for (name, need) in others.iter().chain(from_scarcest.iter().rev()) {
             let row = cluster.index().amounts(name).and_then(|index| index.row(step(*need).max(1)));
