@@ -7,7 +7,7 @@ use crate::api::{BookingSize, Ground, Rank, Start, Tier};
 use crate::fairness::Note;
 use crate::id::{NodeId, RequestId, TaskId};
 use crate::placement::model::{ClassKey, Grade, Model, Plan, WayName};
-use crate::time::Time;
+use crate::time::{RunTime, Time};
 use crate::{EvictionCause, Resources, Role};
 
 /// Bookings are numbered in the order that they were made.
@@ -95,6 +95,8 @@ pub struct Booking {
     /// The class of its request, and the way of that which is booked.
     pub class: Arc<ClassKey>,
     pub key: Arc<ClassKey>,
+    /// That of the key, which saves a visit to it.
+    pub duration: RunTime,
     /// What it counts as in quota and in the order, and how.
     pub charge: Resources,
     pub note: Note,
@@ -144,6 +146,7 @@ impl Booking {
             grade,
             size: model.config().booking_size(key.tasks()),
             evicts_guests,
+            duration: key.duration,
             class,
             key,
             charge,
@@ -173,11 +176,7 @@ impl Booking {
     /// When its batch is expected to have ended.
     #[inline]
     pub fn end(&self, now: Time) -> Time {
-        if self.kept.has_time() {
-            self.starts(now).time(now) + self.key.duration
-        } else {
-            Time::NEVER
-        }
+        if self.kept.has_time() { self.starts(now).time(now) + self.duration } else { Time::NEVER }
     }
 
     /// Whether its batch counts as running at `moment`.

@@ -152,6 +152,11 @@ impl<'a> Precedence<'a> {
         Self { keeps_times: true, ..self }
     }
 
+    /// The end of the line, for the same batch.
+    pub fn last(self) -> Self {
+        Self { rank: Self::LAST, ..self }
+    }
+
     pub fn in_tier(self, tier: Tier) -> Self {
         Self { rank: Rank { tier, ..self.rank }, ..self }
     }

@@ -236,7 +236,7 @@ fn holds(context: Context<'_>, booking: &Booking, has_same_room: bool) -> bool {
 /// Whether a booking would pass its next check if it kept something else, and had named its victims.
 fn would_hold(context: Context<'_>, booking: &Booking, kept: &Kept) -> bool {
     let key = context.key_of(context.scene.request(booking.request)).clone();
-    let moved = Booking { kept: kept.clone(), key, ..booking.clone() };
+    let moved = Booking { kept: kept.clone(), duration: key.duration, key, ..booking.clone() };
     match kept.start {
         Start::AfterVictims => {
             has_its_room(context.scene, &moved) && has_its_quota(context.budgets(), &moved)
@@ -248,6 +248,21 @@ fn would_hold(context: Context<'_>, booking: &Booking, kept: &Kept) -> bool {
 /// An owed batch takes the room that it needs from those behind it, as a higher priority does.
 fn takes_over(scene: Scene<'_>, place: Precedence<'_>) -> bool {
     place.rank.tier < Tier::Other || place.first_outranked(scene).is_some()
+}
+
+/// Whether some `steps` leave a booking that has lost its room with no more than its place in the line.
+fn keeps_only_a_place(steps: &Steps) -> bool {
+    steps.iter().all(|step| matches!(step, Step::Keep { kept, .. } if kept.is_place_only()))
+}
+
+/// Makes the `steps` that move a booking end it and make another. Within a role the older bookings get the earlier
+/// places, so it would otherwise return to its own.
+fn as_new_booking(mut steps: Steps, scene: Scene<'_>) -> Steps {
+    if let Some(Step::Keep { booking, .. }) = steps.first_mut() {
+        let old = std::mem::replace(booking, BookingId(scene.bookings.next_number()));
+        steps.insert(0, Step::Release(old));
+    }
+    steps
 }
 
 /// A look at one booking.
@@ -395,7 +410,7 @@ impl Review<'_> {
         steps
     }
 
-    /// Finds other room for a booking that has become impossible. It keeps its place, or ends.
+    /// Finds other room for a booking that has become impossible. It ends if there is none.
     fn plan_afresh<'a>(&mut self, context: Context<'a>, booking: &'a Booking) -> Steps {
         let (scene, place) = (context.scene, Precedence::of_booking(context.scene, booking));
         let (request, release) =
@@ -403,21 +418,39 @@ impl Review<'_> {
         if !self.failures.could_ever_fit(request, context) {
             return release;
         }
-        // A booking with no time first looks for room that costs those behind it none of their times.
-        let is_polite = !(booking.kept.has_time() || takes_over(scene, place))
-            && scene.bookings.last_time().is_some();
-        let mut places = is_polite.then(|| place.keeping_times()).into_iter().chain([place]);
-        let steps = places.find_map(|precedence| {
-            if let Some(plan) = context.plan_now(request, precedence) {
-                return Some(self.start(scene, booking, plan));
-            }
-            let chooser = Chooser::of_booking(context, booking, precedence);
-            evict::may_anyone_evict(scene)
-                .then(|| chooser.evict(self.victims))
-                .flatten()
-                .or_else(|| chooser.book(self.failures, &mut Learned::default()))
-        });
-        steps.unwrap_or(release)
+        if booking.kept.has_time()
+            || takes_over(scene, place)
+            || scene.bookings.last_time().is_none()
+        {
+            return self.plan_from(context, booking, place).unwrap_or(release);
+        }
+        // A booking with no time costs those behind it none of their times. If only their room will do, it books
+        // anew at the end of the line, so that no later booking can take that room in turn.
+        match self.plan_from(context, booking, place.keeping_times()) {
+            Some(steps) if self.has_yielded || !keeps_only_a_place(&steps) => steps,
+            in_place => match self.plan_from(context, booking, place.last()) {
+                Some(steps) if !keeps_only_a_place(&steps) => as_new_booking(steps, scene),
+                _ => in_place.unwrap_or(release),
+            },
+        }
+    }
+
+    /// Starts a booking's batch from some place in the line, or else evicts or books from there.
+    fn plan_from<'a>(
+        &mut self,
+        context: Context<'a>,
+        booking: &'a Booking,
+        place: Precedence<'a>,
+    ) -> Option<Steps> {
+        let scene = context.scene;
+        if let Some(plan) = context.plan_now(scene.request(booking.request), place) {
+            return Some(self.start(scene, booking, plan));
+        }
+        let chooser = Chooser::of_booking(context, booking, place);
+        evict::may_anyone_evict(scene)
+            .then(|| chooser.evict(self.victims))
+            .flatten()
+            .or_else(|| chooser.book(self.failures, &mut Learned::default()))
     }
 
     /// A batch that is booked on one model may start on another, or evict there.
