@@ -44,7 +44,7 @@ impl Allocator {
         self.recorder.report(|| Change::AgentAdded(id, self.cluster[id].name.clone()));
         for ((framework, _, resources), role) in used.iter().zip(&roles) {
             let (member, fairness) = (self.join(*framework, role), &mut self.fairness);
-            fairness.tree.count_grant(member, &fairness.dimensions.exclusive_vector(resources));
+            fairness.grant_in_shares(member, resources);
             fairness.add_items(member, id, resources, Sign::Plus);
             self.offers.add_holding(member, id, &self.cluster.share(resources));
             self.remove_if_idle(member);

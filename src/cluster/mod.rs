@@ -51,7 +51,7 @@ pub(crate) use self::refusers::{RefuserStore, Refusers, Row, StoredRefusers};
 use self::room::SharedDevices;
 pub(crate) use self::room::{Allotment, Room, is_for_tasks, saturate, widen};
 pub(crate) use self::sparse_bits::SparseBits;
-pub(crate) use self::vector::{Dimensions, HEAD_DIMENSIONS, ResourceVector, Tail};
+pub(crate) use self::vector::{Dimensions, HEAD_DIMENSIONS, Measure, ResourceVector};
 use crate::id::{AgentId, Slab};
 use crate::resources::{Amount, Name, ResourceCache, Resources};
 use crate::shards::Shards;

@@ -11,6 +11,8 @@ use crate::resources::{Name, Resource, Value};
 pub(crate) struct Dimensions {
     by_name: FxHashMap<Name, usize>,
     names: Vec<Option<Name>>,
+    /// The first of those again.
+    head: [Option<Name>; HEAD_DIMENSIONS],
 }
 
 impl Dimensions {
@@ -21,8 +23,7 @@ impl Dimensions {
     #[inline]
     pub fn get(&self, name: &Name) -> Option<usize> {
         // Names compare by pointer, so a look at the first few is quicker than a hash.
-        let mut head = self.names.iter().take(HEAD_DIMENSIONS);
-        let found = head.position(|other| other.as_ref() == Some(name));
+        let found = self.head.iter().position(|other| other.as_ref() == Some(name));
         found.or_else(|| self.by_name.get(name).copied())
     }
 
@@ -40,6 +41,7 @@ impl Dimensions {
         });
         self.by_name.insert(name.clone(), dimension);
         self.names[dimension] = Some(name);
+        self.copy_head();
     }
 
     pub fn retain(&mut self, keep: impl Fn(usize) -> bool) {
@@ -47,29 +49,42 @@ impl Dimensions {
             self.names[dimension].take_if(|_| !keep(dimension));
             keep(dimension)
         });
+        self.copy_head();
     }
 
-    /// Ranges count toward no share, and are left out.
+    fn copy_head(&mut self) {
+        self.head = std::array::from_fn(|dimension| self.names.get(dimension)?.clone());
+    }
+
+    /// Tells `count` of each amount with its dimension. Ranges count toward no share, and are left out.
     #[inline(always)]
-    pub fn vector<'a>(&self, resources: impl IntoIterator<Item = &'a Resource>) -> ResourceVector {
-        let (mut head, mut tail) = ([0; HEAD_DIMENSIONS], Vec::new());
+    pub fn measure<'a>(
+        &self,
+        resources: impl IntoIterator<Item = &'a Resource>,
+        mut count: impl FnMut(usize, Measure, i64),
+    ) {
         for resource in resources {
             let Some(dimension) = self.get(&resource.kind.name) else { continue };
-            let mut push = |tail_of, amount| tail.push((dimension as u32, tail_of, amount));
             match &resource.value {
                 Value::Ranges(_) => {}
-                Value::Set(members) => push(Tail::Members, members.len() as i64 * 1000),
+                Value::Set(set) => count(dimension, Measure::Members, set.len() as i64 * 1000),
                 Value::Scalar(quantity) => {
-                    match head.get_mut(dimension) {
-                        Some(sum) => *sum += quantity.thousandths() as i64,
-                        None => push(Tail::Scalars, quantity.thousandths() as i64),
-                    }
+                    count(dimension, Measure::Scalars, quantity.thousandths() as i64);
                     if quantity.rest() > 0 {
-                        push(Tail::Millionths, quantity.rest().into());
+                        count(dimension, Measure::Millionths, quantity.rest().into());
                     }
                 }
             }
         }
+    }
+
+    #[inline(always)]
+    pub fn vector<'a>(&self, resources: impl IntoIterator<Item = &'a Resource>) -> ResourceVector {
+        let (mut head, mut tail) = ([0; HEAD_DIMENSIONS], Vec::new());
+        self.measure(resources, |dimension, measure, amount| match measure {
+            Measure::Scalars if dimension < HEAD_DIMENSIONS => head[dimension] += amount,
+            _ => tail.push((dimension as u32, measure, amount)),
+        });
         ResourceVector { head, tail: (!tail.is_empty()).then(|| Arc::new(tail)) }
     }
 
@@ -85,9 +100,9 @@ impl Dimensions {
 /// The scalars of the first dimensions, usually `cpus`, `mem`, `disk` and `gpus`, are a fixed vector.
 pub(crate) const HEAD_DIMENSIONS: usize = 4;
 
-/// What an entry of a vector's tail counts.
+/// What an amount counts.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Tail {
+pub(crate) enum Measure {
     Scalars,
     Members,
     /// What parts of devices have beyond their thousandths.
@@ -99,7 +114,7 @@ pub(crate) enum Tail {
 pub(crate) struct ResourceVector {
     pub head: [i64; HEAD_DIMENSIONS],
     /// Any others, each with its dimension.
-    pub tail: Option<Arc<Vec<(u32, Tail, i64)>>>,
+    pub tail: Option<Arc<Vec<(u32, Measure, i64)>>>,
 }
 
 impl ResourceVector {

@@ -205,14 +205,14 @@ impl Fairness {
 
     /// Enters what a member holds, or takes it out.
     pub fn charge(&mut self, member: NodeId, agent: AgentId, resources: &Resources, sign: Sign) {
-        self.tree.charge(member, &self.dimensions.exclusive_vector(resources), sign);
+        self.tree.add_sum(member, &Usage::of_exclusive(resources, sign, &self.dimensions));
         self.add_items(member, agent, resources, sign);
     }
 
     /// Enters what a task has just been given, and counts the grant.
     #[inline(always)]
     pub fn grant(&mut self, member: NodeId, resources: &Resources) {
-        self.tree.count_grant(member, &self.dimensions.vector(resources));
+        self.tree.count_grant(member, &Usage::of(resources, Sign::Plus, &self.dimensions));
         if self.quotas.are_set() {
             self.quotas.charge(self.tree.role(member), resources, Sign::Plus);
         }
@@ -222,6 +222,12 @@ impl Fairness {
     pub fn grant_tasks(&mut self, member: NodeId, resources: &Resources, tasks: u64) {
         self.grant(member, resources);
         self.tree.count_more_grants(member, tasks.saturating_sub(1));
+    }
+
+    /// Counts a grant of `resources` toward shares alone. [`add_items`](Self::add_items) does the rest.
+    pub fn grant_in_shares(&mut self, member: NodeId, resources: &Resources) {
+        let granted = Usage::of_exclusive(resources, Sign::Plus, &self.dimensions);
+        self.tree.count_grant(member, &granted);
     }
 
     /// The part of [`charge`](Self::charge) that a vector leaves out: quota and shared volumes.

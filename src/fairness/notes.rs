@@ -34,12 +34,14 @@ pub(crate) enum Stops {
 
 /// The notes on what is held beneath a node, added up.
 #[derive(Clone, Default)]
+#[repr(C)]
 pub(super) struct Noted {
-    pub claimed: Usage,
-    /// The part of that which yields to the owed.
-    pub yielding: Usage,
-    pub leaving: Usage,
+    // Those that are read together lie together.
     pub booked: Usage,
+    pub claimed: Usage,
+    pub leaving: Usage,
+    /// The part of `claimed` which yields to the owed.
+    pub yielding: Usage,
 }
 
 /// A change in the figures of one name, for a role and each of its ancestors.
@@ -203,13 +205,13 @@ impl Fairness {
             Note::Booked { in_order: true, .. } => |noted| &mut noted.booked,
             _ => return,
         };
-        let vector = self.dimensions.vector(resources);
+        let change = Usage::of(resources, sign, &self.dimensions);
         self.tree.has_notes = true;
         for node in self.tree.path(member).collect::<SmallVec<[_; 8]>>() {
             let noted = self.tree.labels[node].noted.get_or_insert_default();
-            sum(noted).charge(&vector, sign);
+            sum(noted).add(&change);
             if matches!(note, Note::Imminent { yields_to_owed: true, .. }) {
-                noted.yielding.charge(&vector, sign);
+                noted.yielding.add(&change);
             }
             self.tree.touch(node);
         }

@@ -352,7 +352,7 @@ impl Tree {
         self.touch(node);
     }
 
-    /// As [`charge`](Self::charge), for a sum of negated vectors.
+    /// As [`charge`](Self::charge), for a change that has its sign.
     pub fn add_sum(&mut self, member: NodeId, change: &Usage) {
         let mut node = member;
         while node != ROOT {
@@ -363,14 +363,15 @@ impl Tree {
         self.nodes[ROOT].usage.add(change);
     }
 
-    /// As [`charge`](Self::charge), for a grant.
+    /// The same for a grant.
     #[inline]
-    pub fn count_grant(&mut self, member: NodeId, vector: &ResourceVector) {
+    pub fn count_grant(&mut self, member: NodeId, granted: &Usage) {
         let mut node = member;
-        self.nodes[ROOT].usage.charge(vector, Sign::Plus);
+        self.nodes[ROOT].usage.add(granted);
         while node != ROOT {
             self.nodes[node].grants += 1;
-            self.add_at(node, vector, Sign::Plus);
+            self.nodes[node].usage.add(granted);
+            self.touch(node);
             node = self.nodes[node].parent;
         }
     }

@@ -1,69 +1,120 @@
 //! Sums of vectors, and the shares that they come to.
 
 use super::Sign;
-use crate::cluster::{HEAD_DIMENSIONS, ResourceVector, Tail};
-use crate::resources::{Amount, THOUSANDTH};
+use crate::cluster::{Dimensions, HEAD_DIMENSIONS, Measure, ResourceVector};
+use crate::resources::{Amount, Resource, Resources, THOUSANDTH};
 
 /// Thousandths by dimension.
 #[derive(Debug, Clone, Default)]
 #[repr(C)]
 pub(crate) struct Usage {
+    /// The scalars of the first dimensions.
     head: [i64; HEAD_DIMENSIONS],
-    /// By dimension, from 0, and then by [`Tail`]: all that is not in `head`. Usually empty.
-    tail: Vec<[i64; 3]>,
+    /// By dimension, from 0, and then by [`Measure`]: all that is in neither array. Usually empty.
+    tail: Box<[[i64; 3]]>,
+    /// The members of sets in the first dimensions, such as named GPUs.
+    members: [i64; HEAD_DIMENSIONS],
 }
 
 impl Usage {
+    /// What some `resources` come to, times a `sign`.
+    #[inline(always)]
+    pub fn of<'a>(
+        resources: impl IntoIterator<Item = &'a Resource>,
+        sign: Sign,
+        dimensions: &Dimensions,
+    ) -> Self {
+        let mut usage = Self::default();
+        dimensions.measure(
+            resources,
+            #[inline(always)]
+            |dimension, measure, amount| usage.count(dimension, measure, amount * sign as i64),
+        );
+        usage
+    }
+
+    /// The same without shared volumes, which count once however many hold them.
+    pub fn of_exclusive(resources: &Resources, sign: Sign, dimensions: &Dimensions) -> Self {
+        Self::of(resources.iter().filter(|resource| !resource.is_shared()), sign, dimensions)
+    }
+
     #[inline(always)]
     pub fn charge(&mut self, vector: &ResourceVector, sign: Sign) {
         self.head = std::array::from_fn(|dimension| {
             self.head[dimension] + vector.head[dimension] * sign as i64
         });
         if let Some(tail) = &vector.tail {
-            tail.iter().for_each(|&(dimension, kind, amount)| {
-                self.add_tail(dimension as usize, kind, amount * sign as i64)
-            });
+            self.charge_tail(tail, sign);
         }
     }
 
     #[inline(never)]
-    fn add_tail(&mut self, dimension: usize, kind: Tail, amount: i64) {
-        self.tail.resize(self.tail.len().max(dimension + 1), [0; 3]);
-        self.tail[dimension][kind as usize] += amount;
+    fn charge_tail(&mut self, tail: &[(u32, Measure, i64)], sign: Sign) {
+        for &(dimension, measure, amount) in tail {
+            self.count(dimension as usize, measure, amount * sign as i64);
+        }
     }
 
-    pub fn add(&mut self, other: &Self) {
-        self.head = std::array::from_fn(|dimension| self.head[dimension] + other.head[dimension]);
-        if other.tail.len() > self.tail.len() {
-            self.tail.resize(other.tail.len(), [0; 3]);
+    #[inline(always)]
+    fn count(&mut self, dimension: usize, measure: Measure, amount: i64) {
+        match measure {
+            Measure::Scalars if dimension < HEAD_DIMENSIONS => self.head[dimension] += amount,
+            Measure::Members if dimension < HEAD_DIMENSIONS => self.members[dimension] += amount,
+            _ => self.tail_of(dimension + 1)[dimension][measure as usize] += amount,
         }
-        let places = self.tail.as_flattened_mut().iter_mut();
-        places.zip(other.tail.as_flattened()).for_each(|(ours, theirs)| *ours += theirs);
+    }
+
+    /// The tail, which it makes at least so many `dimensions` long.
+    #[inline(never)]
+    fn tail_of(&mut self, dimensions: usize) -> &mut [[i64; 3]] {
+        if self.tail.len() < dimensions {
+            let longer = self.tail.iter().copied().chain(std::iter::repeat([0; 3]));
+            self.tail = longer.take(dimensions).collect();
+        }
+        &mut self.tail
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, other: &Self) {
+        self.head = std::array::from_fn(|at| self.head[at] + other.head[at]);
+        self.members = std::array::from_fn(|at| self.members[at] + other.members[at]);
+        if !other.tail.is_empty() {
+            let places = self.tail_of(other.tail.len()).as_flattened_mut().iter_mut();
+            places.zip(other.tail.as_flattened()).for_each(|(ours, theirs)| *ours += theirs);
+        }
     }
 
     pub fn subtract(&mut self, other: &Self) {
         let mut negated = other.clone();
-        let amounts = negated.head.iter_mut().chain(negated.tail.as_flattened_mut());
+        let Self { head, tail, members } = &mut negated;
+        let amounts = head.iter_mut().chain(members).chain(tail.as_flattened_mut());
         amounts.for_each(|amount| *amount = -*amount);
         self.add(&negated);
     }
 
     #[inline]
     pub fn suppose_thousandths(&mut self, dimension: usize, amount: i64) {
-        match self.head.get_mut(dimension) {
-            Some(scalars) => *scalars += amount,
-            None => self.add_tail(dimension, Tail::Scalars, amount),
+        self.count(dimension, Measure::Scalars, amount);
+    }
+
+    /// Its scalars and its members in thousandths, and any number of millionths.
+    #[inline]
+    fn measures(&self, dimension: usize) -> [i64; 3] {
+        let [scalars, members, rest] = self.tail.get(dimension).copied().unwrap_or_default();
+        match dimension < HEAD_DIMENSIONS {
+            true => [self.head[dimension], self.members[dimension], rest],
+            false => [scalars, members, rest],
         }
     }
 
-    /// Its scalars and its members in thousandths, and the millionths below 1000 that are left.
+    /// The same, with fewer than 1000 millionths.
     #[inline]
     fn dimension(&self, dimension: usize) -> [i64; 3] {
-        let [scalars, members, rest] = self.tail.get(dimension).copied().unwrap_or_default();
-        let scalars = self.head.get(dimension).copied().unwrap_or(scalars);
-        match rest {
-            0 => [scalars, members, 0],
-            _ => [scalars + rest.div_euclid(1000), members, rest.rem_euclid(1000)],
+        match self.measures(dimension) {
+            whole @ [_, _, 0] => whole,
+            [scalars, members, rest] => {
+                [scalars + rest.div_euclid(1000), members, rest.rem_euclid(1000)]
+            }
         }
     }
 
@@ -81,19 +132,18 @@ impl Usage {
     /// The same, exactly.
     #[inline]
     pub fn amount(&self, dimension: usize) -> Amount {
-        let [scalars, members, rest] = self.tail.get(dimension).copied().unwrap_or_default();
-        Amount::from(self.head.get(dimension).unwrap_or(&scalars) + members) * THOUSANDTH
-            + Amount::from(rest)
+        let [scalars, members, rest] = self.measures(dimension);
+        Amount::from(scalars + members) * THOUSANDTH + Amount::from(rest)
     }
 
     /// Adds its first dimensions to some `sums` of thousandths and of millionths, or takes them away.
     #[inline(always)]
     pub(super) fn add_head_to(&self, sums: &mut [[i64; 2]; HEAD_DIMENSIONS], sign: Sign) {
-        for (sum, scalars) in sums.iter_mut().zip(self.head) {
-            sum[0] += scalars * sign as i64;
+        for (at, sum) in sums.iter_mut().enumerate() {
+            sum[0] += (self.head[at] + self.members[at]) * sign as i64;
         }
-        for (sum, [_, members, rest]) in sums.iter_mut().zip(&self.tail) {
-            *sum = [sum[0] + members * sign as i64, sum[1] + rest * sign as i64];
+        for (sum, [_, _, rest]) in sums.iter_mut().zip(&self.tail) {
+            sum[1] += rest * sign as i64;
         }
     }
 
@@ -171,7 +221,10 @@ impl Divisors {
     /// The greatest fraction of the cluster that `usage` has of any dimension.
     #[inline(always)]
     pub fn share(&self, usage: &Usage) -> f64 {
-        let head = usage.head.map(|amount| amount as u64);
+        let head = match self.counts_members {
+            true => std::array::from_fn(|at| (usage.head[at] + usage.members[at]) as u64),
+            false => usage.head.map(|amount| amount as u64),
+        };
         if !usage.tail.is_empty() || head.into_iter().fold(0, |all, one| all | one) >> 52 != 0 {
             return self.share_of_any(usage);
         }

@@ -2,7 +2,7 @@
 
 use super::Offers;
 use crate::api::Decision;
-use crate::cluster::{Cluster, OpenOffer, ResourceVector};
+use crate::cluster::{Cluster, OpenOffer};
 use crate::error::{Error, Quoted, Result, expect};
 use crate::fairness::{Fairness, Sign};
 use crate::id::{AgentId, Id, NodeId, OfferId};
@@ -36,9 +36,8 @@ impl Offers {
                         cluster,
                         fairness,
                     )?);
-                    (0..*additions).for_each(|_| {
-                        fairness.tree.count_grant(member, &ResourceVector::default())
-                    });
+                    (0..*additions)
+                        .for_each(|_| fairness.grant_in_shares(member, &Resources::default()));
                 }
                 Decision::InverseOffer { framework, agent } => {
                     let (framework, agent) =
@@ -88,7 +87,7 @@ impl Offers {
             ledger.offers.push(OpenOffer::new(id, member, round, now));
             ledger.grant(ledger.offers.len() - 1, &resources);
         });
-        fairness.tree.count_grant(member, &fairness.dimensions.exclusive_vector(&resources));
+        fairness.grant_in_shares(member, &resources);
         fairness.add_items(member, agent, &resources, Sign::Plus);
         Ok(Offer { id, framework: fairness.members[member].framework, role, agent, resources })
     }
