@@ -1,6 +1,9 @@
 //! A sorted map for a few entries. Each of thousands of members has several, and a tree's first node
 //! alone has room for eleven.
 
+/// So many keys are tested for equality before any is ordered.
+const COMPARED_FIRST: usize = 8;
+
 #[derive(Clone, PartialEq)]
 pub(crate) struct SmallMap<K, V>(Vec<(K, V)>);
 
@@ -12,7 +15,9 @@ impl<K, V> Default for SmallMap<K, V> {
 
 impl<K: Ord + Clone, V: Default> SmallMap<K, V> {
     fn find(&self, key: &K) -> Result<usize, usize> {
-        self.0.binary_search_by(|entry| entry.0.cmp(key))
+        // Names are equal by pointer, and are ordered by their text, which takes far longer.
+        let among_first = self.0.iter().take(COMPARED_FIRST).position(|entry| entry.0 == *key);
+        among_first.map_or_else(|| self.0.binary_search_by(|entry| entry.0.cmp(key)), Ok)
     }
 
     pub fn get(&self, key: &K) -> Option<&V> {

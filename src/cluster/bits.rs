@@ -126,6 +126,14 @@ impl Bits {
         Some(index * 64 + word.ilog2() as usize)
     }
 
+    /// Becomes the numbers of `all` that it does not have.
+    pub fn complement_in(&mut self, all: &Self) {
+        self.0.resize(all.0.len(), Block::ZERO);
+        for (ours, theirs) in self.0.iter_mut().zip(&all.0) {
+            ours.data = std::array::from_fn(|word| theirs.data[word] & !ours.data[word]);
+        }
+    }
+
     pub fn intersects(&self, other: &Self) -> bool {
         self.0
             .iter()

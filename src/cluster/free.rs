@@ -23,6 +23,24 @@ impl Cluster {
         free
     }
 
+    #[inline]
+    pub fn prefetch_free(&self, position: Position) {
+        self.pages.ledger(position).all_free().prefetch();
+    }
+
+    /// Prefetches the devices of the agents after `position`, for a round that sweeps over them. Each link of a
+    /// chain of pointers has arrived by the time that it is followed.
+    #[inline]
+    pub fn prefetch_devices_after(&self, position: Position) {
+        const LEAD: usize = 6;
+        if position + 3 * LEAD < self.pages.len() {
+            self.pages.ledger(position + 3 * LEAD).prefetch();
+            self.prefetch_free(position + 2 * LEAD);
+            let free = self.pages.ledger(position + LEAD).all_free();
+            free.iter().filter_map(|item| item.value.as_set()).for_each(|set| set.prefetch());
+        }
+    }
+
     /// What tasks could take if nothing were booked.
     #[inline]
     pub fn room(&self, position: Position) -> Room {

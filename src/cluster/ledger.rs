@@ -129,6 +129,19 @@ impl AgentLedger {
         self.parts.first().into_iter().for_each(|part| prefetch::counts(part.resources.items()));
     }
 
+    /// Prefetches what [`free`](Self::free) reads of the ledger itself.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch::all(&self.base);
+        prefetch::all(&self.parts);
+    }
+
+    /// What is free, together with the parts that are in offers.
+    #[inline]
+    pub fn all_free(&self) -> &Resources {
+        &self.base
+    }
+
     pub fn is_mixed(&self) -> bool {
         self.mixed
     }

@@ -72,7 +72,7 @@ pub(crate) enum Grant {
 }
 
 /// The lines of a role and of its ancestors, looked up once for several names.
-pub(crate) struct Path<'a>(pub(super) SmallVec<[(&'a Role, &'a [Line]); 8]>);
+pub(crate) struct Path<'a>(pub(super) SmallVec<[(&'a Role, &'a [Line]); 4]>);
 
 impl<'a> Path<'a> {
     #[inline]

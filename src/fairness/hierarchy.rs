@@ -93,11 +93,6 @@ impl Tree {
         prefetch::all(&self.labels[member]);
     }
 
-    #[inline(always)]
-    pub fn prefetch_waiting(&self, branch: NodeId) {
-        self.rankings[View::Placement as usize][branch].prefetch();
-    }
-
     /// The first member with waiting requests in `branch`, by keys alone.
     pub fn first_waiting(&self, branch: NodeId) -> Option<NodeId> {
         self.rankings[View::Placement as usize][branch].first()
@@ -118,7 +113,7 @@ impl Hierarchy {
             tree.nodes[node].stale &= !View::RELISTED;
             if goes_on && tree.labels[node].role.is_some() {
                 let is_member = tree.nodes[node].is_member;
-                self.take_in_branch(tree, if is_member { tree.parent(node) } else { node });
+                self.update_path(tree, if is_member { tree.parent(node) } else { node });
             }
         }
         if !goes_on {
@@ -176,16 +171,13 @@ impl Hierarchy {
     }
 
     /// Follows a change in the usage of `member`, or in whether it can place.
+    #[inline]
     pub fn update(&mut self, tree: &Tree, member: NodeId) {
-        tree.path(tree.nodes[member].parent).for_each(|branch| self.update_branch(tree, branch));
+        self.update_path(tree, tree.parent(member));
     }
 
-    /// The same for a member that may not have been waiting when it caught up.
-    pub fn take_in(&mut self, tree: &Tree, member: NodeId) {
-        self.take_in_branch(tree, tree.parent(member));
-    }
-
-    fn take_in_branch(&mut self, tree: &Tree, lowest: NodeId) {
+    #[inline]
+    fn update_path(&mut self, tree: &Tree, lowest: NodeId) {
         for branch in tree.path(lowest) {
             if !std::mem::replace(&mut self.branches[branch].is_entered, true) {
                 self.entered.push(branch);
@@ -271,7 +263,21 @@ impl Hierarchy {
     }
 
     /// The member whose turn it is.
-    pub fn first(&self, tree: &Tree, draws: &mut Draws, seed: Seed) -> Option<NodeId> {
+    #[inline]
+    pub fn first(&self, tree: &Tree, draws: &mut Draws, seed: impl Fn() -> Seed) -> Option<NodeId> {
+        if tree.has_random_order {
+            return self.draw_first(tree, draws, seed());
+        }
+        let first = self.branches[ROOT].live.first().map(|role| self.branches[role].first);
+        assert!(
+            !cfg!(fuzzing) || first == self.draw_first(tree, draws, seed()),
+            "a role has missed a change of its first member"
+        );
+        first
+    }
+
+    /// Goes down from the root, and draws wherever the order is random.
+    fn draw_first(&self, tree: &Tree, draws: &mut Draws, seed: Seed) -> Option<NodeId> {
         let mut node = ROOT;
         while !tree.nodes[node].is_member {
             let has_members = tree.nodes[node].has_members;

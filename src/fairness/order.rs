@@ -13,6 +13,7 @@ use super::usage::Usage;
 use crate::Ordering;
 use crate::cluster::ResourceVector;
 use crate::id::NodeId;
+use crate::prefetch;
 use crate::time::Time;
 
 /// One sorted selection of the members, with the branches above them.
@@ -194,9 +195,24 @@ impl Tree {
             (0..self.nodes.len() as u32).for_each(|node| self.mark(NodeId(node), view.bit()));
         }
         while let Some(node) = self.stale[view as usize].pop() {
+            self.prefetch_stale(view);
             self.nodes[node].stale &= !view.bit();
             self.relist(node, view);
         }
+    }
+
+    /// Fetches one link of what relisting reads for each of some nodes that are next, so that it has arrived by its turn.
+    #[inline]
+    fn prefetch_stale(&self, view: View) {
+        let Some(&[far, _, _, nearer, _, _, near, _]) = self.stale[view as usize].last_chunk()
+        else {
+            return;
+        };
+        let siblings = |node: NodeId| &self.rankings[view as usize][self.nodes[node].parent];
+        prefetch::all(&self.nodes[far]);
+        prefetch::all(siblings(nearer));
+        prefetch::all(&self.nodes[self.nodes[nearer].parent]);
+        siblings(near).prefetch();
     }
 
     fn rank(&mut self) {

@@ -130,7 +130,7 @@ impl<'a> QuotaOutlook<'a> {
         Arc::new(Suppositions { lines, totals: self.totals })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn path<'r>(&'r self, role: &'r Role) -> Path<'r> {
         let mut path = Path(SmallVec::new());
         for role in role.lineage() {

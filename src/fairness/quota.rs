@@ -18,27 +18,29 @@ use crate::{Limits, Quota};
 
 /// One role's figures for one name.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[repr(C)]
 pub(super) struct Line {
-    guarantee: Amount,
+    // What every limit reads comes first.
     pub limit: Option<Amount>,
     pub consumed: Amount,
-    pub children_owed: Amount,
-    pub children_guarantee: Amount,
-    /// What must be added to `consumed` to get the firm use.
-    pub firm_change: Amount,
-    pub children_firmly_owed: Amount,
-    /// What tasks have borrowed, whether they are stopping or not.
-    pub lent: Amount,
-    pub children_owed_if_spared: Amount,
+    pub booked: Amount,
     pub claimed: Amount,
-    /// The part of that which yields to the owed.
+    pub leaving: Amount,
+    guarantee: Amount,
+    pub children_guarantee: Amount,
+    pub children_owed: Amount,
+    /// The part of `claimed` which yields to the owed.
     pub yielding: Amount,
     /// The part of that which waits for durations to end.
     pub awaiting: Amount,
-    pub leaving: Amount,
-    pub booked: Amount,
+    /// What must be added to `consumed` to get the firm use.
+    pub firm_change: Amount,
+    pub children_firmly_owed: Amount,
     /// What bookings that keep quota alone have kept beside the guarantees of others.
     pub kept: Amount,
+    /// What tasks have borrowed, whether they are stopping or not.
+    pub lent: Amount,
+    pub children_owed_if_spared: Amount,
 }
 
 impl Line {
@@ -336,7 +338,11 @@ impl Quotas {
 
     #[inline]
     pub fn prefetch(&self, role: &Role) {
-        role.lineage().flat_map(|role| self.lines(role)).for_each(crate::prefetch::all);
+        for line in role.lineage().flat_map(|role| self.lines(role)) {
+            crate::prefetch::line(&line.limit);
+            crate::prefetch::line(&line.booked);
+            crate::prefetch::line(&line.guarantee);
+        }
     }
 
     /// Refuses a quota that would leave the tree inconsistent.

@@ -223,17 +223,20 @@ impl Resources {
         Self::counted(kept().count(), kept().map(part))
     }
 
-    /// The same, with `new` values at some indexes. None may be empty.
+    /// The same, with the value that `new` gives for some indexes. None may be empty.
     #[inline]
-    pub(crate) fn with_values(&self, new: &[(usize, Value)]) -> Self {
-        if new.is_empty() {
-            return self.clone();
-        }
+    pub(crate) fn with_values(&self, mut new: impl FnMut(usize) -> Option<Value>) -> Self {
         let changed = |(index, item): (usize, &Resource)| {
-            let new = new.iter().find(|new| new.0 == index);
-            item.with_value(new.map_or(&item.value, |new| &new.1).clone())
+            item.with_value(new(index).unwrap_or_else(|| item.value.clone()))
         };
-        Self::counted(self.items().len(), self.iter().enumerate().map(changed))
+        Self((!self.is_empty()).then(|| self.iter().enumerate().map(changed).collect()))
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        crate::prefetch::counts(self.items());
+        crate::prefetch::line(self.items().as_ptr());
+        crate::prefetch::end(self.items());
     }
 
     /// What a task asks for, with each part of a device to a millionth, as it was written.

@@ -33,9 +33,10 @@ impl Members {
         Self { list: Arc::new(List(members.into())), bits }
     }
 
+    /// The bits mostly tell, and spare a visit to the list.
     #[inline]
     fn is_short(&self) -> bool {
-        self.list.0.len() <= SHORT
+        self.bits != 0 || self.list.0.len() <= SHORT
     }
 
     #[inline]
@@ -50,16 +51,17 @@ impl Members {
 
     #[inline]
     pub fn len(&self) -> usize {
-        if self.bits != 0 || self.is_short() {
-            self.bits.count_ones() as usize
-        } else {
-            self.list.0.len()
-        }
+        if self.is_short() { self.bits.count_ones() as usize } else { self.list.0.len() }
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.bits == 0 && self.is_short()
+    }
+
+    #[inline]
+    pub fn prefetch(&self) {
+        crate::prefetch::counts(&*self.list);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Member> + Clone {

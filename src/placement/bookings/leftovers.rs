@@ -35,6 +35,7 @@ impl Left {
     fn new(name: &Name, behind: Precedence<'_>, rooms: &mut KnownRooms, scene: Scene<'_>) -> Self {
         let mut this = Self {
             tier: behind.rank.tier,
+            // It has no rows until some amount is asked for.
             amounts: AmountIndex::new(name, step(u64::MAX)),
             falls: Vec::new(),
             stopping: Bits::default(),
@@ -182,11 +183,10 @@ impl Leftovers {
         rooms: &mut KnownRooms,
         scene: Scene<'_>,
     ) -> Bits {
-        let Some((with_room, _)) = self.with_room(needs, window, rooms, scene) else {
+        let Some((mut agents, _)) = self.with_room(needs, window, rooms, scene) else {
             return Bits::default();
         };
-        let mut agents = scene.bookings.agents().clone();
-        agents.remove_all(&with_room);
+        agents.complement_in(scene.bookings.agents());
         agents
     }
 }

@@ -29,6 +29,7 @@ impl Search<'_> {
     /// if there is no way.
     pub fn least_harm_on(&self, position: Position, index: usize) -> Option<Harm> {
         let (scene, shape) = (self.judge.scene, &self.job.key.demands[index].shape);
+        scene.model.tasks().on(position).prefetch();
         if !self.context.may_be_cleared(position, (self.job, index), &self.judge.window) {
             return None;
         }

@@ -230,12 +230,8 @@ pub fn propose<'a>(
     // answer would depend on which were asked for before it.
     let may_use_most =
         || key.tasks() == 1 && 2 * job.masks[0].count() > scene.cluster.table().len();
-    if best.is_some()
-        && !cache.is_between_rounds
-        && by_share.tried_in_vain.get() > 0
-        && may_use_most()
-    {
-        by_share.note_fruitless();
+    if best.is_some() && !cache.is_between_rounds {
+        by_share.note_fruitless(may_use_most);
     }
     if let Some(class) = class.filter(|_| best.is_none()) {
         let miss = failures.iter().map(|failure| failure.miss).min().unwrap_or(Miss::NotFound);

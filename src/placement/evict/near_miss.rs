@@ -84,8 +84,7 @@ impl NearMiss {
         let (has_rivals, mut hosts) = (!failures.is_empty(), Hosts::default());
         for failure in failures {
             let Hosts { agents, least } = failure.hosts?;
-            let earlier = std::mem::replace(&mut hosts.agents, agents);
-            hosts.agents.extend(earlier);
+            hosts.agents.splice(..0, agents);
             hosts.least = hosts.least.max(least);
         }
         if hosts.agents.len() > MOST_AGENTS {
@@ -101,16 +100,16 @@ impl NearMiss {
     }
 }
 
-/// What a near miss shows of one batch.
-struct Lesson<'a> {
+/// The only agents where victims could make room for one batch, as a near miss shows.
+struct Shortlist<'a> {
     miss: &'a NearMiss,
     /// What a task of its main demand needs of the miss's name.
     need: Amount,
     hosts: &'a [Host],
 }
 
-impl<'a> Lesson<'a> {
-    /// That of a member's `misses` which leaves a batch the fewest agents, if any speaks for it.
+impl<'a> Shortlist<'a> {
+    /// The shortest that a member's `misses` give, if any speaks for it.
     #[inline]
     fn best(
         (member, misses): (NodeId, &'a Misses),
@@ -123,10 +122,11 @@ impl<'a> Lesson<'a> {
             let hosts = &agents[..agents.partition_point(|host| host.most >= saturate(need))];
             (saturate(need) >= *least).then_some(Self { miss, need, hosts })
         };
-        let mut lessons = misses.near_misses(member).iter().filter_map(of_miss).peekable();
-        let claim = lessons.peek().map(|_| claim())?;
-        let lessons = lessons.filter(|lesson| claim.is_no_better_than(&lesson.miss.claim, member));
-        lessons.min_by_key(|lesson| lesson.hosts.len())
+        let mut shortlists = misses.near_misses(member).iter().filter_map(of_miss).peekable();
+        let claim = shortlists.peek().map(|_| claim())?;
+        let shortlists =
+            shortlists.filter(|shortlist| claim.is_no_better_than(&shortlist.miss.claim, member));
+        shortlists.min_by_key(|shortlist| shortlist.hosts.len())
     }
 
     /// Whether a task of the main demand may have room on an agent, once victims have `freed` so much there.
@@ -169,9 +169,9 @@ impl VictimCache {
     pub(super) fn near_agents(&self, by_share: &Rivals<'_>) -> Option<Vec<Position>> {
         let (Judge { key, rights, member, .. }, misses) = (&by_share.judge, self.misses.borrow());
         let sides = || if by_share.is_empty() { Sides::new() } else { by_share.sides() };
-        let lesson =
-            Lesson::best((*member, &misses), key, || Claim { rights: *rights, sides: sides() })?;
-        Some(lesson.hosts.iter().map(|host| host.position).collect())
+        let shortlist =
+            Shortlist::best((*member, &misses), key, || Claim { rights: *rights, sides: sides() })?;
+        Some(shortlist.hosts.iter().map(|host| host.position).collect())
     }
 
     /// Whether it is known that neither victims nor stopping tasks add any room for the main demand of a queued
@@ -189,10 +189,10 @@ impl VictimCache {
             let rights = Rights::of(scene, scene.request(entry.request), key);
             Claim { rights, sides: if rights.by_share { sides() } else { Sides::new() } }
         };
-        Lesson::best((member, &misses), key, claim).is_some_and(|lesson| {
+        Shortlist::best((member, &misses), key, claim).is_some_and(|shortlist| {
             let job = context.job(entry.class, None, Budget::UNBOUNDED);
             let window = context.window(key, Moment::AfterVictims, Precedence::BEHIND_ALL);
-            key.ways.is_empty() && !key.is_repair && !lesson.may_add_room(&job, &window, context)
+            key.ways.is_empty() && !key.is_repair && !shortlist.may_add_room(&job, &window, context)
         })
     }
 }

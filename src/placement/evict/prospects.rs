@@ -117,8 +117,8 @@ impl Prospects {
         let (agents, roomy, ready) = Default::default();
         let mut this =
             Self { index, need, hosts, agents, roomy, near, ready, sources: Vec::new(), rivals };
-        sources.sort_unstable_by_key(|source| (source.freed.position, source.rival));
         let mut changing = Vec::from_iter(sources.iter().map(Source::position));
+        changing.dedup();
         Intersection::new(job.agents)
             .with(job.masks[index])
             .with(&search.coming[index])
@@ -163,6 +163,7 @@ impl Prospects {
         let mut tasks = SmallVec::<[_; 16]>::from_iter(sources.iter().map(|one| one.freed.task));
         tasks.sort_unstable();
         tasks.dedup();
+        tasks.iter().for_each(|&task| scene.model.tasks().table().prefetch(task));
         let mut room = search.trial.room_over_time(at);
         tasks.into_iter().for_each(|task| room.suppose_gone(scene.task(task)));
         saturate(room.least().free.amount(name)) >= self.need

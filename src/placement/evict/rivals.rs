@@ -83,9 +83,12 @@ impl<'a> Rivals<'a> {
         }
     }
 
-    /// Follows a search that has found victims.
-    pub fn note_fruitless(&self) {
-        if let Some((fruitless, _)) = self.fruitless {
+    /// Follows a search that has found victims, if that `speaks_for_others`.
+    pub fn note_fruitless(&self, speaks_for_others: impl FnOnce() -> bool) {
+        if let Some((fruitless, _)) = self.fruitless
+            && self.tried_in_vain.get() > 0
+            && speaks_for_others()
+        {
             fruitless.note(self.first(self.tried_in_vain.get()), &self.judge);
         }
     }
@@ -127,6 +130,7 @@ impl<'a> Rivals<'a> {
             .any(|stance| self.judge.compares_shares_at(stance.side) && !stance.is_owed)
     }
 
+    /// The nodes on the batch's path at which it might evict by share.
     pub fn sides(&self) -> Sides {
         self.stances.iter().filter_map(|own| Some((own.side, own.own_shares?))).collect()
     }

@@ -6,6 +6,7 @@ use super::holdings::{Freed, Holding, Holdings};
 use super::victims::Search;
 use crate::cluster::{Bits, Position, saturate, widen};
 use crate::id::NodeId;
+use crate::prefetch;
 use crate::resources::{Name, UNIT};
 
 /// Adding up sources in a table of all agents pays from one source for so many agents on.
@@ -57,6 +58,7 @@ impl Run<'_> {
 }
 
 pub(super) struct Sources {
+    /// By agent, and then by rival.
     pub sources: Vec<Source>,
     /// The usable agents that have any.
     pub hosts: Bits,
@@ -75,15 +77,18 @@ impl Sources {
             members.iter().map(|&member| holdings.of(scene, member, name)),
         );
         let (mut rivals, mut runs) = (Vec::with_capacity(members.len()), Runs::new());
+        held.iter().flat_map(|held| held.iter()).for_each(|one| prefetch::line(one.units.as_ptr()));
         for (&member, held) in members.iter().zip(&held) {
             add_rival((member, held), name, search, &mut rivals, &mut runs);
         }
         let (agents, usable) = (scene.cluster.pages.len(), search.job.agents);
+        runs.iter().for_each(|run| prefetch::line(run.tasks.as_ptr()));
         let count: usize = runs.iter().map(|run| run.tasks.len()).sum();
-        let (is_whole, mut sources) = (count * SOURCES_WORTH_A_TABLE < agents, Vec::new());
+        let is_whole = count * SOURCES_WORTH_A_TABLE < agents;
         if is_whole {
-            sources.reserve(count);
+            let mut sources = Vec::with_capacity(count);
             runs.iter().for_each(|run| sources.extend(run.on(usable)));
+            sources.sort_unstable_by_key(|source| (source.position(), source.rival));
             let hosts = Bits::below(agents, sources.iter().map(Source::position));
             return Self { sources, hosts, rivals, is_whole };
         }
@@ -98,12 +103,28 @@ impl Sources {
         let may_do = |&at: &Position| {
             sums[at] >= need || free(at) >= need - sums[at] || scene.has_stopping_on(at)
         };
-        let kept = Bits::below(agents, hosts.iter().filter(may_do));
+        let (kept, mut sources) = (Bits::below(agents, hosts.iter().filter(may_do)), Vec::new());
         if !kept.is_empty() {
             runs.iter().for_each(|run| sources.extend(run.on(&kept)));
+            sources = by_agent(&sources, &kept, &mut sums);
         }
         Self { sources, hosts, rivals, is_whole }
     }
+}
+
+/// Sorts `sources` by their `agents`, and keeps the order of those on one. It counts them in a `table` of all agents,
+/// which takes a fraction of the time of comparing them.
+fn by_agent(sources: &[Source], agents: &Bits, table: &mut [u64]) -> Vec<Source> {
+    agents.iter().for_each(|at| table[at] = 0);
+    sources.iter().for_each(|source| table[source.position()] += 1);
+    agents.iter().fold(0, |earlier, at| earlier + std::mem::replace(&mut table[at], earlier));
+    let mut sorted = sources.to_vec();
+    for source in sources {
+        let place = &mut table[source.position()];
+        sorted[*place as usize] = *source;
+        *place += 1;
+    }
+    sorted
 }
 
 type Runs<'a> = SmallVec<[Run<'a>; 16]>;

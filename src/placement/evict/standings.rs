@@ -72,15 +72,18 @@ pub(super) struct Exposure {
     pub is_safe_from_shares: bool,
     /// The lowest grade of a member's units.
     grade: Option<Grade>,
+    is_only_child: bool,
 }
 
 #[derive(Default)]
 struct Siblings {
     children: BTreeMap<Place, Box<Exposure>>,
-    /// How many children have each present ceiling, as bits, apart from those that are all covered.
-    ceilings: BTreeMap<u64, usize>,
-    /// How many children are not safe from shares.
+    /// How many children are not all covered, and how many are not safe from shares.
+    uncovered: usize,
     exposed: usize,
+    /// How many of the uncovered have each present ceiling, as bits, and how many children have each grade. An only
+    /// child is compared with nobody, and is in neither.
+    ceilings: BTreeMap<u64, usize>,
     grades: BTreeMap<Grade, usize>,
     /// Every unit beneath it holds at least this. It is raised only where it has one child.
     smallest: Option<Needs>,
@@ -88,11 +91,18 @@ struct Siblings {
 
 impl Siblings {
     fn count(&mut self, place: &Place, exposure: &Exposure, sign: Sign) {
-        if place.cover != Cover::All {
-            sign.count(&mut self.ceilings, exposure.ceiling.present.to_bits());
+        let is_uncovered = place.cover != Cover::All;
+        if is_uncovered {
+            sign.step(&mut self.uncovered);
         }
         if !exposure.is_safe_from_shares {
             sign.step(&mut self.exposed);
+        }
+        if exposure.is_only_child {
+            return;
+        }
+        if is_uncovered {
+            sign.count(&mut self.ceilings, exposure.ceiling.present.to_bits());
         }
         if let Some(grade) = exposure.grade {
             sign.count(&mut self.grades, grade);
@@ -163,7 +173,7 @@ impl Standings {
             let mut guarantees = outlook.quota.guarantees(tree.role(node));
             guarantees.any(|g| amount_of(&smallest, g.name).is_some())
         };
-        if branch.is_some_and(|branch| branch.ceilings.is_empty())
+        if branch.is_some_and(|branch| branch.uncovered == 0)
             || (place.cover == Cover::Some && is_guaranteed())
         {
             place.cover = Cover::All;
@@ -176,13 +186,10 @@ impl Standings {
             Shares::of(outlook, node, lost, Sign::Minus).ceiling(bar(node, outlook, tree))
         });
         let (ceiling, is_safe_from_shares) = (ceiling.unwrap_or_default(), losable.is_none());
-        let exposure = Exposure {
-            node,
-            ceiling,
-            is_safe_from_shares,
-            grade: units.map(|units| units.lowest_grade()),
-        };
-        self.lowest_grade = self.lowest_grade.into_iter().chain(exposure.grade).min();
+        let grade = units.map(|units| units.lowest_grade());
+        self.lowest_grade = self.lowest_grade.into_iter().chain(grade).min();
+        let is_only_child = tree.is_only_child(node);
+        let exposure = Exposure { node, ceiling, is_safe_from_shares, grade, is_only_child };
         self.places.insert(node, (place.clone(), version));
         self.branches.entry(tree.parent(node)).or_default().insert(place, exposure, &smallest);
     }
@@ -235,6 +242,10 @@ impl Standings {
 
     /// The lowest grade of a preemptible task in a member's role.
     pub fn lowest_grade_beside(&self, scene: Scene<'_>, member: NodeId) -> Option<Grade> {
-        self.branches.get(&scene.fairness.tree.parent(member))?.grades.keys().next().copied()
+        let tree = &scene.fairness.tree;
+        match tree.is_only_child(member) {
+            true => Some(scene.model.tasks().candidates().get(&member)?.lowest_grade()),
+            false => self.branches.get(&tree.parent(member))?.grades.keys().next().copied(),
+        }
     }
 }

@@ -69,6 +69,8 @@ pub struct Candidates {
     holders: SmallMap<Name, Holders>,
     /// The lowest grade comes first.
     by_grade: Vec<(Grade, OfGrade)>,
+    /// That grade again, which searches read too often to look it up.
+    lowest_grade: Option<Grade>,
     /// It is worked out when first needed after a change.
     summary: OnceLock<Summary>,
 }
@@ -102,7 +104,7 @@ impl Candidates {
     }
 
     pub fn lowest_grade(&self) -> Grade {
-        self.by_grade.first().map_or(Grade::HIGHEST, |lowest| lowest.0)
+        self.lowest_grade.unwrap_or(Grade::HIGHEST)
     }
 
     /// Each set of names that some units hold, with the list of those units under each name.
@@ -202,6 +204,7 @@ impl Candidates {
         if sign.step(&mut of_grade.units) == 0 {
             self.by_grade.remove(at);
         }
+        self.lowest_grade = self.by_grade.first().map(|lowest| lowest.0);
         sign.step(&mut self.units);
         self.summary.take();
     }

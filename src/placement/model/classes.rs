@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::requests::RequestState;
-use super::shape::TaskShape;
+use super::shape::{Needs, TaskShape};
 use super::spec::Depths;
 use crate::cluster::{Admission, Asked, Cluster, Models};
 use crate::id::RequestId;
@@ -55,8 +55,9 @@ impl Demand {
 pub struct ClassKey {
     pub demands: SmallVec<[Demand; 1]>,
     tasks: u64,
+    main_demand: u32,
     /// What the whole batch needs.
-    pub totals: Box<[(Name, Amount)]>,
+    pub totals: Needs,
     pub reserved_to: Option<Role>,
     pub preemptible: bool,
     /// It may name victims.
@@ -113,7 +114,7 @@ impl ClassKey {
         let mut demands: SmallVec<[_; 1]> = demands.filter(|demand| demand.tasks > 0).collect();
         demands.truncate(if joins_gang && lacking.is_none() { 1 } else { usize::MAX });
         demands.sort_by_key(|demand| &spec.parts[demand.part].name);
-        let mut totals = Vec::new();
+        let mut totals = Needs::new();
         for demand in &demands {
             for (name, need) in &demand.shape.needs {
                 add_need(&mut totals, name, need * Amount::from(demand.tasks));
@@ -135,8 +136,9 @@ impl ClassKey {
                 .collect(),
             strategy: (demands.len() > 1).then_some(waiting.traits.strategy),
             tasks: demands.iter().map(|demand| demand.tasks).sum(),
+            main_demand: (0..).zip(&demands).max_by_key(|one| one.1.bulk()).map_or(0, |one| one.0),
             demands,
-            totals: totals.into(),
+            totals,
             reserved_to,
             preemptible: config.preemption && spec.request.preemptible,
             evicts: config.preemption && spec.request.evicts.0,
@@ -180,7 +182,7 @@ impl ClassKey {
 
     /// The class in which each demand keeps to the models that are `chosen` for it, and needs those.
     fn on_models<'a>(&self, chosen: impl Iterator<Item = Option<&'a Models>>) -> Self {
-        let (mut way, mut totals, mut names) = (self.clone(), self.totals.to_vec(), Vec::new());
+        let (mut way, mut totals, mut names) = (self.clone(), self.totals.clone(), Vec::new());
         for (demand, models) in way.demands.iter_mut().zip(chosen) {
             let Some(models) = models else { continue };
             Arc::make_mut(&mut demand.admission).models = Some(models.clone());
@@ -192,7 +194,7 @@ impl ClassKey {
             }
         }
         let is_pinned = way.demands.iter().any(|demand| demand.admission.models.is_some());
-        Self { totals: totals.into(), models: is_pinned.then(|| names.join(",").into()), ..way }
+        Self { totals, models: is_pinned.then(|| names.join(",").into()), ..way }
     }
 
     /// The way of this name, or else the class itself.
@@ -237,7 +239,7 @@ impl ClassKey {
     /// The index of the demand that is the likeliest to lack room.
     #[inline]
     pub fn main_demand(&self) -> usize {
-        (0..self.demands.len()).max_by_key(|&at| self.demands[at].bulk()).unwrap_or(0)
+        self.main_demand as usize
     }
 
     /// How many tasks the batch has.
@@ -272,7 +274,7 @@ impl ClassKey {
     }
 }
 
-fn add_need(totals: &mut Vec<(Name, Amount)>, name: &Name, need: Amount) {
+fn add_need(totals: &mut Needs, name: &Name, need: Amount) {
     match totals.iter_mut().find(|total| total.0 == *name) {
         Some(total) => total.1 += need,
         None => totals.push((name.clone(), need)),

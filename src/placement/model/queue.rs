@@ -73,7 +73,7 @@ impl Queue {
     pub fn prefetch(&self) {
         if let Some((place, head)) = self.heads.first_key_value() {
             let (places, heads) = (std::ptr::from_ref(place), std::ptr::from_ref(head));
-            for at in [0, 2, 4] {
+            for at in [0, 2, 4, 6] {
                 crate::prefetch::line(places.wrapping_add(at));
                 crate::prefetch::line(heads.wrapping_add(at));
             }

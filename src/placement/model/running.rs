@@ -65,6 +65,9 @@ impl Model {
             world.cluster.take(position, &assignment.allotment);
             if traits.strategy == Strategy::Spread {
                 self.tasks.prefetch_after(position);
+                if placement.resources.iter().any(|item| item.value.as_set().is_some()) {
+                    world.cluster.prefetch_devices_after(position);
+                }
             }
             self.tasks.table.prefetch_end();
             crate::prefetch::ahead(placements);

@@ -164,12 +164,6 @@ impl TaskShape {
         self.is_scalars.then_some(&self.resources)
     }
 
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        crate::prefetch::counts(self.resources.items());
-        crate::prefetch::end(self.resources.items());
-    }
-
     /// The particular ports and devices that are asked for.
     pub fn exact(&self) -> impl Iterator<Item = &Resource> {
         let items = if self.is_scalars { &[] } else { self.resources.items() };
@@ -227,7 +221,7 @@ impl TaskShape {
     /// Nearly always each name is one unreserved item that has enough. That takes one walk along both lists.
     #[inline]
     fn take_plainly(&self, room: &Room) -> Option<Resources> {
-        let (mut free, mut devices) = (room.free.items(), SmallVec::<[_; 2]>::new());
+        let (mut free, mut devices) = (room.free.items(), SmallVec::<[(usize, _); 2]>::new());
         for (index, wanted) in self.resources.iter().enumerate() {
             let item = next_if_plain(&mut free, wanted)?;
             if !item.value.contains(&wanted.value) {
@@ -235,11 +229,18 @@ impl TaskShape {
                 let has_enough =
                     item.value.type_of() == Type::Set && item.amount() >= wanted.amount();
                 (self.is_scalars && is_count && has_enough).then_some(())?;
-                devices.push((index, room.pick(item, wanted.amount())));
+                devices.push((index, item));
             }
         }
+        let pick = |index: usize| {
+            let &(_, item) = devices.iter().find(|device| device.0 == index)?;
+            Some(room.pick(item, self.resources.items()[index].amount()))
+        };
         // The task shares the shape's storage, unless it gets some devices for a count of them.
-        self.all_of.is_empty().then(|| self.resources.with_values(&devices))
+        self.all_of.is_empty().then(|| match devices.is_empty() {
+            true => self.resources.clone(),
+            false => self.resources.with_values(pick),
+        })
     }
 
     /// Takes what it can toward the ask for `name`, and returns how much is still missing.

@@ -410,8 +410,11 @@ impl Tasks {
     /// Prefetches what the tasks on an agent hold. This loop is so short that its waits for memory overlap.
     #[inline]
     pub fn prefetch_on(&self, position: Position) {
+        self.on(position).iter().for_each(|id| self.table.prefetch(id));
         for id in self.on(position).iter() {
-            crate::prefetch::line(self[id].allotment.resources.items().as_ptr());
+            let items = self[id].allotment.resources.items().as_ptr_range();
+            crate::prefetch::line(items.start);
+            crate::prefetch::line(items.end.wrapping_sub(1));
         }
     }
 

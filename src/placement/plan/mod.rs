@@ -42,6 +42,7 @@ pub use self::lull::Lull;
 use self::pack::PackCursor;
 pub use self::parts::hardest_first;
 use self::parts::plan_parts;
+use self::resume::Resumption;
 use self::spread::SpreadCursor;
 use self::topology::{Beside, count_room_in_domains, plan_beside_its_gang, plan_in_domains};
 pub use self::topology::{allowed_domains, domains_at, may_be_large_enough};
@@ -49,7 +50,6 @@ pub use self::trial::{Heed, Trial};
 use self::waste::WasteCursor;
 use super::bookings::{Budget, Spent};
 use super::model::{Assignment, ClassKey, Plan};
-use crate::Strategy;
 use crate::cluster::{Bits, Position};
 use crate::time::RunTime;
 
@@ -88,8 +88,8 @@ pub struct SearchCache {
     /// The same for the agents with no maintenance announced, and whether those have no room left.
     clear_of_maintenance: Option<Box<SearchCache>>,
     is_clear_full: bool,
-    /// The strategy by which the next search can [resume](Self::resume) the last, if it can.
-    resumes_by: Option<Strategy>,
+    /// How the next search can [resume](Self::resume) the last, if it can.
+    resumption: Option<Resumption>,
 }
 
 /// Chooses an agent for each task of the batch. It changes nothing but the trial and the cache.

@@ -4,12 +4,16 @@
 //! ended. It needs no trial, and takes a third of the time. At anything unusual it gives up, and the
 //! task is planned in full.
 
+use smallvec::SmallVec;
+
 use super::spread::least_loaded_from;
 use super::{Job, SearchCache};
 use crate::Strategy;
 use crate::cluster::{Allotment, AmountIndex, Bits, Intersection, Position, ones, saturate, step};
 use crate::placement::bookings::Scene;
-use crate::placement::model::{Assignment, Entry};
+use crate::placement::model::{Assignment, ClassId, Entry};
+use crate::resources::{Name, Resources};
+use crate::shared_table::Slot;
 
 /// A task that asks for more names is planned in full.
 const MOST_NEEDS: usize = 4;
@@ -18,12 +22,24 @@ const MOST_NEEDS: usize = 4;
 const NEAR_AGENTS: usize = 8;
 const NEAR_WORDS: usize = 4;
 
+/// What the search for a request's next task reads of its class. It visits that only for devices and reservations.
+#[derive(Clone)]
+pub(super) struct Resumption {
+    strategy: Strategy,
+    part: usize,
+    /// The mask of the agents that it admits.
+    admitted: Slot,
+    scalars: Resources,
+    /// In thousandths.
+    needs: SmallVec<[(Name, u64); MOST_NEEDS]>,
+}
+
 impl SearchCache {
-    /// Follows a plan for the `job`, and says whether and how the next search can resume it.
+    /// Follows a plan for the `job` of a `class`, and says whether and how the next search can resume it.
     #[inline]
-    pub fn note_plan(&mut self, scene: Scene<'_>, job: &Job<'_>) {
+    pub fn note_plan(&mut self, scene: Scene<'_>, class: ClassId, job: &Job<'_>) {
         let (key, demand) = (job.key, &job.key.demands[0]);
-        let traits = job.request.map(|request| request.progress().traits);
+        let waiting = job.request.map(|request| request.progress());
         let is_plain = |strategy: &Strategy| {
             let goes_on = *strategy == Strategy::FirstFit
                 || (*strategy == Strategy::Spread && self.spread.is_in_index());
@@ -32,39 +48,56 @@ impl SearchCache {
                 && key.topology.is_none()
                 && key.ways.is_empty()
                 && demand.preference.is_none()
-                && demand.shape.scalars().is_some()
                 && (1..=MOST_NEEDS).contains(&demand.shape.needs.len())
                 && !scene.fairness.quotas.are_set()
                 && scene.bookings.is_empty()
                 && scene.cluster.next_maintenance_edge().is_none()
         };
+        let traits = waiting.filter(|waiting| waiting.wanted() > 1).map(|waiting| waiting.traits);
         let traits = traits.filter(|traits| !(traits.is_balanced || traits.is_capped));
-        self.resumes_by = traits.map(|traits| traits.strategy).filter(is_plain);
+        let strategy = traits.map(|traits| traits.strategy).filter(is_plain);
+        self.resumption =
+            strategy.zip(demand.shape.scalars()).map(|(strategy, scalars)| Resumption {
+                strategy,
+                part: demand.part,
+                admitted: scene.model.classes().masks(class)[0],
+                scalars: scalars.clone(),
+                needs: demand
+                    .shape
+                    .amounts()
+                    .map(|(name, need)| (name.clone(), saturate(need)))
+                    .collect(),
+            });
     }
 
     #[inline]
     pub fn can_resume(&self) -> bool {
-        self.resumes_by.is_some()
+        self.resumption.is_some()
+    }
+
+    /// Prefetches what the task that is found next will share with the last.
+    #[inline(always)]
+    pub fn prefetch_scalars(&self) {
+        if let Some(resumption) = &self.resumption {
+            resumption.scalars.prefetch();
+        }
     }
 
     /// What [`plan`](super::plan) would give for the request's next task, if that is plain to see.
     #[inline]
     pub fn resume(&mut self, scene: Scene<'_>, entry: Entry) -> Option<Assignment> {
-        let (cluster, classes) = (scene.cluster, scene.model.classes());
-        let key = classes.key(entry.class);
-        let (demand, usable) = (&key.demands[0], &cluster.masks.usable);
-        let admitted = &**cluster.masks.for_requests.get(classes.masks(entry.class)[0]).1;
-        let need = |at: usize| {
-            let (name, need) = &demand.shape.needs[at];
-            Some((cluster.index().amounts(name)?, saturate(*need)))
-        };
-        let mut needs = [need(0)?; MOST_NEEDS];
-        for (at, place) in needs.iter_mut().enumerate().take(demand.shape.needs.len()).skip(1) {
-            *place = need(at)?;
+        let (known, cluster) = (self.resumption.as_ref()?, scene.cluster);
+        let usable = &cluster.masks.usable;
+        let admitted = &**cluster.masks.for_requests.get(known.admitted).1;
+        let need = |(name, need): &(Name, u64)| Some((cluster.index().amounts(name)?, *need));
+        let (first, others) = known.needs.split_first()?;
+        let mut needs = [need(first)?; MOST_NEEDS];
+        for (place, other) in needs[1..].iter_mut().zip(others) {
+            *place = need(other)?;
         }
-        let needs = &needs[..demand.shape.needs.len()];
+        let needs = &needs[..=others.len()];
         let may_fit = |at: Position| needs.iter().all(|(index, need)| index.amount(at) >= *need);
-        let position = match self.resumes_by? {
+        let position = match known.strategy {
             Strategy::Spread => {
                 let is_new = |at| scene.model.tasks().on(at).count(entry.request) == 0;
                 let (level, start) = self.spread.next_level(scene)?;
@@ -97,10 +130,13 @@ impl SearchCache {
             }
         };
         let allotment = match needs.iter().all(|(index, _)| index.plain.get(position)) {
-            true => Allotment::from(demand.shape.scalars()?.clone()),
-            false => demand.shape.take(&cluster.room(position), key.reserved_to.as_ref())?,
+            true => Allotment::from(known.scalars.clone()),
+            false => {
+                let key = scene.model.classes().key(entry.class);
+                key.demands[0].shape.take(&cluster.room(position), key.reserved_to.as_ref())?
+            }
         };
-        Some(Assignment { position, part: demand.part, allotment })
+        Some(Assignment { position, part: known.part, allotment })
     }
 }
 

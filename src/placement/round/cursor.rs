@@ -103,7 +103,7 @@ impl Cursor {
     }
 
     #[inline(always)]
-    pub fn prefetch(&self) {
-        self.cache.iter().for_each(|cache| crate::prefetch::all(&**cache));
+    pub fn cache(&self) -> Option<&SearchCache> {
+        self.cache.as_deref()
     }
 }

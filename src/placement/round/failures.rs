@@ -9,12 +9,12 @@ use smallvec::SmallVec;
 
 use super::families::{Amounts, FEW_AGENTS, Family, Likeness, Relief, Useful, needs_of};
 use super::gains::Gains;
-use crate::Strategy;
-use crate::cluster::{Bits, Position};
+use crate::cluster::{Bits, Intersection, Position};
 use crate::placement::bookings::{Budget, Moment, Precedence, Spent, Window};
 use crate::placement::model::{ClassId, ClassKey, Classes, RequestState};
 use crate::placement::plan::{Caches, Context, Finder, Job, count_room, may_be_large_enough};
 use crate::resources::{Name, UNIT};
+use crate::{Strategy, prefetch};
 
 /// So many of the latest gangs to fail are compared with each further one.
 const COMPARED_GANGS: usize = 8;
@@ -24,9 +24,6 @@ const COMPARED_GANGS: usize = 8;
 struct Known {
     /// If the batch is one task that has failed: the only agents where it may fit now.
     only_on: Option<SmallVec<[Position; 2]>>,
-    /// What a task needs of its family's names. It is copied here so that a pass over a family reads
-    /// little memory.
-    needs: Amounts,
     /// That of its family, once it has failed.
     likeness: Option<Arc<Likeness>>,
     /// Whether the batch would fit on empty agents, as of a version of the cluster.
@@ -36,11 +33,17 @@ struct Known {
 #[derive(Default)]
 pub struct Failures {
     known: Vec<Known>,
+    /// By class, what a task needs of its family's names. It is kept apart so that a pass over a family reads
+    /// little memory.
+    needs: Vec<Amounts>,
+    /// The classes that have a family, and those of them that have only one part.
+    in_a_family: Bits,
+    of_one_part: Bits,
     /// The classes that may have room. The others are *blocked*: they are known to have none.
     open: Bits,
     /// The classes that are blocked, or known to have room only on a few agents.
     failed: Bits,
-    /// The classes that have ever failed.
+    /// The families of the classes that have ever failed.
     families: FxHashMap<Arc<Likeness>, Family>,
     gangs: Vec<ClassId>,
     /// The version of the classes that all of this is for.
@@ -87,7 +90,9 @@ impl Failures {
                     family.classes.remove(class.index());
                 }
                 self.open.insert(class.index());
-                self.failed.remove(class.index());
+                for set in [&mut self.failed, &mut self.in_a_family, &mut self.of_one_part] {
+                    set.remove(class.index());
+                }
             }
         }
     }
@@ -102,15 +107,13 @@ impl Failures {
     pub fn lacks_room_for_main_demand(&self, class: ClassId) -> bool {
         let is_out = |likeness| self.families.get(likeness).is_some_and(Family::is_out_of_room);
         self.is_blocked(class)
-            && self.known[class.index()]
-                .likeness
-                .as_ref()
-                .is_some_and(|likeness| !likeness.has_parts || is_out(likeness))
+            && (self.of_one_part.get(class.index())
+                || self.known[class.index()].likeness.as_ref().is_some_and(is_out))
     }
 
     #[inline]
     pub fn has_ever_failed(&self, class: ClassId) -> bool {
-        self.known[class.index()].likeness.is_some()
+        self.in_a_family.get(class.index())
     }
 
     /// Whether any class has failed, and its family is still known.
@@ -151,12 +154,18 @@ impl Failures {
         known.only_on.as_ref().map(|agents| agents.iter().copied().collect())
     }
 
-    fn block(&mut self, class: ClassId, key: &ClassKey) {
+    /// The class's `likeness` is given if that is at hand.
+    fn block(&mut self, class: ClassId, key: &ClassKey, likeness: Option<Likeness>) {
         let known = &mut self.known[class.index()];
         known.only_on = (key.tasks() == 1 && !key.is_anchored()).then(SmallVec::new);
         if known.likeness.is_none() {
-            known.needs = needs_of(key).iter().map(|need| need.1).collect();
-            let family = self.families.entry(Arc::new(Likeness::of(key)));
+            self.needs.resize_with(self.needs.len().max(class.index() + 1), Amounts::new);
+            self.needs[class.index()] = needs_of(key).iter().map(|need| need.1).collect();
+            self.in_a_family.insert(class.index());
+            self.of_one_part.set(class.index(), key.demands.len() == 1);
+            let likeness = likeness.unwrap_or_else(|| Likeness::of(key));
+            let shared = self.families.get_key_value(&likeness).map(|found| found.0.clone());
+            let family = self.families.entry(shared.unwrap_or_else(|| Arc::new(likeness)));
             known.likeness = Some(family.key().clone());
             family.or_insert_with(|| Family::like(key)).add(class.index(), key);
         }
@@ -191,15 +200,12 @@ impl Failures {
             return true;
         }
         let key = classes.key(class);
-        let is_new = self.has_any() && !self.has_ever_failed(class);
-        let mut is_like_others = || {
-            let family = self.families.get_mut(&Likeness::of(key));
-            family.is_some_and(|family| family.rules_out(key, context))
-        };
-        let is_ruled_out = (is_new && is_like_others())
+        let likeness = (self.has_any() && !self.has_ever_failed(class)).then(|| Likeness::of(key));
+        let family = likeness.as_ref().and_then(|likeness| self.families.get_mut(likeness));
+        let is_ruled_out = family.is_some_and(|family| family.rules_out(key, context))
             || (key.tasks() > 1 && self.has_smaller_failed(key, classes));
         if is_ruled_out {
-            self.block(class, key);
+            self.block(class, key, likeness);
         }
         is_ruled_out
     }
@@ -208,7 +214,7 @@ impl Failures {
     pub fn note_failure(&mut self, class: ClassId, key: &ClassKey) {
         self.gangs.extend((key.tasks() > 1).then_some(class));
         self.gangs.drain(..self.gangs.len().saturating_sub(COMPARED_GANGS));
-        self.block(class, key);
+        self.block(class, key, None);
     }
 
     /// Whether the class has room, quota aside. A failure is remembered.
@@ -285,10 +291,13 @@ impl Failures {
                     continue;
                 }
             };
-            let mut failed = family.classes.clone();
-            failed.retain_all(&self.failed);
-            for at in failed.iter() {
-                let known = &mut self.known[at];
+            let mut failed = Vec::new();
+            Intersection::new(&self.failed).with(&family.classes).for_each(|at| {
+                prefetch::all(&self.needs[at]);
+                failed.push(at);
+            });
+            for at in failed {
+                let (known, needs) = (&mut self.known[at], &self.needs[at]);
                 let has_room = |useful: &&Useful| {
                     let lasts = |(class, caches): (ClassId, &Caches)| {
                         let key = classes.key(class);
@@ -299,7 +308,7 @@ impl Failures {
                             scene,
                         )
                     };
-                    known.needs.iter().zip(&useful.left).all(|(need, left)| need <= left)
+                    needs.iter().zip(&useful.left).all(|(need, left)| need <= left)
                         && (useful.is_steady
                             || classes.at(at).zip(context.caches).is_none_or(lasts))
                 };

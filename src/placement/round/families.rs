@@ -37,7 +37,7 @@ pub struct Likeness {
     names: SmallVec<[(Name, usize); 3]>,
     tasks: usize,
     duration: u32,
-    pub has_parts: bool,
+    has_parts: bool,
     is_preemptible: bool,
 }
 

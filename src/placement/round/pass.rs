@@ -5,6 +5,8 @@
 //! not shrink the share of the roles above it, each pass starts by setting members aside from the
 //! front of each nested role until one can act.
 
+use smallvec::SmallVec;
+
 use super::Round;
 use super::cursor::Cursor;
 use super::failures::Failures;
@@ -18,6 +20,9 @@ use crate::id::NodeId;
 use crate::placement::bookings::Scene;
 use crate::placement::evict;
 use crate::prefetch;
+
+/// About so many reads of memory can be under way at once.
+const FETCHED_TOGETHER: usize = 16;
 
 /// What passes keep to save work, and to save allocating it again.
 #[derive(Default)]
@@ -96,35 +101,33 @@ impl Walk<'_, '_> {
         let nested = branches.into_iter().filter(|(_, is_nested)| *is_nested);
         let (nested, mut with_room) =
             (Vec::from_iter(nested.map(|found| found.0)), Bits::default());
-        for (at, &branch) in nested.iter().enumerate() {
-            self.prefetch_first_of(&nested[at + 1..]);
-            while let Some(member) = self.round.scene().fairness.tree.first_waiting(branch) {
-                let Some(turn) = self.would_not_act(member, &mut with_room) else { break };
-                self.reorder(member, turn);
+        for branches in nested.chunks(FETCHED_TOGETHER) {
+            self.prefetch_first_of(branches);
+            for &branch in branches {
+                while let Some(member) = self.round.scene().fairness.tree.first_waiting(branch) {
+                    let Some(turn) = self.would_not_act(member, &mut with_room) else { break };
+                    self.reorder(member, turn);
+                }
             }
         }
         self.restart_hierarchy();
     }
 
-    /// Fetches what is about to be read of the first members of the next `branches`.
+    /// Fetches what is about to be read of the first members of some `branches`. Each loop follows one link for all
+    /// of them, so that its waits for memory overlap.
     fn prefetch_first_of(&self, branches: &[NodeId]) {
         let Scene { model, fairness, .. } = self.round.scene();
-        let first = |at: usize| fairness.tree.first_waiting(*branches.get(at)?);
-        if let Some(&branch) = branches.get(6) {
-            fairness.tree.prefetch_waiting(branch);
-        }
-        if let Some(member) = first(4) {
+        let tree = &fairness.tree;
+        let members: SmallVec<[_; FETCHED_TOGETHER]> =
+            branches.iter().filter_map(|&branch| tree.first_waiting(branch)).collect();
+        for &member in &members {
             prefetch::all(&model.queues()[member]);
             prefetch::all(&self.order.cursors[member]);
-            fairness.tree.prefetch(member);
+            tree.prefetch(member);
         }
-        if let Some(member) = first(2) {
-            fairness.tree.role(member).prefetch();
-        }
-        if let Some(member) = first(1) {
-            model.queues()[member].prefetch();
-            fairness.quotas.prefetch(fairness.tree.role(member));
-        }
+        members.iter().for_each(|&member| tree.role(member).prefetch());
+        members.iter().for_each(|&member| model.queues()[member].prefetch());
+        members.iter().for_each(|&member| fairness.quotas.prefetch(tree.role(member)));
     }
 
     fn give_turns(&mut self) {
@@ -132,7 +135,7 @@ impl Walk<'_, '_> {
             Seed::new(self.round.scene().model.config().seed, self.round.outcome.round.number);
         let mut is_open = true;
         while is_open && self.round.has_capacity_for(1) {
-            let seed = seed.with(self.round.outcome.round.placements.len() as u64);
+            let seed = || seed.with(self.round.outcome.round.placements.len() as u64);
             let (tree, Order { hierarchy, draws, .. }) =
                 (&self.round.scene().fairness.tree, &mut *self.order);
             let Some(member) = hierarchy.first(tree, draws, seed) else { break };
@@ -186,7 +189,7 @@ impl Walk<'_, '_> {
         changed.sort_unstable();
         changed.dedup();
         for member in changed.into_iter().filter(|&member| member != holder) {
-            self.order.hierarchy.take_in(&self.round.scene().fairness.tree, member);
+            self.order.hierarchy.update(&self.round.scene().fairness.tree, member);
         }
         let is_changed = self.saturation.update(self.round.scene(), None);
         !(is_changed || could_book != self.may_anyone_book) || self.go_on_afresh()
@@ -244,30 +247,32 @@ impl Walk<'_, '_> {
     #[inline]
     fn prefetch_upcoming(&self) {
         let (tree, model) = (&self.round.scene().fairness.tree, self.round.scene().model);
-        let Some([first, second, third, fourth]) = self.order.hierarchy.upcoming(tree) else {
+        let Some([first, second, third]) = self.order.hierarchy.upcoming(tree) else {
             return;
         };
-        let current = |member: NodeId| self.order.cursors[member].current();
-        prefetch::all(&model.queues()[fourth]);
-        prefetch::all(&self.order.cursors[fourth]);
-        if let Some(entry) = current(third) {
+        let cursors = &self.order.cursors;
+        prefetch::all(&model.queues()[third]);
+        prefetch::all(&cursors[third]);
+        if let Some(entry) = cursors[second].current() {
             model.requests().table.prefetch(entry.request);
-            model.classes().prefetch(entry.class);
-        }
-        let queued = |member| {
-            let request = model.requests().table.get(current(member)?.request)?;
-            Some((request, model.classes().key(request.entry()?.class)))
-        };
-        if let Some((_, key)) = queued(second) {
             tree.prefetch(second);
-            prefetch::all(&**key);
+            match cursors[second].cache() {
+                Some(cache) => prefetch::all(cache),
+                None => model.classes().prefetch(entry.class),
+            }
         }
-        if let Some((request, key)) = queued(first) {
-            self.order.cursors[first].prefetch();
-            key.demands[0].shape.prefetch();
-            prefetch::counts(&*request.name);
-            prefetch::end(&request.tasks.in_order);
-            tree.role(first).prefetch();
+        let Some(entry) = cursors[first].current() else { return };
+        // A step may have ended the request, and its class with it.
+        let Some(request) = model.requests().table.get(entry.request) else { return };
+        match cursors[first].cache().filter(|cache| cache.can_resume()) {
+            Some(cache) => cache.prefetch_scalars(),
+            None => request
+                .entry()
+                .into_iter()
+                .for_each(|entry| prefetch::all(&**model.classes().key(entry.class))),
         }
+        prefetch::counts(&*request.name);
+        prefetch::end(&request.tasks.in_order);
+        tree.role(first).prefetch();
     }
 }

@@ -125,7 +125,7 @@ impl Preview<'_> {
         hierarchy.catch_up(&mut self.fairness.tree, std::iter::empty());
         while self.order.len() < waiting
             && let Some(member) =
-                hierarchy.first(&self.fairness.tree, &mut draws, self.seed.with(self.batches))
+                hierarchy.first(&self.fairness.tree, &mut draws, || self.seed.with(self.batches))
         {
             let queue = queues.entry(member).or_default();
             match queue.front() {

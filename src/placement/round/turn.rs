@@ -358,7 +358,7 @@ impl Walk<'_, '_> {
                 if let Some(other) = context.elsewhere(&job, window, &plan) {
                     return Some(other);
                 }
-                cache.note_plan(scene, &job);
+                cache.note_plan(scene, entry.class, &job);
                 cursor.keep_cache(cache);
                 return Some(plan);
             }
