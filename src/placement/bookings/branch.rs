@@ -21,7 +21,7 @@ pub(super) enum Event {
 }
 
 /// Which kinds of event a batch has counted.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Counted {
     pub start: bool,
     pub end: bool,
@@ -39,7 +39,7 @@ impl BitOrAssign for Counted {
 pub(super) const CASES: usize = 2;
 
 /// What branches add to the cluster's figures, by metered name and case. An empty list adds nothing.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Sums(pub SmallVec<[[Totals; CASES]; 1]>);
 
 impl Sums {

@@ -1,7 +1,7 @@
 //! What agents that are out of use, or hold more than they have, change in quota's figures.
 
 use std::borrow::Cow;
-use std::cell::{OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -47,6 +47,8 @@ pub struct Corrections {
 struct Later {
     known: BTreeMap<Moment, (Amounts, Range<Time>)>,
     read: ChangeMark,
+    /// Moves on whenever they may have changed.
+    version: u64,
 }
 
 /// When each agent is out of use that is or will be.
@@ -111,19 +113,29 @@ impl Corrections {
         })
     }
 
+    fn later(&self, scene: Scene<'_>) -> RefMut<'_, Later> {
+        let (changes, mut later) = (&scene.cluster.changes, self.later.borrow_mut());
+        let is_out = |position| has_outage(position, scene);
+        let changed = changes.since(std::mem::replace(&mut later.read, changes.mark()));
+        if !later.known.is_empty() && changed.is_none_or(|mut changed| changed.any(is_out)) {
+            later.known.clear();
+            later.version += 1;
+        }
+        later
+    }
+
+    /// All that [`at`](Self::at) has said holds for as long as this stays the same.
+    pub(super) fn version(&self, scene: Scene<'_>) -> u64 {
+        self.later(scene).version
+    }
+
     /// The amounts at any `moment`, and a span of times for which they hold, which may be empty. What tasks hold
     /// beyond an agent's total does not come free when they end, so that counts only at present.
     pub(super) fn at(&self, scene: Scene<'_>, moment: Moment) -> (Amounts, Range<Time>) {
         if moment <= Moment::AfterVictims {
             return (self.amounts.clone(), Range::default());
         }
-        let (changes, time) = (&scene.cluster.changes, moment.time(scene.now()));
-        let Later { known, read } = &mut *self.later.borrow_mut();
-        let is_out = |position| has_outage(position, scene);
-        let changed = changes.since(std::mem::replace(read, changes.mark()));
-        if !known.is_empty() && changed.is_none_or(|mut changed| changed.any(is_out)) {
-            known.clear();
-        }
+        let (known, time) = (&mut self.later(scene).known, moment.time(scene.now()));
         let is_timed = matches!(moment, Moment::At(_));
         if let Some((&from, found)) = known.range(..=moment).next_back()
             && (from == moment || (is_timed && found.1.contains(&time)))
@@ -142,6 +154,14 @@ impl Corrections {
     /// Those of the present.
     pub fn now(scene: Scene<'_>) -> Self {
         Self { amounts: amounts_now(scene, Stops::Done), ..Self::default() }
+    }
+
+    /// Works them out afresh, and keeps their timelines and the starts that are put off.
+    #[cold]
+    pub fn renew(&mut self, scene: Scene<'_>) {
+        let old = std::mem::replace(self, Self::now(scene));
+        self.later.get_mut().version = old.later.into_inner().version + 1;
+        (self.timelines, self.put_off) = (old.timelines, old.put_off);
     }
 
     /// Whether they change if a task is told to stop.

@@ -10,9 +10,10 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::branch::{Branch, CASES, Counted, Sums};
-use super::budget::Concern;
+use super::budget::{Cap, Concern};
 use super::corrections::Amounts;
-use super::timeline::{BranchId, Listed, Timeline};
+use super::event_order::{BranchId, Listed, Summary};
+use super::timeline::{Entry, Timeline};
 use super::{Budget, Budgets, Moment, Precedence, VictimCorrections};
 use crate::fairness::{Grant, Sign, Stops, Totals};
 use crate::id::TaskId;
@@ -27,9 +28,32 @@ struct Gauge {
     /// What they had taken or were owed.
     claimed: Amount,
     correction: Amount,
+    /// They could take so much more, and the budget would allow just what it does.
+    slack: Amount,
     /// The `firmly_owed` of their [`Sums`] at which nobody but the batch's own role is owed anything.
     floor: Amount,
     is_anybody_owed: bool,
+}
+
+/// What a walk through the future stops for.
+#[derive(Clone, Copy)]
+enum Seek {
+    Nothing,
+    /// A start of a booking, at which the budget may be tighter.
+    Tighter,
+    /// An end, at which it may be looser.
+    Looser,
+}
+
+impl Seek {
+    #[inline(always)]
+    fn is_among(self, events: Counted) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Tighter => events.start,
+            Self::Looser => events.end,
+        }
+    }
 }
 
 pub(super) struct Future<'a> {
@@ -39,9 +63,12 @@ pub(super) struct Future<'a> {
     concern: Concern,
     precedence: Precedence<'a>,
     timeline: RefMut<'a, Timeline>,
-    /// How many of its entries have been counted.
-    counted: usize,
+    /// The first entry of its order that has not been counted: its block, and its index there.
+    block: usize,
+    in_block: usize,
     own: (BranchId, Branch<'a>),
+    /// How many entries of its own branch have been counted.
+    own_counted: usize,
     /// The tasks that are supposed to have stopped, in order, and the other branches that they are in.
     victims: Vec<TaskId>,
     of_victims: FxHashMap<BranchId, Branch<'a>>,
@@ -54,6 +81,7 @@ pub(super) struct Future<'a> {
     /// The corrections that it has last worked out for a time, and the span of time in which they hold.
     corrections: Amounts,
     corrected_times: Range<Time>,
+    corrections_version: u64,
 }
 
 impl<'a> Future<'a> {
@@ -87,7 +115,9 @@ impl<'a> Future<'a> {
             concern,
             precedence,
             timeline,
-            counted: 0,
+            block: 0,
+            in_block: 0,
+            own_counted: 0,
             own: (id, own),
             victims: victims.to_vec(),
             of_victims: FxHashMap::default(),
@@ -98,6 +128,7 @@ impl<'a> Future<'a> {
             victim_corrections,
             corrections: Amounts::new(),
             corrected_times: Range::default(),
+            corrections_version: budgets.corrections.version(scene),
         };
         this.victims.sort_unstable();
         this.end_victims();
@@ -123,18 +154,29 @@ impl<'a> Future<'a> {
         }
     }
 
-    /// Counts all that happens at the next time at which anything does, if that is `before` some other.
+    /// Counts all that happens at the next time at which anything does, if that is `before` some other. On its way it
+    /// passes over whole blocks that have no event which it `seeks`, or in which the budget cannot move that way.
     #[inline(always)]
-    fn step(&mut self, before: Time) -> Option<(Time, Counted)> {
-        if self.counted == self.timeline.order.len() {
-            self.look_further(before);
-        }
-        let time = self.timeline.order.get(self.counted).filter(|next| next.time < before)?.time;
+    fn step(&mut self, before: Time, seeks: Seek) -> Option<(Time, Counted)> {
+        let time = loop {
+            let blocks = &self.timeline.order.blocks;
+            let is_last_block = self.block + 1 == blocks.len();
+            match blocks[self.block].listed.get(self.in_block).copied() {
+                Some(next) if next.time >= before => return None,
+                Some(next) if self.in_block > 0 || !self.pass_block(before, seeks) => {
+                    break next.time;
+                }
+                Some(_) => {}
+                None if !is_last_block => (self.block, self.in_block) = (self.block + 1, 0),
+                None if self.timeline.horizon < before => self.look_further(),
+                None => return None,
+            }
+        };
         let mut all = Counted::default();
-        while let Some(&next) = self.timeline.order.get(self.counted)
+        while let Some(&next) = self.timeline.order.blocks[self.block].listed.get(self.in_block)
             && next.time == time
         {
-            self.counted += 1;
+            self.in_block += 1;
             if next.branch == self.own.0 || !self.of_victims.is_empty() {
                 all |= self.count_closely(next);
             } else if self.concern == Concern::Everybody {
@@ -144,15 +186,79 @@ impl<'a> Future<'a> {
         Some((time, all))
     }
 
-    /// Has the timeline list more, until something is left to count or nothing more happens `before` some time.
-    #[cold]
-    fn look_further(&mut self, before: Time) {
-        while self.counted == self.timeline.order.len() && self.timeline.horizon < before {
-            self.timeline.look_further(self.budgets.scene);
-            if self.concern == Concern::Everybody {
-                self.timeline.sum_others(self.own.0, self.budgets.scene);
+    /// Counts at once the block that it has come to, if that ends `before` some time and has nothing that it `seeks`.
+    /// Returns whether it has.
+    #[inline(always)]
+    fn pass_block(&mut self, before: Time, seeks: Seek) -> bool {
+        let listed = &self.timeline.order.blocks[self.block].listed;
+        let (count, last) = (listed.len(), listed[listed.len() - 1].time);
+        let own = &self.timeline.entries[self.own.0.0][self.own_counted..];
+        let own = &own[..own.iter().take_while(|entry| entry.time <= last).count()];
+        if last >= before
+            || !(self.of_victims.is_empty() && self.victim_corrections.is_empty())
+            || own.iter().any(|entry| seeks.is_among(entry.kinds()))
+        {
+            return false;
+        }
+        let own = self.own_counted..self.own_counted + own.len();
+        if self.concern == Concern::Everybody {
+            let known = self.timeline.order.blocks[self.block].summary.take();
+            let known = known.filter(|known| known.version == self.corrections_version);
+            assert!(
+                !cfg!(fuzzing) || known.as_ref().is_none_or(|known| *known == self.sum_up_block()),
+                "the summary of a block has missed a change"
+            );
+            let summary = known.unwrap_or_else(|| self.sum_up_block());
+            let must_look = seeks.is_among(summary.counted)
+                && (!own.is_empty() || self.may_move_in(&summary, seeks));
+            if !must_look {
+                self.elsewhere.count(&summary.change, Sign::Plus);
+            }
+            self.timeline.order.blocks[self.block].summary = Some(summary);
+            if must_look {
+                return false;
             }
         }
+        for index in own {
+            let Entry { time, ref change, .. } = self.timeline.entries[self.own.0.0][index];
+            if self.concern == Concern::Everybody {
+                self.elsewhere.count(change, Sign::Minus);
+            }
+            self.count_closely(Listed { time, branch: self.own.0, index });
+        }
+        self.in_block = count;
+        true
+    }
+
+    #[inline(never)]
+    fn sum_up_block(&self) -> Box<Summary> {
+        let mut summary = Summary::new(Sums::zero(self.budgets.scene), self.corrections_version);
+        let mut known = (self.corrections.clone(), self.corrected_times.clone());
+        let listed = &self.timeline.order.blocks[self.block].listed;
+        for together in listed.chunk_by(|a, b| a.time == b.time) {
+            let (time, known) = (together[0].time, &mut known);
+            let entries = together.iter().map(|&listed| self.timeline.entry(listed));
+            summary.add(entries.map(|entry| (&entry.change, entry.counted)), move || {
+                if !known.1.contains(&time) {
+                    *known = self.corrections_at(Moment::At(time));
+                }
+                &known.0
+            });
+        }
+        Box::new(summary)
+    }
+
+    /// Has the timeline list more, once all that it had listed is counted.
+    #[cold]
+    fn look_further(&mut self) {
+        let reached = self.timeline.horizon;
+        self.timeline.look_further(self.budgets.scene);
+        if self.concern == Concern::Everybody {
+            self.timeline.sum_others(self.own.0, self.budgets.scene);
+        }
+        self.block = self.timeline.order.block_at(reached);
+        let listed = &self.timeline.order.blocks[self.block].listed;
+        self.in_block = listed.partition_point(|listed| listed.time < reached);
     }
 
     /// Counts an entry of a branch that the batch sees as anyone does.
@@ -168,7 +274,7 @@ impl<'a> Future<'a> {
     fn count_closely(&mut self, listed: Listed) -> Counted {
         let events = &self.timeline.entry(listed).events;
         if listed.branch == self.own.0 {
-            self.gauges = None;
+            (self.gauges, self.own_counted) = (None, listed.index + 1);
             return self.own.1.advance(events, self.precedence, &self.victims);
         }
         let Some(branch) = self.of_victims.get_mut(&listed.branch) else {
@@ -213,6 +319,28 @@ impl<'a> Future<'a> {
         })
     }
 
+    /// The same for any time in the `block` that it has come to, which has no entry of its own branch.
+    #[inline(always)]
+    fn may_move_in(&self, block: &Summary, seeks: Seek) -> bool {
+        self.gauges.as_ref().is_none_or(|gauges| {
+            gauges.iter().any(|gauge| {
+                let Totals { taken, firmly_owed } = self.elsewhere.0[gauge.index][gauge.case];
+                let (extremes, risen) =
+                    (&block.extremes[gauge.index][gauge.case], taken + firmly_owed - gauge.claimed);
+                let nearest =
+                    if gauge.is_anybody_owed { extremes.least_owed } else { extremes.most_owed };
+                (firmly_owed + nearest > gauge.floor) != gauge.is_anybody_owed
+                    || match seeks {
+                        Seek::Tighter => extremes
+                            .most_claimed
+                            .is_some_and(|more| risen + more + gauge.correction > gauge.slack),
+                        Seek::Looser => extremes.least_claimed.is_some_and(|more| risen + more < 0),
+                        Seek::Nothing => false,
+                    }
+            })
+        })
+    }
+
     /// Moves on to the next start of a booking, `before` some time, at which the budget may be tighter.
     pub fn next_tighter(&mut self, before: Time) -> Option<Time> {
         let scene = self.budgets.scene;
@@ -222,11 +350,12 @@ impl<'a> Future<'a> {
         };
         let before = before.min(Time(last?.max(scene.now()).0 + 1));
         loop {
-            let (time, counted) = self.step(before)?;
+            let (time, counted) = self.step(before, Seek::Tighter)?;
             if counted.start {
                 self.correct_for(Moment::At(time));
                 let has_risen = |gauge: &Gauge, claimed| {
-                    claimed + gauge.correction - self.corrections[gauge.index] > gauge.claimed
+                    claimed + gauge.correction - self.corrections[gauge.index]
+                        > gauge.claimed + gauge.slack
                 };
                 if self.may_have_moved(has_risen) {
                     return Some(time);
@@ -238,7 +367,7 @@ impl<'a> Future<'a> {
     /// Moves on to the next end, `before` some time, at which the budget may be looser though no agent has come back.
     pub fn next_looser(&mut self, before: Time) -> Option<Time> {
         loop {
-            let (time, counted) = self.step(before)?;
+            let (time, counted) = self.step(before, Seek::Looser)?;
             if counted.end && self.may_have_moved(|gauge, claimed| claimed < gauge.claimed) {
                 return Some(time);
             }
@@ -266,7 +395,7 @@ impl<'a> Future<'a> {
     /// Moves on to `moment`. The budget holds whether or not the bookings with no time have started.
     pub fn budget_at(&mut self, moment: Moment) -> Budget {
         if let Moment::At(time) = moment {
-            while self.step(Time(time.0.saturating_add(1))).is_some() {}
+            while self.step(Time(time.0.saturating_add(1)), Seek::Nothing).is_some() {}
         }
         self.correct_for(moment);
         let corrections = Amounts::from_slice(&self.corrections);
@@ -281,21 +410,29 @@ impl<'a> Future<'a> {
     fn set_gauges(&mut self, budget: &Budget, corrections: &[Amount]) {
         let quotas = &self.budgets.scene.fairness.quotas;
         let gauges = self.gauges.insert(SmallVec::new());
-        let indexes = budget.caps.iter().map(|cap| cap.index);
-        for index in
-            indexes.filter(|&index| self.concern == Concern::Everybody && quotas.is_promised(index))
-        {
+        // Where what a task takes depends on its agent, any fall of the budget may rule some out.
+        let is_all_or_nothing =
+            !budget.depends_on_agent && budget.caps.iter().all(|cap| cap.need == cap.most);
+        let is_gauged =
+            |cap: &&Cap| self.concern == Concern::Everybody && quotas.is_promised(cap.index);
+        for &Cap { index, need, unpromised, .. } in budget.caps.iter().filter(is_gauged) {
+            let slack =
+                unpromised.filter(|_| is_all_or_nothing).map_or(0, |left| (left - need).max(0));
+            let mut floor = 0;
             for (case, totals) in self.elsewhere.0[index].iter().enumerate() {
-                let outlook = self.own.1.outlook(case);
-                let due =
-                    outlook.path(self.role).allowance(index, Grant::FirmTask(Stops::Done)).due;
-                let floor =
-                    due - quotas.outlook().firmly_owed(index) - outlook.supposed(index).firmly_owed;
+                if case == 0 || self.own.1.do_cases_differ() {
+                    let outlook = self.own.1.outlook(case);
+                    let firm =
+                        outlook.path(self.role).allowance(index, Grant::FirmTask(Stops::Done));
+                    let owed = quotas.outlook().firmly_owed(index);
+                    floor = firm.due - owed - outlook.supposed(index).firmly_owed;
+                }
                 gauges.push(Gauge {
                     index,
                     case,
                     claimed: totals.taken + totals.firmly_owed,
                     correction: corrections[index],
+                    slack,
                     floor,
                     is_anybody_owed: totals.firmly_owed > floor,
                 });
@@ -306,6 +443,6 @@ impl<'a> Future<'a> {
 
 impl Drop for Future<'_> {
     fn drop(&mut self) {
-        self.timeline.most_needed = self.timeline.most_needed.max(self.counted);
+        self.timeline.most_needed = self.timeline.most_needed.max(self.block);
     }
 }

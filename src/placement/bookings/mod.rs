@@ -15,7 +15,7 @@
 //! | `leftovers` | which of the booked agents may have room at all, as a bitset |
 //! | `budget`, `corrections`, `victim_corrections` | what quota allows at one moment |
 //! | `quota`, `future` | what it allows throughout |
-//! | `branch`, `timeline` | what will happen to quota in its own part of the role tree, and in the others |
+//! | `branch`, `timeline`, `event_order` | what will happen to quota in its own part of the role tree, and in the others |
 //! | `check` | whether a plan is possible, and so whether a booking still holds |
 
 mod booking;
@@ -23,6 +23,7 @@ mod branch;
 mod budget;
 mod check;
 mod corrections;
+mod event_order;
 mod future;
 mod known_rooms;
 mod leftovers;
@@ -61,7 +62,7 @@ use crate::error::{Result, ensure};
 use crate::fairness::{Fairness, Note, Sign};
 use crate::id::{NodeId, RequestId, TaskId};
 use crate::time::Time;
-use crate::{Resources, Role};
+use crate::{Resources, Role, prefetch};
 
 /// All of the state, to read.
 #[derive(Clone, Copy)]
@@ -95,6 +96,17 @@ impl<'a> Scene<'a> {
     pub fn tasks_on(self, position: Position) -> impl Iterator<Item = (TaskId, &'a Task)> {
         self.model.tasks().prefetch_on(position);
         self.model.tasks().on(position).iter().map(move |id| (id, self.task(id)))
+    }
+
+    /// Prefetches all that an agent's room over time is worked out from. Each chain of pointers is begun before
+    /// the first is waited for.
+    #[inline]
+    pub fn prefetch_agent(self, position: Position) {
+        let booked = self.bookings.listed_on(position);
+        prefetch::line(booked.as_ptr());
+        self.model.tasks().on(position).prefetch();
+        self.cluster.prefetch_free(position);
+        booked.iter().for_each(|task| prefetch::all(&*self.bookings.all[&task.booking]));
     }
 
     #[inline]
@@ -202,8 +214,10 @@ pub struct Bookings {
     last_number: u64,
     version: u64,
 
-    by_agent: FxHashMap<Position, Vec<BookedTask>>,
+    /// It reaches to the last agent that has had a booking.
+    by_agent: Vec<Vec<BookedTask>>,
     agents: Bits,
+    agent_count: usize,
     lending_agents: Bits,
     /// The agents with a booking of the last tier.
     yielding_agents: Bits,
@@ -297,7 +311,7 @@ impl Bookings {
 
     #[inline]
     pub fn count_agents(&self) -> usize {
-        self.by_agent.len()
+        self.agent_count
     }
 
     /// The agents that take guests: each booking on them may evict those, and has no time to be delayed.
@@ -330,7 +344,7 @@ impl Bookings {
 
     #[inline]
     fn listed_on(&self, position: Position) -> &[BookedTask] {
-        if self.agents.get(position) { &self.by_agent[&position] } else { &[] }
+        if self.agents.get(position) { &self.by_agent[position] } else { &[] }
     }
 
     /// A request's bookings, oldest first.
@@ -411,16 +425,20 @@ impl Bookings {
         for (index, &Assignment { position, .. }) in (0..).zip(&booking.kept.tasks) {
             let may_lend = !self.agents.get(position) || self.lending_agents.get(position);
             self.lending_agents.set(position, may_lend && takes_guests);
-            self.by_agent.entry(position).or_insert_with(|| Vec::with_capacity(1)).push(
-                BookedTask {
-                    booking: id,
-                    index,
-                    rank: booking.rank,
-                    role: booking.role.clone(),
-                    start: booking.kept.start,
-                    takes_guests,
-                },
-            );
+            self.by_agent.resize_with(self.by_agent.len().max(position + 1), Vec::new);
+            let listed = &mut self.by_agent[position];
+            if listed.is_empty() {
+                listed.reserve_exact(1);
+                self.agent_count += 1;
+            }
+            listed.push(BookedTask {
+                booking: id,
+                index,
+                rank: booking.rank,
+                role: booking.role.clone(),
+                start: booking.kept.start,
+                takes_guests,
+            });
             self.agents.insert(position);
             self.yielding_agents.extend((booking.rank.tier == Tier::Other).then_some(position));
             world.cluster.changes.push_loss(position);
@@ -433,14 +451,20 @@ impl Bookings {
         self.line.remove(&booking.rank);
         self.index(&booking, Sign::Minus, world);
         for position in booking.kept.tasks.iter().map(|task| task.position) {
-            let Some(mut entries) = self.by_agent.remove(&position) else { continue };
+            let mut entries = std::mem::take(&mut self.by_agent[position]);
+            if entries.is_empty() {
+                continue;
+            }
             entries.retain(|entry| entry.booking != id);
             self.agents.set(position, !entries.is_empty());
             self.yielding_agents
                 .set(position, entries.iter().any(|entry| entry.rank.tier == Tier::Other));
             let may_lend = entries.iter().all(|entry| entry.takes_guests);
             self.lending_agents.set(position, may_lend && !entries.is_empty());
-            self.by_agent.extend((!entries.is_empty()).then_some((position, entries)));
+            match entries.is_empty() {
+                true => self.agent_count -= 1,
+                false => self.by_agent[position] = entries,
+            }
             world.cluster.note_gain(position);
         }
         booking
@@ -490,7 +514,7 @@ impl Bookings {
 
     /// Makes a task that has just started on an agent a guest of the bookings there that have no time.
     pub fn add_guest(&mut self, task: TaskId, position: Position, model: &Model) {
-        for listed in self.by_agent.get(&position).into_iter().flatten() {
+        for listed in self.by_agent.get(position).into_iter().flatten() {
             let host = self.all.get_mut(&listed.booking).expect("the booking stands");
             if !host.kept.has_time() && host.guests.last() != Some(&task) {
                 if host.guests.len().is_power_of_two() {
@@ -515,7 +539,8 @@ impl Bookings {
         for task in self.all.values_mut().flat_map(|booking| &mut booking.kept.tasks) {
             task.position = new(task.position);
         }
-        self.by_agent = self.by_agent.drain().map(|(at, entries)| (new(at), entries)).collect();
+        let listed = old.iter().map_while(|&at| self.by_agent.get_mut(at).map(std::mem::take));
+        self.by_agent = listed.collect();
         for agents in [&mut self.agents, &mut self.lending_agents, &mut self.yielding_agents] {
             *agents = agents.iter().map(new).collect();
         }

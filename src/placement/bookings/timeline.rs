@@ -9,11 +9,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::branch::{Branch, Counted, Event, SavedBranch, Sums};
+use super::event_order::{BranchId, EventOrder, Listed};
 use super::{Booking, Moment, Precedence, Scene, Wait};
 use crate::api::Start;
 use crate::cluster::Bits;
 use crate::fairness::Sign;
-use crate::id::{Id, NodeId};
+use crate::id::{NodeId, TaskId};
 use crate::resources::Role;
 use crate::time::Time;
 
@@ -29,6 +30,12 @@ impl Timelines {
     #[inline]
     pub fn follow<I: Iterator<Item = NodeId>>(&mut self, members: impl Fn() -> I) {
         self.0.get_mut().iter_mut().for_each(|timeline| timeline.changed.extend(members()));
+    }
+
+    /// Follows a step that has `started` some tasks.
+    #[inline]
+    pub fn follow_starts<I: Iterator<Item = TaskId>>(&mut self, started: impl Fn() -> I) {
+        self.0.get_mut().iter_mut().for_each(|timeline| timeline.started.extend(started()));
     }
 
     pub(super) fn of(&self, precedence: Precedence<'_>, scene: Scene<'_>) -> RefMut<'_, Timeline> {
@@ -51,9 +58,6 @@ impl Timelines {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct BranchId(usize);
-
 /// A branch as it is now.
 #[derive(Default)]
 pub(super) struct Present {
@@ -65,20 +69,19 @@ pub(super) struct Present {
 
 /// What happens in one branch at one time.
 pub(super) struct Entry {
-    time: Time,
+    pub time: Time,
     pub events: SmallVec<[Event; 1]>,
     /// These two are known once the branch has been [summed](Timeline::sum_others).
     pub counted: Counted,
     pub change: Sums,
 }
 
-/// An entry's place in the order of all. A step moves many of these, so they are small.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Listed {
-    pub time: Time,
-    pub branch: BranchId,
-    /// Its index among the entries of that branch.
-    index: usize,
+impl Entry {
+    /// No batch counts other kinds of event in it than these.
+    pub fn kinds(&self) -> Counted {
+        let is_start = |event: &Event| matches!(event, Event::BookingStarts(_));
+        Counted { start: self.events.iter().any(is_start), end: !self.events.iter().all(is_start) }
+    }
 }
 
 pub(super) struct Timeline {
@@ -91,16 +94,16 @@ pub(super) struct Timeline {
     /// Of all branches, now.
     pub sums: Sums,
     /// All that happens before the `horizon`: by branch, and in one order.
-    entries: Vec<Vec<Entry>>,
-    pub order: Vec<Listed>,
+    pub entries: Vec<Vec<Entry>>,
+    pub order: EventOrder,
     pub horizon: Time,
-    /// The serial number of the newest task that it has seen.
-    newest_task: Option<u64>,
-    /// The most entries that a batch has needed since the last step.
+    /// How many entries steps have had it list again, and how many blocks a batch has needed at most meanwhile.
+    upkeep: usize,
     pub most_needed: usize,
     unsummed: Bits,
-    /// The members that steps have changed since it caught up.
+    /// The members that steps have changed since it caught up, and the tasks that they have started.
     changed: Vec<NodeId>,
+    started: Vec<TaskId>,
 }
 
 impl Timeline {
@@ -113,12 +116,13 @@ impl Timeline {
             branches: Vec::new(),
             sums: Sums::zero(scene),
             entries: Vec::new(),
-            order: Vec::new(),
+            order: EventOrder::default(),
             horizon: scene.now(),
-            newest_task: None,
+            upkeep: 0,
             most_needed: 0,
             unsummed: Bits::default(),
             changed: Vec::new(),
+            started: Vec::new(),
         };
         let awaited = scene.bookings.by_time().chain(scene.bookings.with_room_and_no_time());
         this.look_at_present(awaited, place.unbound(scene), scene);
@@ -199,31 +203,24 @@ impl Timeline {
         open.into_iter().for_each(|(id, branch)| self.set_present(id, branch));
     }
 
-    /// Adds to the `events` the ends of the tasks that have started since it last looked.
-    fn follow_tasks(&mut self, events: &mut Vec<(BranchId, Time, Event)>, scene: Scene<'_>) {
-        let (tasks, horizon) = (scene.model.tasks(), self.horizon);
-        let newest = self.newest_task.replace(tasks.table().serial());
-        if newest != self.newest_task {
-            let soon = tasks.ends().take_while(|end| end.0 < horizon);
-            for (end, id) in soon.filter(|end| Some(end.1.serial()) > newest) {
-                let branch = self.branch_of_member(scene.task(id).member, scene);
-                events.push((branch, end.max(scene.now()), Event::TaskEnds(id)));
-            }
-        }
+    /// The end of a task as an event.
+    fn end_of(&mut self, id: TaskId, scene: Scene<'_>) -> (BranchId, Time, Event) {
+        let task = scene.task(id);
+        (self.branch_of_member(task.member, scene), task.ends.max(scene.now()), Event::TaskEnds(id))
     }
 
-    /// Makes the entries of some branches that have none, from the known ends of their tasks and their `bookings`.
+    /// Makes the entries of some branches that have none, from the ends of their tasks and their `bookings`. It
+    /// returns those for the order.
     fn list<'s>(
         &mut self,
         mut events: Vec<(BranchId, Time, Event)>,
         bookings: impl Iterator<Item = &'s Booking>,
         scene: Scene<'_>,
-    ) {
-        let (now, horizon) = (scene.now(), self.horizon);
+    ) -> Vec<Listed> {
+        let (now, horizon, mut new) = (scene.now(), self.horizon, Vec::new());
         if horizon == now {
-            return;
+            return new;
         }
-        self.follow_tasks(&mut events, scene);
         for booking in bookings {
             let branch = self.branch_of_member(booking.member, scene);
             if let Start::At(time) = booking.kept.start {
@@ -232,8 +229,8 @@ impl Timeline {
             events.push((branch, booking.end(now), Event::BookingEnds(booking.id)));
         }
         events.retain(|event| event.1 < horizon);
-        events.sort_unstable();
-        let mut new = Vec::new();
+        // The ends of tasks come in the order of time, which a stable sort makes use of.
+        events.sort_by_key(|&(branch, time, event)| (time, branch, event));
         for together in events.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
             let ((branch, time, _), counted) = (together[0], Counted::default());
             let (entries, events) =
@@ -242,36 +239,46 @@ impl Timeline {
             entries.push(Entry { time, events, counted, change: Sums::default() });
             self.unsummed.insert(branch.0);
         }
-        new.sort_unstable();
-        merge(&mut self.order, &new);
+        new
+    }
+
+    /// One batch that has looked far ahead must not make every later step costly. So once steps have cost what listing
+    /// all again would, this drops what no batch has come near since.
+    fn drop_unneeded(&mut self) {
+        if self.upkeep > self.order.len() {
+            let needed = 4 * (std::mem::take(&mut self.most_needed) + 1);
+            let dropped = |listed: Listed| _ = self.entries[listed.branch.0].pop();
+            self.horizon = self.order.truncate(needed, dropped).unwrap_or(self.horizon);
+            self.upkeep = 0;
+        }
     }
 
     fn catch_up(&mut self, scene: Scene<'_>) {
         if self.changed.is_empty() {
             return;
         }
-        // One batch that has looked far ahead must not make every later step costly.
-        let needed = 4 * std::mem::take(&mut self.most_needed).max(FIRST_ENDS);
-        if let Some(first_dropped) = self.order.get(needed) {
-            self.horizon = first_dropped.time;
-            while let Some(last) = self.order.pop_if(|last| last.time >= self.horizon) {
-                self.entries[last.branch.0].pop();
-            }
-        }
-        let (members, mut ends) = (std::mem::take(&mut self.changed).into_iter(), Vec::new());
-        let changed = Bits::from_iter(members.map(|member| self.branch_of_member(member, scene).0));
-        for index in changed.iter() {
-            self.sums.count(&std::mem::take(&mut self.branches[index]).sums, Sign::Minus);
-            for Entry { time, events, .. } in self.entries[index].drain(..) {
+        self.drop_unneeded();
+        let (members, started) =
+            (std::mem::take(&mut self.changed), std::mem::take(&mut self.started));
+        let changed = members.into_iter().map(|member| self.branch_of_member(member, scene).0);
+        let changed = Bits::from_iter(changed);
+        let mut ends = Vec::from_iter(started.into_iter().map(|id| self.end_of(id, scene)));
+        for branch in changed.iter().map(BranchId) {
+            self.sums.count(&std::mem::take(&mut self.branches[branch.0]).sums, Sign::Minus);
+            for (index, Entry { time, events, .. }) in self.entries[branch.0].drain(..).enumerate()
+            {
+                self.order.remove(Listed { time, branch, index });
                 let of_tasks = events.into_iter().filter(|one| matches!(one, Event::TaskEnds(_)));
-                ends.extend(of_tasks.map(|event| (BranchId(index), time, event)));
+                ends.extend(of_tasks.map(|event| (branch, time, event)));
             }
         }
-        self.order.retain(|listed| !changed.get(listed.branch.0));
         let bookings = self.bookings_in(&changed, scene);
         let bookings = || bookings.iter().copied();
         self.look_at_present(bookings(), bookings(), scene);
-        self.list(ends, bookings(), scene);
+        for listed in self.list(ends, bookings(), scene) {
+            self.order.insert(listed);
+            self.upkeep += 1;
+        }
     }
 
     fn move_to(&mut self, to: Precedence<'static>, scene: Scene<'_>) {
@@ -295,7 +302,7 @@ impl Timeline {
         let mut new = Self::new(self.place, scene);
         new.list_until(self.horizon, scene);
         let events = |timeline: &Self| {
-            let of_entry = |&listed: &Listed| (listed.time, timeline.entry(listed).events.clone());
+            let of_entry = |listed: Listed| (listed.time, timeline.entry(listed).events.clone());
             let mut all = Vec::from_iter(timeline.order.iter().map(of_entry));
             all.sort_unstable();
             all
@@ -303,27 +310,25 @@ impl Timeline {
         new.sums.0 == self.sums.0 && events(&new) == events(self)
     }
 
-    /// Lists about twice as much. The entries that there were keep their places.
+    /// Lists about four times as much. The entries that there were keep their places in their branches.
     pub fn look_further(&mut self, scene: Scene<'_>) {
         let ends = || scene.model.tasks().ends().map(|end| end.0);
         let listed = ends().take_while(|&end| end < self.horizon).count();
-        let last = ends().nth(2 * listed + FIRST_ENDS).map(|end| end.max(self.horizon));
+        let last = ends().nth(4 * listed + FIRST_ENDS).map(|end| end.max(self.horizon));
         self.list_until(last.map_or(Time::NEVER, |last| Time(last.0 + 1)), scene);
     }
 
     fn list_until(&mut self, horizon: Time, scene: Scene<'_>) {
         self.horizon = horizon;
         self.entries.iter_mut().for_each(Vec::clear);
-        (self.order, self.newest_task) = Default::default();
+        let soon = scene.model.tasks().ends().take_while(|end| end.0 < horizon);
+        let ends = Vec::from_iter(soon.map(|end| self.end_of(end.1, scene)));
         let timed = scene
             .bookings
             .by_time()
             .take_while(|booking| booking.starts(scene.now()) < Moment::At(horizon));
-        self.list(
-            Vec::new(),
-            timed.chain(scene.bookings.waiting_for(Wait::Victims, Precedence::FIRST)),
-            scene,
-        );
+        let imminent = scene.bookings.waiting_for(Wait::Victims, Precedence::FIRST);
+        self.order = EventOrder::of(self.list(ends, timed.chain(imminent), scene));
     }
 
     /// Works out what each entry changes, apart from those of a batch's `own` branch.
@@ -338,22 +343,15 @@ impl Timeline {
             let mut branch = Branch::open(&self.branches[index].saved, scene);
             let mut before = branch.sums();
             for entry in &mut self.entries[index] {
-                entry.counted = branch.advance(&entry.events, self.place, &[]);
-                entry.change = branch.sums();
-                entry.change.count(&before, Sign::Minus);
-                before.count(&entry.change, Sign::Plus);
+                let counted = branch.advance(&entry.events, self.place, &[]);
+                let mut change = branch.sums();
+                change.count(&before, Sign::Minus);
+                before.count(&change, Sign::Plus);
+                if (counted, &change) != (entry.counted, &entry.change) {
+                    self.order.note_change(entry.time);
+                }
+                (entry.counted, entry.change) = (counted, change);
             }
         }
-    }
-}
-
-/// Merges two sorted lists. The `new` one is mostly short, so the other moves in a few blocks.
-fn merge(order: &mut Vec<Listed>, new: &[Listed]) {
-    let mut unmoved = order.len();
-    order.extend_from_slice(new);
-    for (earlier, &listed) in new.iter().enumerate().rev() {
-        let at = order[..unmoved].partition_point(|&other| other < listed);
-        order.copy_within(at..unmoved, at + earlier + 1);
-        (order[at + earlier], unmoved) = (listed, at);
     }
 }

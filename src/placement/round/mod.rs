@@ -129,9 +129,12 @@ impl Round<'_> {
         }
         let changes_corrections = matches!(&step, Step::Evict { victims, .. }
             if victims.iter().any(|victim| Corrections::rest_on(victim.0, self.scene())));
+        let placed = self.outcome.round.placements.len();
         self.writer.apply(step, self.outcome);
+        let started = || self.outcome.round.placements[placed..].iter().map(|one| one.task);
+        self.corrections.timelines.follow_starts(started);
         if changes_corrections {
-            self.correct_quota();
+            self.corrections.renew(self.writer.scene());
         }
     }
 
@@ -155,15 +158,6 @@ impl Round<'_> {
             world.cluster.refresh_index(&model.classes().asked(world.cluster, model.config()));
         self.caches.outlines().follow_names(self.scene());
         failures.retire(&gained, self.context());
-    }
-
-    /// Works the corrections out afresh, and keeps their timelines and the starts that are put off.
-    #[cold]
-    fn correct_quota(&mut self) {
-        let new = Corrections::now(self.scene());
-        let old = std::mem::replace(&mut self.corrections, new);
-        self.corrections.timelines = old.timelines;
-        self.corrections.put_off = old.put_off;
     }
 }
 
@@ -229,7 +223,7 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
     }
     let Memory { failures, reviews, caches, victims, order, .. } = memory;
     caches.lull = Lull::default();
-    let (corrections, has_run_out) = Default::default();
+    let (corrections, has_run_out) = (Corrections::now(writer.scene()), Cell::default());
     let is_in_a_hurry = writer.scene().model.queued() > LONG_QUEUE;
     let mut round = Round {
         writer,
@@ -242,7 +236,6 @@ pub fn run(mut writer: Writer<'_>, memory: &mut Memory, revision: u64, outcome: 
         has_run_out,
         is_in_a_hurry,
     };
-    round.correct_quota();
     round.catch_up(failures);
     order.begin_round();
     reviews.begin_round();
