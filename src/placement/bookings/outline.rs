@@ -89,7 +89,6 @@ pub struct Outline {
     steps: Vec<(Time, Amounts)>,
     /// A bit for each of the agent's booked tasks that it allows for. `None` means out of date.
     booked: Option<u128>,
-    has_all_bookings: bool,
     /// The devices of running tasks that those name.
     awaited: Vec<Awaited>,
     /// Whether the amounts are exact, and a bit for each name that comes in whole pieces.
@@ -174,10 +173,19 @@ impl Outline {
     }
 }
 
+/// The outlines of one agent. A booking that looks for other room and the batches behind it take turns, so each has
+/// its own.
+#[derive(Default)]
+struct OfAgent {
+    /// Around all its bookings, and around those that bound the last batch which passed any.
+    all: Outline,
+    some: Option<Box<Outline>>,
+}
+
 #[derive(Default)]
 pub struct Outlines {
     names: SmallVec<[Name; NAMES]>,
-    agents: Vec<Outline>,
+    agents: Vec<OfAgent>,
     /// The last that was made for a name which is not outlined.
     of_other_name: Outline,
     read: ChangeMark,
@@ -198,12 +206,12 @@ impl Outlines {
     /// Marks the outlines of the agents that have changed as out of date.
     pub fn catch_up(&mut self, scene: Scene<'_>) {
         let changes = &scene.cluster.changes;
-        self.agents.resize_with(scene.cluster.pages.len(), Outline::default);
+        self.agents.resize_with(scene.cluster.pages.len(), OfAgent::default);
         let Some(changed) = changes.since(std::mem::replace(&mut self.read, changes.mark())) else {
-            return self.agents.iter_mut().for_each(|outline| outline.booked = None);
+            return self.agents.iter_mut().for_each(OfAgent::forget);
         };
         for position in changed {
-            self.agents[position].booked = None;
+            self.agents[position].forget();
         }
     }
 
@@ -332,11 +340,16 @@ impl<'a> Viewer<'a> {
     }
 }
 
-impl Outline {
+impl OfAgent {
+    fn forget(&mut self) {
+        self.all.booked = None;
+        self.some = None;
+    }
+
     #[inline]
-    fn seen_by(&mut self, names: &[Name], position: Position, viewer: &Viewer<'_>) -> &Self {
-        if self.booked.is_some() && self.has_all_bookings && !viewer.passed.get(position) {
-            return self;
+    fn seen_by(&mut self, names: &[Name], position: Position, viewer: &Viewer<'_>) -> &Outline {
+        if self.all.booked.is_some() && !viewer.passed.get(position) {
+            return &self.all;
         }
         self.up_to_date(names, position, &viewer.precedence, viewer.scene)
     }
@@ -347,19 +360,26 @@ impl Outline {
         position: Position,
         precedence: &Precedence<'_>,
         scene: Scene<'_>,
-    ) -> &Self {
+    ) -> &Outline {
         let precedence = &precedence.on(position, scene);
-        if self.booked.is_some() && self.has_all_bookings && precedence.is_behind_all() {
-            return self;
+        if self.all.booked.is_some() && precedence.is_behind_all() {
+            return &self.all;
         }
-        let booked = precedence.binding_on(position, scene);
-        if booked.is_none() || self.booked != booked {
-            self.booked = booked;
-            self.redo(names, position, precedence, scene);
+        let (booked, listed) =
+            (precedence.binding_on(position, scene), scene.bookings.listed_on(position).len());
+        let outline = match booked.is_some_and(|booked| booked.trailing_ones() as usize == listed) {
+            true => &mut self.all,
+            false => self.some.get_or_insert_default(),
+        };
+        if booked.is_none() || outline.booked != booked {
+            outline.booked = booked;
+            outline.redo(names, position, precedence, scene);
         }
-        self
+        outline
     }
+}
 
+impl Outline {
     #[inline(never)]
     fn redo(
         &mut self,
@@ -369,6 +389,9 @@ impl Outline {
         scene: Scene<'_>,
     ) {
         let (cluster, now) = (scene.cluster, scene.now());
+        crate::prefetch::line(self.steps.as_ptr());
+        cluster.at(position).total.prefetch();
+        scene.prefetch_agent(position);
         let amounts = |resources: &Resources, sign: i64| {
             outlined(resources.iter().map(|item| (item, item.amount())), names, sign)
         };
@@ -394,7 +417,6 @@ impl Outline {
             }
         }
         let booked = scene.bookings.on(position).filter(|(b, _)| precedence.is_bound_by(b));
-        self.has_all_bookings = booked.clone().count() == booked_tasks;
         for (booking, task) in booked.clone() {
             let (start, end) = (step_at(booking.binds_from(now)), booking.end(now));
             for &(id, holder) in tasks.iter().filter(|(_, holder)| holder.standing.is_preemptible())

@@ -50,6 +50,7 @@ fn room_at(
 
 impl RoomOverTime {
     pub fn new(scene: Scene<'_>, position: Position, window: &Window<'_>) -> Self {
+        scene.prefetch_agent(position);
         let window = &Window { precedence: window.precedence.on(position, scene), ..*window };
         let at = |moment| (moment, room_at(scene, position, moment, &window.precedence));
         let (mut rooms, now): (SmallVec<[_; 1]>, _) = (smallvec![at(window.start)], scene.now());
