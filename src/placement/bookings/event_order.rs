@@ -173,3 +173,38 @@ impl EventOrder {
         Some(from)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::fairness::Seed;
+
+    #[test]
+    fn entries_stay_in_order_and_those_of_one_time_in_one_block() {
+        let entry = |step| {
+            let roll = |salt, sides| Seed::new(step, salt).value() % sides;
+            Listed { time: Time(roll(0, 60)), branch: BranchId(roll(1, 8) as usize), index: 0 }
+        };
+        let mut expected = BTreeSet::from_iter((0..100).map(entry));
+        let mut order = EventOrder::of(expected.iter().rev().copied().collect());
+        for listed in (100..5000).map(entry) {
+            if expected.insert(listed) {
+                order.insert(listed);
+            } else {
+                expected.remove(&listed);
+                order.remove(listed);
+            }
+            for (at, block) in order.blocks.iter().enumerate() {
+                assert!(block.listed.iter().all(|listed| order.block_at(listed.time) == at));
+            }
+        }
+        assert!(order.iter().eq(expected.iter().copied()));
+
+        let horizon = order.truncate(2, |dropped| assert!(expected.remove(&dropped))).unwrap();
+        assert!(order.iter().all(|listed| listed.time < horizon));
+        assert!(order.iter().eq(expected.iter().copied()));
+        assert_eq!(order.len(), expected.len());
+    }
+}
