@@ -13,9 +13,10 @@ use super::misses::{FailedSearch, Miss};
 use super::prospects::{LazyProspects, Prospects};
 use super::rivals::COMPARED_RIVALS;
 use super::rules::Mode;
+use super::shortlist::Near;
 use super::victims::Search;
 use super::walk::Walk;
-use crate::cluster::{EVERYTHING, GroupId, Position};
+use crate::cluster::{EVERYTHING, GroupId};
 use crate::placement::bookings::Spent;
 use crate::placement::plan::Finder;
 use crate::placement::plan::{Job, allowed_domains, keep_likely};
@@ -30,11 +31,11 @@ const FEW_UNITS: usize = 2048;
 const FEW_UNITS_ANYWHERE: usize = 128;
 
 impl Search<'_> {
-    /// It may be known that victims could make room only on some `near` agents.
+    /// It may be known that victims could make room only `near`.
     pub fn run(
         mut self,
         holdings: &Holdings,
-        near: Option<&[Position]>,
+        near: Option<&Near>,
     ) -> Result<Proposal, FailedSearch> {
         let mut prospects = OnceCell::new();
         self.look(holdings, near, &prospects).ok_or_else(|| {
@@ -61,7 +62,7 @@ impl Search<'_> {
     fn look(
         &mut self,
         holdings: &Holdings,
-        near: Option<&[Position]>,
+        near: Option<&Near>,
         prospects: &OnceCell<Prospects>,
     ) -> Option<Proposal> {
         let (scene, job) = (self.judge.scene, self.job);

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Rights;
-use super::near_miss::{Hosts, NearMiss};
+use super::near_miss::Hosts;
 use crate::id::NodeId;
 use crate::placement::bookings::Budget;
 use crate::placement::model::{ClassId, ClassKey};
@@ -36,22 +36,11 @@ pub(super) enum Miss {
 pub(super) struct Misses {
     all: FxHashSet<(Asker, ClassId)>,
     for_want_of_an_agent: FxHashMap<Asker, Vec<ClassId>>,
-    near_misses: FxHashMap<NodeId, Vec<NearMiss>>,
 }
 
 impl Misses {
     pub fn is_empty(&self) -> bool {
         self.all.is_empty()
-    }
-
-    pub fn note_near(&mut self, member: NodeId, miss: NearMiss) {
-        let known = self.near_misses.entry(member).or_default();
-        known.drain(..known.len().saturating_sub(COMPARED - 1));
-        known.push(miss);
-    }
-
-    pub fn near_misses(&self, member: NodeId) -> &[NearMiss] {
-        self.near_misses.get(&member).map_or(&[], Vec::as_slice)
     }
 
     pub fn note(&mut self, asker: Asker, class: ClassId, miss: Miss) {

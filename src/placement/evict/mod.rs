@@ -6,7 +6,8 @@
 //! | `losable` | says what a team could lose by share, whoever asks |
 //! | `screen`, `rivals` | refuses a batch early, or lists the members that might lose a task to it |
 //! | `fruitless` | puts off the rivals that have had nothing of use |
-//! | `misses`, `near_miss` | refuse a batch that is no smaller than one which has just failed, or leave it a few agents |
+//! | `misses` | refuses a batch that is no smaller than one which has just failed |
+//! | `claim`, `near_miss`, `shortlist` | leave a few agents to a batch that has no better right than one which has failed |
 //! | `harm` | says what is evicted as one, and how much harm that does |
 //! | `rules`, `cover`, `shares` | says whether one task or gang may be evicted for the batch, and why |
 //! | `bounds` | says the same of all that a rival has, erring toward yes |
@@ -23,6 +24,7 @@
 
 mod agents;
 mod bounds;
+mod claim;
 mod clearing;
 mod cover;
 mod domains;
@@ -38,6 +40,7 @@ mod rivals;
 mod rules;
 mod screen;
 mod shares;
+mod shortlist;
 mod sources;
 mod standings;
 mod victims;
@@ -53,7 +56,7 @@ use self::fruitless::Fruitless;
 pub use self::harm::Harm;
 use self::holdings::Holdings;
 use self::misses::{Miss, Misses};
-use self::near_miss::NearMiss;
+use self::near_miss::{Hosts, NearMiss, NearMisses};
 use self::rivals::Rivals;
 use self::rules::Protection::{MinRuntime, Spared};
 use self::rules::{Judge, Mode};
@@ -96,6 +99,7 @@ pub struct VictimCache {
     lesser_work: KnownWork,
     fruitless: Fruitless,
     misses: RefCell<Misses>,
+    near_misses: RefCell<NearMisses>,
 }
 
 impl VictimCache {
@@ -115,9 +119,15 @@ impl VictimCache {
         self.standings.get_mut().is_some()
     }
 
-    /// Follows a step, which has changed what these members hold or have booked.
-    pub fn follow(&mut self, members: impl Iterator<Item = NodeId>) {
-        self.changed.get_mut().extend(members);
+    /// Follows a step, which changes what these members hold or have booked. Only an eviction is sure to give them no
+    /// more.
+    pub fn follow(&mut self, members: impl Iterator<Item = NodeId>, is_eviction: bool) {
+        for member in members {
+            self.changed.get_mut().push(member);
+            if !is_eviction {
+                self.near_misses.get_mut().follow_growth(member);
+            }
+        }
         if !self.misses.get_mut().is_empty() {
             self.misses.take();
         }
@@ -200,19 +210,18 @@ pub fn propose<'a>(
         rights.by_priority && lowest_grade.is_some_and(|lowest| lowest < rights.grade);
     let by_priority = by_priority.then(|| Rivals::new(judge.in_mode(Mode::Priority), &standings));
     let by_share = Rivals::new(judge, &standings).putting_off(&cache.fruitless);
-    let mut tries =
-        Vec::from_iter(by_priority.iter().chain([&by_share]).filter(|rivals| !rivals.is_empty()));
+    let all = || by_priority.iter().chain([&by_share]);
     let may_take_coming_room = || {
         precedence.first_outranked(scene).is_some()
             || precedence.booking(scene).is_some_and(|own| own.kept.start == Start::AfterVictims)
             || is_owed(&by_share.judge.outlook.quota, by_share.judge.role(), key)
     };
+    let mut tries = Vec::from_iter(all().filter(|rivals| !rivals.is_empty()));
     if tries.is_empty() && scene.model.tasks().is_any_stopping() && may_take_coming_room() {
         tries.push(&by_share);
     }
     // Near misses speak only for batches that are not owed and pass no booking, since those see the same room.
     let is_plain = class.is_some() && precedence.rank.tier == Tier::Other && !by_share.is_owed();
-    let near = (is_plain && !tries.is_empty()).then(|| cache.near_agents(&by_share)).flatten();
     let coming =
         if tries.is_empty() { Default::default() } else { context.coming_room(key, &window) };
     let (mut best, mut failures) = (None::<Proposal>, Vec::new());
@@ -220,9 +229,10 @@ pub fn propose<'a>(
         let search = Search::new(context, &job, rivals, &coming);
         if !best.as_ref().is_some_and(|best| search.is_needless_beside(best)) {
             // After a success the rivals that were tried in vain are noted, so a second search takes no shortcut.
-            match search.run(&cache.holdings, near.as_deref().filter(|_| best.is_none())) {
+            let near = (is_plain && best.is_none()).then(|| cache.near(rivals)).flatten();
+            match search.run(&cache.holdings, near.as_ref()) {
                 Ok(found) => best = best.into_iter().chain([found]).min_by_key(|found| found.harm),
-                Err(failure) => failures.push(failure),
+                Err(failure) => failures.push((rivals, failure)),
             }
         }
     }
@@ -234,10 +244,15 @@ pub fn propose<'a>(
         by_share.note_fruitless(may_use_most);
     }
     if let Some(class) = class.filter(|_| best.is_none()) {
-        let miss = failures.iter().map(|failure| failure.miss).min().unwrap_or(Miss::NotFound);
-        cache.misses.borrow_mut().note(asker, class, miss);
-        if is_plain && let Some(near_miss) = NearMiss::of(&by_share, failures) {
-            cache.misses.borrow_mut().note_near(member, near_miss);
+        let miss = failures.iter().map(|(_, failure)| failure.miss).min();
+        cache.misses.borrow_mut().note(asker, class, miss.unwrap_or(Miss::NotFound));
+        let searched = failures.into_iter().filter_map(|(rivals, one)| Some((rivals, one.hosts?)));
+        let empty = all().filter(|rivals| rivals.is_empty());
+        let hosts = searched.chain(empty.map(|rivals| (rivals, Hosts::default())));
+        for miss in
+            hosts.filter(|_| is_plain).filter_map(|(rivals, hosts)| NearMiss::of(rivals, hosts))
+        {
+            cache.near_misses.borrow_mut().note(&miss, scene);
         }
     }
     best

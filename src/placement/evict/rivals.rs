@@ -7,8 +7,8 @@ use std::ops::ControlFlow;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::claim::{Claim, Side};
 use super::fruitless::{Fruitless, need_of};
-use super::near_miss::Sides;
 use super::rules::{Judge, Mode, Relation};
 use super::standings::{Place, Standings};
 use crate::Role;
@@ -130,9 +130,17 @@ impl<'a> Rivals<'a> {
             .any(|stance| self.judge.compares_shares_at(stance.side) && !stance.is_owed)
     }
 
-    /// The nodes on the batch's path at which it might evict by share.
-    pub fn sides(&self) -> Sides {
-        self.stances.iter().filter_map(|own| Some((own.side, own.own_shares?))).collect()
+    /// What makes them rivals, if the batch is not owed. It is `None` if nothing could.
+    pub fn claim(&self) -> Option<Claim> {
+        let (Judge { scene, member, mode, .. }, grade) = (&self.judge, self.judge.rights.grade);
+        let side =
+            |own: &Relation| Some(Side::new(own.side, own.own_shares?, &scene.fairness.tree));
+        match mode {
+            Mode::Priority => {
+                Some(Claim::Priority { branch: scene.fairness.tree.parent(*member), grade })
+            }
+            Mode::Share => Claim::by_share(grade, self.stances.iter().filter_map(side).collect()),
+        }
     }
 
     /// Whether the batch may take from some of them for a guarantee.

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use smallvec::SmallVec;
 
 use super::VictimCache;
-use super::near_miss::Sides;
+use super::claim::{Side, Sides};
 use super::shares::Shares;
 use super::standings::Standings;
 use crate::fairness::{Load, Sign};
@@ -70,7 +70,7 @@ impl Screen {
             if *side != self.member || fairness.tree.ordering(*side) == Ordering::Drf {
                 let (load, is_within) = (with(load, needs, scene), |present| present <= *ceiling);
                 if let Some(shares) = Shares::with_load(fairness, *side, load, is_within) {
-                    sides.push((*side, shares));
+                    sides.push(Side::new(*side, shares, &fairness.tree));
                 }
             }
         }
@@ -93,10 +93,13 @@ impl Screen {
             || self.has_rival_by_share(scene.model.queues()[self.member].least(), scene);
         let may_share = *self.may_share.get_or_init(may_any_share)
             && self.has_rival_by_share(&key().totals, scene);
+        let has_lower = entry.place.grade.0 > self.lowest_grade;
         let has_missed = || {
             let sides =
                 || if may_share { self.sides_of(&key().totals, scene) } else { Sides::new() };
-            misses.is_some_and(|known| known.adds_no_room((self.member, entry), sides, context))
+            misses.is_some_and(|known| {
+                known.adds_no_room((self.member, entry), has_lower, sides, context)
+            })
         };
         (self.may_be_owed
             && may_be_owed(
@@ -104,6 +107,6 @@ impl Screen {
                 fairness.tree.role(self.member),
                 key(),
             ))
-            || ((may_share || entry.place.grade.0 > self.lowest_grade) && !has_missed())
+            || ((may_share || has_lower) && !has_missed())
     }
 }

@@ -97,6 +97,11 @@ impl Shares {
         self.present / part(self.with_history.is_some())
     }
 
+    /// Whether a batch whose side comes to these could take anything from a side with a `present` share.
+    pub fn may_take_from(self, present: f64) -> bool {
+        self.present < present && self.least_left() <= present
+    }
+
     pub fn are_within(self, ceiling: Self, lull: Option<&Lull>) -> bool {
         let is_within_now = self.present <= ceiling.present;
         if is_within_now

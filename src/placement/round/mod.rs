@@ -121,7 +121,8 @@ impl Round<'_> {
     fn apply(&mut self, step: Step) {
         self.steps += 1;
         if self.victims.is_in_use() {
-            self.victims.follow(step.members(self.writer.scene()));
+            let is_eviction = matches!(step, Step::Evict { .. });
+            self.victims.follow(step.members(self.writer.scene()), is_eviction);
         }
         self.corrections.timelines.follow(|| step.members(self.writer.scene()));
         if let Some(changed) = &mut self.changed {
